@@ -14,7 +14,7 @@ import treb
 from tests.support import SimpleEngine, animals, as_lists, simple_imputer
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, HoldOut, Variable
-from treb.holdout import split
+from treb.uncertainty.holdout import split
 
 
 class Spy(SimpleEngine):

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.protocol import Variable
 
 COMMON_LABELS = 8  # of a category; each gets a feature
@@ -16,14 +16,14 @@ FARTHEST = 4.0  # in standard deviations, so that an outlier has little leverage
 class Features:
     """A number is one feature, and a category has one for each common label but the commonest."""
 
-    column: Ints  # (features,) where each comes from
-    label: Floats  # (features,) NaN for a number
-    unit: Floats  # (features,) the largest size, divided out first so that squares cannot overflow
-    centre: Floats
-    spread: Floats
+    column: IntArray  # (features,) where each comes from
+    label: FloatArray  # (features,) NaN for a number
+    unit: FloatArray  # (features,) the largest size, divided out first so that squares cannot overflow
+    centre: FloatArray
+    spread: FloatArray
 
     @classmethod
-    def of(cls, values: Floats, variables: tuple[Variable, ...]) -> Self:
+    def of(cls, values: FloatArray, variables: tuple[Variable, ...]) -> Self:
         found = []
         for place, variable in enumerate(variables):
             given = values[~np.isnan(values[:, place]), place]
@@ -35,7 +35,7 @@ class Features:
         column, *rest = np.reshape(found, (-1, 5)).T
         return cls(column.astype(int), *rest)
 
-    def __call__(self, values: Floats) -> Floats:
+    def __call__(self, values: FloatArray) -> FloatArray:
         """(rows, features), with NaN for a blank."""
         cells = values[:, self.column]
         raw = np.where(np.isnan(self.label), cells, cells == self.label)
@@ -44,19 +44,19 @@ class Features:
         return np.where(np.isnan(cells), np.nan, z)
 
 
-def common_labels(codes: Floats) -> Floats:
+def common_labels(codes: FloatArray) -> FloatArray:
     """The commonest first."""
     labels, counts = np.unique(codes, return_counts=True)
     return labels[(-counts).argsort(kind="stable")[:COMMON_LABELS]]
 
 
-def most_related(features: Floats, outcomes: Floats, count: int) -> Ints:
+def most_related(features: FloatArray, outcomes: FloatArray, count: int) -> IntArray:
     """The `count` features that correlate most with any of the `outcomes`, the strongest first."""
     strength = correlations(features, outcomes).max(axis=1, initial=0)
     return np.asarray((-strength).argsort(kind="stable")[:count])
 
 
-def correlations(features: Floats, outcomes: Floats) -> Floats:
+def correlations(features: FloatArray, outcomes: FloatArray) -> FloatArray:
     """(features, outcomes), without their signs, and times the root of the number of rows."""
     centred = features - features.mean(axis=0)
     sizes = np.outer(np.linalg.norm(centred, axis=0), outcomes.std(axis=0)) + 1e-12

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.engines.protocol import Model, Reader, reader_of
@@ -14,15 +14,15 @@ from treb.rules.book import Rulebook
 from treb.rules.ruling import Ruling
 from treb.table.cells import Cells
 from treb.table.decoding import decode, fill_domain, legalized, to_patch
+from treb.table.domain import Domain
 from treb.table.keys import group_sources
-from treb.table.legal import Domain
 from treb.table.schema import Column, Schema
 from treb.table.writing import Patch
 
 CHUNK_CELLS = 20_000  # a forecast has hundreds of atoms for each cell
 
 
-def forecasts(reader: Reader, wanted: Flags) -> Iterator[tuple[int, Ints, Forecast]]:
+def forecasts(reader: Reader, wanted: BoolArray) -> Iterator[tuple[int, IntArray, Forecast]]:
     """Yield a column's place, some of its wanted rows and their forecast, until each cell has had one."""
     rows = np.flatnonzero(wanted.any(axis=1))
     chunk_of_row = (wanted.sum(axis=1)[rows].cumsum() - 1) // CHUNK_CELLS
@@ -38,7 +38,7 @@ class Blanks:
 
     schema: Schema
     cells: Mapping[Hashable, Cells]
-    values: Floats
+    values: FloatArray
     links: Links | None
     strategy: str
     max_gap: int | None
@@ -53,7 +53,7 @@ class Blanks:
     def places(self) -> dict[Hashable, int]:
         return {column.name: place for place, column in enumerate(self.schema.informing)}
 
-    def gaps(self, column: Column) -> Ints | None:
+    def gaps(self, column: Column) -> IntArray | None:
         """With a time, for each row, how many blanks in a row its gap has."""
         if self.links is None or self.links.time is None:
             return None
@@ -65,7 +65,9 @@ class Blanks:
         fillable = {c.name: self.cells[c.name].blank & ~self._in_long_gap(c) for c in filled}
         return Ruling(self.rulebook, self.schema, self.cells, fillable, self.strategy, self.links)
 
-    def left(self, column: Column, fills: Mapping[Hashable, Floats] | None = None) -> dict[str, Flags]:
+    def left(
+        self, column: Column, fills: Mapping[Hashable, FloatArray] | None = None
+    ) -> dict[str, BoolArray]:
         """By reason, the blanks that a filled column keeps, with those that the `fills` make not apply."""
         left = {f"in a gap of more than {self.max_gap} rows": self._in_long_gap(column)}
         left |= self.ruling.left[column.name]
@@ -74,7 +76,7 @@ class Blanks:
             dropped[self.rows(column)] = np.isnan(fills[column.name])
         return {reason: rows for reason, rows in left.items() if rows.any()}
 
-    def rows(self, column: Column) -> Ints:
+    def rows(self, column: Column) -> IntArray:
         """Those that get a fill."""
         return self._rows[column.name]
 
@@ -82,12 +84,12 @@ class Blanks:
         return fill_domain(column, self.cells[column.name], self.strategy)
 
     @cached_property
-    def known(self) -> Floats:
+    def known(self) -> FloatArray:
         """The values, and the blanks that follow from them."""
         return self.shared(self._deduced.copy())
 
     @cached_property
-    def wanted(self) -> Flags:
+    def wanted(self) -> BoolArray:
         """The cells that the engine is asked for."""
         wanted = np.zeros(self.values.shape, bool)
         for column in self.columns:
@@ -97,7 +99,7 @@ class Blanks:
             wanted[:, place] &= source == np.arange(len(source))
         return wanted & np.isnan(self._deduced)
 
-    def shared(self, matrix: Floats) -> Floats:
+    def shared(self, matrix: FloatArray) -> FloatArray:
         """In place, give each group its value of the columns that are constant within groups."""
         for place, source in self._sources.items():
             matrix[..., place] = matrix[..., source, place]
@@ -107,18 +109,18 @@ class Blanks:
         """None if there is nothing to ask."""
         return reader_of(model, self.known, self.links) if model and self.wanted.any() else None
 
-    def forecasts(self, model: Model | None) -> Iterator[tuple[int, Ints, Forecast]]:
+    def forecasts(self, model: Model | None) -> Iterator[tuple[int, IntArray, Forecast]]:
         if reader := self.reader(model):
             for place, rows, forecast in forecasts(reader, self.wanted):
                 yield place, rows, self.restricted(place, rows, forecast)
 
-    def restricted(self, place: int, rows: Ints, forecast: Forecast) -> Forecast:
+    def restricted(self, place: int, rows: IntArray, forecast: Forecast) -> Forecast:
         column = self.schema.informing[place]
         if not column.labels or not self.ruling.skips:
             return forecast
         return self.ruling.restricted(column.name, rows, legalized(forecast, column.domain))
 
-    def fills(self, model: Model | None) -> dict[Hashable, Floats]:
+    def fills(self, model: Model | None) -> dict[Hashable, FloatArray]:
         """By column, a number for each of its `rows`, or NaN where the row's other fills leave it blank."""
         completed = self.known.copy()
         for place, rows, forecast in self.forecasts(model):
@@ -126,7 +128,7 @@ class Blanks:
             completed[rows, place] = decode(column, forecast, self.domain(column), self.strategy)
         return self.ruling.enforced(self.by_column(self.shared(completed)))
 
-    def by_column(self, completed: Floats) -> dict[Hashable, Floats]:
+    def by_column(self, completed: FloatArray) -> dict[Hashable, FloatArray]:
         """A number for each fill. A column with one value needs no engine: no other fill is legal."""
         return {
             column.name: completed[self.rows(column), self.places[column.name]]
@@ -135,21 +137,21 @@ class Blanks:
             for column in self.columns
         }
 
-    def patch(self, column: Column, numbers: Floats) -> Patch:
+    def patch(self, column: Column, numbers: FloatArray) -> Patch:
         kept = ~np.isnan(numbers)
         return to_patch(column, self.cells[column.name], self.rows(column)[kept], numbers[kept])
 
-    def patches(self, fills: Mapping[Hashable, Floats]) -> dict[Hashable, Patch]:
+    def patches(self, fills: Mapping[Hashable, FloatArray]) -> dict[Hashable, Patch]:
         filled = [column for column in self.columns if not np.isnan(fills[column.name]).all()]
         return {column.name: self.patch(column, fills[column.name]) for column in filled}
 
-    def _in_long_gap(self, column: Column) -> Flags:
+    def _in_long_gap(self, column: Column) -> BoolArray:
         if self.max_gap is None or column.per_group or (gaps := self.gaps(column)) is None:
             return np.zeros(len(self.values), bool)
         return gaps > self.max_gap
 
     @cached_property
-    def _deduced(self) -> Floats:
+    def _deduced(self) -> FloatArray:
         """The values, and the blanks that equations fix."""
         values = self.values.copy() if self.ruling.deduced else self.values
         for name in self.ruling.deduced.keys() & self.places.keys():
@@ -157,7 +159,7 @@ class Blanks:
         return values
 
     @cached_property
-    def _rows(self) -> dict[Hashable, Ints]:
+    def _rows(self) -> dict[Hashable, IntArray]:
         rows = {c.name: self.cells[c.name].blank.nonzero()[0] for c in self.schema.columns if c.filled}
         for column in (c for c in self.schema.columns if len(rows.get(c.name, ()))):
             for left in self.left(column).values():
@@ -165,7 +167,7 @@ class Blanks:
         return rows
 
     @cached_property
-    def _sources(self) -> dict[int, Ints]:
+    def _sources(self) -> dict[int, IntArray]:
         sources, values = {}, self._deduced
         for place, column in enumerate(self.schema.informing):
             if column.per_group and self.links:

@@ -7,21 +7,21 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 
 MATRIX_CELLS_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True)
 class Gaussian:
-    mean: Floats  # (d,)
-    covariance: Floats  # (d, d)
+    mean: FloatArray  # (d,)
+    covariance: FloatArray  # (d, d)
 
     @classmethod
     def standard(cls, axes: int) -> Self:
         return cls(np.zeros(axes), np.eye(axes))
 
-    def refitted(self, z: Floats, shrink: float, rounds: int) -> Self:
+    def refitted(self, z: FloatArray, shrink: float, rounds: int) -> Self:
         """EM from this Gaussian, with `shrink` imaginary rows that have no correlations."""
         fitted, axes = self, z.shape[1]
         for _ in range(rounds):
@@ -35,7 +35,7 @@ class Gaussian:
             fitted = type(self)(mean, (scatter + shrink * np.eye(axes)) / (len(z) + shrink))
         return fitted
 
-    def predict(self, z: Floats) -> tuple[Floats, Floats]:
+    def predict(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The mean and standard deviation of every cell of `z`, given the rest of its row."""
         mean, variance = z.copy(), np.zeros_like(z)
         for rows, blanks, means, covariances in self._conditionals(z):
@@ -44,10 +44,10 @@ class Gaussian:
         return mean, np.sqrt(variance.clip(min=0))
 
     @cached_property
-    def _precision(self) -> Floats:
+    def _precision(self) -> FloatArray:
         return np.asarray(np.linalg.inv(self.covariance))
 
-    def _conditionals(self, z: Floats) -> Iterator[tuple[Ints, Ints, Floats, Floats]]:
+    def _conditionals(self, z: FloatArray) -> Iterator[tuple[IntArray, IntArray, FloatArray, FloatArray]]:
         """For rows with equally many blanks: the rows, their blanks, and the blanks' joint distribution."""
         precision, blank = self._precision, np.isnan(z)
         pull = np.where(blank, 0, z - self.mean) @ precision

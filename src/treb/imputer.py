@@ -15,7 +15,8 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from treb import engines, notices, results, saving
-from treb.arrays import Floats
+from treb.arrays import FloatArray
+from treb.drawing import draw_tables
 from treb.engines.protocol import Engine
 from treb.errors import TrebError
 from treb.filling import Blanks
@@ -23,13 +24,12 @@ from treb.large.sampling import Sample, Sampler
 from treb.progress import progress_bar
 from treb.rules.book import Rulebook, found_rules, stated_rules
 from treb.settings import check_settings, seed_of
-from treb.table.clues import engine_inputs
+from treb.table.encoding import engine_inputs
 from treb.table.keys import check_keys, check_max_gap, links_of
 from treb.table.matching import check_declared, learn_schema, locate, read_cells
 from treb.table.schema import Keys, Number, Schema, listed
 from treb.table.tables import Table, open_table, result_table
 from treb.training import Learned, Trainer
-from treb.uncertainty.drawing import draw_tables
 from treb.uncertainty.listing import list_blanks
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             return self._filled(X, warns=True)
         if self._output_is_named_by_position():
             raise TrebError("set_output does not apply to a Dask DataFrame. Set it back to 'default'.")
-        from treb.large.dask_filling import filled_lazily
+        from treb.large.dask_frames import filled_lazily
 
         notices.point_out_unfilled(self.schema_, self._rulebook().rules, self.max_gap)
         return filled_lazily(X, self._filled, self.schema_, self.na)
@@ -268,7 +268,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         order: Sequence[int],
         positions: Mapping[Hashable, int],
         blanks: Blanks,
-        fills: Mapping[Hashable, Floats],
+        fills: Mapping[Hashable, FloatArray],
     ) -> Any:
         patches = {positions[name]: patch for name, patch in blanks.patches(fills).items()}
         indicators = self._indicators(blanks.schema)

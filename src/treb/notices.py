@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.errors import TrebWarning
 from treb.filling import Blanks
 from treb.rules.book import broken_rules
@@ -51,7 +51,7 @@ def _described(column: Column) -> str:
     return f"{column.name!r} ({column.kind}: {column.reason})"
 
 
-def point_out_leftovers(blanks: Blanks, fills: Mapping[Hashable, Floats]) -> None:
+def point_out_leftovers(blanks: Blanks, fills: Mapping[Hashable, FloatArray]) -> None:
     """One warning for the blanks that remain, the entries that could not be read, and broken rules."""
     cells, rules = blanks.cells, blanks.rulebook.rules
     present = [(column, cells[column.name]) for column in blanks.schema.columns if column.name in cells]

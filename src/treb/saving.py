@@ -11,9 +11,9 @@ from treb.errors import TrebError
 from treb.migrations import migrate
 from treb.notices import warn
 from treb.rules.book import Rulebook, rule_texts
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 from treb.table.matching import markers
-from treb.table.schema import Clue, Column, Keys, Kind, Number, Schema
+from treb.table.schema import Column, DerivedFeature, Keys, Kind, Number, Schema
 from treb.table.tables import plain_name
 from treb.table.values import Family, to_label
 from treb.training import Learned
@@ -25,7 +25,9 @@ def save(path: Path, settings: Mapping[str, Any], learned: Learned) -> None:
     snapshot = learned.model.snapshot() if learned.model else None
     description = {
         "settings": _plain_settings({**settings, "engine": learned.engine}, learned.schema.keys),
-        "schema": asdict(learned.schema),
+        "schema": {
+            "clues" if key == "derived" else key: each for key, each in asdict(learned.schema).items()
+        },
         "accuracy": [asdict(accuracy) for accuracy in learned.accuracy],
         "rules": learned.rulebook.plain(),
         "model": snapshot.settings if snapshot else None,
@@ -116,7 +118,7 @@ def _schema(plain: dict[str, Any]) -> Schema:
         plain["library"],
         plain["rows"],
         Keys(tuple(map(plain_name, keys["group"])), tuple(map(plain_name, keys["time"])), keys["past_only"]),
-        tuple(Clue(**clue | {"column": plain_name(clue["column"])}) for clue in plain["clues"]),
+        tuple(DerivedFeature(**clue | {"column": plain_name(clue["column"])}) for clue in plain["clues"]),
     )
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from treb.engines.protocol import Engine, Model, Training
-from treb.holdout import split
 from treb.progress import progress_bar
 from treb.rules.book import Rulebook
 from treb.table.cells import Cells
-from treb.table.clues import engine_inputs, with_clues
+from treb.table.encoding import engine_inputs, with_derived_features
 from treb.table.keys import links_of, with_group_constants
 from treb.table.schema import Schema
 from treb.uncertainty.assessment import Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
+from treb.uncertainty.holdout import split
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Trainer:
     def train(self, schema: Schema, cells: Mapping[Hashable, Cells], verbose: bool | str) -> Learned:
         if not any(column.predicted for column in schema.columns):
             return Learned(schema, self.engine.name, Calibration.fitted({}, {}, len(schema.informing)))
-        schema, links = with_clues(schema, cells), links_of(schema, cells, schema.rows)
+        schema, links = with_derived_features(schema, cells), links_of(schema, cells, schema.rows)
         if links and schema.keys.group:
             schema = with_group_constants(schema, cells, links)
         values, rng = engine_inputs(schema, cells, schema.rows), np.random.default_rng(self.seed)

@@ -4,7 +4,7 @@ import numpy as np
 
 from treb.engines.links import Links
 from treb.engines.protocol import NOT_HELD_OUT, HoldOut
-from treb.holdout import split
+from treb.uncertainty.holdout import split
 
 
 def test_gaps_run_in_time_within_a_group_whatever_the_order_of_the_rows():

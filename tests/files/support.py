@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from treb import files
-from treb.files.options import ReadOptions
+from treb.parse.options import ReadOptions
 
 
 def read(path, **options):

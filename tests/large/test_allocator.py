@@ -4,7 +4,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
-from treb.large.allocator import reusing_memory
+from treb.large.workers import reusing_memory
 
 resource = pytest.importorskip("resource")
 

@@ -3,7 +3,7 @@ import pyarrow as pa
 
 from tests.large.support import SlicedParts
 from treb.files.spool import spool_in
-from treb.large.order import Pilot
+from treb.large.order import KeySample
 from treb.large.windows import WindowSize, windows
 from treb.table.schema import Keys
 
@@ -11,7 +11,7 @@ from treb.table.schema import Keys
 def cut(tmp_path, columns, keys, longest=100):
     parts = SlicedParts(pa.table(columns), 130)
     with spool_in(tmp_path) as spool:
-        found = list(windows(parts, Pilot.of(parts, keys), WindowSize(100, longest, 10), spool))
+        found = list(windows(parts, KeySample.of(parts, keys), WindowSize(100, longest, 10), spool))
     owned = np.concatenate([window.positions[window.own] for window in found])
     assert sorted(owned) == list(range(parts.rows))
     for window in found:

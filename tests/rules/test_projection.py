@@ -6,7 +6,7 @@ import pytest
 from tests.rules.support import learned
 from treb.rules.parsing import parse
 from treb.rules.projection import System
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 
 NAMES, TOP = list("abcd"), 9
 GRID = np.array(list(product(range(TOP + 1), repeat=4)), float)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import treb
 from tests.support import SimpleEngine, as_lists, convert, dtypes, simple_imputer
 from treb.engines.forecast import Forecast
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 
 
 @dataclass(frozen=True)

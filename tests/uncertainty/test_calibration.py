@@ -4,8 +4,8 @@ from scipy.special import ndtri
 
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Variable
+from treb.uncertainty.assessment import Propensity
 from treb.uncertainty.calibration import Calibration, Trials
-from treb.uncertainty.propensity import Propensity
 
 CELLS = 4000
 NORMAL = Forecast.of(np.tile(ndtri((np.arange(201) + 0.5) / 201), (CELLS, 1)), np.ones(201))

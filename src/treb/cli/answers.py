@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from treb.arrays import Flags
+from treb.arrays import BoolArray
 from treb.cli.columns import Plan
 from treb.cli.filler import Filler
-from treb.files.column import FileColumn, as_text
 from treb.imputer import Imputer
+from treb.parse.column import ParsedColumn, as_text
 from treb.table.schema import Kind
 
 JUDGED = ("lower", "upper", "probability", "reason")
@@ -33,7 +33,7 @@ class Answers:
         name = f"{field}/{column}"
         return self.table[name].combine_chunks() if self.table.schema.get_field_index(name) >= 0 else None
 
-    def why_left(self, column: FileColumn) -> dict[str, Flags]:
+    def why_left(self, column: ParsedColumn) -> dict[str, BoolArray]:
         """By reason, the blanks that got no fill."""
         if (reasons := self.field("left", column.name)) is None:
             return {}
@@ -50,7 +50,7 @@ def answers_of(filler: Filler, filled: pa.Table, level: float | None = None) -> 
     return Answers(pa.table(columns | dict(_judged(filler, level) if level else ())))
 
 
-def _reasons(left: Mapping[str, Flags], rows: int) -> pa.Array:
+def _reasons(left: Mapping[str, BoolArray], rows: int) -> pa.Array:
     codes = np.full(rows, -1, np.int16)
     for code, flags in enumerate(left.values()):
         codes[flags] = code

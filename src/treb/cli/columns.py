@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from treb.cli.request import DECIMAL_MARKS, Request
 from treb.errors import TrebError
-from treb.files.column import FileColumn, as_number, is_number
-from treb.files.options import Fitted, ReadOptions, find_column, split_setting
+from treb.parse.column import ParsedColumn, as_number, is_number
+from treb.parse.options import KnownColumn, ReadOptions, find_column, split_setting
 from treb.table.cells import Cells
 from treb.table.matching import learn_schema, markers
 from treb.table.schema import Column, Keys, Kind, Number, Schema
@@ -38,7 +38,7 @@ def read_options(request: Request, schema: Schema | None = None, fitted_na: Any 
     )
 
 
-def _fitted(column: Column, blanks: Sequence[object]) -> Fitted:
+def _fitted(column: Column, blanks: Sequence[object]) -> KnownColumn:
     if column.kind is Kind.GROUP:
         holds = "keys"
     elif column.kind is Kind.DATE:
@@ -48,7 +48,7 @@ def _fitted(column: Column, blanks: Sequence[object]) -> Fitted:
     else:
         holds = "booleans" if column.family is Family.BOOLEAN else "text"
     fractions = holds == "numbers" and column.family is not Family.INTEGER
-    return Fitted(holds, tuple(map(spelling, column.labels)), tuple(map(spelling, blanks)), fractions)
+    return KnownColumn(holds, tuple(map(spelling, column.labels)), tuple(map(spelling, blanks)), fractions)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Plan:
     keys: Keys
 
     @classmethod
-    def of(cls, columns: Sequence[FileColumn], request: Request, fitted: Schema | None = None) -> Self:
+    def of(cls, columns: Sequence[ParsedColumn], request: Request, fitted: Schema | None = None) -> Self:
         values = {column.name: column.values for column in columns}
         asked = _asked(request, values)
         keys = _keys(request, list(values), fitted)

@@ -16,7 +16,7 @@ from treb.evaluation.results import Evaluation
 from treb.evaluation.run import run_evaluation
 from treb.evaluation.setup import Setup
 from treb.evaluation.table import result_rows
-from treb.files.options import find_column
+from treb.parse.options import find_column
 
 
 def evaluate_file(

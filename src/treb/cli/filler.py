@@ -7,11 +7,11 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from treb.arrays import Flags
+from treb.arrays import BoolArray
 from treb.cli.columns import Plan
-from treb.files.texts import given
 from treb.filling import Blanks
 from treb.imputer import Imputer, blanks_of, filled_quietly
+from treb.parse.texts import given
 from treb.table.matching import locate
 from treb.table.schema import Column, Keys, Schema
 from treb.table.tables import open_table
@@ -71,7 +71,7 @@ class Filler:
     def blanks(self) -> Blanks | None:
         return blanks_of(self.imputer, self._shown) if self.imputer else None
 
-    def why_left(self, name: str, filled: pa.Table) -> dict[str, Flags]:
+    def why_left(self, name: str, filled: pa.Table) -> dict[str, BoolArray]:
         """By reason, a column's nulls that got no fill."""
         left = ~given((filled if filled.schema.get_field_index(name) >= 0 else self.plan.table)[name])
         fitted = self.fitted.get(name)

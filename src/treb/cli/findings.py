@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.cli.columns import Plan
 from treb.cli.request import Request
 from treb.cli.terminal import MOST_LISTED, counted, listed, quoted, say, suggest
 from treb.errors import TrebError
-from treb.files.column import FileColumn, as_number, is_number, text_of
-from treb.files.options import split_setting
 from treb.files.source import Source
+from treb.parse.column import ParsedColumn, as_number, is_number, text_of
+from treb.parse.options import split_setting
 from treb.table.codes import suspect_codes
 from treb.table.schema import Number, Schema
 
@@ -31,7 +31,7 @@ def before_training(path: Path, source: Source, plan: Plan, request: Request, sc
     say(f"Read as blank: empty cells{', and ' + _tally(markers, len(markers)) if markers else ' only'}.")
     used = [column for column in source.columns if plan.declared.get(column.name) != "ignore"]
 
-    def found(texts: Callable[[FileColumn], Mapping[str, int]]) -> Found:
+    def found(texts: Callable[[ParsedColumn], Mapping[str, int]]) -> Found:
         return {column.name: counts for column in used if (counts := texts(column))}
 
     _show("Read as the same label as a spelling in other case or spaces:", found(lambda c: c.respelled))
@@ -49,7 +49,7 @@ def before_training(path: Path, source: Source, plan: Plan, request: Request, sc
         suggest("To fill them", "--na", _code_settings(codes, used))
 
 
-def _check_na(entries: Sequence[str], columns: Sequence[FileColumn]) -> None:
+def _check_na(entries: Sequence[str], columns: Sequence[ParsedColumn]) -> None:
     """A mistyped column in --na COL=TEXT would leave its codes to be learned as values."""
     names = [column.name for column in columns]
     read = {marker.casefold() for column in columns for marker in column.markers}
@@ -81,7 +81,7 @@ def _settings(found: Found) -> list[str]:
     return [f"{name}={text}" for name, counts in found.items() for text, _ in Counter(counts).most_common()]
 
 
-def _codes(column: FileColumn, plan: Plan, schema: Schema | None) -> dict[str, int]:
+def _codes(column: ParsedColumn, plan: Plan, schema: Schema | None) -> dict[str, int]:
     """The values that the imputer will keep from its engine."""
     declared = plan.declared.get(column.name)
     if not is_number(column.values) or declared in ("category", "ordered"):
@@ -94,11 +94,11 @@ def _codes(column: FileColumn, plan: Plan, schema: Schema | None) -> dict[str, i
     return {text_of(code): count for code in codes if (count := int((numbers == code).sum()))}
 
 
-def _numbers(column: FileColumn) -> Floats:
+def _numbers(column: ParsedColumn) -> FloatArray:
     return np.asarray(column.values.to_numpy(zero_copy_only=False), dtype=float)
 
 
-def _code_settings(codes: Found, columns: Sequence[FileColumn]) -> list[str]:
+def _code_settings(codes: Found, columns: Sequence[ParsedColumn]) -> list[str]:
     """A code is named for the whole table, unless some column holds it as an ordinary value."""
 
     def is_ordinary_somewhere(code: str) -> bool:

@@ -18,12 +18,12 @@ from treb.cli.streamed import StreamedTable
 from treb.cli.tally import Tally
 from treb.cli.writer import Writer
 from treb.errors import TrebError
-from treb.files.column import is_text
 from treb.files.export import check_exportable
 from treb.files.formats import extension
 from treb.files.source import Source
 from treb.files.stacking import check_stackable
 from treb.imputer import Imputer, load
+from treb.parse.column import is_text
 
 
 def fill_file(

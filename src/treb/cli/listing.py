@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from treb.arrays import Ints
+from treb.arrays import IntArray
 from treb.cli.answers import Answers
 from treb.cli.filler import LOCKED, Filler
-from treb.files.column import FileColumn, as_number, is_text, mixed, python_values, text_of
 from treb.files.formats import Format, format_of
 from treb.files.source import GridSource, Source
+from treb.parse.column import ParsedColumn, as_number, is_text, mixed, python_values, text_of
 from treb.table.identifiers import EXACT_INTEGERS
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -58,8 +58,8 @@ def list_blanks(source: Source, answers: Answers, filler: Filler, name: Path, fi
     return pa.table(columns)
 
 
-def _entries(column: FileColumn, answers: Answers) -> Iterator[Entry]:
-    def at(field: str, rows: Ints) -> list[Any]:
+def _entries(column: ParsedColumn, answers: Answers) -> Iterator[Entry]:
+    def at(field: str, rows: IntArray) -> list[Any]:
         values = answers.field(field, column.name)
         return [None] * len(rows) if values is None else list(values.take(rows).to_pylist())
 

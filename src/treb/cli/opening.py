@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from treb.files.column import is_number
 from treb.files.delimited import DelimitedSource
 from treb.files.formats import Format, format_of, is_tabbed
 from treb.files.source import Source
 from treb.files.stacking import stacking_for
+from treb.parse.column import is_number
 
 
 def opening(path: Path, source: Source, filled: Collection[str]) -> tuple[str, list[str]]:

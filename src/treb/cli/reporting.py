@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from treb.arrays import Ints
+from treb.arrays import IntArray
 from treb.cli.destination import Destination
 from treb.cli.filler import LOCKED, Filler, by_file_name
 from treb.evaluation.results import Evaluation
-from treb.files.column import FileColumn
 from treb.files.source import Source
+from treb.parse.column import ParsedColumn
 from treb.report import Report, evaluation_report
 from treb.report.page import render
 from treb.report.subject import Field, Fit, Subject
@@ -26,7 +26,7 @@ def write_fill_report(
     draws: int | None = None,
     shifts: Mapping[str, float] | None = None,
     total_rows: int | None = None,
-    positions: Ints | None = None,
+    positions: IntArray | None = None,
 ) -> None:
     """For `treb impute`. `source` may be a sample of `total_rows` rows, at those `positions` from 0."""
     plan = filler.plan
@@ -44,7 +44,7 @@ def write_evaluation_report(evaluation: Evaluation, table: Path, destination: De
     _write(evaluation_report(evaluation, title=table.name, first_row=FIRST_ROW), destination)
 
 
-def _field(cells: FileColumn, column: Column | None, withheld: Mapping[str, str]) -> Field:
+def _field(cells: ParsedColumn, column: Column | None, withheld: Mapping[str, str]) -> Field:
     column = column or Column(cells.name, Kind.IGNORED, "not in the model")
     return Field(cells.name, column, cells.blank, withheld.get(cells.name, ""), {LOCKED: len(cells.locked)})
 

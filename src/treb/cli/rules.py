@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import narwhals as nw
 import numpy as np
 
-from treb.arrays import Flags
+from treb.arrays import BoolArray
 from treb.cli.columns import Plan
 from treb.cli.filler import Filler, by_file_name
 from treb.cli.request import Request
@@ -48,7 +48,7 @@ def _rules(filler: Filler) -> list[dict[str, str]]:
     return nw.from_native(filler.imputer.rules_).rows(named=True) if filler.imputer else []
 
 
-def _checker(filler: Filler, request: Request) -> Callable[[Plan], dict[str, Flags]] | None:
+def _checker(filler: Filler, request: Request) -> Callable[[Plan], dict[str, BoolArray]] | None:
     """What finds, by rule, the rows that break it."""
     if _rules(filler) and (blanks := filler.blanks):
         rules, schema = blanks.rulebook.rules, blanks.schema
@@ -60,7 +60,7 @@ def _checker(filler: Filler, request: Request) -> Callable[[Plan], dict[str, Fla
     named = {name for rule in rules for name in rule.names}
     columns = {name: c.name for name, c in by_file_name(schema, filler.plan).items() if c.name in named}
 
-    def check(plan: Plan) -> dict[str, Flags]:
+    def check(plan: Plan) -> dict[str, BoolArray]:
         table = open_table(plan.table)
         read = [name for name in columns if name in table.names and plan.declared.get(name) != "ignore"]
         cells = {columns[name]: table.cells(table.names.index(name)) for name in read}

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from treb.files.column import FileColumn
 from treb.files.source import Source
-from treb.files.texts import given
 from treb.large.sampling import Sample
+from treb.parse.column import ParsedColumn
+from treb.parse.texts import given
 
 TALLIES = ("markers", "doubtful", "respelled", "strays")
 BLANK = "\0"  # starts the name under which a column's blanks are sampled beside it
@@ -27,11 +27,11 @@ def with_blanks(chunk: Source) -> pa.Table:
 class Total:
     """What one column holds in all the chunks."""
 
-    def __init__(self, like: FileColumn) -> None:
+    def __init__(self, like: ParsedColumn) -> None:
         self.like, self.blanks, self.has_values = like, 0, False
         self.tallies = {name: Counter[str]() for name in TALLIES}
 
-    def add(self, column: FileColumn) -> None:
+    def add(self, column: ParsedColumn) -> None:
         self.blanks += int(column.blank.sum())
         self.has_values |= bool(given(column.values).any())
         for name, tally in self.tallies.items():
@@ -57,7 +57,7 @@ class SampleSource(Source):
     def blanks(self) -> dict[str, int]:
         return self._blanks
 
-    def _column(self, like: FileColumn, tallies: dict[str, Any]) -> FileColumn:
+    def _column(self, like: ParsedColumn, tallies: dict[str, Any]) -> ParsedColumn:
         values, blank = self.sample.table[like.name], self.sample.table[BLANK + like.name]
         return replace(like, values=values.combine_chunks(), blank=blank.to_numpy(), **tallies)
 

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 
 from treb.cli.columns import Plan
 from treb.cli.filler import by_file_name
+from treb.drawing import check_shift
 from treb.errors import TrebError, TrebWarning
-from treb.files.column import as_number
-from treb.files.options import find_column
+from treb.parse.column import as_number
+from treb.parse.options import find_column
 from treb.table.schema import Schema
-from treb.uncertainty.shifting import check_shift
 
 
 def read_shifts(entries: Sequence[str], plan: Plan, fitted: Schema | None) -> dict[str, float]:

@@ -15,7 +15,7 @@ from treb.cli.streamed import StreamedTable
 from treb.files import limits
 from treb.files.source import Source
 from treb.files.spool import Spool, spool_in
-from treb.large.order import Pilot
+from treb.large.order import KeySample
 from treb.large.sampling import sample_rows
 from treb.large.windows import WindowSize, windows
 from treb.progress import bar_or_lines
@@ -41,8 +41,10 @@ class StreamFiller:
         self, names: Iterable[Path], targets: list[Path], note: Callable[[Source, Answers], None]
     ) -> None:
         """Each file goes to its target, in the format of its name. `note` is shown every chunk."""
-        pilot = self.streamed.pilot if self.answerer.imputer else None
-        with closing(self._linked(pilot, targets[0].parent) if pilot else self._apart()) as answered:
+        key_sample = self.streamed.key_sample if self.answerer.imputer else None
+        with closing(
+            self._linked(key_sample, targets[0].parent) if key_sample else self._apart()
+        ) as answered:
             by_file = groupby(answered, key=lambda each: each[0].file)
             for (file, chunks), name, target in zip(by_file, names, targets, strict=True):
                 file.write((_noted(*each, note) for each in chunks), name, target)
@@ -54,20 +56,20 @@ class StreamFiller:
             for chunk, table in answered:
                 yield chunk, Answers(table)
 
-    def _linked(self, pilot: Pilot, folder: Path) -> Generator[tuple[Any, Answers], None, None]:
+    def _linked(self, key_sample: KeySample, folder: Path) -> Generator[tuple[Any, Answers], None, None]:
         """Rows are sorted on disk to meet their groups and neighbours, and their answers are sorted back."""
         with spool_in(folder) as answers:
-            self._answer_windows(pilot, answers, folder)
+            self._answer_windows(key_sample, answers, folder)
             for shelf, chunk in enumerate(self.streamed.chunks("Writing")):
                 pieces = list(answers.tables(shelf))
                 table = pa.concat_tables(pieces).sort_by(POSITION) if pieces else pa.table({})
                 yield chunk, Answers(table.combine_chunks())
 
-    def _answer_windows(self, pilot: Pilot, answers: Spool, folder: Path) -> None:
+    def _answer_windows(self, key_sample: KeySample, answers: Spool, folder: Path) -> None:
         """Each row's answer goes on its chunk's shelf."""
         ends, done = np.cumsum(self.streamed.chunk_rows), 0
         with spool_in(folder) as spool:
-            cut = windows(self.streamed.parts("Sorting"), pilot, self._window_size(), spool)
+            cut = windows(self.streamed.parts("Sorting"), key_sample, self._window_size(), spool)
             jobs = (((each.positions, each.own), each.table) for each in cut)
             with (
                 closing(self.mapper(self.answerer, jobs)) as answered,

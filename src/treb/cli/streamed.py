@@ -14,8 +14,7 @@ from treb.cli.request import Request
 from treb.cli.sampled import SampleSource, Total, with_blanks
 from treb.files.source import Source
 from treb.imputer import Imputer
-from treb.large.order import Pilot
-from treb.large.parts import Result
+from treb.large.order import KeySample, Result
 from treb.large.sampling import Sampler
 from treb.progress import bar_or_lines
 from treb.settings import seed_of
@@ -36,7 +35,9 @@ class StreamedTable:
         filler = Filler(self.plan(first), fitted)
         filler.check_columns()
         keys, names = filler.keys, filler.plan.table.column_names
-        self.pilot = Pilot.of(self.parts("Finding related rows"), keys) if keys.group or keys.time else None
+        self.key_sample = (
+            KeySample.of(self.parts("Finding related rows"), keys) if keys.group or keys.time else None
+        )
         row_bytes = first.table.nbytes / first.rows
         sampler = Sampler(names, filler.plan.declared, keys, seed_of(request.seed or 0), row_bytes=row_bytes)
         self.source = self._sampled(sampler, [Total(column) for column in first.columns])
@@ -66,7 +67,7 @@ class StreamedTable:
                 total.add(column)
             return with_blanks(chunk)
 
-        sample = sampler.draw(ChunkParts(self, "Sampling", counted), self.pilot)
+        sample = sampler.draw(ChunkParts(self, "Sampling", counted), self.key_sample)
         return SampleSource(
             replace(sample, parts=self.parts("Checking rules")), totals, self.files[0].remarks
         )

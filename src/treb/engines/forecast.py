@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -16,11 +16,11 @@ class Forecast:
     A label's value is its code. Each row of `values` ascends and may repeat; each row of `weights` sums to 1.
     """
 
-    values: Floats  # (cells, atoms)
-    weights: Floats  # (cells, atoms)
+    values: FloatArray  # (cells, atoms)
+    weights: FloatArray  # (cells, atoms)
 
     @classmethod
-    def of(cls, values: Floats, weights: Floats) -> Self:
+    def of(cls, values: FloatArray, weights: FloatArray) -> Self:
         """Build from unsorted values and unscaled weights, either of which may be one row for all cells."""
         values, weights = np.broadcast_arrays(np.asarray(values, float), np.asarray(weights, float))
         order = values.argsort(axis=1, kind="stable")
@@ -35,25 +35,25 @@ class Forecast:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, cells: Ints | Flags | slice) -> Self:
+    def __getitem__(self, cells: IntArray | BoolArray | slice) -> Self:
         return type(self)(self.values[cells], self.weights[cells])
 
-    def quantile(self, level: float | Floats) -> Floats:
+    def quantile(self, level: float | FloatArray) -> FloatArray:
         """The least value whose cumulative weight reaches `level`, which is one number or one per cell."""
         below = self.weights.cumsum(axis=1)
         wanted = np.clip(np.reshape(level, (-1, 1)), np.finfo(float).tiny, 1) * below[:, -1:]
         return self._at((below < wanted).sum(axis=1))
 
-    def mean(self) -> Floats:
-        mean: Floats = (self.values * self.weights).sum(axis=1)
+    def mean(self) -> FloatArray:
+        mean: FloatArray = (self.values * self.weights).sum(axis=1)
         return mean.clip(self.values[:, 0], self.values[:, -1])
 
-    def likeliest(self) -> Floats:
+    def likeliest(self) -> FloatArray:
         """The value with the most weight, counting its repeats together."""
         before, through = self.cumulative()
         return self._at((through - before).argmax(axis=1))
 
-    def cumulative(self) -> tuple[Floats, Floats]:
+    def cumulative(self) -> tuple[FloatArray, FloatArray]:
         """For each atom, the weight of the lower values, and that with the equal ones too."""
         below, rises = self.weights.cumsum(axis=1), np.diff(self.values, axis=1) > 0
         before, through = np.zeros_like(below), np.broadcast_to(below[:, -1:], below.shape).copy()
@@ -61,14 +61,14 @@ class Forecast:
         np.copyto(through[:, :-1], below[:, :-1], where=rises)
         return np.maximum.accumulate(before, axis=1), np.minimum.accumulate(through[:, ::-1], axis=1)[:, ::-1]
 
-    def between(self, lower: Floats, upper: Floats) -> Floats:
+    def between(self, lower: FloatArray, upper: FloatArray) -> FloatArray:
         """The weight from `lower` to `upper`, ends included. Each is one value per cell."""
         inside = (lower[:, None] <= self.values) & (self.values <= upper[:, None])
-        weight: Floats = (self.weights * inside).sum(axis=1)
+        weight: FloatArray = (self.weights * inside).sum(axis=1)
         return weight.clip(0, 1)
 
-    def sample(self, rng: np.random.Generator) -> Floats:
+    def sample(self, rng: np.random.Generator) -> FloatArray:
         return self.quantile(rng.random(len(self)))
 
-    def _at(self, atoms: Ints) -> Floats:
+    def _at(self, atoms: IntArray) -> FloatArray:
         return self.values[np.arange(len(self)), atoms]

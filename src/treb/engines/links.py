@@ -10,30 +10,30 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
 class Links:
-    group: Ints  # (rows,) codes from 0
-    time: Floats | None = None  # (rows,); a row whose time is NaN is a series by itself
+    group: IntArray  # (rows,) codes from 0
+    time: FloatArray | None = None  # (rows,); a row whose time is NaN is a series by itself
     past_only: bool = False
 
     @cached_property
-    def order(self) -> Ints:
+    def order(self) -> IntArray:
         """The row at each position."""
         return np.lexsort([self.group] if self.time is None else [self.time, self.group])
 
     @cached_property
-    def position(self) -> Ints:
+    def position(self) -> IntArray:
         return self.order.argsort()
 
     @cached_property
-    def series(self) -> tuple[Ints, Ints]:
+    def series(self) -> tuple[IntArray, IntArray]:
         """For each row, the first and last position of its series."""
         return self.runs(np.zeros(len(self.group)))
 
-    def runs(self, marks: Floats | Ints | Flags) -> tuple[Ints, Ints]:
+    def runs(self, marks: FloatArray | IntArray | BoolArray) -> tuple[IntArray, IntArray]:
         """For each row, the first and last position of the stretch of its series that shares its mark."""
         group, marks = self.group[self.order], marks[self.order]
         starts = np.ones(len(group), bool)
@@ -43,7 +43,7 @@ class Links:
         first, run = np.flatnonzero(starts), (starts.cumsum() - 1)[self.position]
         return first[run], np.append(first[1:], len(group))[run] - 1
 
-    def gaps(self, blank: Flags) -> Ints:
+    def gaps(self, blank: BoolArray) -> IntArray:
         """For each blank of a column, how many blanks in a row its gap has (so far, if `past_only`)."""
         first, last = self.runs(blank)
         return ((self.position if self.past_only else last) - first + 1) * blank

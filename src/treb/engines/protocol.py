@@ -11,7 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 
@@ -38,9 +38,9 @@ class HoldOut:
 class Training:
     """A table to learn from. In every column at least one given cell is never held out."""
 
-    values: Floats  # (rows, columns), held-out cells included
+    values: FloatArray  # (rows, columns), held-out cells included
     variables: tuple[Variable, ...]
-    held_out_by: Ints  # (rows, columns): the member that must not learn from the cell, or NOT_HELD_OUT
+    held_out_by: IntArray  # (rows, columns): the member that must not learn from the cell, or NOT_HELD_OUT
     seed: int = 0
     device: str = "auto"
     progress: Callable[[float], None] = lambda share_done: None
@@ -59,13 +59,13 @@ class Snapshot:
 class Model(Protocol):
     """A fitted engine. It can be pickled."""
 
-    def forecast(self, values: Floats, wanted: Flags) -> dict[int, Forecast]:
+    def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
         """By column, a forecast for the `wanted` cells in row order. Wanted cells are NaN in `values`.
 
         A row's forecasts depend on that row alone. The caller bounds memory by asking in chunks of rows.
         """
 
-    def hindcast(self, values: Floats, column: int) -> Forecast:
+    def hindcast(self, values: FloatArray, column: int) -> Forecast:
         """Forecast `column` in every row as though it were blank. A fitted row may not copy from itself."""
 
     def snapshot(self) -> Snapshot: ...
@@ -74,12 +74,12 @@ class Model(Protocol):
 class Reader(Protocol):
     """A model applied to one table, whose rows it may read beside the ones that it is asked about."""
 
-    def forecast(self, rows: Ints, wanted: Flags) -> dict[int, Forecast]:
+    def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         """As a model's, with `wanted` (rows, columns) for those rows."""
 
-    def hindcast(self, rows: Ints, column: int) -> Forecast: ...
+    def hindcast(self, rows: IntArray, column: int) -> Forecast: ...
 
-    def holding(self, values: Floats) -> "Reader":
+    def holding(self, values: FloatArray) -> "Reader":
         """For the same table with some blanks filled, or for several such copies, one under the other."""
 
 
@@ -87,7 +87,7 @@ class Reader(Protocol):
 class LinkedModel(Protocol):
     """A model that was fitted with links between the rows."""
 
-    def reader(self, values: Floats, links: Links) -> Reader: ...
+    def reader(self, values: FloatArray, links: Links) -> Reader: ...
 
 
 @dataclass(frozen=True)
@@ -95,25 +95,25 @@ class RowByRow:
     """The reader of a table whose rows are not linked."""
 
     model: Model
-    values: Floats
+    values: FloatArray
 
-    def forecast(self, rows: Ints, wanted: Flags) -> dict[int, Forecast]:
+    def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         return self.model.forecast(self.values[rows], wanted)
 
-    def hindcast(self, rows: Ints, column: int) -> Forecast:
+    def hindcast(self, rows: IntArray, column: int) -> Forecast:
         return self.model.hindcast(self.values[rows], column)
 
-    def holding(self, values: Floats) -> "RowByRow":
+    def holding(self, values: FloatArray) -> "RowByRow":
         return RowByRow(self.model, values)
 
 
-def reader_of(model: Model, values: Floats, links: Links | None) -> Reader:
+def reader_of(model: Model, values: FloatArray, links: Links | None) -> Reader:
     return (
         model.reader(values, links) if links and isinstance(model, LinkedModel) else RowByRow(model, values)
     )
 
 
-def asking_for(values: Floats, column: int) -> tuple[Floats, Flags]:
+def asking_for(values: FloatArray, column: int) -> tuple[FloatArray, BoolArray]:
     """The `values` and `wanted` that ask for one whole column."""
     wanted = np.broadcast_to(np.arange(values.shape[1]) == column, values.shape).copy()
     return np.where(wanted, np.nan, values), wanted

@@ -6,7 +6,7 @@ table's held-out cells if new rows have blanks of another kind. The model's own 
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.evaluation.scoring import FEWEST_UNITS
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
@@ -16,7 +16,9 @@ WIDTH_IN_ERRORS = 4.1  # a normal distribution's 90% interval, over its mean abs
 LEAST_SHARE_WRONG = 0.1
 
 
-def are_harder(column: Column, measured: float, lower: Floats, upper: Floats, probability: Floats) -> bool:
+def are_harder(
+    column: Column, measured: float, lower: FloatArray, upper: FloatArray, probability: FloatArray
+) -> bool:
     """Whether the fills' intervals or probabilities, where they have any, imply a far larger error."""
     if column.labels:
         misses, least = 1 - probability, LEAST_SHARE_WRONG

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.errors import TrebError
 from treb.evaluation.coded import Coded
 from treb.evaluation.setup import Missing
@@ -22,9 +22,9 @@ FEWEST_STRETCHES = 8  # a longer gap is copied in part, so that one gap is not t
 @dataclass(frozen=True)
 class Hiding:
     table: Coded
-    hideable: Flags  # (columns,)
-    losing: Flags  # (columns,): the hideable ones, and those that lose cells along with them
-    line: Ints | None
+    hideable: BoolArray  # (columns,)
+    losing: BoolArray  # (columns,): the hideable ones, and those that lose cells along with them
+    line: IntArray | None
     rate: float
     rng: Generator
 
@@ -34,11 +34,11 @@ def hide(
     missing: str,
     rate: float,
     seed: int,
-    hideable: Flags | None = None,
+    hideable: BoolArray | None = None,
     *,
-    along: Flags | None = None,
-    line: Ints | None = None,
-) -> Flags:
+    along: BoolArray | None = None,
+    line: IntArray | None = None,
+) -> BoolArray:
     """Given cells of the `hideable` columns, which by default are all. Each column keeps a value.
 
     A like-mine pattern also takes its cells of the columns in `along`. Given the `line` of rows in time, it
@@ -53,7 +53,7 @@ def hide(
     return hidden
 
 
-def logistic(driver: Floats, rate: float, rng: Generator) -> Flags:
+def logistic(driver: FloatArray, rate: float, rng: Generator) -> BoolArray:
     """Flags that are set at the given rate, with log odds that rise by 1 per standard deviation."""
     z = (driver - driver.mean()) / (driver.std() or 1)
     reach = np.abs(z).max() + 1 + abs(np.log(rate / (1 - rate)))
@@ -61,11 +61,11 @@ def logistic(driver: Floats, rate: float, rng: Generator) -> Flags:
     return np.asarray(rng.random(len(z)) < expit(z + offset))
 
 
-def _completely_at_random(hiding: Hiding) -> Flags:
+def _completely_at_random(hiding: Hiding) -> BoolArray:
     return hiding.rng.random(hiding.table.values.shape) < hiding.rate
 
 
-def _at_random(hiding: Hiding) -> Flags:
+def _at_random(hiding: Hiding) -> BoolArray:
     """The drivers stay whole, so what makes a blank can be seen."""
     drivers = _drivers(hiding, preferred=~hiding.hideable)
     if not (driven := hiding.hideable & ~drivers).any():
@@ -73,7 +73,7 @@ def _at_random(hiding: Hiding) -> Flags:
     return _driven(hiding, drivers, driven)
 
 
-def _not_at_random(hiding: Hiding) -> Flags:
+def _not_at_random(hiding: Hiding) -> BoolArray:
     """The drivers lose cells too. Drivers with nothing else to drive hide their own cells by their values."""
     drivers = _drivers(hiding, preferred=hiding.hideable)
     if not (driven := hiding.hideable & ~drivers).any():
@@ -81,13 +81,13 @@ def _not_at_random(hiding: Hiding) -> Flags:
     return _driven(hiding, drivers, driven) | (_completely_at_random(hiding) & drivers)
 
 
-def _drivers(hiding: Hiding, preferred: Flags) -> Flags:
+def _drivers(hiding: Hiding, preferred: BoolArray) -> BoolArray:
     varying = hiding.rng.permutation(np.flatnonzero(hiding.table.varies))
     chosen = varying[np.argsort(~preferred[varying], kind="stable")]
     return np.isin(np.arange(len(preferred)), chosen[: max(1, int(DRIVER_SHARE * len(varying)))])
 
 
-def _driven(hiding: Hiding, drivers: Flags, driven: Flags) -> Flags:
+def _driven(hiding: Hiding, drivers: BoolArray, driven: BoolArray) -> BoolArray:
     """Each driven column follows a random mix of its own. A blank driver counts as an average one."""
     table, rng = hiding.table, hiding.rng
     inputs = table.values[:, drivers]
@@ -105,7 +105,7 @@ def _driven(hiding: Hiding, drivers: Flags, driven: Flags) -> Flags:
     return hidden
 
 
-def _like_mine(hiding: Hiding) -> Flags:
+def _like_mine(hiding: Hiding) -> BoolArray:
     """A share of the rows borrow the blanks of other rows."""
     blank = ~hiding.table.given & hiding.losing & hiding.table.given.any(axis=0)
     if not (lends := blank[:, hiding.hideable].any(axis=1)).any():
@@ -115,7 +115,7 @@ def _like_mine(hiding: Hiding) -> Flags:
     return _borrowed_stretches(hiding, blank[line], np.asarray(lends)[line])[line.argsort()]
 
 
-def _borrowed_rows(hiding: Hiding, blank: Flags, patterns: Flags) -> Flags:
+def _borrowed_rows(hiding: Hiding, blank: BoolArray, patterns: BoolArray) -> BoolArray:
     rows = np.flatnonzero(hiding.rng.random(len(blank)) < hiding.rate)
     own, hidden, least = blank[rows], np.zeros_like(blank), np.full(len(rows), np.inf)
     # A pattern that takes in the row's own blanks leaves it just as sparse as a real row is.
@@ -128,7 +128,7 @@ def _borrowed_rows(hiding: Hiding, blank: Flags, patterns: Flags) -> Flags:
     return hidden
 
 
-def _borrowed_stretches(hiding: Hiding, blank: Flags, lends: Flags) -> Flags:
+def _borrowed_stretches(hiding: Hiding, blank: BoolArray, lends: BoolArray) -> BoolArray:
     """The rows are in time order. A lone blank between its neighbours is far easier than one in a gap."""
     gaps = np.flatnonzero(np.diff(lends, prepend=False, append=False)).reshape(-1, 2)
     hidden, scored, rng = np.zeros_like(blank), np.zeros(len(blank), bool), hiding.rng
@@ -144,7 +144,7 @@ def _borrowed_stretches(hiding: Hiding, blank: Flags, lends: Flags) -> Flags:
     return hidden
 
 
-def _one_column_a_row(hiding: Hiding) -> Flags:
+def _one_column_a_row(hiding: Hiding) -> BoolArray:
     """The columns take turns, so each is filled with the rest of its row as the table has it."""
     rows, places = len(hiding.table.values), np.flatnonzero(hiding.hideable)
     chosen = hiding.rng.permutation(rows)[: len(places) * max(1, round(hiding.rate * rows))]
@@ -153,7 +153,7 @@ def _one_column_a_row(hiding: Hiding) -> Flags:
     return hidden
 
 
-WAYS: dict[str, Callable[[Hiding], Flags]] = {
+WAYS: dict[str, Callable[[Hiding], BoolArray]] = {
     Missing.MCAR: _completely_at_random,
     Missing.MAR: _at_random,
     Missing.MNAR: _not_at_random,

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.evaluation.coded import Coded
@@ -31,11 +31,11 @@ class Known:
     table: Any  # in memory: the user's, or a sample of one that is not
     total_rows: int
     schema: Schema
-    rows: Ints  # those of `table` that are evaluated
-    positions: Ints  # of the same rows in the user's table
+    rows: IntArray  # those of `table` that are evaluated
+    positions: IntArray  # of the same rows in the user's table
     truth: Coded  # of those rows, with every column of the table; one that informs nothing is blank
-    group: Ints | None
-    line: Ints | None  # with `time`, their places in `rows` by group and time
+    group: IntArray | None
+    line: IntArray | None  # with `time`, their places in `rows` by group and time
 
     @classmethod
     def of(cls, table: Any, imputer: Imputer, max_rows: int, seed: int) -> Self:
@@ -53,7 +53,7 @@ class Known:
         line = links.position[rows].argsort() if links and keys.time else None
         return cls(table, total_rows, schema, rows, positions, Coded(values, is_label), group, line)
 
-    def exam(self, setup: Setup, seed: int) -> tuple[Exam, Flags]:
+    def exam(self, setup: Setup, seed: int) -> tuple[Exam, BoolArray]:
         """With every cell that is taken away: those of the exam, and any that go blank along with them."""
         hideable, times = self._hideable(setup.hide), self.schema.keys.time
         along = np.array([column.informs and column.name not in times for column in self.schema.columns])
@@ -65,7 +65,7 @@ class Known:
             )
         return Exam(self.truth.without(taken & ~hideable), taken & hideable, self.group), taken
 
-    def _hideable(self, asked: Sequence[Hashable]) -> Flags:
+    def _hideable(self, asked: Sequence[Hashable]) -> BoolArray:
         columns, names = {column.name: column for column in self.schema.columns}, list(map(plain_name, asked))
         for name in names:
             if name not in columns:
@@ -81,12 +81,12 @@ class Known:
         return hideable
 
 
-def coded(column: Column, cells: Cells) -> Floats:
+def coded(column: Column, cells: Cells) -> FloatArray:
     """Numbers, days or labels' codes."""
     return encode_column(column, cells) / (DAY if column.kind is Kind.DATE else 1)
 
 
-def _for_peers(column: Column, cells: Mapping[Hashable, Cells]) -> Floats:
+def _for_peers(column: Column, cells: Mapping[Hashable, Cells]) -> FloatArray:
     """What treb reads of a column. A group's key is a label like any other."""
     own = cells[column.name]
     if column.kind is Kind.GROUP:
@@ -103,7 +103,7 @@ def _dask_sample(frame: Any, imputer: Imputer, seed: int) -> Sample:
     return Sampler(empty.names, declared, keys, seed_of(seed), imputer.na).draw(DaskParts(frame))
 
 
-def _sample(rows: int, links: Links | None, most: int, seed: int) -> Ints:
+def _sample(rows: int, links: Links | None, most: int, seed: int) -> IntArray:
     """Rows at random, or else whole groups at random, or the latest stretch of a single series."""
     if rows <= most:
         return np.arange(rows)

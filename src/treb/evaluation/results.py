@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.evaluation.rivals.running import Status
 from treb.evaluation.scoring import FEWEST_UNITS, Estimate
 from treb.evaluation.setup import Setup
@@ -55,11 +55,11 @@ class HiddenCells:
     """One column's hidden cells and treb's fills: numbers, days since 1970, or places in `column.labels`."""
 
     column: Column  # as the table is before hiding
-    rows: Ints  # positions in the holed table
-    truth: Floats
-    fill: Floats  # NaN where treb left the cell blank
-    lower: Floats  # of a number column's intervals at LEVEL, and otherwise NaN
-    upper: Floats
+    rows: IntArray  # positions in the holed table
+    truth: FloatArray
+    fill: FloatArray  # NaN where treb left the cell blank
+    lower: FloatArray  # of a number column's intervals at LEVEL, and otherwise NaN
+    upper: FloatArray
 
     @property
     def measure(self) -> str:
@@ -76,11 +76,11 @@ class HiddenCells:
 class Evaluation:
     setup: Setup
     seed: int
-    positions: Ints  # of the holed table's rows in the user's
+    positions: IntArray  # of the holed table's rows in the user's
     total_rows: int  # more than `rows` if the table was sampled
     imputer: Imputer  # fitted on the holed table
     holed: Any  # in the input's library
-    taken: Flags  # (rows, columns): the cells that it lost, whether they are scored or not
+    taken: BoolArray  # (rows, columns): the cells that it lost, whether they are scored or not
     hidden: tuple[HiddenCells, ...]  # the columns that are scored, in the table's order
     trials: tuple[Trial, ...]  # treb's, then the constant fill's, then those of the other peers
     flattered: tuple[Hashable, ...]  # columns that beat a constant, but whose real blanks look harder
@@ -100,7 +100,9 @@ class Evaluation:
     @property
     def texts_read(self) -> list[str]:
         """The free-text columns whose words informed treb. Like the rules, they are lost on the peers."""
-        return list(dict.fromkeys(str(clue.column) for clue in self.imputer.schema_.clues if clue.word))
+        return list(
+            dict.fromkeys(str(feature.column) for feature in self.imputer.schema_.derived if feature.word)
+        )
 
     @property
     def rules_kept(self) -> int:

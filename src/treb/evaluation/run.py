@@ -12,7 +12,7 @@ import narwhals as nw
 import numpy as np
 from sklearn.base import clone
 
-from treb.arrays import Flags, Floats
+from treb.arrays import BoolArray, FloatArray
 from treb.errors import TrebWarning
 from treb.evaluation.copying import holed_copy
 from treb.evaluation.hardness import are_harder
@@ -63,7 +63,7 @@ def _fresh(imputer: Imputer, known: Known, seed: int) -> Imputer:
     return fresh
 
 
-def _fill_with_treb(imputer: Imputer, holed: Any, known: Known) -> tuple[Floats, float]:
+def _fill_with_treb(imputer: Imputer, holed: Any, known: Known) -> tuple[FloatArray, float]:
     import torch  # noqa: F401  (before the clock starts, as the peers' libraries are)
 
     start = time.perf_counter()
@@ -93,7 +93,7 @@ def _fill_with_peers(exam: Exam, setup: Setup, imputer: Imputer, seed: int) -> I
             yield name, outcome
 
 
-def _marked(name: str, outcome: Outcome, ours: Floats, exam: Exam, known: Known) -> Trial:
+def _marked(name: str, outcome: Outcome, ours: FloatArray, exam: Exam, known: Known) -> Trial:
     trial, fills = Trial(name, outcome.status, outcome.note, outcome.seconds), outcome.fills
     if fills is None:
         return trial
@@ -107,7 +107,7 @@ def _marked(name: str, outcome: Outcome, ours: Floats, exam: Exam, known: Known)
     return replace(trial, scores=scores, overall=Score(overall, overall.value, difference))
 
 
-def _doubts(imputer: Imputer, holed: Any, columns: Sequence[Column], rows: int) -> Floats:
+def _doubts(imputer: Imputer, holed: Any, columns: Sequence[Column], rows: int) -> FloatArray:
     """(3, rows, columns) The ends of each number's interval and each label's probability, or else NaN."""
     listing = nw.from_native(imputer.cells(holed, LEVEL), eager_only=True)
     places = {column.name: place for place, column in enumerate(columns)}
@@ -120,7 +120,7 @@ def _doubts(imputer: Imputer, holed: Any, columns: Sequence[Column], rows: int) 
 
 
 def _hidden_cells(
-    columns: Sequence[Column], exam: Exam, fills: Floats, doubts: Floats
+    columns: Sequence[Column], exam: Exam, fills: FloatArray, doubts: FloatArray
 ) -> Iterator[HiddenCells]:
     for place in exam.places:
         rows = np.flatnonzero(exam.hidden[:, place])
@@ -129,7 +129,7 @@ def _hidden_cells(
 
 
 def _flattered(
-    columns: Sequence[Column], trials: Sequence[Trial], taken: Flags, doubts: Floats
+    columns: Sequence[Column], trials: Sequence[Trial], taken: BoolArray, doubts: FloatArray
 ) -> Iterator[Hashable]:
     ours, constant = (trial.scores for trial in trials[:2])
     for place, column in enumerate(columns):

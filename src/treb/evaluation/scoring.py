@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import stdtrit
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.evaluation.coded import Coded
 
 CONFIDENCE = 0.95
@@ -36,8 +36,8 @@ class Exam:
     """Matrices are (rows, columns). Given other fills as `less`, a method measures the paired difference."""
 
     truth: Coded
-    hidden: Flags
-    group: Ints | None = None  # (rows,): the misses of a group's rows are not independent
+    hidden: BoolArray
+    group: IntArray | None = None  # (rows,): the misses of a group's rows are not independent
 
     @cached_property
     def shown(self) -> Coded:
@@ -48,7 +48,7 @@ class Exam:
         """The columns that have hidden cells."""
         return [int(place) for place in np.flatnonzero(self.hidden.any(axis=0))]
 
-    def errors(self, fills: Floats, less: Floats | None = None) -> dict[int, Estimate]:
+    def errors(self, fills: FloatArray, less: FloatArray | None = None) -> dict[int, Estimate]:
         """By column, the mean absolute error or the share of wrong labels."""
         misses, errors = self._excess(fills, less), {}
         for place in self.places:
@@ -58,12 +58,12 @@ class Exam:
             errors[place] = Estimate(float(own.mean()) * unit, spread * unit, units)
         return errors
 
-    def relative(self, fills: Floats) -> dict[int, float]:
+    def relative(self, fills: FloatArray) -> dict[int, float]:
         """By column, the error over a constant fill's, wherever that makes any."""
         ratios = self._excess(fills)[:, self._rated].sum(axis=0) / self._baseline.sum(axis=0)
         return dict(zip(np.flatnonzero(self._rated).tolist(), ratios.tolist(), strict=True))
 
-    def overall(self, fills: Floats, less: Floats | None = None) -> Estimate:
+    def overall(self, fills: FloatArray, less: FloatArray | None = None) -> Estimate:
         """The mean of the relative errors. Its standard error is by the delta method."""
         if not self._rated.any():
             return Estimate()
@@ -75,24 +75,24 @@ class Exam:
         influence, rows = pulls.mean(axis=1), np.asarray(hidden.any(axis=1))
         return Estimate(float(ratios.mean()), *self._spread(influence[rows], rows))
 
-    def _misses(self, fills: Floats) -> Floats:
+    def _misses(self, fills: FloatArray) -> FloatArray:
         """In units of each column's magnitude. A cell that was left blank counts as the constant fill."""
         fills, unit = np.where(np.isnan(fills), self.shown.constants, fills), self.truth.magnitude
         distance = np.abs(fills / unit - self.truth.values / unit)
         return np.where(self.hidden, np.where(self.truth.is_label, distance > 0, distance), 0)
 
-    def _excess(self, fills: Floats, less: Floats | None = None) -> Floats:
+    def _excess(self, fills: FloatArray, less: FloatArray | None = None) -> FloatArray:
         return self._misses(fills) - (0 if less is None else self._misses(less))
 
     @cached_property
-    def _rated(self) -> Flags:
+    def _rated(self) -> BoolArray:
         return np.asarray(self._misses(self.shown.values).any(axis=0))
 
     @cached_property
-    def _baseline(self) -> Floats:
+    def _baseline(self) -> FloatArray:
         return self._misses(self.shown.values)[:, self._rated]
 
-    def _spread(self, influence: Floats, rows: Flags) -> tuple[float, int]:
+    def _spread(self, influence: FloatArray, rows: BoolArray) -> tuple[float, int]:
         """A standard error from each of the `rows`' pull on an estimate, and the units behind it."""
         if self.group is not None:
             groups, members = np.unique(self.group[rows], return_inverse=True)

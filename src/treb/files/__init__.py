@@ -9,13 +9,12 @@ import pyarrow.parquet as pq
 
 from treb.errors import TrebError
 from treb.files.delimited import DelimitedFile
-from treb.files.encoding import unpacked_size
 from treb.files.formats import Format, format_of
 from treb.files.limits import Size
-from treb.files.options import ReadOptions
-from treb.files.parquet_table import parquet_parts, read_parquet
-from treb.files.source import Source
-from treb.files.stream import Stream, reading
+from treb.files.parquet import parquet_parts, read_parquet
+from treb.files.records import unpacked_size
+from treb.files.source import Source, Stream, reading
+from treb.parse.options import ReadOptions
 from treb.progress import Progress, unshown
 
 _APPLIES_TO = {

@@ -1,7 +1,8 @@
 """Delimited text. It is written back by splicing the fills into the bytes that were read."""
 
 import io
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -10,20 +11,101 @@ import pyarrow as pa
 
 from treb.errors import TrebError
 from treb.files import limits
-from treb.files.column import replaced
-from treb.files.delimited_stack import Fill, TextStyle, stacked_text
-from treb.files.encoding import codec_of, opened, telling_bytes, unpacked
-from treb.files.fields import FieldStyle, bars_spaces, field_styles
+from treb.files.dialect import Dialect
 from treb.files.formats import Format, extension, format_of, is_tabbed, write_bytes
-from treb.files.interpret import interpret
-from treb.files.options import ReadOptions
-from treb.files.records import Block, Records
-from treb.files.source import GridSource
-from treb.files.stream import Stream
-from treb.files.survey import survey
+from treb.files.layout import Layout, survey
+from treb.files.records import Block, Records, codec_of, opened, telling_bytes, unpacked
+from treb.files.source import GridSource, Stream
+from treb.files.stacking import MICE
+from treb.parse.column import ParsedColumn, replaced
+from treb.parse.interpret import interpret
+from treb.parse.options import ReadOptions
 from treb.progress import Progress, unshown
 
+EXAMPLE_ROWS = 20
+
+Part = tuple[Block, Layout, Sequence[ParsedColumn]]
+
+Fill = tuple[int, int, str]  # a row, a column and the field that goes there
+
 Edit = tuple[int, int, str]  # the span of text to replace, and what with
+
+
+@dataclass(frozen=True)
+class FieldStyle:
+    indent: str = ""
+    quoted: bool = False
+
+    def field(self, text: str, dialect: Dialect) -> str:
+        field = dialect.quoted(text) if self.quoted or dialect.needs_quotes(text) else text
+        return field if bars_spaces(field, dialect) and not self.quoted else self.indent + field
+
+
+def bars_spaces(field: str, dialect: Dialect) -> bool:
+    """To Excel and pandas, a quote after a space opens nothing, and the field would split in two."""
+    return field.startswith(dialect.quote) and dialect.delimiter != " "
+
+
+def field_styles(parts: Iterable[Part], dialect: Dialect, cells: Mapping[str, int]) -> dict[str, FieldStyle]:
+    """By each column's first given cells. `cells` counts those that are not empty, to know when to stop."""
+    wanted = {name: min(count, EXAMPLE_ROWS) for name, count in cells.items()}
+    examples: dict[str, list[FieldStyle]] = {name: [] for name in cells}
+    for block, layout, columns in parts:
+        starts: dict[int, list[int]] = {}
+        for column in columns:
+            rows = np.flatnonzero(~column.blank)[: wanted[column.name]].tolist()
+            wanted[column.name] -= len(rows)
+            starts |= {row: dialect.starts(block.record(layout.rows[row])) for row in set(rows) - set(starts)}
+            examples[column.name] += _styles(
+                block, layout, column.name, {r: starts[r] for r in rows}, dialect
+            )
+        if not any(wanted.values()):
+            break
+    return {name: max(styles, key=styles.count, default=FieldStyle()) for name, styles in examples.items()}
+
+
+def _styles(
+    block: Block, layout: Layout, name: str, starts: Mapping[int, list[int]], dialect: Dialect
+) -> Iterator[FieldStyle]:
+    """Whether the cells are quoted when they need not be, and how they are indented."""
+    position = layout.positions[name]
+    for row, each in starts.items():
+        if not dialect.needs_quotes(str(layout.cells[name][row])):
+            spaced = block.record(layout.rows[row])[each[position] : each[position + 1] - 1]
+            field = spaced.lstrip(" ")
+            yield FieldStyle(" " * (len(spaced) - len(field)), field[:1] == dialect.quote)
+
+
+@dataclass(frozen=True)
+class TextStyle:
+    dialect: Dialect
+    encoding: str
+    bom: str  # the byte-order mark, or nothing
+    line_end: str
+
+
+def stacked_text(
+    style: TextStyle, names: Iterable[str], rows: Sequence[list[str]], draws: Iterable[Iterable[Fill]]
+) -> Iterator[bytes]:
+    """A blank in `rows` is an empty field, which R and pandas both read as missing."""
+    dialect = style.dialect
+    blank = dialect.quoted("") if dialect.delimiter == " " else ""
+
+    def line(fields: Iterable[str]) -> str:
+        return dialect.delimiter.join(field or blank for field in fields) + style.line_end
+
+    def copy(number: int, fills: Iterable[Fill]) -> bytes:
+        fields = [list(row) for row in rows]
+        for row, column, field in fills:
+            fields[row][column] = field
+        lines = (line([str(number), str(place), *row]) for place, row in enumerate(fields, 1))
+        return "".join(lines).encode(style.encoding)
+
+    header = (dialect.quoted(name) if dialect.needs_quotes(name) else name for name in (*MICE.names, *names))
+    yield (style.bom + line(header)).encode(style.encoding)
+    yield copy(0, ())
+    for number, fills in enumerate(draws, 1):
+        yield copy(number, fills)
 
 
 class DelimitedFile(Stream["DelimitedSource"]):

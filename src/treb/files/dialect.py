@@ -12,7 +12,7 @@ from itertools import accumulate, product
 import clevercsv
 
 from treb.errors import TrebError
-from treb.files.numbers import looks_like_number
+from treb.parse.numbers import looks_like_number
 
 DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 SAMPLE_CHARACTERS = 20_000

@@ -12,10 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from treb.errors import TrebError
-from treb.files.codebook import NO_CODEBOOK, Codebook
-from treb.files.column import as_text, mixed, python_values, text_of, unmixed
-from treb.files.formats import Format, extension, format_of, is_tabbed, write_bytes
+from treb.files.formats import NO_CODEBOOK, Codebook, Format, extension, format_of, is_tabbed, write_bytes
 from treb.files.spool import spool_in
+from treb.parse.column import as_text, mixed, python_values, text_of, unmixed
 
 BATCH_ROWS = 10_000
 SHEET_ROWS = 2**20

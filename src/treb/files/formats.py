@@ -1,11 +1,14 @@
-"""A file's name picks its format."""
+"""A file's name picks its format. Some formats know more of a table than its cells."""
 
 import gzip
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 
 from treb.errors import TrebError, require_extra
+
+Code = float | str
 
 
 class Format(Enum):
@@ -60,3 +63,21 @@ def write_bytes(pieces: Iterable[bytes], name: Path, target: Path) -> None:
                 stream.writelines(pieces)
         else:
             file.writelines(pieces)
+
+
+@dataclass(frozen=True)
+class Codebook:
+    """The mappings are by column name, and may leave out any column."""
+
+    origin: Format | None = None
+    title: str = ""
+    notes: Sequence[str] = ()
+    column_labels: Mapping[str, str] = field(default_factory=dict)
+    value_labels: Mapping[str, Mapping[Code, str]] = field(default_factory=dict)
+    missing_ranges: Mapping[str, Sequence[tuple[Code, Code]]] = field(default_factory=dict)  # of SPSS
+    measures: Mapping[str, str] = field(default_factory=dict)
+    display_formats: Mapping[str, str] = field(default_factory=dict)  # in the origin's own notation
+    display_widths: Mapping[str, int] = field(default_factory=dict)
+
+
+NO_CODEBOOK = Codebook()

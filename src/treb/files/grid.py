@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import Ints
+from treb.arrays import IntArray
 from treb.files.limits import check_columns
-from treb.files.texts import flags
+from treb.parse.texts import flags
 from treb.table.matching import MOST_COLUMNS
 
 BATCH_ROWS = 2_000  # rows held as Python objects at a time
@@ -20,15 +20,15 @@ _ROWS = pa.large_list(pa.large_string())
 class Grid:
     """The cells, trimmed. Rows may differ in length."""
 
-    def __init__(self, lists: pa.Array, numbers: Ints) -> None:
+    def __init__(self, lists: pa.Array, numbers: IntArray) -> None:
         self.numbers = numbers  # of the rows, as the user sees them: lines of text, or rows of a sheet
         self._lists, self._cells, self._starts = lists, lists.values, np.asarray(lists.offsets)
-        self.widths: Ints = np.diff(self._starts)
+        self.widths: IntArray = np.diff(self._starts)
         filled = np.flatnonzero(flags(pc.not_equal(self._cells, "")))
         before = np.searchsorted(filled, self._starts)
-        self.counts: Ints = np.diff(before)  # of the cells that are not empty
+        self.counts: IntArray = np.diff(before)  # of the cells that are not empty
         ends = np.append(filled + 1, 0)[before[1:] - 1] - self._starts[:-1]
-        self.reaches: Ints = np.where(self.counts > 0, ends, 0)  # widths, less the empty cells at the end
+        self.reaches: IntArray = np.where(self.counts > 0, ends, 0)  # widths, less the empty cells at the end
 
     @classmethod
     def joined(cls, grids: Sequence[Self]) -> Self:
@@ -40,7 +40,7 @@ class Grid:
     def row(self, index: int) -> list[str]:
         return list(self._cells.slice(self._starts[index], self.reaches[index]).to_pylist())
 
-    def column(self, position: int, rows: Ints) -> pa.Array:
+    def column(self, position: int, rows: IntArray) -> pa.Array:
         places = pa.array(self._starts[rows] + position, mask=position >= self.widths[rows])
         return self._cells.take(places).fill_null("")
 

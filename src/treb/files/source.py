@@ -1,26 +1,43 @@
-"""A file, or a chunk of one, that has been read, and can be written again with its blanks filled."""
+"""A file that has been read, whole or a chunk at a time, and can be written again with its blanks filled."""
 
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Generic, TypeVar
+from zipfile import BadZipFile
 
 import pyarrow as pa
 
-from treb.arrays import Flags
-from treb.files.codebook import NO_CODEBOOK, Codebook
-from treb.files.column import ColumnReader, FileColumn, is_text, mixed, replaced
-from treb.files.export import export
+from treb.arrays import BoolArray
+from treb.errors import TrebError
+from treb.files.export import export, export_pieces
+from treb.files.formats import NO_CODEBOOK, Codebook, format_of
 from treb.files.grid import Grid
 from treb.files.layout import Outline
 from treb.files.stacking import stacking_for
-from treb.files.texts import given, without
+from treb.parse.column import ColumnReader, ParsedColumn, is_text, mixed, replaced
+from treb.parse.texts import given, without
+
+# What the formats' libraries raise for a file that is cut short, or is something else.
+_DAMAGED = (
+    OSError,
+    ValueError,
+    LookupError,
+    SyntaxError,
+    EOFError,
+    BadZipFile,
+    zlib.error,
+    pa.ArrowException,
+)
 
 
 class Source(ABC):
     """In each method, `filled` is `table`, or some of its columns, as the imputer gives it back."""
 
-    columns: list[FileColumn]
+    columns: list[ParsedColumn]
     remarks: Sequence[str] = ()  # what was decided about the file as a whole
     codebook = NO_CODEBOOK
 
@@ -70,7 +87,7 @@ class Source(ABC):
         export(table, name, target, codebook)
 
 
-def _blanked(table: pa.Table, hidden: Sequence[Flags]) -> pa.Table:
+def _blanked(table: pa.Table, hidden: Sequence[BoolArray]) -> pa.Table:
     """Other programs know a blank only as a null, and not as ? or as a code that --na names."""
     schema = pa.schema([field.with_nullable(True) for field in table.schema], table.schema.metadata)
     pairs = zip(table.columns, hidden, strict=True)
@@ -88,10 +105,54 @@ class GridSource(Source):
     def completed(self, filled: pa.Table) -> pa.Table:
         return pa.table({column.name: self._completed(column, filled) for column in self.columns})
 
-    def _completed(self, column: FileColumn, filled: pa.Table) -> pa.Array:
+    def _completed(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
         texts = without(self.layout.cells[column.name], column.blank)
         if is_text(column.values):
             return column.completed(texts, filled)
         rows, fills = column.fills(filled)
         values = replaced(column.values.cast(fills.type), rows, fills)
         return mixed(values, without(texts, given(values))) if column.strays else values
+
+
+Chunk = TypeVar("Chunk", bound=Source)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Whatever goes wrong is said in one line, which names the file."""
+    try:
+        yield
+    except TrebError as error:
+        raise TrebError(f"{path}: {error}") from None
+    except _DAMAGED as error:
+        detail = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+        raise TrebError(f"{path} cannot be read as {format_of(path).value}: {detail}.") from error
+
+
+class Stream(ABC, Generic[Chunk]):
+    """How each column is read was decided for the whole file, so the chunks agree. Some may have no rows."""
+
+    rows: int
+    remarks: Sequence[str] = ()
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._first_version = self._version()
+
+    def chunks(self) -> Iterator[Chunk]:
+        with reading(self.path):
+            for chunk in self._chunks():
+                if self._version() != self._first_version:
+                    raise TrebError("The file changed while it was being read.")
+                yield chunk
+
+    def _version(self) -> tuple[int, int]:
+        status = self.path.stat()
+        return status.st_size, status.st_mtime_ns
+
+    @abstractmethod
+    def _chunks(self) -> Iterable[Chunk]: ...
+
+    def write(self, filled: Iterable[tuple[Chunk, pa.Table]], name: Path, target: Path) -> None:
+        """As a source does, from every chunk in turn with its fills."""
+        export_pieces((chunk.completed_for(table, name) for chunk, table in filled), name, target)

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from treb.arrays import Ints
+from treb.arrays import IntArray
 from treb.errors import TrebError
 
 
@@ -24,7 +24,7 @@ class Spool:
         with pa.ipc.new_stream(self._file, table.schema) as writer:
             writer.write_table(table)
 
-    def deal(self, table: pa.Table, shelves: Ints) -> None:
+    def deal(self, table: pa.Table, shelves: IntArray) -> None:
         """Put each row on its shelf."""
         order = shelves.argsort(kind="stable")
         table, found = table.take(order), np.unique(shelves[order], return_index=True, return_counts=True)

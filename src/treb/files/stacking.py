@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from treb.errors import TrebError
-from treb.files.codebook import Codebook
 from treb.files.export import check_exportable
-from treb.files.formats import Format, format_of
+from treb.files.formats import Codebook, Format, format_of
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyreadstat
 
-from treb.arrays import Flags
+from treb.arrays import BoolArray
 from treb.errors import TrebError
-from treb.files.codebook import Code, Codebook
-from treb.files.column import FileColumn, is_number, is_text, mixed, text_of
-from treb.files.formats import Format, format_of
+from treb.files.formats import Code, Codebook, Format, format_of
 from treb.files.limits import check_columns
-from treb.files.options import ReadOptions, Told
 from treb.files.source import Source
-from treb.files.texts import among, flags, given, without
-from treb.files.typed import count_texts, typed_column
+from treb.parse.column import ParsedColumn, is_number, is_text, mixed, text_of
+from treb.parse.options import ColumnOptions, ReadOptions
+from treb.parse.texts import among, flags, given, without
+from treb.parse.typed import count_texts, typed_column
 
 # SPSS calls a new column nominal, so with no labels that is believed only of a few whole codes.
 MAX_UNLABELLED_CODES = 30
@@ -61,7 +60,7 @@ class StatsSource(Source):
         is_time = pa.types.is_temporal(array.type)
         self._cells[name] = array if is_time else array.cast(_ARROW_TYPES.get(stored_as, pa.int64()))
 
-    def _column(self, name: str, told: Told) -> FileColumn:
+    def _column(self, name: str, told: ColumnOptions) -> ParsedColumn:
         cells, labels = self._cells[name], self.codebook.value_labels.get(name, {})
         folded = {text.casefold() for text in told.blank_texts}  # --na names a code by its label too
         codes = [text_of(code) for code in labels if labels[code].casefold() in folded]
@@ -101,7 +100,7 @@ class StatsSource(Source):
         return table
 
 
-def _keeping(column: FileColumn, codes: pa.Array, blank_texts: Sequence[str]) -> FileColumn:
+def _keeping(column: ParsedColumn, codes: pa.Array, blank_texts: Sequence[str]) -> ParsedColumn:
     """Declared codes are neither learned from nor filled, unless they are named as blank."""
     named = among(codes, blank_texts)
     kept = given(codes) & ~named & ~among(codes, [""])
@@ -143,7 +142,7 @@ def _codebook(meta: Any, origin: Format) -> Codebook:
     )
 
 
-def _within(values: pa.Array, ranges: Sequence[tuple[Code, Code]]) -> Flags:
+def _within(values: pa.Array, ranges: Sequence[tuple[Code, Code]]) -> BoolArray:
     inside = np.zeros(len(values), dtype=bool)
     for low, high in ranges:
         inside |= flags(pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high)))

@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 import pyreadstat
 
 from treb.errors import TrebError
-from treb.files.codebook import Code, Codebook
-from treb.files.column import is_text, python_values, text_of, unmixed
-from treb.files.formats import Format
+from treb.files.formats import Code, Codebook, Format
+from treb.parse.column import is_text, python_values, text_of, unmixed
 from treb.table.identifiers import EXACT_INTEGERS
 
 SPSS_EPOCH = datetime(1582, 10, 14)

@@ -16,19 +16,18 @@ import pyarrow.compute as pc
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils.datetime import to_excel
 
-from treb.arrays import Flags
+from treb.arrays import BoolArray
 from treb.errors import TrebError
-from treb.files.column import FileColumn, is_text, text_of
 from treb.files.formats import extension
 from treb.files.grid import Grid, cell_lists
-from treb.files.interpret import interpret
+from treb.files.layout import survey
 from treb.files.limits import check_sheet, check_unpacked
-from treb.files.options import ReadOptions
-from treb.files.sheet_xml import SheetFill, Stored, locked_cells
 from treb.files.source import GridSource
-from treb.files.survey import survey
-from treb.files.texts import given
-from treb.files.workbook_patch import Parts, patch_workbook
+from treb.files.workbook_patch import Parts, SheetFill, Stored, locked_cells, patch_workbook
+from treb.parse.column import ParsedColumn, is_text, text_of
+from treb.parse.interpret import interpret
+from treb.parse.options import ReadOptions
+from treb.parse.texts import given
 
 PEEK_ROWS = 100
 MINOR_SHEET = 0.1  # a sheet with less than this share of the fullest one's cells is notes, not the table
@@ -82,7 +81,7 @@ class WorkbookSource(GridSource):
         fills = [fill for column in self.columns for fill in self._fills(column, filled)]
         return patch_workbook(self._path, self._parts, fills, target)
 
-    def _fills(self, column: FileColumn, filled: pa.Table) -> list[SheetFill]:
+    def _fills(self, column: ParsedColumn, filled: pa.Table) -> list[SheetFill]:
         places, values = column.fills(filled)
         if not len(places):
             return []
@@ -91,7 +90,7 @@ class WorkbookSource(GridSource):
         pairs = zip(rows, stored(column, values.to_pylist()), strict=True)
         return [SheetFill(row, position, value, example) for row, (value, example) in pairs]
 
-    def _labels(self, column: FileColumn, labels: list[str]) -> list[tuple[Stored, int | None]]:
+    def _labels(self, column: ParsedColumn, labels: list[str]) -> list[tuple[Stored, int | None]]:
         """A label is copied from a cell that has it, so that a 3 among words is stored as a number too."""
         cells = self.layout.cells[column.name]
         texts = [column.spell(label) for label in labels]
@@ -101,7 +100,7 @@ class WorkbookSource(GridSource):
             for text, place in zip(texts, places, strict=True)
         ]
 
-    def _values(self, column: FileColumn, values: list[Any]) -> list[tuple[Stored, int | None]]:
+    def _values(self, column: ParsedColumn, values: list[Any]) -> list[tuple[Stored, int | None]]:
         """Numbers and dates are stored as most of the column's are: as text, or in their number format."""
         rows, position = self.layout.rows[given(column.values)].tolist(), self.layout.positions[column.name]
         not_text = [row for row in rows if self._not_text[row][position]]
@@ -122,7 +121,7 @@ def _opened(file: BinaryIO) -> Any:
     return reader
 
 
-def _locking(column: FileColumn, locked: Flags) -> FileColumn:
+def _locking(column: ParsedColumn, locked: BoolArray) -> ParsedColumn:
     """Formulas and the hidden cells of a merged range are never filled, even if they show nothing."""
     rows = np.flatnonzero(column.blank & locked).tolist()
     return replace(column, blank=column.blank & ~locked, locked=rows)

@@ -11,8 +11,8 @@ from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import KNOWN_TYPES
 
 from treb.errors import TrebError
-from treb.files.column import text_of
-from treb.files.sheet_xml import storable
+from treb.files.workbook_patch import storable
+from treb.parse.column import text_of
 
 CELL_CHARACTERS = 2**15 - 1
 SHEET_DIGITS = 15  # Excel rounds any further ones

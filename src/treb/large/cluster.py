@@ -12,8 +12,7 @@ from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 from distributed.client import FutureCancelledError
 
 from treb.errors import TrebError
-from treb.large.allocator import reusing_memory
-from treb.large.parcel import Parcel
+from treb.large.workers import Broadcast, reusing_memory
 
 CONNECT_SECONDS, WORKER_SECONDS = 10, 120
 MOST_CELLS_UNDER_WAY = 64_000_000  # a table stays in this process's memory until its answer is back
@@ -25,14 +24,14 @@ Work = Callable[[pa.Table], pa.Table]
 class _Delivery(WorkerPlugin):  # type: ignore[misc]
     """The scheduler hands it to every worker once, and to any that joins or restarts later."""
 
-    def __init__(self, parcel: Parcel[Work]) -> None:
-        self.parcel = parcel
+    def __init__(self, broadcast: Broadcast[Work]) -> None:
+        self.broadcast = broadcast
 
 
 def _run(delivery: str, table: pa.Table) -> pa.Table:
     plugin: Any = get_worker().plugins[delivery]
     with reusing_memory():
-        return plugin.parcel.opened()(table)
+        return plugin.broadcast.opened()(table)
 
 
 class _Job(NamedTuple, Generic[Tag]):
@@ -88,7 +87,7 @@ class Cluster:
     def _delivered(self, work: Work) -> Iterator[str]:
         name = f"treb-{uuid4().hex}"
         try:
-            self._client.register_plugin(_Delivery(Parcel.of(work)), name=name)
+            self._client.register_plugin(_Delivery(Broadcast.of(work)), name=name)
             yield name
         except ImportError as error:
             raise TrebError(f"The cluster lacks {error.name}. Install this treb on all of it.") from None

@@ -1,23 +1,24 @@
 """One order for all the rows of a table, which any part can work out alone: by group, time and position."""
 
 import zlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treb.arrays import Floats, Ints
-from treb.large.parts import Parts
+from treb.arrays import FloatArray, IntArray
 from treb.table.cells import Cells
 from treb.table.matching import read_cells
 from treb.table.schema import Keys
 from treb.table.tables import open_table
 from treb.table.values import spelling
 
-PILOT_ROWS = 50_000
+Result = TypeVar("Result")
+
+KEY_SAMPLE_ROWS = 50_000
 # Groups are known by a hash. Two that share one only travel together: the imputer tells them apart.
 PLACE = np.dtype([("group", np.uint64), ("time", np.float64), ("row", np.int64)])
 
@@ -25,7 +26,20 @@ Hashes = NDArray[np.uint64]
 Places = NDArray[np.void]  # of PLACE
 
 
-def mixed(numbers: Ints | Hashes) -> Hashes:
+class Parts(Protocol):
+    """Each part is an Arrow table or a pandas frame, and all have the same columns."""
+
+    @property
+    def rows(self) -> int: ...
+
+    def map(self, work: Callable[[Any, int], Result]) -> Iterable[Result]:
+        """What `work` makes of each part and its first row's position, in order. It may run elsewhere."""
+
+    def joined(self, parts: Sequence[Any]) -> Any:
+        """Some rows of the parts, one under the other."""
+
+
+def mixed(numbers: IntArray | Hashes) -> Hashes:
     """SplitMix64: the same in every process, unlike Python's hash."""
     bits = numbers.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
@@ -33,7 +47,7 @@ def mixed(numbers: Ints | Hashes) -> Hashes:
     return np.asarray(bits ^ (bits >> np.uint64(31)))
 
 
-def chances(numbers: Ints | Hashes, seed: int) -> Floats:
+def chances(numbers: IntArray | Hashes, seed: int) -> FloatArray:
     """A random number from 0 to 1 for each, which depends on nothing else."""
     return np.asarray(mixed(mixed(numbers) ^ np.uint64(seed)) / 2.0**64)
 
@@ -64,7 +78,7 @@ def _hash(key: str) -> int:
     return int(key) % 2**64 if whole else zlib.crc32(key.encode(errors="replace"))
 
 
-def _times(cells: Cells) -> Floats:
+def _times(cells: Cells) -> FloatArray:
     if cells.distinct.dtype.kind in "iuf":
         return cells.spread(cells.numbers())
     times = cells.microseconds()
@@ -72,7 +86,7 @@ def _times(cells: Cells) -> Floats:
 
 
 @dataclass(frozen=True)
-class Pilot:
+class KeySample:
     """The places of some random rows, in order. They show where to cut the table into even pieces."""
 
     keys: Keys
@@ -81,7 +95,7 @@ class Pilot:
 
     @classmethod
     def of(cls, parts: Parts, keys: Keys, na: Any = None) -> Self:
-        share = PILOT_ROWS / parts.rows
+        share = KEY_SAMPLE_ROWS / parts.rows
         places = np.concatenate(list(parts.map(partial(_some_places, keys=keys, na=na, share=share))))
         return cls(keys, np.sort(places), parts.rows / len(places))
 

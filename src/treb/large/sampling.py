@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
-from treb.large.examples import example_rows
-from treb.large.order import Hashes, Pilot, Places, chances, mixed, places_of
-from treb.large.parts import Parts
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.large.order import Hashes, KeySample, Parts, Places, chances, mixed, places_of
 from treb.rules.book import broken_rules
 from treb.rules.parsing import Rule
+from treb.table.cells import BLANK, Cells
+from treb.table.codes import LEAST_CELLS
+from treb.table.identifiers import MOST_INFERRED_LABELS
+from treb.table.kinds import FEW_VALUES, MOST_LABELS
 from treb.table.matching import read_cells
 from treb.table.schema import Keys, Schema
 from treb.table.tables import open_table, plain_name
@@ -25,6 +27,49 @@ EXAMPLE_CELLS = 5_000_000
 LARGEST_WHOLE_GROUP, STRETCH = 1 / 10, 1 / 50
 
 
+def example_rows(cells: Mapping[Hashable, Cells], rows: int, labelled: Collection[Hashable]) -> BoolArray:
+    """The first few rows with each label, with a blank, and with each sort of number.
+
+    Taken again from the examples of several parts, they are examples of the whole. `labelled` names the
+    columns that are declared to hold labels.
+    """
+    chosen = np.zeros(rows, bool)
+    for name, column in cells.items():
+        is_array = column.distinct.dtype != object
+        most = MOST_LABELS if name in labelled else FEW_VALUES if is_array else MOST_INFERRED_LABELS
+        if len(column.distinct) <= most:
+            chosen[_first_rows(column.index)] = True
+        else:  # it is enough to show that there are too many
+            chosen[_first_appearances(column)[: most + 1]] = True
+            chosen[np.flatnonzero(column.blank)[:LEAST_CELLS]] = True
+        if column.distinct.dtype.kind in "iuf":
+            numbers = column.numbers()
+            for sorts in (_signs_and_sizes(numbers), numbers == np.rint(numbers)):
+                chosen[_first_rows(np.append(sorts, BLANK)[column.index])] = True
+    return chosen
+
+
+def _first_appearances(cells: Cells) -> IntArray:
+    """The rows whose value is in no earlier row."""
+    first = np.full(len(cells.distinct) + 1, len(cells.index))  # the last is for the blanks
+    np.minimum.at(first, cells.index, np.arange(len(cells.index)))
+    return np.sort(first[:-1])
+
+
+def _signs_and_sizes(numbers: FloatArray) -> IntArray:
+    """Sizes go by powers of four, so a code that is far from the rest, such as 999, has one to itself."""
+    size = np.frexp(np.nan_to_num(numbers))[1].clip(min=0) // 2
+    return np.asarray(2 * size + (numbers < 0))
+
+
+def _first_rows(codes: IntArray) -> IntArray:
+    """As many with each code as it takes to suspect a value of meaning "no answer"."""
+    order = np.argsort(codes.astype(np.int16), kind="stable")  # a radix sort
+    in_order, is_early = codes[order], np.ones(len(codes), bool)
+    is_early[LEAST_CELLS:] = in_order[LEAST_CELLS:] != in_order[:-LEAST_CELLS]
+    return order[is_early]
+
+
 def sample_rows(columns: int, row_bytes: float) -> int:
     """As many as are worth learning from, and fit in memory while the engine reads them all at once."""
     return max(1, int(min(MOST_SAMPLE_ROWS, SAMPLE_CELLS / columns, SAMPLE_BYTES / max(row_bytes, 1))))
@@ -35,7 +80,7 @@ class Sample:
     """`Imputer.fit` takes one in place of a table. Its rows are in the table's order."""
 
     table: Any
-    positions: Ints
+    positions: IntArray
     parts: Parts
 
     @property
@@ -58,9 +103,9 @@ def _broken(part: Any, first_row: int, rules: Sequence[Rule], schema: Schema, na
 
 class _Rows(NamedTuple):
     table: Any
-    positions: Ints
+    positions: IntArray
 
-    def where(self, chosen: Flags) -> "_Rows":
+    def where(self, chosen: BoolArray) -> "_Rows":
         return _Rows(self.table.take(np.flatnonzero(chosen)), self.positions[chosen])
 
 
@@ -73,7 +118,7 @@ class _Lottery:
     cuts: Places | None = None  # between stretches; None if the rows are drawn one by one
     large_groups: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
 
-    def tickets(self, places: Places) -> Floats:
+    def tickets(self, places: Places) -> FloatArray:
         if self.cuts is None:
             return chances(places["row"], self.seed)
         units, large = places["group"].copy(), np.isin(places["group"], self.large_groups)
@@ -92,11 +137,11 @@ class Sampler:
     na: Any = None
     row_bytes: float = 1
 
-    def draw(self, parts: Parts, pilot: Pilot | None = None) -> Sample:
+    def draw(self, parts: Parts, key_sample: KeySample | None = None) -> Sample:
         if (size := sample_rows(len(self.names), self.row_bytes)) >= parts.rows:
             return Sample(parts.joined(list(parts.map(_whole))), np.arange(parts.rows), parts)
         drawn, examples = list[_Rows](), list[_Rows]()
-        for rows, rare in parts.map(partial(self._of_part, self._lottery(parts, size, pilot))):
+        for rows, rare in parts.map(partial(self._of_part, self._lottery(parts, size, key_sample))):
             drawn.append(rows)
             found = _joined(parts, [*examples, rare])
             chosen = self._examples(found.table)
@@ -108,12 +153,12 @@ class Sampler:
         order = found.positions.argsort()
         return Sample(found.table.take(order), found.positions[order], parts)
 
-    def _lottery(self, parts: Parts, rows: int, pilot: Pilot | None) -> _Lottery:
+    def _lottery(self, parts: Parts, rows: int, key_sample: KeySample | None) -> _Lottery:
         if not (self.keys.group or self.keys.time):
             return _Lottery(self.seed, rows / parts.rows)
-        pilot = pilot or Pilot.of(parts, self.keys, self.na)
-        units = pilot.cuts(STRETCH * rows), pilot.groups_above(LARGEST_WHOLE_GROUP * rows)
-        tickets = _Lottery(self.seed, 1, *units).tickets(pilot.places)
+        key_sample = key_sample or KeySample.of(parts, self.keys, self.na)
+        units = key_sample.cuts(STRETCH * rows), key_sample.groups_above(LARGEST_WHOLE_GROUP * rows)
+        tickets = _Lottery(self.seed, 1, *units).tickets(key_sample.places)
         return _Lottery(self.seed, float(np.quantile(tickets, rows / parts.rows, method="lower")), *units)
 
     def _of_part(self, lottery: _Lottery, part: Any, first_row: int) -> tuple[_Rows, _Rows]:
@@ -121,7 +166,7 @@ class Sampler:
         rows, drawn = _Rows(part, places["row"]), lottery.tickets(places) <= lottery.highest
         return rows.where(drawn), rows.where(self._examples(part) & ~drawn)
 
-    def _examples(self, part: Any) -> Flags:
+    def _examples(self, part: Any) -> BoolArray:
         table = open_table(part)
         unread = {*self.keys.group, *self._declared_as("ignore")}
         positions = {name: position for position, name in enumerate(self.names) if name not in unread}

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from treb.arrays import Flags, Ints
+from treb.arrays import BoolArray, IntArray
 from treb.files.spool import Spool
-from treb.large.order import PLACE, Pilot, places_of
-from treb.large.parts import Parts
+from treb.large.order import PLACE, KeySample, Parts, places_of
 
 _PLACE_COLUMNS = {field: f"\0{field}" for field in PLACE.names or ()}  # names that no table has
 
@@ -19,8 +18,8 @@ class Window:
     """Whole groups, or a stretch of a large one with a margin on each side. Rows keep the table's order."""
 
     table: pa.Table
-    positions: Ints
-    own: Flags  # the rows that get their fills here. The others are margin.
+    positions: IntArray
+    own: BoolArray  # the rows that get their fills here. The others are margin.
 
 
 @dataclass(frozen=True)
@@ -32,10 +31,10 @@ class WindowSize:
     margin: int
 
 
-def windows(parts: Parts, pilot: Pilot, size: WindowSize, spool: Spool) -> Iterator[Window]:
+def windows(parts: Parts, key_sample: KeySample, size: WindowSize, spool: Spool) -> Iterator[Window]:
     """Each row is one window's own."""
-    cuts = pilot.cuts(size.usual)
-    for part, places in parts.map(lambda part, first: (part, places_of(part, first, pilot.keys))):
+    cuts = key_sample.cuts(size.usual)
+    for part, places in parts.map(lambda part, first: (part, places_of(part, first, key_sample.keys))):
         for field, name in _PLACE_COLUMNS.items():
             part = part.append_column(name, pa.array(places[field]))
         spool.deal(part, np.searchsorted(cuts, places))

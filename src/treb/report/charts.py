@@ -12,7 +12,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.report.ruler import Ruler
 
 # Blue and vermilion are from Okabe and Ito's palette. Shape tells series apart as well as colour.
@@ -46,7 +46,7 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def strip(shares: Floats) -> str:
+def strip(shares: FloatArray) -> str:
     """A band for each stretch of rows, darker where more of it is blank."""
     shades = np.where(shares > 0, FAINTEST + (1 - FAINTEST) * shares, 0)
     colours = LinearSegmentedColormap.from_list("blanks", [PALE, "#4a9bcb", "#06304d"])
@@ -59,7 +59,7 @@ def strip(shares: Floats) -> str:
     return _address("image/png", picture)
 
 
-def distributions(ruler: Ruler, given: Floats, filled: Floats) -> str:
+def distributions(ruler: Ruler, given: FloatArray, filled: FloatArray) -> str:
     """Each as shares of its own cells. A few fills are marked one by one."""
     edges, (figure, axes) = ruler.edges(), _frame("100%")
     if len(given):
@@ -76,7 +76,7 @@ def distributions(ruler: Ruler, given: Floats, filled: Floats) -> str:
     return _svg(figure)
 
 
-def truth_against_fill(ruler: Ruler, truth: Floats, fill: Floats) -> str:
+def truth_against_fill(ruler: Ruler, truth: FloatArray, fill: FloatArray) -> str:
     """A point's area counts the cells that share it."""
     figure, axes = _ruled_frame(ruler)
     axes.plot([0, 1], [0, 1], color=INK, linewidth=0.8, linestyle=(0, (4, 3)))
@@ -90,7 +90,7 @@ def truth_against_fill(ruler: Ruler, truth: Floats, fill: Floats) -> str:
     return _svg(figure)
 
 
-def intervals(ruler: Ruler, truth: Floats, lower: Floats, upper: Floats) -> str:
+def intervals(ruler: Ruler, truth: FloatArray, lower: FloatArray, upper: FloatArray) -> str:
     figure, axes = _ruled_frame(ruler)
     across, inside = np.arange(len(truth)), (lower <= truth) & (truth <= upper)
     axes.vlines(across, ruler.place(lower), ruler.place(upper), color="#a9cfe6", linewidth=2.2)
@@ -101,7 +101,7 @@ def intervals(ruler: Ruler, truth: Floats, lower: Floats, upper: Floats) -> str:
     return _svg(figure)
 
 
-def _shares(ruler: Ruler, values: Floats, edges: Floats) -> Floats:
+def _shares(ruler: Ruler, values: FloatArray, edges: FloatArray) -> FloatArray:
     return np.asarray(np.histogram(ruler.place(values), edges)[0] / len(values))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.report import wording
 from treb.report.fills import Fills
 from treb.report.subject import Field, Subject
@@ -25,7 +25,7 @@ class Doubt:
     amount: float  # an interval's width in its column's spreads, or the chance that a label is wrong
 
 
-def half_spread(given: Floats) -> float:
+def half_spread(given: FloatArray) -> float:
     """Half the mean distance from the median. A whole one may overflow."""
     if not len(given):
         return 0.0
@@ -54,7 +54,7 @@ def least_certain(subject: Subject, fills: Mapping[Field, Fills], *, labels: boo
     return sorted(doubts, key=lambda doubt: -doubt.amount)[:MOST_LISTED]
 
 
-def _amounts(fills: Fills, given: Floats | None) -> Floats:
+def _amounts(fills: Fills, given: FloatArray | None) -> FloatArray:
     if given is None:
         return np.nan_to_num(1 - fills.probability)  # a label that a rule chose has no probability
     half_widths = fills.upper / 2 - fills.lower / 2

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Model
 from treb.filling import Blanks, forecasts
@@ -22,14 +22,14 @@ FEWEST_PER_CHART = 20  # or a column with few blanks would be missing from the s
 class Fills:
     """Some of one column's fills, as numbers or label codes."""
 
-    rows: Ints
-    value: Floats
-    lower: Floats
-    upper: Floats
-    probability: Floats
-    dropped: Ints  # the rows of further blanks, which their other fills made not apply
+    rows: IntArray
+    value: FloatArray
+    lower: FloatArray
+    upper: FloatArray
+    probability: FloatArray
+    dropped: IntArray  # the rows of further blanks, which their other fills made not apply
 
-    def among(self, blank: Flags) -> "Fills":
+    def among(self, blank: BoolArray) -> "Fills":
         """Those in the flagged rows."""
         kept, dropped = blank[self.rows], self.dropped[blank[self.dropped]]
         value, lower, upper = self.value[kept], self.lower[kept], self.upper[kept]
@@ -41,10 +41,10 @@ class Excerpt(Blanks):
     """Some rows of a table, which get the fills that they get within the whole of it."""
 
     whole: Blanks
-    picked: Ints  # ascending
+    picked: IntArray  # ascending
 
     @classmethod
-    def of(cls, whole: Blanks, picked: Ints) -> "Excerpt":
+    def of(cls, whole: Blanks, picked: IntArray) -> "Excerpt":
         cells = {name: replace(each, index=each.index[picked]) for name, each in whole.cells.items()}
         if links := whole.links:
             time = None if links.time is None else links.time[picked]
@@ -52,11 +52,11 @@ class Excerpt(Blanks):
         settings = (whole.strategy, whole.max_gap, whole.rulebook)
         return cls(whole.schema, cells, whole.known[picked], links, *settings, whole, picked)
 
-    def gaps(self, column: Column) -> Ints | None:
+    def gaps(self, column: Column) -> IntArray | None:
         gaps = self.whole.gaps(column)
         return None if gaps is None else gaps[self.picked]
 
-    def forecasts(self, model: Model | None) -> Iterator[tuple[int, Ints, Forecast]]:
+    def forecasts(self, model: Model | None) -> Iterator[tuple[int, IntArray, Forecast]]:
         if reader := self.whole.reader(model):
             wanted = np.zeros_like(self.whole.wanted)
             wanted[self.picked] = self.wanted
@@ -78,7 +78,7 @@ def sample_fills(subject: Subject, charted: Sequence[Field], rng: np.random.Gene
     return found
 
 
-def _picked_rows(subject: Subject, fit: Fit, charted: Sequence[Field], rng: np.random.Generator) -> Ints:
+def _picked_rows(subject: Subject, fit: Fit, charted: Sequence[Field], rng: np.random.Generator) -> IntArray:
     blanks, per_row = fit.blanks, np.zeros(subject.rows, np.int64)
     for column in blanks.columns:
         per_row[blanks.rows(column)] += 1

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.engines.protocol import Model, reader_of
@@ -68,11 +68,11 @@ def find_leanings(subject: Subject, fields: list[Field], rng: np.random.Generato
 
 
 class _Sources:
-    """The columns that the engine reads, each with its places: its own, and those of its clues."""
+    """The columns that the engine reads, each with its places: its own, and those of its derived."""
 
     def __init__(self, blanks: Blanks, rng: np.random.Generator) -> None:
         schema, self._blanks = blanks.schema, blanks
-        self._owners = [*(c.name for c in schema.informing), *(clue.column for clue in schema.clues)]
+        self._owners = [*(c.name for c in schema.informing), *(feature.column for feature in schema.derived)]
         self._places: dict[Hashable, list[int]] = defaultdict(list)
         for place, owner in enumerate(self._owners):
             self._places[owner].append(place)
@@ -97,7 +97,7 @@ class _Sources:
 
 
 def _trials(
-    model: Model, blanks: Blanks, column: Column, rows: Ints, tried: Mapping[Hashable, list[int]]
+    model: Model, blanks: Blanks, column: Column, rows: IntArray, tried: Mapping[Hashable, list[int]]
 ) -> list[Forecast]:
     """The forecast for the `rows` as they are, and then with each of the `tried` columns hidden."""
     place, links = blanks.places[column.name], blanks.links
@@ -115,7 +115,7 @@ def _trials(
     return [forecast[start : start + len(rows)] for start in range(0, len(asked), len(rows))]
 
 
-def _with_neighbours(links: Links, rows: Ints, values: Floats) -> list[Ints]:
+def _with_neighbours(links: Links, rows: IntArray, values: FloatArray) -> list[IntArray]:
     """Each row, among the nearest rows of its series that give the column."""
     giving, (first, last), members = np.flatnonzero(~np.isnan(values[links.order])), links.series, []
     for row in rows:

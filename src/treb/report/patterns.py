@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import hypergeom
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.report.subject import Field
 
 STRETCHES = 240  # of rows, along a column's strip
@@ -44,7 +44,7 @@ class Patterns:
     links: list[Link]  # the strongest
 
 
-def shares_along(blank: Flags) -> Floats:
+def shares_along(blank: BoolArray) -> FloatArray:
     """The share of blanks in each stretch of a column, from the first row to the last."""
     return np.array([stretch.mean() for stretch in np.array_split(blank, min(STRETCHES, len(blank)))])
 
@@ -65,14 +65,14 @@ def find_patterns(fields: Sequence[Field], rng: np.random.Generator) -> Patterns
     return Patterns(int(anywhere.sum()), len(counted), len(counts), commonest, links)
 
 
-def _distinct_rows(flags: Flags) -> tuple[Ints, Ints, Ints]:
+def _distinct_rows(flags: BoolArray) -> tuple[IntArray, IntArray, IntArray]:
     """Where each first occurs, which of them each row is, and how often each occurs."""
     packed = np.ascontiguousarray(np.packbits(flags, axis=1))
     found = np.unique_all(packed.view(f"V{packed.shape[1]}").ravel())
     return found.indices, found.inverse_indices, found.counts
 
 
-def _links(blank: Flags, names: NDArray[np.object_]) -> Iterator[Link]:
+def _links(blank: BoolArray, names: NDArray[np.object_]) -> Iterator[Link]:
     """Columns with the same blanks are taken as one, which is also paired with itself."""
     first, twin_of, twins = _distinct_rows(blank.T)
     rows, marks, counts = len(blank), blank[:, first].astype(np.float32), blank[:, first].sum(axis=0)

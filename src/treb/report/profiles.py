@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.report import charts, wording
 from treb.report.ruler import Ruler
 from treb.report.scores import Score
@@ -52,7 +52,7 @@ class Profile:
     records: Sequence[LabelRecord] = ()
 
 
-def profile(score: Score, given: Floats, filled: Floats, rng: np.random.Generator) -> Profile:
+def profile(score: Score, given: FloatArray, filled: FloatArray, rng: np.random.Generator) -> Profile:
     found, column, examples = Profile(score, len(filled)), score.field.column, score.examples
     if column.labels:
         found = replace(found, shares=_shares(column, given, filled))
@@ -69,7 +69,7 @@ def profile(score: Score, given: Floats, filled: Floats, rng: np.random.Generato
     )
 
 
-def _spread(column: Column, given: Floats, filled: Floats) -> Chart:
+def _spread(column: Column, given: FloatArray, filled: FloatArray) -> Chart:
     parts = [(name, values) for name, values in (("given", given), ("filled", filled)) if len(values)]
     middles = " ".join(
         f"The middle half of the {name} values {_middle(column, each)}." for name, each in parts
@@ -78,7 +78,7 @@ def _spread(column: Column, given: Floats, filled: Floats) -> Chart:
     return Chart(address, f"Histogram. {middles}", len(given) + len(filled))
 
 
-def _scatter(column: Column, truth: Floats, fill: Floats) -> Chart:
+def _scatter(column: Column, truth: FloatArray, fill: FloatArray) -> Chart:
     description = (
         f"Scatter plot of fill against truth. The middle half of the true values {_middle(column, truth)}, "
         f"and that of their fills {_middle(column, fill)}."
@@ -88,7 +88,7 @@ def _scatter(column: Column, truth: Floats, fill: Floats) -> Chart:
     )
 
 
-def _intervals(column: Column, examples: Examples, some: Ints) -> Chart | None:
+def _intervals(column: Column, examples: Examples, some: IntArray) -> Chart | None:
     if examples.lower is None or examples.upper is None:
         return None
     some = some[examples.fill[some].argsort()]
@@ -98,12 +98,12 @@ def _intervals(column: Column, examples: Examples, some: Ints) -> Chart | None:
     return Chart(address, f"Intervals, of which {inside} in {len(some)} hold the truth.", len(some))
 
 
-def _middle(column: Column, values: Floats) -> str:
+def _middle(column: Column, values: FloatArray) -> str:
     ends = np.quantile(values, [0.25, 0.75], method="nearest").tolist()
     return "lies from {} to {}".format(*(wording.cell(end, column) for end in ends))
 
 
-def _shares(column: Column, given: Floats, filled: Floats) -> list[LabelShare]:
+def _shares(column: Column, given: FloatArray, filled: FloatArray) -> list[LabelShare]:
     of_given, of_filled = (_counts(column, codes) / max(1, len(codes)) for codes in (given, filled))
     listed = _commonest(column, np.maximum(of_given, of_filled))
     shares = [LabelShare(wording.cell(code, column), of_given[code], of_filled[code]) for code in listed]
@@ -123,11 +123,11 @@ def _records(column: Column, examples: Examples) -> list[LabelRecord]:
     return records
 
 
-def _counts(column: Column, codes: Floats) -> Floats:
+def _counts(column: Column, codes: FloatArray) -> FloatArray:
     return np.bincount(codes.astype(int), minlength=len(column.labels)).astype(float)
 
 
-def _commonest(column: Column, weights: Floats) -> list[int]:
+def _commonest(column: Column, weights: FloatArray) -> list[int]:
     """The codes of the labels to list, in their own order if they have one."""
     codes = [code for code in (-weights).argsort(kind="stable")[:MOST_LABELS].tolist() if weights[code]]
     return sorted(codes) if column.kind is Kind.ORDERED else codes

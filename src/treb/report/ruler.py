@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.report import wording
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
@@ -25,7 +25,7 @@ class Ruler:
     high: float
 
     @classmethod
-    def over(cls, column: Column, *samples: Floats) -> Self:
+    def over(cls, column: Column, *samples: FloatArray) -> Self:
         present = [sample for sample in samples if len(sample)]
         low = min(np.quantile(sample, TAIL, method="nearest") for sample in present)
         high = max(np.quantile(sample, 1 - TAIL, method="nearest") for sample in present)
@@ -38,13 +38,13 @@ class Ruler:
         """A whole span may overflow."""
         return self.high / 2 - self.low / 2
 
-    def place(self, values: Floats) -> Floats:
+    def place(self, values: FloatArray) -> FloatArray:
         """Values beyond the ends lie at the ends."""
         if not self.half_span:
             return np.select([values < self.low, values > self.high], [0.0, 1.0], 0.5)
         return np.asarray((values.clip(self.low, self.high) / 2 - self.low / 2) / self.half_span)
 
-    def edges(self) -> Floats:
+    def edges(self) -> FloatArray:
         """Of a histogram's bins, each of which spans equally many legal values."""
         spacing = self.column.domain.spacing
         steps = self.half_span / spacing * 2 if spacing else 0
@@ -53,7 +53,7 @@ class Ruler:
         per_bin = math.ceil((round(steps) + 1) / BINS)
         return (np.arange(0, round(steps) + 1 + per_bin, per_bin) - 0.5) / steps
 
-    def ticks(self) -> tuple[Floats, list[str]]:
+    def ticks(self) -> tuple[FloatArray, list[str]]:
         """As many as fit side by side."""
         for count in (5, 4, 3, 2):
             values = self._tick_values(count)
@@ -62,7 +62,7 @@ class Ruler:
                 break
         return self.place(values), labels
 
-    def _tick_values(self, count: int) -> Floats:
+    def _tick_values(self, count: int) -> FloatArray:
         domain, ends = self.column.domain, np.unique([self.low, self.high])
         if self.column.kind is Kind.DATE:
             step = DAY if self.half_span > count * DAY else domain.step or 1

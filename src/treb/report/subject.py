@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.filling import Blanks
 from treb.imputer import Imputer, blanks_of, learned_by
 from treb.report.wording import counted
@@ -23,7 +23,7 @@ class Field:
 
     name: str
     column: Column
-    blank: Flags  # the cells that may be filled
+    blank: BoolArray  # the cells that may be filled
     withheld: str = ""  # why none of them is, although the model could
     barred: Mapping[str, int] = field(default_factory=dict)  # by reason, other empty cells
 
@@ -86,7 +86,7 @@ class Subject:
     title: str | None = None
     first_row: int = 0  # a file's rows are numbered from 1
     total_rows: int | None = None  # of a longer table, from which these rows were sampled
-    positions: Ints | None = None  # of the rows in that table
+    positions: IntArray | None = None  # of the rows in that table
     draws: int | None = None
     shifts: Mapping[str, float] = field(default_factory=dict)
 
@@ -107,14 +107,14 @@ class Subject:
     def name_of(self, fitted_name: Hashable) -> str:
         return self._names.get(fitted_name, str(fitted_name))
 
-    def to_fill(self, each: Field) -> Ints:
+    def to_fill(self, each: Field) -> IntArray:
         """The rows in which a field gets a fill."""
         if not (self.fit and each.fillable):
             return np.zeros(0, np.int64)
         rows = self.fit.blanks.rows(each.column)
         return rows[each.blank[rows]]
 
-    def given(self, each: Field) -> Floats:
+    def given(self, each: Field) -> FloatArray:
         """The given cells of a field that the model reads, as numbers or label codes."""
         if not (self.fit and each.column.informs):
             return np.zeros(0)

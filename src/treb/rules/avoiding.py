@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.conditions import Skip, comparisons
 from treb.rules.expressions import Values, at_rows, solve
 from treb.rules.relations import Relation
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 
 
 @dataclass(frozen=True)
 class Avoidance:
     skips: Sequence[Skip]
-    answered: Mapping[Hashable, Flags]  # by skipped column, its cells that were given
+    answered: Mapping[Hashable, BoolArray]  # by skipped column, its cells that were given
     domains: Mapping[Hashable, Domain]
 
     @property
@@ -33,7 +33,7 @@ class Avoidance:
                 contradicted = contradicted | (skip.applies(values) & self.answered[skip.name][rows])
         return contradicted
 
-    def unmet(self, values: Values, free: Mapping[Hashable, Flags]) -> Ints:
+    def unmet(self, values: Values, free: Mapping[Hashable, BoolArray]) -> IntArray:
         """The rows in which a fill contradicts a given value."""
         unmet = [
             skip.applies(values) & self.answered[skip.name] & np.any([free[n] for n in skip.names], axis=0)
@@ -41,7 +41,7 @@ class Avoidance:
         ]
         return np.flatnonzero(np.any(unmet, axis=0))
 
-    def mended(self, values: Values, free: Mapping[Hashable, Flags]) -> dict[Hashable, Floats]:
+    def mended(self, values: Values, free: Mapping[Hashable, BoolArray]) -> dict[Hashable, FloatArray]:
         """Settle the conditions' fills in turn, each on the nearest value that contradicts nothing."""
         rows, mended = self.unmet(values, free), dict(values)
         if not len(rows):
@@ -59,7 +59,7 @@ class Avoidance:
             mended[name][rows] = settled[name][:, 0]
         return mended
 
-    def _choices(self, name: Hashable, fills: Values) -> Floats:
+    def _choices(self, name: Hashable, fills: Values) -> FloatArray:
         """(rows, choices): the fill, the column's few values, and those on either side of each threshold."""
         domain, fill = self.domains[name], np.nan_to_num(fills[name])
         choices = [fill, np.broadcast_to(domain.values, (len(fill), len(domain.values)))]

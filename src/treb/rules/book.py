@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from treb.arrays import Flags
+from treb.arrays import BoolArray
 from treb.errors import TrebError
 from treb.rules.columns import answers, read_column
 from treb.rules.parsing import Rule, Source, parse
@@ -100,7 +100,9 @@ def found_rules(schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequenc
     return [rule for rule in rules if _subject(rule) not in said]
 
 
-def broken_rules(rules: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]) -> dict[str, Flags]:
+def broken_rules(
+    rules: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
+) -> dict[str, BoolArray]:
     """By rule, the rows whose given values break it. A rule that none breaks is left out."""
     named = {name for rule in rules for name in rule.names}
     used = [column for column in schema.columns if column.name in named and column.name in cells]

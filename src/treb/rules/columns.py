@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.table.cells import Cells
+from treb.table.domain import Domain
 from treb.table.encoding import encode_column
-from treb.table.legal import Domain
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY, NUMERIC, Family, Label
 
@@ -31,7 +31,7 @@ def answers(column: Column) -> dict[float, Label]:
     return {float(code): label for code, label in enumerate(column.labels, first)}
 
 
-def read_column(column: Column, cells: Cells) -> Floats:
+def read_column(column: Column, cells: Cells) -> FloatArray:
     """NaN for a blank, and for a stray entry, a suspect code or a label of unknown rank."""
     if _is_constant_number(column):
         fill = float(column.labels[0]) if column.filled else np.nan

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from treb.arrays import Flags, Floats
+from treb.arrays import BoolArray, FloatArray
 from treb.rules.expressions import Values
 from treb.rules.relations import Relation
 
@@ -24,10 +24,10 @@ class Among:
     def names(self) -> tuple[Hashable, ...]:
         return (self.name,)
 
-    def known(self, values: Values) -> Flags:
+    def known(self, values: Values) -> BoolArray:
         return ~np.isnan(values[self.name])
 
-    def is_true(self, values: Values) -> Flags:
+    def is_true(self, values: Values) -> BoolArray:
         return np.isin(values[self.name], self.codes)
 
 
@@ -40,7 +40,7 @@ class Logic:
 Condition = Among | Relation | Logic
 
 
-def truth(condition: Condition, values: Values) -> Floats:
+def truth(condition: Condition, values: Values) -> FloatArray:
     if not isinstance(condition, Logic):
         return np.where(condition.known(values), condition.is_true(values), UNKNOWN)
     parts = [truth(part, values) for part in condition.parts]
@@ -69,6 +69,6 @@ class Skip:
         """The columns of the condition."""
         return tuple(dict.fromkeys(name for each in comparisons(self.condition) for name in each.names))
 
-    def applies(self, values: Values) -> Flags:
-        applies: Flags = truth(self.condition, values) == TRUE
+    def applies(self, values: Values) -> BoolArray:
+        applies: BoolArray = truth(self.condition, values) == TRUE
         return applies

@@ -4,22 +4,22 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
-from treb.arrays import Flags, Floats
+from treb.arrays import BoolArray, FloatArray
 from treb.rules.expressions import Values, at_rows, solve
 from treb.rules.parsing import Rule
 from treb.rules.relations import Relation
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 
 
 def deduce(
     rules: Sequence[Rule],
     given: Values,
-    fillable: Mapping[Hashable, Flags],
+    fillable: Mapping[Hashable, BoolArray],
     domains: Mapping[Hashable, Domain],
-) -> tuple[dict[Hashable, Floats], dict[tuple[Hashable, str], Flags]]:
+) -> tuple[dict[Hashable, FloatArray], dict[tuple[Hashable, str], BoolArray]]:
     """The values with all that follows from them, and by column and rule, the rows that were deduced."""
     values = {name: column.copy() for name, column in given.items()}
-    deduced: dict[tuple[Hashable, str], Flags] = {}
+    deduced: dict[tuple[Hashable, str], BoolArray] = {}
     equations = [(rule.text, each) for rule in rules for each in rule.relations if each.symbol == "=="]
     progress = True
     while progress:
@@ -34,7 +34,7 @@ def deduce(
     return values, deduced
 
 
-def _answer(equation: Relation, name: Hashable, values: Values, domain: Domain) -> Floats:
+def _answer(equation: Relation, name: Hashable, values: Values, domain: Domain) -> FloatArray:
     """NaN where there are several answers, or no legal one."""
     exact = solve(equation.excess, name, np.zeros(len(values[name])), values, signed=domain.low < 0)
     finite = np.isfinite(exact)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 
-Values = Mapping[Hashable, Floats]  # by column, a number for each row, or NaN
+Values = Mapping[Hashable, FloatArray]  # by column, a number for each row, or NaN
 Slopes = dict[Hashable, Any]  # by column, the change in a result per unit of that column
 
 

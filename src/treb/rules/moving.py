@@ -7,16 +7,16 @@ from itertools import product
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.avoiding import Avoidance
 from treb.rules.expressions import Values
 from treb.rules.projection import System
 from treb.rules.relations import Relation
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 
 FIRM = 1e-3  # of its usual unit, for a column that should move only if nothing else can
 
-Free = Mapping[Hashable, Flags]  # by column, the cells that may move
+Free = Mapping[Hashable, BoolArray]  # by column, the cells that may move
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,9 @@ class Mover:
     wide_domains: Mapping[Hashable, Domain]  # for rows that the usual values cannot satisfy
     units: Mapping[Hashable, float]
 
-    def moved(self, values: Values, free: Free, firm: Collection[Hashable] = ()) -> dict[Hashable, Floats]:
+    def moved(
+        self, values: Values, free: Free, firm: Collection[Hashable] = ()
+    ) -> dict[Hashable, FloatArray]:
         related = self.related(values, free, firm)
         mended = self.avoidance.mended(related, free)
         chosen = {name: free[name] & (mended[name] != related[name]) for name in self.avoidance.names}
@@ -37,8 +39,8 @@ class Mover:
         return self.related(mended, {n: free[n] & affected & ~chosen.get(n, ~affected) for n in free}, firm)
 
     def agreed(
-        self, before: Values, after: Values, free: Free, shared: Free, group: Ints
-    ) -> dict[Hashable, Floats]:
+        self, before: Values, after: Values, free: Free, shared: Free, group: IntArray
+    ) -> dict[Hashable, FloatArray]:
         """A fill that is `shared` by a group goes, in all its rows, as far as any of them moved it."""
         values = dict(after)
         for name, rows in shared.items():
@@ -48,7 +50,9 @@ class Mover:
         changed = np.any([rows & (values[name] != after[name]) for name, rows in shared.items()], axis=0)
         return self.moved(values, {name: rows & changed for name, rows in free.items()}, shared)
 
-    def related(self, values: Values, free: Free, firm: Collection[Hashable] = ()) -> dict[Hashable, Floats]:
+    def related(
+        self, values: Values, free: Free, firm: Collection[Hashable] = ()
+    ) -> dict[Hashable, FloatArray]:
         """With the equations and inequalities made to hold, wherever they can."""
         result = dict(values)
         for names, relations in self._clusters:
@@ -73,7 +77,7 @@ class Mover:
             result |= dict(zip(names, points.T, strict=True))
         return result
 
-    def unmet(self, values: Values, free: Free) -> Flags:
+    def unmet(self, values: Values, free: Free) -> BoolArray:
         """The rows whose fills still break a rule."""
         unmet = np.zeros(len(next(iter(free.values()))), bool)
         unmet[self.avoidance.unmet(values, free)] = True

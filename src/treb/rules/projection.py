@@ -10,9 +10,9 @@ from functools import reduce
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.relations import Relation
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 
 STEEPNESS = 1e10
 SEARCH_STEPS = 12  # after these a row only looks for any answer, no longer for the nearest
@@ -30,16 +30,16 @@ class System:
     relations: Sequence[Relation]
     names: Sequence[Hashable]
     domains: Sequence[Domain]
-    units: Floats  # (names,) moves of one unit cost the same
+    units: FloatArray  # (names,) moves of one unit cost the same
 
-    def nearest(self, start: Floats, free: Flags) -> Floats:
+    def nearest(self, start: FloatArray, free: BoolArray) -> FloatArray:
         """Only `free` cells move. Where nothing legal satisfies the relations, a row still breaks some."""
         rows = max(1, CHUNK_NUMBERS // (len(self.names) * (len(self.names) + len(self.relations))))
         parts = [slice(first, first + rows) for first in range(0, len(start), rows)]
         with np.errstate(all="ignore"):
             return np.vstack([start[:0], *(self._searched(start[part], free[part]) for part in parts)])
 
-    def broken(self, points: Floats, filled: Flags, strictly: bool = False) -> Flags:
+    def broken(self, points: FloatArray, filled: BoolArray, strictly: bool = False) -> BoolArray:
         """The rows that break a relation in which they have a fill. `strictly` allows fills no slack."""
         values, fills = (dict(zip(self.names, each.T, strict=True)) for each in (points, filled))
         broken = np.zeros(len(points), bool)
@@ -48,7 +48,7 @@ class System:
             broken |= relation.broken(values, None if strictly else fills) & has_fill
         return broken
 
-    def _searched(self, start: Floats, free: Flags) -> Floats:
+    def _searched(self, start: FloatArray, free: BoolArray) -> FloatArray:
         """Rounding may miss an exact answer, as a count that divides a total is, so try its neighbours."""
         points = self._rounded(start, free)
         rows = np.flatnonzero(self.broken(points, free, strictly=True) & (free.sum(axis=1) > 1))
@@ -67,7 +67,7 @@ class System:
             rows, places = rows[pending], places[pending]
         return points
 
-    def _rounded(self, start: Floats, filled: Flags) -> Floats:
+    def _rounded(self, start: FloatArray, filled: BoolArray) -> FloatArray:
         points, free = self._project(start, filled), filled.copy()
         while len(rows := np.flatnonzero(free.any(axis=1))):
             unrounded, places = points[rows], self._coarsest(points[rows], free[rows])
@@ -82,27 +82,29 @@ class System:
             points[rows[better]] = second[better]
         return points
 
-    def _coarsest(self, points: Floats, free: Flags) -> Ints:
+    def _coarsest(self, points: FloatArray, free: BoolArray) -> IntArray:
         """The cell whose step matters most is rounded first, which leaves the finest to close an equation."""
         effects = np.abs(self._linearized(points, free)[1]) * self._steps / self.units
         shares = np.nan_to_num(effects / effects.max(axis=2, keepdims=True)).max(axis=1)
         return np.asarray(np.where(free, shares, -1).argmax(axis=1))
 
     @property
-    def _steps(self) -> Floats:
+    def _steps(self) -> FloatArray:
         return np.array([domain.spacing for domain in self.domains])
 
-    def _trouble(self, points: Floats, free: Flags, filled: Flags) -> Ints:
+    def _trouble(self, points: FloatArray, free: BoolArray, filled: BoolArray) -> IntArray:
         """1 where the `free` cells only come near an answer, and 2 where a relation is broken."""
         excess = self._linearized(points, free)[0]
         strained = (np.where(self._equations, np.abs(excess), excess) > STRAINED).any(axis=1)
         return np.where(self.broken(points, filled), 2, strained)
 
     @property
-    def _equations(self) -> Flags:
+    def _equations(self) -> BoolArray:
         return np.array([relation.symbol == "==" for relation in self.relations])
 
-    def _fixed(self, points: Floats, free: Flags, places: Ints, nudge: Floats | float) -> Floats:
+    def _fixed(
+        self, points: FloatArray, free: BoolArray, places: IntArray, nudge: FloatArray | float
+    ) -> FloatArray:
         """Make one cell of each row legal, and move the `free` ones to suit."""
         points = points.copy()
         points[np.arange(len(points)), places] += nudge
@@ -110,7 +112,7 @@ class System:
             points[places == place, place] = self.domains[place].legal(points[places == place, place])
         return self._project(points, free)
 
-    def _project(self, start: Floats, free: Flags) -> Floats:
+    def _project(self, start: FloatArray, free: BoolArray) -> FloatArray:
         points, rows = start.copy(), np.flatnonzero(free.any(axis=1))
         low, high = np.array([(domain.low, domain.high) for domain in self.domains]).T
         binding = np.tile(self._equations, (len(start), 1))
@@ -139,7 +141,7 @@ class System:
             rows = rows[moving | search[:, 0]]
         return np.where(free, points.clip(low, high), start)
 
-    def _linearized(self, points: Floats, free: Flags) -> tuple[Floats, Floats]:
+    def _linearized(self, points: FloatArray, free: BoolArray) -> tuple[FloatArray, FloatArray]:
         """(rows, relations) units past each relation, and (rows, relations, names) directions."""
         values = dict(zip(self.names, points.T, strict=True))
         excess = np.zeros((len(points), len(self.relations)))
@@ -160,7 +162,9 @@ class System:
         return np.where(usable, excess, 0), np.where(usable[..., None], slopes, 0)
 
 
-def _newton_step(excess: Floats, slopes: Floats, to_start: Floats, pinned: Flags, to_bound: Floats) -> Floats:
+def _newton_step(
+    excess: FloatArray, slopes: FloatArray, to_start: FloatArray, pinned: BoolArray, to_bound: FloatArray
+) -> FloatArray:
     across = slopes.transpose(0, 2, 1)
     curvature = across @ slopes + np.eye(pinned.shape[1]) * (pinned[:, None] + 1 / STEEPNESS)
     pull = (to_start / STEEPNESS + to_bound)[..., None] - across @ excess[..., None]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Flags, Floats
+from treb.arrays import BoolArray, FloatArray
 from treb.rules.expressions import Cell, Expression, Operation, Slopes, Values, is_exact
 
 FLOAT_NOISE = 2e-14  # relative; many programs write floats with 15 digits
@@ -28,23 +28,23 @@ class Relation:
     def names(self) -> tuple[Hashable, ...]:
         return self.excess.names
 
-    def known(self, values: Values) -> Flags:
+    def known(self, values: Values) -> BoolArray:
         """The rows in which every cell has a value. The others are not judged."""
         return np.asarray(~reduce(np.logical_or, (np.isnan(values[name]) for name in self.names)))
 
     @np.errstate(all="ignore")
-    def measure(self, values: Values) -> tuple[Floats, Slopes, Floats]:
+    def measure(self, values: Values) -> tuple[FloatArray, Slopes, FloatArray]:
         """By how much the left side is larger, the slopes of that, and how much of it floats could cause."""
         excess, slopes = self.excess.at(values)
         slopes = {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
         noise: Any = sum(np.abs(slope * FLOAT_NOISE * values[name]) for name, slope in slopes.items())
         return excess, slopes, noise
 
-    def is_true(self, values: Values) -> Flags:
+    def is_true(self, values: Values) -> BoolArray:
         return self._within(*self.measure(values)[::2])
 
     @np.errstate(all="ignore")
-    def broken(self, values: Values, filled: Mapping[Hashable, Flags] | None = None) -> Flags:
+    def broken(self, values: Values, filled: Mapping[Hashable, BoolArray] | None = None) -> BoolArray:
         """An equation need only hold to its columns' rounding, which depends on what is `filled`."""
         excess, slopes, slack = self.measure(values)
         if self.symbol == "==":
@@ -55,12 +55,12 @@ class Relation:
         """By column, how far one step moves the excess."""
         return {name: np.abs(slope) * self.steps[name] for name, slope in slopes.items()}
 
-    def _within(self, excess: Floats, slack: Floats) -> Flags:
+    def _within(self, excess: FloatArray, slack: FloatArray) -> BoolArray:
         if self.symbol == "==":
             return np.isfinite(excess) & (np.abs(excess) <= slack)
         return np.isfinite(excess) & (excess <= slack if self.symbol == "<=" else excess < -slack)
 
-    def _rounding(self, slopes: Slopes, filled: Mapping[Hashable, Flags]) -> Any:
+    def _rounding(self, slopes: Slopes, filled: Mapping[Hashable, BoolArray]) -> Any:
         """In a ratio each column's rounding counts. A sum or product is as exact as its result is written."""
         effects = self.effects(slopes)
         if not is_exact(self.excess):

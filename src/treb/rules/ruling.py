@@ -9,7 +9,7 @@ from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.rules.avoiding import Avoidance
@@ -25,7 +25,7 @@ from treb.table.schema import Schema
 
 STARTS = (0, 1, -1)  # typical errors from the typical value
 
-Reasons = dict[Hashable, dict[str, Flags]]  # by column and reason, some rows
+Reasons = dict[Hashable, dict[str, BoolArray]]  # by column and reason, some rows
 
 
 class Ruling:
@@ -36,7 +36,7 @@ class Ruling:
         book: Rulebook,
         schema: Schema,
         cells: Mapping[Hashable, Cells],
-        fillable: Mapping[Hashable, Flags],
+        fillable: Mapping[Hashable, BoolArray],
         strategy: str,
         links: Links | None,
     ) -> None:
@@ -66,7 +66,7 @@ class Ruling:
         for (name, text), rows in deduced.items():
             self.deduced.setdefault(name, {})[f"follows from {text}"] = rows & self._open[name]
 
-    def restricted(self, name: Hashable, rows: Ints, forecast: Forecast) -> Forecast:
+    def restricted(self, name: Hashable, rows: IntArray, forecast: Forecast) -> Forecast:
         """A forecast of labels without those that the rows' given values rule out."""
         if name not in self._mover.avoidance.names:
             return forecast
@@ -75,7 +75,7 @@ class Ruling:
         total = weights.sum(axis=1, keepdims=True)
         return Forecast(forecast.values, np.divide(weights, total, forecast.weights.copy(), where=total > 0))
 
-    def enforced(self, fills: Values, firm: Collection[Hashable] = ()) -> dict[Hashable, Floats]:
+    def enforced(self, fills: Values, firm: Collection[Hashable] = ()) -> dict[Hashable, FloatArray]:
         """By column, the fills once every rule holds. NaN does not apply, given its row's other fills."""
         moved = self.moved(fills, firm)
         values = self._completed(moved)
@@ -85,7 +85,7 @@ class Ruling:
             moved[skip.name] = np.where(dropped[self._open[skip.name]], np.nan, moved[skip.name])
         return moved
 
-    def moved(self, fills: Values, firm: Collection[Hashable] = ()) -> dict[Hashable, Floats]:
+    def moved(self, fills: Values, firm: Collection[Hashable] = ()) -> dict[Hashable, FloatArray]:
         """By column, fills that contradict nothing. The `firm` columns are the last to move."""
         if not self.rules:
             return dict(fills)
@@ -101,7 +101,7 @@ class Ruling:
             for name in fills.keys() & self._mover.domains.keys()
         }
 
-    def reach(self, fills: Values, name: Hashable, ends: Floats) -> Floats:
+    def reach(self, fills: Values, name: Hashable, ends: FloatArray) -> FloatArray:
         """The nearest to one column's `ends` that its fills could be, were the other fills to make room."""
         if not any(name in relation.names for relation in self._mover.relations):
             return ends
@@ -114,10 +114,10 @@ class Ruling:
         return f"does not apply to the row as it was filled: {texts}"
 
     @property
-    def _free(self) -> dict[Hashable, Flags]:
+    def _free(self) -> dict[Hashable, BoolArray]:
         return {name: rows & np.isnan(self.known[name]) for name, rows in self._open.items()}
 
-    def _solved(self, book: Rulebook) -> dict[Hashable, Floats]:
+    def _solved(self, book: Rulebook) -> dict[Hashable, FloatArray]:
         """An answer for each row that has one. There are several starts, as a curve may be flat at one."""
         values, free = dict(self.known), self._free
         for offset in STARTS if self.rules else ():
@@ -129,14 +129,14 @@ class Ruling:
             free = {name: rows & unmet for name, rows in free.items()}
         return values
 
-    def _completed(self, fills: Values) -> dict[Hashable, Floats]:
+    def _completed(self, fills: Values) -> dict[Hashable, FloatArray]:
         values = {name: column.copy() for name, column in self.known.items()}
         for name in values.keys() & fills.keys():
             known = values[name][self._open[name]]
             values[name][self._open[name]] = np.where(np.isnan(known), fills[name], known)
         return values
 
-    def _leave(self, name: Hashable, rows: Flags, reason: str) -> None:
+    def _leave(self, name: Hashable, rows: BoolArray, reason: str) -> None:
         self.left[name][reason] = rows & self._open[name] | self.left[name].get(reason, False)
         self._open[name] = self._open[name] & ~rows
 
@@ -148,7 +148,7 @@ class Ruling:
                 for values in (self.known, self._fallback):
                     values[name] = np.where(rows, given[name], values[name])
 
-    def _broken(self, rule: Rule) -> list[tuple[tuple[Hashable, ...], Flags]]:
+    def _broken(self, rule: Rule) -> list[tuple[tuple[Hashable, ...], BoolArray]]:
         """The columns of each part of a rule, and the rows that break it even at their best."""
         if rule.skip:
             answered = self._mover.avoidance.answered[rule.skip.name]

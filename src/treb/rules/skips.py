@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.stats import hypergeom
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 
 MANY_ROWS = 30
 MOST_ANSWERS = 32  # a column with more names things, such as clinics, rather than asking a question
@@ -22,11 +22,13 @@ class Skipped:
     answers: tuple[float, ...]
 
 
-def find_skips(questions: Mapping[Hashable, Floats], blanks: Mapping[Hashable, Flags]) -> list[Skipped]:
+def find_skips(
+    questions: Mapping[Hashable, FloatArray], blanks: Mapping[Hashable, BoolArray]
+) -> list[Skipped]:
     """`questions` are columns with few answers. `blanks` are those of the columns that would be filled."""
     coded = {name: _coded(values) for name, values in questions.items()}
     tests = len(blanks) * sum(len(answers) for answers, _ in coded.values())
-    candidates: dict[Hashable, list[tuple[Flags, Skipped]]] = defaultdict(list)
+    candidates: dict[Hashable, list[tuple[BoolArray, Skipped]]] = defaultdict(list)
     for question, (answers, codes) in coded.items():
         samples = _samples(codes, len(answers))
         for name, blank in blanks.items():
@@ -38,20 +40,20 @@ def find_skips(questions: Mapping[Hashable, Floats], blanks: Mapping[Hashable, F
     return [skipped for found in candidates.values() for skipped in _fewest(found)]
 
 
-def _coded(values: Floats) -> tuple[Floats, Ints]:
+def _coded(values: FloatArray) -> tuple[FloatArray, IntArray]:
     """The answers, and each row's place among them. A blank comes after the last."""
     answers = np.unique(values[~np.isnan(values)])
     return answers, np.searchsorted(answers, values).astype(np.uint8)
 
 
-def _samples(codes: Ints, answers: int) -> Ints:
+def _samples(codes: IntArray, answers: int) -> IntArray:
     """(common answers, MANY_ROWS): some rows of each, which rule out nearly every pair of columns."""
     counts = np.bincount(codes, minlength=answers)[:answers]
     starts = (counts.cumsum() - counts)[counts >= MANY_ROWS]
     return np.asarray(codes.argsort(kind="stable")[starts[:, None] + np.arange(MANY_ROWS)])
 
 
-def _skipping(codes: Ints, answers: int, blank: Flags, chance: float) -> Ints:
+def _skipping(codes: IntArray, answers: int, blank: BoolArray, chance: float) -> IntArray:
     rows, blanks = (np.bincount(each, minlength=answers)[:answers] for each in (codes, codes[blank]))
     asked = blanks < rows
     if not asked.any():
@@ -63,7 +65,7 @@ def _skipping(codes: Ints, answers: int, blank: Flags, chance: float) -> Ints:
     return np.flatnonzero(~asked & (rows >= MANY_ROWS) & (odds < chance))
 
 
-def _fewest(candidates: list[tuple[Flags, Skipped]]) -> list[Skipped]:
+def _fewest(candidates: list[tuple[BoolArray, Skipped]]) -> list[Skipped]:
     """Husbands add nothing to men, except in the few rows whose sex is blank."""
     kept, covered = [], np.zeros_like(candidates[0][0])
     for rows, skipped in sorted(candidates, key=lambda candidate: -candidate[0].sum()):

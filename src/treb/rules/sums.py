@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.relations import FLOAT_NOISE
 
 MOST_PARTS = 8
@@ -29,7 +29,7 @@ class Sum:
 
 
 @np.errstate(all="ignore")
-def find_sums(columns: Sequence[Floats]) -> list[Sum]:
+def find_sums(columns: Sequence[FloatArray]) -> list[Sum]:
     """The shortest sums come first, and none follows from the ones before it."""
     if len(columns) < 3:
         return []
@@ -46,7 +46,7 @@ def find_sums(columns: Sequence[Floats]) -> list[Sum]:
 
 
 class _Search:
-    def __init__(self, columns: Sequence[Floats], pool: Ints, given: Flags) -> None:
+    def __init__(self, columns: Sequence[FloatArray], pool: IntArray, given: BoolArray) -> None:
         self.columns, self.pool, self.given = columns, pool, given  # given is (columns, pool)
         self.table = np.column_stack([column[pool] for column in columns])
 
@@ -72,11 +72,11 @@ class _Search:
             chosen, barred = [place for place in chosen if place not in rejected], barred + rejected
         return None
 
-    def _sample(self, chosen: list[int], awkward: Floats) -> Floats:
+    def _sample(self, chosen: list[int], awkward: FloatArray) -> FloatArray:
         complete = np.flatnonzero(self.given[chosen].all(axis=0))[:FIT_ROWS]
         return np.vstack([awkward[~np.isnan(awkward[:, chosen]).any(axis=1)], self.table[complete]])
 
-    def _failures(self, chosen: list[int], signs: Floats) -> Ints:
+    def _failures(self, chosen: list[int], signs: FloatArray) -> IntArray:
         terms = np.array([self.columns[place] for place in chosen])
         return np.flatnonzero(np.abs(signs @ terms) > FLOAT_NOISE * np.abs(terms).sum(axis=0))
 
@@ -91,7 +91,7 @@ class _Search:
         return bool(varied and surprise >= LEAST_SURPRISE + possible)
 
 
-def _best_addition(rows: Floats, chosen: list[int], barred: list[int]) -> int | None:
+def _best_addition(rows: FloatArray, chosen: list[int], barred: list[int]) -> int | None:
     """The column that best explains what the chosen ones leave of the first, each on the rows that it has."""
     if len(rows) < LEAST_ROWS:
         return None
@@ -117,7 +117,7 @@ def _best_addition(rows: Floats, chosen: list[int], barred: list[int]) -> int | 
     return int(gain.argmax()) if gain.max() >= LEAST_GAIN else None
 
 
-def _exact_weights(terms: Floats) -> Floats | None:
+def _exact_weights(terms: FloatArray) -> FloatArray | None:
     """Weights, with -1 for the first column, under which every row adds up to a constant."""
     centred = terms - terms.mean(axis=0)
     sizes = np.abs(centred).max(axis=0)
@@ -130,7 +130,7 @@ def _exact_weights(terms: Floats) -> Floats | None:
     return np.append(-1, (weights * sizes[0] / sizes[1:]).round(4))
 
 
-def _as_sum(chosen: list[int], signs: Floats) -> Sum | None:
+def _as_sum(chosen: list[int], signs: FloatArray) -> Sum | None:
     sides = [[place for place, sign in zip(chosen, signs, strict=True) if sign == side] for side in (-1, 1)]
     total, parts = sorted(sides, key=len)
     return Sum(total[0], tuple(sorted(parts))) if len(total) == 1 and 2 <= len(parts) <= MOST_PARTS else None

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.engines.paper.network import Network
 from treb.study.data import Data
 from treb.study.fills import fill_column, misses
@@ -41,7 +41,7 @@ def ablation(data: Data, network: Network, rivals: Mapping[str, Filler]) -> dict
     return {"columns": columns, "relative_to_median_fill": relative}
 
 
-def score(column: Column, fills: Floats, truth: Floats) -> dict[str, float]:
+def score(column: Column, fills: FloatArray, truth: FloatArray) -> dict[str, float]:
     missed = misses(column, fills, truth)[~np.isnan(truth)]
     # Dividing first, and `hypot`, keep errors near 1e300 from overflowing.
     mean = float((missed / len(missed)).sum())

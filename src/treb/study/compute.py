@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import RobertaForMaskedLM
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.engines.paper.network import Network, roberta_config
 from treb.engines.paper.settings import PAPER
 from treb.engines.paper.text import RowText
@@ -29,7 +29,7 @@ class Cost:
     forward_backward_flops: int
 
 
-def step_cost(network: Network, values: Floats) -> Cost:
+def step_cost(network: Network, values: FloatArray) -> Cost:
     """One batch as it is trained, with logits at the masked positions only."""
     batch = values[: network.settings.batch]
     rng = np.random.default_rng(0)

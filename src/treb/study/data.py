@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
 from treb.study.split import split, strata
@@ -21,10 +21,10 @@ FEWEST_ROWS = 20
 @dataclass(frozen=True)
 class Data:
     schema: Schema
-    values: Floats  # (rows, columns that the model reads)
+    values: FloatArray  # (rows, columns that the model reads)
     stratified_on: str
-    training_rows: Ints
-    validation_rows: Ints
+    training_rows: IntArray
+    validation_rows: IntArray
 
     @classmethod
     def of(cls, table: pa.Table, stratify: str | None, seed: int) -> Self:
@@ -46,11 +46,11 @@ class Data:
         return cls(schema, values, stratify, *rows)
 
     @property
-    def training(self) -> Floats:
+    def training(self) -> FloatArray:
         return self.values[self.training_rows]
 
     @property
-    def validation(self) -> Floats:
+    def validation(self) -> FloatArray:
         return self.values[self.validation_rows]
 
     @property

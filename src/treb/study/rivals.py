@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.evaluation.coded import Coded
 from treb.evaluation.rivals.task import Task
 from treb.imputer import Imputer
 from treb.study.data import Data
 
-Filler = Callable[[int], Floats]  # a column's fills, when it is blanked in every validation row
+Filler = Callable[[int], FloatArray]  # a column's fills, when it is blanked in every validation row
 
 
 def rivals(data: Data, seed: int, device: str) -> dict[str, Filler]:
@@ -24,12 +24,12 @@ def rivals(data: Data, seed: int, device: str) -> dict[str, Filler]:
     return fillers | {"cells": cells_filler(data, seed, device)}
 
 
-def median_fill(data: Data, index: int) -> Floats:
+def median_fill(data: Data, index: int) -> FloatArray:
     """For labels, the commonest."""
     return np.full(len(data.validation_rows), _blanked(data, index).constants[index])
 
 
-def lightgbm_fill(data: Data, seed: int, index: int) -> Floats:
+def lightgbm_fill(data: Data, seed: int, index: int) -> FloatArray:
     """For numbers it minimises the absolute error, since the other methods fill with medians."""
     from treb.evaluation.rivals.boosting import lightgbm
 
@@ -52,12 +52,12 @@ def cells_filler(data: Data, seed: int, device: str) -> Filler:
         str(at): "category" if variable.labels else "number" for at, variable in enumerate(data.variables)
     }
 
-    def as_table(values: Floats) -> pa.Table:
+    def as_table(values: FloatArray) -> pa.Table:
         return pa.table(list(values.T), names=list(kinds))
 
     imputer = Imputer(columns=kinds, random_state=seed, device=device).fit(as_table(data.training))
 
-    def fill(index: int) -> Floats:
+    def fill(index: int) -> FloatArray:
         blanked = data.validation.copy()
         blanked[:, index] = np.nan
         return np.asarray(imputer.transform(as_table(blanked)).column(index), float)

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 
 VALIDATION_SHARE = 2_640 / 20_640
 DECILES = np.arange(1, 10) / 10
 
 
-def strata(values: Floats, is_label: bool) -> Floats:
+def strata(values: FloatArray, is_label: bool) -> FloatArray:
     """A label is its own stratum, a number's is its decile, and the blanks make one more."""
     if is_label:
         return values
@@ -16,7 +16,7 @@ def strata(values: Floats, is_label: bool) -> Floats:
     return np.where(np.isnan(values), np.nan, deciles)
 
 
-def split(row_strata: Floats, seed: int) -> tuple[Ints, Ints]:
+def split(row_strata: FloatArray, seed: int) -> tuple[IntArray, IntArray]:
     """Training rows and validation rows, each shuffled."""
     rows = len(row_strata)
     rng = np.random.default_rng(seed)

@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from treb.arrays import Flags, Floats, Ints
-from treb.table.legal import Domain
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.table.domain import Domain
 from treb.table.values import Family, family_of, spelling, to_microseconds, to_number, unboxed
 
 BLANK = -1
@@ -18,7 +18,7 @@ BLANK = -1
 @dataclass(frozen=True)
 class Cells:
     distinct: NDArray[Any]  # each given value once: Booleans, numbers, NumPy times or Python objects
-    index: Ints  # (rows,): the cell's place in `distinct`, or BLANK
+    index: IntArray  # (rows,): the cell's place in `distinct`, or BLANK
     family: Family
     limits: Domain = field(default_factory=Domain)  # the numbers that the dtype can hold
     categories: tuple[Any, ...] | None = None  # what a categorical dtype declares
@@ -27,7 +27,7 @@ class Cells:
     scale: float = 1  # in a sample, how many of the table's rows each stands for
 
     @classmethod
-    def of_array(cls, given: NDArray[Any], blank: Flags, family: Family) -> Self:
+    def of_array(cls, given: NDArray[Any], blank: BoolArray, family: Family) -> Self:
         """From the values of the cells that are not `blank`. NaN, which sorts last, is blank too."""
         distinct, places = _unique(given)
         if distinct.dtype.kind == "M":
@@ -42,7 +42,7 @@ class Cells:
         )
 
     @classmethod
-    def of_objects(cls, given: Iterable[Any], blank: Flags) -> Self:
+    def of_objects(cls, given: Iterable[Any], blank: BoolArray) -> Self:
         """From the values of the cells that are not `blank`. None and NaN are blank too."""
         places: dict[Any, int] = {}
         index = np.full(len(blank), BLANK)
@@ -55,8 +55,8 @@ class Cells:
         return cls(distinct, index, _common_family(distinct[~missing]))._dropping(missing)
 
     @property
-    def blank(self) -> Flags:
-        blank: Flags = self.index == BLANK
+    def blank(self) -> BoolArray:
+        blank: BoolArray = self.index == BLANK
         return blank
 
     @property
@@ -65,21 +65,21 @@ class Cells:
         return len(self.distinct) == 1 and type(self.distinct[0]) is object
 
     @property
-    def counts(self) -> Ints:
+    def counts(self) -> IntArray:
         """How often each distinct value occurs."""
         return np.bincount(self.index[~self.blank], minlength=len(self.distinct))
 
-    def spread(self, by_distinct: Floats | Sequence[float]) -> Floats:
+    def spread(self, by_distinct: FloatArray | Sequence[float]) -> FloatArray:
         """From a number for each distinct value to one for each cell, with NaN for the blanks."""
         return np.concatenate([np.asarray(by_distinct, float), [np.nan]])[self.index]
 
-    def numbers(self) -> Floats:
+    def numbers(self) -> FloatArray:
         """Each distinct value as a number, or NaN if it is none."""
         if self.distinct.dtype.kind in "biuf":
             return self.distinct.astype(float)
         return np.array([to_number(value) for value in self.distinct.tolist()], float)
 
-    def microseconds(self) -> Floats:
+    def microseconds(self) -> FloatArray:
         """Each distinct value as a time, or NaN if it is none."""
         if self.distinct.dtype.kind == "M":
             return self.distinct.astype(np.int64).astype(float)
@@ -97,12 +97,12 @@ class Cells:
             marked |= np.isin(self.microseconds(), [to_microseconds(unboxed(marker)) for marker in markers])
         return self._dropping(marked)
 
-    def _dropping(self, dropped: Flags) -> Self:
+    def _dropping(self, dropped: BoolArray) -> Self:
         places = np.append(np.where(dropped, BLANK, np.cumsum(~dropped) - 1), BLANK)
         return replace(self, distinct=self.distinct[~dropped], index=places[self.index])
 
 
-def _unique(values: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
+def _unique(values: NDArray[Any]) -> tuple[NDArray[Any], IntArray]:
     """The values in order, and each one's place there. A single row is common, and needs no sorting."""
     return (
         (values.copy(), np.zeros(1, np.int64)) if len(values) == 1 else np.unique(values, return_inverse=True)

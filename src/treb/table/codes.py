@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.table.schema import Number
 
 # 99, 998, 9999.9, 77 and 888; the same with a minus sign; and -1, -9, -200, -1000 and -32768.
@@ -13,7 +13,7 @@ LEAST_CELLS = 3  # fewer are outliers
 FAR = 4
 
 
-def suspect_codes(values: Floats, bounds: Number | None = None) -> list[float]:
+def suspect_codes(values: FloatArray, bounds: Number | None = None) -> list[float]:
     """The frequent, code-like values that lie far from all the rest, and outside any declared `bounds`."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
     code_like = np.zeros(len(distinct), bool)
@@ -38,7 +38,7 @@ def _vouched_for(code: float, bounds: Number) -> bool:
     return bounds.high is not None and code <= bounds.high
 
 
-def _is_far(code: float, rest: Floats) -> bool:
+def _is_far(code: float, rest: FloatArray) -> bool:
     lowest, highest = float(rest[0]), float(rest[-1])
     if code < 0:
         finest_step = 2 * float(np.diff(rest / 2).min())

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.errors import TrebError
 from treb.table.cells import Cells
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 from treb.table.schema import Column, Kind
 from treb.table.values import NUMERIC, Family, from_microseconds, spelling, stored_as, to_number
 from treb.table.writing import Patch
@@ -27,7 +27,7 @@ def fill_domain(column: Column, cells: Cells, strategy: str) -> Domain:
     return domain if _needs_new_type(column, cells) else domain.within(cells.limits)
 
 
-def decode(column: Column, forecast: Forecast, domain: Domain, strategy: str) -> Floats:
+def decode(column: Column, forecast: Forecast, domain: Domain, strategy: str) -> FloatArray:
     """One legal number, time or label's code for each cell."""
     if column.labels:
         return legalized(forecast, domain).likeliest()
@@ -38,7 +38,7 @@ def legalized(forecast: Forecast, domain: Domain) -> Forecast:
     return Forecast(domain.legal(forecast.values), forecast.weights)
 
 
-def to_patch(column: Column, cells: Cells, rows: Ints, numbers: Floats) -> Patch:
+def to_patch(column: Column, cells: Cells, rows: IntArray, numbers: FloatArray) -> Patch:
     """Legal `numbers` for the given rows, as values of the cells' own type."""
     retyped = _needs_new_type(column, cells)
     if retyped or (cells.family is Family.MIXED and not len(cells.distinct)):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.table.cells import Cells
@@ -94,7 +94,7 @@ def with_group_constants(schema: Schema, cells: Mapping[Hashable, Cells], links:
     return replace(schema, columns=tuple(columns))
 
 
-def _is_constant_within(values: Floats, group: Ints) -> bool:
+def _is_constant_within(values: FloatArray, group: IntArray) -> bool:
     given = ~np.isnan(values)
     codes = np.unique(values[given], return_inverse=True)[1]
     _, first, member, sizes = np.unique(
@@ -105,7 +105,7 @@ def _is_constant_within(values: Floats, group: Ints) -> bool:
     return bool((codes == codes[first][member]).all() and by_chance >= EVIDENCE_OF_CONSTANCY)
 
 
-def group_sources(values: Floats, place: int, blank: Flags, links: Links) -> Ints:
+def group_sources(values: FloatArray, place: int, blank: BoolArray, links: Links) -> IntArray:
     """For a column that is constant within groups, the row that each cell takes its value from.
 
     That is a row which gives the value, or else one blank row, which is filled for the whole group. A cell

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from treb.arrays import Flags, Ints
+from treb.arrays import BoolArray, IntArray
 from treb.table.cells import BLANK, Cells
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 from treb.table.values import Family
 
 _FAMILIES = {
@@ -74,7 +74,7 @@ def read_arrow(column: pa.ChunkedArray) -> Cells:
     return _read_series(column)
 
 
-def _read_numbers(given: NDArray[Any], blank: Flags) -> Cells:
+def _read_numbers(given: NDArray[Any], blank: BoolArray) -> Cells:
     return Cells.of_array(given, blank, _PLAIN[given.dtype.kind])
 
 
@@ -84,7 +84,7 @@ def _read_texts(texts: list[str | None]) -> Cells:
     return Cells(np.array(list(places), object), np.array(index, np.int64), Family.TEXT)
 
 
-def _read_categorical(categories: list[Any], codes: Ints, ordered: bool) -> Cells:
+def _read_categorical(categories: list[Any], codes: IntArray, ordered: bool) -> Cells:
     """Only the categories that occur are looked at, in the order in which they first do."""
     blank = codes < 0
     occurring, first, places = np.unique(codes[~blank], return_index=True, return_inverse=True)

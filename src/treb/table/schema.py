@@ -9,7 +9,7 @@ from numbers import Real
 
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
-from treb.table.legal import Domain
+from treb.table.domain import Domain
 from treb.table.values import Family, Label, spelling, to_number
 
 
@@ -86,7 +86,7 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Clue:
+class DerivedFeature:
     """An extra input: a date's place in a `cycle`, or whether a text has the word with this digest."""
 
     column: Hashable
@@ -104,7 +104,7 @@ class Schema:
     library: str  # that of the fitted table
     rows: int
     keys: Keys = field(default_factory=Keys)
-    clues: tuple[Clue, ...] = ()
+    derived: tuple[DerivedFeature, ...] = ()
 
     @cached_property
     def informing(self) -> tuple[Column, ...]:
@@ -114,7 +114,10 @@ class Schema:
     @property
     def variables(self) -> tuple[Variable, ...]:
         """All that the engine sees."""
-        return (*(column.variable for column in self.informing), *(clue.variable for clue in self.clues))
+        return (
+            *(column.variable for column in self.informing),
+            *(feature.variable for feature in self.derived),
+        )
 
 
 def listed(names: Sequence[Hashable], most: int = 20) -> str:

@@ -15,7 +15,7 @@ from narwhals.exceptions import DuplicateError
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from treb.arrays import Flags
+from treb.arrays import BoolArray
 from treb.errors import TrebError
 from treb.table.cells import Cells
 from treb.table.reading import read_arrow, read_pandas, read_polars
@@ -30,7 +30,7 @@ class Table(Protocol):
 
     def cells(self, position: int) -> Cells: ...
 
-    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, Flags]) -> Any:
+    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
         """A patched copy that has the columns at `positions`, in that order, and then the `extra` ones."""
 
 
@@ -105,7 +105,7 @@ class Frame:
     def _series(self) -> list[Any]:
         return [column for _, column in self._native.items()]
 
-    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, Flags]) -> Any:
+    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
         return REBUILDERS[self.library](self._native, positions, patches, extra)
 
 
@@ -139,7 +139,7 @@ class Array:
         family = Family.FLOAT if column.dtype.kind == "f" else Family.INTEGER
         return Cells.of_array(column[~blank], blank, family)
 
-    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, Flags]) -> Any:
+    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
         values, mask = self._values.copy(), self._mask.copy()
         for position, patch in patches.items():
             values[patch.rows, position] = patch.values

@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Flags, Ints
+from treb.arrays import BoolArray, IntArray
 
 
 @dataclass(frozen=True)
 class Patch:
     """Values for some rows of one column."""
 
-    rows: Ints
+    rows: IntArray
     values: list[Any]
     categories: list[Any] | None = None  # for a categorical dtype: all that it must declare, in order
     retyped: bool = False  # the column is all blank, and takes its dtype from the values
 
-    def at(self, rows: Ints) -> list[Any]:
+    def at(self, rows: IntArray) -> list[Any]:
         return [self.values[place] for place in np.searchsorted(self.rows, rows).tolist()]
 
-    def order(self, length: int) -> Ints:
+    def order(self, length: int) -> IntArray:
         """Where each row lies, once the values are appended to the column."""
         order = np.arange(length)
         order[self.rows] = length + np.arange(len(self.rows))
@@ -35,7 +35,9 @@ class Patch:
 Patches = Mapping[int, Patch]  # by the column's position
 
 
-def _rebuild_arrow(table: Any, positions: Sequence[int], patches: Patches, extra: Mapping[str, Flags]) -> Any:
+def _rebuild_arrow(
+    table: Any, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]
+) -> Any:
     for position, patch in patches.items():
         column = _patch_arrow(table.column(position), patch)
         table = table.set_column(position, table.field(position).with_type(column.type), column)
@@ -71,7 +73,7 @@ def _patch_arrow(column: Any, patch: Patch) -> Any:
 
 
 def _rebuild_polars(
-    table: Any, positions: Sequence[int], patches: Patches, extra: Mapping[str, Flags]
+    table: Any, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]
 ) -> Any:
     names, columns = table.columns, table.get_columns()
     for position, patch in patches.items():
@@ -91,7 +93,7 @@ def _patch_polars(column: Any, patch: Patch) -> Any:
 
 
 def _rebuild_pandas(
-    table: Any, positions: Sequence[int], patches: Patches, extra: Mapping[str, Flags]
+    table: Any, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]
 ) -> Any:
     import pandas as pd
 

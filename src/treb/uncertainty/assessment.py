@@ -5,20 +5,57 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import entr
+from sklearn.linear_model import LogisticRegression
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import NOT_HELD_OUT, Training
+from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
+from treb.features import Features, correlations
 from treb.table.cells import Cells
 from treb.table.decoding import decode, fill_domain, legalized
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
 from treb.uncertainty.calibration import NOMINAL, Calibration, Trials, central, sparsity_of
-from treb.uncertainty.propensity import Propensity
+
+MOST_ROWS = 5_000
+MOST_FEATURES = 12
+FEWEST_CELLS = 10  # blank or given; with fewer, nothing can be said of where blanks fall
+HEAVIEST = 10.0  # times the mean weight
 
 REPORTED_LEVEL = 0.9
 FOLDS = 5
 MOST_EXAMPLES = 2000
+
+
+class Propensity:
+    def __init__(self, values: FloatArray, variables: tuple[Variable, ...], rng: np.random.Generator) -> None:
+        self._values = values
+        sample = values[rng.permutation(len(values))[:MOST_ROWS]]
+        self._features = Features.of(sample, variables)
+        self._source = np.concatenate([self._features.column, np.arange(len(variables))])
+        self._blank, self._design = np.isnan(sample), self._describe(sample)
+        self._strength = correlations(self._design, self._blank.astype(float))
+
+    def weights(self, column: int, rows: IntArray) -> FloatArray:
+        """For given cells of a column, the odds that each would have been blank, with a mean of 1."""
+        blank, others = self._blank[:, column], np.flatnonzero(self._source != column)
+        if min(blank.sum(), (~blank).sum()) < FEWEST_CELLS or not len(others):
+            return np.ones(len(rows))
+        used = others[(-self._strength[others, column]).argsort(kind="stable")[:MOST_FEATURES]]
+        model = LogisticRegression(solver="newton-cholesky").fit(self._design[:, used], blank)
+        # Keep only the share of the fit that chance, choosing among all the features, would not explain.
+        against = np.where(blank, -1, 1) * model.decision_function(self._design[:, used])
+        gain = 2 * (entr([blank.mean(), 1 - blank.mean()]).sum() - np.logaddexp(0, against)).sum()
+        by_chance = len(used) * (1 + 2 * np.log(len(others) / len(used)))
+        real = max(0, 1 - by_chance / max(gain, 1e-9))
+        log_odds = real * model.decision_function(self._describe(self._values[rows])[:, used])
+        odds = np.exp(log_odds - log_odds.max())
+        odds = np.minimum(odds, HEAVIEST * odds.mean())
+        return np.asarray(odds / odds.mean())
+
+    def _describe(self, values: FloatArray) -> FloatArray:
+        return np.hstack([np.nan_to_num(self._features(values)), np.isnan(values)])
 
 
 @dataclass(frozen=True)
@@ -37,10 +74,10 @@ class Accuracy:
 class Examples:
     """Some of one column's held-out cells, as numbers or label codes. A model file never holds them."""
 
-    truth: Floats
-    fill: Floats
-    lower: Floats | None = None  # of a number's interval
-    upper: Floats | None = None
+    truth: FloatArray
+    fill: FloatArray
+    lower: FloatArray | None = None  # of a number's interval
+    upper: FloatArray | None = None
 
     def sample(self) -> "Examples":
         at = slice(None, None, math.ceil(len(self.truth) / MOST_EXAMPLES))
@@ -93,12 +130,14 @@ def assess(
     )
 
 
-def _constant(column: Column, values: Floats) -> Floats:
+def _constant(column: Column, values: FloatArray) -> FloatArray:
     given = values[~np.isnan(values)]
     return np.asarray(np.bincount(given.astype(int)).argmax() if column.labels else 2 * np.median(given / 2))
 
 
-def _accuracy(column: Column, fills: Floats, constant: Floats, truth: Floats, weight: Floats) -> Accuracy:
+def _accuracy(
+    column: Column, fills: FloatArray, constant: FloatArray, truth: FloatArray, weight: FloatArray
+) -> Accuracy:
     # Errors are taken in units of the largest value, so that those near the largest float do not overflow.
     unit = 1.0 if column.labels else float(np.abs([*truth, *fills, constant]).max()) or 1.0
     misses, constant_misses = (
@@ -113,7 +152,9 @@ def _accuracy(column: Column, fills: Floats, constant: Floats, truth: Floats, we
     return Accuracy(column.name, len(truth), error, baseline, gain_error=gain_error)
 
 
-def _nominal_levels(numbers: Mapping[int, Trials], columns: int, rng: np.random.Generator) -> dict[int, Ints]:
+def _nominal_levels(
+    numbers: Mapping[int, Trials], columns: int, rng: np.random.Generator
+) -> dict[int, IntArray]:
     """The interval that each held-out cell gets, under a calibration set by the other folds of them."""
     folds = {place: rng.integers(FOLDS, size=len(trials.weight)) for place, trials in numbers.items()}
     nominal = {place: np.zeros_like(fold) for place, fold in folds.items()}

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit, logit
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 
 NOMINAL = np.sin(np.linspace(0, np.pi / 2, 101))  # closer together near 1, where levels are asked for
@@ -27,13 +27,15 @@ SUREST = 1e-4
 class Trials:
     """One column's held-out cells."""
 
-    weight: Floats  # (cells,) mean 1
-    sparsity: Floats  # (cells,)
-    promised: Floats  # (cells, NOMINAL) the weight inside each interval; or (cells, 1), the label's
-    hit: Flags  # the same shape: whether the truth was inside, or the label was right
+    weight: FloatArray  # (cells,) mean 1
+    sparsity: FloatArray  # (cells,)
+    promised: FloatArray  # (cells, NOMINAL) the weight inside each interval; or (cells, 1), the label's
+    hit: BoolArray  # the same shape: whether the truth was inside, or the label was right
 
     @classmethod
-    def of_numbers(cls, forecast: Forecast, truth: Floats, weight: Floats, sparsity: Floats) -> Self:
+    def of_numbers(
+        cls, forecast: Forecast, truth: FloatArray, weight: FloatArray, sparsity: FloatArray
+    ) -> Self:
         # Intervals include their ends, so on repeated values they promise more than their nominal level.
         values, below = forecast.values, forecast.weights.cumsum(axis=1)
         levels = np.concatenate([(1 - NOMINAL) / 2, (1 + NOMINAL) / 2]).clip(min=np.finfo(float).tiny)
@@ -46,7 +48,9 @@ class Trials:
         )
 
     @classmethod
-    def of_labels(cls, forecast: Forecast, truth: Floats, weight: Floats, sparsity: Floats) -> Self:
+    def of_labels(
+        cls, forecast: Forecast, truth: FloatArray, weight: FloatArray, sparsity: FloatArray
+    ) -> Self:
         label = forecast.likeliest()
         return cls(weight, sparsity, forecast.between(label, label)[:, None], (label == truth)[:, None])
 
@@ -54,15 +58,15 @@ class Trials:
     def joined(cls, parts: list[Self]) -> Self:
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
-    def __getitem__(self, cells: Ints | Flags) -> Self:
+    def __getitem__(self, cells: IntArray | BoolArray) -> Self:
         return type(self)(*(array[cells] for array in vars(self).values()))
 
 
 @dataclass(frozen=True)
 class Calibration:
-    by_column: Floats  # (columns, NOMINAL) the share that intervals cover
-    by_sparsity: Floats  # (SPARSITIES, NOMINAL) added to that
-    label_terms: Floats  # (3,) added to a label's log odds: a constant, per log odds, per sparsity
+    by_column: FloatArray  # (columns, NOMINAL) the share that intervals cover
+    by_sparsity: FloatArray  # (SPARSITIES, NOMINAL) added to that
+    label_terms: FloatArray  # (3,) added to a label's log odds: a constant, per log odds, per sparsity
 
     @classmethod
     def fitted(cls, numbers: Mapping[int, Trials], labels: Mapping[int, Trials], columns: int) -> Self:
@@ -84,7 +88,7 @@ class Calibration:
         label_terms = _fit_labels(Trials.joined(list(labels.values()))) if labels else np.zeros(3)
         return cls(by_column, by_sparsity, label_terms)
 
-    def nominal(self, column: int, sparsity: Floats, level: float) -> Ints:
+    def nominal(self, column: int, sparsity: FloatArray, level: float) -> IntArray:
         """For each cell, the place in NOMINAL of the interval that comes nearest to covering `level`."""
         covered = np.maximum.accumulate(
             self.by_column[column] + _nearness(sparsity) @ self.by_sparsity, axis=1
@@ -93,45 +97,45 @@ class Calibration:
         return np.asarray(len(NOMINAL) - 1 - np.abs(covered - level)[:, ::-1].argmin(axis=1))
 
     def interval(
-        self, column: int, forecast: Forecast, sparsity: Floats, level: float
-    ) -> tuple[Floats, Floats]:
+        self, column: int, forecast: Forecast, sparsity: FloatArray, level: float
+    ) -> tuple[FloatArray, FloatArray]:
         return central(forecast, NOMINAL[self.nominal(column, sparsity, level)])
 
-    def probability(self, promised: Floats, sparsity: Floats) -> Floats:
+    def probability(self, promised: FloatArray, sparsity: FloatArray) -> FloatArray:
         design = _label_design(promised, sparsity)
         return np.asarray(expit(design[:, 1] + design @ self.label_terms))
 
 
-def central(forecast: Forecast, nominal: float | Floats) -> tuple[Floats, Floats]:
+def central(forecast: Forecast, nominal: float | FloatArray) -> tuple[FloatArray, FloatArray]:
     return forecast.quantile((1 - nominal) / 2), forecast.quantile((1 + nominal) / 2)
 
 
-def sparsity_of(values: Floats, column: int) -> Floats:
+def sparsity_of(values: FloatArray, column: int) -> FloatArray:
     """For each row, the share of its other cells that are blank."""
     blank = np.isnan(values)
     return np.asarray((blank.sum(axis=1) - blank[:, column]) / max(1, values.shape[1] - 1))
 
 
-def _nearness(sparsity: Floats) -> Floats:
+def _nearness(sparsity: FloatArray) -> FloatArray:
     """(cells, SPARSITIES): the weights that interpolate between them."""
     return np.column_stack([np.interp(sparsity, SPARSITIES, one) for one in np.eye(len(SPARSITIES))])
 
 
-def _shrunk_mean(per_cell: Floats, weight: Floats, doubt: float) -> Floats:
+def _shrunk_mean(per_cell: FloatArray, weight: FloatArray, doubt: float) -> FloatArray:
     """The weighted mean, pulled towards 0 where few cells, or a few heavy ones, stand behind it."""
     total = weight.sum() + 1e-12
     effective = min(total, total**2 / (weight @ weight + 1e-12))
     return np.asarray(weight @ per_cell / total * effective / (effective + doubt))
 
 
-def _label_design(promised: Floats, sparsity: Floats) -> Floats:
+def _label_design(promised: FloatArray, sparsity: FloatArray) -> FloatArray:
     return np.column_stack([np.ones(len(promised)), logit(promised.clip(SUREST, 1 - SUREST)), sparsity])
 
 
-def _fit_labels(trials: Trials) -> Floats:
+def _fit_labels(trials: Trials) -> FloatArray:
     design, sign = _label_design(trials.promised[:, 0], trials.sparsity), np.where(trials.hit[:, 0], -1, 1)
 
-    def loss(terms: Floats) -> float:
+    def loss(terms: FloatArray) -> float:
         surprise = np.logaddexp(0, sign * (design[:, 1] + design @ terms))
         return float(trials.weight @ surprise + PROBABILITY_PRIOR * terms @ terms)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.filling import Blanks
 from treb.rules.ruling import Ruling
 from treb.table.decoding import decode, legalized
@@ -15,7 +15,7 @@ from treb.uncertainty.calibration import sparsity_of
 
 ANSWERS = ("value", "lower", "upper")
 
-Judged = dict[str, dict[Hashable, Floats]]  # by field and column, a number for each fill
+Judged = dict[str, dict[Hashable, FloatArray]]  # by field and column, a number for each fill
 
 
 def list_blanks(blanks: Blanks, learned: Learned, level: float) -> dict[str, Any]:
@@ -39,7 +39,9 @@ def list_blanks(blanks: Blanks, learned: Learned, level: float) -> dict[str, Any
     return result | {field: np.array(result[field], int) for field in ("row", "gap") if field in result}
 
 
-def _entries(blanks: Blanks, column: Column, judged: Judged) -> Iterator[tuple[Ints, dict[str, list[Any]]]]:
+def _entries(
+    blanks: Blanks, column: Column, judged: Judged
+) -> Iterator[tuple[IntArray, dict[str, list[Any]]]]:
     """Sets of a column's blank rows, each with what the list says of them."""
     kind, values = f"{column.kind}: {column.reason}", judged["value"]
     left = blanks.left(column, values) if column.filled else {kind: blanks.cells[column.name].blank}

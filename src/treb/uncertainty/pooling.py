@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 from scipy import stats
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.errors import TrebError
 from treb.notices import warn
 from treb.table.schema import listed
@@ -119,7 +119,7 @@ def _by_term(numbers: Any) -> dict[Hashable, float]:
     return by_term
 
 
-def _aligned(tables: list[dict[Hashable, float]], terms: list[Hashable]) -> Floats:
+def _aligned(tables: list[dict[Hashable, float]], terms: list[Hashable]) -> FloatArray:
     for numbers in tables:
         if odd := sorted(set(numbers) ^ set(terms), key=str):
             raise TrebError(
@@ -129,7 +129,9 @@ def _aligned(tables: list[dict[Hashable, float]], terms: list[Hashable]) -> Floa
     return np.array([[numbers[term] for term in terms] for numbers in tables])
 
 
-def _combine(estimates: Floats, variances: Floats, complete_df: float, level: float) -> dict[str, Floats]:
+def _combine(
+    estimates: FloatArray, variances: FloatArray, complete_df: float, level: float
+) -> dict[str, FloatArray]:
     """Both arrays are (tables, terms)."""
     tables, estimate = len(estimates), estimates.mean(axis=0)
     between = (1 + 1 / tables) * (estimates - estimates[0]).var(axis=0, ddof=1)

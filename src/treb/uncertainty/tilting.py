@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.special import softmax
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.features import FARTHEST, Features, common_labels, most_related
 from treb.gaussian import Gaussian
@@ -33,13 +33,13 @@ class Terms:
     """What a column's tilt depends on, and which aspects of a forecast it moves."""
 
     features: Features
-    chosen: Ints  # the features that enter alone
+    chosen: IntArray  # the features that enter alone
     joint: Gaussian  # of those, to stand in for their blanks
-    pairs: Ints  # (2, products) among the chosen
-    labels: Floats | None  # whose odds move, or None for a number
+    pairs: IntArray  # (2, products) among the chosen
+    labels: FloatArray | None  # whose odds move, or None for a number
 
     @classmethod
-    def of(cls, features: Features, rows: Floats, column: int, is_label: bool) -> Self:
+    def of(cls, features: Features, rows: FloatArray, column: int, is_label: bool) -> Self:
         """`rows` are those in which the column is given."""
         z, own = features(rows), features.column == column
         others, room = np.flatnonzero(~own), min(MOST_TERMS, len(rows) // CELLS_PER_TERM)
@@ -54,12 +54,12 @@ class Terms:
         pairs = pairs[:, ~of_one_category][:, : room - len(chosen)]
         return cls(features, chosen, joint, pairs, common_labels(rows[:, column])[1:] if is_label else None)
 
-    def design(self, rows: Floats) -> Floats:  # (cells, terms)
+    def design(self, rows: FloatArray) -> FloatArray:  # (cells, terms)
         z, _ = self.joint.predict(self.features(rows)[:, self.chosen])
         products = (z[:, self.pairs[0]] * z[:, self.pairs[1]]).clip(-2 * FARTHEST, 2 * FARTHEST)
         return np.column_stack([np.ones(len(rows)), z, products])
 
-    def aspects(self, forecast: Forecast, values: Floats) -> Floats:
+    def aspects(self, forecast: Forecast, values: FloatArray) -> FloatArray:
         """(cells, values, aspects): which label each value is, or how high and how far out it lies."""
         if self.labels is not None:
             return np.asarray(values[..., None] == self.labels, float)
@@ -71,7 +71,7 @@ class Terms:
         z = ((reached - mean) / (np.sqrt(variance) + 1e-12)).clip(-FARTHEST, FARTHEST)
         return np.stack([z, z**2 / 2], axis=2)
 
-    def prior_spread(self) -> Floats:  # (terms, aspects)
+    def prior_spread(self) -> FloatArray:  # (terms, aspects)
         by_term = PRIOR_SPREAD * np.repeat([1, PRODUCT_SHARE], [1 + len(self.chosen), self.pairs.shape[1]])
         if self.labels is not None:
             return np.tile(2 * by_term[:, None], len(self.labels))
@@ -85,15 +85,15 @@ class Tilts:
     """One column's tilt in each completed table."""
 
     terms: Terms
-    coefficients: Floats  # (tables, terms, aspects)
+    coefficients: FloatArray  # (tables, terms, aspects)
 
     @classmethod
     def drawn(
         cls,
         terms: Terms,
-        rows: Floats,
+        rows: FloatArray,
         forecast: Forecast,
-        truth: Floats,
+        truth: FloatArray,
         unseen: float,
         rng: np.random.Generator,
         tables: int,
@@ -120,19 +120,19 @@ class Tilts:
         noise = solve_triangular(factor[0], rng.standard_normal((tables, spread.size)).T).T
         return cls(terms, (estimate + noise).reshape(tables, *spread.shape))
 
-    def apply(self, forecast: Forecast, rows: Floats, table: Ints) -> Forecast:
+    def apply(self, forecast: Forecast, rows: FloatArray, table: IntArray) -> Forecast:
         """Tilt each cell's forecast by the coefficients of the completed `table` that it belongs to."""
         pull = (self.terms.design(rows)[:, None] @ self.coefficients[table])[:, 0]
         aspects = self.terms.aspects(forecast, forecast.values)
         return Forecast(forecast.values, _tilted(forecast, aspects, pull))
 
 
-def _tilted(forecast: Forecast, aspects: Floats, pull: Floats) -> Floats:
+def _tilted(forecast: Forecast, aspects: FloatArray, pull: FloatArray) -> FloatArray:
     with np.errstate(divide="ignore"):
         return np.asarray(softmax(np.log(forecast.weights) + (aspects @ pull[..., None])[..., 0], axis=1))
 
 
-def _information(design: Floats, aspects: Floats, weights: Floats) -> Floats:
+def _information(design: FloatArray, aspects: FloatArray, weights: FloatArray) -> FloatArray:
     """Fisher's, for the coefficients flattened from (terms, aspects)."""
     centred = aspects - weights[:, None] @ aspects
     covariance = (centred * weights[..., None]).mT @ centred  # (cells, aspects, aspects)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.beliefs import Questions, believe_apart, rows_at_once
 from treb.engines.cells.focus import Focus
 from treb.engines.cells.masks import Companions
@@ -22,13 +22,13 @@ class Asking:
     """Each target belongs to a *view*: a row as one member sees it, with some of its cells hidden."""
 
     targets: Targets
-    view: Ints  # (t,)
-    row: Ints  # (views,)
-    member: Ints  # (views,)
-    hidden: Flags  # (views, c)
+    view: IntArray  # (t,)
+    row: IntArray  # (views,)
+    member: IntArray  # (views,)
+    hidden: BoolArray  # (views, c)
 
     @classmethod
-    def of(cls, targets: Targets, member: Ints, companions: Companions, rng: np.random.Generator) -> Self:
+    def of(cls, targets: Targets, member: IntArray, companions: Companions, rng: np.random.Generator) -> Self:
         """A view hides its targets and their companions, and shows all the rest of the row."""
         order = np.lexsort((rng.random(len(member)), member, targets.row))
         starts = np.diff(np.stack([targets.row[order], member[order]]), prepend=-1).any(axis=0)
@@ -39,7 +39,7 @@ class Asking:
         hidden[view, targets.column] = True
         return cls(targets, view, targets.row[first], member[first], hidden)
 
-    def shown(self, values: Floats) -> Floats:
+    def shown(self, values: FloatArray) -> FloatArray:
         return np.where(self.hidden, np.nan, values[self.row])
 
     def questions(self, network: Network, focus: Focus, cells: Cells) -> Questions:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.engines.cells.codebook import Codebook
 from treb.engines.cells.optimizer import Optimizer
 from treb.engines.forecast import Forecast
@@ -30,10 +30,10 @@ class Opinions:
     """The experts' quantiles for some cells of one number column. The first expert is the network's."""
 
     book: Codebook
-    quantiles: Floats  # (t, experts, LEVELS)
+    quantiles: FloatArray  # (t, experts, LEVELS)
 
     @classmethod
-    def of(cls, book: Codebook, own: Floats, others: Sequence[Floats]) -> Self:
+    def of(cls, book: Codebook, own: FloatArray, others: Sequence[FloatArray]) -> Self:
         # Averaging would smear a point mass, so on one the other experts defer, as do those with no opinion.
         defer = np.isin(own, book.atoms[book.point_masses])
         others = [np.where(defer | np.isnan(other), own, other) for other in others]
@@ -44,11 +44,11 @@ class Opinions:
         quantiles[cell] = quantiles[cell, expert, None]
         return cls(book, quantiles)
 
-    def log_widths(self) -> Floats:
+    def log_widths(self) -> FloatArray:
         widths = np.abs(self.quantiles[..., JUDGED[-1]] - self.quantiles[..., JUDGED[0]])
         return np.asarray(np.log(widths / self.book.deviation + NARROWEST))
 
-    def misses(self, truth: Floats) -> Floats:
+    def misses(self, truth: FloatArray) -> FloatArray:
         return (self.book.shrink(truth)[:, None, None] - self.quantiles[..., JUDGED]) / self.book.deviation
 
 
@@ -56,11 +56,11 @@ class Opinions:
 class Blend:
     """An expert's weight in a cell rises with its record on the column and with its forecast's narrowness."""
 
-    terms: Floats  # (c, experts + 1): each expert's logit, then the power of the narrowness
+    terms: FloatArray  # (c, experts + 1): each expert's logit, then the power of the narrowness
 
     @classmethod
     def fitted(
-        cls, opinions: Mapping[int, Opinions], truths: Mapping[int, Floats], columns: int, experts: int
+        cls, opinions: Mapping[int, Opinions], truths: Mapping[int, FloatArray], columns: int, experts: int
     ) -> Self:
         start = torch.zeros(columns, experts + 1, dtype=torch.float64)
         start[:, [0, -1]] = 1

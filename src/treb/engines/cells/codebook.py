@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 
 NUMBER_ATOMS = 1024  # fine enough that a donor's value is copied almost exactly
 LABEL_BINS = 192  # rarer labels share one output token, and donors tell them apart
@@ -26,12 +26,12 @@ class Codebook:
 
     is_number: bool
     exponent: int
-    atoms: Floats  # (atoms,) ascending
-    counts: Floats  # (atoms,) how many cells fell on each
-    bins: Ints  # (atoms,) the bin of each
+    atoms: FloatArray  # (atoms,) ascending
+    counts: FloatArray  # (atoms,) how many cells fell on each
+    bins: IntArray  # (atoms,) the bin of each
 
     @classmethod
-    def of_numbers(cls, values: Floats, bins: int) -> Self:
+    def of_numbers(cls, values: FloatArray, bins: int) -> Self:
         exponent = int(np.frexp(np.abs(values).max())[1])
         ordered = np.sort(np.ldexp(values, -exponent))
         atoms = np.unique(ordered)
@@ -42,7 +42,7 @@ class Codebook:
         return cls(True, exponent, atoms, counts, _number_bins(counts, bins))
 
     @classmethod
-    def of_labels(cls, codes: Floats, labels: int) -> Self:
+    def of_labels(cls, codes: FloatArray, labels: int) -> Self:
         # A declared label that no training cell holds keeps a trace of weight.
         counts = np.bincount(codes.astype(int), minlength=labels).clip(min=0.01)
         popularity = (-counts).argsort(kind="stable").argsort()
@@ -53,24 +53,24 @@ class Codebook:
         return self.is_number and len(self.atoms) > FEW_VALUES
 
     @cached_property
-    def point_masses(self) -> Flags:
+    def point_masses(self) -> BoolArray:
         """Which atoms stand out of a smooth column, like the zeros of an amount that is often nil."""
         return np.asarray((self.counts >= POINT_MASS * self.bin_counts().mean()) & self.is_smooth)
 
-    def shrink(self, values: Floats) -> Floats:
+    def shrink(self, values: FloatArray) -> FloatArray:
         return shrunk(values, self.exponent)
 
-    def expand(self, values: Floats) -> Floats:
+    def expand(self, values: FloatArray) -> FloatArray:
         return np.ldexp(values, self.exponent)
 
-    def atom(self, values: Floats) -> Ints:
+    def atom(self, values: FloatArray) -> IntArray:
         return _nearest(self.atoms, values)
 
-    def rank(self, values: Floats) -> Floats:
+    def rank(self, values: FloatArray) -> FloatArray:
         """In [0, 1]. Equal values share their middle rank."""
         return np.asarray(np.interp(values, self.atoms, self._middle_ranks))
 
-    def score(self, values: Floats) -> Floats:
+    def score(self, values: FloatArray) -> FloatArray:
         """A robust z-score, softly clipped so that one outlier cannot flatten the column."""
         median, spread = self._median_and_spread
         z = (values - median) / spread
@@ -82,22 +82,22 @@ class Codebook:
         error = np.average(np.abs(self.atoms - self.quantiles(0.5)), weights=self.counts)
         return float(error) or 1.0
 
-    def quantiles(self, *levels: float) -> Floats:
+    def quantiles(self, *levels: float) -> FloatArray:
         places = np.searchsorted(self.counts.cumsum(), np.array(levels) * self.counts.sum())
         return np.asarray(self.atoms[places])
 
-    def bin_counts(self) -> Floats:
+    def bin_counts(self) -> FloatArray:
         return np.bincount(self.bins, self.counts).astype(float)
 
-    def bin_means(self, per_atom: Floats) -> Floats:
+    def bin_means(self, per_atom: FloatArray) -> FloatArray:
         return np.asarray(np.bincount(self.bins, self.counts * per_atom) / self.bin_counts())
 
     @cached_property
-    def share_of_bin(self) -> Floats:
+    def share_of_bin(self) -> FloatArray:
         return np.asarray(self.counts / self.bin_counts()[self.bins])
 
     @cached_property
-    def _middle_ranks(self) -> Floats:
+    def _middle_ranks(self) -> FloatArray:
         return np.asarray((self.counts.cumsum() - self.counts / 2) / self.counts.sum())
 
     @cached_property
@@ -106,18 +106,18 @@ class Codebook:
         return median, max((high - low) / 2.56, self.deviation)
 
 
-def shrunk(values: Floats, exponent: int | Ints) -> Floats:
+def shrunk(values: FloatArray, exponent: int | IntArray) -> FloatArray:
     with np.errstate(over="ignore"):
         return np.asarray(np.ldexp(values, -exponent).clip(-FARTHEST, FARTHEST))
 
 
-def _nearest(atoms: Floats, values: Floats) -> Ints:
+def _nearest(atoms: FloatArray, values: FloatArray) -> IntArray:
     above = atoms[:-1].searchsorted(values)
     below = np.maximum(above - 1, 0)
     return np.where(values - atoms[below] < atoms[above] - values, below, above)
 
 
-def _number_bins(counts: Floats, bins: int) -> Ints:
+def _number_bins(counts: FloatArray, bins: int) -> IntArray:
     """Quantile bins that halve towards each tail. A frequent value gets a bin to itself."""
     if len(counts) <= bins:
         return np.arange(len(counts))

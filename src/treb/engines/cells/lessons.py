@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.cells.asking import Asking
 from treb.engines.cells.beliefs import Questions
 from treb.engines.cells.codebook import Codebook
@@ -45,7 +45,7 @@ class Lessons:
         """None if nothing is held out."""
         return self.held_out.questions(network, self.focus, self.cells) if len(self.held_out.row) else None
 
-    def in_gaps(self, rows: Ints, columns: Ints) -> Targets:
+    def in_gaps(self, rows: IntArray, columns: IntArray) -> Targets:
         """Practice cells, each hidden with a run of its neighbours if rows are linked."""
         blank = np.isnan(self.training.values)
         return in_practice_gaps(Targets.alone(rows, columns), self.training.links, blank, self.rng)
@@ -54,6 +54,6 @@ class Lessons:
         return self.cells.bin[self.tensor(targets.row), self.tensor(targets.column)]
 
 
-def _codebook(values: Floats, variable: Variable, bins: int) -> Codebook:
+def _codebook(values: FloatArray, variable: Variable, bins: int) -> Codebook:
     given = values[~np.isnan(values)]
     return Codebook.of_labels(given, variable.labels) if variable.labels else Codebook.of_numbers(given, bins)

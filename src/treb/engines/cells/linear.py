@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.blend import LEVELS, MEDIAN
 from treb.engines.cells.codebook import Codebook, shrunk
 from treb.gaussian import Gaussian
@@ -46,25 +46,27 @@ class Axes:
         ]
         self.indicators = np.array(sorted(shares, reverse=True)[:INDICATORS]).reshape(-1, 3)
 
-    def standard_numbers(self, values: Floats) -> Floats:
+    def standard_numbers(self, values: FloatArray) -> FloatArray:
         return self.standardized(self.numbers, shrunk(values[:, self.numbers], self._exponent[self.numbers]))
 
-    def standardize(self, values: Floats) -> Floats:
+    def standardize(self, values: FloatArray) -> FloatArray:
         share, column, label = self.indicators.T
         codes = values[:, column.astype(int)]
         labels = np.where(np.isnan(codes), np.nan, (codes == label) - share) / (share * (1 - share)) ** 0.5
         return np.hstack([self.standard_numbers(values), labels])
 
-    def quantiles(self, column: int, means: Floats, deviations: Floats, rows: Ints | Flags) -> Floats:
+    def quantiles(
+        self, column: int, means: FloatArray, deviations: FloatArray, rows: IntArray | BoolArray
+    ) -> FloatArray:
         """From some `rows` of all the axes to (t, LEVELS)."""
         axis = self.numbers.index(column)
         return self.restored(column, means[rows, axis, None] + deviations[rows, axis, None] * NORMAL)
 
-    def standardized(self, column: int | list[int], values: Floats) -> Floats:
+    def standardized(self, column: int | list[int], values: FloatArray) -> FloatArray:
         """From the codebook's units."""
         return np.asarray((self._bent(column, values) - self.centre[column]) / self.scale[column])
 
-    def restored(self, column: int, z: Floats, may_leave: bool = False) -> Floats:
+    def restored(self, column: int, z: FloatArray, may_leave: bool = False) -> FloatArray:
         """Quantiles in the codebook's units and range, which they `may_leave` if their median does."""
         low, high = self._bent(column, self.books[column].atoms[[0, -1]])
         bent = z * self.scale[column] + self.centre[column]
@@ -72,7 +74,7 @@ class Axes:
         bent = np.where(leaves[:, None], bent, bent.clip(low, high))
         return np.asarray(np.exp(bent) if self.logged[column] else bent)
 
-    def _bent(self, column: int | list[int], values: Floats) -> Floats:
+    def _bent(self, column: int | list[int], values: FloatArray) -> FloatArray:
         logged, least = self.logged[column], self._least[column]
         return np.asarray(np.log(np.maximum(values, least / 2), out=values.copy(), where=logged))
 
@@ -82,7 +84,7 @@ class LinearExpert:
     axes: Axes
     gaussian: Gaussian
 
-    def quantiles(self, values: Floats, wanted: Flags) -> dict[int, Floats]:
+    def quantiles(self, values: FloatArray, wanted: BoolArray) -> dict[int, FloatArray]:
         """By number column, (t, LEVELS) for the wanted cells."""
         means, deviations = self.gaussian.predict(self.axes.standardize(values))
         asked = [j for j in np.flatnonzero(wanted.any(axis=0)).tolist() if self.axes.books[j].is_number]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.cells.asking import Asking
 from treb.engines.cells.blend import JUDGED, LEVELS
 from treb.engines.cells.codebook import Codebook
@@ -19,7 +19,7 @@ SHRINKS, FEW_SHRINKS = (20, 5, 1, 0.1, 0.003), (1, 0.001)
 ROUNDS = 25  # of EM, shared among the shrinks, since each starts from the one before
 FINAL_ROUNDS = 12
 
-Guesses = dict[int, list[Floats]]  # by number column, each expert's quantiles (t, LEVELS)
+Guesses = dict[int, list[FloatArray]]  # by number column, each expert's quantiles (t, LEVELS)
 
 
 def fit_linear_experts(
@@ -33,7 +33,7 @@ def fit_linear_experts(
     return [expert for expert, _ in fits], {j: [guess[j] for _, guess in fits] for j in asked}
 
 
-def _fit(axes: Axes, training: Training, held_out: Asking) -> tuple[LinearExpert, dict[int, Floats]]:
+def _fit(axes: Axes, training: Training, held_out: Asking) -> tuple[LinearExpert, dict[int, FloatArray]]:
     rows, targets = _sample(training), held_out.targets
     values, held_out_by = training.values[rows], training.held_out_by[rows]
     whole, members = axes.standardize(values), np.unique(held_out.member)
@@ -43,7 +43,7 @@ def _fit(axes: Axes, training: Training, held_out: Asking) -> tuple[LinearExpert
     shrinks = SHRINKS if len(whole) < ROWS_PER_AXIS * whole.shape[1] else FEW_SHRINKS
 
     start = Gaussian.standard(whole.shape[1])
-    gaussians, best = [start] * len(members), (np.inf, 1.0, dict[int, Floats](), start)
+    gaussians, best = [start] * len(members), (np.inf, 1.0, dict[int, FloatArray](), start)
     for shrink in shrinks:
         means, deviations = np.zeros((2, *asked.shape))
         for i, own in enumerate(held_out.member == members[:, None]):
@@ -57,12 +57,12 @@ def _fit(axes: Axes, training: Training, held_out: Asking) -> tuple[LinearExpert
     return LinearExpert(axes, start.refitted(whole, shrink, FINAL_ROUNDS)), guess
 
 
-def _sample(training: Training) -> Ints:
+def _sample(training: Training) -> IntArray:
     rows = np.random.default_rng(training.seed).permutation(len(training.values))[:MOST_ROWS]
     work = (np.isnan(training.values[rows]).sum(1).astype(float) ** 3).cumsum()
     return rows[: max(FEWEST_ROWS, int(np.searchsorted(work, MOST_WORK)))]
 
 
-def _pinball(book: Codebook, quantiles: Floats, truth: Floats) -> float:
+def _pinball(book: Codebook, quantiles: FloatArray, truth: FloatArray) -> float:
     miss = (book.shrink(truth)[:, None] - quantiles[:, JUDGED]) / book.deviation
     return float(np.maximum(LEVELS[JUDGED] * miss, (LEVELS[JUDGED] - 1) * miss).sum())

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 
 MOST_ROWS = 20_000
 SIGNIFICANT = 3.5  # standard errors, beyond which two columns' blanks are taken to go together
@@ -21,10 +21,12 @@ INPUT_MASKING = 0.05
 class Companions:
     """Blanks come in blocks, such as a skipped page. With its block in view, a cell is misleadingly easy."""
 
-    chance: Floats  # (c, c) of hiding the second column with the first, to be blank as often as it really is
+    chance: (
+        FloatArray  # (c, c) of hiding the second column with the first, to be blank as often as it really is
+    )
 
     @classmethod
-    def of(cls, values: Floats) -> Self:
+    def of(cls, values: FloatArray) -> Self:
         blank = np.isnan(values[:: len(values) // MOST_ROWS + 1]).astype(np.float32)
         blanks, both = blank.sum(0)[:, None], blank.T @ blank
         givens, rate = len(blank) - blanks, blanks.T / len(blank)
@@ -37,7 +39,7 @@ class Companions:
     def for_practice(self) -> Self:
         return type(self)(FOR_PRACTICE * self.chance)
 
-    def hidden_with(self, columns: Ints, rng: np.random.Generator) -> Flags:
+    def hidden_with(self, columns: IntArray, rng: np.random.Generator) -> BoolArray:
         """(t, c) with each row's one target included. One draw serves a row, so that blocks stay whole."""
         hidden = rng.random((len(columns), 1)) < self.chance[columns]
         hidden[np.arange(len(columns)), columns] = True

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.engines.cells.attention import DonorAttention, Evidence
 from treb.engines.cells.beliefs import Questions
 from treb.engines.cells.blend import LEVELS
@@ -47,7 +47,7 @@ class Mixture:
     def columns(self) -> list[int]:
         return sorted(set(self.column.tolist()))
 
-    def quantiles(self, column: int, book: Codebook) -> Floats:
+    def quantiles(self, column: int, book: Codebook) -> FloatArray:
         """(t, LEVELS) in the codebook's units."""
         own, atom, weight = self._of(column)
         bins, share_of_bin, found = torch.tensor(book.bins), torch.tensor(book.share_of_bin), []

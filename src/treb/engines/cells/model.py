@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Flags, Floats
+from treb.arrays import BoolArray, FloatArray
 from treb.engines.cells.neighbours import Neighbourhood, Outlook
 from treb.engines.cells.parts import Parts
 from treb.engines.cells.reader import CellsReader
@@ -31,13 +31,13 @@ class CellsModel:
     def snapshot(self) -> Snapshot:
         return self._snapshot
 
-    def forecast(self, values: Floats, wanted: Flags) -> dict[int, Forecast]:
+    def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
         return CellsReader(self._parts, self._sources, values).forecast(np.arange(len(values)), wanted)
 
-    def hindcast(self, values: Floats, column: int) -> Forecast:
+    def hindcast(self, values: FloatArray, column: int) -> Forecast:
         return CellsReader(self._parts, self._sources, values).hindcast(np.arange(len(values)), column)
 
-    def reader(self, values: Floats, links: Links) -> CellsReader:
+    def reader(self, values: FloatArray, links: Links) -> CellsReader:
         parts, space = self._parts, self._parts.focus.space
         vocabulary = space.vocabulary
         outlook = Outlook.of(

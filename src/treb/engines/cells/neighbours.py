@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.beliefs import beliefs_by_cell
 from treb.engines.cells.donors import Donors
 from treb.engines.cells.network import Network
@@ -25,9 +25,9 @@ FARTHEST = 1e6  # in steps of time
 class Around:
     """The nearest rows that hold each target's column, as (t, 2, EACH_SIDE): before, then after."""
 
-    row: Ints
-    usable: Flags
-    distance: Floats  # in the table's usual steps of time, or 0 where there is no time
+    row: IntArray
+    usable: BoolArray
+    distance: FloatArray  # in the table's usual steps of time, or 0 where there is no time
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Outlook:
 
 
 class Neighbourhood:
-    def __init__(self, space: Space, outlook: Outlook, values: Floats, links: Links, step: float) -> None:
+    def __init__(self, space: Space, outlook: Outlook, values: FloatArray, links: Links, step: float) -> None:
         self.outlook, self.values, self.links, self.step = outlook, values, links, step
         cells = space.vocabulary.tokenize(values)
         mean, square = outlook.moments.unbind(2)
@@ -91,7 +91,7 @@ class Neighbourhood:
         distance = np.abs(links.time[row] - links.time[targets.row, None, None]) / self.step
         return Around(row, usable, np.where(usable, distance.clip(max=FARTHEST), 0))
 
-    def hidden_with(self, targets: Targets, rows: Ints) -> Flags:
+    def hidden_with(self, targets: Targets, rows: IntArray) -> BoolArray:
         """Which of each target's `rows`, (t, s), lie in the run that is hidden with it."""
         offset = self.links.position[rows] - self.links.position[targets.row, None]
         return (-targets.before[:, None] <= offset) & (offset <= targets.after[:, None])

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.beliefs import Questions, believe, believe_at, rows_at_once
 from treb.engines.cells.blend import Blend, Opinions
 from treb.engines.cells.codebook import Codebook
@@ -25,22 +25,22 @@ from treb.engines.runtime import denormals_flushed
 
 
 class CellsReader:
-    def __init__(self, parts: Parts, sources: Sources, values: Floats) -> None:
+    def __init__(self, parts: Parts, sources: Sources, values: FloatArray) -> None:
         self._parts, self._sources, self._values = parts, sources, values
         self._vocabulary, self._trends = parts.network.vocabulary, None
         if sources.neighbourhood and parts.linear:
             bins = bin_values(self._vocabulary, parts.linear)
             self._trends = TrendReader(sources.neighbourhood, parts.linear, bins)
 
-    def forecast(self, rows: Ints, wanted: Flags) -> dict[int, Forecast]:
+    def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         return self._forecast(rows, self._values[rows], wanted)
 
-    def hindcast(self, rows: Ints, column: int) -> Forecast:
+    def hindcast(self, rows: IntArray, column: int) -> Forecast:
         search, values = self._sources.search, self._values[rows]
         own_donors = search.own_rows(self._vocabulary.tokenize(values)) if search else None
         return self._forecast(rows, *asking_for(values, column), own_donors)[column]
 
-    def holding(self, values: Floats) -> Self:
+    def holding(self, values: FloatArray) -> Self:
         sources = self._sources
         if near := sources.neighbourhood:
             copies = len(values) // len(near.values)
@@ -51,7 +51,7 @@ class CellsReader:
         return type(self)(self._parts, sources, values)
 
     def _forecast(
-        self, rows: Ints, values: Floats, wanted: Flags, own_donors: Tensor | None = None
+        self, rows: IntArray, values: FloatArray, wanted: BoolArray, own_donors: Tensor | None = None
     ) -> dict[int, Forecast]:
         """`values`, `wanted` and `own_donors` are for the `rows`."""
         asked, columns = wanted.nonzero()
@@ -77,7 +77,7 @@ class CellsReader:
         shortlists = self._sources.shortlists(attention, questions, targets, own_donors)
         return Mixture.joined(Mixture.of(attention, attention(shortlist)) for shortlist in shortlists)
 
-    def _questions(self, table: Cells, rows: Ints, columns: Ints) -> Questions:
+    def _questions(self, table: Cells, rows: IntArray, columns: IntArray) -> Questions:
         """The cells of one row share a pass through the network."""
         network, tensor, parts = self._parts.network, self._vocabulary.tensor, []
         step = rows_at_once(network)
@@ -89,7 +89,7 @@ class CellsReader:
 
 
 def forecasts_of(
-    books: Sequence[Codebook], mixture: Mixture, guesses: Mapping[int, Sequence[Floats]], blend: Blend
+    books: Sequence[Codebook], mixture: Mixture, guesses: Mapping[int, Sequence[FloatArray]], blend: Blend
 ) -> dict[int, Forecast]:
     """By column. A label comes from the mixture alone, and a number from its blend with the `guesses`."""
     return {

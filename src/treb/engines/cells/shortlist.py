@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.cells.attention import HEADS, NEAR, DonorAttention, Shortlist
 from treb.engines.cells.beliefs import Questions
 from treb.engines.cells.donors import Donors, lift
@@ -29,7 +29,7 @@ class Sources:
     focus: Focus
     search: Search | None
     neighbourhood: Neighbourhood | None
-    order: Ints | None = None  # while fitting, when the two tables are one: its rows, the donors first
+    order: IntArray | None = None  # while fitting, when the two tables are one: its rows, the donors first
 
     def shortlists(
         self,
@@ -99,7 +99,7 @@ class Sources:
         return found
 
     @cached_property
-    def _as_donor(self) -> Ints | None:
+    def _as_donor(self) -> IntArray | None:
         """Each row's place among the donors, or else a place beyond them."""
         return None if self.order is None else self.order.argsort()
 
@@ -108,7 +108,7 @@ def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
     return torch.cat(list(parts), 1) if len(parts) > 1 else parts[0]
 
 
-def _timing(around: Around) -> Floats:
+def _timing(around: Around) -> FloatArray:
     """(t, 2, EACH_SIDE, TIMING_FACTS): how far, how many neighbours are nearer, which side, and how few."""
     nearer = np.broadcast_to(np.arange(around.row.shape[2]), around.row.shape)
     later = np.broadcast_to(np.arange(2.0)[:, None], around.row.shape)

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.engines.cells.tokens import Cells, Vocabulary
 
 LABEL_AXES = 8
@@ -56,7 +56,7 @@ class Space:
         return per_axis if len(self.owner) == len(self.first_atom) else per_axis @ self.ownership
 
 
-def _label_codes(labels: int) -> Floats:
+def _label_codes(labels: int) -> FloatArray:
     """(labels, axes), with a squared distance of about 1 between any two."""
     if labels <= LABEL_AXES:
         return np.eye(labels, LABEL_AXES) / 2**0.5

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Flags, Ints
+from treb.arrays import BoolArray, IntArray
 from treb.engines.links import Links
 
 WIDE_SHARE, WIDEST_PRACTICE = 0.15, 64  # of the practice cells, and in rows to each side
@@ -15,20 +15,20 @@ WIDE_SHARE, WIDEST_PRACTICE = 0.15, 64  # of the practice cells, and in rows to 
 class Targets:
     """Cells to forecast. Each array is (t,)."""
 
-    row: Ints
-    column: Ints
-    before: Ints  # how many positions before the cell are hidden with it
-    after: Ints
+    row: IntArray
+    column: IntArray
+    before: IntArray  # how many positions before the cell are hidden with it
+    after: IntArray
 
     @classmethod
-    def alone(cls, row: Ints, column: Ints) -> Self:
+    def alone(cls, row: IntArray, column: IntArray) -> Self:
         return cls(row, column, np.zeros_like(row), np.zeros_like(row))
 
-    def __getitem__(self, at: Ints | Flags | slice) -> Self:
+    def __getitem__(self, at: IntArray | BoolArray | slice) -> Self:
         return type(self)(self.row[at], self.column[at], self.before[at], self.after[at])
 
 
-def in_runs(targets: Targets, links: Links | None, marks: Ints | Flags) -> Targets:
+def in_runs(targets: Targets, links: Links | None, marks: IntArray | BoolArray) -> Targets:
     """Hide each target with the cells around it in time that have the same of the `marks`, (n, c)."""
     if links is None or links.time is None:
         return targets
@@ -41,7 +41,7 @@ def in_runs(targets: Targets, links: Links | None, marks: Ints | Flags) -> Targe
 
 
 def in_practice_gaps(
-    targets: Targets, links: Links | None, blank: Flags, rng: np.random.Generator
+    targets: Targets, links: Links | None, blank: BoolArray, rng: np.random.Generator
 ) -> Targets:
     """Hide each target in a run like the gap around one of its column's real blanks.
 

@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.engines.cells.codebook import Codebook, shrunk
 from treb.engines.cells.records import select
 
@@ -76,7 +76,7 @@ class Vocabulary:
         self.gap = self.padded(gaps).clamp(max=WIDEST_GAP)  # from each bin to the next
         self.brier = ~self.is_number / 2 / (1 - self.frequency.amax(1)).clamp(min=0.05)  # its weight
 
-    def tokenize(self, values: Floats) -> Cells:
+    def tokenize(self, values: FloatArray) -> Cells:
         visible, scaled = ~np.isnan(values), shrunk(values, self._exponents)
         atom, bin_ = np.zeros((2, *values.shape), dtype=np.int64)
         rank, score = np.zeros((2, *values.shape))
@@ -99,5 +99,5 @@ class Vocabulary:
         crps = (miss.cumsum(-1).square() * self.gap[columns]).sum(-1)
         return crps + miss.square().sum(-1) * self.brier[columns]
 
-    def padded(self, rows: Sequence[Floats]) -> Tensor:
+    def padded(self, rows: Sequence[FloatArray]) -> Tensor:
         return self.tensor(np.stack([np.pad(row, (0, self.bins - len(row))) for row in rows]))

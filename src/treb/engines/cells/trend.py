@@ -9,7 +9,7 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.blend import LEVELS, MEDIAN
 from treb.engines.cells.linear import Axes, LinearExpert
 from treb.engines.cells.neighbours import Neighbourhood
@@ -28,12 +28,12 @@ FARTHEST = 50.0  # in standard deviations
 class Trend:
     """One column's regression of least absolute error, with a spread that varies from cell to cell."""
 
-    centre: Floats  # (moves,)
-    width: Floats  # (facts,) of the log of the spread
-    shape: Floats  # (LEVELS,) the error's quantiles, in spreads
+    centre: FloatArray  # (moves,)
+    width: FloatArray  # (facts,) of the log of the spread
+    shape: FloatArray  # (LEVELS,) the error's quantiles, in spreads
 
     @classmethod
-    def fitted(cls, terms: Terms, truth: Floats, moving: bool) -> Self:
+    def fitted(cls, terms: Terms, truth: FloatArray, moving: bool) -> Self:
         terms, truth = Terms(*(each[~terms.alone] for each in vars(terms).values())), truth[~terms.alone]
         moves, off = terms.moves * moving, truth - terms.base
         centre, width = np.zeros(moves.shape[1]), np.zeros(terms.difficulty.shape[1])
@@ -48,14 +48,14 @@ class Trend:
         # Centred, so that interpolation leaves the fitted range only where the neighbours do.
         return cls(centre, width, shape - shape[MEDIAN])
 
-    def quantiles(self, terms: Terms) -> Floats:
+    def quantiles(self, terms: Terms) -> FloatArray:
         """NaN, which is no opinion, for a cell without neighbours."""
         spread = np.exp((terms.difficulty @ self.width).clip(max=np.log(FARTHEST)))
         centre = np.where(terms.alone, np.nan, terms.base + terms.moves @ self.centre)
         return np.asarray(centre[:, None] + spread[:, None] * self.shape)
 
 
-def _ridge(design: Floats, outcome: Floats, weight: Floats, prior: float) -> Floats:
+def _ridge(design: FloatArray, outcome: FloatArray, weight: FloatArray, prior: float) -> FloatArray:
     weighted = design.T * weight
     return np.asarray(np.linalg.solve(weighted @ design + prior * np.eye(len(weighted)), weighted @ outcome))
 
@@ -83,7 +83,7 @@ class TrendReader:
         ]
         self.scales = [0, *range(len(linear))]  # of each trend expert
 
-    def fit(self, column: int, targets: Targets, own: Tensor, hidden: Flags) -> list[Trend]:
+    def fit(self, column: int, targets: Targets, own: Tensor, hidden: BoolArray) -> list[Trend]:
         terms, axis = self._terms(column, targets, own, hidden), self.linear[0].axes.numbers.index(column)
         return [
             Trend.fitted(terms[scale], self.readings[scale].given[targets.row, axis], moving=expert > 0)
@@ -91,8 +91,8 @@ class TrendReader:
         ]
 
     def quantiles(
-        self, trends: Sequence[Trend], column: int, targets: Targets, own: Tensor, hidden: Flags
-    ) -> list[Floats]:
+        self, trends: Sequence[Trend], column: int, targets: Targets, own: Tensor, hidden: BoolArray
+    ) -> list[FloatArray]:
         """Each expert's (t, LEVELS). `own` (t, k) is the network's forecast, without the `hidden` (t, c)."""
         terms = self._terms(column, targets, own, hidden)
         return [
@@ -100,7 +100,7 @@ class TrendReader:
             for expert, (trend, scale) in enumerate(zip(trends, self.scales, strict=True))
         ]
 
-    def _terms(self, column: int, targets: Targets, own: Tensor, hidden: Flags) -> list[Terms]:
+    def _terms(self, column: int, targets: Targets, own: Tensor, hidden: BoolArray) -> list[Terms]:
         around, timed = self.neighbourhood.around(targets), self.neighbourhood.links.time is not None
         mean = own @ self.bins[column]
         spread = (own @ self.bins[column].square() - mean.square()).clamp(min=0).sqrt()
@@ -113,11 +113,11 @@ class TrendReader:
         return terms
 
 
-def _given(axes: Axes, values: Floats) -> Floats:
+def _given(axes: Axes, values: FloatArray) -> FloatArray:
     return axes.standard_numbers(values).clip(-FARTHEST, FARTHEST)
 
 
-def _related(expert: LinearExpert, axis: int) -> Ints:
+def _related(expert: LinearExpert, axis: int) -> IntArray:
     strength = np.abs(expert.gaussian.covariance[axis, : len(expert.axes.numbers)])
     order = (-strength).argsort(kind="stable")
     return np.asarray(order[order != axis][:RELATED])

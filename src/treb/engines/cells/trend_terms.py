@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.neighbours import Around
 
 LONGEST_REACH = 3  # a slope is carried no further than this many times the stretch that it was measured on
@@ -16,26 +16,26 @@ SMOOTHEST = 1e-3  # in standard deviations
 class Readings:
     """A table's number columns on one scale. Each array is (n, numbers)."""
 
-    given: Floats  # NaN where blank
-    expected: Floats  # by the network, from the rest of the row
+    given: FloatArray  # NaN where blank
+    expected: FloatArray  # by the network, from the rest of the row
 
 
 @dataclass(frozen=True)
 class Terms:
-    base: Floats  # (t,) the interpolation, or without time the group's mean
-    moves: Floats  # (t, moves) ways in which the cell may lie off the base
-    difficulty: Floats  # (t, facts) what makes the error large
-    alone: Flags  # (t,) where there is no neighbour
+    base: FloatArray  # (t,) the interpolation, or without time the group's mean
+    moves: FloatArray  # (t, moves) ways in which the cell may lie off the base
+    difficulty: FloatArray  # (t, facts) what makes the error large
+    alone: BoolArray  # (t,) where there is no neighbour
 
     @classmethod
     def of(
         cls,
         readings: Readings,
         axis: int,
-        related: Ints,
-        shown: Floats,
+        related: IntArray,
+        shown: FloatArray,
         around: Around,
-        own: Floats,
+        own: FloatArray,
         timed: bool,
     ) -> Self:
         """`shown` (t, related) is from each target's row, and `own` (t, 2) the network's mean and spread."""
@@ -46,7 +46,7 @@ class Terms:
         even, near = _normalized(usable.astype(float)), _normalized(usable / (1 + around.distance))
         between = _interpolating(around) if timed else even
 
-        def average(weights: Floats, per_neighbour: Floats) -> Floats:
+        def average(weights: FloatArray, per_neighbour: FloatArray) -> FloatArray:
             return np.asarray((weights * per_neighbour).sum(axis=(1, 2)))
 
         base = np.where(count > 0, average(between, values), mean)
@@ -82,18 +82,18 @@ class Terms:
         return cls(base, np.hstack(by_case), np.column_stack(difficulty), count == 0)
 
 
-def _normalized(weights: Floats) -> Floats:
+def _normalized(weights: FloatArray) -> FloatArray:
     return np.asarray(weights / weights.sum(axis=(1, 2), keepdims=True).clip(min=1e-300))
 
 
-def _interpolating(around: Around) -> Floats:
+def _interpolating(around: Around) -> FloatArray:
     """Weights on the nearest row before and the nearest after."""
     weights = np.zeros(around.row.shape)
     weights[:, :, 0] = around.usable[:, :, 0] / (around.distance[:, :, 0] + 1e-9)
     return _normalized(weights)
 
 
-def _extended(off: Floats, around: Around) -> Floats:
+def _extended(off: FloatArray, around: Around) -> FloatArray:
     """(t, 2): from each side, where the line through the two nearest rows arrives."""
     stretch = around.distance[:, :, 1] - around.distance[:, :, 0]
     sloped = around.usable[:, :, 1] & (stretch > 0)
@@ -101,7 +101,9 @@ def _extended(off: Floats, around: Around) -> Floats:
     return np.asarray(sloped * (off[:, :, 0] + (off[:, :, 0] - off[:, :, 1]) * reach))
 
 
-def _jumps(readings: Readings, related: Ints, shown: Floats, neighbours: Ints, between: Floats) -> Floats:
+def _jumps(
+    readings: Readings, related: IntArray, shown: FloatArray, neighbours: IntArray, between: FloatArray
+) -> FloatArray:
     """(t, related): how far the row's other numbers lie off their own interpolation between the same rows."""
     at = (neighbours[..., None], related)
     others = np.where(np.isnan(readings.given[at]), readings.expected[at], readings.given[at])

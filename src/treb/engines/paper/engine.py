@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Flags, Floats
+from treb.arrays import BoolArray, FloatArray
 from treb.engines.paper.model import PaperModel, forecast
 from treb.engines.paper.network import Network
 from treb.engines.paper.settings import SMALL, Settings
@@ -60,7 +60,7 @@ class PaperEngine:
         model = PaperModel(trainer.network)
         return Fitted(model, model.forecast(visible, held_out))
 
-    def _train(self, trainer: Trainer, training: Training, visible: Floats, held_out: Flags) -> None:
+    def _train(self, trainer: Trainer, training: Training, visible: FloatArray, held_out: BoolArray) -> None:
         network, rounds, batch = trainer.network, trainer.settings.epochs, trainer.settings.batch
         lessons = visible[~np.isnan(visible).all(axis=1)]
         steps = np.clip(self.passes * len(lessons) / batch, self.fewest_steps, self.most_steps)
@@ -79,7 +79,7 @@ class PaperEngine:
         network.load_state_dict(best)
 
 
-def _error(network: Network, values: Floats, held_out: Flags) -> float:
+def _error(network: Network, values: FloatArray, held_out: BoolArray) -> float:
     """Summed over columns: the share of wrong labels, or the mean miss as a share of the column's words."""
     total = 0.0
     for index, cells in forecast(network, values, held_out).items():

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from treb.arrays import Flags, Floats
+from treb.arrays import BoolArray, FloatArray
 from treb.engines.forecast import Forecast
 from treb.engines.paper.columns import Column
 from treb.engines.paper.network import Network
@@ -23,7 +23,7 @@ MAX_ATOMS = 255  # odd, so that one of the quantiles is the median
 TOKENS_PER_PASS = 8192
 
 
-def word_forecasts(network: Network, values: Floats, wanted: Flags) -> Iterator[tuple[int, Forecast]]:
+def word_forecasts(network: Network, values: FloatArray, wanted: BoolArray) -> Iterator[tuple[int, Forecast]]:
     """A few rows at a time, each column's forecast over all its own words, for its wanted cells."""
     rows = np.flatnonzero(wanted.any(axis=1))
     rows_per_pass = TOKENS_PER_PASS // len(network.text)
@@ -39,7 +39,7 @@ def word_forecasts(network: Network, values: Floats, wanted: Flags) -> Iterator[
                 yield index, Forecast(np.broadcast_to(own_values, weights.shape), weights)
 
 
-def forecast(network: Network, values: Floats, wanted: Flags) -> dict[int, Forecast]:
+def forecast(network: Network, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
     parts = defaultdict(list)
     for index, part in word_forecasts(network, values, wanted):
         parts[index].append(_thinned(part) if network.text.columns[index].scale else part)
@@ -61,10 +61,10 @@ class PaperModel:
         # of a batch would now and then tip it to the next word.
         self._network = network.double()
 
-    def forecast(self, values: Floats, wanted: Flags) -> dict[int, Forecast]:
+    def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
         return forecast(self._network, values, wanted)
 
-    def hindcast(self, values: Floats, column: int) -> Forecast:
+    def hindcast(self, values: FloatArray, column: int) -> Forecast:
         return self.forecast(*asking_for(values, column))[column]
 
     def snapshot(self) -> Snapshot:

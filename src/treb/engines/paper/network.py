@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import RobertaConfig, RobertaForMaskedLM
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.paper.columns import STEPS
 from treb.engines.paper.settings import Settings
 from treb.engines.paper.text import MAX_TOKENS, RowText
@@ -34,15 +34,15 @@ class Network(nn.Module):
         """(vocabulary, width): the embeddings, which the head shares."""
         return self.masked_lm.roberta.embeddings.word_embeddings.weight
 
-    def tensor(self, array: Ints | Flags) -> Tensor:
+    def tensor(self, array: IntArray | BoolArray) -> Tensor:
         return torch.tensor(array, device=self._words.device)
 
-    def token_logits(self, ids: Ints, masked: Flags) -> Tensor:
+    def token_logits(self, ids: IntArray, masked: BoolArray) -> Tensor:
         """(masked tokens, vocabulary)."""
         logits: Tensor = self.masked_lm.lm_head(self._states(ids)[self.tensor(masked)])
         return logits
 
-    def cell_logits(self, values: Floats, wanted: Flags) -> list[Tensor]:
+    def cell_logits(self, values: FloatArray, wanted: BoolArray) -> list[Tensor]:
         """By column, (wanted cells, the column's own words). Wanted cells are masked, as blanks are."""
         columns, rows = np.nonzero(wanted.T)
         states = self._states(self.text.encode(np.where(wanted, np.nan, values)))
@@ -60,7 +60,7 @@ class Network(nn.Module):
         )
         return [functional.linear(*part) for part in parts]
 
-    def _states(self, ids: Ints) -> Tensor:
+    def _states(self, ids: IntArray) -> Tensor:
         states: Tensor = self.masked_lm.roberta(input_ids=self.tensor(ids)).last_hidden_state
         return states  # (rows, tokens, width)
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from tokenizers import Tokenizer
 
-from treb.arrays import Floats, Ints
+from treb.arrays import FloatArray, IntArray
 from treb.engines.paper.columns import Column
 from treb.engines.paper.tokenizer import MASK, NUMBER_WORDS, extended_tokenizer, label_word
 from treb.engines.protocol import Variable
@@ -38,7 +38,7 @@ class RowText:
         self.own_ids = [ids[column.own] for ids, column in zip(self._ids_by_code, columns, strict=True)]
 
     @classmethod
-    def fit(cls, values: Floats, variables: Sequence[Variable]) -> Self:
+    def fit(cls, values: FloatArray, variables: Sequence[Variable]) -> Self:
         _check_width(variables)
         columns = [Column.fit(cells, each.labels) for cells, each in zip(values.T, variables, strict=True)]
         words = [word for index, column in enumerate(columns) for word in _label_words(index, column)]
@@ -47,10 +47,10 @@ class RowText:
     def __len__(self) -> int:
         return len(self.template)
 
-    def write(self, row: Floats) -> str:
+    def write(self, row: FloatArray) -> str:
         return ", ".join(f"column {index}: {self._cell(index, value)}" for index, value in enumerate(row))
 
-    def encode(self, values: Floats) -> Ints:
+    def encode(self, values: FloatArray) -> IntArray:
         """(rows, tokens): what the tokenizer gives for each row's text. A blank is the mask token."""
         ids = np.tile(self.template, (len(values), 1))
         for cells, column, slot, ids_by_code in zip(
@@ -67,7 +67,7 @@ class RowText:
         code = column.codes(np.array([value])).item()
         return f"0.{NUMBER_WORDS[code]}" if column.scale else label_word(index, code)
 
-    def _ids(self, words: Sequence[str]) -> Ints:
+    def _ids(self, words: Sequence[str]) -> IntArray:
         return np.array([self.tokenizer.token_to_id(word) for word in words])
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.engines.paper.network import Network
 from treb.engines.paper.settings import Settings
 from treb.engines.paper.text import RowText
@@ -29,7 +29,7 @@ class Trainer:
         self.epochs_done = 0
 
     def train_epoch(
-        self, values: Floats, rows: int, progress: Callable[[float], None] = lambda share_done: None
+        self, values: FloatArray, rows: int, progress: Callable[[float], None] = lambda share_done: None
     ) -> float:
         """Train on `rows` shuffled rows, repeating some if there are fewer, and give the mean loss."""
         rng = np.random.default_rng([self.seed, self.epochs_done])
@@ -48,7 +48,7 @@ class Trainer:
         return float(total[0] / total[1].clamp(min=1))
 
     @torch.no_grad()
-    def loss(self, values: Floats) -> float:
+    def loss(self, values: FloatArray) -> float:
         """The mean loss on rows that are not trained on, under the same masks at every call."""
         rng = np.random.default_rng(self.seed)
         self.network.eval()
@@ -68,7 +68,7 @@ class Trainer:
         self.optimizer.load_state_dict(state["optimizer"])
         self.epochs_done = state["epochs_done"]
 
-    def _losses(self, values: Floats, rng: np.random.Generator) -> Tensor:
+    def _losses(self, values: FloatArray, rng: np.random.Generator) -> Tensor:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device)):
             return masked_losses(self.network, values, rng)
 
@@ -83,13 +83,13 @@ class Trainer:
         self.optimizer.zero_grad()
 
 
-def masked_losses(network: Network, values: Floats, rng: np.random.Generator) -> Tensor:
+def masked_losses(network: Network, values: FloatArray, rng: np.random.Generator) -> Tensor:
     """Mask afresh, and give the loss on each masked word. A real blank has no word, and so no loss."""
     mask = _token_losses if network.settings.objective == "tokens" else _cell_losses
     return mask(network, values, rng)
 
 
-def _token_losses(network: Network, values: Floats, rng: np.random.Generator) -> Tensor:
+def _token_losses(network: Network, values: FloatArray, rng: np.random.Generator) -> Tensor:
     ids, mask_id = network.text.encode(values), network.text.mask_id
     masked = (rng.random(ids.shape) < network.settings.mask_share) & (ids != mask_id)
     masked[:, [0, -1]] = False  # [CLS] and [SEP]
@@ -97,7 +97,7 @@ def _token_losses(network: Network, values: Floats, rng: np.random.Generator) ->
     return functional.cross_entropy(logits.float(), network.tensor(ids[masked]), reduction="none")
 
 
-def _cell_losses(network: Network, values: Floats, rng: np.random.Generator) -> Tensor:
+def _cell_losses(network: Network, values: FloatArray, rng: np.random.Generator) -> Tensor:
     masked = (rng.random(values.shape) < network.settings.mask_share) & ~np.isnan(values)
     losses = []
     for index, logits in enumerate(network.cell_logits(values, masked)):

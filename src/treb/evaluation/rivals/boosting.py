@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from lightgbm import LGBMClassifier, LGBMRegressor
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.evaluation.rivals.task import Task
 
 NUMBER_TREES, LABEL_TREES, LEARNING_RATE = 300, 100, 0.05
 LEAF_ROWS, FEWEST_LEAF_ROWS = 20, 3  # LightGBM's own 20 would let a small table split nowhere
 
 
-def lightgbm(task: Task, quantile: float | None = None) -> Floats:
+def lightgbm(task: Task, quantile: float | None = None) -> FloatArray:
     """A number gets its median or its mean, as the task says, unless a `quantile` is named."""
     filled = task.values.copy()
     for place in task.targets:

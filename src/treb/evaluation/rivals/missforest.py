@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.evaluation.coded import Coded
 from treb.evaluation.rivals.task import Task
 
@@ -13,12 +13,12 @@ SWEEPS, TREES = 4, 100
 MOST_NODE_COUNTS = 2**28  # each node of each tree holds a count for each label; this many take 2 GB
 
 
-def missforest(task: Task) -> Floats:
+def missforest(task: Task) -> FloatArray:
     means, medians = means_and_medians(task)
     return medians if task.median else means
 
 
-def means_and_medians(task: Task) -> tuple[Floats, Floats]:
+def means_and_medians(task: Task) -> tuple[FloatArray, FloatArray]:
     """Refit a forest for each column on the others' latest fills. The medians are of its last trees."""
     starts = np.where(task.is_label, Coded(task.values, task.is_label).constants, 0)
     means = np.where(task.blank, starts, task.values)
@@ -34,7 +34,7 @@ def means_and_medians(task: Task) -> tuple[Floats, Floats]:
     return means, medians
 
 
-def _fitted_forest(task: Task, place: int, others: Floats) -> Any:
+def _fitted_forest(task: Task, place: int, others: FloatArray) -> Any:
     rows = task.lessons(place)
     forest = RandomForestRegressor(TREES)
     if task.is_label[place]:

@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from enum import StrEnum
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.evaluation.rivals.task import Task
 from treb.evaluation.setup import LONGEST_BUDGET, Peer
 
@@ -36,7 +36,7 @@ class Status(StrEnum):
 @dataclass(frozen=True)
 class Outcome:
     status: Status
-    fills: Floats | None = None  # (rows, columns), if it is done
+    fills: FloatArray | None = None  # (rows, columns), if it is done
     seconds: float | None = None
     note: str = ""  # what went wrong
 

@@ -7,23 +7,23 @@ from sklearn import config_context
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 from treb.evaluation.rivals.task import MOST_CLASSES, Task
 
 MOST_INDICATOR_CELLS = 2**25
 DISTANCE_MEGABYTES = 64  # for a chunk of KNN's distances, of which it holds several copies
 
 
-def knn(task: Task) -> Floats:
+def knn(task: Task) -> FloatArray:
     with config_context(working_memory=DISTANCE_MEGABYTES):
         return _through_indicators(task, KNNImputer())
 
 
-def iterative(task: Task) -> Floats:
+def iterative(task: Task) -> FloatArray:
     return _through_indicators(task, IterativeImputer(random_state=task.seed))
 
 
-def _through_indicators(task: Task, imputer: Any) -> Floats:
+def _through_indicators(task: Task, imputer: Any) -> FloatArray:
     room = MOST_INDICATOR_CELLS // (len(task.values) * max(1, int(task.is_label.sum())))
     count = max(2, min(room, MOST_CLASSES))
     labels = {place: task.commonest(place, count) for place in np.flatnonzero(task.is_label).tolist()}

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from treb.arrays import Flags, Floats
+from treb.arrays import BoolArray, FloatArray
 from treb.evaluation.coded import Coded
-from treb.table.describe import FEW_VALUES
-from treb.table.legal import Domain, decimals_used
+from treb.table.domain import Domain, decimals_used
+from treb.table.kinds import FEW_VALUES
 
 MOST_CLASSES = 256  # a classifier's memory and time grow with each label that it may give
 
@@ -23,7 +23,7 @@ class Task:
     threads: int = 1
 
     @cached_property
-    def values(self) -> Floats:
+    def values(self) -> FloatArray:
         """The columns that vary, as z-scores or as codes 0, 1, ..., which say nothing of hidden labels."""
         values = self.table.standardised()
         for place, labels in self._labels.items():
@@ -32,11 +32,11 @@ class Task:
         return values[:, self.table.varies]
 
     @cached_property
-    def is_label(self) -> Flags:
+    def is_label(self) -> BoolArray:
         return self.table.is_label[self.table.varies]
 
     @cached_property
-    def blank(self) -> Flags:
+    def blank(self) -> BoolArray:
         return np.asarray(np.isnan(self.values))
 
     @property
@@ -45,18 +45,18 @@ class Task:
         wanted = True if self.wanted is None else np.isin(np.flatnonzero(self.table.varies), self.wanted)
         return [int(place) for place in np.flatnonzero(self.blank.any(axis=0) & wanted)]
 
-    def commonest(self, place: int, count: int = MOST_CLASSES) -> Floats:
+    def commonest(self, place: int, count: int = MOST_CLASSES) -> FloatArray:
         """The codes of a column's commonest labels, ascending."""
         counts = np.bincount(self.values[~self.blank[:, place], place].astype(int))
         return np.sort(np.argsort(-counts, kind="stable")[:count]).astype(float)
 
-    def lessons(self, place: int) -> Flags:
+    def lessons(self, place: int) -> BoolArray:
         """The rows from which a model of one column learns."""
         if self.is_label[place]:
             return np.isin(self.values[:, place], self.commonest(place))
         return ~self.blank[:, place]
 
-    def restored(self, answer: Floats) -> Floats:
+    def restored(self, answer: FloatArray) -> FloatArray:
         """From a rival's filled `values` to the table's own columns, codes and ranges."""
         scores = np.full(self.table.values.shape, np.nan)
         scores[:, self.table.varies] = answer
@@ -65,19 +65,19 @@ class Task:
             scores[filled, place] = labels.take(np.rint(scores[filled, place]).astype(int), mode="clip")
         return np.where(self.table.given, self.table.values, self.table.from_standard(scores))
 
-    def legal(self, answer: Floats) -> Floats:
+    def legal(self, answer: FloatArray) -> FloatArray:
         return rounded(self.restored(answer), self.table)
 
     @cached_property
-    def _labels(self) -> dict[int, Floats]:
+    def _labels(self) -> dict[int, FloatArray]:
         places = np.flatnonzero(self.table.is_label & self.table.varies).tolist()
         return {place: np.unique(self.table.values[self.table.given[:, place], place]) for place in places}
 
 
-Rival = Callable[[Task], Floats]
+Rival = Callable[[Task], FloatArray]
 
 
-def rounded(fills: Floats, table: Coded) -> Floats:
+def rounded(fills: FloatArray, table: Coded) -> FloatArray:
     """To the decimals or the few values that each of the table's number columns uses."""
     fills = fills.copy()
     for place in np.flatnonzero(table.varies & ~table.is_label):

@@ -9,7 +9,7 @@ from treb.errors import TrebError
 
 
 @dataclass(frozen=True)
-class Fitted:
+class KnownColumn:
     """How a saved model knows a column, so that new rows are read the same way."""
 
     holds: str  # "numbers", "dates", "booleans", "text" or "keys"
@@ -19,11 +19,11 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Told:
+class ColumnOptions:
     """What the options and a saved model say of one column."""
 
     blank_texts: tuple[str, ...]
-    fitted: Fitted | None
+    fitted: KnownColumn | None
     is_key: bool  # of a group: a1B and A1b are two
     is_category: bool
     is_time: bool  # so that 2024-01 is a month
@@ -46,9 +46,9 @@ class ReadOptions:
     groups: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
     times: tuple[str, ...] = ()  # the columns that order the rows, or are dates to fill
-    fitted: Mapping[str, Fitted] = field(default_factory=dict)
+    fitted: Mapping[str, KnownColumn] = field(default_factory=dict)
 
-    def by_column(self, names: Sequence[str]) -> dict[str, Told]:
+    def by_column(self, names: Sequence[str]) -> dict[str, ColumnOptions]:
         blank_texts = self.blank_texts(names)
         categories = {find_column(name, names, "--category") for name in self.categories}
         ignored = {find_column(name, names, "--ignore") for name in self.ignored}
@@ -57,7 +57,7 @@ class ReadOptions:
         times = {_match(name, names) for name in self.times}
         times |= {name for name, fitted in self.fitted.items() if fitted.holds == "dates"}
         return {
-            name: Told(
+            name: ColumnOptions(
                 tuple(blank_texts[name]),
                 None if name in keys else self.fitted.get(name),  # new keys need only agree with each other
                 is_key=name in keys,

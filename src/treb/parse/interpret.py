@@ -4,27 +4,72 @@ A column is read on its own first. What it cannot settle (a decimal mark, day or
 NA is an answer) is then settled by the file's other columns.
 """
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import Flags
+from treb.arrays import BoolArray
 from treb.errors import TrebError
-from treb.files.column import ColumnReader
-from treb.files.dates import DAY_FIRST, MONTH_FIRST, no_dates, read_dates, read_months
-from treb.files.entries import Entries
-from treb.files.labels import could_be_label, read_booleans, read_labels
-from treb.files.numbers import MARKS, are_digit_labels, no_numbers, read_numbers
-from treb.files.options import ReadOptions, Told
-from treb.files.texts import Reading, Texts, among, flags, given, sample, without
+from treb.parse.column import ColumnReader, ParsedColumn, equal_numbers
+from treb.parse.dates import DAY_FIRST, MONTH_FIRST, no_dates, read_dates, read_months
+from treb.parse.labels import MARKERS, TEXT_MARKER, could_be_label, named_by, read_booleans, read_labels
+from treb.parse.numbers import MARKS, are_digit_labels, no_numbers, read_numbers
+from treb.parse.options import ColumnOptions, ReadOptions
+from treb.parse.texts import Reading, Texts, among, flags, given, sample, without
 
 MAX_STRAY_SHARE = 0.2
 # A measurement with many values stays one however often it says "<5" or "refused".
 MANY_NUMBERS, FEW_STRAYS = 10, 5
 # What a failed formula shows is never an answer, however often it occurs.
 SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!")
+
+
+class Entries:
+    """Every mask is over the distinct texts."""
+
+    def __init__(self, name: str, texts: Texts, told: ColumnOptions) -> None:
+        self.name, self.texts, self.told = name, texts, told
+        self.empty = flags(pc.equal(texts.distinct, ""))
+        self.named = named_by(texts.distinct, [TEXT_MARKER, *told.blank_texts])
+        self.marked = among(texts.distinct, MARKERS)
+        self.entered = ~(self.empty | self.named | self.marked)
+        self.entries = without(texts.distinct, ~self.entered)
+
+    def as_values(self, reading: Reading) -> ParsedColumn:
+        values = reading.of(self.entries)
+        if self.told.fitted and self.told.fitted.fractions:
+            values = values.cast(pa.float64(), safe=False)
+        blank = ~self.entered | equal_numbers(values, self.told.blank_texts)
+        strays = self.texts.tally(self.entered & ~given(values))
+        return replace(self._column(values, blank), strays=strays, spell=reading.spell)
+
+    def blank_labels(self, is_blank: Callable[[str], bool]) -> BoolArray:
+        """`is_blank` judges a marker, which among labels may be an answer."""
+        blank = self.empty | self.named
+        for position in np.flatnonzero(self.marked & ~blank):
+            blank[position] = is_blank(str(self.texts.distinct[position]))
+        return blank
+
+    def labels(self, reading: Reading, is_blank: Callable[[str], bool]) -> ParsedColumn:
+        blank = self.blank_labels(is_blank)
+        values = reading.of(without(self.texts.distinct, blank))
+        return replace(
+            self._column(values, blank),
+            doubtful=self.texts.tally(self.marked & ~blank),
+            respelled=self.texts.tally(flags(pc.not_equal(values, self.texts.distinct)) & ~blank),
+            spell=reading.spell,
+        )
+
+    def _column(self, values: pa.Array, blank: BoolArray) -> ParsedColumn:
+        return ParsedColumn(
+            self.name,
+            values=without(values, blank).take(self.texts.codes),
+            blank=blank[self.texts.codes],
+            markers=self.texts.tally(blank & ~self.empty),
+        )
 
 
 @dataclass(frozen=True)
@@ -67,9 +112,9 @@ def _habits(drafts: list["Draft"], options: ReadOptions) -> Habits:
 
 
 class Draft(Entries):
-    """A column while it is being decided, by the texts of its census."""
+    """A column while it is being decided, by the texts of its sketch."""
 
-    def __init__(self, name: str, texts: Texts, told: Told) -> None:
+    def __init__(self, name: str, texts: Texts, told: ColumnOptions) -> None:
         super().__init__(name, texts, told)
         self.fitted = told.fitted
         self.readings: dict[str, Reading] = {}
@@ -103,7 +148,7 @@ class Draft(Entries):
         elif holds in ("numbers", "dates"):
             self.readings = (no_numbers if holds == "numbers" else no_dates)(len(self.entries))
 
-    def _strays(self, reading: Reading) -> Flags:
+    def _strays(self, reading: Reading) -> BoolArray:
         return self.entered & ~given(reading.values)
 
     def _loses_labels(self, reading: Reading) -> bool:

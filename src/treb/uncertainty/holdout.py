@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from treb.arrays import Flags, Ints
+from treb.arrays import BoolArray, IntArray
 from treb.engines.links import Links
 from treb.engines.protocol import NOT_HELD_OUT, HoldOut
 
 FEWEST_RUNS = 8  # for each member: a longer gap is held out as a shorter run
 
 
-def split(candidates: Flags, hold_out: HoldOut, rng: np.random.Generator, links: Links | None = None) -> Ints:
+def split(
+    candidates: BoolArray, hold_out: HoldOut, rng: np.random.Generator, links: Links | None = None
+) -> IntArray:
     """Deal a share of each column's candidate cells to each member, always leaving the column one cell."""
     held_out_by = np.full(candidates.shape, NOT_HELD_OUT)
     for place, given in enumerate(candidates.T):
@@ -23,8 +25,8 @@ def split(candidates: Flags, hold_out: HoldOut, rng: np.random.Generator, links:
 
 
 def _in_runs(
-    given: Flags, count: int, members: int, links: Links, rng: np.random.Generator
-) -> tuple[Ints, Ints]:
+    given: BoolArray, count: int, members: int, links: Links, rng: np.random.Generator
+) -> tuple[IntArray, IntArray]:
     """Rows in runs as long as the column's real gaps, and each row's run. Lone cells would flatter."""
     first, last = links.runs(given)
     gaps = (last - first + 1)[~given & (links.position == first)]

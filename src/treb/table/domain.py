@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import Floats
+from treb.arrays import FloatArray
 
 LARGEST = sys.float_info.max
 MEAN_DECIMALS = 2  # a mean gets this many more decimals than its column uses
@@ -28,7 +28,7 @@ class Domain:
     step: float = 0  # dates lie a whole number of steps from the origin
     origin: float = 0
 
-    def legal(self, numbers: Floats) -> Floats:
+    def legal(self, numbers: FloatArray) -> FloatArray:
         """The nearest legal number to each of `numbers`, which may have any shape."""
         if len(values := self._allowed):
             numbers = _nearest(values, numbers)
@@ -41,7 +41,7 @@ class Domain:
             return numbers.clip(self.low, self.high)
         return _rounded(numbers.clip(low, high), self.decimals) + 0.0  # adding zero turns -0.0 into 0.0
 
-    def legal_on_average(self, numbers: Floats, chances: Floats) -> Floats:
+    def legal_on_average(self, numbers: FloatArray, chances: FloatArray) -> FloatArray:
         """The legal number just above or below each, so that uniform `chances` add no bias."""
         if len(values := self._allowed):
             places = np.interp(numbers, values, np.arange(len(values))) + chances
@@ -49,7 +49,7 @@ class Domain:
         return self.legal(numbers + (chances - 0.5) * self.spacing)
 
     @cached_property
-    def _allowed(self) -> Floats:
+    def _allowed(self) -> FloatArray:
         return np.array([value for value in self.values if self.low <= value <= self.high])
 
     @property
@@ -75,23 +75,23 @@ def _round_bounds(low: float, high: float, decimals: int) -> tuple[float, float]
     return math.ceil(Fraction(repr(low)) * scale) / scale, math.floor(Fraction(repr(high)) * scale) / scale
 
 
-def _rounded(numbers: Floats, decimals: int) -> Floats:
+def _rounded(numbers: FloatArray, decimals: int) -> FloatArray:
     """NumPy's round is exact only while floats hold the scale and the scaled numbers. Python's is slow."""
     if 0 <= decimals <= 15 and (np.abs(numbers) < 10.0 ** (15 - decimals)).all():
         return numbers.round(decimals)
     return np.reshape([round(number, decimals) for number in numbers.ravel().tolist()], numbers.shape)
 
 
-def decimals_used(distinct: Floats) -> int:
+def decimals_used(distinct: FloatArray) -> int:
     """The most decimals that any of the numbers prints with."""
     fractions = distinct[distinct != np.rint(distinct)]
     sample = fractions[:: len(fractions) // DECIMALS_SAMPLE + 1].tolist()
     return max((-int(Decimal(repr(number)).as_tuple().exponent) for number in sample), default=0)
 
 
-def _nearest(values: Floats, numbers: Floats) -> Floats:
+def _nearest(values: FloatArray, numbers: FloatArray) -> FloatArray:
     above = np.searchsorted(values, numbers).clip(max=len(values) - 1)
     lower, upper = values[(above - 1).clip(min=0)], values[above]
     nearer_lower = numbers / 2 - lower / 2 <= upper / 2 - numbers / 2  # halves never overflow
-    nearest: Floats = np.where(nearer_lower, lower, upper)
+    nearest: FloatArray = np.where(nearer_lower, lower, upper)
     return nearest

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import Flags, Ints
-from treb.files.texts import Reading, flags, given, sample
+from treb.arrays import BoolArray, IntArray
+from treb.parse.texts import Reading, flags, given, sample
 
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 
@@ -172,13 +172,13 @@ class _Parts:
             return pa.repeat("", len(self._fields))
         return pc.utf8_lower(self._fields.field(name)).fill_null("")
 
-    def has(self, name: str) -> Flags:
+    def has(self, name: str) -> BoolArray:
         return flags(pc.not_equal(self._text(name), ""))
 
-    def _is(self, name: str, word: str) -> Flags:
+    def _is(self, name: str, word: str) -> BoolArray:
         return flags(pc.equal(self._text(name), word))
 
-    def _number(self, name: str) -> Ints:
+    def _number(self, name: str) -> IntArray:
         return np.asarray(pc.utf8_lpad(self._text(name), 1, "0").cast(pa.int64()))
 
     def stamps(self) -> pa.Array:
@@ -195,7 +195,7 @@ class _Parts:
         microseconds = seconds * _MICROSECONDS + np.asarray(fraction.cast(pa.int64()))
         return pa.array(microseconds, pa.timestamp("us"), mask=~real)
 
-    def _days(self) -> tuple[Ints, Flags]:
+    def _days(self) -> tuple[IntArray, BoolArray]:
         year, month, day = map(self._number, ("year", "month", "day"))
         if not self.has("year").any():
             return day, np.ones(len(day), dtype=bool)

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import Flags, Ints
-from treb.files.texts import Reading, among, flags, given, matches, sample
+from treb.arrays import BoolArray, IntArray
+from treb.parse.texts import Reading, among, flags, given, matches, sample
 
 MARKERS = ("na", "n/a", "nan", "null", "?", ".", "-", "#n/a", "#null!", "<na>")
 TEXT_MARKER = "?"  # the one marker that is never an answer
@@ -20,7 +20,7 @@ _WORDS = ("no", "ok")  # as short as codes, but no sign that the other labels ar
 _REGIONS = ("emea", "apac", "latam")  # beside these, NA is North America
 
 
-def read_labels(texts: pa.Array, counts: Ints, known: Sequence[str] = ()) -> Reading:
+def read_labels(texts: pa.Array, counts: IntArray, known: Sequence[str] = ()) -> Reading:
     """Texts that differ only in case or spaces get one spelling: the `known` one, or the commonest."""
     keys = _keys(pa.concat_arrays([pa.array(known, texts.type), texts]))
     groups = np.asarray(pc.dictionary_encode(keys, null_encoding="encode").indices)
@@ -45,7 +45,7 @@ def _keys(texts: pa.Array) -> pa.Array:
     return pc.if_else(matches(spaced, _GENOTYPE), spaced, pc.utf8_lower(spaced))
 
 
-def named_by(texts: pa.Array, named: Sequence[str]) -> Flags:
+def named_by(texts: pa.Array, named: Sequence[str]) -> BoolArray:
     """Which texts are named. Case counts only in short codes, so that NA does not name sodium."""
     exact = flags(pc.is_in(texts, pa.array(named, texts.type)))
     return exact | among(texts, [text for text in named if len(text) > _LONGEST_CODE])

@@ -1,21 +1,82 @@
 """Multiple imputation: completed tables whose blanks are drawn from their forecasts."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from treb.arrays import Flags, Floats, Ints
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Model, Reader
+from treb.errors import TrebError
 from treb.features import Features
 from treb.filling import Blanks, forecasts
-from treb.uncertainty.shifting import Draw, check_shift, shift_draws
+from treb.notices import warn
+from treb.table.domain import LARGEST
+from treb.table.schema import Column, Kind, Schema, listed
+from treb.table.tables import plain_name
 from treb.uncertainty.tilting import Terms, Tilts
+
+MOSTLY = 0.9  # of a shift: if less of it takes effect, the user is told
+
+Draw = dict[Hashable, FloatArray]  # by column, a number for each fill
 
 MOST_GIVEN, MOST_BLANK = 8_000, 200  # cells of a column that its tilts are fitted on
 CELLS_AT_ONCE = 5_000_000  # of the copies that are completed together
 ROW_TURNS = (0, 4, 2, 6, 1, 5, 3, 7)
+
+
+def check_shift(schema: Schema, shift: Mapping[Any, float] | None) -> dict[Hashable, float]:
+    if shift is None:
+        return {}
+    if not isinstance(shift, Mapping):
+        raise TrebError(f"shift must be a dict from column names to amounts, not a {type(shift).__name__}.")
+    numbers = [column.name for column in schema.columns if column.filled and column.kind is Kind.NUMBER]
+    for name, amount in shift.items():
+        if plain_name(name) not in numbers:
+            raise TrebError(
+                f"shift names {name!r}, but the filled number columns are {listed(numbers) or 'none'}."
+            )
+        if not isinstance(amount, Real) or not math.isfinite(amount):
+            raise TrebError(f"The shift of {name!r} must be a finite number, not {amount!r}.")
+    return {plain_name(name): float(amount) for name, amount in shift.items()}
+
+
+def shift_draws(
+    blanks: Blanks, draws: list[Draw], shift: Mapping[Hashable, float], rng: np.random.Generator
+) -> None:
+    """In place. Values are rounded at random, or a shift of less than half a step would vanish."""
+    for column in (column for column in blanks.columns if column.name in shift):
+        amount, domain, free = shift[column.name], blanks.domain(column), _free(blanks, column)
+        before = np.array([drawn[column.name][free] for drawn in draws])
+        chances = np.array([_chances(blanks, column, rng)[free] for _ in draws])
+        for drawn, after in zip(draws, domain.legal_on_average(before + amount, chances), strict=True):
+            drawn[column.name][free] = after
+        low, high = domain.legal(np.array([-LARGEST, LARGEST]))
+        lost = before + amount - (before + amount).clip(low, high)
+        if lost.size and abs(lost.mean()) > (1 - MOSTLY) * abs(amount):
+            edge = f"below {low:,.12g}" if amount < 0 else f"above {high:,.12g}"
+            warn(
+                f"The shift moves the draws of {column.name!r} by about {amount - lost.mean():,.3g} "
+                f"on average, not {amount:,.12g}, since no legal fill lies {edge}."
+            )
+
+
+def _free(blanks: Blanks, column: Column) -> BoolArray:
+    """Among the fills. A value that follows from given cells is no draw."""
+    rows = blanks.rows(column)
+    if not column.predicted:
+        return np.ones(len(rows), bool)
+    free: BoolArray = np.isnan(blanks.known[rows, blanks.places[column.name]])
+    return free
+
+
+def _chances(blanks: Blanks, column: Column, rng: np.random.Generator) -> FloatArray:
+    """For each fill. A value that a group shares is rounded one way for the whole group."""
+    chances, rows = rng.random(len(blanks.values)), blanks.rows(column)
+    return chances[blanks.links.group[rows] if column.per_group and blanks.links else rows]
 
 
 def draw_tables(
@@ -44,7 +105,7 @@ class _Sampler:
         self.columns, self.rng = blanks.schema.informing, np.random.default_rng([seed, tables])
         self.features = Features.of(blanks.known, blanks.schema.variables)
 
-    def draw(self, progress: Callable[[float], None]) -> Iterator[Floats]:
+    def draw(self, progress: Callable[[float], None]) -> Iterator[FloatArray]:
         """Each completed table."""
         known, wanted, turns = self.blanks.known, self.blanks.wanted, self._turns()
         places = np.flatnonzero(wanted.any(axis=0)).tolist()
@@ -67,7 +128,7 @@ class _Sampler:
                 self.blanks.shared(copies)
             yield from copies
 
-    def _turns(self) -> list[Flags]:
+    def _turns(self) -> list[BoolArray]:
         """The cells to draw at each turn, given all those of the earlier turns.
 
         A row's blanks go from left to right. Linked rows take turns too, so that a group's draws agree and
@@ -100,7 +161,9 @@ class _Sampler:
         forecast = self.reader.hindcast(rows, place)
         return Tilts.drawn(terms, values[rows], forecast, values[rows, place], unseen, self.rng, self.tables)
 
-    def _forecasts(self, stacked: Floats, now: Flags, alike: bool) -> Iterator[tuple[int, Ints, Forecast]]:
+    def _forecasts(
+        self, stacked: FloatArray, now: BoolArray, alike: bool
+    ) -> Iterator[tuple[int, IntArray, Forecast]]:
         """For the cells of this turn in every copy. Copies that are still `alike` share their forecasts."""
         starts = range(0, len(stacked), len(now))
         if not alike:

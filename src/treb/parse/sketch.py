@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.files.texts import Texts, flags, given
+from treb.parse.texts import Texts, flags, given
 
 MOST_COUNTED = 12_000  # different texts: more than a category may have
 MOST_SPREAD, MOST_SHAPES = 10_000, 2_000
@@ -18,7 +18,7 @@ _DIGITS_AS_NINES = np.frombuffer(bytes.maketrans(b"012345678", b"9" * 9), np.uin
 _NO_TEXTS = pa.array([], pa.large_string())
 
 
-class Census:
+class ColumnSketch:
     """The first texts are counted exactly. The rest are known by an even sample, and by their shapes.
 
     The shape of 12.5 is 99.9. Each shape keeps its least and greatest text, which is how one leading zero,

@@ -36,7 +36,7 @@ def test_a_model_holds_no_text_and_nothing_of_a_rare_word(tmp_path):
     imputer.save(tmp_path / "model.treb")
     saved = (tmp_path / "model.treb").read_bytes().lower()
     common = {hashlib.blake2s(word, digest_size=6).hexdigest() for word in (b"master", b"mister")}
-    [clue] = imputer.schema_.clues
+    [clue] = imputer.schema_.derived
     assert clue.word in common
     assert not any(word in saved for word in (b"master", b"mister", b"quillfeather", b"john"))
     assert treb.load(tmp_path / "model.treb").schema_ == imputer.schema_
@@ -50,7 +50,7 @@ def test_a_date_gives_each_cycle_that_the_table_spans(step, periods, cycles):
     table = pd.DataFrame(
         {"at": pd.date_range("2024-01-01", periods=periods, freq=step), "x": np.arange(periods) / 3}
     )
-    assert [clue.cycle for clue in simple_imputer().fit(table).schema_.clues] == cycles
+    assert [clue.cycle for clue in simple_imputer().fit(table).schema_.derived] == cycles
 
 
 def test_the_weekday_of_a_later_date_informs_its_fill():

@@ -8,17 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import Flags, Ints
-from treb.files.texts import flags, given
+from treb.arrays import BoolArray, IntArray
+from treb.parse.texts import flags, given
 
 
 @dataclass(frozen=True)
-class FileColumn:
+class ParsedColumn:
     """A cell is null in `values` if it is blank, or if it must be neither learned from nor filled."""
 
     name: str
     values: pa.Array
-    blank: Flags  # the cells that may be filled
+    blank: BoolArray  # the cells that may be filled
     kind: str | None = None  # what the file itself declares, as in `Imputer(columns=...)`
     markers: Mapping[str, int] = field(default_factory=dict)  # texts read as blank, with counts
     doubtful: Mapping[str, int] = field(default_factory=dict)  # markers that were read as labels
@@ -28,13 +28,13 @@ class FileColumn:
     locked: Sequence[int] = ()  # the rows of empty cells that hold a formula, or lie under a merged cell
     spell: Callable[[Any], str] = str
 
-    def fills(self, filled: pa.Table) -> tuple[Ints, pa.Array]:
+    def fills(self, filled: pa.Table) -> tuple[IntArray, pa.Array]:
         """The rows that get a fill, and the fills."""
         values = filled[self.name].combine_chunks() if self.name in filled.column_names else self.values
         rows = np.flatnonzero(self.blank & given(values))
         return rows, values.take(rows)
 
-    def left(self, filled: pa.Table) -> Flags:
+    def left(self, filled: pa.Table) -> BoolArray:
         """The blanks that get no fill."""
         left = self.blank.copy()
         left[self.fills(filled)[0]] = False
@@ -53,10 +53,10 @@ class FileColumn:
         return replaced(original, rows, fills.cast(original.type))
 
 
-ColumnReader = Callable[[pa.Array], FileColumn]  # reads any of one column's cells, always in the same way
+ColumnReader = Callable[[pa.Array], ParsedColumn]  # reads any of one column's cells, always in the same way
 
 
-def replaced(values: pa.Array, rows: Ints, new: pa.Array) -> pa.Array:
+def replaced(values: pa.Array, rows: IntArray, new: pa.Array) -> pa.Array:
     order = np.arange(len(values))
     order[rows] = len(values) + np.arange(len(rows))
     return pa.concat_arrays([values, new]).take(order)
@@ -82,7 +82,7 @@ def as_number(text: str) -> float | None:
         return None
 
 
-def equal_numbers(values: pa.Array, texts: Iterable[str]) -> Flags:
+def equal_numbers(values: pa.Array, texts: Iterable[str]) -> BoolArray:
     """Which values are a number that one of the texts names: -200 names -200,0 too."""
     numbers = [number for text in texts if (number := as_number(text)) is not None]
     if not numbers or not (is_number(values) or pa.types.is_decimal(values.type)):

@@ -3,7 +3,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.files.support import read, read_column, read_text
-from treb.files.options import Fitted
+from treb.parse.options import KnownColumn
 
 
 @pytest.mark.parametrize(
@@ -82,10 +82,10 @@ def test_booleans_keep_their_case(tmp_path):
 
 def test_new_rows_are_read_by_the_fitted_kinds(tmp_path):
     fitted = {
-        "zip": Fitted("text", ("02134", "10001")),
-        "sex": Fitted("text", ("male", "female")),
-        "age": Fitted("numbers", blank_texts=("999",)),
-        "dose": Fitted("numbers"),
+        "zip": KnownColumn("text", ("02134", "10001")),
+        "sex": KnownColumn("text", ("male", "female")),
+        "age": KnownColumn("numbers", blank_texts=("999",)),
+        "dose": KnownColumn("numbers"),
     }
     source = read_text(tmp_path, "zip,sex,age,dose,seen\n10001,MALE,999,<5,1/2/2024\n", fitted=fitted)
     assert source.table.to_pylist() == [
@@ -96,7 +96,7 @@ def test_new_rows_are_read_by_the_fitted_kinds(tmp_path):
 
 
 @pytest.mark.parametrize("keys", [["a1B", "A1b", "a1B"], ["1.1", "1.10", "1.2"], ["1e5", "1E5", "7"]])
-@pytest.mark.parametrize("told", [{"groups": ("x",)}, {"fitted": {"x": Fitted("keys")}}])
+@pytest.mark.parametrize("told", [{"groups": ("x",)}, {"fitted": {"x": KnownColumn("keys")}}])
 def test_keys_that_are_spelled_apart_stay_apart(tmp_path, keys, told):
     assert read_column(tmp_path, keys, **told).values.to_pylist() == keys
     pq.write_table(pa.table({"x": keys}), tmp_path / "t.parquet")

@@ -9,8 +9,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import Flags
-from treb.files.texts import Reading, flags, given, matches, sample, without
+from treb.arrays import BoolArray
+from treb.parse.texts import Reading, flags, given, matches, sample, without
 
 MARKS = (".", ",")
 
@@ -122,7 +122,7 @@ def _parse(style: NumberStyle, kind: pa.DataType, texts: pa.Array) -> pa.Array:
     return _numbers(_plain(bare, matches(bare, _signed(_digits(style.mark))), style.mark), kind)
 
 
-def _plain(texts: pa.Array, fits: Flags, mark: str) -> pa.Array:
+def _plain(texts: pa.Array, fits: BoolArray, mark: str) -> pa.Array:
     """As a program would write them."""
     plain = without(texts, ~fits)
     if not matches(plain, f"-?[0-9{mark}]+")[fits].all():

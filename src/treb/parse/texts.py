@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import Flags, Ints
+from treb.arrays import BoolArray, IntArray
 
 SAMPLE_SIZE = 500
 
@@ -16,8 +16,8 @@ SAMPLE_SIZE = 500
 @dataclass(frozen=True)
 class Texts:
     distinct: pa.Array
-    counts: Ints
-    codes: Ints  # (rows,) each row's place in `distinct`
+    counts: IntArray
+    codes: IntArray  # (rows,) each row's place in `distinct`
 
     @classmethod
     def of(cls, cells: pa.Array) -> Self:
@@ -25,7 +25,7 @@ class Texts:
         codes = encoded.indices.to_numpy()
         return cls(encoded.dictionary, np.bincount(codes, minlength=len(encoded.dictionary)), codes)
 
-    def tally(self, chosen: Flags) -> dict[str, int]:
+    def tally(self, chosen: BoolArray) -> dict[str, int]:
         """How many rows hold each of the chosen texts."""
         texts = self.distinct.filter(chosen).to_pylist()
         return dict(zip(texts, self.counts[chosen].tolist(), strict=True))
@@ -44,25 +44,25 @@ class Reading:
         return self.parse(texts) if self.parse else pa.nulls(len(texts), self.values.type)
 
 
-def flags(mask: pa.Array) -> Flags:
+def flags(mask: pa.Array) -> BoolArray:
     return np.array(mask.fill_null(False), dtype=bool)
 
 
-def given(values: pa.Array) -> Flags:
+def given(values: pa.Array) -> BoolArray:
     """Which values are neither null nor NaN."""
     return ~flags(pc.is_null(values, nan_is_null=True))
 
 
-def without(values: pa.Array, hidden: Flags) -> pa.Array:
+def without(values: pa.Array, hidden: BoolArray) -> pa.Array:
     """The values, with nulls in place of the hidden ones."""
     return values.take(pa.array(np.arange(len(values)), mask=hidden)) if hidden.any() else values
 
 
-def matches(texts: pa.Array, pattern: str) -> Flags:
+def matches(texts: pa.Array, pattern: str) -> BoolArray:
     return flags(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
-def among(texts: pa.Array, wanted: Iterable[str]) -> Flags:
+def among(texts: pa.Array, wanted: Iterable[str]) -> BoolArray:
     """Which texts are one of the wanted ones, in any case."""
     return flags(pc.is_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(wanted, texts.type))))
 

@@ -1,0 +1,1 @@
+"""Text to numbers, dates, labels and blanks, for files and frames alike."""
