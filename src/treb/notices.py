@@ -10,7 +10,7 @@ from treb.arrays import FloatArray
 from treb.errors import TrebWarning
 from treb.filling import Blanks
 from treb.rules.book import broken_rules
-from treb.rules.parsing import Rule, Source
+from treb.rules.parsing import Origin, Rule
 from treb.table.encoding import strays
 from treb.table.schema import Column, Kind, Schema, listed
 from treb.table.values import spelling
@@ -80,7 +80,7 @@ def point_out_leftovers(blanks: Blanks, fills: Mapping[Hashable, FloatArray]) ->
         sentences.append("To fill a column, declare its kind in columns=.")
     if partly:
         sentences.append(f"Some blanks were left: {', '.join(partly)}.")
-    if any(rule.source is Source.FOUND and rule.text in each for rule in rules for each in partly):
+    if any(rule.source is Origin.FOUND and rule.text in each for rule in rules for each in partly):
         sentences.append("To fill the blanks that a found rule leaves, set find_rules=False.")
     if broken:
         sentences.append(f"Given values break these rules or bounds, and stay: {'; '.join(broken)}.")

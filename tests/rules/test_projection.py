@@ -5,7 +5,7 @@ import pytest
 
 from tests.rules.support import learned
 from treb.rules.parsing import parse
-from treb.rules.projection import System
+from treb.rules.projection import Projection
 from treb.table.domain import Domain
 
 NAMES, TOP = list("abcd"), 9
@@ -16,7 +16,7 @@ def system(texts, units, domain):
     example = [0, 1, 2] if domain.decimals == 0 else [0, 1, np.pi]
     schema, _ = learned(dict.fromkeys(NAMES, example))
     relations = [relation for text in texts for relation in parse(text, schema).relations]
-    return System(relations, NAMES, [domain] * 4, np.array(units, float))
+    return Projection(relations, NAMES, [domain] * 4, np.array(units, float))
 
 
 @pytest.mark.parametrize("units", [(1, 1, 1, 1), (1, 3, 0.5, 2), (1e-3, 1, 50, 1)])

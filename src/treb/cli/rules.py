@@ -39,7 +39,7 @@ def before_training(filler: Filler, request: Request, chunks: Iterable[tuple[Sou
 
 
 def after_training(filler: Filler) -> None:
-    if found := [row["rule"] for row in _rules(filler) if row["source"] == parsing.Source.FOUND]:
+    if found := [row["rule"] for row in _rules(filler) if row["source"] == parsing.Origin.FOUND]:
         show_commands("These rules held in every row that was learned from, so the fills keep them", found)
         say("To override them, add --no-find-rules, and state any that should stay with --rule.")
 

@@ -11,8 +11,7 @@ import numpy as np
 from treb.arrays import BoolArray
 from treb.errors import TrebError
 from treb.rules.columns import answers, read_column
-from treb.rules.parsing import Rule, Source, parse
-from treb.rules.reading import written
+from treb.rules.parsing import Origin, Rule, parse, written
 from treb.rules.skips import MOST_ANSWERS, Skipped, find_skips
 from treb.rules.sums import find_sums
 from treb.table.cells import Cells
@@ -50,7 +49,7 @@ class Rulebook:
         return cls(tuple(rules), typical, units)
 
     def without_found(self) -> Self:
-        return replace(self, rules=tuple(rule for rule in self.rules if rule.source is not Source.FOUND))
+        return replace(self, rules=tuple(rule for rule in self.rules if rule.source is not Origin.FOUND))
 
     def plain(self) -> dict[str, Any]:
         return {
@@ -61,7 +60,7 @@ class Rulebook:
     @classmethod
     def restored(cls, plain: Mapping[str, Any], schema: Schema) -> Self:
         return cls(
-            tuple(parse(text, schema, Source(source)) for text, source in plain["rules"]),
+            tuple(parse(text, schema, Origin(source)) for text, source in plain["rules"]),
             {plain_name(name): float(typical) for name, typical, _ in plain["columns"]},
             {plain_name(name): float(unit) for name, _, unit in plain["columns"]},
         )
@@ -86,7 +85,7 @@ def stated_rules(rules: Any, declared: Mapping[Any, object] | None, schema: Sche
         if isinstance(each, Number) and plain_name(name) in numbers
     ]
     stated = [parse(text, schema) for text in rule_texts(rules)]
-    return stated + [parse(text, schema, Source.BOUNDS) for text in bounds if text]
+    return stated + [parse(text, schema, Origin.BOUNDS) for text in bounds if text]
 
 
 def found_rules(schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule]) -> list[Rule]:
@@ -95,7 +94,7 @@ def found_rules(schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequenc
     rules = []
     for text in (*_sums(columns, cells), *_skips(columns, schema, cells)):
         with suppress(TrebError):  # names or labels too long to write as a rule
-            rules.append(parse(text, schema, Source.FOUND))
+            rules.append(parse(text, schema, Origin.FOUND))
     said = {_subject(rule) for rule in stated if rule.skip or any(r.symbol == "==" for r in rule.relations)}
     return [rule for rule in rules if _subject(rule) not in said]
 

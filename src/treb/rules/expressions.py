@@ -1,16 +1,20 @@
-"""Arithmetic on columns: its value, its slopes, and the way back from a result to one cell."""
+"""What a rule says of a row: arithmetic on columns, the relations that compare it, and conditions."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from treb.arrays import FloatArray
+from treb.arrays import BoolArray, FloatArray
 
 Values = Mapping[Hashable, FloatArray]  # by column, a number for each row, or NaN
 Slopes = dict[Hashable, Any]  # by column, the change in a result per unit of that column
+
+FLOAT_NOISE = 2e-14  # relative; many programs write floats with 15 digits
+
+TRUE, UNKNOWN = 1.0, 0.5  # with 0 for false, "and" is the least, "or" the most, and "not" the rest of 1
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Cell:
+class ColumnRef:
     name: Hashable
     unit: float = 1  # dates are held in microseconds, and reckoned in days
 
@@ -55,7 +59,7 @@ class Operation:
         return result, slopes
 
 
-Expression = Constant | Cell | Operation
+Expression = Constant | ColumnRef | Operation
 
 
 def _apply(symbol: str, left: Any, right: Any) -> tuple[Any, Any, Any]:
@@ -81,13 +85,13 @@ def is_exact(expression: Expression) -> bool:
     if isinstance(expression, Operation):
         exact = is_exact(expression.left) and is_exact(expression.right)
         return exact and expression.symbol in ("+", "-", "*")
-    return isinstance(expression, Cell) or expression.number.is_integer()
+    return isinstance(expression, ColumnRef) or expression.number.is_integer()
 
 
 @np.errstate(all="ignore")
 def solve(expression: Expression, name: Hashable, result: Any, values: Values, signed: bool) -> Any:
     """The one value of a column that gives `result`, or NaN. Unless `signed`, the column is not negative."""
-    if isinstance(expression, Cell):
+    if isinstance(expression, ColumnRef):
         return result * expression.unit
     assert isinstance(expression, Operation)
     in_left = name in expression.left.names
@@ -105,7 +109,7 @@ def solve(expression: Expression, name: Hashable, result: Any, values: Values, s
         case "/":
             result = result * other if in_left else other / result
         case _ if in_left:
-            two_roots = (other % 2 == 0) & (signed or not isinstance(inner, Cell))
+            two_roots = (other % 2 == 0) & (signed or not isinstance(inner, ColumnRef))
             result = np.where(two_roots, np.nan, np.sign(result) * np.abs(result) ** (1 / other))
         case _:
             result = np.log(result) / np.log(other)
@@ -118,3 +122,123 @@ def _solve_linear(expression: Expression, name: Hashable, result: Any, values: V
     further = [expression.at({**values, name: np.array([number])})[1][name] for number in (1.0, np.pi)]
     straight = (further[0] == slopes[name]) & (further[1] == slopes[name])
     return np.where(straight, (result - at_zero) / slopes[name], np.nan)
+
+
+@dataclass(frozen=True)
+class Relation:
+    left: Expression
+    symbol: str  # "==", "<=" or "<"
+    right: Expression
+    steps: Mapping[Hashable, float]  # by column, the distance between its round values
+
+    @cached_property
+    def excess(self) -> Operation:
+        return Operation("-", self.left, self.right)
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return self.excess.names
+
+    def known(self, values: Values) -> BoolArray:
+        """The rows in which every cell has a value. The others are not judged."""
+        return np.asarray(~reduce(np.logical_or, (np.isnan(values[name]) for name in self.names)))
+
+    @np.errstate(all="ignore")
+    def measure(self, values: Values) -> tuple[FloatArray, Slopes, FloatArray]:
+        """By how much the left side is larger, the slopes of that, and how much of it floats could cause."""
+        excess, slopes = self.excess.at(values)
+        slopes = {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
+        noise: Any = sum(np.abs(slope * FLOAT_NOISE * values[name]) for name, slope in slopes.items())
+        return excess, slopes, noise
+
+    def is_true(self, values: Values) -> BoolArray:
+        return self._within(*self.measure(values)[::2])
+
+    @np.errstate(all="ignore")
+    def broken(self, values: Values, filled: Mapping[Hashable, BoolArray] | None = None) -> BoolArray:
+        """An equation need only hold to its columns' rounding, which depends on what is `filled`."""
+        excess, slopes, slack = self.measure(values)
+        if self.symbol == "==":
+            slack = slack + self._rounding(slopes, filled or {}) / 2
+        return self.known(values) & ~self._within(excess, slack)
+
+    def effects(self, slopes: Slopes) -> dict[Hashable, Any]:
+        """By column, how far one step moves the excess."""
+        return {name: np.abs(slope) * self.steps[name] for name, slope in slopes.items()}
+
+    def _within(self, excess: FloatArray, slack: FloatArray) -> BoolArray:
+        if self.symbol == "==":
+            return np.isfinite(excess) & (np.abs(excess) <= slack)
+        return np.isfinite(excess) & (excess <= slack if self.symbol == "<=" else excess < -slack)
+
+    def _rounding(self, slopes: Slopes, filled: Mapping[Hashable, BoolArray]) -> Any:
+        """In a ratio each column's rounding counts. A sum or product is as exact as its result is written."""
+        effects = self.effects(slopes)
+        if not is_exact(self.excess):
+            return sum(effects.values())
+        results = [side.name for side in (self.left, self.right) if isinstance(side, ColumnRef)] or self.names
+        written = reduce(np.minimum, (effects[name] for name in results))
+        fills = (np.where(filled.get(name, False), effect, np.inf) for name, effect in effects.items())
+        finest_fill = reduce(np.minimum, fills)
+        return np.maximum(written, np.where(np.isfinite(finest_fill), finest_fill, 0))
+
+
+@dataclass(frozen=True)
+class Membership:
+    """A column has one of some labels."""
+
+    name: Hashable
+    codes: tuple[float, ...]
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return (self.name,)
+
+    def known(self, values: Values) -> BoolArray:
+        return ~np.isnan(values[self.name])
+
+    def is_true(self, values: Values) -> BoolArray:
+        return np.isin(values[self.name], self.codes)
+
+
+@dataclass(frozen=True)
+class Logic:
+    word: str  # "and", "or" or "not"
+    parts: tuple["Condition", ...]
+
+
+Condition = Membership | Relation | Logic
+
+
+def truth(condition: Condition, values: Values) -> FloatArray:
+    if not isinstance(condition, Logic):
+        return np.where(condition.known(values), condition.is_true(values), UNKNOWN)
+    parts = [truth(part, values) for part in condition.parts]
+    if condition.word == "not":
+        return TRUE - parts[0]
+    return reduce(np.minimum if condition.word == "and" else np.maximum, parts)
+
+
+def comparisons(condition: Condition) -> Iterator[Membership | Relation]:
+    if isinstance(condition, Logic):
+        for part in condition.parts:
+            yield from comparisons(part)
+    else:
+        yield condition
+
+
+@dataclass(frozen=True)
+class Skip:
+    """`name is blank if condition`."""
+
+    name: Hashable
+    condition: Condition
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        """The columns of the condition."""
+        return tuple(dict.fromkeys(name for each in comparisons(self.condition) for name in each.names))
+
+    def applies(self, values: Values) -> BoolArray:
+        applies: BoolArray = truth(self.condition, values) == TRUE
+        return applies

@@ -1,9 +1,10 @@
-"""What the text of a rule means for a table's columns."""
+"""From the text of a rule to its meaning for a table's columns. Nothing is run."""
 
 import ast
 import math
 import operator
-from collections.abc import Callable, Hashable
+import re
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import pairwise
@@ -11,12 +12,31 @@ from typing import Any
 
 from treb.errors import TrebError
 from treb.rules.columns import answers, is_quantity, widened
-from treb.rules.conditions import Among, Condition, Logic, Skip
-from treb.rules.expressions import Cell, Constant, Expression, Operation
-from treb.rules.reading import EXAMPLES, Syntax, read
-from treb.rules.relations import Relation
+from treb.rules.expressions import (
+    ColumnRef,
+    Condition,
+    Constant,
+    Expression,
+    Logic,
+    Membership,
+    Operation,
+    Relation,
+    Skip,
+)
 from treb.table.schema import Column, Kind, Schema, listed
 from treb.table.values import DAY, spelling, to_microseconds, to_number
+
+LONGEST = 2_000  # characters
+DEEPEST = 100
+
+WORDS = {"and", "or", "not", "in", "is", "blank", "if", "True", "False"}
+NAME = r"[^\W\d][\w.]*"
+TOKEN = re.compile(
+    rf"""(?P<literal>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\d[\w.]*)"""
+    rf"|`(?P<quoted>(?:``|[^`])+)`|(?P<word>{NAME})|(?P<space>\s+)|(?P<comment>\#)"
+)
+SKIP = re.compile(r"\s*(_\d+)\s+is\s+blank\s+if\b(.*)", re.DOTALL)
+EXAMPLES = 'Rules look like: start <= end; total == a + b; `packs a day` is blank if smoker == "no"'
 
 LONGEST_QUOTE = 200
 ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
@@ -30,7 +50,64 @@ TESTS: dict[type, Callable[[Any, Any], bool]] = {
 }
 
 
-class Source(StrEnum):
+@dataclass(frozen=True)
+class Syntax:
+    tree: ast.expr
+    columns: dict[str, Column]  # by the name that stands for each in the tree
+    skipped: Column | None  # the X of `X is blank if TREE`
+
+
+def written(name: Hashable) -> str:
+    """A column's name as a rule spells it."""
+    text = str(name)
+    return text if re.fullmatch(NAME, text) and text not in WORDS else f"`{text.replace('`', '``')}`"
+
+
+def read(text: str, columns: Sequence[Column]) -> Syntax:
+    """An error's message is a clause that gives the cause."""
+    if len(text) > LONGEST:
+        raise TrebError(f"it has {len(text):,} characters, and the limit is {LONGEST:,}")
+    by_name, named = {str(column.name): column for column in columns}, dict[str, Column]()
+
+    def stand_in(token: re.Match[str]) -> str:
+        if token["comment"]:
+            raise TrebError("it has # outside quotes and backticks")
+        if token["literal"] or token["space"] or token["word"] in WORDS:
+            return " " if token["space"] else token[0]
+        name = token["word"] or token["quoted"].replace("``", "`")
+        if name not in by_name:
+            raise TrebError(
+                f"{name!r} is not one of the columns, {listed(list(by_name))}. "
+                "Put a label in quotes, and a name with spaces or signs in `backticks`"
+            )
+        named[key := f"_{len(named)}"] = by_name[name]
+        return f" {key} "
+
+    source = TOKEN.sub(stand_in, text)
+    skip = SKIP.fullmatch(source)
+    return Syntax(_tree(skip[2] if skip else source), named, named[skip[1]] if skip else None)
+
+
+def _tree(source: str) -> ast.expr:
+    too_deep = TrebError(f"it has more than {DEEPEST} terms or levels of brackets")
+    try:
+        tree = ast.parse(source.strip(), mode="eval").body
+    except (SyntaxError, ValueError):
+        lone_equals = re.search(r"(?<![=<>!])=(?!=)", source)
+        raise TrebError(
+            "equality is written ==" if lone_equals else f"it cannot be read. {EXAMPLES}"
+        ) from None
+    except (RecursionError, MemoryError):
+        raise too_deep from None
+    level: list[ast.AST] = [tree]
+    for _ in range(DEEPEST + 2):  # a comparison lies above the terms, and a name has a node below it
+        level = [child for node in level for child in ast.iter_child_nodes(node)]
+    if level:
+        raise too_deep
+    return tree
+
+
+class Origin(StrEnum):
     STATED = "stated"
     FOUND = "found"
     BOUNDS = "bounds"  # which a column's domain keeps, so that the rule only judges given values
@@ -39,7 +116,7 @@ class Source(StrEnum):
 @dataclass(frozen=True)
 class Rule:
     text: str
-    source: Source
+    source: Origin
     relations: tuple[Relation, ...] = ()
     skip: Skip | None = None
 
@@ -50,13 +127,13 @@ class Rule:
         return tuple(dict.fromkeys(name for relation in self.relations for name in relation.names))
 
 
-def parse(text: str, schema: Schema, source: Source = Source.STATED) -> Rule:
+def parse(text: str, schema: Schema, source: Origin = Origin.STATED) -> Rule:
     try:
         syntax = read(text, schema.columns)
-        meaning = _Meaning(syntax)
+        compiler = _Compiler(syntax)
         if syntax.skipped is None:
-            return Rule(text, source, relations=tuple(meaning.relations(syntax.tree)))
-        skip = Skip(syntax.skipped.name, meaning.condition(syntax.tree))
+            return Rule(text, source, relations=tuple(compiler.relations(syntax.tree)))
+        skip = Skip(syntax.skipped.name, compiler.condition(syntax.tree))
         if syntax.skipped.kind is Kind.IGNORED:
             raise TrebError(f"{skip.name!r} is ignored")
         if skip.name in skip.names:
@@ -68,7 +145,7 @@ def parse(text: str, schema: Schema, source: Source = Source.STATED) -> Rule:
 
 
 @dataclass(frozen=True)
-class _Meaning:
+class _Compiler:
     syntax: Syntax
 
     def relations(self, node: ast.expr) -> list[Relation]:
@@ -90,7 +167,7 @@ class _Meaning:
                 pairs = zip(pairwise([first, *rest]), signs, strict=True)
                 return Logic("and", tuple(self._test(left, sign, right) for (left, right), sign in pairs))
             case ast.Name(key) if (column := self.syntax.columns.get(key)) and column.kind is Kind.TICK_BOX:
-                return Among(column.name, (1.0,))
+                return Membership(column.name, (1.0,))
             case ast.Name():
                 return self._test(node, ast.Eq(), ast.Constant(True))
         raise TrebError('a condition compares, as in age < 18 or smoker in ("no", "never")')
@@ -135,7 +212,7 @@ class _Meaning:
             case ast.Name(key) if column := self.syntax.columns.get(key):
                 if not is_quantity(column):
                     raise TrebError(f"{column.name!r} is not read as numbers or dates ({_kind(column)})")
-                return Cell(column.name, DAY if column.kind is Kind.DATE else 1)
+                return ColumnRef(column.name, DAY if column.kind is Kind.DATE else 1)
             case ast.Constant(int() | float() as number) if math.isfinite(to_number(number)):
                 return Constant(float(number))
             case ast.Constant(str() as text):
@@ -151,7 +228,7 @@ class _Meaning:
         raise TrebError("arithmetic takes only columns, finite numbers, + - * / and ** for a power")
 
 
-def _among(column: Column, sign: type, label: object, column_first: bool) -> Among:
+def _among(column: Column, sign: type, label: object, column_first: bool) -> Membership:
     codes = {spelling(answer): code for code, answer in answers(column).items()}
     numbers = {code: to_number(answer) for code, answer in answers(column).items()}
     same_number = (code for code, number in numbers.items() if number == to_number(label))
@@ -162,7 +239,7 @@ def _among(column: Column, sign: type, label: object, column_first: bool) -> Amo
         raise TrebError(f"{label!r} is not one of the labels of {column.name!r}, {listed(column.labels)}")
     test = TESTS[sign]
     chosen = (each for each in numbers if (test(each, code) if column_first else test(code, each)))
-    return Among(column.name, tuple(chosen))
+    return Membership(column.name, tuple(chosen))
 
 
 def _kind(column: Column) -> str:

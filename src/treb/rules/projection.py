@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.rules.relations import Relation
+from treb.rules.expressions import Relation
 from treb.table.domain import Domain
 
 STEEPNESS = 1e10
@@ -24,7 +24,7 @@ CHUNK_NUMBERS = 500_000
 
 
 @dataclass(frozen=True)
-class System:
+class Projection:
     """Relations that share columns. Every matrix is (rows, names), and NaN switches a relation off."""
 
     relations: Sequence[Relation]

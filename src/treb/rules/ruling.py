@@ -12,13 +12,11 @@ import numpy as np
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.rules.avoiding import Avoidance
 from treb.rules.book import Rulebook
 from treb.rules.columns import is_movable, read_column, widened
-from treb.rules.deducing import deduce
 from treb.rules.expressions import Values, at_rows
-from treb.rules.moving import Mover
-from treb.rules.parsing import Rule, Source
+from treb.rules.parsing import Origin, Rule
+from treb.rules.solver import SkipConstraints, Solver, deduce
 from treb.table.cells import Cells
 from treb.table.decoding import fill_domain
 from treb.table.schema import Schema
@@ -40,7 +38,7 @@ class Ruling:
         strategy: str,
         links: Links | None,
     ) -> None:
-        self.rules = [rule for rule in book.rules if rule.source is not Source.BOUNDS]
+        self.rules = [rule for rule in book.rules if rule.source is not Origin.BOUNDS]
         named = {name for rule in self.rules for name in rule.names}
         columns = {column.name: column for column in schema.columns if column.name in named}
         self.skips = {rule.text: rule.skip for rule in self.rules if rule.skip}
@@ -57,8 +55,8 @@ class Ruling:
         wide = {name: widened(columns[name], domain) for name, domain in domains.items()}
         answered = {skip.name: ~cells[skip.name].blank for skip in self.skips.values()}
         relations = [relation for rule in self.rules for relation in rule.relations]
-        avoidance = Avoidance(list(self.skips.values()), answered, domains)
-        self._mover = Mover(relations, avoidance, domains, wide, book.units)
+        constraints = SkipConstraints(list(self.skips.values()), answered, domains)
+        self._solver = Solver(relations, constraints, domains, wide, book.units)
 
         self.known, deduced = deduce(self.rules, given, self._open, wide)
         self._fallback = self._solved(book)
@@ -68,10 +66,10 @@ class Ruling:
 
     def restricted(self, name: Hashable, rows: IntArray, forecast: Forecast) -> Forecast:
         """A forecast of labels without those that the rows' given values rule out."""
-        if name not in self._mover.avoidance.names:
+        if name not in self._solver.constraints.names:
             return forecast
         values = at_rows(self.known, rows[:, None]) | {name: forecast.values}
-        weights = forecast.weights * ~self._mover.avoidance.contradicted(values, rows[:, None], name)
+        weights = forecast.weights * ~self._solver.constraints.contradicted(values, rows[:, None], name)
         total = weights.sum(axis=1, keepdims=True)
         return Forecast(forecast.values, np.divide(weights, total, forecast.weights.copy(), where=total > 0))
 
@@ -90,24 +88,24 @@ class Ruling:
         if not self.rules:
             return dict(fills)
         start, free = self._completed(fills), self._free
-        values = self._mover.moved(start, free, [*firm, *self._per_group])
+        values = self._solver.moved(start, free, [*firm, *self._per_group])
         if self._per_group and self._links and not self._links.past_only:
             group = self._links.group
             shared = {n: free[n] & ~np.isin(group, group[~np.isnan(self.known[n])]) for n in self._per_group}
-            values = self._mover.agreed(start, values, free, shared, group)
-        unmet = self._mover.unmet(values, free)
+            values = self._solver.agreed(start, values, free, shared, group)
+        unmet = self._solver.unmet(values, free)
         return dict(fills) | {
             name: np.where(unmet, self._fallback[name], values[name])[self._open[name]]
-            for name in fills.keys() & self._mover.domains.keys()
+            for name in fills.keys() & self._solver.domains.keys()
         }
 
     def reach(self, fills: Values, name: Hashable, ends: FloatArray) -> FloatArray:
         """The nearest to one column's `ends` that its fills could be, were the other fills to make room."""
-        if not any(name in relation.names for relation in self._mover.relations):
+        if not any(name in relation.names for relation in self._solver.relations):
             return ends
         values, free = self._completed({**fills, name: ends}), self._free
         free = {each: rows & free[name] for each, rows in free.items()}
-        return self._mover.related(values, free, [name])[name][self._open[name]]
+        return self._solver.related(values, free, [name])[name][self._open[name]]
 
     def why_dropped(self, name: Hashable) -> str:
         texts = "; ".join(text for text, skip in self.skips.items() if skip.name == name)
@@ -121,11 +119,11 @@ class Ruling:
         """An answer for each row that has one. There are several starts, as a curve may be flat at one."""
         values, free = dict(self.known), self._free
         for offset in STARTS if self.rules else ():
-            for name, domain in self._mover.domains.items():
+            for name, domain in self._solver.domains.items():
                 start = domain.legal(np.array([book.typical[name] + offset * book.units[name]]))
                 values[name] = np.where(free[name], start, values[name])
-            values = self._mover.moved(values, free)
-            unmet = self._mover.unmet(values, free)
+            values = self._solver.moved(values, free)
+            unmet = self._solver.unmet(values, free)
             free = {name: rows & unmet for name, rows in free.items()}
         return values
 
@@ -143,7 +141,7 @@ class Ruling:
     def _leave_impossible(self, given: Values) -> None:
         broken = [(rule.text, *each) for rule in self.rules for each in self._broken(rule)]
         for text, names, rows in broken:
-            for name in (name for name in names if name in self._mover.domains):
+            for name in (name for name in names if name in self._solver.domains):
                 self._leave(name, rows, f"no legal value satisfies {text}")
                 for values in (self.known, self._fallback):
                     values[name] = np.where(rows, given[name], values[name])
@@ -151,6 +149,6 @@ class Ruling:
     def _broken(self, rule: Rule) -> list[tuple[tuple[Hashable, ...], BoolArray]]:
         """The columns of each part of a rule, and the rows that break it even at their best."""
         if rule.skip:
-            answered = self._mover.avoidance.answered[rule.skip.name]
+            answered = self._solver.constraints.answered[rule.skip.name]
             return [(rule.skip.names, rule.skip.applies(self._fallback) & answered)]
         return [(each.names, each.broken(self._fallback, self._open)) for each in rule.relations]

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.rules.relations import FLOAT_NOISE
+from treb.rules.expressions import FLOAT_NOISE
 
 MOST_PARTS = 8
 MOST_STEPS = 14  # columns tried for one total, since a lookalike may be taken before a real part
@@ -34,7 +34,7 @@ def find_sums(columns: Sequence[FloatArray]) -> list[Sum]:
     if len(columns) < 3:
         return []
     rows = np.random.default_rng(0).permutation(len(columns[0]))[:POOL_ROWS]
-    search = _Search(columns, rows, np.array([~np.isnan(column[rows]) for column in columns]))
+    search = _SumSearch(columns, rows, np.array([~np.isnan(column[rows]) for column in columns]))
     found = dict.fromkeys(each for place in range(len(columns)) if (each := search.involving(place)))
     kept, signs = list[Sum](), np.zeros((0, len(columns)))
     for each in sorted(found, key=lambda each: len(each.parts)):
@@ -45,7 +45,7 @@ def find_sums(columns: Sequence[FloatArray]) -> list[Sum]:
     return kept
 
 
-class _Search:
+class _SumSearch:
     def __init__(self, columns: Sequence[FloatArray], pool: IntArray, given: BoolArray) -> None:
         self.columns, self.pool, self.given = columns, pool, given  # given is (columns, pool)
         self.table = np.column_stack([column[pool] for column in columns])
