@@ -12,8 +12,8 @@ from tests.engines.paper.tiny import TINY
 from tests.support import animals, use_simple_engine
 from treb.cli import app
 from treb.cli.paper import duration
-from treb.engines.paper.settings import PRESETS
-from treb.engines.paper.tokenizer import extended_tokenizer
+from treb.engines.paper.network import PRESETS
+from treb.engines.paper.text import extended_tokenizer
 from treb.errors import TrebError
 from treb.study import results as gathering
 from treb.study.run import Run

@@ -4,13 +4,13 @@ import pytest
 
 from tests.engines.paper.tiny import TINY
 from tests.support import animals
-from treb.study.data import Data
+from treb.study.data import StudyData
 
 
 @pytest.fixture(scope="session")
 def data():
     """Of a category, two numbers, an ordered category and a Boolean, all with blanks."""
-    return Data.of(animals(240), None, 0)
+    return StudyData.of(animals(240), None, 0)
 
 
 @pytest.fixture(scope="session")

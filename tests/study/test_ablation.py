@@ -3,9 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from treb.study import rivals
-from treb.study.ablation import score
-from treb.study.fills import misses
+from treb.study import ablation
+from treb.study.ablation import misses, score
 
 pytestmark = pytest.mark.usefixtures("simple_engine_by_name")
 SPECIES, WEIGHT, SIZE = 0, 1, 3
@@ -22,13 +21,13 @@ def test_an_ordered_label_is_right_when_its_number_is_near_its_code(data):
 
 
 def test_a_median_fill_is_the_training_rows_median(data):
-    assert set(rivals.median_fill(data, WEIGHT)) == {np.nanmedian(data.training[:, WEIGHT])}
+    assert set(ablation.median_fill(data, WEIGHT)) == {np.nanmedian(data.training[:, WEIGHT])}
 
 
 def test_no_rival_sees_the_column_that_it_fills(data):
     values = data.values.copy()
     values[data.validation_rows, WEIGHT] += 1000
-    honest, shifted = (rivals.rivals(each, 0, "cpu") for each in (data, replace(data, values=values)))
+    honest, shifted = (ablation.rivals(each, 0, "cpu") for each in (data, replace(data, values=values)))
     assert {"median_fill", "cells"} <= set(honest)
     for method in honest:
         assert honest[method](WEIGHT).tolist() == shifted[method](WEIGHT).tolist()
@@ -39,7 +38,7 @@ def test_no_rival_sees_the_column_that_it_fills(data):
 def test_the_rivals_learn(data, method, index, measure):
     if method == "lightgbm":
         pytest.importorskip("lightgbm")
-    fillers = rivals.rivals(data, 0, "cpu")
+    fillers = ablation.rivals(data, 0, "cpu")
     error, baseline = (
         score(data.studied[index], fillers[name](index), data.validation[:, index])[measure]
         for name in (method, "median_fill")
@@ -48,5 +47,5 @@ def test_the_rivals_learn(data, method, index, measure):
 
 
 def test_lightgbm_is_left_out_unless_installed(data, monkeypatch):
-    monkeypatch.setattr(rivals, "find_spec", lambda name: None)
-    assert list(rivals.rivals(data, 0, "cpu")) == ["median_fill", "cells"]
+    monkeypatch.setattr(ablation, "find_spec", lambda name: None)
+    assert list(ablation.rivals(data, 0, "cpu")) == ["median_fill", "cells"]

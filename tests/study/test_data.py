@@ -4,8 +4,7 @@ import pytest
 
 from tests.support import animals
 from treb.errors import TrebError
-from treb.study.data import Data
-from treb.study.split import split, strata
+from treb.study.data import StudyData, split, strata
 
 
 def test_the_papers_split_takes_each_decile_evenly():
@@ -28,7 +27,7 @@ def test_labels_and_blanks_are_strata_however_rare():
 
 def test_the_last_column_makes_the_strata_unless_another_is_named(data):
     assert data.stratified_on == "barks"
-    assert set(Data.of(animals(240), "weight", 0).validation_rows) != set(data.validation_rows)
+    assert set(StudyData.of(animals(240), "weight", 0).validation_rows) != set(data.validation_rows)
 
 
 @pytest.mark.parametrize(
@@ -41,4 +40,4 @@ def test_the_last_column_makes_the_strata_unless_another_is_named(data):
 )
 def test_a_table_that_cannot_be_studied_is_refused(table, stratify, message):
     with pytest.raises(TrebError, match=message):
-        Data.of(table, stratify, 0)
+        StudyData.of(table, stratify, 0)

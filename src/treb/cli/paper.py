@@ -14,7 +14,7 @@ from treb.cli.terminal import counted, say, show_table
 from treb.errors import TrebError, require_extra
 
 if TYPE_CHECKING:
-    from treb.study.folder import Folder
+    from treb.study.folder import StudyFolder
     from treb.study.run import Run
 
 PAPER_GRID = 541.33  # g of CO2 per kWh
@@ -52,18 +52,18 @@ def paper(
     if not 0 <= carbon_intensity < math.inf:
         raise TrebError(f"--carbon-intensity must be a number from 0, not {carbon_intensity}.")
     from treb.files import read_table
-    from treb.study.data import Data
+    from treb.study.data import StudyData
 
-    data = Data.of(read_table(table), stratify, seed)
+    data = StudyData.of(read_table(table), stratify, seed)
 
-    from treb.engines.paper.settings import PRESETS
+    from treb.engines.paper.network import PRESETS
     from treb.engines.runtime import pick_device
-    from treb.study.folder import Folder
+    from treb.study.folder import StudyFolder
     from treb.study.results import gather
     from treb.study.run import Run
 
     settings = replace(PRESETS[preset], epochs=epochs or PRESETS[preset].epochs)
-    run, folder = Run(data, settings, seed, pick_device(device)), Folder(output)
+    run, folder = Run(data, settings, seed, pick_device(device)), StudyFolder(output)
     folder.prepare(resume)
     if folder.checkpoint.exists():
         run.resume(folder.checkpoint, epochs)
@@ -88,7 +88,7 @@ def _announce(run: "Run", preset: Preset, full_epochs: int) -> None:
     say("Each epoch is saved. After an interruption, give the same command with --resume.")
 
 
-def _train(run: "Run", folder: "Folder") -> None:
+def _train(run: "Run", folder: "StudyFolder") -> None:
     from treb.progress import progress_bar
 
     to_go = run.epochs_left
@@ -106,7 +106,7 @@ def _train(run: "Run", folder: "Folder") -> None:
             )
 
 
-def _summarise(results: dict[str, Any], folder: "Folder") -> None:
+def _summarise(results: dict[str, Any], folder: "StudyFolder") -> None:
     from treb.study.ablation import METHODS
     from treb.study.folder import PAGE, figure
 

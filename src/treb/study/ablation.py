@@ -1,16 +1,25 @@
 """For each column in turn: blank it in every validation row, fill it by each method, and score the fills."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import torch
 
 from treb.arrays import FloatArray
-from treb.engines.paper.network import Network
-from treb.study.data import Data
-from treb.study.fills import fill_column, misses
-from treb.study.rivals import Filler
+from treb.engines.paper.model import word_forecasts
+from treb.engines.paper.network import MaskedLM
+from treb.evaluation.coded import Coded
+from treb.evaluation.rivals.task import Task
+from treb.imputer import Imputer
+from treb.study.data import StudyData
 from treb.table.schema import Column
+
+Filler = Callable[[int], FloatArray]  # a column's fills, when it is blanked in every validation row
 
 METHODS = {
     "likeliest_token": "TREB, likeliest token",
@@ -21,7 +30,76 @@ METHODS = {
 }
 
 
-def ablation(data: Data, network: Network, rivals: Mapping[str, Filler]) -> dict[str, Any]:
+@dataclass(frozen=True)
+class WordFills:
+    likeliest: FloatArray  # the paper's rule
+    median: FloatArray  # or the likeliest again, for labels that have no order
+
+
+def fill_column(network: MaskedLM, values: FloatArray, index: int) -> WordFills:
+    wanted = np.zeros(values.shape, bool)
+    wanted[:, index] = True
+    parts = [(part.likeliest(), part.quantile(0.5)) for _, part in word_forecasts(network, values, wanted)]
+    likeliest, median = map(np.concatenate, zip(*parts, strict=True))
+    return WordFills(likeliest, median if network.text.columns[index].scale else likeliest)
+
+
+def misses(column: Column, fills: FloatArray, truth: FloatArray) -> FloatArray:
+    """The absolute error, or 1 for a wrong label. It is NaN where the table has a real blank."""
+    distance = np.abs(fills - truth)
+    # An ordered label is filled as a number, so it comes back only near its code.
+    return np.sign(distance.round()) if column.labels else distance
+
+
+def rivals(data: StudyData, seed: int, device: str) -> dict[str, Filler]:
+    fillers: dict[str, Filler] = {"median_fill": partial(median_fill, data)}
+    if find_spec("lightgbm") and len(data.variables) > 1:
+        fillers["lightgbm"] = partial(lightgbm_fill, data, seed)
+    return fillers | {"cells": cells_filler(data, seed, device)}
+
+
+def median_fill(data: StudyData, index: int) -> FloatArray:
+    """For labels, the commonest."""
+    return np.full(len(data.validation_rows), _blanked(data, index).constants[index])
+
+
+def lightgbm_fill(data: StudyData, seed: int, index: int) -> FloatArray:
+    """For numbers it minimises the absolute error, since the other methods fill with medians."""
+    from treb.evaluation.rivals.boosting import lightgbm
+
+    table = _blanked(data, index)
+    if not table.varies[index] or table.varies.sum() < 2:
+        return median_fill(data, index)
+    task = Task(table, [index], seed=seed, threads=torch.get_num_threads())
+    return np.asarray(task.restored(lightgbm(task))[data.validation_rows, index])
+
+
+def _blanked(data: StudyData, index: int) -> Coded:
+    values = data.values.copy()
+    values[data.validation_rows, index] = np.nan
+    return Coded(values, np.array([bool(column.labels) for column in data.schema.informing]))
+
+
+def cells_filler(data: StudyData, seed: int, device: str) -> Filler:
+    """treb's default engine at its default settings."""
+    kinds = {
+        str(at): "category" if variable.labels else "number" for at, variable in enumerate(data.variables)
+    }
+
+    def as_table(values: FloatArray) -> pa.Table:
+        return pa.table(list(values.T), names=list(kinds))
+
+    imputer = Imputer(columns=kinds, random_state=seed, device=device).fit(as_table(data.training))
+
+    def fill(index: int) -> FloatArray:
+        blanked = data.validation.copy()
+        blanked[:, index] = np.nan
+        return np.asarray(imputer.transform(as_table(blanked)).column(index), float)
+
+    return fill
+
+
+def ablation(data: StudyData, network: MaskedLM, rivals: Mapping[str, Filler]) -> dict[str, Any]:
     columns: list[dict[str, Any]] = []
     for index, column in data.studied.items():
         truth = data.validation[:, index]

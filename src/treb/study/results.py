@@ -8,10 +8,8 @@ from typing import Any
 import torch
 
 from treb.engines.paper.text import MAX_TOKENS
-from treb.study.ablation import ablation
-from treb.study.compute import stated_cost, step_cost
-from treb.study.energy import CAR, Usage, footprint
-from treb.study.rivals import rivals
+from treb.study.ablation import ablation, rivals
+from treb.study.cost import CAR, Usage, footprint, stated_cost, step_cost
 from treb.study.run import ROW_STRIDE, Run
 
 HEAT_MAP_EPOCHS = 35

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 
 from treb.atomic import atomic_path
-from treb.engines.paper.settings import Settings
+from treb.engines.paper.network import PaperSettings
 from treb.engines.paper.text import RowText
-from treb.engines.paper.training import Trainer
+from treb.engines.paper.train import EpochTrainer
 from treb.errors import TrebError
-from treb.study.data import Data
-from treb.study.energy import Usage, metered
-from treb.study.fills import fill_column, misses
+from treb.study.ablation import fill_column, misses
+from treb.study.cost import Usage, metered
+from treb.study.data import StudyData
 
 ROW_STRIDE = 25  # the heat maps follow every 25th validation row
 TRIAL_STEPS, TRIAL_SECONDS = 3, 5
@@ -33,9 +33,9 @@ class Epoch:
 
 
 class Run:
-    def __init__(self, data: Data, settings: Settings, seed: int, device: torch.device) -> None:
+    def __init__(self, data: StudyData, settings: PaperSettings, seed: int, device: torch.device) -> None:
         self.data = data
-        self.trainer = Trainer(RowText.fit(data.training, data.variables), settings, seed, device)
+        self.trainer = EpochTrainer(RowText.fit(data.training, data.variables), settings, seed, device)
         self.epochs = settings.epochs
         self.history: list[Epoch] = []
 
@@ -46,7 +46,7 @@ class Run:
     def seconds_per_epoch(self) -> float:
         """An estimate, from timing real steps of a network that is then thrown away."""
         settings, training = self.trainer.settings, self.data.training
-        trial = Trainer(self.trainer.network.text, settings, self.trainer.seed, self.trainer.device)
+        trial = EpochTrainer(self.trainer.network.text, settings, self.trainer.seed, self.trainer.device)
         times: list[float] = []
         while len(times) < TRIAL_STEPS and sum(times) < TRIAL_SECONDS:
             started = time.perf_counter()

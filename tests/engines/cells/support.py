@@ -1,15 +1,16 @@
 import numpy as np
 import torch
 
-from treb.engines.cells.codebook import Codebook
-from treb.engines.cells.tokens import Vocabulary
+from treb.engines.cells.tokens import ColumnCodebook, Vocabulary
 
 
 def vocabulary_of(values, labels=(), device="cpu", dtype=torch.float64):
     """The columns named in `labels` hold codes."""
     given = [column[~np.isnan(column)] for column in values.T]
     books = [
-        Codebook.of_labels(column, int(column.max()) + 1) if j in labels else Codebook.of_numbers(column, 16)
+        ColumnCodebook.of_labels(column, int(column.max()) + 1)
+        if j in labels
+        else ColumnCodebook.of_numbers(column, 16)
         for j, column in enumerate(given)
     ]
     return Vocabulary(books, torch.device(device), dtype)

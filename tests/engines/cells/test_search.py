@@ -3,14 +3,10 @@ import pytest
 import torch
 
 from tests.engines.cells.support import mixed_values, vocabulary_of
-from treb.engines.cells.beliefs import Questions, believe
-from treb.engines.cells.donors import Donors
-from treb.engines.cells.focus import MOST_COLUMNS, Focus
-from treb.engines.cells.leaves import NOBODY, leaves_of
 from treb.engines.cells.network import Network, Shape
-from treb.engines.cells.records import select
-from treb.engines.cells.search import DOUBT_COST, Search
-from treb.engines.cells.space import Space
+from treb.engines.cells.queries import MOST_COLUMNS, FeatureSubset, Queries, Space, predict_proba
+from treb.engines.cells.search import DOUBT_COST, NOBODY, Donors, Search, leaves_of
+from treb.engines.cells.tokens import select
 
 ASKED, COUNT = 60, 8
 
@@ -22,21 +18,21 @@ class Scene:
         vocabulary = vocabulary_of(values, labels=[values.shape[1] - 1])
         network, space = Network(vocabulary, Shape(1, row_width=16, attention_layers=0)), Space(vocabulary)
         cells = vocabulary.tokenize(values)
-        focus, donors = Focus.of(space, cells), Donors.of(cells, network, space)
+        subset, donors = FeatureSubset.of(space, cells), Donors.of(cells, network, space)
         self.own = own = torch.arange(min(ASKED, len(values)))
-        beliefs = believe(network, cells[own])
-        self.questions = Questions.of(focus, cells[own], beliefs, own, torch.zeros_like(own))
-        weights = torch.arange(focus.columns.shape[1]).double()
+        probabilities = predict_proba(network, cells[own])
+        self.queries = Queries.of(subset, cells[own], probabilities, own, torch.zeros_like(own))
+        weights = torch.arange(subset.columns.shape[1]).double()
         self.weights = (weights / weights.sum()).expand(len(own), -1)
-        self.search = Search.built(donors, focus, {0: self.weights[0]}, reach)
+        self.search = Search.built(donors, subset, {0: self.weights[0]}, reach)
 
-        gaps = space.locate(cells[own], beliefs)[0][:, None] - donors.position
+        gaps = space.locate(cells[own], probabilities)[0][:, None] - donors.position
         by_column = space.by_column(gaps**2) + DOUBT_COST * donors.doubt
-        self.distance = by_column[..., focus.columns[0]] @ self.weights[0]
+        self.distance = by_column[..., subset.columns[0]] @ self.weights[0]
         self.distance[:, ~donors.visible[:, 0]] = self.distance[own, own] = torch.inf
 
     def found(self, at=slice(None)):
-        return self.search.nearest(select(self.questions, at), self.weights[at], COUNT, self.own[at])
+        return self.search.nearest(select(self.queries, at), self.weights[at], COUNT, self.own[at])
 
     def share_found(self):
         farthest = self.distance.topk(COUNT, largest=False).values[:, -1:]
@@ -72,10 +68,10 @@ def test_every_point_lies_in_one_leaf():
     assert leaves[leaves != NOBODY].sort().values.tolist() == list(range(1001))
 
 
-def test_a_wide_table_focuses_on_the_related_columns():
+def test_a_wide_table_compares_rows_on_the_related_columns():
     values = mixed_values(500, 100)
     values[:, 70] = -2 * values[:, 5]
     vocabulary = vocabulary_of(values, labels=[99])
-    columns = Focus.of(Space(vocabulary), vocabulary.tokenize(values)).columns
+    columns = FeatureSubset.of(Space(vocabulary), vocabulary.tokenize(values)).columns
     assert columns.shape == (100, MOST_COLUMNS)
     assert {5, 70} <= {*columns[5].tolist()} & {*columns[70].tolist()}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.engines.paper.offline import cut_network
-from treb.engines.paper import tokenizer as tokenizers
+from treb.engines.paper import text as tokenizers
 from treb.engines.paper.text import RowText
 from treb.engines.protocol import Variable
 from treb.errors import TrebError

@@ -1,14 +1,22 @@
-"""Attention from a blank cell over a shortlist of other rows, and the gate that weighs them."""
+"""Attention from a blank over other rows: the heads and their gate, the shortlist, and their training."""
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from treb.engines.cells.donors import tilts
-from treb.engines.cells.focus import Focus
+from treb.arrays import FloatArray, IntArray
+from treb.engines.cells.masking import Targets
+from treb.engines.cells.neighbours import EACH_SIDE, NearestRows, Neighbourhood
 from treb.engines.cells.network import weights
+from treb.engines.cells.queries import FeatureSubset, Queries
+from treb.engines.cells.search import NOBODY, Donors, Search, lift, tilts
+from treb.engines.cells.tokens import select
+from treb.engines.cells.train import Optimizer
 
 HEADS = 2  # for each source of rows. One starts broad and one sharp.
 DONOR_SHARPNESS, NEIGHBOUR_SHARPNESS, NEIGHBOUR_RECENCY = (-0.5, 1.0), (-2.5, -1.5), (-0.5, -3.0)
@@ -18,6 +26,17 @@ NEAR = 0.05  # in place units: below this a gap counts as almost none
 DIFFERENCES = (-1.0, -1.5, -1.5, -1.5, -2.0, -2.0)
 PAIR_FACTS, TIMING_FACTS, HEAD_FACTS, ROW_FACTS = 7, 4, 7, 3
 GATE_WIDTH = 32
+
+PAIRS_AT_ONCE = 2**17  # of a target's cell and another row's: few enough to stay in the cache
+
+BATCH, LR = 256, 0.04
+REUSE = 2  # passes over each round's batches, since a search costs more than a step
+SURPRISE = 0.15  # weight of the log loss beside the ranked error
+CORRECTION_BATCH, CORRECTION_STEPS, CORRECTION_LR = 1024, 30, 0.1
+
+# Gaussian priors, each worth this much loss on one cell. They fade as a table grows.
+DISTANCE_PRIOR, GATE_PRIOR = 0.15, 1.0
+CORRECTION_PRIOR, COLUMN_CORRECTION_PRIOR = 0.3, 3.0
 
 
 @dataclass(frozen=True)
@@ -36,7 +55,7 @@ class Shortlist:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class HeadOutputs:
     """What the heads found, and the gate's raw verdict on it."""
 
     column: Tensor  # (t,)
@@ -49,12 +68,12 @@ class Evidence:
 
 
 class DonorAttention(nn.Module):
-    def __init__(self, focus: Focus, shortlist: int, linked: bool) -> None:
+    def __init__(self, subset: FeatureSubset, shortlist: int, linked: bool) -> None:
         """It has heads for a `shortlist` of donors unless that is 0, and for neighbours if `linked`."""
         super().__init__()
-        vocabulary, (c, m) = focus.space.vocabulary, focus.columns.shape
-        self.vocabulary, self.focus, self.size = vocabulary, focus, shortlist
-        self.others = focus.columns != torch.arange(c, device=vocabulary.device)[:, None]
+        vocabulary, (c, m) = subset.space.vocabulary, subset.columns.shape
+        self.vocabulary, self.subset, self.size = vocabulary, subset, shortlist
+        self.others = subset.columns != torch.arange(c, device=vocabulary.device)[:, None]
         sharpness = [*DONOR_SHARPNESS * bool(shortlist), *NEIGHBOUR_SHARPNESS * linked]
         self.heads, self.timing_facts = len(sharpness), TIMING_FACTS * linked
         h, facts = self.heads, PAIR_FACTS + self.timing_facts
@@ -83,7 +102,7 @@ class DonorAttention(nn.Module):
     def distance_weights(self) -> Tensor:  # (c targets, h, kinds of difference, m)
         if self._settled is not None:
             return self._settled
-        shared = self.by_difference[:, :, self.focus.columns].permute(2, 0, 1, 3)
+        shared = self.by_difference[:, :, self.subset.columns].permute(2, 0, 1, 3)
         logs = shared + self.by_target / 2 + self.by_pair + self.by_pair_and_head / 2
         return logs.clamp(max=8).exp() * self.others[:, None, None]
 
@@ -95,7 +114,7 @@ class DonorAttention(nn.Module):
         reach = torch.where(visible[:, None], given[column], guessed[column])
         return (reach / reach.sum(2, keepdim=True).clamp(min=1e-30)).sum(1)  # each head has an equal say
 
-    def forward(self, shortlist: Shortlist) -> Evidence:
+    def forward(self, shortlist: Shortlist) -> HeadOutputs:
         column, own = shortlist.column, shortlist.own
         distance = self.distance_weights().flatten(2).index_select(0, column) @ shortlist.differences.mT
         appeal = (self.by_fact + self.by_target_fact / 2).index_select(0, column) @ shortlist.facts.mT
@@ -125,21 +144,21 @@ class DonorAttention(nn.Module):
             self.gate_in(facts.detach() - 0.5) + self.gate_column.index_select(0, column)
         )
         gate = hidden @ self.gate_out / 4 + self.gate_bias.index_select(0, column) / 2
-        return Evidence(column, own, shortlist.atom, attention, votes, tilt, gate)
+        return HeadOutputs(column, own, shortlist.atom, attention, votes, tilt, gate)
 
-    def decide(self, evidence: Evidence) -> tuple[Tensor, Tensor]:
+    def decide(self, outputs: HeadOutputs) -> tuple[Tensor, Tensor]:
         """The network's part of the forecast, by bin (t, k), and each head's share of the rest (t, h)."""
-        column, own = evidence.column, evidence.own
-        gate = nn.functional.pad(evidence.gate * (1 + self.gate_scale), (0, 1))
+        column, own = outputs.column, outputs.own
+        gate = nn.functional.pad(outputs.gate * (1 + self.gate_scale), (0, 1))
         gate = gate + self.gate_shift + self.gate_column_shift[column]
         copy, follow, agree, sharpen = torch.split(gate, self.heads, dim=1)
         prior = self.vocabulary.log_prior[column]
         lifted = ((own + 1e-9).log() - prior) * self.vocabulary.real[column]
         logits = prior + (1 + (sharpen / 2).tanh()) * lifted
         # Where the donors lie above the network's forecasts for them, this cell probably does too.
-        logits = logits + 2 * (follow * evidence.tilt).sum(1, keepdim=True) * tilts(own)
-        logits = logits + (agree[:, None] @ evidence.votes)[:, 0]
-        copy = (2 * copy - 1.5).masked_fill(evidence.attention.sum(2) == 0, -1e9)
+        logits = logits + 2 * (follow * outputs.tilt).sum(1, keepdim=True) * tilts(own)
+        logits = logits + (agree[:, None] @ outputs.votes)[:, 0]
+        copy = (2 * copy - 1.5).masked_fill(outputs.attention.sum(2) == 0, -1e9)
         shares = nn.functional.pad(copy, (1, 0)).softmax(1)
         return shares[:, :1] * logits.softmax(1), shares[:, 1:]
 
@@ -148,3 +167,182 @@ def _moments(probabilities: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
     mean = (probabilities * place).sum(-1)
     variance = (probabilities * place.square()).sum(-1) - mean.square()
     return mean, (variance.clamp(min=0) + NEAR**2).sqrt()
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Donors from the fitted table, and neighbours from the table at hand. Each has its own heads."""
+
+    subset: FeatureSubset
+    search: Search | None
+    neighbourhood: Neighbourhood | None
+    order: IntArray | None = None  # while fitting, when the two tables are one: its rows, the donors first
+
+    def shortlists(
+        self,
+        attention: DonorAttention,
+        queries: Queries,
+        targets: Targets,
+        own_donor: Tensor | None = None,
+        step: int | None = None,
+    ) -> Iterator[Shortlist]:
+        """For `step` targets at a time. `own_donor` (t,) is the target's own row, which it may not copy."""
+        donors = self._donors(self.search, attention, queries, targets, own_donor) if self.search else None
+        rows = attention.size + 2 * EACH_SIDE * bool(self.neighbourhood)
+        step = step or max(1, PAIRS_AT_ONCE // (rows * self.subset.columns.shape[1]))
+        for start in range(0, len(targets.row), step):
+            at = slice(start, start + step)
+            yield self._shortlist(
+                attention, select(queries, at), targets[at], None if donors is None else donors[at]
+            )
+
+    @torch.no_grad()
+    def _shortlist(
+        self, attention: DonorAttention, queries: Queries, targets: Targets, donors: Tensor | None
+    ) -> Shortlist:
+        tensor, parts, usable, timing = attention.vocabulary.tensor, [], [], []
+        if self.search and donors is not None:
+            parts.append(_compare(self.subset, self.search.donors, queries, donors.clamp(min=0)))
+            usable.append(donors != NOBODY)
+            timing.append(queries.own.new_zeros(*donors.shape, attention.timing_facts))
+        if self.neighbourhood:
+            around = self.neighbourhood.around(targets)
+            found = tensor(around.row).flatten(1)
+            parts.append(_compare(self.subset, self.neighbourhood.pool, queries, found))
+            usable.append(tensor(around.usable).flatten(1))
+            timing.append(tensor(_timing(around)).flatten(1, 2))
+        atom, bins, tilt, differences, facts = map(_side_by_side, zip(*parts, strict=True))
+        source = np.repeat(np.arange(len(usable)), [each.shape[1] for each in usable])
+        own_heads = tensor(np.arange(attention.heads)[:, None] // HEADS == source)
+        return Shortlist(
+            queries.column,
+            queries.own,
+            queries.visible_share,
+            _side_by_side(usable)[:, None] & own_heads,
+            atom,
+            bins,
+            tilt,
+            differences,
+            torch.cat([facts, _side_by_side(timing)], 2),
+        )
+
+    def _donors(
+        self,
+        search: Search,
+        attention: DonorAttention,
+        queries: Queries,
+        targets: Targets,
+        own_donor: Tensor | None,
+    ) -> Tensor:
+        tensor = attention.vocabulary.tensor
+        if self._as_donor is not None:
+            own_donor = tensor(self._as_donor[targets.row])
+        elif own_donor is None:
+            own_donor = torch.full_like(queries.column, NOBODY)
+        weights = attention.search_weights(queries.column, queries.visible)
+        found = search.nearest(queries, weights, attention.size, own_donor)
+        if self.neighbourhood and self.order is not None:
+            found[tensor(self.neighbourhood.hidden_with(targets, self.order[found.cpu().numpy()]))] = NOBODY
+        return found
+
+    @cached_property
+    def _as_donor(self) -> IntArray | None:
+        """Each row's place among the donors, or else a place beyond them."""
+        return None if self.order is None else self.order.argsort()
+
+
+def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(parts), 1) if len(parts) > 1 else parts[0]
+
+
+def _timing(around: NearestRows) -> FloatArray:
+    """(t, 2, EACH_SIDE, TIMING_FACTS): how far, how many neighbours are nearer, which side, and how few."""
+    nearer = np.broadcast_to(np.arange(around.row.shape[2]), around.row.shape)
+    later = np.broadcast_to(np.arange(2.0)[:, None], around.row.shape)
+    few = np.broadcast_to(1 / around.usable.sum(axis=(1, 2), keepdims=True).clip(min=1), around.row.shape)
+    return np.stack([np.log1p(around.distance), np.log1p(nearer), later, few], axis=3)
+
+
+def _compare(subset: FeatureSubset, pool: Donors, queries: Queries, found: Tensor) -> tuple[Tensor, ...]:
+    """The Shortlist's atom, bin, tilt, differences and facts for the `found` rows of the pool."""
+    vocabulary, column = subset.space.vocabulary, queries.column
+
+    def of(per_column: Tensor) -> Tensor:
+        return subset.cells_of(per_column, found, column)
+
+    def held(per_column: Tensor) -> Tensor:
+        return per_column.take(found * per_column.shape[1] + column[:, None])
+
+    gaps = subset.axes_of(pool.position, found, column).sub_(queries.position[:, None])
+    square = subset.by_column(gaps.square_(), column)
+    log = (square / NEAR**2).add_(1).log_().div_(2)
+    both = (of(pool.visible) & queries.visible[:, None]).to(square)
+    unequal = (of(pool.atom) != queries.atom[:, None]).to(square).mul_(both)
+    square_given, log_given = square * both, log * both
+    differences = [
+        square_given,
+        log_given,
+        unequal,
+        square.sub_(square_given),
+        log.sub_(log_given),
+        of(pool.doubt),
+    ]
+
+    rarity = -vocabulary.log_prior[subset.columns[column], queries.bin]  # (t, m)
+    coincidence = ((both - unequal) @ rarity[..., None])[..., 0].log1p()
+    ones = torch.ones_like(rarity[0])  # a product with these sums a short axis faster than `sum`
+    mismatches, compared, bins = unequal @ ones, (both @ ones).clamp(min=1), held(pool.bin)
+    facts = [
+        lift(queries.own.gather(1, bins), vocabulary.frequency[column].gather(1, bins)) / 2,
+        held(pool.expectedness) / 2,
+        coincidence,
+        (mismatches == 0) * coincidence,  # a twin
+        mismatches.log1p(),
+        mismatches / compared,
+        log_given @ ones / compared,
+    ]
+    return held(pool.atom), bins, held(pool.tilt), torch.cat(differences, 2), torch.stack(facts, 2)
+
+
+class AttentionTrainer:
+    def __init__(self, attention: DonorAttention, targets: int, distinct: int) -> None:
+        """It will train on that many `targets`, drawn with repeats from that many `distinct` cells."""
+        self.attention, self.distinct = attention, distinct
+        self.distance = [
+            attention.by_target,
+            attention.by_pair,
+            attention.by_pair_and_head,
+            attention.by_target_fact,
+        ]
+        self.gate = [attention.gate_column, attention.gate_out, attention.gate_bias]
+        shared = [attention.by_difference, attention.by_fact, *attention.gate_in.parameters()]
+        self.optimizer = Optimizer(self.distance + self.gate + shared, LR, targets // BATCH * REUSE)
+
+    def train(self, shortlists: Iterable[Shortlist], truth: Tensor) -> None:
+        """On shortlists of BATCH targets each, whose bins are the `truth`."""
+        for shortlist, bins in list(zip(shortlists, torch.split(truth, BATCH), strict=True)) * REUSE:
+            prior = DISTANCE_PRIOR * _size(self.distance) + GATE_PRIOR * _size(self.gate)
+            self.optimizer.step(
+                _loss(self.attention, self.attention(shortlist), bins) + prior / self.distinct
+            )
+
+
+def correct_gate(attention: DonorAttention, outputs: HeadOutputs, truth: Tensor) -> None:
+    """The network is surer of its training cells than of new ones, so the gate starts out too trusting."""
+    shared, by_column = [attention.gate_scale, attention.gate_shift], [attention.gate_column_shift]
+    optimizer = Optimizer(shared + by_column, CORRECTION_LR, CORRECTION_STEPS)
+    for _ in range(CORRECTION_STEPS):
+        batch = torch.randperm(len(truth), device=truth.device)[:CORRECTION_BATCH]
+        prior = CORRECTION_PRIOR * _size(shared) + COLUMN_CORRECTION_PRIOR * _size(by_column)
+        optimizer.step(_loss(attention, select(outputs, batch), truth[batch]) + prior / len(truth))
+
+
+def _size(parameters: Iterable[Tensor]) -> Tensor:
+    return torch.cat([parameter.flatten() for parameter in parameters]).square().sum()
+
+
+def _loss(attention: DonorAttention, outputs: HeadOutputs, truth: Tensor) -> Tensor:
+    own, shares = attention.decide(outputs)
+    mixed = own + (shares[:, None] @ outputs.votes)[:, 0]
+    surprise = -(mixed.gather(1, truth[:, None]) + 1e-4).log().mean()
+    return attention.vocabulary.ranked_error(mixed, outputs.column, truth).mean() + SURPRISE * surprise

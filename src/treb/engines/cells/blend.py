@@ -1,6 +1,6 @@
-"""Averages the experts' quantiles of a number, with weights learned on held-out cells."""
+"""From experts to one forecast: the network mixed with the donors, then blended with the other experts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from treb.arrays import FloatArray
-from treb.engines.cells.codebook import Codebook
-from treb.engines.cells.optimizer import Optimizer
+from treb.engines.cells.attention import DonorAttention, HeadOutputs
+from treb.engines.cells.queries import Queries
+from treb.engines.cells.tokens import ColumnCodebook, joined
+from treb.engines.cells.train import Optimizer
 from treb.engines.forecast import Forecast
 
 # A number's forecast is its quantiles in the middles of these slices, which are thin in the tails so that
@@ -20,21 +22,24 @@ LEVELS, SLICES = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
 MEDIAN = len(LEVELS) // 2
 JUDGED = np.arange(23, 104, 10)  # the few levels that weights are fitted on, from 8% to 92%
 
-STEPS, RATE = 80, 0.2
+STEPS, LR = 80, 0.2
 SHARED_PRIOR, COLUMN_PRIOR = 0.02, 0.15  # with few held-out cells, a column leans on the others
 NARROWEST = 0.01  # in the column's typical errors
 
+COMMON_LABELS = 256  # a rarer label is in a forecast only if a donor holds it
+ATOMS_AT_ONCE = 2**16
+
 
 @dataclass(frozen=True)
-class Opinions:
+class ExpertQuantiles:
     """The experts' quantiles for some cells of one number column. The first expert is the network's."""
 
-    book: Codebook
+    book: ColumnCodebook
     quantiles: FloatArray  # (t, experts, LEVELS)
 
     @classmethod
-    def of(cls, book: Codebook, own: FloatArray, others: Sequence[FloatArray]) -> Self:
-        # Averaging would smear a point mass, so on one the other experts defer, as do those with no opinion.
+    def of(cls, book: ColumnCodebook, own: FloatArray, others: Sequence[FloatArray]) -> Self:
+        # Averaging would smear a point mass, so on one the other experts defer, as do those that abstain.
         defer = np.isin(own, book.atoms[book.point_masses])
         others = [np.where(defer | np.isnan(other), own, other) for other in others]
         quantiles = np.stack([own, *others], axis=1)
@@ -60,32 +65,88 @@ class Blend:
 
     @classmethod
     def fitted(
-        cls, opinions: Mapping[int, Opinions], truths: Mapping[int, FloatArray], columns: int, experts: int
+        cls,
+        experts: Mapping[int, ExpertQuantiles],
+        truths: Mapping[int, FloatArray],
+        columns: int,
+        n_experts: int,
     ) -> Self:
-        start = torch.zeros(columns, experts + 1, dtype=torch.float64)
+        start = torch.zeros(columns, n_experts + 1, dtype=torch.float64)
         start[:, [0, -1]] = 1
-        if not opinions:
+        if not experts:
             return cls(start.numpy())
-        misses = torch.tensor(np.concatenate([opinions[j].misses(truths[j]) for j in opinions]))
-        widths = torch.tensor(np.concatenate([opinions[j].log_widths() for j in opinions]))
-        column = torch.tensor(np.concatenate([np.full(len(truths[j]), j) for j in opinions]))
+        misses = torch.tensor(np.concatenate([experts[j].misses(truths[j]) for j in experts]))
+        widths = torch.tensor(np.concatenate([experts[j].log_widths() for j in experts]))
+        column = torch.tensor(np.concatenate([np.full(len(truths[j]), j) for j in experts]))
         levels = torch.tensor(LEVELS[JUDGED])
         shared, own = (torch.zeros_like(terms, requires_grad=True) for terms in (start[0], start))
-        optimizer = Optimizer([shared, own], RATE, STEPS)
+        optimizer = Optimizer([shared, own], LR, STEPS)
         for _ in range(STEPS):
             miss = (_weights((start + shared + own).index_select(0, column), widths) @ misses)[:, 0]
             pinball = 2 * torch.maximum(levels * miss, (levels - 1) * miss).mean(1).sum()
             optimizer.step(pinball + COLUMN_PRIOR * own.square().sum() + SHARED_PRIOR * shared.square().sum())
         return cls((start + shared + own).detach().numpy())
 
-    def forecast(self, column: int, opinions: Opinions) -> Forecast:
-        weights = _weights(torch.tensor(self.terms[column, None]), torch.tensor(opinions.log_widths()))
+    def forecast(self, column: int, experts: ExpertQuantiles) -> Forecast:
+        weights = _weights(torch.tensor(self.terms[column, None]), torch.tensor(experts.log_widths()))
         # As a move from the network's quantiles, so that where the experts agree the value stays exact.
-        own, book = opinions.quantiles[:, :1], opinions.book
-        blended = (own + weights.numpy() @ (opinions.quantiles - own))[:, 0]
-        blended = blended.clip(opinions.quantiles.min(axis=1), opinions.quantiles.max(axis=1))
+        own, book = experts.quantiles[:, :1], experts.book
+        blended = (own + weights.numpy() @ (experts.quantiles - own))[:, 0]
+        blended = blended.clip(experts.quantiles.min(axis=1), experts.quantiles.max(axis=1))
         return Forecast(np.sort(book.expand(blended)), np.broadcast_to(SLICES, blended.shape))
 
 
 def _weights(terms: Tensor, log_widths: Tensor) -> Tensor:  # (t, 1, experts)
     return (terms[:, :-1] - terms[:, -1:] * log_widths).softmax(1)[:, None]
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """For each target cell, `own` and `weight` together sum to 1."""
+
+    column: Tensor  # (t,)
+    own: Tensor  # (t, k) by bin
+    atom: Tensor  # (t, s) the donors' values
+    weight: Tensor  # (t, s)
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, attention: DonorAttention, outputs: HeadOutputs) -> Self:
+        own, shares = attention.decide(outputs)
+        return cls(outputs.column, own, outputs.atom, (shares[:, None] @ outputs.attention)[:, 0])
+
+    @classmethod
+    def of_network(cls, queries: Queries) -> Self:
+        nobody = queries.own[:, :0]
+        return cls(queries.column, queries.own, nobody.long(), nobody)
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        return joined(list(parts) or [cls(*torch.zeros(4, 0))])
+
+    def columns(self) -> list[int]:
+        return sorted(set(self.column.tolist()))
+
+    def quantiles(self, column: int, book: ColumnCodebook) -> FloatArray:
+        """(t, LEVELS) in the codebook's units."""
+        own, atom, weight = self._of(column)
+        bins, share_of_bin, found = torch.tensor(book.bins), torch.tensor(book.share_of_bin), []
+        for at in torch.split(torch.arange(len(own)), ATOMS_AT_ONCE // len(bins)):
+            mass = own[at].double().gather(1, bins.expand(len(at), -1)).mul_(share_of_bin)
+            below = mass.scatter_add_(1, atom[at], weight[at].double()).cumsum_(1)
+            found.append(torch.searchsorted(below, torch.tensor(LEVELS) * below[:, -1:]).numpy())
+        return np.asarray(book.atoms[np.concatenate(found)])
+
+    def labels(self, column: int, book: ColumnCodebook) -> Forecast:
+        own, atom, weight = self._of(column)
+        if len(book.atoms) <= COMMON_LABELS:
+            mass = own[:, book.bins] * torch.tensor(book.share_of_bin)
+            return Forecast.of(book.atoms[None], mass.scatter_add_(1, atom, weight.double()).numpy())
+        common = (-book.counts).argsort(kind="stable")[:COMMON_LABELS]
+        mass = own.numpy()[:, book.bins[common]] * book.share_of_bin[common]
+        labels = np.hstack([np.broadcast_to(common, mass.shape), atom.numpy()])
+        return Forecast.of(labels, np.hstack([mass, weight.numpy()]))
+
+    def _of(self, column: int) -> list[Tensor]:
+        at = (self.column == column).nonzero()[:, 0]
+        return [each.index_select(0, at).cpu() for each in (self.own, self.atom, self.weight)]

@@ -1,16 +1,115 @@
-"""The `cells` engine's settings, behind the engine protocol."""
+"""The `cells` engine behind the engine protocol, and one fit, stage by stage."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+import numpy as np
 import torch
 
-from treb.engines.cells.fitting import fit_parts
-from treb.engines.cells.lessons import Lessons
-from treb.engines.cells.model import CellsModel
-from treb.engines.cells.plan import EFFORTS, Effort, Plan
+from treb.engines.cells.attention import BATCH, AttentionTrainer, DonorAttention, Sources, correct_gate
+from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture
+from treb.engines.cells.config import EFFORTS, Effort, Hyperparameters
+from treb.engines.cells.data import MaskedViews, TrainingData
+from treb.engines.cells.linear import fit_linear_experts
+from treb.engines.cells.linked import fit_level, fit_trends, neighbourhood_of
+from treb.engines.cells.model import CellsModel, Components, forecasts_of
+from treb.engines.cells.neighbours import Neighbourhood
+from treb.engines.cells.network import Network
+from treb.engines.cells.search import Donors, Search
+from treb.engines.cells.tokens import joined
+from treb.engines.cells.train import train_network
+from treb.engines.forecast import Forecast
 from treb.engines.protocol import Fitted, HoldOut, Training
 from treb.engines.runtime import denormals_flushed, pick_device, seeded
+
+ATTENTION_ROUNDS, MOST_BATCHES_PER_ROUND = 12, 16  # of training, each after one search
+RECUT = 1 / 3  # the share of the rounds after which the leaves are cut again, by the learned distance
+
+NETWORK_DONE, ATTENTION_DONE = 0.6, 0.92  # shares of a fit's time
+
+
+def fit_attention(
+    data: TrainingData, network: Network, near: Neighbourhood | None, progress: Callable[[float], None]
+) -> tuple[DonorAttention | None, Sources]:
+    """There is no attention if there are no rows to attend to."""
+    config, rng, subset = data.config, data.rng, data.subset
+    order = rng.permutation(len(data.cells))
+    sources = Sources(subset, None, near, order)
+    if not (config.donors or near):
+        return None, sources
+    attention = DonorAttention(subset, config.shortlist if config.donors else 0, linked=near is not None)
+    rows = data.cells[data.tensor(order[: config.donors])]
+    donors = Donors.of(rows, network, data.space) if config.donors else None
+
+    size = BATCH * min(math.ceil(config.attention_batches / ATTENTION_ROUNDS), MOST_BATCHES_PER_ROUND)
+    rounds, cells = math.ceil(config.attention_batches * BATCH / size), np.flatnonzero(data.trainable)
+    trainer = AttentionTrainer(attention, rounds * size, len(cells))
+    examples = data.in_gaps(*np.divmod(rng.choice(cells, rounds * size), len(data.books)))
+    for done in range(rounds):
+        if done in (0, round(RECUT * rounds)):
+            sources = replace(sources, search=_search(data, donors, attention))
+        targets, member = (
+            examples[done * size : (done + 1) * size],
+            rng.integers(config.shape.members, size=size),
+        )
+        views = MaskedViews.of(targets, member, data.training_comissing, rng)
+        queries = views.queries(network, subset, data.cells)
+        trainer.train(sources.shortlists(attention, queries, targets, step=BATCH), data.bins(targets))
+        progress((done + 1) / rounds)
+    return attention, replace(sources, search=_search(data, donors, attention))
+
+
+def held_out_mixture(
+    data: TrainingData, network: Network, attention: DonorAttention | None, sources: Sources
+) -> Mixture:
+    """On the way, corrects the attention's gate."""
+    if (queries := data.held_out_queries(network)) is None:
+        return Mixture.joined([])
+    if attention is None:
+        return Mixture.of_network(queries)
+    targets = data.held_out.targets
+    with torch.no_grad():
+        outputs = joined([attention(each) for each in sources.shortlists(attention, queries, targets)])
+    correct_gate(attention, outputs, data.bins(targets))
+    return Mixture.of(attention, outputs)
+
+
+def _search(data: TrainingData, donors: Donors | None, attention: DonorAttention) -> Search | None:
+    if donors is None:
+        return None
+    columns = data.tensor(np.flatnonzero(data.predicted))
+    all_given = torch.ones_like(data.subset.columns[columns], dtype=torch.bool)
+    weights = dict(zip(columns.tolist(), attention.search_weights(columns, all_given), strict=True))
+    return Search.built(donors, data.subset, weights, data.config.reach)
+
+
+def fit_components(data: TrainingData) -> tuple[Components, dict[int, Forecast]]:
+    """The fitted parts, and their forecasts for the held-out cells."""
+    training, config, books = data.training, data.config, data.books
+
+    def stage(start: float, end: float) -> Callable[[float], None]:
+        return lambda share: training.progress(start + share * (end - start))
+
+    network, held_out_by = Network(data.vocabulary, config.shape), data.tensor(training.held_out_by)
+    train_network(network, data.cells, data.masking, held_out_by, config.schedule, stage(0, NETWORK_DONE))
+    linear, guesses = fit_linear_experts(books, training, data.held_out)
+    level = fit_level(data, network, linear)
+    near = neighbourhood_of(data, network, linear, level)
+    attention, sources = fit_attention(data, network, near, stage(NETWORK_DONE, ATTENTION_DONE))
+    mixture = held_out_mixture(data, network, attention, sources)
+    trends = fit_trends(data, level or network, linear, near, guesses) if near and linear else {}
+
+    held_out = data.held_out.targets
+    experts = {j: ExpertQuantiles.of(books[j], mixture.quantiles(j, books[j]), guesses[j]) for j in guesses}
+    truths = {j: training.values[held_out.row[held_out.column == j], j] for j in experts}
+    n_experts = 1 + len(linear) + max(map(len, trends.values()), default=0)
+    blend = Blend.fitted(experts, truths, len(books), n_experts)
+    training.progress(1.0)
+    step = near.step if near else 0.0
+    parts = Components(network, attention, data.subset, sources.search, linear, blend, level, trends, step)
+    return parts, forecasts_of(books, mixture, guesses, blend)
 
 
 @dataclass(frozen=True)
@@ -24,14 +123,14 @@ class CellsEngine:
         return cls(EFFORTS[effort], donors)
 
     def hold_out(self, rows: int, columns: int) -> HoldOut:
-        plan = Plan.of(self.effort, rows, columns)
-        return HoldOut(plan.shape.members, plan.held_out_share)
+        config = Hyperparameters.of(self.effort, rows, columns)
+        return HoldOut(config.shape.members, config.held_out_share)
 
     def fit(self, training: Training) -> Fitted:
         device, (rows, columns) = pick_device(training.device), training.values.shape
-        plan = Plan.of(self.effort, rows, columns, device.type == "cuda")
+        config = Hyperparameters.of(self.effort, rows, columns, device.type == "cuda")
         if not self.donors or (training.links and training.links.past_only):  # a donor may be a later row
-            plan = replace(plan, donors=0)
+            config = replace(config, donors=0)
         with seeded(training.seed, device), denormals_flushed(), torch.inference_mode(False):
-            parts, held_out = fit_parts(Lessons(training, plan, device))
+            parts, held_out = fit_components(TrainingData(training, config, device))
         return Fitted(CellsModel(parts.snapshot(), training.device), held_out)

@@ -10,19 +10,30 @@ import numpy as np
 from scipy.special import ndtri
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.engines.cells.blend import LEVELS, MEDIAN
-from treb.engines.cells.codebook import Codebook, shrunk
+from treb.engines.cells.blend import JUDGED, LEVELS, MEDIAN
+from treb.engines.cells.data import MaskedViews
+from treb.engines.cells.tokens import ColumnCodebook, shrunk
+from treb.engines.protocol import Training
 from treb.gaussian import Gaussian
 
 NORMAL = ndtri(LEVELS)
 INDICATORS = 32  # for the commonest labels, over all the columns
 RAREST_INDICATED = 0.02  # share of a column's cells
 
+FEWEST_ROWS, MOST_ROWS = 200, 4000
+MOST_WORK = 3e8  # per EM round: the sum over the rows of their blanks cubed
+ROWS_PER_AXIS = 60  # beyond which little shrinkage is needed
+SHRINKS, FEW_SHRINKS = (20, 5, 1, 0.1, 0.003), (1, 0.001)
+ROUNDS = 25  # of EM, shared among the shrinks, since each starts from the one before
+FINAL_ROUNDS = 12
+
+Guesses = dict[int, list[FloatArray]]  # by number column, each expert's quantiles (t, LEVELS)
+
 
 class Axes:
     """Maps a table to the Gaussian's axes: the numbers, standardised, then indicators of common labels."""
 
-    def __init__(self, books: Sequence[Codebook], logarithmic: bool) -> None:
+    def __init__(self, books: Sequence[ColumnCodebook], logarithmic: bool) -> None:
         self.books, self.logarithmic = books, logarithmic
         self.numbers = [j for j, book in enumerate(books) if book.is_number]
         self.logged = np.array([logarithmic and b.is_number and b.atoms[0] > 0 for b in books])  # (c,)
@@ -89,3 +100,49 @@ class LinearExpert:
         means, deviations = self.gaussian.predict(self.axes.standardize(values))
         asked = [j for j in np.flatnonzero(wanted.any(axis=0)).tolist() if self.axes.books[j].is_number]
         return {j: self.axes.quantiles(j, means, deviations, wanted[:, j]) for j in asked}
+
+
+def fit_linear_experts(
+    books: Sequence[ColumnCodebook], training: Training, held_out: MaskedViews
+) -> tuple[list[LinearExpert], Guesses]:
+    """The experts, and their guesses for the held-out cells."""
+    plain, logarithmic = Axes(books, logarithmic=False), Axes(books, logarithmic=True)
+    forms = [plain] * bool(plain.numbers) + [logarithmic] * bool(logarithmic.logged.any())
+    fits = [_fit(axes, training, held_out) for axes in forms]
+    asked = [j for j in plain.numbers if j in held_out.targets.column]
+    return [expert for expert, _ in fits], {j: [guess[j] for _, guess in fits] for j in asked}
+
+
+def _fit(axes: Axes, training: Training, held_out: MaskedViews) -> tuple[LinearExpert, dict[int, FloatArray]]:
+    rows, targets = _sample(training), held_out.targets
+    values, held_out_by = training.values[rows], training.held_out_by[rows]
+    whole, members = axes.standardize(values), np.unique(held_out.member)
+    tables = [axes.standardize(np.where(held_out_by == member, np.nan, values)) for member in members]
+    asked = axes.standardize(held_out.shown(training.values))
+    truth = training.values[targets.row, targets.column]
+    shrinks = SHRINKS if len(whole) < ROWS_PER_AXIS * whole.shape[1] else FEW_SHRINKS
+
+    start = Gaussian.standard(whole.shape[1])
+    gaussians, best = [start] * len(members), (np.inf, 1.0, dict[int, FloatArray](), start)
+    for shrink in shrinks:
+        means, deviations = np.zeros((2, *asked.shape))
+        for i, own in enumerate(held_out.member == members[:, None]):
+            gaussians[i] = gaussians[i].refitted(tables[i], shrink, ROUNDS // len(shrinks))
+            means[own], deviations[own] = gaussians[i].predict(asked[own])
+        cells = {j: targets.column == j for j in axes.numbers}
+        guess = {j: axes.quantiles(j, means, deviations, held_out.view[at]) for j, at in cells.items()}
+        loss = sum(_pinball(axes.books[j], guess[j], truth[at]) for j, at in cells.items())
+        best = min((loss, shrink, guess, next(iter(gaussians), start)), best, key=lambda each: each[0])
+    _, shrink, guess, start = best
+    return LinearExpert(axes, start.refitted(whole, shrink, FINAL_ROUNDS)), guess
+
+
+def _sample(training: Training) -> IntArray:
+    rows = np.random.default_rng(training.seed).permutation(len(training.values))[:MOST_ROWS]
+    work = (np.isnan(training.values[rows]).sum(1).astype(float) ** 3).cumsum()
+    return rows[: max(FEWEST_ROWS, int(np.searchsorted(work, MOST_WORK)))]
+
+
+def _pinball(book: ColumnCodebook, quantiles: FloatArray, truth: FloatArray) -> float:
+    miss = (book.shrink(truth)[:, None] - quantiles[:, JUDGED]) / book.deviation
+    return float(np.maximum(LEVELS[JUDGED] * miss, (LEVELS[JUDGED] - 1) * miss).sum())

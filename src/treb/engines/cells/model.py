@@ -1,27 +1,232 @@
-"""A fitted `cells` model."""
+"""A fitted `cells` model: its components, their form in a snapshot, and the forecasts that they make."""
 
-from dataclasses import replace
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
-from treb.arrays import BoolArray, FloatArray
-from treb.engines.cells.neighbours import Neighbourhood, Outlook
-from treb.engines.cells.parts import Parts
-from treb.engines.cells.reader import CellsReader
-from treb.engines.cells.shortlist import Sources
-from treb.engines.cells.trend import bin_values
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.cells.attention import DonorAttention, Sources
+from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture
+from treb.engines.cells.linear import Axes, LinearExpert
+from treb.engines.cells.linked import Trend, TrendReader, bin_values
+from treb.engines.cells.masking import Targets
+from treb.engines.cells.neighbours import Neighbourhood, RowPredictions
+from treb.engines.cells.network import Network, Shape
+from treb.engines.cells.queries import (
+    FeatureSubset,
+    Queries,
+    Space,
+    predict_column,
+    predict_proba,
+    rows_at_once,
+)
+from treb.engines.cells.search import Donors, Search
+from treb.engines.cells.tokens import ColumnCodebook, Tokens, Vocabulary, joined
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.engines.protocol import Snapshot
-from treb.engines.runtime import pick_device
+from treb.engines.protocol import Snapshot, asking_for
+from treb.engines.runtime import denormals_flushed, pick_device, seeded
+from treb.gaussian import Gaussian
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Components:
+    network: Network
+    attention: DonorAttention | None
+    subset: FeatureSubset
+    search: Search | None
+    linear: list[LinearExpert]
+    blend: Blend
+    level: Network | None  # if rows are linked by group alone
+    trends: dict[int, list[Trend]]  # by number column, if rows are linked
+    step: float  # the usual time between linked rows, or 0 if rows are not linked
+
+    def snapshot(self) -> Snapshot:
+        books = self.network.vocabulary.books
+        settings = {
+            "shape": asdict(self.network.shape),
+            "shortlist": self.attention.size if self.attention else 0,
+            "columns": [{"is_number": book.is_number, "exponent": book.exponent} for book in books],
+            "reach": self.search.reach if self.search else 0,
+            "step": self.step,
+            "trends": [[j, len(experts)] for j, experts in self.trends.items()],
+            "logarithmic": [expert.axes.logarithmic for expert in self.linear],
+        }
+        weights = {"blend": self.blend.terms, **_nested("network", _arrays(self.network.state_dict()))}
+        weights |= _arrays({"focus": self.subset.columns})
+        if self.level:
+            weights |= _nested("level", _arrays(self.level.state_dict()))
+        if self.attention:
+            weights |= _nested("attention", _arrays(self.attention.state_dict()))
+        for j, book in enumerate(books):
+            weights |= _nested(f"column{j}", {"atoms": book.atoms, "counts": book.counts, "bins": book.bins})
+        for i, expert in enumerate(self.linear):
+            weights |= _nested(f"linear{i}", asdict(expert.gaussian))
+        for j, experts in self.trends.items():
+            for i, trend in enumerate(experts):
+                weights |= _nested(f"trend{j}.{i}", vars(trend))
+        return Snapshot(settings, weights, _donor_arrays(self.search) if self.search else {})
+
+    @classmethod
+    def restore(cls, snapshot: Snapshot, device: torch.device) -> Self:
+        """In float64, so that the size of a batch cannot tip a fill."""
+        settings, weights = snapshot.settings, snapshot.weights
+        books = [
+            ColumnCodebook(**(column | _within(f"column{j}", weights)))
+            for j, column in enumerate(settings["columns"])
+        ]
+        vocabulary = Vocabulary(books, device, torch.float64)
+
+        def tensors(arrays: Arrays) -> dict[str, Tensor]:
+            return {name: vocabulary.tensor(array) for name, array in arrays.items()}
+
+        subset = FeatureSubset(Space(vocabulary), vocabulary.tensor(weights["focus"]))
+        size, linked = settings["shortlist"], settings["step"] > 0
+        with seeded(0, device):  # building a module draws its starting weights
+            network = Network(vocabulary, Shape(**settings["shape"]))
+            attention = DonorAttention(subset, size, linked) if size or linked else None
+            level = Network(vocabulary, network.shape) if _within("level", weights) else None
+        for name, module in {"network": network, "attention": attention, "level": level}.items():
+            if module:
+                module.load_state_dict(tensors(_within(name, weights)))
+        if attention:
+            attention.settle()
+        linear = [
+            LinearExpert(Axes(books, logarithmic), Gaussian(**_within(f"linear{i}", weights)))
+            for i, logarithmic in enumerate(settings["logarithmic"])
+        ]
+        search = None
+        if size:
+            leaves = {int(j): rows for j, rows in tensors(_within("leaves", snapshot.donors)).items()}
+            donors = Donors(**tensors(_within("rows", snapshot.donors)))
+            search = Search(donors, subset, leaves, settings["reach"])
+        trends = {
+            j: [Trend(**_within(f"trend{j}.{i}", weights)) for i in range(n)] for j, n in settings["trends"]
+        }
+        return cls(
+            network,
+            attention,
+            subset,
+            search,
+            linear,
+            Blend(weights["blend"]),
+            level,
+            trends,
+            settings["step"],
+        )
+
+
+def _donor_arrays(search: Search) -> Arrays:
+    rows = vars(search.donors) | {"atom": search.donors.atom.short(), "bin": search.donors.bin.short()}
+    leaves = {str(j): each.int() for j, each in search.leaves.items()}
+    return _nested("rows", _arrays(rows)) | _nested("leaves", _arrays(leaves))
+
+
+def _arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}
+
+
+def _nested(part: str, arrays: Arrays) -> Arrays:
+    return {f"{part}.{name}": array for name, array in arrays.items()}
+
+
+def _within(part: str, arrays: Arrays) -> Arrays:
+    prefix = f"{part}."
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+class CellsReader:
+    def __init__(self, parts: Components, sources: Sources, values: FloatArray) -> None:
+        self._parts, self._sources, self._values = parts, sources, values
+        self._vocabulary, self._trends = parts.network.vocabulary, None
+        if sources.neighbourhood and parts.linear:
+            bins = bin_values(self._vocabulary, parts.linear)
+            self._trends = TrendReader(sources.neighbourhood, parts.linear, bins)
+
+    def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
+        return self._forecast(rows, self._values[rows], wanted)
+
+    def hindcast(self, rows: IntArray, column: int) -> Forecast:
+        search, values = self._sources.search, self._values[rows]
+        own_donors = search.own_rows(self._vocabulary.tokenize(values)) if search else None
+        return self._forecast(rows, *asking_for(values, column), own_donors)[column]
+
+    def holding(self, values: FloatArray) -> Self:
+        sources = self._sources
+        if near := sources.neighbourhood:
+            copies = len(values) // len(near.values)
+            predictions, links = near.predictions.repeated(copies), near.links.repeated(copies)
+            sources = replace(
+                sources,
+                neighbourhood=Neighbourhood(sources.subset.space, predictions, values, links, near.step),
+            )
+        return type(self)(self._parts, sources, values)
+
+    def _forecast(
+        self, rows: IntArray, values: FloatArray, wanted: BoolArray, own_donors: Tensor | None = None
+    ) -> dict[int, Forecast]:
+        """`values`, `wanted` and `own_donors` are for the `rows`."""
+        asked, columns = wanted.nonzero()
+        if not len(asked):
+            return {}
+        table, targets = self._vocabulary.tokenize(values), Targets.alone(rows[asked], columns)
+        with torch.inference_mode(), denormals_flushed():
+            queries = self._queries(table, asked, columns)
+            mixture = self._mixture(queries, targets, None if own_donors is None else own_donors[asked])
+        linear = [expert.quantiles(values, wanted) for expert in self._parts.linear]
+        guesses = {j: [expert[j] for expert in linear] for j in set().union(*linear)}
+        if self._trends:
+            for j, guess in guesses.items():
+                cells = table[self._vocabulary.tensor(wanted[:, j])]
+                own = predict_column(self._parts.level or self._parts.network, cells, j)
+                trends, blank = self._parts.trends[j], wanted[wanted[:, j]]
+                guess += self._trends.quantiles(trends, j, targets[columns == j], own, blank)
+        return forecasts_of(self._vocabulary.books, mixture, guesses, self._parts.blend)
+
+    def _mixture(self, queries: Queries, targets: Targets, own_donors: Tensor | None) -> Mixture:
+        if (attention := self._parts.attention) is None:
+            return Mixture.of_network(queries)
+        shortlists = self._sources.shortlists(attention, queries, targets, own_donors)
+        return Mixture.joined(Mixture.of(attention, attention(shortlist)) for shortlist in shortlists)
+
+    def _queries(self, table: Tokens, rows: IntArray, columns: IntArray) -> Queries:
+        """The cells of one row share a pass through the network."""
+        network, tensor, parts = self._parts.network, self._vocabulary.tensor, []
+        step = rows_at_once(network)
+        for start in range(0, len(table), step):
+            cells, at = table[start : start + step], slice(*rows.searchsorted([start, start + step]))
+            row, column = tensor(rows[at] - start), tensor(columns[at])
+            parts.append(Queries.of(self._sources.subset, cells, predict_proba(network, cells), row, column))
+        return joined(parts)
+
+
+def forecasts_of(
+    books: Sequence[ColumnCodebook],
+    mixture: Mixture,
+    guesses: Mapping[int, Sequence[FloatArray]],
+    blend: Blend,
+) -> dict[int, Forecast]:
+    """By column. A label comes from the mixture alone, and a number from its blend with the `guesses`."""
+    return {
+        j: blend.forecast(j, ExpertQuantiles.of(books[j], mixture.quantiles(j, books[j]), guesses[j]))
+        if books[j].is_number
+        else mixture.labels(j, books[j])
+        for j in mixture.columns()
+    }
 
 
 class CellsModel:
     def __init__(self, snapshot: Snapshot, device: str = "auto") -> None:
         self._snapshot = snapshot
-        self._parts = parts = Parts.restore(snapshot, pick_device(device))
-        self._sources = Sources(parts.focus, parts.search, None)
+        self._parts = parts = Components.restore(snapshot, pick_device(device))
+        self._sources = Sources(parts.subset, parts.search, None)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Snapshot, str]]:
         """A model from a GPU must also unpickle where there is none."""
@@ -38,14 +243,14 @@ class CellsModel:
         return CellsReader(self._parts, self._sources, values).hindcast(np.arange(len(values)), column)
 
     def reader(self, values: FloatArray, links: Links) -> CellsReader:
-        parts, space = self._parts, self._parts.focus.space
+        parts, space = self._parts, self._parts.subset.space
         vocabulary = space.vocabulary
-        outlook = Outlook.of(
+        predictions = RowPredictions.of(
             vocabulary.tokenize(values),
             parts.network,
             space,
             bin_values(vocabulary, parts.linear),
             parts.level,
         )
-        neighbourhood = Neighbourhood(space, outlook, values, links, parts.step)
+        neighbourhood = Neighbourhood(space, predictions, values, links, parts.step)
         return CellsReader(parts, replace(self._sources, neighbourhood=neighbourhood), values)

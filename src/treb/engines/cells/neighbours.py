@@ -8,13 +8,11 @@ import torch
 from torch import Tensor
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.engines.cells.beliefs import beliefs_by_cell
-from treb.engines.cells.donors import Donors
+from treb.engines.cells.masking import Targets
 from treb.engines.cells.network import Network
-from treb.engines.cells.records import each_tensor, joined
-from treb.engines.cells.space import Space
-from treb.engines.cells.targets import Targets
-from treb.engines.cells.tokens import Cells
+from treb.engines.cells.queries import Space, predict_each_cell
+from treb.engines.cells.search import Donors
+from treb.engines.cells.tokens import Tokens, each_tensor, joined
 from treb.engines.links import Links
 
 EACH_SIDE = 16  # neighbours before, and as many after
@@ -22,7 +20,7 @@ FARTHEST = 1e6  # in steps of time
 
 
 @dataclass(frozen=True)
-class Around:
+class NearestRows:
     """The nearest rows that hold each target's column, as (t, 2, EACH_SIDE): before, then after."""
 
     row: IntArray
@@ -31,7 +29,7 @@ class Around:
 
 
 @dataclass(frozen=True)
-class Outlook:
+class RowPredictions:
     """What the network expects of each cell from its own row. It is costly, so draws keep the first one."""
 
     position: Tensor  # (n, d)
@@ -41,34 +39,40 @@ class Outlook:
 
     @classmethod
     def of(
-        cls, cells: Cells, network: Network, space: Space, scales: Tensor, level: Network | None = None
+        cls, cells: Tokens, network: Network, space: Space, scales: Tensor, level: Network | None = None
     ) -> Self:
         """`scales` (c, k, scales) gives each bin's value. A `level` network has the say on those."""
         place = network.vocabulary.place
         powers = torch.stack([place, place.square()], 2)
         batches = [
             cls(position, doubt, *((probabilities @ each).transpose(0, 1) for each in (powers, scales)))
-            for _, position, doubt, probabilities in beliefs_by_cell(network, space, cells)
+            for _, position, doubt, probabilities in predict_each_cell(network, space, cells)
         ]
-        outlook = joined(batches)
-        return replace(outlook, expected=cls.of(cells, level, space, scales).expected) if level else outlook
+        predictions = joined(batches)
+        return (
+            replace(predictions, expected=cls.of(cells, level, space, scales).expected)
+            if level
+            else predictions
+        )
 
     def repeated(self, copies: int) -> Self:
         return each_tensor(self, lambda tensor: torch.cat([tensor] * copies))
 
 
 class Neighbourhood:
-    def __init__(self, space: Space, outlook: Outlook, values: FloatArray, links: Links, step: float) -> None:
-        self.outlook, self.values, self.links, self.step = outlook, values, links, step
+    def __init__(
+        self, space: Space, predictions: RowPredictions, values: FloatArray, links: Links, step: float
+    ) -> None:
+        self.predictions, self.values, self.links, self.step = predictions, values, links, step
         cells = space.vocabulary.tokenize(values)
-        mean, square = outlook.moments.unbind(2)
+        mean, square = predictions.moments.unbind(2)
         surprise = (cells.place() - mean) / (square - mean.square()).clamp(min=1e-4).sqrt()
         self.pool = Donors(
             cells.visible,
             cells.atom,
             cells.bin,
-            space.given_or(cells, outlook.position),
-            outlook.doubt * ~cells.visible,
+            space.given_or(cells, predictions.position),
+            predictions.doubt * ~cells.visible,
             (0.8 * surprise).tanh() * space.vocabulary.is_number,  # close to the rank in a normal forecast
             torch.zeros_like(mean),
         )
@@ -76,7 +80,7 @@ class Neighbourhood:
         given = np.flatnonzero(~np.isnan(values[links.order]).T)
         self._given = np.concatenate([[-1], given, [values.size]])
 
-    def around(self, targets: Targets) -> Around:
+    def around(self, targets: Targets) -> NearestRows:
         links, origin = self.links, targets.column * len(self.values)
         key, steps = origin + links.position[targets.row], np.arange(EACH_SIDE)
         before = np.searchsorted(self._given, key - targets.before)[:, None] - 1 - steps
@@ -87,9 +91,9 @@ class Neighbourhood:
         usable[:, 1] &= not links.past_only
         row = np.where(usable, links.order.take(position, mode="clip"), targets.row[:, None, None])
         if links.time is None:
-            return Around(row, usable, np.zeros(row.shape))
+            return NearestRows(row, usable, np.zeros(row.shape))
         distance = np.abs(links.time[row] - links.time[targets.row, None, None]) / self.step
-        return Around(row, usable, np.where(usable, distance.clip(max=FARTHEST), 0))
+        return NearestRows(row, usable, np.where(usable, distance.clip(max=FARTHEST), 0))
 
     def hidden_with(self, targets: Targets, rows: IntArray) -> BoolArray:
         """Which of each target's `rows`, (t, s), lie in the run that is hidden with it."""

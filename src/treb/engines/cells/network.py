@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from treb.engines.cells.tokens import Cells, Vocabulary
+from treb.engines.cells.tokens import Tokens, Vocabulary
 
 PIECES = 16  # of the piecewise-linear code of a number's rank
 WAVES = 24  # cosines that make up a number's logits
@@ -110,11 +110,11 @@ class Network(nn.Module):
         position = (torch.arange(vocabulary.bins).to(wave) + 0.5) / vocabulary.sizes[:, None, None]
         self.waves = vocabulary.is_number[:, None, None] * 4 / wave * torch.cos(math.pi * wave * position)
 
-    def forward(self, cells: Cells, columns: slice = slice(None)) -> Tensor:
+    def forward(self, cells: Tokens, columns: slice = slice(None)) -> Tensor:
         """Cells (e or 1, b, c) to the logits of the `columns`, (e, columns, b, k)."""
         return self._logits(self.states(cells)[:, :, columns].transpose(1, 2), columns)
 
-    def states(self, cells: Cells, dropout: Dropout | None = None) -> Tensor:  # (e, b, c, head width)
+    def states(self, cells: Tokens, dropout: Dropout | None = None) -> Tensor:  # (e, b, c, head width)
         row = self.gather(self.attention(self._embed(cells)).flatten(2))
         for layer in self.layers:
             row = layer(row, dropout)
@@ -132,7 +132,7 @@ class Network(nn.Module):
         head = head.addcmul(self.free_head[:, columns], vocabulary.distinct[columns, None])
         return (functional.silu(states) @ head).add_(vocabulary.log_prior[columns, None])
 
-    def _embed(self, cells: Cells) -> Tensor:  # (e, b, c, w)
+    def _embed(self, cells: Tokens) -> Tensor:  # (e, b, c, w)
         vocabulary, visible = self.vocabulary, cells.visible.mT.contiguous()
         shown = (visible & vocabulary.is_number[:, None]).to(cells.rank)
         code = shown.new_empty(*shown.shape[:2], PIECES + 2, shown.shape[2])  # (e, c, pieces + 2, b)

@@ -9,10 +9,9 @@ import numpy as np
 
 from treb.arrays import BoolArray, FloatArray
 from treb.engines.paper.model import PaperModel, forecast
-from treb.engines.paper.network import Network
-from treb.engines.paper.settings import SMALL, Settings
+from treb.engines.paper.network import SMALL, MaskedLM, PaperSettings
 from treb.engines.paper.text import RowText
-from treb.engines.paper.training import Trainer
+from treb.engines.paper.train import EpochTrainer
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, Training
 from treb.engines.runtime import pick_device
 
@@ -30,7 +29,7 @@ class PaperEngine:
     That is cut into `settings.epochs` rounds, and the round with the least held-out error is kept.
     """
 
-    settings: Settings = FOR_TABLES
+    settings: PaperSettings = FOR_TABLES
     passes: int = 200
     fewest_steps: int = 800
     most_steps: int = 4_000
@@ -55,15 +54,17 @@ class PaperEngine:
         visible = np.where(held_out, np.nan, training.values)
         text = RowText.fit(visible, training.variables)
         settings = replace(self.settings, batch=min(self.settings.batch, TOKENS_PER_STEP // len(text)))
-        trainer = Trainer(text, settings, training.seed, pick_device(training.device))
+        trainer = EpochTrainer(text, settings, training.seed, pick_device(training.device))
         self._train(trainer, training, visible, held_out)
         model = PaperModel(trainer.network)
         return Fitted(model, model.forecast(visible, held_out))
 
-    def _train(self, trainer: Trainer, training: Training, visible: FloatArray, held_out: BoolArray) -> None:
+    def _train(
+        self, trainer: EpochTrainer, training: Training, visible: FloatArray, held_out: BoolArray
+    ) -> None:
         network, rounds, batch = trainer.network, trainer.settings.epochs, trainer.settings.batch
-        lessons = visible[~np.isnan(visible).all(axis=1)]
-        steps = np.clip(self.passes * len(lessons) / batch, self.fewest_steps, self.most_steps)
+        rows = visible[~np.isnan(visible).all(axis=1)]
+        steps = np.clip(self.passes * len(rows) / batch, self.fewest_steps, self.most_steps)
         checkable = np.random.default_rng(training.seed).permutation(np.flatnonzero(held_out.any(axis=1)))
         checked = checkable[: TOKENS_PER_CHECK // len(network.text)]
 
@@ -72,14 +73,14 @@ class PaperEngine:
 
         least, best = math.inf, network.state_dict()
         for _ in range(rounds):
-            trainer.train_epoch(lessons, math.ceil(steps / rounds) * batch, report)
+            trainer.train_epoch(rows, math.ceil(steps / rounds) * batch, report)
             error = _error(network, training.values[checked], held_out[checked])
             if error <= least:
                 least, best = error, copy.deepcopy(network.state_dict())
         network.load_state_dict(best)
 
 
-def _error(network: Network, values: FloatArray, held_out: BoolArray) -> float:
+def _error(network: MaskedLM, values: FloatArray, held_out: BoolArray) -> float:
     """Summed over columns: the share of wrong labels, or the mean miss as a share of the column's words."""
     total = 0.0
     for index, cells in forecast(network, values, held_out).items():

@@ -11,10 +11,8 @@ from tokenizers import Tokenizer
 
 from treb.arrays import BoolArray, FloatArray
 from treb.engines.forecast import Forecast
-from treb.engines.paper.columns import Column
-from treb.engines.paper.network import Network
-from treb.engines.paper.settings import Settings
-from treb.engines.paper.text import RowText
+from treb.engines.paper.network import MaskedLM, PaperSettings
+from treb.engines.paper.text import ColumnCodec, RowText
 from treb.engines.protocol import Snapshot, asking_for
 from treb.engines.runtime import pick_device, seeded
 from treb.errors import TrebError
@@ -23,7 +21,9 @@ MAX_ATOMS = 255  # odd, so that one of the quantiles is the median
 TOKENS_PER_PASS = 8192
 
 
-def word_forecasts(network: Network, values: FloatArray, wanted: BoolArray) -> Iterator[tuple[int, Forecast]]:
+def word_forecasts(
+    network: MaskedLM, values: FloatArray, wanted: BoolArray
+) -> Iterator[tuple[int, Forecast]]:
     """A few rows at a time, each column's forecast over all its own words, for its wanted cells."""
     rows = np.flatnonzero(wanted.any(axis=1))
     rows_per_pass = TOKENS_PER_PASS // len(network.text)
@@ -39,7 +39,7 @@ def word_forecasts(network: Network, values: FloatArray, wanted: BoolArray) -> I
                 yield index, Forecast(np.broadcast_to(own_values, weights.shape), weights)
 
 
-def forecast(network: Network, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
+def forecast(network: MaskedLM, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
     parts = defaultdict(list)
     for index, part in word_forecasts(network, values, wanted):
         parts[index].append(_thinned(part) if network.text.columns[index].scale else part)
@@ -56,7 +56,7 @@ def _thinned(words: Forecast) -> Forecast:
 
 
 class PaperModel:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: MaskedLM) -> None:
         # A fill is one of some discrete words. In float32, the rounding that varies with the other rows
         # of a batch would now and then tip it to the next word.
         self._network = network.double()
@@ -83,9 +83,11 @@ class PaperModel:
     def restore(cls, snapshot: Snapshot, device: str = "auto") -> Self:
         try:
             tokenizer = Tokenizer.from_buffer(snapshot.weights["tokenizer"].tobytes())
-            text = RowText([Column.from_json(saved) for saved in snapshot.settings["columns"]], tokenizer)
+            text = RowText(
+                [ColumnCodec.from_json(saved) for saved in snapshot.settings["columns"]], tokenizer
+            )
             with seeded(0, torch.device("cpu")), torch.no_grad():
-                network = Network(text, Settings(**snapshot.settings["network"]))
+                network = MaskedLM(text, PaperSettings(**snapshot.settings["network"]))
                 for name, weight in network.named_parameters():
                     weight.copy_(torch.tensor(snapshot.weights[name].reshape(weight.shape)))
         except ValueError as error:

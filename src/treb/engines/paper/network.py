@@ -1,6 +1,8 @@
-"""RoBERTa for masked language modelling, giving logits at masked positions only."""
+"""RoBERTa for masked language modelling, with its settings. It gives logits at masked positions only."""
 
 import math
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -9,17 +11,60 @@ from torch.nn import functional
 from transformers import RobertaConfig, RobertaForMaskedLM
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.engines.paper.columns import STEPS
-from treb.engines.paper.settings import Settings
-from treb.engines.paper.text import MAX_TOKENS, RowText
+from treb.engines.paper.text import MAX_TOKENS, STEPS, RowText
 
 POSITIONS = MAX_TOKENS + 2  # RoBERTa counts positions from after the padding id
 SLOWEST_WAVE, FASTEST_WAVE = 0.25, 200  # cycles over a column's range, in smooth number embeddings
 HEAD_GAIN = 8  # fixed embeddings cannot grow to make a forecast sharp, so the head starts larger
 
 
-class Network(nn.Module):
-    def __init__(self, text: RowText, settings: Settings) -> None:
+@dataclass(frozen=True)
+class PaperSettings:
+    """The defaults are the paper's."""
+
+    width: int = 768
+    layers: int = 6
+    heads: int = 12
+    feed_forward: int = 3072
+    vocabulary: int = 51_100  # at least: never fewer than the tokenizer's words
+    dropout: float = 0.1
+    # "tokens" masks any token and guesses among all words; "cells" masks a cell's word and guesses among
+    # its column's, which spends nothing on learning that a colon follows "column 3".
+    objective: Literal["tokens", "cells"] = "tokens"
+    mask_share: float = 0.15
+    smooth_numbers: bool = False  # fix the word embeddings, with near numbers near each other
+    batch: int = 64
+    epochs: int = 500
+    learning_rate: float = 1e-4
+    warm_up: int = 1  # steps
+    half_life: float | None = None  # of the learning rate, in epochs
+
+    def lr(self, step: int, steps_per_epoch: int) -> float:
+        """The learning rate. It ignores `epochs`, so that a finished run can be resumed for more."""
+        halvings = step / steps_per_epoch / (self.half_life or math.inf)
+        return self.learning_rate * min(1, (step + 1) / self.warm_up) * math.pow(0.5, halvings)
+
+
+PAPER = PaperSettings()
+SMALL = PaperSettings(
+    width=64,
+    layers=3,
+    heads=4,
+    feed_forward=128,
+    vocabulary=0,
+    dropout=0,
+    objective="cells",
+    mask_share=0.3,
+    epochs=40,
+    learning_rate=2e-3,
+    warm_up=100,
+    half_life=12,
+)
+PRESETS = {"small": SMALL, "paper": PAPER}
+
+
+class MaskedLM(nn.Module):
+    def __init__(self, text: RowText, settings: PaperSettings) -> None:
         super().__init__()
         self.text = text
         self.settings = settings
@@ -65,7 +110,7 @@ class Network(nn.Module):
         return states  # (rows, tokens, width)
 
 
-def roberta_config(text: RowText, settings: Settings) -> RobertaConfig:
+def roberta_config(text: RowText, settings: PaperSettings) -> RobertaConfig:
     word = text.tokenizer.token_to_id
     return RobertaConfig(
         vocab_size=max(settings.vocabulary, text.tokenizer.get_vocab_size()),

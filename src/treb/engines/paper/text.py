@@ -1,21 +1,107 @@
 """A row as text, `column 0: 0.2349, column 1: [c1:2]`, and as that text's token ids."""
 
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer
 
 from treb.arrays import FloatArray, IntArray
-from treb.engines.paper.columns import Column
-from treb.engines.paper.tokenizer import MASK, NUMBER_WORDS, extended_tokenizer, label_word
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
+
+STEPS = 10_000
+
+REPOSITORY = "google-bert/bert-base-uncased"
+FILE = "tokenizer.json"
+MASK = "[MASK]"
+NUMBER_WORDS = [f"{code:04d}" for code in range(STEPS)]
 
 MAX_TOKENS = 512
 NUMBER_TOKENS = 7  # column 3 : 0 . 2349 ,
 LABEL_TOKENS = 5  # column 3 : [c3:1] ,
 ROOM = MAX_TOKENS - 1  # [CLS] takes a place, and [SEP] takes that of the last comma
+
+
+@dataclass(frozen=True)
+class Scale:
+    low: float
+    high: float
+
+    def codes(self, values: FloatArray) -> IntArray:
+        """0 to 9999. The maximum is clipped, since the decimals of 1.0000 are those of the minimum."""
+        # Halved, because the distance between two finite numbers may overflow.
+        span = self.high / 2 - self.low / 2
+        shares = (values.clip(self.low, self.high) / 2 - self.low / 2) / (span or 1)
+        codes: IntArray = np.rint(shares * STEPS).clip(0, STEPS - 1).astype(np.int64)
+        return codes
+
+    def values(self, codes: IntArray) -> FloatArray:
+        shares = codes / STEPS
+        values: FloatArray = (self.low * (1 - shares) + self.high * shares).clip(self.low, self.high)
+        return values
+
+
+@dataclass(frozen=True)
+class ColumnCodec:
+    scale: Scale | None  # None for labels
+    # the codes that a blank may be given, ascending: all labels, or the numbers seen in training
+    own: IntArray
+
+    @classmethod
+    def fit(cls, values: FloatArray, labels: int) -> Self:
+        if labels:
+            return cls(None, np.arange(labels))
+        given = values[~np.isnan(values)]
+        scale = Scale(float(given.min()), float(given.max()))
+        return cls(scale, np.unique(scale.codes(given)))
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Self:
+        return cls(Scale(*saved["scale"]) if saved["scale"] else None, np.array(saved["own"], np.int64))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"scale": [self.scale.low, self.scale.high] if self.scale else None, "own": self.own.tolist()}
+
+    def codes(self, values: FloatArray) -> IntArray:
+        return self.scale.codes(values) if self.scale else values.astype(np.int64)
+
+    def own_values(self) -> FloatArray:
+        return self.scale.values(self.own) if self.scale else self.own.astype(float)
+
+    def nearest_own(self, values: FloatArray) -> IntArray:
+        """For each value, the position in `own` of the code that is nearest."""
+        midpoints = (self.own[:-1] + self.own[1:]) / 2
+        return midpoints.searchsorted(self.codes(values))
+
+
+def label_word(column: int, code: int) -> str:
+    """It holds the label's code, so no text of the user's can be taken for another word."""
+    return f"[c{column}:{code}]"
+
+
+def extended_tokenizer(label_words: Iterable[str] = ()) -> Tokenizer:
+    tokenizer = Tokenizer.from_file(_bert_file())
+    tokenizer.add_tokens([*NUMBER_WORDS, *label_words])
+    return tokenizer
+
+
+@cache
+def _bert_file() -> str:
+    # Asking the cache first keeps later runs off the network: a download would check for a newer file.
+    if isinstance(cached := try_to_load_from_cache(REPOSITORY, FILE), str):
+        return cached
+    try:
+        return hf_hub_download(REPOSITORY, FILE)
+    except Exception as error:  # the hub passes on its HTTP client's errors, whose classes vary by version
+        raise TrebError(
+            f"The paper engine could not download its tokenizer, {REPOSITORY}, from Hugging Face "
+            f"({type(error).__name__}). Connect once, or set HF_HOME to a cache that holds it. "
+            "A saved model needs no download."
+        ) from error
 
 
 class RowText:
@@ -24,7 +110,7 @@ class RowText:
     All rows are thus equally long: nothing is padded, and the attention mask would be all ones.
     """
 
-    def __init__(self, columns: Sequence[Column], tokenizer: Tokenizer) -> None:
+    def __init__(self, columns: Sequence[ColumnCodec], tokenizer: Tokenizer) -> None:
         self.columns = tuple(columns)
         self.tokenizer = tokenizer
         self.mask_id = self._ids([MASK]).item()
@@ -40,7 +126,9 @@ class RowText:
     @classmethod
     def fit(cls, values: FloatArray, variables: Sequence[Variable]) -> Self:
         _check_width(variables)
-        columns = [Column.fit(cells, each.labels) for cells, each in zip(values.T, variables, strict=True)]
+        columns = [
+            ColumnCodec.fit(cells, each.labels) for cells, each in zip(values.T, variables, strict=True)
+        ]
         words = [word for index, column in enumerate(columns) for word in _label_words(index, column)]
         return cls(columns, extended_tokenizer(words))
 
@@ -71,7 +159,7 @@ class RowText:
         return np.array([self.tokenizer.token_to_id(word) for word in words])
 
 
-def _label_words(index: int, column: Column) -> list[str]:
+def _label_words(index: int, column: ColumnCodec) -> list[str]:
     return [] if column.scale else [label_word(index, code) for code in column.own]
 
 

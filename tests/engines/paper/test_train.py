@@ -6,10 +6,10 @@ import torch
 from transformers import RobertaForMaskedLM
 
 from tests.engines.paper.tiny import TINY
-from treb.engines.paper import training
-from treb.engines.paper.settings import PAPER, SMALL
+from treb.engines.paper import train
+from treb.engines.paper.network import PAPER, SMALL
 from treb.engines.paper.text import RowText
-from treb.engines.paper.training import Trainer, masked_losses
+from treb.engines.paper.train import EpochTrainer, masked_losses
 from treb.engines.protocol import Variable
 
 CPU = torch.device("cpu")
@@ -24,8 +24,8 @@ def text():
 
 def test_the_paper_preset_is_the_stated_model_and_takes_real_steps_on_a_cpu(text):
     assert (PAPER.mask_share, PAPER.batch, PAPER.epochs) == (0.15, 64, 500)
-    assert {PAPER.rate(step, 282) for step in (0, 1, 100_000)} == {1e-4}
-    trainer = Trainer(text, PAPER, 0, CPU)
+    assert {PAPER.lr(step, 282) for step in (0, 1, 100_000)} == {1e-4}
+    trainer = EpochTrainer(text, PAPER, 0, CPU)
     model = trainer.network.masked_lm
     assert isinstance(model, RobertaForMaskedLM)
     stated = {
@@ -44,13 +44,13 @@ def test_the_paper_preset_is_the_stated_model_and_takes_real_steps_on_a_cpu(text
 
 
 def test_the_learning_rate_warms_up_and_halves_whatever_the_number_of_epochs():
-    assert SMALL.rate(0, 100) == pytest.approx(SMALL.learning_rate / SMALL.warm_up)
+    assert SMALL.lr(0, 100) == pytest.approx(SMALL.learning_rate / SMALL.warm_up)
     for settings in (SMALL, replace(SMALL, epochs=3)):
-        assert settings.rate(100 * SMALL.half_life, 100) == pytest.approx(SMALL.learning_rate / 2)
+        assert settings.lr(100 * SMALL.half_life, 100) == pytest.approx(SMALL.learning_rate / 2)
 
 
 def test_logits_at_masked_positions_are_those_of_the_whole_model(text):
-    network = Trainer(text, TINY, 0, CPU).network.eval()
+    network = EpochTrainer(text, TINY, 0, CPU).network.eval()
     wanted = np.eye(2, 9, k=1, dtype=bool)
     ids = text.encode(np.where(wanted, np.nan, VALUES[:2]))
     with torch.no_grad():
@@ -63,7 +63,7 @@ def test_logits_at_masked_positions_are_those_of_the_whole_model(text):
 
 
 def test_each_batch_masks_15_percent_of_tokens_afresh(text, monkeypatch):
-    trainer = Trainer(text, replace(TINY, objective="tokens", mask_share=0.15, batch=8), 0, CPU)
+    trainer = EpochTrainer(text, replace(TINY, objective="tokens", mask_share=0.15, batch=8), 0, CPU)
     masks, states = [], trainer.network._states
     monkeypatch.setattr(trainer.network, "_states", lambda ids: masks.append(ids == 103) or states(ids))
     for _ in range(2):
@@ -75,15 +75,15 @@ def test_each_batch_masks_15_percent_of_tokens_afresh(text, monkeypatch):
 
 @pytest.mark.parametrize(("objective", "words"), [("tokens", 62), ("cells", 9)])
 def test_a_real_blank_has_no_loss(text, objective, words):
-    network = Trainer(text, replace(TINY, objective=objective, mask_share=1), 0, CPU).network
+    network = EpochTrainer(text, replace(TINY, objective=objective, mask_share=1), 0, CPU).network
     row = np.where(np.arange(9) < 4, np.nan, VALUES[:1])
     assert len(masked_losses(network, row, np.random.default_rng(0))) == words - 4
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_training_works_under_bfloat16(text, objective, monkeypatch):
-    monkeypatch.setattr(training, "_has_bfloat16", lambda device: True)
-    trainer = Trainer(text, replace(TINY, objective=objective, smooth_numbers=False, warm_up=1), 0, CPU)
+    monkeypatch.setattr(train, "_has_bfloat16", lambda device: True)
+    trainer = EpochTrainer(text, replace(TINY, objective=objective, smooth_numbers=False, warm_up=1), 0, CPU)
     dtypes = set()
     trainer.network.masked_lm.lm_head.dense.register_forward_hook(lambda _, __, out: dtypes.add(out.dtype))
     before = trainer.loss(VALUES[:1])

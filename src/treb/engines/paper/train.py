@@ -10,21 +10,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from treb.arrays import FloatArray
-from treb.engines.paper.network import Network
-from treb.engines.paper.settings import Settings
+from treb.engines.paper.network import MaskedLM, PaperSettings
 from treb.engines.paper.text import RowText
 from treb.engines.runtime import denormals_flushed, seeded
 
 MAX_GRADIENT_NORM = 1.0
 
 
-class Trainer:
+class EpochTrainer:
     """Each epoch draws from its own seed, so a checkpoint needs no random state to continue exactly."""
 
-    def __init__(self, text: RowText, settings: Settings, seed: int, device: torch.device) -> None:
+    def __init__(self, text: RowText, settings: PaperSettings, seed: int, device: torch.device) -> None:
         self.settings, self.seed, self.device = settings, seed, device
         with seeded(seed, device):
-            self.network = Network(text, settings).to(device)
+            self.network = MaskedLM(text, settings).to(device)
         self.optimizer = torch.optim.AdamW(self.network.parameters(), fused=True)
         self.epochs_done = 0
 
@@ -40,7 +39,7 @@ class Trainer:
         with seeded(int(rng.integers(2**63)), self.device), denormals_flushed():
             for step, start in enumerate(range(0, rows, self.settings.batch)):
                 losses = self._losses(values[order[start : start + self.settings.batch]], rng)
-                self._descend(losses, self.settings.rate(self.epochs_done * steps + step, steps))
+                self._descend(losses, self.settings.lr(self.epochs_done * steps + step, steps))
                 total += torch.stack([losses.detach().sum(), losses.new_tensor(len(losses))])
                 progress((step + 1) / steps)
         self.network.eval()
@@ -72,24 +71,24 @@ class Trainer:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device)):
             return masked_losses(self.network, values, rng)
 
-    def _descend(self, losses: Tensor, rate: float) -> None:
+    def _descend(self, losses: Tensor, lr: float) -> None:
         if len(losses) == 0:
             return
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = lr
         losses.mean().backward()  # type: ignore[no-untyped-call]
         torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM)
         self.optimizer.step()
         self.optimizer.zero_grad()
 
 
-def masked_losses(network: Network, values: FloatArray, rng: np.random.Generator) -> Tensor:
+def masked_losses(network: MaskedLM, values: FloatArray, rng: np.random.Generator) -> Tensor:
     """Mask afresh, and give the loss on each masked word. A real blank has no word, and so no loss."""
     mask = _token_losses if network.settings.objective == "tokens" else _cell_losses
     return mask(network, values, rng)
 
 
-def _token_losses(network: Network, values: FloatArray, rng: np.random.Generator) -> Tensor:
+def _token_losses(network: MaskedLM, values: FloatArray, rng: np.random.Generator) -> Tensor:
     ids, mask_id = network.text.encode(values), network.text.mask_id
     masked = (rng.random(ids.shape) < network.settings.mask_share) & (ids != mask_id)
     masked[:, [0, -1]] = False  # [CLS] and [SEP]
@@ -97,7 +96,7 @@ def _token_losses(network: Network, values: FloatArray, rng: np.random.Generator
     return functional.cross_entropy(logits.float(), network.tensor(ids[masked]), reduction="none")
 
 
-def _cell_losses(network: Network, values: FloatArray, rng: np.random.Generator) -> Tensor:
+def _cell_losses(network: MaskedLM, values: FloatArray, rng: np.random.Generator) -> Tensor:
     masked = (rng.random(values.shape) < network.settings.mask_share) & ~np.isnan(values)
     losses = []
     for index, logits in enumerate(network.cell_logits(values, masked)):

@@ -1,6 +1,6 @@
 import numpy as np
 
-from treb.study import charts
+from treb.study.folder import heat_map, save_figure
 
 
 def test_a_heat_map_has_rows_across_epochs_down_and_is_darker_for_lower(tmp_path):
@@ -12,8 +12,8 @@ def test_a_heat_map_has_rows_across_epochs_down_and_is_darker_for_lower(tmp_path
         "epochs": [6, 7],
         "errors": [[4, 3, None], [2, 0, None]],
     }
-    figure = charts.heat_map(errors)
-    charts.save(figure, tmp_path / "map.png")  # which would fail if the name were read as mathematics
+    figure = heat_map(errors)
+    save_figure(figure, tmp_path / "map.png")  # which would fail if the name were read as mathematics
     axes = figure.axes[0]
     assert axes.get_title() == f"Column 3: {errors['name']}"
     assert {"0", "25", "50"} <= {label.get_text() for label in axes.get_xticklabels()}

@@ -2,12 +2,12 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treb.engines.cells.codebook import LABEL_BINS, Codebook
+from treb.engines.cells.tokens import LABEL_BINS, ColumnCodebook
 
 
 @given(st.lists(st.floats(-1e300, 1e300), min_size=1, max_size=200))
 def test_any_numbers_get_ordered_bins_and_finite_inputs(numbers):
-    book = Codebook.of_numbers(np.array(numbers), bins=16)
+    book = ColumnCodebook.of_numbers(np.array(numbers), bins=16)
     assert book.counts.sum() == len(numbers)
     assert set(np.diff(book.bins, prepend=0)) <= {0, 1}
     new = book.shrink(np.array([*numbers, -1e308, 1e308]))
@@ -17,7 +17,7 @@ def test_any_numbers_get_ordered_bins_and_finite_inputs(numbers):
 
 def test_a_frequent_value_has_a_bin_to_itself_and_the_tails_stay_exact():
     values = np.concatenate([np.random.default_rng(0).standard_cauchy(6000), np.zeros(4000)])
-    book = Codebook.of_numbers(values, bins=64)
+    book = ColumnCodebook.of_numbers(values, bins=64)
     zero = book.atom(np.zeros(1))
     assert (book.bins == book.bins[zero]).sum() == 1
     assert np.flatnonzero(book.point_masses).tolist() == zero.tolist()
@@ -25,6 +25,6 @@ def test_a_frequent_value_has_a_bin_to_itself_and_the_tails_stay_exact():
 
 
 def test_rare_labels_share_the_last_bin():
-    book = Codebook.of_labels(np.concatenate([np.arange(500.0), [499, 499]]), labels=500)
+    book = ColumnCodebook.of_labels(np.concatenate([np.arange(500.0), [499, 499]]), labels=500)
     assert book.bins[499] == 0
     assert (book.bins == LABEL_BINS - 1).sum() == 500 - (LABEL_BINS - 1)

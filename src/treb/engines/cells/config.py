@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from treb.engines.cells.masked_training import Schedule
 from treb.engines.cells.network import Shape
+from treb.engines.cells.train import Schedule
 
 SMALL_TABLE = 2500  # rows: below this, one member's held-out cells are too few to steer by
 LARGE_TABLE = 10_000  # rows: from here self-attention repays its time
@@ -41,7 +41,7 @@ EFFORTS = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class Hyperparameters:
     bins: int
     shape: Shape
     schedule: Schedule
@@ -67,7 +67,7 @@ class Plan:
         schedule = Schedule(
             steps=round(max(work * steps, min(steps, ALWAYS_AFFORDABLE))),
             batch=16 * round(by_rows(1, 2, 5, 8, 16, 32, 32)),
-            rate=by_rows(4, 4, 5, 6, 6, 4, 4) / 1000 / max(1, breadth),
+            lr=by_rows(4, 4, 5, 6, 6, 4, 4) / 1000 / max(1, breadth),
             dropout=by_rows(0.2, 0.2, 0.2, 0.2, 0.15, 0, 0),
         )
         if on_gpu and large:  # a GPU takes about as long over a small batch as over a large one

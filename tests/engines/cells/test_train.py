@@ -5,11 +5,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.engines.cells.support import mixed_values, vocabulary_of
 from treb.engines import runtime
-from treb.engines.cells.batches import training_batches
-from treb.engines.cells.loss import RANKED, Loss
-from treb.engines.cells.masked_training import Learner, Schedule
-from treb.engines.cells.masks import Companions, Masking
+from treb.engines.cells.masking import CoMissingness, Masking
 from treb.engines.cells.network import Network, Shape
+from treb.engines.cells.train import RANKED, Loss, NetworkTrainer, Schedule, training_batches
 
 VALUES = mixed_values(300)
 VOCABULARY = vocabulary_of(VALUES, labels=[3], dtype=torch.float32)
@@ -33,10 +31,10 @@ class Operations(TorchDispatchMode):
 
 
 def operations_of_a_step(shape):
-    learner, batch = Learner(Network(VOCABULARY, shape), Schedule(2, 32, dropout=0.1)), next(batches())
+    trainer, batch = NetworkTrainer(Network(VOCABULARY, shape), Schedule(2, 32, dropout=0.1)), next(batches())
     with Operations() as operations:
-        learner.step(batch)
-        learner.step(batch)
+        trainer.step(batch)
+        trainer.step(batch)
     return operations.seen
 
 
@@ -84,14 +82,14 @@ def test_a_cpu_attends_in_float32_even_if_it_has_bfloat16(monkeypatch):
     assert {result[0].dtype for each, result in steps if "scaled_dot_product" in str(each)} == {torch.float32}
 
 
-def test_only_blanks_that_go_together_are_companions():
+def test_only_blanks_that_go_together_are_comissing():
     values = mixed_values(2000)
-    assert np.array_equal(Companions.of(values).chance, np.eye(4))
+    assert np.array_equal(CoMissingness.of(values).chance, np.eye(4))
     values[:, 1] = values[:, 0]
-    assert Companions.of(values).chance[0].tolist() == [1, 1, 0, 0]
+    assert CoMissingness.of(values).chance[0].tolist() == [1, 1, 0, 0]
 
 
-def test_a_few_empty_rows_make_no_companions():
+def test_a_few_empty_rows_make_nothing_comissing():
     values = np.ones((1000, 3))
     values[:4] = np.nan
-    assert not Companions.of(values).chance.any()
+    assert not CoMissingness.of(values).chance.any()

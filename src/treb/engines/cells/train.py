@@ -1,0 +1,223 @@
+"""Trains the network as BERT is trained: hide cells, and predict them from the rest of the row."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+
+from treb.engines.cells.masking import Masking
+from treb.engines.cells.network import Dropout, Network
+from treb.engines.cells.tokens import Tokens, Vocabulary
+from treb.engines.runtime import fast_precision
+
+WARM_UP_STEPS = 20
+DECAYING_SHARE = 0.7
+
+CELLS_AT_ONCE = 2**18  # many small batches are dealt together
+SPARE_SLOTS = 1.1  # times the mean count of targets in the column that has most
+
+BLUR = 0.7  # in bins: how far a number's training label spreads, so that few rows teach a smooth shape
+BLUR_REACH = 2  # bins to each side
+RANKED = 2.0  # weight of the ranked error beside the cross-entropy
+
+CHECKS = 12
+PATIENCE = 3  # checks without a gain
+CHECKED_ROWS = 2048
+AVERAGING = 0.05  # share of the steps that the running average of the weights spans
+STEPS_PER_AVERAGE = 3
+WIDE_ENOUGH_FOR_BFLOAT16 = 128  # narrower layers gain less than the casts cost
+
+
+class Optimizer:
+    """Calls the functional AdamW: torch.optim's class imports the compiler, which outlasts a small fit."""
+
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, steps: int, weight_decay: float = 0.0
+    ) -> None:
+        self.parameters = list(parameters)
+        self.lr, self.steps, self.weight_decay, self.done = lr, steps, weight_decay, 0
+        self.means = [torch.zeros_like(p) for p in self.parameters]
+        self.squares = [torch.zeros_like(p) for p in self.parameters]
+        self.counts = [torch.zeros((), dtype=torch.float32, device=p.device) for p in self.parameters]
+
+    def step(self, output: Tensor, slope: Tensor | None = None) -> None:
+        """The `output` is the loss itself, or else comes with the loss's `slope` in it."""
+        gradients = torch.autograd.grad(output, self.parameters, slope, materialize_grads=True)
+        warm_up = min(WARM_UP_STEPS, self.steps / 10)
+        pace = min((self.done + 1) / warm_up, 1, (1 - self.done / self.steps) / DECAYING_SHARE)
+        self.done += 1
+        with torch.no_grad():
+            adamw(
+                self.parameters,
+                [gradient.contiguous() for gradient in gradients],
+                self.means,
+                self.squares,
+                [],
+                self.counts,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.99,
+                lr=self.lr * pace,
+                weight_decay=self.weight_decay,
+                eps=1e-8,
+                maximize=False,
+            )
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows with cells hidden. Each member and column has the same number of slots, t, for its targets."""
+
+    cells: Tokens  # (e, b, c)
+    place: Tensor  # (e, c, t) among the flattened cells
+    truth: Tensor  # (e, c, t) bins
+    weight: Tensor  # (e, c, t) 0 in an empty slot, and summing to 1
+
+    @classmethod
+    def each_of(cls, cells: Tokens, targets: Tensor, slots: int) -> Iterator[Self]:
+        """From (batches, e, b, c). A column's targets beyond its slots stay hidden, but are not scored."""
+        batches, e, b, c = targets.shape
+        turn = targets.mT.cumsum(3)
+        slot = turn * (targets.mT & (turn <= slots))  # slot 0 takes all that is not scored
+        place = torch.arange(e * b * c, device=targets.device).view(e, b, c).mT.expand_as(slot)
+        place = slot.new_zeros(batches, e, c, slots + 1).scatter_(3, slot, place)[..., 1:].contiguous()
+        truth = cells.bin.flatten(1).gather(1, place.flatten(1)).view_as(place)
+        used = (torch.arange(slots, device=targets.device) < turn[..., -1:]).float()
+        weight = used / used.sum((1, 2, 3), keepdim=True).clamp(min=1)
+        return (cls(cells[i], place[i], truth[i] * (weight[i] > 0), weight[i]) for i in range(batches))
+
+
+def training_batches(cells: Tokens, known: Tensor, masking: Masking, rows: int) -> Iterator[Batch]:
+    """Without end. Each member draws its own `rows`, and sees its own `known` cells, (e, n, c)."""
+    members, _, columns = known.shape
+    member = torch.arange(members, device=known.device)[:, None]
+    batches = max(1, CELLS_AT_ONCE // (members * rows * columns))
+    slots = 0
+    while True:
+        drawn = torch.randint(len(cells), (batches, members, rows), device=known.device)
+        given = known[member, drawn]
+        targets = masking.targets(given & masking.predicted)
+        slots = slots or min(rows, 1 + int(SPARE_SLOTS * targets.sum(2).float().mean((0, 1)).max()))
+        yield from Batch.each_of(replace(cells[drawn], visible=masking.shown(given, targets)), targets, slots)
+
+
+class Loss:
+    """Logits are (e, c, t, k), for a batch's slots."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary, device = vocabulary, vocabulary.device
+        away = torch.arange(-BLUR_REACH, BLUR_REACH + 1, device=device)
+        near = torch.arange(vocabulary.bins, device=device)[:, None] + away  # (k, reach)
+        inside = (near >= 0) & (near < vocabulary.sizes[:, None, None])
+        blur = torch.where(
+            vocabulary.distinct[..., None], away == 0, (-((away / BLUR) ** 2) / 2).exp() * inside
+        )
+        self._near = near.clamp(0, vocabulary.bins - 1)
+        self._blur = blur / blur.sum(2, keepdim=True).clamp(min=1e-9)  # (c, k, reach)
+        self._column = torch.arange(len(blur), device=device)[:, None]
+
+    def ranked_error(self, logits: Tensor, batch: Batch) -> Tensor:
+        errors = self.vocabulary.ranked_error(logits.softmax(3), self._column, batch.truth)
+        return (errors * batch.weight).sum()
+
+    @torch.no_grad()
+    def gradient(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Written out, since autograd would take several times as many passes over the logits."""
+        vocabulary, truth = self.vocabulary, batch.truth[..., None]
+        probabilities = logits.softmax(3)
+        miss = probabilities.scatter_add(3, truth, logits.new_full(truth.shape, -1))
+        below = miss.cumsum(3).mul_(vocabulary.gap[:, None])
+        # Half the ranked error's slope in each probability, up to a constant that the softmax cancels.
+        slope = (
+            below.sub_(below.cumsum(3)).addcmul_(miss, vocabulary.brier[:, None, None]).mul_(probabilities)
+        )
+        slope.addcmul_(probabilities, slope.sum(3, keepdim=True), value=-1)
+        gradient = probabilities.add_(slope, alpha=2 * RANKED)
+        gradient.scatter_add_(3, self._near[batch.truth], -self._blur[self._column, batch.truth])
+        return gradient.mul_(batch.weight[..., None])
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch: int
+    lr: float = 3e-3
+    weight_decay: float = 0.05
+    dropout: float = 0.0
+    masking: float = 0.4
+
+
+class NetworkTrainer:
+    """A copy of the network in training, and the running average of its weights."""
+
+    def __init__(self, network: Network, schedule: Schedule) -> None:
+        self.network, self.average = copy.deepcopy(network), copy.deepcopy(network)
+        self.loss, self.steps = Loss(network.vocabulary), schedule.steps
+        self.optimizer = Optimizer(
+            self.network.parameters(), schedule.lr, schedule.steps, schedule.weight_decay
+        )
+        shape, device = network.shape, network.vocabulary.device
+        size = shape.members * schedule.batch * shape.row_width
+        self.dropout = Dropout(schedule.dropout, size, device) if schedule.dropout else None
+        self.precision = fast_precision(device, shape.row_width >= WIDE_ENOUGH_FOR_BFLOAT16)
+
+    def step(self, batch: Batch) -> None:
+        with self.precision:
+            states = self.network.states(batch.cells, self.dropout)
+        logits = self.network.logits_at(states, batch.place)
+        self.optimizer.step(logits, self.loss.gradient(logits, batch))
+        if (done := self.optimizer.done) % STEPS_PER_AVERAGE == 0 or done == self.steps:
+            span = min(done / 4, AVERAGING * self.steps)
+            _move(self.average, self.network, min(1, STEPS_PER_AVERAGE / span))
+
+    @torch.no_grad()
+    def error(self, batch: Batch) -> float:
+        logits = self.average.logits_at(self.average.states(batch.cells), batch.place)
+        return self.loss.ranked_error(logits, batch).item()
+
+
+def train_network(
+    network: Network,
+    cells: Tokens,
+    masking: Masking,
+    held_out_by: Tensor,
+    schedule: Schedule,
+    progress: Callable[[float], None],
+) -> None:
+    """Leave in `network` the averaged weights that did best on the held-out cells."""
+    held_out = held_out_by == torch.arange(network.shape.members, device=held_out_by.device)[:, None, None]
+    known = cells.visible & ~held_out  # (e, n, c)
+    trainer, validation = NetworkTrainer(network, schedule), _validation_batch(cells, known, held_out)
+    checks = {round(schedule.steps * (check + 1) / CHECKS) for check in range(CHECKS)}
+    batches, least_error, idle_checks = training_batches(cells, known, masking, schedule.batch), torch.inf, 0
+    for step in range(1, schedule.steps + 1):
+        trainer.step(next(batches))
+        if step not in checks:
+            continue
+        progress(step / schedule.steps)
+        if (error := trainer.error(validation)) <= least_error:
+            least_error, idle_checks = error, 0
+            _move(network, trainer.average, 1)
+        elif (idle_checks := idle_checks + 1) == PATIENCE:
+            break
+
+
+def _validation_batch(cells: Tokens, known: Tensor, held_out: Tensor) -> Batch:
+    """For each member, some of the rows that have its held-out cells."""
+    members, _, columns = known.shape
+    count = int(held_out.any(2).sum(1).max().clamp(1, min(CHECKED_ROWS, CELLS_AT_ONCE // columns)))
+    rows = (torch.rand_like(known[..., 0], dtype=torch.float32) + held_out.any(2)).topk(count).indices[None]
+    member = torch.arange(members, device=known.device)[:, None]
+    targets, shown = held_out[member, rows], replace(cells[rows], visible=known[member, rows])
+    return next(Batch.each_of(shown, targets, max(1, int(targets.sum(2).max()))))
+
+
+@torch.no_grad()
+def _move(network: Network, towards: Network, share: float) -> None:
+    for weight, goal in zip(network.parameters(), towards.parameters(), strict=True):
+        weight.lerp_(goal, share)
