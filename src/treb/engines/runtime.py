@@ -1,22 +1,43 @@
-"""PyTorch's process-wide state: the device, the precision, the random generators and denormals."""
+"""PyTorch's process-wide state: the device, the precision, the random generators and denormals.
 
+Another thread may be using the global generator, and the caller may have changed the default dtype, so the
+engines rely on neither.
+"""
+
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from treb.errors import TrebError
 
 
 def pick_device(name: str) -> torch.device:
     if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if torch.cuda.is_available() and _runs_on("cuda") else "cpu")
     kind, colon, number = name.partition(":")
     if name != "cpu" and (kind != "cuda" or (colon and not number.isdecimal())):
         raise TrebError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}.")
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise TrebError(f"PyTorch finds no device {name!r} here. Use cpu or auto.")
+    if kind == "cuda" and not _runs_on(name):
+        raise TrebError(f"The installed PyTorch cannot run on the device {name!r}. Use cpu or auto.")
     return torch.device(name)
+
+
+@cache
+def _runs_on(gpu: str) -> bool:
+    """PyTorch calls a GPU available even if it was built with no kernels for it, so try one."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # it warns at length of such a GPU
+            return torch.ones(1, device=gpu).add(1).item() == 2
+    except RuntimeError:
+        return False
 
 
 def fast_precision(device: torch.device, worthwhile: bool = True) -> torch.autocast:
@@ -31,15 +52,35 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch's generators, and give the caller's back afterwards."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
-        yield
+def seeded_generator(seed: int, device: torch.device | str = "cpu") -> torch.Generator:
+    return torch.Generator(device).manual_seed(seed)
+
+
+def rand_like(tensor: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.empty_like(tensor, dtype=torch.float32).uniform_(generator=generator)
+
+
+class LayersDrawFrom(TorchFunctionMode):
+    """Within it, new layers are float32, and their starting weights and dropout come from `generator`.
+
+    The layers of `torch.nn` and `transformers` take no generator. A mode binds only its own thread.
+    """
+
+    def __init__(self, generator: torch.Generator) -> None:
+        self._generator = generator
+        on_cpu = generator.device.type == "cpu"
+        self._for_weights = generator if on_cpu else seeded_generator(generator.initial_seed())
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        if name in ("empty", "zeros", "randn") and kwargs.get("dtype") is None:
+            kwargs["dtype"] = torch.float32
+        if name in ("randn", "normal_", "uniform_", "kaiming_uniform_"):
+            kwargs["generator"] = self._for_weights
+        if name == "dropout" and kwargs["training"]:
+            kept = 1 - kwargs["p"]
+            return args[0] * torch.empty_like(args[0]).bernoulli_(kept, generator=self._generator).div_(kept)
+        return func(*args, **kwargs)
 
 
 @contextmanager

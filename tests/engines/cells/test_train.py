@@ -15,9 +15,13 @@ CELLS = VOCABULARY.tokenize(VALUES)
 
 
 def batches(known=None, predicted=(True,) * 4):
-    torch.manual_seed(0)
     known = CELLS.visible.expand(2, -1, -1) if known is None else known
-    return training_batches(CELLS, known, Masking(torch.tensor(predicted), torch.zeros(4, 4), 0.4), 32)
+    return training_batches(
+        CELLS,
+        known,
+        Masking(torch.tensor(predicted), torch.zeros(4, 4), 0.4, runtime.seeded_generator(0)),
+        32,
+    )
 
 
 class Operations(TorchDispatchMode):
@@ -31,7 +35,10 @@ class Operations(TorchDispatchMode):
 
 
 def operations_of_a_step(shape):
-    trainer, batch = NetworkTrainer(Network(VOCABULARY, shape), Schedule(2, 32, dropout=0.1)), next(batches())
+    trainer, batch = (
+        NetworkTrainer(Network(VOCABULARY, shape), Schedule(2, 32, dropout=0.1), runtime.seeded_generator(0)),
+        next(batches()),
+    )
     with Operations() as operations:
         trainer.step(batch)
         trainer.step(batch)

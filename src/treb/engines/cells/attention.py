@@ -78,7 +78,8 @@ class DonorAttention(nn.Module):
         self.heads, self.timing_facts = len(sharpness), TIMING_FACTS * linked
         h, facts = self.heads, PAIR_FACTS + self.timing_facts
         # Log weights of the distance.
-        start = torch.tensor(sharpness)[:, None] - math.log(m / 8) / 2 + torch.tensor(DIFFERENCES)
+        by_head, by_kind = (torch.tensor(each, dtype=torch.float32) for each in (sharpness, DIFFERENCES))
+        start = by_head[:, None] - math.log(m / 8) / 2 + by_kind
         self.by_difference = nn.Parameter(start[..., None].repeat(1, 1, c))
         self.by_target = weights(c, h, len(DIFFERENCES), 1)
         self.by_pair, self.by_pair_and_head = weights(c, 1, 1, m), weights(c, h, 1, m)
@@ -327,12 +328,14 @@ class AttentionTrainer:
             )
 
 
-def correct_gate(attention: DonorAttention, outputs: HeadOutputs, truth: Tensor) -> None:
+def correct_gate(
+    attention: DonorAttention, outputs: HeadOutputs, truth: Tensor, generator: torch.Generator
+) -> None:
     """The network is surer of its training cells than of new ones, so the gate starts out too trusting."""
     shared, by_column = [attention.gate_scale, attention.gate_shift], [attention.gate_column_shift]
     optimizer = Optimizer(shared + by_column, CORRECTION_LR, CORRECTION_STEPS)
     for _ in range(CORRECTION_STEPS):
-        batch = torch.randperm(len(truth), device=truth.device)[:CORRECTION_BATCH]
+        batch = torch.randperm(len(truth), generator=generator, device=truth.device)[:CORRECTION_BATCH]
         prior = CORRECTION_PRIOR * _size(shared) + COLUMN_CORRECTION_PRIOR * _size(by_column)
         optimizer.step(_loss(attention, select(outputs, batch), truth[batch]) + prior / len(truth))
 

@@ -62,6 +62,7 @@ class Blend:
     """An expert's weight in a cell rises with its record on the column and with its forecast's narrowness."""
 
     terms: FloatArray  # (c, experts + 1): each expert's logit, then the power of the narrowness
+    slices_follow: bool = False  # in a model of format 1, quantiles that cross keep their slices when sorted
 
     @classmethod
     def fitted(
@@ -93,6 +94,8 @@ class Blend:
         own, book = experts.quantiles[:, :1], experts.book
         blended = (own + weights.numpy() @ (experts.quantiles - own))[:, 0]
         blended = blended.clip(experts.quantiles.min(axis=1), experts.quantiles.max(axis=1))
+        if self.slices_follow:
+            return Forecast.of(book.expand(blended), SLICES[None])
         return Forecast(np.sort(book.expand(blended)), np.broadcast_to(SLICES, blended.shape))
 
 

@@ -14,6 +14,7 @@ from treb.engines.cells.network import Network
 from treb.engines.cells.queries import FeatureSubset, Queries, Space, predict_by_member, rows_at_once
 from treb.engines.cells.tokens import ColumnCodebook, Tokens, Vocabulary, joined, select
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
+from treb.engines.runtime import seeded_generator
 
 COLUMNS_PER_TARGET = 32  # a wide row is asked about several cells at once, and hardly misses them
 
@@ -62,6 +63,7 @@ class MaskedViews:
 class TrainingData:
     def __init__(self, training: Training, config: Hyperparameters, device: torch.device) -> None:
         self.training, self.config, self.rng = training, config, np.random.default_rng(training.seed)
+        self.generator = seeded_generator(training.seed, device)
         values, held_out_by = training.values, training.held_out_by
         self.books = [_codebook(values[:, j], each, config.bins) for j, each in enumerate(training.variables)]
         self.vocabulary = Vocabulary(self.books, device, torch.float32)
@@ -72,7 +74,10 @@ class TrainingData:
         self.predicted = np.array([variable.predicted for variable in training.variables])
         comissing = CoMissingness.of(values)
         self.masking = Masking(
-            self.tensor(self.predicted), self.tensor(comissing.chance), config.schedule.masking
+            self.tensor(self.predicted),
+            self.tensor(comissing.chance),
+            config.schedule.masking,
+            self.generator,
         )
         # Attention and the trends learn from the cells that no member holds out.
         self.trainable = ~np.isnan(values) & self.predicted & (held_out_by == NOT_HELD_OUT)

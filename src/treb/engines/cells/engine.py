@@ -22,7 +22,7 @@ from treb.engines.cells.tokens import joined
 from treb.engines.cells.train import train_network
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Fitted, HoldOut, Training
-from treb.engines.runtime import denormals_flushed, pick_device, seeded
+from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device
 
 ATTENTION_ROUNDS, MOST_BATCHES_PER_ROUND = 12, 16  # of training, each after one search
 RECUT = 1 / 3  # the share of the rounds after which the leaves are cut again, by the learned distance
@@ -39,7 +39,8 @@ def fit_attention(
     sources = Sources(subset, None, near, order)
     if not (config.donors or near):
         return None, sources
-    attention = DonorAttention(subset, config.shortlist if config.donors else 0, linked=near is not None)
+    with LayersDrawFrom(data.generator):
+        attention = DonorAttention(subset, config.shortlist if config.donors else 0, linked=near is not None)
     rows = data.cells[data.tensor(order[: config.donors])]
     donors = Donors.of(rows, network, data.space) if config.donors else None
 
@@ -72,7 +73,7 @@ def held_out_mixture(
     targets = data.held_out.targets
     with torch.no_grad():
         outputs = joined([attention(each) for each in sources.shortlists(attention, queries, targets)])
-    correct_gate(attention, outputs, data.bins(targets))
+    correct_gate(attention, outputs, data.bins(targets), data.generator)
     return Mixture.of(attention, outputs)
 
 
@@ -92,7 +93,9 @@ def fit_components(data: TrainingData) -> tuple[Components, dict[int, Forecast]]
     def stage(start: float, end: float) -> Callable[[float], None]:
         return lambda share: training.progress(start + share * (end - start))
 
-    network, held_out_by = Network(data.vocabulary, config.shape), data.tensor(training.held_out_by)
+    with LayersDrawFrom(data.generator):
+        network = Network(data.vocabulary, config.shape)
+    held_out_by = data.tensor(training.held_out_by)
     train_network(network, data.cells, data.masking, held_out_by, config.schedule, stage(0, NETWORK_DONE))
     linear, guesses = fit_linear_experts(books, training, data.held_out)
     level = fit_level(data, network, linear)
@@ -131,6 +134,6 @@ class CellsEngine:
         config = Hyperparameters.of(self.effort, rows, columns, device.type == "cuda")
         if not self.donors or (training.links and training.links.past_only):  # a donor may be a later row
             config = replace(config, donors=0)
-        with seeded(training.seed, device), denormals_flushed(), torch.inference_mode(False):
+        with denormals_flushed(), torch.inference_mode(False):
             parts, held_out = fit_components(TrainingData(training, config, device))
         return Fitted(CellsModel(parts.snapshot(), training.device), held_out)

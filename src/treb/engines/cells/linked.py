@@ -28,6 +28,7 @@ from treb.engines.cells.queries import predict_column
 from treb.engines.cells.tokens import Tokens, Vocabulary
 from treb.engines.cells.train import CHECKED_ROWS, Optimizer, Schedule
 from treb.engines.protocol import NOT_HELD_OUT
+from treb.engines.runtime import rand_like
 
 LONGEST_REACH = 3  # a slope is carried no further than this many times the stretch that it was measured on
 SMOOTHEST = 1e-3  # in standard deviations
@@ -278,8 +279,11 @@ def levelled(
         # A column without levels only has to stay as it was, which brings no noise into the weights.
         goal = torch.where(moving, numbers - _levels(numbers - expected(second), group), first)
         for _ in range(steps):
-            rows = torch.randint(len(cells), (len(member), schedule.batch), device=group.device)
-            chosen = moving[rows] | (~numbers[rows].isnan() & (torch.rand_like(numbers[rows]) < REMINDING))
+            rows = torch.randint(
+                len(cells), (len(member), schedule.batch), generator=masking.generator, device=group.device
+            )
+            reminded = rand_like(numbers[rows], masking.generator) < REMINDING
+            chosen = moving[rows] | (~numbers[rows].isnan() & reminded)
             target = replace(masking, mask_rate=LEVEL_MASKING).targets(chosen & (held_out_by[rows] != member))
             optimizer.step(loss(second, rows, target, goal))
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
+from treb.engines.runtime import rand_like
 
 MOST_ROWS = 20_000
 SIGNIFICANT = 3.5  # standard errors, beyond which two columns' blanks are taken to go together
@@ -54,11 +55,12 @@ class Masking:
     predicted: Tensor  # (c,)
     comissing: Tensor  # (c, c)
     mask_rate: float  # a row's masking rate is uniform up to this
+    generator: torch.Generator
 
     def targets(self, candidates: Tensor) -> Tensor:
         """(..., c) One or more a row, and what goes blank with it. A few lose nearly all, like new rows."""
-        draw = torch.rand_like(candidates, dtype=torch.float32) + 2 * ~candidates
-        chance, together = torch.rand(2, *draw.shape[:-1], 1, device=draw.device)
+        draw = rand_like(candidates, self.generator) + 2 * ~candidates
+        chance, together = draw.new_empty(2, *draw.shape[:-1], 1).uniform_(generator=self.generator)
         least, first = draw.min(-1, keepdim=True)
         mask_rate = torch.maximum(self.mask_rate * chance + (1 - self.mask_rate) * chance**32, least)
         in_block: Tensor = together < FOR_NETWORK * self.comissing[first[..., 0]]
@@ -68,7 +70,7 @@ class Masking:
         """Columns that only inform are never targets, but new rows may lack them."""
         if self.predicted.all():
             return known & ~targets
-        kept = torch.rand_like(known, dtype=torch.float32) > INPUT_MASKING
+        kept = rand_like(known, self.generator) > INPUT_MASKING
         return known & ~targets & (self.predicted | kept)
 
 

@@ -30,7 +30,7 @@ from treb.engines.cells.tokens import ColumnCodebook, Tokens, Vocabulary, joined
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.engines.protocol import Snapshot, asking_for
-from treb.engines.runtime import denormals_flushed, pick_device, seeded
+from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device, seeded_generator
 from treb.gaussian import Gaussian
 
 Arrays = dict[str, NDArray[Any]]
@@ -56,6 +56,7 @@ class Components:
             "columns": [{"is_number": book.is_number, "exponent": book.exponent} for book in books],
             "reach": self.search.reach if self.search else 0,
             "step": self.step,
+            "slices_follow": self.blend.slices_follow,
             "trends": [[j, len(experts)] for j, experts in self.trends.items()],
             "logarithmic": [expert.axes.logarithmic for expert in self.linear],
         }
@@ -89,7 +90,7 @@ class Components:
 
         subset = FeatureSubset(Space(vocabulary), vocabulary.tensor(weights["focus"]))
         size, linked = settings["shortlist"], settings["step"] > 0
-        with seeded(0, device):  # building a module draws its starting weights
+        with LayersDrawFrom(seeded_generator(0)):  # building a module draws its starting weights
             network = Network(vocabulary, Shape(**settings["shape"]))
             attention = DonorAttention(subset, size, linked) if size or linked else None
             level = Network(vocabulary, network.shape) if _within("level", weights) else None
@@ -116,7 +117,7 @@ class Components:
             subset,
             search,
             linear,
-            Blend(weights["blend"]),
+            Blend(weights["blend"], settings.get("slices_follow", False)),
             level,
             trends,
             settings["step"],

@@ -62,9 +62,11 @@ class CellAttention(nn.Module):
 class Dropout:
     """Cuts each mask from one stock at a random place, since fresh random numbers are slow on a CPU."""
 
-    def __init__(self, share: float, size: int, device: torch.device) -> None:
-        self._stock = torch.rand(2 * size, device=device).gt_(share) / (1 - share)
-        self._places = random.Random(int(torch.randint(2**31, ())))
+    def __init__(self, share: float, size: int, generator: torch.Generator) -> None:
+        device = generator.device
+        self._stock = torch.rand(2 * size, generator=generator, dtype=torch.float32, device=device)
+        self._stock.gt_(share).div_(1 - share)
+        self._places = random.Random(int(torch.randint(2**31, (), generator=generator, device=device)))
 
     def __call__(self, x: Tensor) -> Tensor:
         start = self._places.randrange(x.numel())

@@ -92,7 +92,7 @@ class FeatureSubset:
     def of(cls, space: Space, cells: Tokens) -> Self:
         """Those that correlate most with the target."""
         cells = cells[:: len(cells) // SAMPLED_ROWS + 1]
-        position = space.given_or(cells, torch.tensor(torch.nan, device=space.owner.device))
+        position = space.given_or(cells, space.ownership.new_tensor(torch.nan))
         centred = torch.nn.functional.normalize((position - position.nanmean(0)).nan_to_num(), dim=0)
         axes = space.ownership.sum(0)
         strength = space.ownership.T @ (centred.T @ centred).square() @ space.ownership

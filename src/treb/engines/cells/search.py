@@ -130,7 +130,7 @@ class Search:
     ) -> None:
         self.donors, self.subset, self.leaves, self.reach = donors, subset, dict(leaves), reach
         square = subset.space.by_column(donors.position.square()) + DOUBT_COST * donors.doubt
-        order = torch.linspace(0, TIE_BREAK, len(donors)).to(square)[:, None]
+        order = torch.linspace(0, TIE_BREAK, len(donors), dtype=torch.float32).to(square)[:, None]
         keys = torch.cat([donors.position, square, order, torch.ones_like(order)], 1)
         self._keys = torch.cat([keys, torch.zeros_like(keys[:1])])  # the last row is NOBODY's
         self._keys[NOBODY, -2] = BARRED
@@ -221,7 +221,7 @@ class Search:
         centres = keys[..., :axes].sum(1).to(self._keys) / real
         square, order = self.subset.by_column(centres.square(), column), torch.zeros_like(centres[:, :1])
         # The order settles ties, as it does for the donors.
-        order[:, 0] = torch.linspace(0, TIE_BREAK, len(leaves))
+        order[:, 0] = torch.linspace(0, TIE_BREAK, len(leaves), dtype=torch.float32)
         return torch.cat([centres, square, order, torch.ones_like(order)], 1)
 
     def _keys_of(self, keys: Tensor, rows: Tensor, column: int) -> Tensor:

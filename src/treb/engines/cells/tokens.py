@@ -214,7 +214,9 @@ class Vocabulary:
         )
         gaps = [np.diff(book.bin_means(book.atoms)) / book.deviation * book.is_number for book in books]
         self.gap = self.padded(gaps).clamp(max=WIDEST_GAP)  # from each bin to the next
-        self.brier = ~self.is_number / 2 / (1 - self.frequency.amax(1)).clamp(min=0.05)  # its weight
+        self.brier = (
+            (~self.is_number).to(dtype) / 2 / (1 - self.frequency.amax(1)).clamp(min=0.05)
+        )  # its weight
 
     def tokenize(self, values: FloatArray) -> Tokens:
         visible, scaled = ~np.isnan(values), shrunk(values, self._exponents)

@@ -12,7 +12,7 @@ from torch.optim.adamw import adamw
 from treb.engines.cells.masking import Masking
 from treb.engines.cells.network import Dropout, Network
 from treb.engines.cells.tokens import Tokens, Vocabulary
-from treb.engines.runtime import fast_precision
+from treb.engines.runtime import fast_precision, rand_like
 
 WARM_UP_STEPS = 20
 DECAYING_SHARE = 0.7
@@ -99,7 +99,9 @@ def training_batches(cells: Tokens, known: Tensor, masking: Masking, rows: int) 
     batches = max(1, CELLS_AT_ONCE // (members * rows * columns))
     slots = 0
     while True:
-        drawn = torch.randint(len(cells), (batches, members, rows), device=known.device)
+        drawn = torch.randint(
+            len(cells), (batches, members, rows), generator=masking.generator, device=known.device
+        )
         given = known[member, drawn]
         targets = masking.targets(given & masking.predicted)
         slots = slots or min(rows, 1 + int(SPARE_SLOTS * targets.sum(2).float().mean((0, 1)).max()))
@@ -115,7 +117,9 @@ class Loss:
         near = torch.arange(vocabulary.bins, device=device)[:, None] + away  # (k, reach)
         inside = (near >= 0) & (near < vocabulary.sizes[:, None, None])
         blur = torch.where(
-            vocabulary.distinct[..., None], away == 0, (-((away / BLUR) ** 2) / 2).exp() * inside
+            vocabulary.distinct[..., None],
+            away == 0,
+            (-((away.to(vocabulary.dtype) / BLUR) ** 2) / 2).exp() * inside,
         )
         self._near = near.clamp(0, vocabulary.bins - 1)
         self._blur = blur / blur.sum(2, keepdim=True).clamp(min=1e-9)  # (c, k, reach)
@@ -155,7 +159,7 @@ class Schedule:
 class NetworkTrainer:
     """A copy of the network in training, and the running average of its weights."""
 
-    def __init__(self, network: Network, schedule: Schedule) -> None:
+    def __init__(self, network: Network, schedule: Schedule, generator: torch.Generator) -> None:
         self.network, self.average = copy.deepcopy(network), copy.deepcopy(network)
         self.loss, self.steps = Loss(network.vocabulary), schedule.steps
         self.optimizer = Optimizer(
@@ -163,7 +167,7 @@ class NetworkTrainer:
         )
         shape, device = network.shape, network.vocabulary.device
         size = shape.members * schedule.batch * shape.row_width
-        self.dropout = Dropout(schedule.dropout, size, device) if schedule.dropout else None
+        self.dropout = Dropout(schedule.dropout, size, generator) if schedule.dropout else None
         self.precision = fast_precision(device, shape.row_width >= WIDE_ENOUGH_FOR_BFLOAT16)
 
     def step(self, batch: Batch) -> None:
@@ -192,7 +196,8 @@ def train_network(
     """Leave in `network` the averaged weights that did best on the held-out cells."""
     held_out = held_out_by == torch.arange(network.shape.members, device=held_out_by.device)[:, None, None]
     known = cells.visible & ~held_out  # (e, n, c)
-    trainer, validation = NetworkTrainer(network, schedule), _validation_batch(cells, known, held_out)
+    trainer = NetworkTrainer(network, schedule, masking.generator)
+    validation = _validation_batch(cells, known, held_out, masking.generator)
     checks = {round(schedule.steps * (check + 1) / CHECKS) for check in range(CHECKS)}
     batches, least_error, idle_checks = training_batches(cells, known, masking, schedule.batch), torch.inf, 0
     for step in range(1, schedule.steps + 1):
@@ -207,11 +212,11 @@ def train_network(
             break
 
 
-def _validation_batch(cells: Tokens, known: Tensor, held_out: Tensor) -> Batch:
+def _validation_batch(cells: Tokens, known: Tensor, held_out: Tensor, generator: torch.Generator) -> Batch:
     """For each member, some of the rows that have its held-out cells."""
     members, _, columns = known.shape
     count = int(held_out.any(2).sum(1).max().clamp(1, min(CHECKED_ROWS, CELLS_AT_ONCE // columns)))
-    rows = (torch.rand_like(known[..., 0], dtype=torch.float32) + held_out.any(2)).topk(count).indices[None]
+    rows = (rand_like(known[..., 0], generator) + held_out.any(2)).topk(count).indices[None]
     member = torch.arange(members, device=known.device)[:, None]
     targets, shown = held_out[member, rows], replace(cells[rows], visible=known[member, rows])
     return next(Batch.each_of(shown, targets, max(1, int(targets.sum(2).max()))))

@@ -14,7 +14,7 @@ from treb.engines.forecast import Forecast
 from treb.engines.paper.network import MaskedLM, PaperSettings
 from treb.engines.paper.text import ColumnCodec, RowText
 from treb.engines.protocol import Snapshot, asking_for
-from treb.engines.runtime import pick_device, seeded
+from treb.engines.runtime import LayersDrawFrom, pick_device, seeded_generator
 from treb.errors import TrebError
 
 MAX_ATOMS = 255  # odd, so that one of the quantiles is the median
@@ -86,7 +86,7 @@ class PaperModel:
             text = RowText(
                 [ColumnCodec.from_json(saved) for saved in snapshot.settings["columns"]], tokenizer
             )
-            with seeded(0, torch.device("cpu")), torch.no_grad():
+            with LayersDrawFrom(seeded_generator(0)), torch.no_grad():
                 network = MaskedLM(text, PaperSettings(**snapshot.settings["network"]))
                 for name, weight in network.named_parameters():
                     weight.copy_(torch.tensor(snapshot.weights[name].reshape(weight.shape)))

@@ -121,6 +121,7 @@ def roberta_config(text: RowText, settings: PaperSettings) -> RobertaConfig:
         intermediate_size=settings.feed_forward,
         hidden_dropout_prob=settings.dropout,
         attention_probs_dropout_prob=settings.dropout,
+        attn_implementation="eager" if settings.dropout else "sdpa",  # fused dropout takes no generator
         type_vocab_size=1,
         pad_token_id=word("[PAD]"),
         bos_token_id=word("[CLS]"),
@@ -130,7 +131,9 @@ def roberta_config(text: RowText, settings: PaperSettings) -> RobertaConfig:
 
 def _waves(width: int) -> Tensor:
     """(numbers, width), of unit variance on average: sines and cosines, the slow ones the strongest."""
-    cycles = torch.logspace(math.log10(SLOWEST_WAVE), math.log10(FASTEST_WAVE), width // 2)
+    cycles = torch.logspace(
+        math.log10(SLOWEST_WAVE), math.log10(FASTEST_WAVE), width // 2, dtype=torch.float32
+    )
     angles = 2 * math.pi * cycles * torch.arange(STEPS)[:, None] / STEPS
     waves = torch.cat([angles.sin(), angles.cos()], dim=1) / cycles.repeat(2).clamp(min=1).sqrt()
     return waves / waves.square().mean().sqrt()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn import functional
 from treb.arrays import FloatArray
 from treb.engines.paper.network import MaskedLM, PaperSettings
 from treb.engines.paper.text import RowText
-from treb.engines.runtime import denormals_flushed, seeded
+from treb.engines.runtime import LayersDrawFrom, denormals_flushed, seeded_generator
 
 MAX_GRADIENT_NORM = 1.0
 
@@ -22,7 +23,7 @@ class EpochTrainer:
 
     def __init__(self, text: RowText, settings: PaperSettings, seed: int, device: torch.device) -> None:
         self.settings, self.seed, self.device = settings, seed, device
-        with seeded(seed, device):
+        with LayersDrawFrom(seeded_generator(seed)):
             self.network = MaskedLM(text, settings).to(device)
         self.optimizer = torch.optim.AdamW(self.network.parameters(), fused=True)
         self.epochs_done = 0
@@ -36,7 +37,8 @@ class EpochTrainer:
         steps = math.ceil(rows / self.settings.batch)
         total = torch.zeros(2, dtype=torch.float64, device=self.device)
         self.network.train()
-        with seeded(int(rng.integers(2**63)), self.device), denormals_flushed():
+        generator = seeded_generator(int(rng.integers(2**63)), self.device)
+        with LayersDrawFrom(generator) if self.settings.dropout else nullcontext(), denormals_flushed():
             for step, start in enumerate(range(0, rows, self.settings.batch)):
                 losses = self._losses(values[order[start : start + self.settings.batch]], rng)
                 self._descend(losses, self.settings.lr(self.epochs_done * steps + step, steps))
