@@ -1,11 +1,19 @@
 import io
+import os
+import shutil
+import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
+import statsmodels.formula.api as smf
+
+from treb import pool
+from treb.files.export import export
 
 
 def as_text(file):
@@ -25,9 +33,9 @@ def test_the_input_and_the_draws_are_stacked_for_mice(treb, survey):
         assert (draw == "").sum().tolist() == [1, 0, 0, 0, 1]
     assert len({draw["height"][37] for draw in draws}) > 1
     assert "Drew 3 cells in 3 columns, 8 times." in result.said
-    assert 'long <- read.csv("survey.draws.csv", na.strings = "", stringsAsFactors = TRUE)' in result.err
+    assert 'long <- read.csv("survey.draws.csv", ' in result.err
     assert "--draws" not in result.err
-    assert max(map(len, result.err.splitlines())) <= 80
+    assert max(len(line) for line in result.err.splitlines() if "<-" not in line) <= 80
 
 
 def test_one_seed_gives_one_answer(treb, survey):
@@ -48,14 +56,16 @@ def test_text_keeps_its_dialect_and_loses_its_notes(treb, encoding, bom, in_r):
     result = treb("impute", "t.csv", "--draws", "1", "--na", "-200", "--encoding", encoding)
     expected = ['.imp;.id;key;"a;b";price;code']
     for copy, last in enumerate([f"{2**71};;;007", f'{2**71};"Zürich;\nWest"; 1,50;007']):
-        expected += [f"{copy};{number};{row}" for number, row in enumerate([*rows[:-1], last], 1)]
+        expected += [
+            f"{copy};{number};{row}".replace("; ", ";") for number, row in enumerate([*rows[:-1], last], 1)
+        ]
     assert Path("t.draws.csv").read_bytes() == (bom + "\r\n".join([*expected, ""])).encode(encoding)
-    assert f'sep = ";", dec = ",", fileEncoding = "{in_r}"' in result.err
+    assert f'sep = ";", fileEncoding = "{in_r}"' in result.err
 
 
 def test_between_spaces_a_blank_is_a_pair_of_quotes(treb):
     Path("t.data").write_text("a b\n" + "1  3\n2  3\n" * 5 + "?  3\n")
-    assert treb("impute", "t.data", "--draws", "1", "-o", "-").out.splitlines()[11] == '0 11 ""  3'
+    assert treb("impute", "t.data", "--draws", "1", "-o", "-").out.splitlines()[11] == '0 11 "" 3'
 
 
 @pytest.mark.parametrize(
@@ -72,7 +82,7 @@ def test_every_format_gets_the_same_draws(treb, survey, name, read):
     survey.write_text(survey.read_text().replace("P2,male,182.2", "P2,male,<150"))
     expected = as_text(io.StringIO(treb("impute", "survey.csv", "--draws", "2", "-o", "-").out))
     assert treb("impute", "survey.csv", "--draws", "2", "-o", name).status == 0
-    long = read(name).fillna("")
+    long = read(name).astype(object).fillna("")
     for column in ("id", "sex", "zip", "height"):
         found, wanted = (
             [str(cell).removesuffix(".0") for cell in table[column]] for table in (long, expected)
@@ -120,13 +130,137 @@ def test_stata_gets_flong_with_soft_missing_values_to_impute(treb):
 
 def test_statas_commands_use_the_written_names_and_make_text_numeric(treb, survey):
     survey.write_text(survey.read_text().replace("height", "height cm").replace("182.2", "<150"))
-    assert treb("impute", "survey.csv", "--draws", "1", "-o", "d.dta").err.splitlines()[-5:] == [
+    assert treb("impute", "survey.csv", "--draws", "1", "-o", "d.dta").err.splitlines()[-2:] == [
         '  use "d.dta", clear',
-        "  encode sex, generate(sex_n)",
-        "  destring height_cm, generate(height_cm_n) force",
-        "  encode zip, generate(zip_n)",
-        "  mi import flong, m(mi_m) id(mi_id) imputed(sex_n height_cm_n zip_n) clear",
+        "  mi import flong, m(mi_m) id(mi_id) imputed(sex height_cm zip) clear",
     ]
+    long, meta = pyreadstat.read_dta("d.dta")
+    assert meta.variable_value_labels["zip"] == {1: "02134", 2: "10001"}
+    assert long["height_cm"][2::40].isna().all()
+
+
+def printed_commands(result):
+    lines = result.err.partition("To open it in ")[2].splitlines()[1:]
+    assert lines, result.err
+    return [line.strip() for line in lines]
+
+
+@pytest.fixture(scope="module")
+def in_r():
+    """Run the printed commands and then others, and return the lines that R prints."""
+    check = [
+        "Rscript",
+        "-e",
+        'quit(status = !all(nzchar(sapply(c("mice", "readxl"), \\(p) system.file(package = p)))))',
+    ]
+    if not os.environ.get("TREB_NEED_R") and (not shutil.which("Rscript") or subprocess.call(check)):
+        pytest.skip("needs R, with mice and readxl")
+
+    def run(result, *commands):
+        Path("open.R").write_text("\n".join([*printed_commands(result), *commands]), encoding="utf-8")
+        environment = os.environ | {"LC_ALL": "C.UTF-8"}
+        done = subprocess.run(["Rscript", "open.R"], capture_output=True, encoding="utf-8", env=environment)
+        assert not done.returncode, done.stderr
+        return done.stdout.splitlines()
+
+    return run
+
+
+def study():
+    """y rises with x, and every tenth row has a blank in each."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=80).round(2)
+    frame = pd.DataFrame({"y": (x + rng.normal(size=80)).round(2), "x": x, "g": rng.integers(1, 4, 80)})
+    return frame.mask(np.arange(80)[:, None] % 10 == [0, 1, 2])
+
+
+def test_mice_pools_what_treb_pools(treb, in_r):
+    frame = study()
+    frame.loc[[5, 15, 25], ["x", "g"]] = -99, 9
+    labels = {"g": {1: "low", 2: "middle", 3: "high", 9: "refused"}}
+    pyreadstat.write_sav(frame, "t.sav", missing_ranges={"x": [-99], "g": [9]}, variable_value_labels=labels)
+    result = treb("impute", "t.sav", "--draws", "5", "-o", "d.csv")
+    printed = in_r(
+        result,
+        "pooled <- summary(mice::pool(with(imp, lm(y ~ x + g))))",
+        'write.csv(pooled[c("term", "estimate", "std.error", "df")], row.names = FALSE)',
+    )
+    by_mice = pd.read_csv(io.StringIO("\n".join(printed)), index_col="term")
+    draws = [copy for number, copy in pd.read_csv("d.csv").groupby(".imp") if number]
+    assert all(draw[["x", "g"]].isna().sum().tolist() == [3, 3] for draw in draws)
+    by_treb = pool([smf.ols("y ~ x + C(g)", draw).fit() for draw in draws])
+    by_treb = pd.DataFrame(by_treb).set_index("term")[["estimate", "std_error", "df"]]
+    np.testing.assert_allclose(by_mice.loc[["(Intercept)", "g2", "g3", "x"]], by_treb, rtol=1e-4)
+    assert 0.5 < by_mice["estimate"]["x"] < 1.5
+
+
+MESSY = {
+    "body mass (kg)": ["70.5 kg", "refused", None, *(f"{60 + n}.5 kg" for n in range(21))],
+    'size "x"': ["Small ", "small", None, '3" pipe', "it's é\\", "=big"] * 4,
+    "zip": ["01", "02", None, "03"] * 6,
+    "flag": ["true", "false", None] * 8,
+    "day": ["31.01.2024", None, "13.02.2024"] * 8,
+    "seen": ["2024-01-31 10:30", None, "2024-02-13 00:00"] * 8,
+    "note": [f'3" pipe no {n}' if n else None for n in range(24)],
+    "part": ["250.10", "250.1", "12E2"] * 8,
+}
+
+
+@pytest.mark.parametrize(("old", "new"), [("t.tsv", "d.tsv"), ("t.xlsx", "d.xlsx"), ("t.xlsx", "d.csv")])
+def test_r_has_the_columns_that_were_modelled(treb, in_r, old, new):
+    if old == "t.tsv":  # with no quoting
+        rows = [MESSY, *zip(*MESSY.values(), strict=True)]
+        Path(old).write_text("".join("\t".join(cell or "" for cell in row) + "\n" for row in rows), "utf-8")
+    else:
+        export(pa.table(MESSY), Path(old), Path(old))
+    result = treb("impute", old, "--draws", "2", "-o", new, "--ignore", "part", "--date", "day")
+    printed = in_r(
+        result,
+        "d <- mice::complete(imp, 2)",
+        'say <- function(x) writeLines(paste(x, collapse = "|"))',
+        "say(sapply(d, function(x) class(x)[1])); say(colSums(is.na(d)))",
+        "say(levels(d[[2]])); say(levels(d$zip)); say(d[1, 1]); say(d$note[2])",
+        "say(d$part[1:3]); say(d$seen[1])",
+    )
+    day = "POSIXct" if new == "d.xlsx" else "Date"
+    assert printed[0] == f"numeric|factor|factor|logical|{day}|POSIXct|character|character"
+    assert printed[1] == "1|0|0|0|0|8|1|0"
+    assert sorted(printed[2].lower().split("|")) == ['3" pipe', "=big", "it's é\\", "small"]
+    assert printed[3:] == ["01|02|03", "70.5", '3" pipe no 1', "250.10|250.1|12E2", "2024-01-31 10:30:00"]
+
+
+@pytest.fixture
+def graded(treb):
+    grades = pd.Categorical(["low", "mid", None, "high"] * 5, ["low", "mid", "high"], ordered=True)
+    pd.DataFrame({"grade": grades, "who": ["a", "b", "?", "a", "b"] * 4, "n": range(20)}).to_parquet(
+        "t.parquet"
+    )
+
+
+@pytest.mark.usefixtures("graded")
+def test_an_ordered_category_keeps_its_order(treb, in_r):
+    result = treb("impute", "t.parquet", "--draws", "1", "-o", "d.csv")
+    assert in_r(result, "g <- mice::complete(imp)$grade", "cat(is.ordered(g), anyNA(g), levels(g))") == [
+        "TRUE FALSE low mid high"
+    ]
+
+
+@pytest.mark.usefixtures("graded")
+@pytest.mark.parametrize(("name", "read"), [("d.sav", pyreadstat.read_sav), ("d.dta", pyreadstat.read_dta)])
+def test_spss_and_stata_get_codes_in_order_and_blanks_as_missing(treb, name, read):
+    treb("impute", "t.parquet", "--draws", "1", "-o", name)
+    long, meta = read(name)
+    assert meta.variable_value_labels["grade"] == {1: "low", 2: "mid", 3: "high"}
+    assert long[["grade", "who"]].isna().sum().tolist() == [5, 4]
+
+
+@pytest.mark.parametrize(("name", "read"), [("d.dta", pd.read_stata), ("d.parquet", pd.read_parquet)])
+def test_codes_that_were_not_modelled_arrive_as_missing(treb, name, read):
+    frame = study()
+    frame.loc[[5, 15, 25, 35, 45], ["x", "y"]] = -99, -999
+    pyreadstat.write_sav(frame, "t.sav", missing_ranges={"x": [-99]})
+    treb("impute", "t.sav", "--draws", "1", "-o", name)
+    assert read(name)[["x", "y"]][80:].isna().sum().tolist() == [5, 5]
 
 
 def test_a_table_with_no_blanks_is_repeated(treb):

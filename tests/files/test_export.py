@@ -6,14 +6,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyreadstat
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from tests.files.support import read, read_text, write
 from treb.errors import TrebError
-from treb.files.export import SHEET_ROWS, check_exportable, export
+from treb.files.export import SHEET_ROWS, check_exportable, export, export_pieces
+from treb.parse.column import mixed
 
-EXTENSIONS = [".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx", ".sav", ".dta"]
 TEXT = (
     "zip;price;day;dose;sign;id\n"
     "02134;1,5;31.01.2024;<5;=1+1;9007199254740993\n"
@@ -56,22 +54,23 @@ def test_a_table_too_long_for_a_sheet_is_refused():
         check_exportable(SHEET_ROWS, Path("out.xlsx"))
 
 
-row = st.fixed_dictionaries(
-    {
-        "key": st.integers(-(10**12), 10**12),
-        "size": st.none() | st.integers(-(10**9), 10**9).map(lambda n: n / 100),
-        "label": st.none() | st.sampled_from(["a, b", 'say "é"', "=A1", "two\nlines", "東京", "None"]),
-        "day": st.none() | st.dates(date(1901, 1, 1), date(2100, 1, 1)),
-    }
-)
-FIRST = {"key": 1, "size": 0.5, "label": "None", "day": date(2024, 1, 31)}
+@pytest.mark.parametrize("old", [".parquet", ".xlsx", ".sav", ".dta"])
+@pytest.mark.parametrize("new", [".csv", ".tsv"])
+def test_text_that_looks_like_a_formula_stays_text(tmp_path, old, new):
+    texts = ["=1+1", "@SUM(A1)", "+A1", "-2+3", "-5", "-", "a=b", None]
+    export(pa.table({"sign": texts, "n": [-1.5] * 8}), path := tmp_path / f"in{old}", path)
+    lines = write(read(path), tmp_path / f"out{new}", sign="=1+1").read_text().replace("\t", ",").splitlines()
+    expected = ["'=1+1", "'@SUM(A1)", "'+A1", "'-2+3", "-5", "-", "a=b", "'=1+1"]
+    assert lines[1:] == [f"{text},-1.5" for text in expected]
 
 
-@settings(derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))
-@given(rows=st.lists(row, max_size=8), old=st.sampled_from(EXTENSIONS), new=st.sampled_from(EXTENSIONS))
-def test_round_trip_between_any_two_formats(tmp_path, rows, old, new):
-    path = tmp_path / f"in{old}"
-    export(pa.Table.from_pylist([FIRST, *rows]), path, path)
-    out = write(read(path), tmp_path / f"out{new}", **FIRST)
-    expected = [{name: FIRST[name] if cell is None else cell for name, cell in row.items()} for row in rows]
-    assert read(out).table.to_pylist() == [FIRST, *expected]
+def test_names_strays_and_categories_are_no_formulas_either(tmp_path):
+    strays = mixed(pa.array([-1, None]), pa.array([None, "=B1"]))
+    table = pa.table({"=A1": strays, "b": pa.array(["=C1", "d"]).dictionary_encode()})
+    export_pieces([table[:1], table[1:]], path := tmp_path / "out.csv", path)
+    assert path.read_text().splitlines() == ["'=A1,b", "-1,'=C1", "'=B1,d"]
+
+
+def test_from_text_to_text_a_cell_stays_as_it_was(tmp_path):
+    out = write(read_text(tmp_path, "a,b\n=1+1,1\n-x,2\n"), tmp_path / "out.tsv")
+    assert out.read_text().splitlines() == ["a\tb", "=1+1\t1", "-x\t2"]

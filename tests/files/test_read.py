@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.files.support import read, read_text
+from tests.files.support import read, read_text, write
 from treb.errors import TrebError
 from treb.files import limits, read_table
+from treb.files.export import export
 
 NOISE = bytes(range(256)) * 8
 
@@ -72,6 +73,16 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
         read(tmp_path / "big.xlsx")
     with pytest.raises(TrebError, match="unpacks to more than"):
         read_text(tmp_path, gzip.compress(b"1,2\n" * 251), "big.csv.gz")
+
+
+@pytest.mark.parametrize("extension", [".csv", ".csv.gz", ".parquet", ".xlsx", ".sav", ".dta"])
+def test_the_output_is_made_from_what_was_read_though_the_file_is_saved_again(tmp_path, extension):
+    path = tmp_path / f"in{extension}"
+    export(pa.table({"a": [3, 1, 2], "b": [30, None, 20]}), path, path)
+    source = read(path)
+    export(pa.table({"a": [1, 2, 3], "b": [None, 20, 30]}), path, path)
+    out = write(source, tmp_path / f"out{extension}", b=10)
+    assert read_table(out).to_pydict() == {"a": [3, 1, 2], "b": [30, 10, 20]}
 
 
 def test_without_the_extra_spss_names_the_install_command(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 import json
-from datetime import date
+import struct
+from datetime import date, datetime, timedelta
 
 import pandas as pd
 import pyarrow.parquet as pq
@@ -106,3 +107,46 @@ def test_labels_survive_conversion(spss, stata, tmp_path):
 
     field = pq.read_schema(write(read(spss), tmp_path / "out.parquet")).field("answer")
     assert json.loads(field.metadata[b"value_labels"])["99"] == "refused"
+
+
+def test_a_duration_keeps_its_days(spss, tmp_path):
+    source = read(spss)
+    assert source.table["spent"][0].as_py() == timedelta(hours=30)
+    fill = timedelta(hours=44, minutes=15)
+    cells, meta = load(write(source, tmp_path / "out.sav", spent=fill))
+    assert (cells["spent"][:3], meta.original_variable_types["spent"]) == ([108_000, 60, 159_300], "TIME8")
+    text = pd.read_csv(write(source, tmp_path / "out.csv", spent=fill))["spent"]
+    assert text.tolist()[:3] == ["30:00:00", "00:01:00", "44:15:00"]
+    assert read(write(source, tmp_path / "out.dta", spent=fill)).table["spent"][2].as_py() == fill
+
+
+def test_a_time_keeps_its_stored_number_beside_a_fill(tmp_path):
+    frame = pd.DataFrame({"lap": [1 / 3, None], "seen": [13_797_216_000.123, None]})
+    pyreadstat.write_sav(frame, tmp_path / "in.sav", variable_format={"lap": "DTIME14.2", "seen": "ADATE10"})
+    source = read(tmp_path / "in.sav")
+    assert source.table["seen"][0].as_py() == datetime(2020, 1, 1, 0, 0, 0, 123_000)
+    cells, _ = load(write(source, tmp_path / "out.sav", lap=timedelta(seconds=2)))
+    assert cells == {"lap": [1 / 3, 2], "seen": [13_797_216_000.123, None]}
+
+
+def test_the_active_weight_is_kept(tmp_path):
+    def weight_place(path):
+        return struct.unpack_from("<i", path.read_bytes(), 76)[0]
+
+    frame = pd.DataFrame({"note": ["x" * 20, "y"], "age": [30, None], "w": [2.0, 1.5]})
+    path = tmp_path / "in.sav"
+    pyreadstat.write_sav(frame, path, column_labels={"note": "A note"}, missing_ranges={"age": [-1]})
+    assert read(path).remarks_on(read(path).table, tmp_path / "out.csv") == []
+    data = bytearray(path.read_bytes())
+    struct.pack_into("<i", data, 76, 5)  # the note takes three places
+    path.write_bytes(data)
+    source = read(path)
+    assert weight_place(write(source, tmp_path / "out.zsav", age=40)) == 5
+    source.write_draws([source.table], draws := tmp_path / "draws.sav", draws)
+    assert weight_place(draws) == 6
+    assert source.remarks_on(source.table, draws) == []
+    assert "WEIGHT BY w" in source.remarks_on(source.table, tmp_path / "out.csv")[0]
+
+
+def test_stata_gets_the_format_that_every_edition_opens(spss, tmp_path):
+    assert b"<release>118</release>" in write(read(spss), tmp_path / "out.dta").read_bytes()[:50]

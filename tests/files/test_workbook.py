@@ -7,10 +7,11 @@ import pytest
 from openpyxl.chart import BarChart, Reference
 from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
+from openpyxl.workbook.defined_name import DefinedName
 
-from tests.files.support import read, write
+from tests.files.support import filled_with, read, write
 from treb.errors import TrebError
-from treb.files.workbook_patch import HIGHLIGHT
+from treb.files.workbook_write import HIGHLIGHT
 
 SHEET = "xl/worksheets/sheet1.xml"
 
@@ -160,3 +161,52 @@ def test_the_first_sheet_with_a_table_is_read_unless_another_is_named(tmp_path):
     assert (result["First"]["B4"].value, result["Second"]["B4"].value) == (None, 9)
     with pytest.raises(TrebError, match=r"the sheets are \['Sheet', 'First', 'Second'\]"):
         read(path, sheet="Third")
+
+
+def test_a_fill_gets_its_format_where_general_has_another_number(tmp_path):
+    book([["day", "n"], [date(2024, 1, 31), 1], [None, 2]]).save(tmp_path / "made.xlsx")
+    with zipfile.ZipFile(tmp_path / "in.xlsx", "w") as archive:
+        for name, part in parts(tmp_path / "made.xlsx").items():
+            if name == "xl/styles.xml":  # as LibreOffice saves it
+                part = part.replace(b'<xf numFmtId="0"', b'<xf numFmtId="170"')
+                part = part.replace(b"</numFmts>", b'<numFmt numFmtId="170" formatCode="General"/></numFmts>')
+            archive.writestr(name, part)
+    out = write(read(tmp_path / "in.xlsx"), tmp_path / "out.xlsx", day=date(2024, 3, 20))
+    assert values(out)[2] == (datetime(2024, 3, 20), 2)
+
+
+@pytest.mark.parametrize(
+    ("formula", "reads"),
+    [
+        ("='My data'!$B$3*2", True),
+        ("=SUM('My data'!A2:B9)", True),
+        ("=SUM('My data'!B:B)", True),
+        ("=SUM('My data'!3:3)", True),
+        ("=SUM(Prices)", True),
+        ("=SUM(Table1[b])", True),
+        ("=SUM('My data'!A:A)+'My data'!B2+'My data'!B4", False),
+        ("=B3", False),
+        ("=\"'My data'!B3\"", False),
+    ],
+)
+def test_a_remark_says_when_formulas_read_a_fill(tmp_path, formula, reads):
+    workbook = book([["a", "b"], [1, 2], [3, None], [5, 6]])
+    workbook.active.title = "My data"
+    workbook.defined_names["Prices"] = DefinedName("Prices", attr_text="'My data'!$B$2:$B$4")
+    workbook.create_sheet("Sums")["A1"] = formula
+    source = read(path := saved(workbook, tmp_path))
+    assert ["LibreOffice" in each for each in source.remarks_on(filled_with(source, b=4), path)] == [
+        True
+    ] * reads
+    assert source.remarks_on(source.table, path) == []
+
+
+def test_the_copies_of_a_shared_formula_read_further_down(tmp_path):
+    workbook = book([["a", "b"], [1, "=A2"], [3, "=A3"], [None, "=A4"]])
+
+    def share(xml):
+        xml = xml.replace("<f>A2</f>", '<f t="shared" ref="B2:B4" si="0">A2</f>')
+        return re.sub("<f>A[34]</f>", '<f t="shared" si="0"/>', xml).replace("<v />", "<v>0</v>")
+
+    source = read(path := saved(workbook, tmp_path, share), header_row=1)
+    assert len(source.remarks_on(filled_with(source, a=4), path)) == 1

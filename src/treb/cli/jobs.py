@@ -18,10 +18,10 @@ from treb.cli.streamed import StreamedTable
 from treb.cli.tally import Tally
 from treb.cli.writer import Writer
 from treb.errors import TrebError
+from treb.files.draws import check_stackable
 from treb.files.export import check_exportable
 from treb.files.formats import extension
 from treb.files.source import Source
-from treb.files.stacking import check_stackable
 from treb.imputer import Imputer, load
 from treb.parse.column import is_text
 
@@ -86,19 +86,21 @@ def _fill_whole(table: _Table, writer: Writer) -> None:
     writer.check_list(source)
     table.say_what_was_noticed()
 
-    filler, tally = table.filler(), Tally(source)
+    filler, tally, opening = table.filler(), Tally(source), None
     with shortfalls() as short:
         tables = filler.draw(outputs.draws, shifts) if outputs.draws else [filler.fill()]
     tally.add(source, answers_of(filler, tables[0]))
     with writer.writing(source, filler, shifts) as ([target], add_to_list):
         if outputs.draws:
-            source.write_draws(tables, name, target)
+            opening = source.write_draws(tables, name, target, filler.fitted)
         else:
-            source.write(tables[0], name, target)
+            source.write(tables[0], name, target, filler.fitted)
         if outputs.cells:
             filled = filler.fill() if outputs.draws else tables[0]
             add_to_list(source, answers_of(filler, filled, outputs.interval_level), 0)
-    summary.after_filling(source, filler, tally, outputs, shifts, short)
+    summary.after_filling(
+        source, filler, tally, outputs, shifts, [*short, *source.remarks_on(tables[0], name)], opening
+    )
 
 
 def _fill_streamed(table: _Table, writer: Writer, mapper: Mapper) -> None:
@@ -116,7 +118,7 @@ def _fill_streamed(table: _Table, writer: Writer, mapper: Mapper) -> None:
                 add_to_list(chunk, answers, tally.rows)
             tally.add(chunk, answers)
 
-        StreamFiller(table.streamed, answerer, mapper).write(writer.names, targets, note)
+        StreamFiller(table.streamed, answerer, mapper).write(writer.names, targets, note, filler.fitted)
     summary.after_filling(source, filler, tally, outputs, {}, ())
 
 

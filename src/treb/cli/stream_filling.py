@@ -13,6 +13,7 @@ import pyarrow as pa
 from treb.cli.answers import Answerer, Answers
 from treb.cli.streamed import StreamedTable
 from treb.files import limits
+from treb.files.draws import Modelled
 from treb.files.source import Source
 from treb.files.spool import Spool, spool_in
 from treb.large.order import KeySample
@@ -38,7 +39,11 @@ class StreamFiller:
     mapper: Mapper
 
     def write(
-        self, names: Iterable[Path], targets: list[Path], note: Callable[[Source, Answers], None]
+        self,
+        names: Iterable[Path],
+        targets: list[Path],
+        note: Callable[[Source, Answers], None],
+        modelled: Modelled,
     ) -> None:
         """Each file goes to its target, in the format of its name. `note` is shown every chunk."""
         key_sample = self.streamed.key_sample if self.answerer.imputer else None
@@ -47,7 +52,7 @@ class StreamFiller:
         ) as answered:
             by_file = groupby(answered, key=lambda each: each[0].file)
             for (file, chunks), name, target in zip(by_file, names, targets, strict=True):
-                file.write((_noted(*each, note) for each in chunks), name, target)
+                file.write((_noted(*each, note) for each in chunks), name, target, modelled)
 
     def _apart(self) -> Generator[tuple[Any, Answers], None, None]:
         """Where each row is filled by itself, so can each chunk be."""

@@ -9,10 +9,10 @@ import narwhals as nw
 from treb.cli import rules
 from treb.cli.destination import Destination
 from treb.cli.filler import LOCKED, Filler, why
-from treb.cli.opening import opening
 from treb.cli.outputs import Outputs
 from treb.cli.tally import Tally
 from treb.cli.terminal import counted, listed, say, show_commands, show_table, suggest
+from treb.files.draws import Opening
 from treb.files.source import Source
 from treb.imputer import Imputer, learned_by
 from treb.table.schema import Column, Kind
@@ -29,6 +29,7 @@ def after_filling(
     outputs: Outputs,
     shifts: Mapping[str, float],
     shortfalls: Sequence[str],
+    opening: Opening | None = None,
 ) -> None:
     counts = tally.filled
     say()
@@ -46,10 +47,12 @@ def after_filling(
     _show_leftovers(filler, tally)
     rules.after_training(filler)
     _suggest_group(source, filler)
-    _show_outputs(source, outputs, counts)
+    _show_outputs(source, outputs, counts, opening)
 
 
-def _show_outputs(source: Source, outputs: Outputs, counts: Mapping[str, int]) -> None:
+def _show_outputs(
+    source: Source, outputs: Outputs, counts: Mapping[str, int], opening: Opening | None
+) -> None:
     if outputs.cells:
         fill = "best single fill, unshifted," if outputs.shift else "best single fill"
         say(
@@ -59,8 +62,8 @@ def _show_outputs(source: Source, outputs: Outputs, counts: Mapping[str, int]) -
     if outputs.report:
         say(f"Wrote {outputs.report}: the report.")
     say(f"Wrote {outputs.table}.")
-    if outputs.draws and isinstance(outputs.table, Destination) and not outputs.table.is_standard_output:
-        program, commands = opening(outputs.table.path, source, counts)
+    if opening and isinstance(outputs.table, Destination) and not outputs.table.is_standard_output:
+        program, commands = opening
         show_commands(f"To open it in {program}", commands)
     if counts and not outputs.draws:
         if not outputs.cells:

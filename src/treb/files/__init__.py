@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 from treb.errors import TrebError
 from treb.files.delimited import DelimitedFile
 from treb.files.formats import Format, format_of
-from treb.files.limits import Size
-from treb.files.parquet import parquet_parts, read_parquet
+from treb.files.limits import MEMORY_PER_TEXT_BYTE, Size
+from treb.files.parquet import parquet_parts, read_parquet, unpacked_bytes
 from treb.files.records import unpacked_size
 from treb.files.source import Source, Stream, reading
 from treb.parse.options import ReadOptions
@@ -65,7 +65,10 @@ def exceeds(path: Path, size: Size) -> bool:
     with reading(path):
         if kind is Format.PARQUET:
             with pq.ParquetFile(path) as file:
-                return bool(file.metadata.num_rows * len(file.schema_arrow) > size.parquet_cells)
+                cells = file.metadata.num_rows * len(file.schema_arrow)
+            return bool(
+                cells > size.parquet_cells or unpacked_bytes(path)[0] > MEMORY_PER_TEXT_BYTE * size.text_bytes
+            )
         return kind is Format.TEXT and unpacked_size(path, size.text_bytes) > size.text_bytes
 
 

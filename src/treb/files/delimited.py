@@ -1,23 +1,21 @@
 """Delimited text. It is written back by splicing the fills into the bytes that were read."""
 
 import io
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from treb.errors import TrebError
 from treb.files import limits
-from treb.files.dialect import Dialect
-from treb.files.formats import Format, extension, format_of, is_tabbed, write_bytes
+from treb.files.draws import Modelled, is_plain_number, plain_numbers
+from treb.files.formats import Format, Metadata, TextStyle, extension, format_of, is_tabbed, write_bytes
 from treb.files.layout import Layout, survey
-from treb.files.records import Block, Records, codec_of, opened, telling_bytes, unpacked
-from treb.files.source import GridSource, Stream
-from treb.files.stacking import MICE
-from treb.parse.column import ParsedColumn, replaced
+from treb.files.records import Block, Dialect, Records, codec_of, opened, telling_bytes, unpacked
+from treb.files.source import UNMODELLED, GridSource, Stream
+from treb.parse.column import ParsedColumn
 from treb.parse.interpret import interpret
 from treb.parse.options import ReadOptions
 from treb.progress import Progress, unshown
@@ -76,45 +74,16 @@ def _styles(
             yield FieldStyle(" " * (len(spaced) - len(field)), field[:1] == dialect.quote)
 
 
-@dataclass(frozen=True)
-class TextStyle:
-    dialect: Dialect
-    encoding: str
-    bom: str  # the byte-order mark, or nothing
-    line_end: str
-
-
-def stacked_text(
-    style: TextStyle, names: Iterable[str], rows: Sequence[list[str]], draws: Iterable[Iterable[Fill]]
-) -> Iterator[bytes]:
-    """A blank in `rows` is an empty field, which R and pandas both read as missing."""
-    dialect = style.dialect
-    blank = dialect.quoted("") if dialect.delimiter == " " else ""
-
-    def line(fields: Iterable[str]) -> str:
-        return dialect.delimiter.join(field or blank for field in fields) + style.line_end
-
-    def copy(number: int, fills: Iterable[Fill]) -> bytes:
-        fields = [list(row) for row in rows]
-        for row, column, field in fills:
-            fields[row][column] = field
-        lines = (line([str(number), str(place), *row]) for place, row in enumerate(fields, 1))
-        return "".join(lines).encode(style.encoding)
-
-    header = (dialect.quoted(name) if dialect.needs_quotes(name) else name for name in (*MICE.names, *names))
-    yield (style.bom + line(header)).encode(style.encoding)
-    yield copy(0, ())
-    for number, fills in enumerate(draws, 1):
-        yield copy(number, fills)
-
-
 class DelimitedFile(Stream["DelimitedSource"]):
     """What holds for the whole file. One that is read `whole` is kept in memory, as a single chunk."""
+
+    metadata = Metadata(Format.TEXT)
 
     def __init__(
         self, path: Path, options: ReadOptions, whole: bool = False, progress: Progress = unshown
     ) -> None:
         super().__init__(path)
+        self.options = options
         data = unpacked(path) if whole else telling_bytes(path)
         opener = partial(io.BytesIO, data) if whole else partial(opened, path)
         self.records = records = Records(opener, codec_of(data, options.encoding), options.delimiter)
@@ -151,54 +120,53 @@ class DelimitedFile(Stream["DelimitedSource"]):
             return extension(name) != ".csv"
         return not is_tabbed(name) or self.records.dialect.delimiter == "\t"
 
-    def write(self, filled: Iterable[tuple["DelimitedSource", pa.Table]], name: Path, target: Path) -> None:
-        if not self.keeps_dialect(name):
-            return super().write(filled, name, target)
-        return self.write_text((b"".join(chunk.spliced(table)) for chunk, table in filled), name, target)
+    def inexact(self, name: Path, modelled: Modelled) -> set[str]:
+        """It takes a pass of its own, since the last cell may decide a column's type."""
+        chunks = self.chunks() if format_of(name) is not Format.TEXT else ()
+        return {column for chunk in chunks for column in chunk.inexact(modelled)}
 
-    def write_text(self, pieces: Iterable[bytes], name: Path, target: Path) -> None:
-        try:
-            write_bytes(pieces, name, target)
-        except UnicodeEncodeError as error:
-            letters, encoding = error.object[error.start : error.end], self.records.encoding
-            raise TrebError(
-                f"A fill has {letters!r}, which does not exist in {encoding}. Save the table as UTF-8."
-            ) from None
+    def write(
+        self,
+        filled: Iterable[tuple["DelimitedSource", pa.Table]],
+        name: Path,
+        target: Path,
+        modelled: Modelled = UNMODELLED,
+    ) -> None:
+        if not self.keeps_dialect(name):
+            return super().write(filled, name, target, modelled)
+        return write_bytes((b"".join(chunk.spliced(table)) for chunk, table in filled), name, target)
 
 
 class DelimitedSource(GridSource):
     def __init__(self, file: DelimitedFile, block: Block) -> None:
-        super().__init__(file.outline, block.grid, file.readers)
-        self.file, self.block, self.remarks = file, block, file.remarks
+        super().__init__(file.outline, block.grid, file.readers, file.options)
+        self.file, self.block, self.remarks, self.metadata = file, block, file.remarks, file.metadata
         self._dialect = file.records.dialect
 
-    @property
-    def style(self) -> TextStyle:
+    def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
+        if not self.file.keeps_dialect(name):
+            return super().write(filled, name, target, modelled)
+        return write_bytes(self.spliced(filled), name, target)
+
+    def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
+        return self._own(filled, self.layout.cells.keys() if format_of(name) is Format.TEXT else as_text)
+
+    def _metadata_for(self, name: Path) -> Metadata:
+        if not self.file.keeps_dialect(name):
+            return self.metadata
         records, line_end = self.file.records, self.block.line_end(max(0, self.layout.rows[0] - 1))
-        return TextStyle(self._dialect, records.encoding, records.bom, line_end)
+        floats = [column for column in self.columns if pa.types.is_floating(column.values.type)]
+        decimal = "," if any("0,5" in column.spell(0.5) for column in floats) else "."
+        style = TextStyle(self._dialect.delimiter, records.encoding, records.bom, line_end, decimal)
+        return replace(self.metadata, text_style=style)
 
-    def write(self, filled: pa.Table, name: Path, target: Path) -> None:
-        if not self.file.keeps_dialect(name):
-            return super().write(filled, name, target)
-        return self.file.write_text(self.spliced(filled), name, target)
-
-    def write_draws(self, draws: Sequence[pa.Table], name: Path, target: Path) -> None:
-        if not self.file.keeps_dialect(name):
-            return super().write_draws(draws, name, target)
-        names, rows = list(self.layout.positions), list(self._given_fields())
-        pieces = stacked_text(self.style, names, rows, map(self._fields, draws))
-        return self.file.write_text(pieces, name, target)
-
-    def completed_for(self, filled: pa.Table, name: Path) -> pa.Table:
-        """Text gets the cells as they were typed, with the fills spelled to match."""
-        if format_of(name) is not Format.TEXT:
-            return self.completed(filled)
-        columns = {}
-        for column in self.columns:
-            cells, (rows, fills) = self.layout.cells[column.name], column.fills(filled)
-            texts = pa.array(map(column.spell, fills.to_pylist()), cells.type)
-            columns[column.name] = replaced(cells, rows, texts)
-        return pa.table(columns)
+    def _spelled(self, copy: pa.Table, filled: pa.Table, metadata: Metadata) -> pa.Table:
+        mark = metadata.text_style.decimal if metadata.text_style else "."
+        for place, (column, values) in enumerate(zip(self.columns, copy.columns, strict=True)):
+            if is_plain_number(values.type):
+                texts = plain_numbers(values.combine_chunks(), self._as_text(column, filled), mark)
+                copy = copy.set_column(place, column.name, texts)
+        return copy
 
     def spliced(self, filled: pa.Table) -> Iterator[bytes]:
         """The bytes between edits are copied, since some code pages have two spellings of one character."""
@@ -224,15 +192,6 @@ class DelimitedSource(GridSource):
                 yield end - len(old.lstrip()), start + len(old.rstrip()), indented.lstrip(" ")
             else:
                 yield start, end, indented
-
-    def _given_fields(self) -> Iterator[list[str]]:
-        """Each row's fields as they stand in the file, quotes and all, but with nothing for a blank."""
-        blanks = np.column_stack([column.blank for column in self.columns])
-        for index, blank in zip(self.layout.rows, blanks, strict=True):
-            record = self.block.record(index)
-            starts = self._dialect.starts(record)
-            pairs = zip(self.layout.positions.values(), blank, strict=True)
-            yield ["" if is_blank else record[starts[at] : starts[at + 1] - 1] for at, is_blank in pairs]
 
     def _fields(self, filled: pa.Table) -> list[Fill]:
         """In the file's order, and indented as their columns are."""

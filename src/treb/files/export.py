@@ -1,23 +1,25 @@
 """Write any Arrow table in any format. A column of values with stray texts among them is a union."""
 
-import csv
-import io
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from treb.errors import TrebError
-from treb.files.formats import NO_CODEBOOK, Codebook, Format, extension, format_of, is_tabbed, write_bytes
+from treb.files.exact import decoded, texts_of, unmixed
+from treb.files.formats import NO_METADATA, Format, Metadata, TextStyle, extension, format_of, write_bytes
+from treb.files.limits import SHEET_ROWS
 from treb.files.spool import spool_in
-from treb.parse.column import as_text, mixed, python_values, text_of, unmixed
+from treb.parse.column import is_text, mixed, text_of
 
 BATCH_ROWS = 10_000
-SHEET_ROWS = 2**20
+
+_FORMULA = "(?s)^ *[-=+@\t\r]."
+_NUMBER = "^ *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *$"
 
 
 def check_exportable(rows: int, name: Path) -> None:
@@ -30,40 +32,42 @@ def check_exportable(rows: int, name: Path) -> None:
         )
 
 
-def export(table: pa.Table, name: Path, target: Path, codebook: Codebook = NO_CODEBOOK) -> None:
+def export(table: pa.Table, name: Path, target: Path, metadata: Metadata = NO_METADATA) -> None:
     """Write the table to `target`, in the format that `name` asks for."""
     check_exportable(len(table), name)
     match format_of(name):
         case Format.TEXT:
-            write_bytes(_text([table], name), name, target)
+            write_bytes(_text([table], name, metadata), name, target)
         case Format.PARQUET:
-            pq.write_table(_for_parquet(table, codebook), target)
+            pq.write_table(_for_parquet(table, metadata), target, compression=metadata.compression)
         case Format.WORKBOOK:
-            from treb.files.workbook_export import write_workbook
+            from treb.files.workbook_write import write_workbook
 
-            write_workbook(chain.from_iterable(_batches([table])), target)
+            write_workbook(table, target)
         case Format.SPSS | Format.STATA:
-            from treb.files.stats_export import write_stats
+            from treb.files.stats_write import write_stats
 
-            write_stats(table, extension(name), target, codebook)
+            write_stats(table, extension(name), target, metadata)
 
 
-def export_pieces(pieces: Iterable[pa.Table], name: Path, target: Path) -> None:
+def export_pieces(
+    pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata = NO_METADATA
+) -> None:
     """As `export` would write the pieces, one under the other. Text and Parquet hold only one at a time."""
     if format_of(name) is Format.TEXT:
-        return write_bytes(_text(pieces, name), name, target)
+        return write_bytes(_text(pieces, name, metadata), name, target)
     with spool_in(target.parent) as spool:
         unions: set[str] = set()  # a column's type is known only once every piece has been seen
         for piece in pieces:
             unions |= {field.name for field in piece.schema if pa.types.is_union(field.type)}
             spool.add(piece)
+        tables = _retyped(spool.tables(), unions, _as_mixed)
         if format_of(name) is not Format.PARQUET:
-            return export(pa.concat_tables(_retyped(spool.tables(), unions, _as_mixed)), name, target)
-        tables = _retyped(spool.tables(), unions, as_text)
-        first = next(tables)
+            return export(pa.concat_tables(tables), name, target, metadata)
+        first = _for_parquet(next(tables), metadata)
         with pq.ParquetWriter(target, first.schema) as writer:
             for table in filter(len, chain([first], tables)):
-                writer.write_table(table)
+                writer.write_table(_for_parquet(table, metadata))
     return None
 
 
@@ -83,31 +87,56 @@ def _as_mixed(values: pa.Array) -> pa.Array:
     return values if pa.types.is_union(values.type) else mixed(values, pa.nulls(len(values), pa.string()))
 
 
-def _batches(tables: Iterable[pa.Table]) -> Iterator[Iterable[Sequence[Any]]]:
-    """The header, and then the rows."""
+def inert(values: pa.Array) -> pa.Array:
+    """A spreadsheet that opens a text file runs whatever looks like a formula, unless ' comes first."""
+    values = decoded(values)
+    if pa.types.is_union(values.type):
+        return mixed(inert(values.field(0)), inert(values.field(1)))
+    if not (is_text(values) or pa.types.is_string_view(values.type)):
+        return values
+    texts = texts_of(values)
+    runs = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER))
+    return pc.if_else(runs, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
+
+
+def _text(tables: Iterable[pa.Table], name: Path, metadata: Metadata) -> Iterator[bytes]:
+    style = metadata.text_style or TextStyle.of(name)
+
+    def lines(columns: Sequence[pa.Array]) -> bytes:
+        if metadata.origin is not Format.TEXT:  # what was in a text file already means there what it did
+            columns = list(map(inert, columns))
+        # Between spaces, or alone on its line, an empty field would not be seen.
+        fields = [
+            _fields(each, style.delimiter, style.delimiter == " " or len(columns) == 1) for each in columns
+        ]
+        rows = pc.binary_join_element_wise(*fields, pa.scalar(style.delimiter, pa.large_string()))
+        return style.line_end.join([*rows.to_pylist(), ""]).encode(style.encoding)
+
     for place, table in enumerate(tables):
         if not place:
-            yield [table.column_names]
-        for batch in table.to_batches(BATCH_ROWS):
-            yield zip(*map(python_values, batch.columns), strict=True)
+            yield style.bom.encode(style.encoding) + lines([pa.array([each]) for each in table.column_names])
+        yield from (lines(batch.columns) for batch in table.to_batches(BATCH_ROWS))
 
 
-def _text(tables: Iterable[pa.Table], name: Path) -> Iterator[bytes]:
-    delimiter = "\t" if is_tabbed(name) else ","
-    for rows in _batches(tables):
-        buffer = io.StringIO()
-        csv.writer(buffer, delimiter=delimiter).writerows(map(text_of, row) for row in rows)
-        yield buffer.getvalue().encode()
+def _fields(values: pa.Array, delimiter: str, quote_empty: bool) -> pa.Array:
+    texts = texts_of(values).fill_null("")
+    needs = pc.match_substring_regex(texts, f'["\r\n\\x{{{ord(delimiter):x}}}]|^ ' + "|^$" * quote_empty)
+    if not needs.true_count:
+        return texts
+    quoted = pc.replace_substring_regex(pc.replace_substring(texts, '"', '""'), "(?s)^(.*)$", '"\\1"')
+    return pc.if_else(needs, quoted, texts)
 
 
-def _for_parquet(table: pa.Table, codebook: Codebook) -> pa.Table:
+def _for_parquet(table: pa.Table, metadata: Metadata) -> pa.Table:
     for position, field in enumerate(table.schema):
-        column = unmixed(table.column(position))
-        notes = {"label": codebook.column_labels.get(field.name)}
-        if labels := codebook.value_labels.get(field.name):
+        column = table.column(position)
+        if pa.types.is_union(field.type):
+            column = pa.chunked_array(map(unmixed, column.chunks), pa.string())
+        notes = {"label": metadata.column_labels.get(field.name)}
+        if labels := metadata.value_labels.get(field.name):
             notes["value_labels"] = json.dumps({text_of(code): label for code, label in labels.items()})
-        metadata = (field.metadata or {}) | {key: note for key, note in notes.items() if note}
+        known = (field.metadata or {}) | {key: note for key, note in notes.items() if note}
         table = table.set_column(
-            position, pa.field(field.name, column.type, field.nullable, metadata or None), column
+            position, pa.field(field.name, column.type, field.nullable, known or None), column
         )
     return table

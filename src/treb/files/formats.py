@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
+from typing import Self
 
 from treb.errors import TrebError, require_extra
 
@@ -57,17 +58,36 @@ def format_of(path: Path) -> Format:
 
 
 def write_bytes(pieces: Iterable[bytes], name: Path, target: Path) -> None:
-    with target.open("wb") as file:
-        if is_gzip(name):  # with no name or time inside, so that one table gives one file
-            with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as stream:
-                stream.writelines(pieces)
-        else:
-            file.writelines(pieces)
+    try:
+        with target.open("wb") as file:
+            if is_gzip(name):  # with no name or time inside, so that one table gives one file
+                with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as stream:
+                    stream.writelines(pieces)
+            else:
+                file.writelines(pieces)
+    except UnicodeEncodeError as error:
+        letters = error.object[error.start : error.end]
+        raise TrebError(
+            f"A fill has {letters!r}, which does not exist in the table's encoding. Save the table as UTF-8."
+        ) from None
 
 
 @dataclass(frozen=True)
-class Codebook:
-    """The mappings are by column name, and may leave out any column."""
+class TextStyle:
+    delimiter: str
+    encoding: str = "utf-8"
+    bom: str = ""  # the byte-order mark, or nothing
+    line_end: str = "\r\n"
+    decimal: str = "."
+
+    @classmethod
+    def of(cls, name: Path) -> Self:
+        return cls("\t" if is_tabbed(name) else ",")
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a file knows beside its cells. The mappings are by column name, and may leave out any column."""
 
     origin: Format | None = None
     title: str = ""
@@ -78,6 +98,9 @@ class Codebook:
     measures: Mapping[str, str] = field(default_factory=dict)
     display_formats: Mapping[str, str] = field(default_factory=dict)  # in the origin's own notation
     display_widths: Mapping[str, int] = field(default_factory=dict)
+    weight: str | None = None  # the column that SPSS weights the cases by
+    compression: str = "snappy"  # of Parquet
+    text_style: TextStyle | None = None
 
 
-NO_CODEBOOK = Codebook()
+NO_METADATA = Metadata()

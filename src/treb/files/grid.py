@@ -18,11 +18,13 @@ _ROWS = pa.large_list(pa.large_string())
 
 
 class Grid:
-    """The cells, trimmed. Rows may differ in length."""
+    """The cells are trimmed, unless `exact` ones are asked for. Rows may differ in length."""
 
     def __init__(self, lists: pa.Array, numbers: IntArray) -> None:
         self.numbers = numbers  # of the rows, as the user sees them: lines of text, or rows of a sheet
-        self._lists, self._cells, self._starts = lists, lists.values, np.asarray(lists.offsets)
+        self._lists, self._starts = lists, np.asarray(lists.offsets, np.int64)
+        trimmed = pc.utf8_trim_whitespace(lists.values)
+        self._cells = lists.values if trimmed.equals(lists.values) else trimmed
         self.widths: IntArray = np.diff(self._starts)
         filled = np.flatnonzero(flags(pc.not_equal(self._cells, "")))
         before = np.searchsorted(filled, self._starts)
@@ -37,12 +39,16 @@ class Grid:
         lists, numbers = [grid._lists for grid in grids], [grid.numbers for grid in grids]
         return cls(pa.concat_arrays(lists), np.concatenate(numbers))
 
+    @property
+    def nbytes(self) -> int:
+        return int(self._lists.nbytes + 4 * self.numbers.nbytes)
+
     def row(self, index: int) -> list[str]:
         return list(self._cells.slice(self._starts[index], self.reaches[index]).to_pylist())
 
-    def column(self, position: int, rows: IntArray) -> pa.Array:
+    def column(self, position: int, rows: IntArray, exact: bool = False) -> pa.Array:
         places = pa.array(self._starts[rows] + position, mask=position >= self.widths[rows])
-        return self._cells.take(places).fill_null("")
+        return (self._lists.values if exact else self._cells).take(places).fill_null("")
 
 
 def cell_lists(rows: Iterable[list[str]]) -> pa.Array:
@@ -50,16 +56,10 @@ def cell_lists(rows: Iterable[list[str]]) -> pa.Array:
     return pa.chunked_array(_batches(rows), _ROWS).combine_chunks()
 
 
-def trimmed(lists: pa.Array) -> pa.Array:
-    return pa.LargeListArray.from_arrays(
-        lists.offsets.cast(pa.int64()), pc.utf8_trim_whitespace(lists.values)
-    )
-
-
 def _batches(rows: Iterable[list[str]]) -> Iterator[pa.Array]:
     checked = (row if len(row) <= MOST_COLUMNS else _narrowed(row) for row in rows)
     while batch := list(islice(checked, BATCH_ROWS)):
-        yield trimmed(pa.array(batch, _ROWS))
+        yield pa.array(batch, _ROWS)
 
 
 def _narrowed(row: list[str]) -> list[str]:

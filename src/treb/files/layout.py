@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from treb.arrays import BoolArray, IntArray
 from treb.errors import TrebError
+from treb.files import limits
 from treb.files.grid import Grid
 from treb.files.header import PROFILE_ROWS, HeaderBlock, Profile, shape, used_rows
 from treb.parse.options import ReadOptions, unique_names
@@ -188,6 +189,11 @@ def _ample(grids: Iterable[Grid], options: ReadOptions) -> Iterator[tuple[Grid, 
     held, waiting = list[Grid](), list[Grid]()
     rows = 0
     for grid in grids:
+        if sum(each.nbytes for each in waiting) > limits.MOST_HELD_BYTES:
+            raise TrebError(
+                f"{PROFILE_ROWS.stop} rows, with the empty lines among them, take more than the limit of "
+                f"{limits.MOST_HELD_BYTES / 1e6:g} MB. Is this a table?"
+            )
         waiting.append(grid)
         if (rows := rows + len(used_rows(grid, options))) >= PROFILE_ROWS.stop:
             if held:

@@ -7,8 +7,14 @@ from dataclasses import dataclass
 from treb.errors import TrebError
 from treb.table.matching import MOST_COLUMNS
 
+SHEET_ROWS = 2**20
 MAX_SHEET_CELLS = 50_000_000  # empty ones included: a small workbook can span a vast sheet
 MAX_UNPACKED_BYTES = 10**9
+LONGEST_LINE = 16_000_000  # bytes of text, or on average of a Parquet row
+MOST_HELD_BYTES = 400_000_000  # of the rows that are looked at together to find the table
+# A file may unpack to the first, or to so many times its size. Repeated text takes no room when packed.
+ALWAYS_UNPACKED, MOST_EXPANSION, MOST_WORKBOOK_EXPANSION = 250_000_000, 1_000, 100
+PYTHON_CELL = 32  # bytes
 
 CHUNK_CELLS, CHUNK_BYTES = 1_000_000, 2**22
 FEWEST_CHUNK_ROWS, MOST_CHUNK_BYTES = 2_000, 2**25  # each column of a chunk has a fixed cost
@@ -55,7 +61,9 @@ def check_columns(count: int) -> None:
         )
 
 
-def check_sheet(cells: int) -> None:
+def check_sheet(rows: int, cells: int) -> None:
+    if rows > SHEET_ROWS:
+        raise TrebError(f"The sheet has more than Excel's limit of {SHEET_ROWS:,} rows. Save it as CSV.")
     if cells > MAX_SHEET_CELLS:
         raise TrebError(f"The sheet spans more than the limit of {MAX_SHEET_CELLS:,} cells. Save it as CSV.")
 
@@ -65,3 +73,20 @@ def check_unpacked(size: int, remedy: str) -> None:
         raise TrebError(
             f"The file unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB. {remedy}"
         )
+
+
+def most_unpacked(packed: int, times: int = MOST_EXPANSION) -> int:
+    return max(ALWAYS_UNPACKED, times * packed)
+
+
+def check_expansion(unpacked: int, packed: int, times: int = MOST_EXPANSION) -> None:
+    if unpacked > most_unpacked(packed, times):
+        raise TrebError(
+            f"The file unpacks to more than the limit of {ALWAYS_UNPACKED / 1e6:g} MB or {times:,} times "
+            "its own size. Drop the columns that repeat a long text, or save it as CSV."
+        )
+
+
+def check_line(size: float) -> None:
+    if size > LONGEST_LINE:
+        raise TrebError(f"A row is longer than the limit of {LONGEST_LINE / 1e6:g} MB. Is this a table?")

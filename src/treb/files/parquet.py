@@ -4,16 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from treb.errors import TrebError
 from treb.files import limits
-from treb.files.formats import Codebook, Format, format_of
-from treb.files.source import Source, Stream, reading
+from treb.files.draws import Modelled
+from treb.files.formats import Format, Metadata, format_of
+from treb.files.source import UNMODELLED, Source, Stream, reading
 from treb.parse.column import ColumnReader, ParsedColumn
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
@@ -35,20 +38,25 @@ class ParquetFile(Stream["ParquetSource"]):
     types: Mapping[str, pa.DataType]  # that the table's columns are read as
     constants: Mapping[str, pa.Scalar]  # the columns that its folders' names give
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, whole: bool = False) -> None:
+        """One that is read `whole` is read from the disk once, so it may change or go afterwards."""
         super().__init__(path)
-        with pq.ParquetFile(path) as file:
+        self._source = pa.py_buffer(path.read_bytes()) if whole else path
+        with self.opened() as file:
             self.schema, self.rows, groups = file.schema_arrow, file.metadata.num_rows, file.num_row_groups
-            limits.check_columns(len(self.schema))
             codec = file.metadata.row_group(0).column(0).compression if groups and self.schema else "snappy"
-        self.codec, self.names = _CODECS.get(codec, codec), unique_names(self.schema.names)
+        self._unpacked = sum(unpacked_bytes(self._source))
+        self.metadata = Metadata(Format.PARQUET, compression=_CODECS.get(codec, codec))
+        self.names = unique_names(self.schema.names)
         index = (self.schema.pandas_metadata or {}).get("index_columns", [])
         self.row_labels = {name for name in self.names if name in index and name.startswith(_UNNAMED_INDEX)}
 
+    def opened(self) -> pq.ParquetFile:
+        return _opened(self._source)
+
     def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        with pq.ParquetFile(self.path, buffer_size=READ_BUFFER, pre_buffer=False) as file:
-            sizes = (file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups))
-            rows = limits.chunk_rows(len(self.schema), sum(sizes) / max(self.rows, 1))
+        with self.opened() as file:
+            rows = limits.chunk_rows(len(self.schema), self._unpacked / max(self.rows, 1))
             for batch in file.iter_batches(rows, columns=columns):
                 yield pa.table(batch)
 
@@ -56,10 +64,16 @@ class ParquetFile(Stream["ParquetSource"]):
         for table in self.tables() if self.rows else [self.schema.empty_table()]:
             yield ParquetSource(self, table)
 
-    def write(self, filled: Iterable[tuple["ParquetSource", pa.Table]], name: Path, target: Path) -> None:
+    def write(
+        self,
+        filled: Iterable[tuple["ParquetSource", pa.Table]],
+        name: Path,
+        target: Path,
+        modelled: Modelled = UNMODELLED,
+    ) -> None:
         if format_of(name) is not Format.PARQUET:
-            return super().write(filled, name, target)
-        with pq.ParquetWriter(target, self.schema, compression=self.codec) as writer:
+            return super().write(filled, name, target, modelled)
+        with pq.ParquetWriter(target, self.schema, compression=self.metadata.compression) as writer:
             for chunk, table in filled:
                 writer.write_table(chunk.completed(table))
         return None
@@ -67,7 +81,7 @@ class ParquetFile(Stream["ParquetSource"]):
 
 class ParquetSource(Source):
     def __init__(self, file: ParquetFile, table: pa.Table) -> None:
-        self.file, self._length = file, len(table)
+        self.file, self.metadata, self._length = file, file.metadata, len(table)
         self._cells = {
             name: workable(_retyped_if_blank(cells, kind))
             for name, kind, cells in zip(file.names, file.schema.types, table.columns, strict=True)
@@ -98,11 +112,58 @@ class ParquetSource(Source):
                 "Save it with a wider type."
             ) from error
 
-    def _export(self, table: pa.Table, name: Path, target: Path, codebook: Codebook) -> None:
-        if format_of(name) is Format.PARQUET:
-            pq.write_table(table, target, compression=self.file.codec)
-        else:
-            super()._export(table, name, target, codebook)
+
+def _opened(source: Path | pa.Buffer, **settings: Any) -> pq.ParquetFile:
+    return pq.ParquetFile(source, buffer_size=READ_BUFFER, pre_buffer=False, **settings)
+
+
+def unpacked_bytes(source: Path | pa.Buffer) -> tuple[int, int]:
+    """Of the texts and of the other values. A file past the limits is refused before it is unpacked."""
+    packed = source.stat().st_size if isinstance(source, Path) else source.size
+    with _opened(source) as file:
+        meta = file.metadata
+    limits.check_columns(len(meta.schema.to_arrow_schema()))
+    groups = [meta.row_group(at) for at in range(meta.num_row_groups)]
+    limits.check_expansion(stored := sum(group.total_byte_size for group in groups), packed)
+    limits.check_line(stored / max(meta.num_rows, 1))
+    text = others = 0
+    for place in range(meta.num_columns):
+        leaf, chunks = meta.schema.column(place), [group.column(place) for group in groups]
+        nulls = sum(each.statistics.null_count or 0 for each in chunks if each.statistics)
+        others += (leaf.length or 8) * (sum(each.num_values for each in chunks) - nulls)
+        limits.check_expansion(text + others, packed)
+        if leaf.physical_type == "BYTE_ARRAY" and chunks:
+            for size in _text_sizes(source, meta, leaf.path, chunks):
+                limits.check_expansion((text := text + size) + others, packed)
+    limits.check_line((text + others) / max(meta.num_rows, 1))
+    return text, others
+
+
+def _text_sizes(source: Path | pa.Buffer, meta: Any, path: str, chunks: Sequence[Any]) -> Iterator[int]:
+    """Stored sizes leave out what repeats: a dictionary's texts, and the starts that texts share."""
+    encodings = {encoding for each in chunks for encoding in each.encodings}
+    if any(encoding.startswith("DELTA") for encoding in encodings):  # which Arrow cannot read as a dictionary
+        rows, coded = (
+            max(100, limits.ALWAYS_UNPACKED // max(1, *(each.total_uncompressed_size for each in chunks))),
+            [],
+        )
+    elif any(encoding.endswith("DICTIONARY") for encoding in encodings):
+        rows, coded = limits.CHUNK_CELLS, [path]
+    else:
+        yield sum(each.total_uncompressed_size for each in chunks)
+        return
+    with _opened(source, metadata=meta, read_dictionary=coded) as file:
+        for group in range(meta.num_row_groups):
+            for batch in file.iter_batches(rows, [group], [path]):
+                yield sum(map(_text_bytes, batch.columns))
+
+
+def _text_bytes(cells: pa.Array) -> int:
+    if pa.types.is_dictionary(cells.type):
+        return int(pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0)
+    if pa.types.is_struct(cells.type):
+        return sum(map(_text_bytes, cells.flatten()))
+    return _text_bytes(cells.values) if pa.types.is_nested(cells.type) else int(cells.nbytes)
 
 
 def _retyped_if_blank(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
@@ -122,19 +183,19 @@ def workable_type(kind: pa.DataType) -> pa.DataType:
 
 
 def read_parquet(path: Path, options: ReadOptions) -> ParquetSource:
-    [file] = parquet_parts([path], options, unshown, are_parts=False)
-    with reading(path), pq.ParquetFile(path) as opened:
+    [file] = parquet_parts([path], options, unshown, are_parts=False, whole=True)
+    with reading(path), file.opened() as opened:
         return ParquetSource(file, opened.read())
 
 
 def parquet_parts(
-    paths: Sequence[Path], options: ReadOptions, progress: Progress, are_parts: bool
+    paths: Sequence[Path], options: ReadOptions, progress: Progress, are_parts: bool, whole: bool = False
 ) -> list[ParquetFile]:
     """If the files `are_parts`, a folder such as year=2024 gives them a column."""
     parts: list[ParquetFile] = []
     for path in paths:
         with reading(path):
-            parts.append(ParquetFile(path))
+            parts.append(ParquetFile(path, whole))
             _check_columns(parts[-1], parts[0])
     first = parts[0]
     shared = set(first.names).intersection(*(part.names for part in parts))

@@ -2,24 +2,37 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Generic, TypeVar
 from zipfile import BadZipFile
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from treb.arrays import BoolArray
 from treb.errors import TrebError
+from treb.files.draws import (
+    LABELS,
+    Modelled,
+    Opening,
+    modelled_values,
+    write_stacked,
+)
+from treb.files.exact import decoded, in_own_zone, keeps_digits, keeps_text
 from treb.files.export import export, export_pieces
-from treb.files.formats import NO_CODEBOOK, Codebook, format_of
+from treb.files.formats import NO_METADATA, Format, Metadata, format_of
 from treb.files.grid import Grid
 from treb.files.layout import Outline
-from treb.files.stacking import stacking_for
 from treb.parse.column import ColumnReader, ParsedColumn, is_text, mixed, replaced
-from treb.parse.texts import given, without
+from treb.parse.options import ReadOptions
+from treb.parse.texts import flags, given, without
+from treb.table.schema import Kind
+
+UNMODELLED: Modelled = MappingProxyType({})
+_MEASURED = (Kind.NUMBER, Kind.DATE)
 
 # What the formats' libraries raise for a file that is cut short, or is something else.
 _DAMAGED = (
@@ -35,11 +48,14 @@ _DAMAGED = (
 
 
 class Source(ABC):
-    """In each method, `filled` is `table`, or some of its columns, as the imputer gives it back."""
+    """In each method, `filled` is `table`, or some of its columns, as the imputer gives it back.
+
+    `modelled` is what the imputer made of the columns, which tells a measurement from a label in digits.
+    """
 
     columns: list[ParsedColumn]
     remarks: Sequence[str] = ()  # what was decided about the file as a whole
-    codebook = NO_CODEBOOK
+    metadata = NO_METADATA
 
     @property
     def table(self) -> pa.Table:
@@ -67,51 +83,133 @@ class Source(ABC):
     def completed(self, filled: pa.Table) -> pa.Table:
         """The file's own cells with the fills put in, ready for `export` in any format."""
 
-    def write(self, filled: pa.Table, name: Path, target: Path) -> None:
-        """Write to `target` in the format of `name`. A source overrides this to keep more of its own."""
-        self._export(self.completed_for(filled, name), name, target, self.codebook)
-
-    def write_draws(self, draws: Sequence[pa.Table], name: Path, target: Path) -> None:
-        """Write the table with its blanks, and below it one completed copy for each draw."""
-        copies = [self.completed_for(filled, name) for filled in draws]
-        left = [[column.left(filled) for column in self.columns] for filled in draws]
-        original = _blanked(copies[0], [column.blank for column in self.columns])
-        stacking = stacking_for(name)
-        stacked = stacking.stack([original, *map(_blanked, copies, left)])
-        self._export(stacked, name, target, stacking.described(self.codebook))
-
-    def completed_for(self, filled: pa.Table, name: Path) -> pa.Table:
+    def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
+        """For the format of `name`. Columns that were read from text stay so if `as_text` names them."""
         return self.completed(filled)
 
-    def _export(self, table: pa.Table, name: Path, target: Path, codebook: Codebook) -> None:
-        export(table, name, target, codebook)
+    def inexact(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
+        """The columns that were read from text, and would lose something in the type of their values."""
+        return set()
 
+    def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
+        """Write to `target` in the format of `name`. A source overrides this to keep more of its own."""
+        export(self.completed_for(filled, name, self.inexact(modelled)), name, target, self.metadata)
 
-def _blanked(table: pa.Table, hidden: Sequence[BoolArray]) -> pa.Table:
-    """Other programs know a blank only as a null, and not as ? or as a code that --na names."""
-    schema = pa.schema([field.with_nullable(True) for field in table.schema], table.schema.metadata)
-    pairs = zip(table.columns, hidden, strict=True)
-    return pa.Table.from_arrays([without(cells, flags) for cells, flags in pairs], schema=schema)
+    def remarks_on(self, filled: pa.Table, name: Path) -> list[str]:
+        """What the table's owner should know of the file that is written."""
+        return []
+
+    def write_draws(
+        self, draws: Sequence[pa.Table], name: Path, target: Path, modelled: Modelled = UNMODELLED
+    ) -> Opening:
+        """Write the table with its blanks, and below it one completed copy for each draw."""
+        as_text, metadata = self.inexact(modelled, for_analysis=True), self._metadata_for(name)
+        # An imputer may widen a type, so copy 0 is a draw whose fills are hidden.
+        copies = [self._for_analysis(filled, name, modelled, as_text) for filled in draws]
+        types, hidden = copies[0].schema, [column.blank for column in self.columns]
+        if format_of(name) is Format.TEXT:
+            copies = [self._spelled(*pair, metadata) for pair in zip(copies, draws, strict=True)]
+        blanked = map(without, copies[0].columns, hidden)
+        copies.insert(0, pa.Table.from_arrays(list(blanked), schema=copies[0].schema))
+        drawn = {column.name for column in self.columns if any(len(column.fills(d)[0]) for d in draws)}
+        return write_stacked(copies, types, modelled, drawn, metadata, name, target)
+
+    def _for_analysis(
+        self, filled: pa.Table, name: Path, modelled: Modelled, as_text: Collection[str]
+    ) -> pa.Table:
+        """Other programs know a blank only as a null, and not as ? or as a code that `na` names."""
+        own, fields, columns = self._own(filled, as_text), [], []
+        for column, field, cells in zip(self.columns, own.schema, own.columns, strict=True):
+            model, cells = modelled.get(column.name), decoded(cells.combine_chunks())
+            is_modelled = model.kind in (*LABELS, *_MEASURED) if model else pa.types.is_union(cells.type)
+            if (is_modelled and column.name not in as_text) or column.missing_codes:
+                values = self._as_modelled(column, modelled_values(column, model, filled), cells, name)
+                cells = values.cast(cells.type) if is_text(values) and is_text(cells) else values
+            cells = without(cells, column.left(filled))
+            fields.append(field.with_name(column.name).with_type(cells.type).with_nullable(True))
+            columns.append(cells)
+        # What pandas notes of the columns holds only while their types do.
+        is_alike = [field.type for field in fields] == own.schema.types
+        return pa.Table.from_arrays(
+            columns, schema=pa.schema(fields, own.schema.metadata if is_alike else None)
+        )
+
+    def _own(self, filled: pa.Table, as_text: Collection[str]) -> pa.Table:
+        return self.completed(filled)
+
+    def _as_modelled(self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path) -> pa.Array:
+        return values
+
+    def _metadata_for(self, name: Path) -> Metadata:
+        return self.metadata
+
+    def _spelled(self, copy: pa.Table, filled: pa.Table, metadata: Metadata) -> pa.Table:
+        return copy
 
 
 class GridSource(Source):
     """A source whose cells were read as text."""
 
-    def __init__(self, outline: Outline, grid: Grid, readers: Mapping[str, ColumnReader]) -> None:
+    def __init__(
+        self, outline: Outline, grid: Grid, readers: Mapping[str, ColumnReader], options: ReadOptions
+    ) -> None:
+        self._grid, self._options = grid, options
         self.layout, self.remarks = outline.layout(grid), outline.remarks
         columns = (read(self.layout.cells[name]) for name, read in readers.items())
         self.columns = [replace(c, kind="ignore") if c.name == outline.row_names else c for c in columns]
 
-    def completed(self, filled: pa.Table) -> pa.Table:
-        return pa.table({column.name: self._completed(column, filled) for column in self.columns})
+    def inexact(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
+        """Analysis takes numbers and labels as they were modelled, and 1.50 or $2 as a number anywhere."""
+        told, found = self._options.by_column([column.name for column in self.columns]), set()
+        for column in self.columns:
+            name, cells = column.name, self.layout.cells[column.name]
+            kind = modelled[name].kind if name in modelled else None
+            is_ignored = told[name].is_unused or column.kind == "ignore"
+            if for_analysis and kind in (*LABELS, Kind.NUMBER):
+                continue
+            if is_text(column.values):
+                is_exact = not is_ignored  # or its markers, which nothing fills, would be lost
+            elif is_ignored or told[name].is_category or kind not in (None, *_MEASURED):
+                is_exact = keeps_text(column, cells, for_analysis) and keeps_digits(column, cells)
+            else:
+                is_exact = keeps_digits(column, cells)
+            if not is_exact:
+                found.add(name)
+        return found
 
-    def _completed(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
-        texts = without(self.layout.cells[column.name], column.blank)
+    def completed(self, filled: pa.Table) -> pa.Table:
+        return self._own(filled, ())
+
+    def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
+        return self._own(filled, as_text)
+
+    def _own(self, filled: pa.Table, as_text: Collection[str]) -> pa.Table:
+        return pa.table(
+            {
+                column.name: (self._as_text if column.name in as_text else self._typed)(column, filled)
+                for column in self.columns
+            }
+        )
+
+    def _exact_cells(self, column: ParsedColumn) -> pa.Array:
+        cells = self._grid.column(self.layout.positions[column.name], self.layout.rows, exact=True)
+        return without(cells, flags(pc.equal(self.layout.cells[column.name], "")))
+
+    def _as_text(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
+        """The cells as they were typed, with the fills spelled to match."""
+        cells, (rows, fills) = self._exact_cells(column), column.fills(filled)
+        return replaced(cells, rows, pa.array(map(column.spell, fills.to_pylist()), cells.type))
+
+    def _typed(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
         if is_text(column.values):
-            return column.completed(texts, filled)
+            return column.completed(without(self._exact_cells(column), column.blank), filled)
         rows, fills = column.fills(filled)
-        values = replaced(column.values.cast(fills.type), rows, fills)
-        return mixed(values, without(texts, given(values))) if column.strays else values
+        values = in_own_zone(column, replaced(column.values.cast(fills.type), rows, fills))
+        texts = without(self.layout.cells[column.name], column.blank | given(values))
+        return mixed(values, texts) if column.strays else values
+
+    def _as_modelled(self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path) -> pa.Array:
+        return in_own_zone(column, values)
 
 
 Chunk = TypeVar("Chunk", bound=Source)
@@ -134,6 +232,7 @@ class Stream(ABC, Generic[Chunk]):
 
     rows: int
     remarks: Sequence[str] = ()
+    metadata = NO_METADATA
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -142,17 +241,32 @@ class Stream(ABC, Generic[Chunk]):
     def chunks(self) -> Iterator[Chunk]:
         with reading(self.path):
             for chunk in self._chunks():
-                if self._version() != self._first_version:
-                    raise TrebError("The file changed while it was being read.")
+                self._check_unchanged()
                 yield chunk
+            self._check_unchanged()
 
-    def _version(self) -> tuple[int, int]:
+    def _check_unchanged(self) -> None:
+        if self._version() != self._first_version:
+            raise TrebError("The file changed while it was being read.")
+
+    def _version(self) -> tuple[int, ...]:
         status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
     @abstractmethod
     def _chunks(self) -> Iterable[Chunk]: ...
 
-    def write(self, filled: Iterable[tuple[Chunk, pa.Table]], name: Path, target: Path) -> None:
+    def inexact(self, name: Path, modelled: Modelled) -> set[str]:
+        return set()
+
+    def write(
+        self,
+        filled: Iterable[tuple[Chunk, pa.Table]],
+        name: Path,
+        target: Path,
+        modelled: Modelled = UNMODELLED,
+    ) -> None:
         """As a source does, from every chunk in turn with its fills."""
-        export_pieces((chunk.completed_for(table, name) for chunk, table in filled), name, target)
+        as_text = self.inexact(name, modelled)
+        pieces = (chunk.completed_for(table, name, as_text) for chunk, table in filled)
+        export_pieces(pieces, name, target, self.metadata)

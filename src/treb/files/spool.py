@@ -1,10 +1,11 @@
 """Tables that wait on disk, in a nameless file that goes away with the process."""
 
+import os
+import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
@@ -38,11 +39,21 @@ class Spool:
             yield pa.ipc.open_stream(self._file).read_all()
 
 
+def working_file(folder: Path) -> IO[bytes]:
+    """One try, since on Windows `tempfile` tries name after name in a folder that denies writes."""
+    path = folder / f".treb-{secrets.token_hex(16)}"
+    on_windows = getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)  # which deletes it on closing
+    file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | on_windows, 0o600), "r+b")
+    if not on_windows:
+        path.unlink()
+    return file
+
+
 @contextmanager
 def spool_in(folder: Path) -> Iterator[Spool]:
     """Beside the output there is likely to be room, while the system's temporary folder may be in memory."""
     try:
-        file = TemporaryFile(dir=folder)  # noqa: SIM115
+        file = working_file(folder)
     except OSError as error:
         raise TrebError(f"Cannot write a working file in {folder}: {error.strerror}.") from None
     with file:

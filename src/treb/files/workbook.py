@@ -1,5 +1,6 @@
 """Excel workbooks. openpyxl reads them, but would drop much on saving, so the fills are patched in."""
 
+import io
 import re
 import warnings
 from collections.abc import Iterator
@@ -18,12 +19,20 @@ from openpyxl.utils.datetime import to_excel
 
 from treb.arrays import BoolArray
 from treb.errors import TrebError
+from treb.files import limits
+from treb.files.draws import Modelled
 from treb.files.formats import extension
 from treb.files.grid import Grid, cell_lists
 from treb.files.layout import survey
-from treb.files.limits import check_sheet, check_unpacked
-from treb.files.source import GridSource
-from treb.files.workbook_patch import Parts, SheetFill, Stored, locked_cells, patch_workbook
+from treb.files.source import UNMODELLED, GridSource
+from treb.files.workbook_write import (
+    PartNames,
+    SheetFill,
+    Stored,
+    formulas_read,
+    locked_cells,
+    patch_workbook,
+)
 from treb.parse.column import ParsedColumn, is_text, text_of
 from treb.parse.interpret import interpret
 from treb.parse.options import ReadOptions
@@ -31,15 +40,16 @@ from treb.parse.texts import given
 
 PEEK_ROWS = 100
 MINOR_SHEET = 0.1  # a sheet with less than this share of the fullest one's cells is notes, not the table
+_ESCAPED = re.compile("_x(00[01][0-9A-F]|005F)_")  # a control character, as Excel stores it
 _PADDED = re.compile("00+")  # the number format that shows 2134 as 02134
 
 
 class WorkbookSource(GridSource):
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._path = path
-        with ZipFile(path) as archive:
-            check_unpacked(sum(part.file_size for part in archive.infolist()), "Save the sheet as CSV.")
-        with path.open("rb") as file, warnings.catch_warnings():
+        self._path, self._data = path, path.read_bytes()  # the file may be saved again before it is filled
+        with ZipFile(io.BytesIO(self._data)) as archive:
+            self._check_size(sum(part.file_size for part in archive.infolist()))
+        with io.BytesIO(self._data) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the features that openpyxl would drop on saving
             reader = _opened(file)
             sheet = _choose_sheet(reader.wb.worksheets, options.sheet)
@@ -48,12 +58,13 @@ class WorkbookSource(GridSource):
             self._fractions: set[int] = set()  # the columns with true fractions, whose mark is the point
             lists = cell_lists(self._texts(sheet))
             parts = {each.name: relation.target for each, relation in reader.parser.find_sheets()}
-            self._parts = Parts(parts[sheet.title], reader.parser.workbook_part_name)
+            sheets = {each.title: parts[each.title] for each in reader.wb.worksheets}
+            self._parts = PartNames(reader.parser.workbook_part_name, sheets, sheet.title)
             locked = locked_cells(reader.archive.read(self._parts.sheet), len(lists))
         grid = Grid(lists, np.arange(len(lists)) + 1)
         outline = survey([grid], "row", options)
         marks = {name: "." for name, position in outline.positions.items() if position in self._fractions}
-        super().__init__(outline, grid, interpret(outline.texts, options, known_marks=marks))
+        super().__init__(outline, grid, interpret(outline.texts, options, known_marks=marks), options)
         self.columns = [
             _locking(column, np.isin(self.layout.rows, locked.get(outline.positions[column.name], [])))
             for column in self.columns
@@ -61,25 +72,42 @@ class WorkbookSource(GridSource):
         if len(reader.wb.worksheets) > 1 and options.sheet is None:
             self.remarks = [f"The sheet {sheet.title!r} was read. --sheet names another.", *self.remarks]
 
+    def _check_size(self, unpacked: int) -> None:
+        limits.check_unpacked(unpacked, "Save the sheet as CSV.")
+        limits.check_expansion(unpacked, len(self._data), limits.MOST_WORKBOOK_EXPANSION)
+
     def _texts(self, sheet: Any) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # some programs state them wrongly
-        spanned = 0
-        for row in sheet.iter_rows():
+        spanned = characters = 0
+        for number, row in enumerate(sheet.iter_rows(), 1):
             values = [cell.value for cell in row]
             while values and values[-1] is None:
                 values.pop()
-            check_sheet(spanned := spanned + 1 + len(values))
+            limits.check_sheet(number, spanned := spanned + 1 + len(values))
             self._not_text.append(bytes(not isinstance(value, str) for value in values))
             self._fractions.update(
                 at for at, value in enumerate(values) if isinstance(value, float | timedelta)
             )
-            yield [_text(cell) for cell in row[: len(values)]]
+            texts = [_text(cell) for cell in row[: len(values)]]
+            self._check_size(characters := characters + sum(map(len, texts)))  # equal texts are stored once
+            yield texts
 
-    def write(self, filled: pa.Table, name: Path, target: Path) -> None:
+    def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
         if extension(name) != extension(self._path):
-            return super().write(filled, name, target)
+            return super().write(filled, name, target, modelled)
         fills = [fill for column in self.columns for fill in self._fills(column, filled)]
-        return patch_workbook(self._path, self._parts, fills, target)
+        return patch_workbook(self._data, self._parts, fills, target)
+
+    def remarks_on(self, filled: pa.Table, name: Path) -> list[str]:
+        if extension(name) != extension(self._path):
+            return []
+        rows = {self.layout.positions[c.name]: self.layout.rows[c.fills(filled)[0]] for c in self.columns}
+        rows = {position: some for position, some in rows.items() if len(some)}
+        remark = (
+            "Formulas read filled cells, and still hold their old results. Excel recalculates on opening. "
+            "In LibreOffice, press Ctrl+Shift+F9. Save the workbook before another program reads it."
+        )
+        return [remark] if rows and formulas_read(self._data, self._parts, rows) else []
 
     def _fills(self, column: ParsedColumn, filled: pa.Table) -> list[SheetFill]:
         places, values = column.fills(filled)
@@ -129,6 +157,8 @@ def _locking(column: ParsedColumn, locked: BoolArray) -> ParsedColumn:
 
 def _text(cell: Any) -> str:
     value = cell.value
+    if isinstance(value, str):
+        return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value) if "_x" in value else value
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int) and value >= 0 and _PADDED.fullmatch(cell.number_format):

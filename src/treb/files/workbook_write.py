@@ -1,27 +1,44 @@
-"""Copy a workbook part by part, changing only the filled cells, their styles and the order to recalculate.
+"""Write a new workbook, or copy one part by part with its blanks filled.
 
+A copy changes only the filled cells, their styles and the order to recalculate.
 In XML, `<` appears only in markup, so patterns can find rows and cells. A parser would rewrite the namespace
 prefixes, which Excel depends on, and hold the whole sheet as objects.
 """
 
+import io
+import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from xml.dom.minidom import parseString
-from xml.sax.saxutils import escape
+from xml.sax.saxutils import escape, unescape
 from zipfile import ZIP_DEFLATED, ZipFile
 
-from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+import numpy as np
+import pyarrow as pa
+from openpyxl import Workbook
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, KNOWN_TYPES
 from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
 from openpyxl.xml.constants import ARC_STYLE
 
+from treb.arrays import IntArray
+from treb.errors import TrebError
+from treb.files.exact import FLOAT_DIGITS, decoded, fits_plain_types, in_microseconds, texts_of
+from treb.parse.column import python_values, text_of
 from treb.table.matching import MOST_COLUMNS
 
 HIGHLIGHT = "FFFFF2A8"  # pale yellow
-PLAIN_FORMATS = ("", "0", "49")  # General and Text, which would show a date as a number
+# General and Text, which would show a date as a number. LibreOffice gives them numbers of its own.
+PLAIN_FORMATS = {"": "General", "0": "General", "49": "@"}
+CELL_CHARACTERS = 2**15 - 1
+FIRST_DAY = date(1900, 3, 1)  # Excel has no earlier years, and takes 1900 for a leap year
+BATCH_ROWS = 10_000
 # What the schema lets follow calcPr.
 _AFTER_CALCULATION = (
     *("oleSize", "customWorkbookViews", "pivotCaches", "smartTagPr", "smartTagTypes", "webPublishing"),
@@ -36,6 +53,15 @@ def _element(tag: str) -> re.Pattern[bytes]:
 
 _ROW, _CELL, _VALUE, _MERGE = map(_element, ("row", "c", "v|is", "mergeCell"))
 _FORMULA = re.compile(rb"<(?:\w+:)?f(?P<attributes>[\s/][^>]*)?>")
+_FORMULA_TEXT, _DEFINED_NAME = _element("f"), _element("definedName")
+_CORNER = r"\$?[A-Z]{1,3}\$?[0-9]+"
+_REFERENCE = re.compile(
+    r"(?:(?P<sheet>'(?:[^']|'')+'|[\w.]+)!|(?<![\w.$]))"
+    rf"(?P<area>{_CORNER}(?::{_CORNER})?|\$?[A-Z]{{1,3}}:\$?[A-Z]{{1,3}}|\$?[0-9]+:\$?[0-9]+)(?![\w(])"
+)
+_ANY_CELL = re.compile(r"\w\[|INDIRECT\(|OFFSET\(")  # a table's column, or a place that is worked out
+_UNSTORABLE = re.compile(f"{ILLEGAL_CHARACTERS_RE.pattern}|\r|_(?=x[0-9A-Fa-f]{{4}}_)")
+_QUOTES = {"&quot;": '"', "&apos;": "'"}
 _SPANS = re.compile(rb"""\sspans=["'][^"']*["']""")
 
 Stored = str | float | None  # None copies the value of an example
@@ -50,8 +76,63 @@ class SheetFill:
 
 
 def storable(text: str) -> str:
-    """XML has no control characters, so Excel spells them out."""
-    return str(ILLEGAL_CHARACTERS_RE.sub(lambda found: f"_x{ord(found[0]):04X}_", text))
+    """XML has no control characters, so Excel spells them out, and so any text that looks like that."""
+    return _UNSTORABLE.sub(lambda found: f"_x{ord(found[0]):04X}_", text)
+
+
+def write_workbook(table: pa.Table, target: Path) -> None:
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet("Sheet1")
+    sheet.append([_new_cell(sheet, name) for name in table.column_names])
+    columns = [decoded(cells.combine_chunks()) for cells in table.columns]
+    columns = [cells if fits_plain_types(_values(cells)) else texts_of(cells) for cells in columns]
+    for start in range(0, len(table), BATCH_ROWS):
+        for row in zip(*(_python(cells.slice(start, BATCH_ROWS)) for cells in columns), strict=True):
+            sheet.append([_new_cell(sheet, value) for value in row])
+    workbook.save(target)
+
+
+def _values(cells: pa.Array) -> pa.Array:
+    return cells.field(0) if pa.types.is_union(cells.type) else cells
+
+
+def _python(cells: pa.Array) -> list[Any]:
+    values = python_values(in_microseconds(_values(cells)))
+    if not pa.types.is_union(cells.type):
+        return values
+    return [
+        value if text is None else text
+        for value, text in zip(values, cells.field(1).to_pylist(), strict=True)
+    ]
+
+
+def _new_cell(sheet: Any, value: Any) -> Any:
+    """A value that a cell cannot hold exactly is written as text."""
+    if isinstance(value, datetime):
+        value = value.replace(tzinfo=None)  # which is UTC, or the column would be text
+    if isinstance(value, float) and math.isfinite(value):
+        if float(f"{value:.16g}") == value:  # as openpyxl writes it
+            return value
+        text, kind = repr(value), "n"
+    elif _fits(value):
+        return value
+    else:
+        text, kind = storable(text_of(value)), "s"  # or "=1+1" would become a formula
+    if len(text) > CELL_CHARACTERS:
+        raise TrebError(f"A workbook's cell holds {CELL_CHARACTERS:,} characters, and one text is longer.")
+    cell = WriteOnlyCell(sheet, text)
+    cell.data_type = kind
+    return cell
+
+
+def _fits(value: object) -> bool:
+    if isinstance(value, int):
+        return bool(abs(value) < 10**FLOAT_DIGITS)
+    if isinstance(value, Decimal):
+        return len(value.normalize().as_tuple().digits) <= FLOAT_DIGITS
+    if isinstance(value, date):
+        return value.toordinal() >= FIRST_DAY.toordinal()
+    return isinstance(value, KNOWN_TYPES) and not isinstance(value, str | bytes | float)
 
 
 def _attribute(element: re.Match[bytes], name: str) -> str | None:
@@ -141,7 +222,7 @@ def _cell(fill: SheetFill, style: int, x: str, example: re.Match[bytes] | None) 
     """`x` is the namespace prefix, which is nearly always empty."""
     value = fill.value
     if isinstance(value, str):  # an inline string is never a formula, whatever it starts with
-        text = escape(storable(value), {"\r": "&#13;"})
+        text = escape(storable(value))
         kind, content = "inlineStr", f'<{x}is><{x}t xml:space="preserve">{text}</{x}t></{x}is>'
     elif value is None and example and (stored := _VALUE.search(example[0])):
         kind, content = _attribute(example, "t") or "n", stored[0].decode()
@@ -154,15 +235,56 @@ def _cell(fill: SheetFill, style: int, x: str, example: re.Match[bytes] | None) 
 
 
 @dataclass(frozen=True)
-class Parts:
-    """Names within the archive."""
+class PartNames:
+    """Within the archive."""
 
-    sheet: str
     workbook: str
+    sheets: Mapping[str, str]  # by title
+    title: str  # of the table's sheet
+
+    @property
+    def sheet(self) -> str:
+        return self.sheets[self.title]
 
 
-def patch_workbook(path: Path, parts: Parts, fills: list[SheetFill], target: Path) -> None:
-    with ZipFile(path) as old, ZipFile(target, "w", ZIP_DEFLATED) as new:
+def formulas_read(data: bytes, parts: PartNames, rows: Mapping[int, IntArray]) -> bool:
+    """Whether any formula may read the table's sheet in these sorted rows, which are by column."""
+    with ZipFile(io.BytesIO(data)) as archive:
+        names = {
+            (_attribute(each, "name") or "").casefold(): each["content"] or b""
+            for each in _DEFINED_NAME.finditer(archive.read(parts.workbook))
+        }
+        for title, part in parts.sheets.items():
+            for formula in _FORMULA_TEXT.finditer(archive.read(part)):
+                text = re.sub('"[^"]*"', "", unescape((formula["content"] or b"").decode(), _QUOTES))
+                named = (names.get(word.casefold(), b"") for word in re.findall(r"[\w.]+", text) if names)
+                text = " ".join([text, *(unescape(each.decode(), _QUOTES) for each in named)])
+                if _ANY_CELL.search(text) or any(
+                    _overlaps(found["area"], _attribute(formula, "ref") or "A1", rows)
+                    for found in _REFERENCE.finditer(text)
+                    if _unquoted(found["sheet"] or title).casefold() == _unquoted(parts.title).casefold()
+                ):
+                    return True
+    return False
+
+
+def _unquoted(title: str) -> str:
+    return title.replace("'", "")
+
+
+def _overlaps(area: str, copies: str, rows: Mapping[int, IntArray]) -> bool:
+    """A shared formula is stored once, and its `copies` read as much further down and to the right."""
+    left, top, right, bottom = range_boundaries(area)
+    first_column, first_row, last_column, last_row = range_boundaries(copies)
+    right = (right or math.inf) + last_column - first_column
+    span = [(top or 1) - 1, (bottom or math.inf) + last_row - first_row]
+    return any(
+        (left or 1) <= at + 1 <= right and np.ptp(each.searchsorted(span)) for at, each in rows.items()
+    )
+
+
+def patch_workbook(data: bytes, parts: PartNames, fills: list[SheetFill], target: Path) -> None:
+    with ZipFile(io.BytesIO(data)) as old, ZipFile(target, "w", ZIP_DEFLATED) as new:
         changed = {}
         if fills:
             styles = Styles(old.read(ARC_STYLE)) if ARC_STYLE in old.namelist() else None
@@ -182,6 +304,10 @@ class Styles:
         root = self._document.documentElement
         self._formats, fills = _child(root, "cellXfs"), _child(root, "fills")
         self._originals = _children(self._formats)
+        own = [each for node in _children(root) if node.localName == "numFmts" for each in _children(node)]
+        self._codes = PLAIN_FORMATS | {
+            each.getAttribute("numFmtId"): each.getAttribute("formatCode") for each in own
+        }
         if not _children(fills):  # Excel reserves the first two, whatever they say
             _append(fills, "fill")
         if len(_children(fills)) == 1:
@@ -194,7 +320,7 @@ class Styles:
     def highlighted(self, own: int, example: int) -> int:
         if (own, example) not in self._copies:
             style = self._originals[own].cloneNode(deep=True)
-            if style.getAttribute("numFmtId") in PLAIN_FORMATS:
+            if self._codes.get(style.getAttribute("numFmtId"), "").title() in PLAIN_FORMATS.values():
                 style.setAttribute("numFmtId", self._originals[example].getAttribute("numFmtId") or "0")
                 style.setAttribute("applyNumberFormat", "1")
             style.setAttribute("fillId", str(self._fill))
