@@ -38,7 +38,7 @@ def test_a_found_rule_is_printed_with_the_way_to_override_it(treb, model):
     assert SKIP in treb("fit", "t.csv").said
     men = (clinic().sex == "m").sum()
     result = treb("impute", "t.csv", *model)
-    assert f"births: {men} cells (does not apply: {SKIP})" in result.said
+    assert f"births: {men} cells (does not apply, or was never recorded: {SKIP})" in result.said
     assert f"keep them: {SKIP} To override them, add --no-find-rules" in result.said
     assert pd.read_csv("t.filled.csv").births.isna().sum() == men
     assert SKIP not in treb("impute", "t.csv", *model, "--no-find-rules", "--force").said

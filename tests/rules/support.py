@@ -2,6 +2,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from treb.errors import TrebWarning
 from treb.table.matching import learn_schema
@@ -42,3 +43,13 @@ def clinic(rows=200):
     height = (np.where(sex == "m", 176, 168) + rng.normal(0, 7, rows)).round()
     births = np.where(sex == "m", np.nan, rng.poisson(2, rows))
     return pd.DataFrame({"births": births, "sex": sex, "height": height})
+
+
+def trial(rows=400, whole=False):
+    """Those who do badly withdraw, so the mean of the given `y3` is too low."""
+    rng = np.random.default_rng(0)
+    scores = (20 + 2 * rng.normal(size=(rows, 1)) + rng.normal(0, 1.5, (rows, 4)).cumsum(axis=1)).round(1)
+    gone = (rng.random((rows, 3)) < expit((scores[:, :3] - 24) / 2)).cumsum(axis=1) > 0
+    scores[:, 1:][gone & (not whole)] = np.nan
+    table = pd.DataFrame(scores).add_prefix("y")
+    return table.assign(status=np.where(gone[:, -1], "withdrew", "completed"))

@@ -160,7 +160,9 @@ def test_blanks_that_do_not_apply_stay_until_overridden(library):
     imputer = simple_imputer().fit(table)
     with pytest.warns(treb.TrebWarning, match='births is blank if sex == "m".*find_rules=False'):
         assert as_lists(imputer.transform(table)) == as_lists(table)
-    assert set(as_lists(imputer.cells(table))["reason"]) == {'does not apply: births is blank if sex == "m"'}
+    assert set(as_lists(imputer.cells(table))["reason"]) == {
+        'does not apply, or was never recorded: births is blank if sex == "m"'
+    }
     assert None not in as_lists(imputer.set_params(find_rules=False).transform(table))["births"]
 
 

@@ -88,11 +88,8 @@ def test_a_number_or_a_tick_can_be_the_question():
     assert found(table.assign(sex=np.where(table.sex == "f", "x", None))) == ["births is blank if not sex"]
 
 
-def test_one_given_value_or_few_rows_make_no_rule():
-    table = clinic()
-    assert found(table[:40]) == []
-    table.loc[table.sex.eq("m").idxmax(), "births"] = 0
-    assert found(table) == []
+def test_a_few_rows_make_no_rule():
+    assert found(clinic()[:12]) == []
 
 
 @pytest.mark.parametrize("seed", range(5))

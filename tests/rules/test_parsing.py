@@ -104,3 +104,14 @@ def test_an_error_names_the_rule_and_the_cause(text, cause):
     with pytest.raises(TrebError, match=cause) as error:
         parse(text, SCHEMA)
     assert text[:20] in str(error.value)
+
+
+def test_a_condition_may_ask_whether_a_cell_is_given():
+    table = {"x": [1, 2, 3, 4], "y": [1.5, None, "<5", 2.5], "age": [9, 9, 9, 30]}
+    schema, cells = learned(table, {"y": "number"})
+    for condition, rows in (("y is not blank and age < 16", [0, 2]), ("y is blank", [1])):
+        (broken,) = broken_rules([parse(f"x is blank if {condition}", schema)], schema, cells).values()
+        assert broken.nonzero()[0].tolist() == rows
+    for condition, cause in (("x is blank", "its own condition"), ("y + 1 is blank", "only a column")):
+        with pytest.raises(TrebError, match=cause):
+            parse(f"x is blank if {condition}", schema)

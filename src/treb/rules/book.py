@@ -1,7 +1,7 @@
 """The rules that a model keeps: those stated, the declared bounds, and those found in the fitted table."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -10,9 +10,10 @@ import numpy as np
 
 from treb.arrays import BoolArray
 from treb.errors import TrebError
-from treb.rules.columns import answers, read_column
+from treb.rules.columns import read_column, read_columns
+from treb.rules.expressions import Skip, Values
 from treb.rules.parsing import Origin, Rule, parse, written
-from treb.rules.skips import MOST_ANSWERS, Skipped, find_skips
+from treb.rules.structural import Structure, find_structure
 from treb.rules.sums import find_sums
 from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Number, Schema
@@ -28,6 +29,11 @@ class Rulebook:
     rules: tuple[Rule, ...] = ()
     typical: Mapping[Hashable, float] = field(default_factory=dict)  # by column, where a search starts
     units: Mapping[Hashable, float] = field(default_factory=dict)  # by column, its fills' typical error
+    unfilled: Mapping[Hashable, str] = field(default_factory=dict)  # these two are as in `Structure`
+    markers: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
+    choices: Mapping[Hashable, str] = field(
+        default_factory=dict
+    )  # by column, "leave" or "fill", once settled
 
     @classmethod
     def of(
@@ -36,6 +42,7 @@ class Rulebook:
         schema: Schema,
         cells: Mapping[Hashable, Cells],
         errors: Mapping[Hashable, float | None],
+        structure: Structure | None = None,
     ) -> Self:
         typical, units, named = {}, {}, {name for rule in rules for name in rule.names}
         for column in (column for column in schema.columns if column.name in named and column.filled):
@@ -46,15 +53,38 @@ class Rulebook:
             error = errors.get(column.name)
             error = spread if error is None else error * (DAY if column.kind is Kind.DATE else 1)
             units[column.name] = max(error, SUREST * spread) or column.domain.spacing or 1.0
-        return cls(tuple(rules), typical, units)
+        # A stated rule or an equation says more of a column's blanks than their number does.
+        explained = {rule.skip.name for rule in rules if rule.skip and rule.source is Origin.STATED}
+        explained |= {n for rule in rules for r in rule.relations if r.symbol == "==" for n in r.names}
+        structure = structure or Structure()
+        unfilled = {name: reason for name, reason in structure.unfilled.items() if name not in explained}
+        return cls(tuple(rules), typical, units, unfilled, structure.markers)
 
     def without_found(self) -> Self:
-        return replace(self, rules=tuple(rule for rule in self.rules if rule.source is not Origin.FOUND))
+        kept = tuple(rule for rule in self.rules if rule.source is not Origin.FOUND)
+        return replace(self, rules=kept, markers={})
+
+    def settled(self, choices: Mapping[Hashable, str]) -> Self:
+        """With the user's choices for structural blanks. Its `markers` are those that fills must not read."""
+        filled = {name for name, choice in choices.items() if choice == "fill"}
+        lifted = {rule.text: rule.skip.name for rule in self.rules if rule.skip and rule.allows_exceptions}
+        lifted = {text: name for text, name in lifted.items() if name in filled}
+        barred = {marker for name in lifted.values() for marker in self.markers.get(name, ())}
+        markers = {name: [each for each in found if each in barred] for name, found in self.markers.items()}
+        return replace(
+            self,
+            rules=tuple(rule for rule in self.rules if rule.text not in lifted),
+            unfilled={name: reason for name, reason in self.unfilled.items() if name not in filled},
+            markers={name: found for name, found in markers.items() if found},
+            choices=choices,
+        )
 
     def plain(self) -> dict[str, Any]:
         return {
             "rules": [(rule.text, rule.source) for rule in self.rules],
             "columns": [(name, self.typical[name], unit) for name, unit in self.units.items()],
+            "unfilled": list(self.unfilled.items()),
+            "markers": list(self.markers.items()),
         }
 
     @classmethod
@@ -63,6 +93,8 @@ class Rulebook:
             tuple(parse(text, schema, Origin(source)) for text, source in plain["rules"]),
             {plain_name(name): float(typical) for name, typical, _ in plain["columns"]},
             {plain_name(name): float(unit) for name, _, unit in plain["columns"]},
+            {plain_name(name): str(reason) for name, reason in plain.get("unfilled", ())},
+            {plain_name(name): list(map(plain_name, found)) for name, found in plain.get("markers", ())},
         )
 
 
@@ -88,24 +120,39 @@ def stated_rules(rules: Any, declared: Mapping[Any, object] | None, schema: Sche
     return stated + [parse(text, schema, Origin.BOUNDS) for text in bounds if text]
 
 
-def found_rules(schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule]) -> list[Rule]:
-    """Only columns that the engine sees take part, so a rule holds no label that the model lacks."""
+def found_rules(
+    schema: Schema,
+    cells: Mapping[Hashable, Cells],
+    stated: Sequence[Rule],
+    structure: Structure | None = None,
+) -> list[Rule]:
+    """The sums, and the rules of the table's `structure`, that add something to the `stated` ones."""
     columns = [column for column in schema.informing if column.name not in schema.keys.time]
     rules = []
-    for text in (*_sums(columns, cells), *_skips(columns, schema, cells)):
+    for text in (*_sums(columns, cells), *(structure or find_structure(schema, cells)).rules):
         with suppress(TrebError):  # names or labels too long to write as a rule
             rules.append(parse(text, schema, Origin.FOUND))
     said = {_subject(rule) for rule in stated if rule.skip or any(r.symbol == "==" for r in rule.relations)}
-    return [rule for rule in rules if _subject(rule) not in said]
+    skips = [rule.skip for rule in stated if rule.skip]
+
+    def is_covered(found: Skip) -> bool:
+        if not (same := [skip for skip in skips if skip.name == found.name]):
+            return False
+        values = _read({name for skip in (found, *same) for name in skip.columns}, schema, cells)
+        covered = np.any([skip.applies(values) for skip in same], axis=0)
+        return not (found.applies(values) & ~covered & cells[found.name].blank).any()
+
+    return [
+        rule for rule in rules if _subject(rule) not in said and not (rule.skip and is_covered(rule.skip))
+    ]
 
 
 def broken_rules(
     rules: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
 ) -> dict[str, BoolArray]:
     """By rule, the rows whose given values break it. A rule that none breaks is left out."""
-    named = {name for rule in rules for name in rule.names}
-    used = [column for column in schema.columns if column.name in named and column.name in cells]
-    values = {column.name: read_column(column, cells[column.name]) for column in used}
+    rules = [rule for rule in rules if not rule.allows_exceptions]
+    values = _read({name for rule in rules for name in rule.names}, schema, cells)
     broken = {
         rule.text: rule.skip.applies(values) & ~cells[rule.skip.name].blank
         if rule.skip
@@ -113,6 +160,10 @@ def broken_rules(
         for rule in rules
     }
     return {text: rows for text, rows in broken.items() if rows.any()}
+
+
+def _read(names: Collection[Hashable], schema: Schema, cells: Mapping[Hashable, Cells]) -> Values:
+    return read_columns((c for c in schema.columns if c.name in names and c.name in cells), cells)
 
 
 def _subject(rule: Rule) -> tuple[Hashable, frozenset[Hashable]]:
@@ -130,29 +181,3 @@ def _sums(columns: Sequence[Column], cells: Mapping[Hashable, Cells]) -> Iterato
     names = [written(column.name) for column in numbers]
     for found in find_sums([read_column(column, cells[column.name]) for column in numbers]):
         yield f"{names[found.total]} == {' + '.join(names[part] for part in found.parts)}"
-
-
-def _skips(columns: Sequence[Column], schema: Schema, cells: Mapping[Hashable, Cells]) -> Iterator[str]:
-    asking = {
-        column.name: column
-        for column in columns
-        if 0 < len(column.labels or column.domain.values) <= MOST_ANSWERS
-    }
-    blanks = {c.name: cells[c.name].blank for c in schema.columns if c.filled and c.blanks}
-    questions = {name: read_column(column, cells[name]) for name, column in asking.items() if blanks}
-    for skipped in find_skips(questions, blanks):
-        yield f"{written(skipped.name)} is blank if {_condition_text(asking[skipped.question], skipped)}"
-
-
-def _condition_text(column: Column, skipped: Skipped) -> str:
-    name = written(column.name)
-    if column.kind is Kind.TICK_BOX:
-        return name if skipped.answers == (1.0,) else f"not {name}"
-    labels = [answers(column).get(answer, answer) for answer in skipped.answers]
-    texts = [_quoted(label) if isinstance(label, str) else spelling(label) for label in labels]
-    return f"{name} == {texts[0]}" if len(texts) == 1 else f"{name} in ({', '.join(texts)})"
-
-
-def _quoted(label: str) -> str:
-    """In double quotes where that is simple, so that a shell's single quotes can go around the rule."""
-    return repr(label) if '"' in label else f'"{repr(label)[1:-1]}"'

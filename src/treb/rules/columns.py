@@ -1,11 +1,13 @@
 """A column as rules see it: numbers in its own units, microseconds, or the codes of its labels."""
 
 import math
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from treb.arrays import FloatArray
+from treb.rules.expressions import Presence
 from treb.table.cells import Cells
 from treb.table.domain import Domain
 from treb.table.encoding import encode_column
@@ -41,6 +43,15 @@ def read_column(column: Column, cells: Cells) -> FloatArray:
     values = encode_column(column, cells)
     if column.labels and column.kind is not Kind.ORDERED:
         values[np.isnan(values) & ~cells.blank] = UNSEEN
+    return values
+
+
+def read_columns(columns: Iterable[Column], cells: Mapping[Hashable, Cells]) -> dict[Hashable, FloatArray]:
+    """All that a rule may read of some columns."""
+    values: dict[Hashable, FloatArray] = {}
+    for column in columns:
+        values[column.name] = read_column(column, cells[column.name])
+        values[Presence(column.name)] = (~cells[column.name].blank).astype(float)
     return values
 
 

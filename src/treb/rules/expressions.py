@@ -184,6 +184,13 @@ class Relation:
 
 
 @dataclass(frozen=True)
+class Presence:
+    """The key in `Values` of whether a column's cells are given: 1, or 0 for a blank."""
+
+    column: Hashable
+
+
+@dataclass(frozen=True)
 class Membership:
     """A column has one of some labels."""
 
@@ -236,8 +243,17 @@ class Skip:
 
     @property
     def names(self) -> tuple[Hashable, ...]:
-        """The columns of the condition."""
+        """The values that the condition reads."""
         return tuple(dict.fromkeys(name for each in comparisons(self.condition) for name in each.names))
+
+    @property
+    def columns(self) -> tuple[Hashable, ...]:
+        """Those of the condition."""
+        return tuple(dict.fromkeys(n.column if isinstance(n, Presence) else n for n in self.names))
+
+    @property
+    def presences(self) -> list[Presence]:
+        return [name for name in self.names if isinstance(name, Presence)]
 
     def applies(self, values: Values) -> BoolArray:
         applies: BoolArray = truth(self.condition, values) == TRUE

@@ -20,6 +20,7 @@ from treb.rules.expressions import (
     Logic,
     Membership,
     Operation,
+    Presence,
     Relation,
     Skip,
 )
@@ -121,9 +122,14 @@ class Rule:
     skip: Skip | None = None
 
     @property
+    def allows_exceptions(self) -> bool:
+        """Blanks are found not to apply in spite of a few given cells, which are thus no errors."""
+        return self.skip is not None and self.source is Origin.FOUND
+
+    @property
     def names(self) -> tuple[Hashable, ...]:
         if self.skip:
-            return (self.skip.name, *self.skip.names)
+            return (self.skip.name, *self.skip.columns)
         return tuple(dict.fromkeys(name for relation in self.relations for name in relation.names))
 
 
@@ -136,7 +142,7 @@ def parse(text: str, schema: Schema, source: Origin = Origin.STATED) -> Rule:
         skip = Skip(syntax.skipped.name, compiler.condition(syntax.tree))
         if syntax.skipped.kind is Kind.IGNORED:
             raise TrebError(f"{skip.name!r} is ignored")
-        if skip.name in skip.names:
+        if skip.name in skip.columns:
             raise TrebError(f"{skip.name!r} is in its own condition")
         return Rule(text, source, skip=skip)
     except TrebError as error:
@@ -174,6 +180,12 @@ class _Compiler:
 
     def _test(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Condition:
         match sign, right:
+            case ast.Is() | ast.IsNot(), ast.Name("blank"):
+                if not (column := self.syntax.columns.get(left.id) if isinstance(left, ast.Name) else None):
+                    raise TrebError("only a column can be blank")
+                if column.kind is Kind.IGNORED:
+                    raise TrebError(f"{column.name!r} is ignored")
+                return Membership(Presence(column.name), (float(isinstance(sign, ast.IsNot)),))
             case ast.NotEq() | ast.NotIn(), _:
                 positive = ast.Eq() if isinstance(sign, ast.NotEq) else ast.In()
                 return Logic("not", (self._test(left, positive, right),))
@@ -182,7 +194,7 @@ class _Compiler:
             case ast.In(), ast.Constant():
                 return self._test(left, ast.Eq(), right)
         if type(sign) not in SYMBOLS:
-            raise TrebError("a condition compares with ==, !=, <, <=, >, >=, or 'in' and a list")
+            raise TrebError("a condition compares with ==, !=, <, <=, >, >=, 'in' and a list, or 'is blank'")
         for side, other in ((left, right), (right, left)):
             column = self.syntax.columns.get(side.id) if isinstance(side, ast.Name) else None
             if column and column.labels and not is_quantity(column):

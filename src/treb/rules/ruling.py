@@ -4,7 +4,7 @@ Before the engine is asked, each row is solved once from typical values. That sh
 value can fill, the same for every fill and draw, and leaves an answer to fall back on for the rest.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping
 
 import numpy as np
@@ -13,8 +13,8 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.rules.book import Rulebook
-from treb.rules.columns import is_movable, read_column, widened
-from treb.rules.expressions import Values, at_rows
+from treb.rules.columns import is_movable, read_columns, widened
+from treb.rules.expressions import Presence, Skip, Values, at_rows
 from treb.rules.parsing import Origin, Rule
 from treb.rules.solver import SkipConstraints, Solver, deduce
 from treb.table.cells import Cells
@@ -22,6 +22,8 @@ from treb.table.decoding import fill_domain
 from treb.table.schema import Schema
 
 STARTS = (0, 1, -1)  # typical errors from the typical value
+INAPPLICABLE = "does not apply"
+UNRECORDED = "does not apply, or was never recorded"  # a table alone cannot tell which
 
 Reasons = dict[Hashable, dict[str, BoolArray]]  # by column and reason, some rows
 
@@ -44,16 +46,20 @@ class Ruling:
         self.skips = {rule.text: rule.skip for rule in self.rules if rule.skip}
         self.left: Reasons = defaultdict(dict)
         self.deduced: Reasons = {}
+        self.unsettled = Counter[
+            Hashable
+        ]()  # by column, the structural blanks that the user has not ruled on
+        self._choices = book.choices
         self._per_group = [name for name, column in columns.items() if column.per_group]
         self._links = links
         self._open = {name: cells[name].blank & fillable.get(name, False) for name in columns}
 
-        given = {name: read_column(column, cells[name]) for name, column in columns.items()}
-        for text, skip in self.skips.items():
-            self._leave(skip.name, skip.applies(given), f"does not apply: {text}")
+        given = read_columns(columns.values(), cells)
+        self._open |= {Presence(name): np.zeros_like(rows) for name, rows in self._open.items()}
+        answered = {skip.name: ~cells[skip.name].blank for skip in self.skips.values()}
+        self._leave_structural(book, given, answered, fillable)
         domains = {n: fill_domain(c, cells[n], strategy) for n, c in columns.items() if is_movable(c)}
         wide = {name: widened(columns[name], domain) for name, domain in domains.items()}
-        answered = {skip.name: ~cells[skip.name].blank for skip in self.skips.values()}
         relations = [relation for rule in self.rules for relation in rule.relations]
         constraints = SkipConstraints(list(self.skips.values()), answered, domains)
         self._solver = Solver(relations, constraints, domains, wide, book.units)
@@ -77,10 +83,17 @@ class Ruling:
         """By column, the fills once every rule holds. NaN does not apply, given its row's other fills."""
         moved = self.moved(fills, firm)
         values = self._completed(moved)
-        for skip in (skip for skip in self.skips.values() if skip.name in fills):
-            dropped = skip.applies(values) & self._open[skip.name]
-            values[skip.name][dropped] = np.nan
-            moved[skip.name] = np.where(dropped[self._open[skip.name]], np.nan, moved[skip.name])
+        rules = [(rule, rule.skip) for rule in self.rules if rule.skip and rule.skip.name in fills]
+        for asks_presence in (False, True):
+            # Fixed for the round: of two columns that are never given together, neither is preferred.
+            present = {Presence(name): 1.0 - np.isnan(values[name]) for name in fills.keys() & values.keys()}
+            for rule, skip in (each for each in rules if bool(each[1].presences) == asks_presence):
+                filled = {
+                    key: np.maximum(values[key], present.get(key, 0)) for key in self._presences(rule, skip)
+                }
+                dropped = skip.applies(values | filled) & self._open[skip.name]
+                values[skip.name][dropped] = np.nan
+                moved[skip.name] = np.where(dropped[self._open[skip.name]], np.nan, moved[skip.name])
         return moved
 
     def moved(self, fills: Values, firm: Collection[Hashable] = ()) -> dict[Hashable, FloatArray]:
@@ -134,7 +147,39 @@ class Ruling:
             values[name][self._open[name]] = np.where(np.isnan(known), fills[name], known)
         return values
 
-    def _leave(self, name: Hashable, rows: BoolArray, reason: str) -> None:
+    def _presences(self, rule: Rule, skip: Skip) -> list[Presence]:
+        """Those that a fill counts for. A found rule ignores the fills that the user asked for despite it."""
+        found = rule.allows_exceptions
+        return [key for key in skip.presences if not (found and self._choices.get(key.column) == "fill")]
+
+    def _leave_structural(
+        self,
+        book: Rulebook,
+        given: Values,
+        answered: Mapping[Hashable, BoolArray],
+        fillable: Mapping[Hashable, BoolArray],
+    ) -> None:
+        for name in book.unfilled.keys() & fillable.keys():
+            self._open.setdefault(name, fillable[name])
+            self._leave(name, fillable[name], book.unfilled[name], found=True)
+            if name not in given:
+                del self._open[name]
+        rules = [(rule, rule.skip) for rule in self.rules if rule.skip]
+        reasons = {
+            r.text: f"{UNRECORDED if r.allows_exceptions else INAPPLICABLE}: {r.text}" for r, _ in rules
+        }
+        for rule, skip in rules:
+            self._leave(skip.name, skip.applies(given), reasons[rule.text], rule.allows_exceptions)
+        for rule, skip in rules:  # a given cell rules out the columns beside which it would be blank
+            for key in self._presences(rule, skip):
+                clash = skip.applies({**given, key: np.ones_like(given[key])}) & ~skip.applies(given)
+                self._leave(
+                    key.column, clash & answered[skip.name], reasons[rule.text], rule.allows_exceptions
+                )
+
+    def _leave(self, name: Hashable, rows: BoolArray, reason: str, found: bool = False) -> None:
+        if found and name not in self._choices:
+            self.unsettled += Counter({name: int((rows & self._open[name]).sum())})
         self.left[name][reason] = rows & self._open[name] | self.left[name].get(reason, False)
         self._open[name] = self._open[name] & ~rows
 
