@@ -45,6 +45,7 @@ class Training:
     device: str = "auto"
     progress: Callable[[float], None] = lambda share_done: None
     links: Links | None = None  # only for an engine whose models are LinkedModels
+    sharing: bool = False  # whether `Fitted.shareable` is wanted
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,8 @@ def asking_for(values: FloatArray, column: int) -> tuple[FloatArray, BoolArray]:
 class Fitted:
     model: Model
     held_out: dict[int, Forecast]  # by column, for its held-out cells in row order
+    # The same fit without rows, or anything that `engines.rarity` calls rare. Labels keep their codes.
+    shareable: "Fitted | None" = None
 
 
 @runtime_checkable

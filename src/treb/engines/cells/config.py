@@ -89,3 +89,7 @@ class Hyperparameters:
             reach=effort.reach,
             donors=min(effort.donors, MOST_DONOR_CELLS // columns),
         )
+
+    def for_sharing(self) -> Self:
+        """Without donors the attention has only the neighbours' heads to train."""
+        return replace(self, donors=0, attention_batches=max(4, self.attention_batches // 3))

@@ -1,6 +1,7 @@
 """A table made ready for fitting: its tokens, the cells to train on, and the cells that are held out."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from treb.engines.cells.network import Network
 from treb.engines.cells.queries import FeatureSubset, Queries, Space, predict_by_member, rows_at_once
 from treb.engines.cells.tokens import ColumnCodebook, Tokens, Vocabulary, joined, select
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
+from treb.engines.rarity import too_few
 from treb.engines.runtime import seeded_generator
 
 COLUMNS_PER_TARGET = 32  # a wide row is asked about several cells at once, and hardly misses them
@@ -65,11 +67,8 @@ class TrainingData:
         self.training, self.config, self.rng = training, config, np.random.default_rng(training.seed)
         self.generator = seeded_generator(training.seed, device)
         values, held_out_by = training.values, training.held_out_by
-        self.books = [_codebook(values[:, j], each, config.bins) for j, each in enumerate(training.variables)]
-        self.vocabulary = Vocabulary(self.books, device, torch.float32)
-        self.tensor, self.space = self.vocabulary.tensor, Space(self.vocabulary)
-        self.cells = self.vocabulary.tokenize(values)
-        self.subset = FeatureSubset.of(self.space, self.cells)
+        books = [_codebook(values[:, j], each, config.bins) for j, each in enumerate(training.variables)]
+        self._tokenize(books, device)
 
         self.predicted = np.array([variable.predicted for variable in training.variables])
         comissing = CoMissingness.of(values)
@@ -86,6 +85,25 @@ class TrainingData:
         rows, columns = np.nonzero(held_out_by != NOT_HELD_OUT)
         targets = in_runs(Targets.alone(rows, columns), training.links, held_out_by)
         self.held_out = MaskedViews.of(targets, held_out_by[rows, columns], comissing, self.rng)
+
+    def _tokenize(self, books: list[ColumnCodebook], device: torch.device) -> None:
+        self.books, self.vocabulary = books, Vocabulary(books, device, torch.float32)
+        self.tensor, self.space = self.vocabulary.tensor, Space(self.vocabulary)
+        self.cells = self.vocabulary.tokenize(self.training.values)
+        self.subset = FeatureSubset.of(self.space, self.cells)
+
+    def shareable(self) -> Self:
+        """The same table and held-out cells, as a model without donors or rare values sees them."""
+        data, values = copy.copy(self), self.training.values.copy()
+        books = [book.shareable(column) for book, column in zip(self.books, values.T, strict=True)]
+        for book, column in zip(books, values.T, strict=True):
+            if not book.is_number:
+                column[np.isin(column, book.atoms[book.withheld])] = np.nan
+            elif too_few(column):
+                column[~np.isnan(column)] = book.expand(book.atoms[0])
+        data.training, data.config = replace(self.training, values=values), self.config.for_sharing()
+        data._tokenize(books, self.vocabulary.device)
+        return data
 
     def held_out_queries(self, network: Network) -> Queries | None:
         """None if nothing is held out."""

@@ -12,7 +12,7 @@ from treb.engines.cells.attention import BATCH, AttentionTrainer, DonorAttention
 from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture
 from treb.engines.cells.config import EFFORTS, Effort, Hyperparameters
 from treb.engines.cells.data import MaskedViews, TrainingData
-from treb.engines.cells.linear import fit_linear_experts
+from treb.engines.cells.linear import Guesses, LinearExpert, fit_linear_experts
 from treb.engines.cells.linked import fit_level, fit_trends, neighbourhood_of
 from treb.engines.cells.model import CellsModel, Components, forecasts_of
 from treb.engines.cells.neighbours import Neighbourhood
@@ -20,7 +20,6 @@ from treb.engines.cells.network import Network
 from treb.engines.cells.search import Donors, Search
 from treb.engines.cells.tokens import joined
 from treb.engines.cells.train import train_network
-from treb.engines.forecast import Forecast
 from treb.engines.protocol import Fitted, HoldOut, Training
 from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device
 
@@ -86,9 +85,9 @@ def _search(data: TrainingData, donors: Donors | None, attention: DonorAttention
     return Search.built(donors, data.subset, weights, data.config.reach)
 
 
-def fit_components(data: TrainingData) -> tuple[Components, dict[int, Forecast]]:
-    """The fitted parts, and their forecasts for the held-out cells."""
-    training, config, books = data.training, data.config, data.books
+def fit(data: TrainingData) -> Fitted:
+    """The networks are trained once. The experts around them are fitted again for a shareable model."""
+    training, config = data.training, data.config
 
     def stage(start: float, end: float) -> Callable[[float], None]:
         return lambda share: training.progress(start + share * (end - start))
@@ -97,10 +96,31 @@ def fit_components(data: TrainingData) -> tuple[Components, dict[int, Forecast]]
         network = Network(data.vocabulary, config.shape)
     held_out_by = data.tensor(training.held_out_by)
     train_network(network, data.cells, data.masking, held_out_by, config.schedule, stage(0, NETWORK_DONE))
-    linear, guesses = fit_linear_experts(books, training, data.held_out)
+    linear, guesses = fit_linear_experts(data.books, training, data.held_out)
     level = fit_level(data, network, linear)
+    fitted = _assembled(data, network, level, linear, guesses, stage(NETWORK_DONE, ATTENTION_DONE))
+    if training.sharing:
+        data = data.shareable()
+        network, level = network.shareable(data.vocabulary), level and level.shareable(data.vocabulary)
+        linear, guesses = fit_linear_experts(data.books, data.training, data.held_out)
+        shareable = _assembled(data, network, level, linear, guesses, stage(ATTENTION_DONE, 1))
+        fitted = replace(fitted, shareable=shareable)
+    training.progress(1.0)
+    return fitted
+
+
+def _assembled(
+    data: TrainingData,
+    network: Network,
+    level: Network | None,
+    linear: list[LinearExpert],
+    guesses: Guesses,
+    progress: Callable[[float], None],
+) -> Fitted:
+    """Fits the attention, the trends and the blend."""
+    training, books = data.training, data.books
     near = neighbourhood_of(data, network, linear, level)
-    attention, sources = fit_attention(data, network, near, stage(NETWORK_DONE, ATTENTION_DONE))
+    attention, sources = fit_attention(data, network, near, progress)
     mixture = held_out_mixture(data, network, attention, sources)
     trends = fit_trends(data, level or network, linear, near, guesses) if near and linear else {}
 
@@ -109,10 +129,9 @@ def fit_components(data: TrainingData) -> tuple[Components, dict[int, Forecast]]
     truths = {j: training.values[held_out.row[held_out.column == j], j] for j in experts}
     n_experts = 1 + len(linear) + max(map(len, trends.values()), default=0)
     blend = Blend.fitted(experts, truths, len(books), n_experts)
-    training.progress(1.0)
     step = near.step if near else 0.0
     parts = Components(network, attention, data.subset, sources.search, linear, blend, level, trends, step)
-    return parts, forecasts_of(books, mixture, guesses, blend)
+    return Fitted(CellsModel(parts.snapshot(), training.device), forecasts_of(books, mixture, guesses, blend))
 
 
 @dataclass(frozen=True)
@@ -135,5 +154,4 @@ class CellsEngine:
         if not self.donors or (training.links and training.links.past_only):  # a donor may be a later row
             config = replace(config, donors=0)
         with denormals_flushed(), torch.inference_mode(False):
-            parts, held_out = fit_components(TrainingData(training, config, device))
-        return Fitted(CellsModel(parts.snapshot(), training.device), held_out)
+            return fit(TrainingData(training, config, device))

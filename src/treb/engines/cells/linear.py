@@ -115,7 +115,7 @@ def fit_linear_experts(
 
 def _fit(axes: Axes, training: Training, held_out: MaskedViews) -> tuple[LinearExpert, dict[int, FloatArray]]:
     rows, targets = _sample(training), held_out.targets
-    values, held_out_by = training.values[rows], training.held_out_by[rows]
+    values, held_out_by = _within_range(axes.books, training.values[rows]), training.held_out_by[rows]
     whole, members = axes.standardize(values), np.unique(held_out.member)
     tables = [axes.standardize(np.where(held_out_by == member, np.nan, values)) for member in members]
     asked = axes.standardize(held_out.shown(training.values))
@@ -135,6 +135,13 @@ def _fit(axes: Axes, training: Training, held_out: MaskedViews) -> tuple[LinearE
         best = min((loss, shrink, guess, next(iter(gaussians), start)), best, key=lambda each: each[0])
     _, shrink, guess, start = best
     return LinearExpert(axes, start.refitted(whole, shrink, FINAL_ROUNDS)), guess
+
+
+def _within_range(books: Sequence[ColumnCodebook], values: FloatArray) -> FloatArray:
+    """A shareable codebook leaves out the extremes, which the Gaussian's mean would give away."""
+    low, high = np.transpose([book.atoms[[0, -1]] for book in books])
+    scaled = shrunk(values, np.array([book.exponent for book in books]))
+    return np.where((scaled < low) | (scaled > high), np.nan, values)
 
 
 def _sample(training: Training) -> IntArray:

@@ -145,7 +145,7 @@ def _within(part: str, arrays: Arrays) -> Arrays:
 
 class CellsReader:
     def __init__(self, parts: Components, sources: Sources, values: FloatArray) -> None:
-        self._parts, self._sources, self._values = parts, sources, values
+        self._parts, self._sources, self._values = parts, sources, parts.network.vocabulary.readable(values)
         self._vocabulary, self._trends = parts.network.vocabulary, None
         if sources.neighbourhood and parts.linear:
             bins = bin_values(self._vocabulary, parts.linear)
@@ -160,7 +160,7 @@ class CellsReader:
         return self._forecast(rows, *asking_for(values, column), own_donors)[column]
 
     def holding(self, values: FloatArray) -> Self:
-        sources = self._sources
+        sources, values = self._sources, self._vocabulary.readable(values)
         if near := sources.neighbourhood:
             copies = len(values) // len(near.values)
             predictions, links = near.predictions.repeated(copies), near.links.repeated(copies)
@@ -245,7 +245,7 @@ class CellsModel:
 
     def reader(self, values: FloatArray, links: Links) -> CellsReader:
         parts, space = self._parts, self._parts.subset.space
-        vocabulary = space.vocabulary
+        vocabulary, values = space.vocabulary, space.vocabulary.readable(values)
         predictions = RowPredictions.of(
             vocabulary.tokenize(values),
             parts.network,

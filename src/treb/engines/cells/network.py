@@ -8,11 +8,13 @@ import math
 import random
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from treb.engines.cells.tokens import Tokens, Vocabulary
+from treb.engines.runtime import LayersDrawFrom, seeded_generator
 
 PIECES = 16  # of the piecewise-linear code of a number's rank
 WAVES = 24  # cosines that make up a number's logits
@@ -111,6 +113,18 @@ class Network(nn.Module):
         wave = torch.arange(1, WAVES + 1).to(vocabulary.place)[:, None]
         position = (torch.arange(vocabulary.bins).to(wave) + 0.5) / vocabulary.sizes[:, None, None]
         self.waves = vocabulary.is_number[:, None, None] * 4 / wave * torch.cos(math.pi * wave * position)
+
+    @torch.no_grad()
+    def shareable(self, vocabulary: Vocabulary) -> "Network":
+        """A copy for a shareable `vocabulary`. A rare label's own weights describe its few rows, and go."""
+        with LayersDrawFrom(seeded_generator(0)):
+            network = Network(vocabulary, self.shape)
+        network.load_state_dict(self.state_dict())
+        withheld = np.concatenate([[False], *(b.withheld for b in vocabulary.books if not b.is_smooth)])
+        network.labels[:, vocabulary.tensor(withheld)] = 0
+        known = [book.bin_means((~book.withheld).astype(float)) for book in vocabulary.books]
+        network.free_head.mul_(vocabulary.padded(known)[:, None] > 0)
+        return network
 
     def forward(self, cells: Tokens, columns: slice = slice(None)) -> Tensor:
         """Cells (e or 1, b, c) to the logits of the `columns`, (e, columns, b, k)."""

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.rarity import blurred, rare_labels, too_few
 
 Record = TypeVar("Record")
 
@@ -26,6 +27,7 @@ FEW_VALUES = 12  # up to here a number's values are as distinct as labels
 POINT_MASS = 3  # times a bin's average share
 SOFT_CLIP = 4.0  # in robust standard deviations
 FARTHEST = 1e12  # a new value, as a multiple of the column's largest
+WITHHELD = 1e-6  # the count of an atom that a shareable model does not know
 
 IMPOSSIBLE = -1e4  # a logit
 WIDEST_GAP = 20.0  # between bins, in the column's typical errors: an outlier cannot take over the loss
@@ -79,6 +81,19 @@ class ColumnCodebook:
         counts = np.bincount(codes.astype(int), minlength=labels).clip(min=0.01)
         popularity = (-counts).argsort(kind="stable").argsort()
         return cls(False, 0, np.arange(labels, dtype=float), counts, popularity.clip(max=LABEL_BINS - 1))
+
+    def shareable(self, column: FloatArray) -> Self:
+        """With the same atoms and bins, so that the network still fits, but without the rare values."""
+        if not self.is_number:
+            return replace(self, counts=np.where(rare_labels(column, len(self.atoms)), WITHHELD, self.counts))
+        atoms = blurred(self.expand(self.atoms), self.expand(self.shrink(column)))
+        exponent = int(np.frexp(np.abs(atoms).max())[1])
+        counts = np.full(len(atoms), WITHHELD) if too_few(column) else self.counts
+        return replace(self, exponent=exponent, atoms=np.ldexp(atoms, -exponent), counts=counts)
+
+    @property
+    def withheld(self) -> BoolArray:
+        return np.asarray(self.counts == WITHHELD)
 
     @property
     def is_smooth(self) -> bool:
@@ -196,6 +211,7 @@ class Vocabulary:
     def __init__(self, books: Sequence[ColumnCodebook], device: torch.device, dtype: torch.dtype) -> None:
         self.books, self.device, self.dtype = tuple(books), device, dtype
         self._exponents = np.array([book.exponent for book in books])
+        self._unknown = np.array([book.withheld.all() for book in books])
         self.is_number = torch.tensor([book.is_number for book in books], device=device)
         self.sizes = torch.tensor([book.bins.max() + 1 for book in books], device=device)
         self.smooth = torch.tensor([book.is_smooth for book in books], device=device)
@@ -217,6 +233,10 @@ class Vocabulary:
         self.brier = (
             (~self.is_number).to(dtype) / 2 / (1 - self.frequency.amax(1)).clamp(min=0.05)
         )  # its weight
+
+    def readable(self, values: FloatArray) -> FloatArray:
+        """Without the columns of which a shareable model knows no value."""
+        return np.where(self._unknown, np.nan, values) if self._unknown.any() else values
 
     def tokenize(self, values: FloatArray) -> Tokens:
         visible, scaled = ~np.isnan(values), shrunk(values, self._exponents)

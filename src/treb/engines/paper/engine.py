@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import torch
 
 from treb.arrays import BoolArray, FloatArray
 from treb.engines.paper.model import PaperModel, forecast
 from treb.engines.paper.network import SMALL, MaskedLM, PaperSettings
-from treb.engines.paper.text import RowText
+from treb.engines.paper.text import ColumnCodec, RowText
 from treb.engines.paper.train import EpochTrainer
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, Training
+from treb.engines.rarity import blurred, rare_labels, too_few
 from treb.engines.runtime import pick_device
 
 # A few hundred rows cannot teach the order of 10,000 words, so here the numbers start in order.
@@ -20,6 +22,7 @@ FOR_TABLES = replace(SMALL, layers=2, smooth_numbers=True, batch=32, epochs=20, 
 TOKENS_PER_STEP = 2048  # at most: a wide row teaches more, so fewer of them make a batch
 HELD_OUT_SHARE = 0.1
 TOKENS_PER_CHECK = 20_000
+NEVER = -50.0  # a logit
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,16 @@ class PaperEngine:
     def fit(self, training: Training) -> Fitted:
         held_out = training.held_out_by != NOT_HELD_OUT
         visible = np.where(held_out, np.nan, training.values)
-        text = RowText.fit(visible, training.variables)
+        text = RowText.fit(_without_rare_numbers(training, visible), training.variables)
         settings = replace(self.settings, batch=min(self.settings.batch, TOKENS_PER_STEP // len(text)))
         trainer = EpochTrainer(text, settings, training.seed, pick_device(training.device))
         self._train(trainer, training, visible, held_out)
         model = PaperModel(trainer.network)
-        return Fitted(model, model.forecast(visible, held_out))
+        fitted = Fitted(model, model.forecast(visible, held_out))
+        if training.sharing:
+            model = PaperModel(_shareable(trainer.network, training))
+            fitted = replace(fitted, shareable=Fitted(model, model.forecast(visible, held_out)))
+        return fitted
 
     def _train(
         self, trainer: EpochTrainer, training: Training, visible: FloatArray, held_out: BoolArray
@@ -78,6 +85,33 @@ class PaperEngine:
             if error <= least:
                 least, best = error, copy.deepcopy(network.state_dict())
         network.load_state_dict(best)
+
+
+def _without_rare_numbers(training: Training, visible: FloatArray) -> FloatArray:
+    """What each column's scale and words are taken from. The weights depend on them, so no later step could
+    hide a rare number.
+    """
+    values = visible.copy()
+    for column, whole, variable in zip(values.T, training.values.T, training.variables, strict=True):
+        if not variable.labels and not too_few(whole):
+            given = ~np.isnan(column)
+            column[given] = blurred(column[given], whole if too_few(column) else column)
+    return values
+
+
+@torch.no_grad()
+def _shareable(network: MaskedLM, training: Training) -> MaskedLM:
+    """A copy that never guesses a rare label, and has no scale for a column of too few numbers."""
+    columns, network = list(network.text.columns), copy.deepcopy(network)
+    head = network.masked_lm.lm_head.decoder  # its weights are the words' embeddings too
+    for index, (cells, variable) in enumerate(zip(training.values.T, training.variables, strict=True)):
+        if variable.labels:
+            rare = network.tensor(network.text.own_ids[index][rare_labels(cells, variable.labels)])
+            head.weight[rare], head.bias[rare] = 0, NEVER
+        elif too_few(cells):
+            columns[index] = ColumnCodec.fit(np.zeros(1), 0)
+    network.text = RowText(columns, network.text.tokenizer)
+    return network
 
 
 def _error(network: MaskedLM, values: FloatArray, held_out: BoolArray) -> float:

@@ -112,7 +112,7 @@ class MaskedLM(nn.Module):
 
 def roberta_config(text: RowText, settings: PaperSettings) -> RobertaConfig:
     word = text.tokenizer.token_to_id
-    return RobertaConfig(
+    config = RobertaConfig(
         vocab_size=max(settings.vocabulary, text.tokenizer.get_vocab_size()),
         max_position_embeddings=POSITIONS,
         hidden_size=settings.width,
@@ -121,12 +121,14 @@ def roberta_config(text: RowText, settings: PaperSettings) -> RobertaConfig:
         intermediate_size=settings.feed_forward,
         hidden_dropout_prob=settings.dropout,
         attention_probs_dropout_prob=settings.dropout,
-        attn_implementation="eager" if settings.dropout else "sdpa",  # fused dropout takes no generator
         type_vocab_size=1,
         pad_token_id=word("[PAD]"),
         bos_token_id=word("[CLS]"),
         eos_token_id=word("[SEP]"),
     )
+    if settings.dropout:
+        config._attn_implementation = "eager"  # fused attention draws its dropout from the global generator
+    return config
 
 
 def _waves(width: int) -> Tensor:
