@@ -1,6 +1,7 @@
 """An instant engine behind the real protocol, and small tables in each frame library."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,8 +9,9 @@ import polars as pl
 import pyarrow as pa
 
 import treb
+from treb.engines.exclusion import excluding
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, Snapshot, asking_for
+from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Snapshot, asking_for
 
 NEIGHBOURS = 5
 LIBRARIES = ("pandas", "pandas-nullable", "pandas-arrow", "polars", "arrow")
@@ -72,7 +74,8 @@ class SimpleEngine:
         held_out = training.held_out_by != NOT_HELD_OUT
         visible = np.where(held_out, np.nan, training.values)
         is_label = np.array([variable.labels > 0 for variable in training.variables])
-        forecasts = self._model(visible, is_label).forecast(visible, held_out)
+        reader = excluding(partial(RowByRow, self._model(visible, is_label)), visible, training.excluded)
+        forecasts = reader.forecast(np.arange(len(visible)), held_out)
         training.progress(1.0)
         return Fitted(self._model(training.values, is_label), forecasts)
 

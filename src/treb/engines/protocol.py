@@ -4,7 +4,7 @@ A table reaches an engine as `values`, (rows, columns) of float64: a finite numb
 (0, 1, ...), and NaN wherever the cell is not visible.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -16,6 +16,8 @@ from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 
 NOT_HELD_OUT = -1
+
+Exclusions = Mapping[int, tuple[int, ...]]  # by column, those that its forecasts may not read
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ class Training:
     progress: Callable[[float], None] = lambda share_done: None
     links: Links | None = None  # only for an engine whose models are LinkedModels
     sharing: bool = False  # whether `Fitted.shareable` is wanted
+    excluded: Exclusions = field(default_factory=dict)  # which the held-out forecasts must honour
 
 
 @dataclass(frozen=True)

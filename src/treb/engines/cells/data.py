@@ -43,6 +43,7 @@ class MaskedViews:
         view, first = (opens.cumsum() - 1)[order.argsort()], order[opens]
         hidden = comissing.hidden_with(targets.column[first], rng)
         hidden[view, targets.column] = True
+        comissing.exclude(hidden, view, targets.column)
         return cls(targets, view, targets.row[first], member[first], hidden)
 
     def shown(self, values: FloatArray) -> FloatArray:
@@ -71,7 +72,7 @@ class TrainingData:
         self._tokenize(books, device)
 
         self.predicted = np.array([variable.predicted for variable in training.variables])
-        comissing = CoMissingness.of(values)
+        comissing = CoMissingness.of(values, training.excluded)
         self.masking = Masking(
             self.tensor(self.predicted),
             self.tensor(comissing.chance),

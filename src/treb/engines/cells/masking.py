@@ -1,6 +1,6 @@
 """Which cells are hidden in training: some at random, those that go blank with them, and runs in time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
+from treb.engines.protocol import Exclusions
 from treb.engines.runtime import rand_like
 
 MOST_ROWS = 20_000
@@ -28,9 +29,10 @@ class CoMissingness:
     chance: (
         FloatArray  # (c, c) of hiding the second column with the first, to be blank as often as it really is
     )
+    excluded: Exclusions = field(default_factory=dict)  # always hidden, as they will be from the fills
 
     @classmethod
-    def of(cls, values: FloatArray) -> Self:
+    def of(cls, values: FloatArray, excluded: Exclusions | None = None) -> Self:
         blank = np.isnan(values[:: len(values) // MOST_ROWS + 1]).astype(np.float32)
         blanks, both = blank.sum(0)[:, None], blank.T @ blank
         givens, lr = len(blank) - blanks, blanks.T / len(blank)
@@ -38,16 +40,24 @@ class CoMissingness:
             if_blank, if_given = both / blanks, (blanks.T - both) / givens
             real = if_blank - if_given > SIGNIFICANT * np.sqrt(lr * (1 - lr) * (1 / blanks + 1 / givens))
             chance = np.where(real & (both >= FEWEST_TOGETHER), (if_blank - if_given) / (1 - if_given), 0)
-        return cls(chance.astype(float))
+        for column, others in (excluded or {}).items():
+            chance[column, list(others)] = 1
+        return cls(chance.astype(float), excluded or {})
 
     def for_training(self) -> Self:
-        return type(self)(FOR_OTHERS * self.chance)
+        return type(self)(FOR_OTHERS * self.chance, self.excluded)
 
     def hidden_with(self, columns: IntArray, rng: np.random.Generator) -> BoolArray:
         """(t, c) with each row's one target included. One draw serves a row, so that blocks stay whole."""
         hidden = rng.random((len(columns), 1)) < self.chance[columns]
         hidden[np.arange(len(columns)), columns] = True
+        self.exclude(hidden, np.arange(len(columns)), columns)
         return hidden
+
+    def exclude(self, hidden: BoolArray, rows: IntArray, columns: IntArray) -> None:
+        """In place, hide from each of the `rows` what its target's column excludes."""
+        for column, others in self.excluded.items():
+            hidden[np.ix_(rows[columns == column], others)] = True
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,19 @@
 import copy
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 import torch
 
 from treb.arrays import BoolArray, FloatArray
+from treb.engines.exclusion import excluding
 from treb.engines.paper.model import PaperModel, forecast
 from treb.engines.paper.network import SMALL, MaskedLM, PaperSettings
 from treb.engines.paper.text import ColumnCodec, RowText
 from treb.engines.paper.train import EpochTrainer
-from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, Training
+from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Training
 from treb.engines.rarity import blurred, rare_labels, too_few
 from treb.engines.runtime import pick_device
 
@@ -59,11 +61,14 @@ class PaperEngine:
         settings = replace(self.settings, batch=min(self.settings.batch, TOKENS_PER_STEP // len(text)))
         trainer = EpochTrainer(text, settings, training.seed, pick_device(training.device))
         self._train(trainer, training, visible, held_out)
-        model = PaperModel(trainer.network)
-        fitted = Fitted(model, model.forecast(visible, held_out))
+
+        def assessed(model: PaperModel) -> Fitted:
+            reader = excluding(partial(RowByRow, model), visible, training.excluded)
+            return Fitted(model, reader.forecast(np.arange(len(visible)), held_out))
+
+        fitted = assessed(PaperModel(trainer.network))
         if training.sharing:
-            model = PaperModel(_shareable(trainer.network, training))
-            fitted = replace(fitted, shareable=Fitted(model, model.forecast(visible, held_out)))
+            fitted = replace(fitted, shareable=assessed(PaperModel(_shareable(trainer.network, training))))
         return fitted
 
     def _train(
