@@ -200,3 +200,13 @@ def test_a_label_marks_the_blanks_that_gather_under_it_and_a_threshold_marks_non
     assert structure(table).markers == {name: ["status", "finished"] for name in ("y3", "y1", "y2")}
     assert "height" not in structure(holed(clinic(400))).markers
     assert structure(blanked(people(), people().age < 16)).markers == {}
+
+
+def test_only_a_status_says_who_has_a_year_of_death():
+    rng = np.random.default_rng(0)
+    born = rng.integers(1900, 1990, 600)
+    died = born + rng.integers(50, 95, 600)
+    table = pd.DataFrame({"born": born, "died": np.where((died > 2020) | (chance(born) < 0.1), np.nan, died)})
+    assert (structure(table).rules, list(structure(table).unfilled)) == ([], ["died"])
+    found = structure(table.assign(alive=died > 2020))
+    assert (found.rules, found.unfilled) == (["died is blank if alive == True"], {})

@@ -83,7 +83,7 @@ class _StructureSearch:
         regions = {name: found for name, search in searches.items() if (found := search.regions())}
         left = {name: np.any(list(map(rows_of, found)), axis=0) for name, found in regions.items()}
         nowhere = np.zeros(len(self.rows), bool)
-        reasons = {c.name: self._why_unfilled(c, ~left.get(c.name, nowhere)) for c in self.targets}
+        reasons = {c.name: self._why_unfilled(c, regions.get(c.name, [])) for c in self.targets}
         unfilled = {name: reason for name, reason in reasons.items() if reason}
         regions = {name: found for name, found in regions.items() if name not in unfilled}
         staying = {c.name: ~nowhere for c in self.columns if not c.filled or c.name in unfilled}
@@ -104,7 +104,6 @@ class _StructureSearch:
     def _axes(self) -> Iterator[tuple[Axis, Subject]]:
         """Only columns that the engine sees are read by value, so a rule holds no label that it lacks."""
         quantities = {}
-        signs: tuple[int, ...]
         for column in self.schema.informing:
             if column.family in (Family.TIME, Family.DURATION) or len(column.labels) > MOST_LEVELS:
                 continue
@@ -115,12 +114,12 @@ class _StructureSearch:
                 signs = (1, -1, 0) if column.domain.values else (1, -1)
                 values = np.floor(values) if column.kind is Kind.DATE else values
                 yield Axis.of(values, signs if is_quantity(column) else (0,)), Subject(column)
-        for column in self.columns:
-            if column.blanks and column.kind is not Kind.TICK_BOX:
-                # Blanks that go together prove nothing, unless one says that there was no such thing.
-                means_none = self._dates_an_event(column) or (column.labels and self._means_none(column))
-                signs = (1, -1) if means_none else (1,)
-                yield Axis.of(self.blank[column.name].astype(float), signs), Subject(column, presence=True)
+        holed = [column for column in self.columns if column.blanks and column.kind is not Kind.TICK_BOX]
+        # Blanks that go together prove nothing, unless one of them says that there was no such thing.
+        telling = [c for c in holed if self._dates_an_event(c) or (c.labels and self._means_none(c))]
+        for sign, columns in ((1, holed), (-1, telling)):
+            for column in columns:
+                yield Axis.of(self.blank[column.name].astype(float), (sign,)), Subject(column, presence=True)
         for (column, first), (other, second) in _comparable(list(quantities.values())):
             yield Axis.of(np.sign(first - second), (1, -1)), Subject(column, other=other)
 
@@ -186,19 +185,21 @@ class _StructureSearch:
         coded = not is_quantity(subject.column) or len(axis.levels) <= FEW_CODES
         return coded and subject.other is None
 
-    def _why_unfilled(self, column: Column, rest: BoolArray) -> str | None:
-        """Why no blank of a column is an unknown value to estimate. The `rest` are the rows of no rule."""
+    def _why_unfilled(self, column: Column, found: Sequence[Region]) -> str | None:
+        """Why no blank of a column is an unknown value to estimate, whatever regions were `found` in it."""
         if column.reason == "declared":
             return None
         blank = self.blank[column.name]
+        rest = ~np.any([np.zeros_like(blank), *map(rows_of, found)], axis=0)
         given, blanks = int((~blank).sum()), int((blank & rest).sum())
         if blanks >= LEAST_BLANKS and given < min(ENOUGH_VALUES, math.sqrt(blanks)):
             return f"only {given} given {'value' if given == 1 else 'values'}: too few to learn from"
-        if blanks < LEAST_BLANKS:
-            return None
-        if rest.all() and self._dates_an_event(column):
+        # A status says whom the event befell. That the young are all alive says nothing of the others.
+        axes = (region[0].axis for region in found if len(region) == 1)
+        has_status = any(self._is_label(axis) and not self.subjects[axis].presence for axis in axes)
+        if blank.sum() >= LEAST_BLANKS and not has_status and self._dates_an_event(column):
             return "it dates an event, so a blank may mean that there was none"
-        if blanks >= rest.sum() / 2 and self._means_none(column):
+        if blanks >= max(LEAST_BLANKS, rest.sum() / 2) and self._means_none(column):
             return (
                 f'{math.floor(100 * blank.mean())}% blank, with no value for "none", which a blank may mean'
             )
@@ -226,7 +227,8 @@ class _StructureSearch:
         given = 1 - column.blanks / self.schema.rows
         if given > min(1 - MOSTLY_BLANK, (1 - self._usual_share(column)) / 2):
             return False
-        if self._given_in_most_groups(column):
+        blank = self.blank[column.name]
+        if self._given_in_most_groups(column) or _Outages(self._clocks, blank).explain(blank):
             return False
         if column.labels:
             return not any(spelling(label).strip().casefold() in NONE_LABELS for label in column.labels)
