@@ -235,7 +235,9 @@ class _StructureSearch:
         values = self._values(column)
         if _are_years(column, values):
             return True
-        return not (self.schema.keys.time or (values <= 0).any() or self._is_predictable(column, values))
+        if self.schema.keys.time or (values <= 0).any():
+            return False
+        return 0 < len(column.domain.values) <= 2 or not self._is_predictable(column, values)
 
     def _is_predictable(self, column: Column, values: FloatArray) -> bool:
         rows = np.flatnonzero(~np.isnan(values))
