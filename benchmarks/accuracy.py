@@ -18,8 +18,7 @@ from harness import (
 
 import treb
 from treb.engines import EFFORTS
-from treb.evaluation.rivals.missforest import missforest
-from treb.evaluation.rivals.task import Task
+from treb.evaluation.peers import Task, missforest
 
 LARGE_TABLE = 4000  # rows
 COSTS = {"quick": 1, "normal": 3, "MissForest": 6, "best": 20}  # rough, only to start the longest jobs first

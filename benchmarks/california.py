@@ -17,8 +17,7 @@ from sklearn.model_selection import train_test_split
 
 import treb
 from treb.engines import EFFORTS
-from treb.evaluation.rivals.missforest import missforest
-from treb.evaluation.rivals.task import Task
+from treb.evaluation.peers import Task, missforest
 
 TARGET, TRAINING_SHARE = "MedHouseVal", 0.8
 PUBLISHED = {"MissForest": 0.0388, "UnmaskingTrees": 0.0497, "miceforest": 0.0560}
@@ -47,9 +46,9 @@ def with_missforest(holed: pd.DataFrame) -> np.ndarray:
 
 
 def scaled_mae(truth: pd.DataFrame, holed: pd.DataFrame, filled: np.ndarray) -> float:
-    exam, spans = protocol.exam(truth, holed), np.ptp(truth.to_numpy(), axis=0)
-    errors = [error.value / spans[place] for place, error in exam.errors(filled).items()]
-    return float(np.average(errors, weights=exam.hidden.sum(axis=0)[exam.places]))
+    scorer, spans = protocol.scorer(truth, holed), np.ptp(truth.to_numpy(), axis=0)
+    errors = [error.value / spans[place] for place, error in scorer.errors(filled).items()]
+    return float(np.average(errors, weights=scorer.hidden.sum(axis=0)[scorer.places]))
 
 
 def main() -> None:
@@ -57,12 +56,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="a folder that holds california.csv")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--effort", choices=EFFORTS, default="normal")
-    parser.add_argument("--no-rivals", dest="rivals", action="store_false")
+    parser.add_argument("--no-peers", dest="with_peers", action="store_false")
     add_jobs_option(parser)
     options = parser.parse_args()
     [(_, table)] = protocol.tables(options.folder, ["california"])
     splits = [split_and_hide(table, seed) for seed in range(options.seeds)]
-    fills = {"MissForest": with_missforest} if options.rivals else {}
+    fills = {"MissForest": with_missforest} if options.with_peers else {}
     fills["treb"] = partial(with_treb, effort=options.effort)
     jobs = {
         (name, seed): partial(fills[name], holed) for name in fills for seed, (_, holed) in enumerate(splits)

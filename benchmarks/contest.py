@@ -18,7 +18,7 @@ def contest_arguments(description: str | None) -> argparse.ArgumentParser:
     parser = store_arguments(description)
     parser.add_argument("--effort", choices=EFFORTS, default="normal")
     parser.add_argument(
-        "--no-rivals", dest="rivals", action="store_false", help="run no peer that the store lacks"
+        "--no-peers", dest="with_peers", action="store_false", help="run no peer that the store lacks"
     )
     add_jobs_option(parser)
     return parser
@@ -32,7 +32,7 @@ def treb_error(case: Case, effort: str) -> float:
 def contest(cases: list[Case], options: argparse.Namespace) -> pd.DataFrame:
     """A row for each case. Its best peer is the best of those that filled all its copies."""
     use_one_thread()
-    for case in cases if options.rivals else []:
+    for case in cases if options.with_peers else []:
         options.store.complete(case)
     longest_first = sorted(range(len(cases)), key=lambda place: -cases[place].truth.size)
     jobs = {place: partial(treb_error, cases[place], options.effort) for place in longest_first}

@@ -6,12 +6,12 @@ from importlib.metadata import distribution
 
 import pandas as pd
 import protocol
+from frame_peers import filled_by
 from harness import add_jobs_option, finished, peak_gigabytes, print_table, timed
-from rivals import filled_by
 
 import treb
 from treb.engines import EFFORTS
-from treb.evaluation.rivals.boosting import lightgbm
+from treb.evaluation.peers import lightgbm
 
 # A constant, and two columns with thousands of labels, for each of which LightGBM would grow its own trees.
 DROPPED = ["year", "tailnum", "time_hour"]

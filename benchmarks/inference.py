@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from frame_peers import miceforest_draws, scikit_learn_draws
 from harness import print_table, use_one_thread
-from rivals import miceforest_draws, scikit_learn_draws
 from simulations import SIMULATIONS, Estimand, Simulation
 
 import treb
@@ -14,7 +14,7 @@ import treb
 DRAWS = 10
 
 
-def completions(simulation: Simulation, rows: int, seed: int, rivals: bool) -> dict[str, list]:
+def completions(simulation: Simulation, rows: int, seed: int, with_peers: bool) -> dict[str, list]:
     complete, holed = simulation.tables(np.random.default_rng(seed), rows)
     imputer = treb.Imputer(group=simulation.group, random_state=seed, verbose=False).fit(holed)
     tables = {
@@ -23,7 +23,7 @@ def completions(simulation: Simulation, rows: int, seed: int, rivals: bool) -> d
         "treb, one fill": [imputer.transform(holed)],
         "treb, draws": imputer.draw(holed, DRAWS),
     }
-    if rivals:
+    if with_peers:
         tables["miceforest"] = miceforest_draws(holed, DRAWS, seed)
         tables["scikit-learn"] = scikit_learn_draws(holed, DRAWS, seed)
     return tables
@@ -38,9 +38,9 @@ def analyse(estimand: Estimand, tables: list[pd.DataFrame]) -> dict[str, float]:
     return {"estimate": fit.params[term], "std_error": fit.bse[term], "lower": lower, "upper": upper}
 
 
-def repeat(simulation: Simulation, rows: int, repeats: int, rivals: bool) -> Iterator[dict]:
+def repeat(simulation: Simulation, rows: int, repeats: int, with_peers: bool) -> Iterator[dict]:
     for seed in range(repeats):
-        for method, tables in completions(simulation, rows, seed, rivals).items():
+        for method, tables in completions(simulation, rows, seed, with_peers).items():
             for estimand in simulation.estimands:
                 found = analyse(estimand, tables)
                 yield {
@@ -70,11 +70,11 @@ def main() -> None:
     parser.add_argument("--simulations", nargs="+", choices=SIMULATIONS, default=list(SIMULATIONS))
     parser.add_argument("--rows", type=int, default=500)
     parser.add_argument("--repeats", type=int, default=200)
-    parser.add_argument("--no-rivals", dest="rivals", action="store_false")
+    parser.add_argument("--no-peers", dest="with_peers", action="store_false")
     options = parser.parse_args()
     use_one_thread()
     for name in options.simulations:
-        runs = pd.DataFrame(repeat(SIMULATIONS[name], options.rows, options.repeats, options.rivals))
+        runs = pd.DataFrame(repeat(SIMULATIONS[name], options.rows, options.repeats, options.with_peers))
         print_table(runs.groupby(["estimand", "method"], sort=False).apply(summarise).reset_index())
 
 

@@ -6,8 +6,7 @@ import protocol
 from harness import geometric_mean, print_table, table_arguments, timed, use_one_thread
 
 import treb
-from treb.evaluation.rivals.boosting import lightgbm
-from treb.evaluation.rivals.task import Task
+from treb.evaluation.peers import Task, lightgbm
 
 LEVEL, FEWEST_ROWS, PROBABILITY_BINS = 0.9, 1000, 10
 # A continuous column has more values than this, and none in half of its cells. An interval around a value
@@ -77,7 +76,7 @@ def main() -> None:
     parser = table_arguments(__doc__)
     parser.add_argument("--missing", choices=["mcar", "mar"], default="mcar")
     parser.add_argument("--draws", nargs="*", default=[], help="the tables on which to time twenty draws")
-    parser.add_argument("--no-rivals", dest="rivals", action="store_false")
+    parser.add_argument("--no-peers", dest="with_peers", action="store_false")
     options = parser.parse_args()
     use_one_thread()
     rows, labels = [], []
@@ -94,7 +93,7 @@ def main() -> None:
             "all numbers, %": coverage(cells, numbers),
             **promised_over_real(truth, cells, imputer),
         }
-        if continuous and options.rivals and options.missing == "mcar":
+        if continuous and options.with_peers and options.missing == "mcar":
             row |= against_lightgbm(cells, holed, continuous)
         if name in options.draws:
             once = fit_seconds + timed(imputer.transform, holed)[1]

@@ -12,15 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import protocol
+from frame_peers import hyperimpute, miceforest
 from harness import table_arguments, use_one_thread
 from protocol import Case
-from rivals import hyperimpute, miceforest
 
-from treb.evaluation.rivals.boosting import lightgbm
-from treb.evaluation.rivals.missforest import means_and_medians
-from treb.evaluation.rivals.running import Status
-from treb.evaluation.rivals.scikit import iterative, knn
-from treb.evaluation.rivals.task import Task
+from treb.evaluation.peers import Task, iterative, knn, lightgbm, means_and_medians
+from treb.evaluation.processes import Status
 
 FIELDS = ["checksum", "table", "setting", "imputer", "error", "status"]
 HYPERIMPUTE_SECONDS = 240
@@ -72,11 +69,11 @@ class Store:
 
 
 def _attempt(peer: Callable, truth: pd.DataFrame, holed: pd.DataFrame) -> tuple[object, str]:
-    exam = protocol.exam(truth, holed)
-    task = Task(exam.shown)
+    scorer = protocol.scorer(truth, holed)
+    task = Task(scorer.shown)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return [exam.overall(task.legal(answer)).value for answer in peer(task)], Status.DONE
+            return [scorer.overall(task.legal(answer)).value for answer in peer(task)], Status.DONE
     except TimeoutError:
         return np.nan, Status.OVER_BUDGET
     except Exception as error:

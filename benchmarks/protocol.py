@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from treb.evaluation.coded import Coded
 from treb.evaluation.hiding import hide
-from treb.evaluation.scoring import Exam
+from treb.evaluation.scoring import Coded, Scorer
 
 RATE = 0.2
 SMALL_TABLE = 500  # one set of hidden cells is too noisy below this many rows
@@ -81,13 +80,13 @@ def coded(table: pd.DataFrame, like: pd.DataFrame | None = None) -> Coded:
     return Coded(table.assign(**codes)[like.columns].to_numpy(float), like.columns.isin(labels))
 
 
-def exam(truth: pd.DataFrame, holed: pd.DataFrame) -> Exam:
-    return Exam(coded(truth), (holed[truth.columns].isna() & truth.notna()).to_numpy())
+def scorer(truth: pd.DataFrame, holed: pd.DataFrame) -> Scorer:
+    return Scorer(coded(truth), (holed[truth.columns].isna() & truth.notna()).to_numpy())
 
 
 def errors(truth: pd.DataFrame, holed: pd.DataFrame, filled: pd.DataFrame) -> pd.Series:
     """By column, the MAE or the share of wrong labels, over a constant fill's."""
-    relative = exam(truth, holed).relative(coded(filled, like=truth).values)
+    relative = scorer(truth, holed).relative(coded(filled, like=truth).values)
     return pd.Series(relative.values(), truth.columns[list(relative)])
 
 

@@ -9,13 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import protocol
+from frame_peers import filled_by, made_legal
 from harness import print_table, timed, use_one_thread
-from rivals import filled_by, made_legal
 from simulations import group_sizes
 
 import treb
-from treb.evaluation.rivals.boosting import lightgbm
-from treb.evaluation.rivals.missforest import missforest
+from treb.evaluation.peers import lightgbm, missforest
 
 REPEATS = 3
 GAP_HOURS, GAPS_PER_SENSOR = 24, 20
@@ -78,7 +77,7 @@ def within_groups(panel: Panel, interpolate: bool) -> pd.DataFrame:
     return made_legal(filled, panel.holed[panel.scored])
 
 
-def compare(panel: Panel, rivals: bool) -> dict[str, object]:
+def compare(panel: Panel, with_peers: bool) -> dict[str, object]:
     linked = treb.Imputer(group=panel.group, time=panel.time, verbose=False)
     _, seconds = timed(linked.fit, panel.holed)
     filled = linked.transform(panel.holed)
@@ -87,7 +86,7 @@ def compare(panel: Panel, rivals: bool) -> dict[str, object]:
         "interpolation": within_groups(panel, True),
         "group mean": within_groups(panel, False),
     }
-    if rivals:
+    if with_peers:
         plain, plain_seconds = timed(treb.Imputer(verbose=False).fit, panel.holed)
         as_numbers = panel.holed.assign(**{panel.time: pd.to_numeric(panel.holed[panel.time])})
         fills |= {
@@ -110,7 +109,7 @@ def compare(panel: Panel, rivals: bool) -> dict[str, object]:
         **means,
         "treb / best other": means.treb / means[~means.index.str.startswith("treb")].min(),
         "worst column less interpolation": (errors.treb - errors.interpolation).max(),
-    } | ({"fit time / without keys": seconds / plain_seconds} if rivals else {})
+    } | ({"fit time / without keys": seconds / plain_seconds} if with_peers else {})
 
 
 def random_intercept(seed: int, rows: int = 5000) -> dict[str, float]:
@@ -151,7 +150,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds tables/ and as-published/")
     parser.add_argument("--only", nargs="+", help="some of: intercept, words and the tables' names")
-    parser.add_argument("--no-rivals", dest="rivals", action="store_false")
+    parser.add_argument("--no-peers", dest="with_peers", action="store_false")
     options = parser.parse_args()
     use_one_thread()
     warnings.simplefilter("ignore", treb.TrebWarning)
@@ -165,7 +164,7 @@ def main() -> None:
     if chosen("words"):
         print("titanic, MAE of Age in years:")
         print_means(words(options.data, seed) for seed in range(REPEATS))
-    if rows := [compare(panel, options.rivals) for panel in panels(options.data) if chosen(panel.name)]:
+    if rows := [compare(panel, options.with_peers) for panel in panels(options.data) if chosen(panel.name)]:
         print_table(pd.DataFrame(rows))
 
 

@@ -12,6 +12,10 @@ import treb
 from treb.engines.exclusion import excluding
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Snapshot, asking_for
+from treb.pipeline.api import evaluated
+from treb.pipeline.job import Job
+from treb.pipeline.result import Result
+from treb.report import Subject
 
 NEIGHBOURS = 5
 LIBRARIES = ("pandas", "pandas-nullable", "pandas-arrow", "polars", "arrow")
@@ -94,6 +98,16 @@ def use_simple_engine(monkeypatch):
 
 def simple_imputer(**settings):
     return treb.Imputer(engine=SimpleEngine(), **settings)
+
+
+def evaluation_of(table, imputer, setup):
+    return evaluated(Job(table, **imputer.get_params(deep=False)), setup, None)
+
+
+def subject_of(imputer, table):
+    """What a fitted imputer's report on the table is about."""
+    result = Result(Job(table, imputer))
+    return Subject(result.blanks, result.fills)
 
 
 def convert(table, library):

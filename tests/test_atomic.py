@@ -2,7 +2,7 @@ import stat
 
 import pytest
 
-from treb.atomic import atomic_path
+from treb.atomic import PRIVATE, atomic_path
 
 
 def test_the_file_appears_only_when_it_is_complete(tmp_path):
@@ -24,5 +24,5 @@ def test_an_interruption_leaves_the_old_file_and_nothing_else(tmp_path):
 
 
 def test_a_private_file_is_private_while_it_is_written(tmp_path):
-    with atomic_path(tmp_path / "model", private=True) as partial:
+    with atomic_path(tmp_path / "model", PRIVATE) as partial:
         assert stat.S_IMODE(partial.stat().st_mode) == 0o600

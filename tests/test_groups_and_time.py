@@ -131,7 +131,7 @@ def test_past_only_never_reads_a_later_row():
     whole = imputer.transform(table)
     pd.testing.assert_frame_equal(imputer.transform(table[:300]), whole[:300])
     assert (whole.level - walk().level)[table.level.isna()].abs().mean() < 2
-    assert not imputer._learned.model.snapshot().donors
+    assert not imputer.model_.predictor.snapshot().donors
     later = table.assign(level=table.level.mask(table.when > table.when.median(), 50 * table.level))
     plain, changed = (
         imputer.draw(each, m=2)[0][table.when <= table.when.median()] for each in (table, later)
@@ -158,12 +158,12 @@ def test_tiny_linked_tables_are_filled_and_drawn(columns, keys):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"group": "whom"}, "group names 'whom'"),
+        ({"group": "whom"}, "`group` names 'whom'"),
         ({"time": "sex"}, "neither numbers"),
         ({"group": "dose", "time": "dose"}, "both"),
         ({"time": ["dose", "pressure"]}, "'dose' holds numbers of no known unit"),
-        ({"past_only": True}, "needs a time"),
-        ({"max_gap": 3}, "needs a time"),
+        ({"past_only": True}, "needs the order"),
+        ({"max_gap": 3}, "needs the order"),
         ({"time": "dose", "max_gap": "3h"}, "number of rows"),
     ],
 )

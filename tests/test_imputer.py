@@ -163,14 +163,14 @@ def test_settings_reach_a_named_engine(monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"effort": "max"}, "effort must be one of quick, normal, best, not 'max'"),
-        ({"strategy": "mode"}, "strategy must be one of median, mean"),
+        ({"effort": "max"}, "`effort` must be one of quick, normal, best, not 'max'"),
+        ({"strategy": "mode"}, "`strategy` must be one of median, mean"),
         ({"engine": "forest"}, "engine must be one of"),
-        ({"random_state": -1}, "random_state must be"),
-        ({"columns": ["weight"]}, "columns must be a dict"),
-        ({"columns": {"wieght": "number"}}, "columns names 'wieght'.*'weight'"),
+        ({"random_state": -1}, "`random_state` must be"),
+        ({"columns": ["weight"]}, "`columns` must be a dict"),
+        ({"columns": {"wieght": "number"}}, "`columns` names 'wieght'.*'weight'"),
         ({"columns": {"weight": float}}, "'weight' must be number, category"),
-        ({"na": {"wieght": [0]}}, "na names 'wieght'"),
+        ({"na": {"wieght": [0]}}, "`na` names 'wieght'"),
         ({"donors": False}, "keeps rows"),
     ],
 )

@@ -21,7 +21,7 @@ from tests.support import LIBRARIES, animals, as_lists, convert, dtypes, simple_
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
-LABELS = st.sampled_from(["a", "B", "007", "=1+1", "None", "naïve", ""])
+LABELS = st.sampled_from(["a", "B", "007", "=1+1", "None", "naïve", " a"])
 CELLS = [
     (pa.int8(), st.integers(-128, 127)),
     (pa.int64(), st.integers(-(2**63), 2**63 - 1)),

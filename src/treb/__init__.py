@@ -6,17 +6,30 @@ from typing import TYPE_CHECKING
 from treb.errors import TrebError, TrebWarning
 
 if TYPE_CHECKING:
-    from treb.evaluation.table import evaluate
     from treb.imputer import Imputer, load
+    from treb.pipeline.api import evaluate, impute, read
+    from treb.pipeline.result import Result
     from treb.table.schema import Number
     from treb.uncertainty.pooling import pool
 
-__all__ = ["Imputer", "Number", "TrebError", "TrebWarning", "evaluate", "load", "pool"]
+__all__ = [
+    "Imputer",
+    "Number",
+    "Result",
+    "TrebError",
+    "TrebWarning",
+    "evaluate",
+    "impute",
+    "load",
+    "pool",
+    "read",
+]
 
 # Imported on first use, so that the command's help need not wait for scikit-learn.
 _HOMES = {
     "Imputer": "treb.imputer",
-    "evaluate": "treb.evaluation.table",
+    **dict.fromkeys(("evaluate", "impute", "read"), "treb.pipeline.api"),
+    "Result": "treb.pipeline.result",
     "load": "treb.imputer",
     "Number": "treb.table.schema",
     "pool": "treb.uncertainty.pooling",

@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from numbers import Real
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import Model, Reader
+from treb.engines.protocol import Reader
 from treb.errors import TrebError
 from treb.features import Features
 from treb.filling import Blanks, forecasts
-from treb.notices import warn
+from treb.fills import Fills
+from treb.progress import progress_bar
 from treb.table.domain import LARGEST
+from treb.table.matching import TypedTable
 from treb.table.schema import Column, Kind, Schema, listed
-from treb.table.tables import plain_name
 from treb.uncertainty.tilting import Terms, Tilts
 
 MOSTLY = 0.9  # of a shift: if less of it takes effect, the user is told
@@ -28,26 +30,36 @@ CELLS_AT_ONCE = 5_000_000  # of the copies that are completed together
 ROW_TURNS = (0, 4, 2, 6, 1, 5, 3, 7)
 
 
-def check_shift(schema: Schema, shift: Mapping[Any, float] | None) -> dict[Hashable, float]:
-    if shift is None:
-        return {}
-    if not isinstance(shift, Mapping):
-        raise TrebError(f"shift must be a dict from column names to amounts, not a {type(shift).__name__}.")
+@dataclass(frozen=True)
+class Draws:
+    """Completed copies of one table."""
+
+    fills: list[Fills]
+    shifts: dict[Hashable, float]  # those that moved a cell
+    shortfalls: list[str]  # of shifts that stopped at a bound
+
+
+def check_shift(
+    table: TypedTable, schema: Schema, shift: Mapping[Any, float] | None
+) -> dict[Hashable, float]:
+    if shift is not None and not isinstance(shift, Mapping):
+        raise TrebError(f"`shift` must be a dict from column names to amounts, not a {type(shift).__name__}.")
     numbers = [column.name for column in schema.columns if column.filled and column.kind is Kind.NUMBER]
-    for name, amount in shift.items():
-        if plain_name(name) not in numbers:
+    for name, amount in (shift or {}).items():
+        if table.find(name, "shift") not in numbers:
             raise TrebError(
-                f"shift names {name!r}, but the filled number columns are {listed(numbers) or 'none'}."
+                f"`shift` names {name!r}, but the filled number columns are {listed(numbers) or 'none'}."
             )
         if not isinstance(amount, Real) or not math.isfinite(amount):
             raise TrebError(f"The shift of {name!r} must be a finite number, not {amount!r}.")
-    return {plain_name(name): float(amount) for name, amount in shift.items()}
+    return {table.find(name, "shift"): float(amount) for name, amount in (shift or {}).items()}
 
 
 def shift_draws(
     blanks: Blanks, draws: list[Draw], shift: Mapping[Hashable, float], rng: np.random.Generator
-) -> None:
+) -> list[str]:
     """In place. Values are rounded at random, or a shift of less than half a step would vanish."""
+    shortfalls = []
     for column in (column for column in blanks.columns if column.name in shift):
         amount, domain, free = shift[column.name], blanks.domain(column), _free(blanks, column)
         before = np.array([drawn[column.name][free] for drawn in draws])
@@ -58,10 +70,11 @@ def shift_draws(
         lost = before + amount - (before + amount).clip(low, high)
         if lost.size and abs(lost.mean()) > (1 - MOSTLY) * abs(amount):
             edge = f"below {low:,.12g}" if amount < 0 else f"above {high:,.12g}"
-            warn(
+            shortfalls.append(
                 f"The shift moves the draws of {column.name!r} by about {amount - lost.mean():,.3g} "
                 f"on average, not {amount:,.12g}, since no legal fill lies {edge}."
             )
+    return shortfalls
 
 
 def _free(blanks: Blanks, column: Column) -> BoolArray:
@@ -79,27 +92,32 @@ def _chances(blanks: Blanks, column: Column, rng: np.random.Generator) -> FloatA
     return chances[blanks.links.group[rows] if column.per_group and blanks.links else rows]
 
 
-def draw_tables(
-    blanks: Blanks,
-    model: Model | None,
-    tables: int,
-    shift: Mapping[Any, float] | None,
-    seed: int,
-    progress: Callable[[float], None],
-) -> list[Draw]:
-    """For each completed table, by column, a legal number for each blank."""
-    shift = check_shift(blanks.schema, shift)
-    reader = blanks.reader(model)
-    completed = _Sampler(blanks, reader, tables, seed).draw(progress) if reader else [blanks.known] * tables
-    draws = list(map(blanks.by_column, completed))
+def draw(blanks: Blanks, m: int, shift: Mapping[Any, float] | None = None) -> Draws:
+    """`m` completed tables, each with a legal value for every blank that applies."""
+    if not isinstance(m, Integral) or m < 1:
+        raise TrebError(f"`m` must be a whole number from 1, not {m!r}.")
+    if blanks.settings.strategy != "median":  # a draw is a value that the column could have had
+        blanks = Blanks(blanks.table, blanks.model, replace(blanks.settings, strategy="median"))
+    shift, reader, seed = (
+        check_shift(blanks.table, blanks.schema, shift),
+        blanks.reader(),
+        blanks.settings.seed,
+    )
+    with progress_bar(blanks.settings.verbose, "Drawing tables") as progress:
+        completed = (
+            _TableSampler(blanks, reader, int(m), seed).draw(progress) if reader else [blanks.known] * m
+        )
+        draws, shortfalls = list(map(blanks.by_column, completed)), []
     if shift:
         draws = list(map(blanks.ruling.moved, draws))
-        shift_draws(blanks, draws, shift, np.random.default_rng(seed))
+        shortfalls = shift_draws(blanks, draws, shift, np.random.default_rng(seed))
     # Where a shift breaks a rule, the row's other draws give way first.
-    return [blanks.ruling.enforced(drawn, firm=shift) for drawn in draws]
+    fills = [blanks.explained(blanks.ruling.enforced(drawn, firm=shift)) for drawn in draws]
+    moved = [column.name for column in blanks.columns if column.name in shift and _free(blanks, column).any()]
+    return Draws(fills, {name: shift[name] for name in moved if shift[name]}, shortfalls)
 
 
-class _Sampler:
+class _TableSampler:
     def __init__(self, blanks: Blanks, reader: Reader, tables: int, seed: int) -> None:
         self.blanks, self.reader, self.tables = blanks, reader, tables
         self.columns, self.rng = blanks.schema.informing, np.random.default_rng([seed, tables])

@@ -1,5 +1,10 @@
-"""What treb raises and warns with."""
+"""What treb raises and warns with.
 
+A message names a setting in backticks, as Python spells it. The command line puts its own option there.
+"""
+
+import inspect
+import warnings
 from importlib.util import find_spec
 
 
@@ -9,6 +14,14 @@ class TrebError(ValueError):
 
 class TrebWarning(UserWarning):
     """Something about the result that the user should know."""
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however many of treb's and scikit-learn's calls lie in between."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("treb", "sklearn", "functools"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, TrebWarning, stacklevel=level)
 
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:

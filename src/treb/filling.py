@@ -1,25 +1,34 @@
 """A table's blanks: which are left, which follow from other cells, and the engine's fills for the rest."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
-from treb.engines.links import Links
-from treb.engines.protocol import Model, Reader, reader_of
-from treb.rules.book import Rulebook
+from treb.engines.protocol import Reader, reader_of
+from treb.fills import ColumnFills, Fills, How
 from treb.rules.ruling import Ruling
-from treb.table.cells import Cells
-from treb.table.decoding import decode, fill_domain, legalized, to_patch
+from treb.settings import Settings, several
+from treb.table.decoding import decode, fill_domain, legalized
 from treb.table.domain import Domain
-from treb.table.keys import group_sources
-from treb.table.schema import Column, Schema
-from treb.table.writing import Patch
+from treb.table.encoding import engine_inputs
+from treb.table.keys import group_sources, links_of
+from treb.table.kinds import withheld
+from treb.table.matching import TypedTable, check_order, read_new_rows
+from treb.table.schema import Column, Kind, Schema
+from treb.table.tables import Table, open_table, plain_name
+from treb.training import FittedModel, indicator_names
+from treb.uncertainty.calibration import sparsity_of
 
 CHUNK_CELLS = 20_000  # a forecast has hundreds of atoms for each cell
+LOCKED = "formulas, or parts of merged cells"
+FROM_GROUP = "the same in all the rows of its group"
+
+ByColumn = dict[Hashable, FloatArray]  # a number for each row that gets a fill
 
 
 def forecasts(reader: Reader, wanted: BoolArray) -> Iterator[tuple[int, IntArray, Forecast]]:
@@ -32,17 +41,38 @@ def forecasts(reader: Reader, wanted: BoolArray) -> Iterator[tuple[int, IntArray
             yield place, chunk[wanted[chunk, place]], forecast
 
 
-@dataclass(frozen=True)
+def schema_in_force(table: TypedTable, fitted: Schema, settings: Settings) -> Schema:
+    """Settings may keep a fitted column from being filled, and new rows may have columns that it lacks."""
+    only = [table.find(name, "only") for name in several(settings.only)]
+    declared = {plain_name(name): each for name, each in (settings.columns or {}).items()}
+
+    def in_force(column: Column) -> Column:
+        if column.filled and (role := declared.get(column.name)) in ("ignore", "input"):
+            return replace(column, filled=False, reason=f"{column.reason}; declared as {role}")
+        return withheld(column, only)
+
+    unknown = (
+        Column(name, Kind.IGNORED, "not in the model") for name in table.cells if name not in fitted.by_name
+    )
+    columns = (*map(in_force, fitted.columns), *unknown)
+    return fitted if columns == fitted.columns else replace(fitted, columns=columns)
+
+
 class Blanks:
     """Matrices are (rows, variables), as the engine sees the table. A *place* is a column of theirs."""
 
-    schema: Schema
-    cells: Mapping[Hashable, Cells]
-    values: FloatArray
-    links: Links | None
-    strategy: str
-    max_gap: int | None
-    rulebook: Rulebook
+    def __init__(self, table: TypedTable, model: FittedModel, settings: Settings) -> None:
+        check_order(settings, model.schema.keys)
+        self.table, self.model, self.settings = table, model, settings
+        self.schema, self.rulebook = (
+            schema_in_force(table, model.schema, settings),
+            model.rules_in_force(settings),
+        )
+        ignored = {plain_name(name) for name, each in (settings.columns or {}).items() if each == "ignore"}
+        ignored -= {*self.schema.keys.group, *self.schema.keys.time}
+        self.cells = {name: each.unread() if name in ignored else each for name, each in table.cells.items()}
+        self.values = engine_inputs(self.schema, self.cells, table.rows)
+        self.links = links_of(self.schema, self.cells, table.rows)
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -53,35 +83,18 @@ class Blanks:
     def places(self) -> dict[Hashable, int]:
         return {column.name: place for place, column in enumerate(self.schema.informing)}
 
-    def gaps(self, column: Column) -> IntArray | None:
-        """With a time, for each row, how many blanks in a row its gap has."""
-        if self.links is None or self.links.time is None:
-            return None
-        return self.links.gaps(self.cells[column.name].blank)
-
     @cached_property
     def ruling(self) -> Ruling:
         filled = [column for column in self.schema.columns if column.filled]
         fillable = {c.name: self.cells[c.name].blank & ~self._in_long_gap(c) for c in filled}
-        return Ruling(self.rulebook, self.schema, self.cells, fillable, self.strategy, self.links)
-
-    def left(
-        self, column: Column, fills: Mapping[Hashable, FloatArray] | None = None
-    ) -> dict[str, BoolArray]:
-        """By reason, the blanks that a filled column keeps, with those that the `fills` make not apply."""
-        left = {f"in a gap of more than {self.max_gap} rows": self._in_long_gap(column)}
-        left |= self.ruling.left[column.name]
-        if fills and column.name in fills:
-            left[self.ruling.why_dropped(column.name)] = dropped = np.zeros(len(self.values), bool)
-            dropped[self.rows(column)] = np.isnan(fills[column.name])
-        return {reason: rows for reason, rows in left.items() if rows.any()}
+        return Ruling(self.rulebook, self.schema, self.cells, fillable, self.settings.strategy, self.links)
 
     def rows(self, column: Column) -> IntArray:
         """Those that get a fill."""
         return self._rows[column.name]
 
     def domain(self, column: Column) -> Domain:
-        return fill_domain(column, self.cells[column.name], self.strategy)
+        return fill_domain(column, self.cells[column.name], self.settings.strategy)
 
     @cached_property
     def known(self) -> FloatArray:
@@ -105,12 +118,13 @@ class Blanks:
             matrix[..., place] = matrix[..., source, place]
         return matrix
 
-    def reader(self, model: Model | None) -> Reader | None:
+    def reader(self) -> Reader | None:
         """None if there is nothing to ask."""
-        return reader_of(model, self.known, self.links) if model and self.wanted.any() else None
+        predictor = self.model.predictor
+        return reader_of(predictor, self.known, self.links) if predictor and self.wanted.any() else None
 
-    def forecasts(self, model: Model | None) -> Iterator[tuple[int, IntArray, Forecast]]:
-        if reader := self.reader(model):
+    def forecasts(self) -> Iterator[tuple[int, IntArray, Forecast]]:
+        if reader := self.reader():
             for place, rows, forecast in forecasts(reader, self.wanted):
                 yield place, rows, self.restricted(place, rows, forecast)
 
@@ -120,16 +134,34 @@ class Blanks:
             return forecast
         return self.ruling.restricted(column.name, rows, legalized(forecast, column.domain))
 
-    def fills(self, model: Model | None) -> dict[Hashable, FloatArray]:
-        """By column, a number for each of its `rows`, or NaN where the row's other fills leave it blank."""
-        completed = self.known.copy()
-        for place, rows, forecast in self.forecasts(model):
+    def fill(self, level: float | None = None) -> Fills:
+        """One pass of the engine. With a `level`, each fill gets its interval or its probability."""
+        value, calibration = self.known.copy(), self.model.calibration
+        lower, upper, probability = (
+            (value.copy(), value.copy(), np.ones_like(value)) if level else (value,) * 3
+        )
+        for place, rows, forecast in self.forecasts():
             column = self.schema.informing[place]
-            completed[rows, place] = decode(column, forecast, self.domain(column), self.strategy)
-        return self.ruling.enforced(self.by_column(self.shared(completed)))
+            domain = self.domain(column)
+            value[rows, place] = fill = decode(column, forecast, domain, self.settings.strategy)
+            if not level:
+                continue
+            sparsity = sparsity_of(self.known[rows], place)
+            if column.labels:
+                promised = legalized(forecast, domain).between(fill, fill)
+                probability[rows, place] = calibration.probability(promised, sparsity)
+            else:
+                ends = calibration.interval(place, forecast, sparsity, level)
+                lower[rows, place], upper[rows, place] = map(domain.legal, ends)
+        decoded = self.by_column(self.shared(value))
+        fills = self.explained(values := self.ruling.enforced(decoded))
+        if level:
+            doubts = (self.by_column(self.shared(each)) for each in (lower, upper, probability))
+            self._add_doubts(fills, decoded, values, *doubts)
+        return fills
 
-    def by_column(self, completed: FloatArray) -> dict[Hashable, FloatArray]:
-        """A number for each fill. A column with one value needs no engine: no other fill is legal."""
+    def by_column(self, completed: FloatArray) -> ByColumn:
+        """A column with one value needs no engine: no other fill is legal."""
         return {
             column.name: completed[self.rows(column), self.places[column.name]]
             if column.predicted
@@ -137,18 +169,79 @@ class Blanks:
             for column in self.columns
         }
 
-    def patch(self, column: Column, numbers: FloatArray) -> Patch:
-        kept = ~np.isnan(numbers)
-        return to_patch(column, self.cells[column.name], self.rows(column)[kept], numbers[kept])
+    def explained(self, values: Mapping[Hashable, FloatArray]) -> Fills:
+        """Every blank, given those of one fill or draw. NaN does not apply, given its row's other fills."""
+        names = sorted(self.cells, key=self.table.positions.__getitem__)
+        columns = {name: self._explained(self.schema.by_name[name], values.get(name)) for name in names}
+        return Fills(self.table, self.schema, {name: each for name, each in columns.items() if each})
 
-    def patches(self, fills: Mapping[Hashable, FloatArray]) -> dict[Hashable, Patch]:
-        filled = [column for column in self.columns if not np.isnan(fills[column.name]).all()]
-        return {column.name: self.patch(column, fills[column.name]) for column in filled}
+    def completed(self, table: Table, fills: Fills, in_fitted_order: bool = False) -> Any:
+        """A copy of the `table` that was read, with the fills and any indicators."""
+        order = list(self.table.positions.values())
+        indicators = indicator_names(self.model.schema, self.settings)
+        extra = {indicator: self.cells[name].blank for name, indicator in indicators.items()}
+        return table.rebuilt(order if in_fitted_order else sorted(order), fills.patches(), extra)
+
+    def _explained(self, column: Column, values: FloatArray | None) -> ColumnFills | None:
+        cells = self.cells[column.name]
+        rows, locked = cells.blank.nonzero()[0], cells.parsed.locked if cells.parsed else ()
+        if not len(rows) and not locked:
+            return None
+        rows = np.union1d(rows, locked) if locked else rows
+        fills = ColumnFills.left(rows, column.why)
+        fills.reason[rows.searchsorted(locked)] = LOCKED
+        if (gaps := self._gaps(column)) is not None:
+            fills.gap[:] = gaps[rows]
+        for reason, flags in self._left(column).items() if column.filled else ():
+            fills.reason[flags[rows]] = reason
+        if values is None:
+            return fills
+        at = rows.searchsorted(self.rows(column))
+        fills.value[at], fills.how[at] = values, How.DEDUCED
+        if column.predicted:
+            is_open = np.isnan(self.known[rows[at], self.places[column.name]])
+            fills.reason[at] = FROM_GROUP
+            fills.how[at[is_open]], fills.reason[at[is_open]] = How.ESTIMATED, None
+        for reason, flags in self.ruling.deduced.get(column.name, {}).items():
+            fills.reason[flags[rows]] = reason
+        if len(dropped := at[np.isnan(values)]):
+            fills.how[dropped], fills.reason[dropped] = How.LEFT, self.ruling.why_dropped(column.name)
+        return fills
+
+    def _add_doubts(
+        self,
+        fills: Fills,
+        decoded: ByColumn,
+        values: ByColumn,
+        lower: ByColumn,
+        upper: ByColumn,
+        sure: ByColumn,
+    ) -> None:
+        """In place. An interval reaches only as far as the rules allow, and takes in its fill."""
+        for column in (column for column in self.columns if column.predicted):
+            name, own = column.name, fills.columns[column.name]
+            at, value = own.rows.searchsorted(self.rows(column)), values[name]
+            if column.labels:  # one that a rule chose has no probability
+                own.probability[at] = np.where(value == decoded[name], sure[name], np.nan)
+            else:
+                own.lower[at] = np.minimum(self.ruling.reach(decoded, name, lower[name]), value)
+                own.upper[at] = np.maximum(self.ruling.reach(decoded, name, upper[name]), value)
+
+    def _left(self, column: Column) -> dict[str, BoolArray]:
+        """By reason, the blanks that a filled column keeps."""
+        left = {f"in a gap of more than {self.settings.max_gap} rows": self._in_long_gap(column)}
+        return left | self.ruling.left[column.name]
+
+    def _gaps(self, column: Column) -> IntArray | None:
+        """With a time, for each row, how many blanks in a row its gap has."""
+        if self.links is None or self.links.time is None:
+            return None
+        return self.links.gaps(self.cells[column.name].blank)
 
     def _in_long_gap(self, column: Column) -> BoolArray:
-        if self.max_gap is None or column.per_group or (gaps := self.gaps(column)) is None:
+        if self.settings.max_gap is None or column.per_group or (gaps := self._gaps(column)) is None:
             return np.zeros(len(self.values), bool)
-        return gaps > self.max_gap
+        return gaps > self.settings.max_gap
 
     @cached_property
     def _deduced(self) -> FloatArray:
@@ -162,7 +255,7 @@ class Blanks:
     def _rows(self) -> dict[Hashable, IntArray]:
         rows = {c.name: self.cells[c.name].blank.nonzero()[0] for c in self.schema.columns if c.filled}
         for column in (c for c in self.schema.columns if len(rows.get(c.name, ()))):
-            for left in self.left(column).values():
+            for left in self._left(column).values():
                 rows[column.name] = rows[column.name][~left[rows[column.name]]]
         return rows
 
@@ -170,7 +263,14 @@ class Blanks:
     def _sources(self) -> dict[int, IntArray]:
         sources, values = {}, self._deduced
         for place, column in enumerate(self.schema.informing):
-            if column.per_group and self.links:
+            if column.per_group and column.filled and self.links:
                 unknown = np.isin(np.arange(len(values)), self.rows(column)) & np.isnan(values[:, place])
                 sources[place] = group_sources(values, place, unknown, self.links)
         return sources
+
+
+def fill_frame(model: FittedModel, settings: Settings, frame: Any) -> Any:
+    """For a Dask worker. It gives no warning, which would put the table's entries in the worker's log."""
+    table = open_table(frame)
+    blanks = Blanks(read_new_rows(table, model.schema, settings), model, settings)
+    return blanks.completed(table, blanks.fill(), in_fitted_order=True)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from treb.atomic import atomic_path
+from treb.atomic import PRIVATE, atomic_path
 from treb.errors import TrebError
 
 FORMAT_VERSION = 2
@@ -24,7 +24,7 @@ def write(path: Path, description: Mapping[str, Any], arrays: Arrays) -> None:
     text = json.dumps(description)
     metadata = {"treb_format": str(FORMAT_VERSION), "description": text, "sha256": _checksum(text, arrays)}
     try:
-        with atomic_path(path, private=True) as partial:
+        with atomic_path(path, PRIVATE) as partial:
             partial.write_bytes(save(arrays, metadata))
     except OSError as error:
         raise TrebError(f"Cannot write {path}: {error.strerror}.") from None

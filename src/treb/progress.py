@@ -30,7 +30,7 @@ def progress_bar(verbose: bool | str, title: str) -> Iterator[Progress]:
 
 
 @contextmanager
-def bar_or_lines(title: str) -> Iterator[Progress]:
+def bar_or_lines(verbose: bool | str, title: str) -> Iterator[Progress]:
     """For work that may take hours: a bar on a terminal, and a line now and then in a log."""
     last_line = time.monotonic()
 
@@ -40,5 +40,5 @@ def bar_or_lines(title: str) -> Iterator[Progress]:
             last_line = time.monotonic()
             print(f"{title}: {share_done:.0%}", file=sys.stderr, flush=True)
 
-    with progress_bar("auto", title) as bar:
-        yield bar if sys.stderr.isatty() else line
+    with progress_bar(verbose, title) as bar:
+        yield line if verbose == "auto" and not sys.stderr.isatty() else bar

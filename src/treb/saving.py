@@ -7,22 +7,23 @@ from typing import Any
 
 from treb import engines, modelfile
 from treb.engines.protocol import Snapshot
-from treb.errors import TrebError
+from treb.errors import TrebError, warn
 from treb.migrations import migrate
-from treb.notices import warn
+from treb.parse.column import EXAMPLE_TIMES
 from treb.rules.book import Rulebook, rule_texts
+from treb.settings import several
 from treb.table.domain import Domain
 from treb.table.matching import markers
 from treb.table.schema import Column, DerivedFeature, Keys, Kind, Number, Schema
 from treb.table.tables import plain_name
 from treb.table.values import Family, to_label
-from treb.training import Learned
+from treb.training import FittedModel
 from treb.uncertainty.assessment import Accuracy
 from treb.uncertainty.calibration import Calibration
 
 
-def save(path: Path, settings: Mapping[str, Any], learned: Learned) -> None:
-    snapshot = learned.model.snapshot() if learned.model else None
+def save(path: Path, settings: Mapping[str, Any], learned: FittedModel) -> None:
+    snapshot = learned.predictor.snapshot() if learned.predictor else None
     description = {
         "settings": _plain_settings({**settings, "engine": learned.engine}, learned.schema.keys),
         "schema": {
@@ -44,7 +45,7 @@ def save(path: Path, settings: Mapping[str, Any], learned: Learned) -> None:
         )
 
 
-def load(path: Path, device: str) -> tuple[dict[str, Any], Learned]:
+def load(path: Path, device: str) -> tuple[dict[str, Any], FittedModel]:
     version, description, arrays = modelfile.read(path)
     try:
         migrate(version, description, arrays)
@@ -62,7 +63,7 @@ def load(path: Path, device: str) -> tuple[dict[str, Any], Learned]:
         raise
     except (KeyError, TypeError, ValueError) as error:
         raise TrebError(f"{path} does not describe a model that this treb can use. Fit it again.") from error
-    return settings, Learned(schema, settings["engine"], calibration, model, accuracy, rulebook)
+    return settings, FittedModel(schema, settings["engine"], calibration, model, accuracy, rulebook)
 
 
 def _plain_settings(settings: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
@@ -71,6 +72,7 @@ def _plain_settings(settings: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
         name: None if each is None else to_label(each) for name, each in settings.items()
     }
     plain |= {key: _plain_key(settings[key], getattr(keys, key)) for key in ("group", "time")}
+    plain["only"] = [plain_name(name) for name in several(settings["only"])] or None
     plain["rules"] = None if settings["rules"] is None else rule_texts(settings["rules"])
     del plain["device"]  # it belongs to the machine
     if not isinstance(plain["random_state"], int):
@@ -89,9 +91,11 @@ def _plain_key(given: Any, fitted: tuple[Hashable, ...]) -> object:
     return plain_name(given) if plain_name(given) in fitted else list(fitted) or None
 
 
-def _plain_declaration(declared: str | Number) -> object:
+def _plain_declaration(declared: Any) -> object:
     if isinstance(declared, str):
         return declared
+    if not isinstance(declared, Number):
+        return list(map(to_label, declared))
     return {side: None if bound is None else to_label(bound) for side, bound in asdict(declared).items()}
 
 
@@ -103,7 +107,7 @@ def _settings(plain: dict[str, Any]) -> dict[str, Any]:
     settings = dict(plain)
     if plain["columns"] is not None:
         settings["columns"] = {
-            plain_name(name): each if isinstance(each, str) else Number(**each)
+            plain_name(name): Number(**each) if isinstance(each, dict) else each
             for name, each in plain["columns"]
         }
     if isinstance(plain["na"], dict):
@@ -127,10 +131,14 @@ def _column(plain: dict[str, Any]) -> Column:
         "name": plain_name(plain["name"]),
         "kind": Kind(plain["kind"]),
         "family": Family(plain["family"]),
-        "labels": tuple(plain["labels"]),
+        **{name: tuple(plain.get(name, ())) for name in ("labels", "examples", "markers")},
         "domain": Domain(**plain["domain"] | {"values": tuple(plain["domain"]["values"])}),
         "suspect_codes": tuple(plain["suspect_codes"]),
     }
+    if "date_format" in plain:  # formats 1 and 2
+        spelled, is_parsed = plain.pop("date_format"), restored["kind"] in (Kind.NUMBER, Kind.DATE)
+        restored["examples"] = tuple(format(time, spelled) for time in EXAMPLE_TIMES if spelled)
+        restored["as_text"] = is_parsed and restored["family"] is Family.TEXT
     return Column(**plain | restored)
 
 

@@ -1,35 +1,91 @@
-"""Checks of the imputer's settings that need no table."""
+"""The settings of fitting and filling, checked as far as they can be without a table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from treb.engines import EFFORTS
 from treb.errors import TrebError
-from treb.table.decoding import STRATEGIES
 
 SEEDS = 2**32
+USUAL_LEVEL = 0.9
 SWITCHES = ("find_rules", "past_only", "donors", "add_indicator")
 CHOICES: dict[str, tuple[object, ...]] = {
     "effort": EFFORTS,
-    "strategy": STRATEGIES,
+    "strategy": ("median", "mean"),
     "verbose": (True, False, "auto"),
+    "decimal": (".", ",", None),
+    "day_first": (True, False, None),
     **dict.fromkeys(SWITCHES, (True, False)),  # the text "False" would count as true
 }
 
 
-def check_settings(settings: Mapping[str, Any]) -> None:
-    for name, value in settings.items():
-        if name in CHOICES and not (np.isscalar(value) and value in CHOICES[name]):
-            raise TrebError(f"{name} must be one of {', '.join(map(str, CHOICES[name]))}, not {value!r}.")
-        parts = value.values() if isinstance(value, Mapping) else [value]
-        if any(isinstance(part, Iterator) for part in parts):
-            raise TrebError(f"{name} is read more than once, so give a list in place of the iterator.")
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """`Imputer` says what each means."""
+
+    effort: str = "normal"
+    strategy: str = "median"
+    engine: Any = "cells"
+    columns: Any = None
+    only: Any = None
+    na: Any = None
+    decimal: str | None = None
+    day_first: bool | None = None
+    rules: Any = None
+    find_rules: bool = True
+    group: Any = None
+    time: Any = None
+    past_only: bool = False
+    max_gap: int | None = None
+    donors: bool = True
+    add_indicator: bool = False
+    device: str = "auto"
+    random_state: Any = 0
+    verbose: bool | str = "auto"
+
+    def __post_init__(self) -> None:
+        for name, value in self.as_dict().items():
+            if name in CHOICES and not ((value is None or np.isscalar(value)) and value in CHOICES[name]):
+                choices = ", ".join(map(str, CHOICES[name]))
+                raise TrebError(f"`{name}` must be one of {choices}, not {value!r}.")
+            parts = value.values() if isinstance(value, Mapping) else [value]
+            if any(isinstance(part, Iterator) for part in parts):
+                raise TrebError(f"`{name}` is read more than once, so give a list in place of the iterator.")
+        if isinstance(self.random_state, Integral) and self.random_state < 0:
+            raise self._bad_seed()
+        if self.max_gap is not None and (not isinstance(self.max_gap, Integral) or self.max_gap < 1):
+            raise TrebError(f"`max_gap` must be a number of rows, from 1, not {self.max_gap!r}.")
+
+    def as_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in SETTING_NAMES}
+
+    @cached_property
+    def seed(self) -> int:
+        try:
+            return int(np.random.default_rng(self.random_state).integers(SEEDS))
+        except (TypeError, ValueError):
+            raise self._bad_seed() from None
+
+    def _bad_seed(self) -> TrebError:
+        return TrebError(f"`random_state` must be a whole number from 0, not {self.random_state!r}.")
 
 
-def seed_of(random_state: Any) -> int:
-    try:
-        return int(np.random.default_rng(random_state).integers(SEEDS))
-    except (TypeError, ValueError):
-        raise TrebError(f"random_state must be a whole number from 0, not {random_state!r}.") from None
+SETTING_NAMES = tuple(field.name for field in fields(Settings))
+
+
+def check_level(level: object) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise TrebError(f"`level` must lie between 0 and 1, such as 0.9, not {level!r}.")
+    return float(level)
+
+
+def several(given: Any) -> tuple[Any, ...]:
+    """A setting that takes nothing, one value or a collection of them."""
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

@@ -1,59 +1,120 @@
-"""Train an engine on a table, holding out some given cells to measure its fills."""
+"""Fit a model to a table, holding out some given cells to measure its fills."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from treb import engines
 from treb.engines.protocol import Engine, Model, Training
+from treb.errors import TrebError
+from treb.large.sampling import Sample
 from treb.progress import progress_bar
-from treb.rules.book import Rulebook
-from treb.table.cells import Cells
+from treb.rules.book import Rulebook, found_rules, stated_rules
+from treb.settings import Settings
 from treb.table.encoding import engine_inputs, with_derived_features
 from treb.table.keys import links_of, with_group_constants
-from treb.table.schema import Schema
+from treb.table.matching import Declarations, TypedTable
+from treb.table.schema import Schema, listed
+from treb.table.tables import result_table
 from treb.uncertainty.assessment import Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
 from treb.uncertainty.holdout import split
 
 
 @dataclass(frozen=True)
-class Learned:
+class FittedModel:
+    """All that was learned from a table."""
+
     schema: Schema
     engine: str
     calibration: Calibration
-    model: Model | None = None  # None if no column needs predicting
+    predictor: Model | None = None  # None if no column needs predicting
     accuracy: tuple[Accuracy, ...] = ()
     rulebook: Rulebook = field(default_factory=Rulebook)
     held_out: Mapping[Hashable, Examples] = field(default_factory=dict)  # empty once saved and loaded
 
     @property
     def holds_rows(self) -> bool:
-        return bool(self.model and self.model.snapshot().donors)
+        return bool(self.predictor and self.predictor.snapshot().donors)
+
+    def rules_in_force(self, settings: Settings) -> Rulebook:
+        return self.rulebook if settings.find_rules else self.rulebook.without_found()
+
+    def columns_table(self, library: str) -> Any:
+        described = {
+            "column": [column.name for column in self.schema.columns],
+            "kind": [column.kind.value for column in self.schema.columns],
+            "blanks": [column.blanks for column in self.schema.columns],
+            "reason": [column.reason for column in self.schema.columns],
+        }
+        return result_table(described, library)
+
+    def accuracy_table(self, library: str) -> Any:
+        measured = {
+            "column": [row.column for row in self.accuracy],
+            "held_out": np.array([row.held_out for row in self.accuracy], int),
+            "error": np.array([row.error for row in self.accuracy], float),
+            "baseline": np.array([row.baseline for row in self.accuracy], float),
+            "coverage": np.array([row.coverage for row in self.accuracy], float),
+        }
+        return result_table(measured, library)
+
+    def rules_table(self, settings: Settings, library: str) -> Any:
+        rules = self.rules_in_force(settings).rules
+        stated = {"rule": [rule.text for rule in rules], "source": [rule.source.value for rule in rules]}
+        return result_table(stated, library)
 
 
-@dataclass(frozen=True)
-class Trainer:
-    engine: Engine
-    strategy: str
-    seed: int
-    device: str
+def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedModel:
+    """The model of a table with nothing to predict. Making it checks the settings against the table."""
+    engine = settings.engine.name if isinstance(settings.engine, Engine) else settings.engine
+    if (schema.keys.group or schema.keys.time) and engine != "cells":
+        raise TrebError(f"`group` and `time` need the cells engine, not {engine!r}.")
+    if taken := [name for name in indicator_names(schema, settings).values() if name in table.names]:
+        raise TrebError(f"`add_indicator` would add {listed(taken)}, which the table already has.")
+    rules = stated_rules(settings.rules, Declarations.of(settings, table.names).kinds, schema)
+    calibration = Calibration.fitted({}, {}, len(schema.informing))
+    return FittedModel(schema, engine, calibration, rulebook=Rulebook.of(rules, schema, table.cells, {}))
 
-    def train(self, schema: Schema, cells: Mapping[Hashable, Cells], verbose: bool | str) -> Learned:
-        if not any(column.predicted for column in schema.columns):
-            return Learned(schema, self.engine.name, Calibration.fitted({}, {}, len(schema.informing)))
-        schema, links = with_derived_features(schema, cells), links_of(schema, cells, schema.rows)
-        if links and schema.keys.group:
-            schema = with_group_constants(schema, cells, links)
-        values, rng = engine_inputs(schema, cells, schema.rows), np.random.default_rng(self.seed)
-        candidates = ~np.isnan(values) & np.array([variable.predicted for variable in schema.variables])
-        held_out_by = split(candidates, self.engine.hold_out(*values.shape), rng, links)
-        with progress_bar(verbose, "Learning the table") as progress:
-            training = Training(
-                values, schema.variables, held_out_by, self.seed, self.device, progress, links
-            )
-            fitted = self.engine.fit(training)
-        found = assess(schema, cells, training, fitted.held_out, self.strategy, rng)
-        return Learned(
-            schema, self.engine.name, found.calibration, fitted.model, found.accuracy, held_out=found.examples
+
+def fit(table: TypedTable, schema: Schema, settings: Settings, sample: Sample | None = None) -> FittedModel:
+    """`table` may be a `sample` of a larger one, all of whose rows must keep any rule that is found."""
+    model, engine = untrained(table, schema, settings), settings.engine
+    if not isinstance(engine, Engine):
+        engine = engines.create(engine, settings.effort, settings.donors)
+    rules = list(model.rulebook.rules)
+    found = found_rules(schema, table.cells, rules) if settings.find_rules else []
+    rules += sample.upheld(found, schema, settings) if sample else found
+    if any(column.predicted for column in schema.columns):
+        model = _trained(table, schema, engine, settings)
+    if not settings.donors and model.holds_rows:
+        raise TrebError("`donors` is False, but the engine object keeps rows. Turn its own donors off.")
+    errors = {row.column: row.error for row in model.accuracy}
+    return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, errors))
+
+
+def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
+    """By filled column, the name of the column that says where it was blank."""
+    marked = (column.name for column in schema.columns if column.filled and column.blanks)
+    return {name: f"{name}_was_blank" for name in marked} if settings.add_indicator else {}
+
+
+def _trained(table: TypedTable, schema: Schema, engine: Engine, settings: Settings) -> FittedModel:
+    cells = table.cells
+    schema, links = with_derived_features(schema, cells), links_of(schema, cells, table.rows)
+    if links and schema.keys.group:
+        schema = with_group_constants(schema, cells, links)
+    values, rng = engine_inputs(schema, cells, table.rows), np.random.default_rng(settings.seed)
+    candidates = ~np.isnan(values) & np.array([variable.predicted for variable in schema.variables])
+    held_out_by = split(candidates, engine.hold_out(*values.shape), rng, links)
+    with progress_bar(settings.verbose, "Learning the table") as progress:
+        training = Training(
+            values, schema.variables, held_out_by, settings.seed, settings.device, progress, links
         )
+        fitted = engine.fit(training)
+    found = assess(schema, cells, training, fitted.held_out, settings.strategy, rng)
+    return FittedModel(
+        schema, engine.name, found.calibration, fitted.model, found.accuracy, held_out=found.examples
+    )

@@ -48,8 +48,9 @@ def test_options_are_the_reason_for_what_they_hold_back(treb, survey, model):
     cells = listed(treb, "--only", "sex", "--ignore", "zip", *model)
     assert len(cells) == 5
     assert cells[37, "sex"]["value"] == "male"
-    assert (cells[38, "height"]["value"], cells[38, "height"]["reason"]) == ("", "not named by --only")
-    assert cells[39, "zip"]["reason"] == "named by --ignore"
+    assert (cells[38, "height"]["value"], cells[38, "height"]["how"]) == ("", "left")
+    assert cells[38, "height"]["reason"].endswith("not among the columns to fill")
+    assert "ignore" in cells[39, "zip"]["reason"]
 
 
 @pytest.mark.filterwarnings("ignore::treb.TrebWarning")
@@ -173,7 +174,7 @@ def test_a_list_that_fails_leaves_neither_file(treb, survey, monkeypatch):
     def fail(table, name, target):
         raise OSError(28, "No space")
 
-    monkeypatch.setattr("treb.cli.writer.export_pieces", fail)
+    monkeypatch.setattr("treb.pipeline.result.export_pieces", fail)
     assert "Cannot write c.csv: No space" in treb("impute", "survey.csv", "--cells", "c.csv").err
     assert list(Path().iterdir()) == [Path("survey.csv")]
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from treb.cli.destination import draws_name, filled_name
+from treb.pipeline.paths import draws_name, filled_name
 
 
 @pytest.mark.parametrize(

@@ -292,11 +292,11 @@ def test_a_shift_moves_only_the_drawn_values(treb, survey, model):
         ("id", ["--draws", "0"], "from 1 to 1,000"),
         ("id", ["--draws", "1001"], "from 1 to 1,000"),
         ("id", ["--shift", "height"], "COL=AMOUNT"),
-        ("id", ["--shift", "height=inf"], "COL=AMOUNT"),
+        ("id", ["--shift", "height=inf"], "finite number"),
         ("id", ["--shift", "hieght=1"], "Did you mean 'height'?"),
         ("id", ["--shift", "sex=1"], "--shift names 'sex', but the filled number columns are 'height'"),
         ("id", ["--shift", "height=1", "--shift", "height=2"], "twice"),
-        ("id", ["--shift", "height=1", "--only", "sex"], "not named by --only"),
+        ("id", ["--shift", "height=1", "--only", "sex"], "the filled number columns are none"),
     ],
 )
 def test_a_mistake_is_refused_before_training(treb, survey, monkeypatch, name, options, message):

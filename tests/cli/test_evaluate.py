@@ -7,7 +7,7 @@ import pytest
 from tests.support import animals
 from treb import evaluate
 from treb.evaluation import run
-from treb.evaluation.rivals.running import Outcome, Status
+from treb.evaluation.processes import Outcome, Status
 
 ALONE = ("--against", "constant")
 
@@ -22,12 +22,12 @@ def zoo(tmp_path):
 def instant_peers(monkeypatch):
     """MissForest runs out of time, and the others give the constant fill."""
 
-    def run_rival(name, task, budget):
+    def run_peer(name, task, budget):
         if "missforest" in name:
             return Outcome(Status.OVER_BUDGET, note=f"stopped after {budget:g} s")
         return Outcome(Status.DONE, task.table.values, 1234.5)
 
-    monkeypatch.setattr(run, "run_rival", run_rival)
+    monkeypatch.setattr(run, "run_peer", run_peer)
 
 
 def test_the_table_has_each_columns_error_the_times_and_a_conclusion(treb, zoo, instant_peers):

@@ -29,7 +29,7 @@ def test_a_saved_model_fills_as_a_fresh_one_does(treb, fitted, survey):
 def test_new_rows_are_read_by_the_fitted_kinds(treb, fitted):
     result = fill(treb, "extra;zip;height;seen;id;sex\n;10001;161,5;2024-02-01;Q1;\n")
     assert result.out == "extra;zip;height;seen;id;sex\n;10001;161,5;2024-02-01;Q1;female\n"
-    assert "extra: 1 cell (not in the model)" in result.said
+    assert "extra: 1 cell (ignored: not in the model)" in result.said
 
 
 def test_the_model_remembers_na(treb, fitted):

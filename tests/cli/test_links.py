@@ -64,11 +64,10 @@ def test_a_date_and_a_time_of_day_order_the_rows_and_long_gaps_stay(real_treb):
     [
         (["--group", "sx"], "--group names 'sx'"),
         (["--time", "sen"], "Did you mean 'seen'?"),
-        (["--past-only"], "--past-only needs the order of the rows. Add --time COL."),
+        (["--past-only"], "--past-only needs the order of the rows. Fit with a --time column."),
         (["--max-gap", "2"], "--max-gap needs"),
         (["--time", "seen", "--max-gap", "0"], "from 1"),
-        (["--time", "seen", "--group", "seen"], "both --group and --time"),
-        (["--group", "zip", "--ignore", "zip"], "no other role"),
+        (["--time", "seen", "--group", "seen"], "both the --group and the --time"),
         (["--model", "m.treb", "--group", "zip"], "--group does not go with --model"),
         (["--model", "m.treb", "--rule", "height > 0"], "--rule does not go with --model"),
     ],

@@ -82,11 +82,11 @@ def test_a_part_that_differs_is_named(treb, parts, odd, message):
 
 
 def test_a_failure_in_the_last_part_leaves_nothing(treb, tmp_path, parts, monkeypatch):
-    def fail(self, source, answers):
-        if source.rows == 35:
+    def fail(tally, fills):
+        if fills.table.rows == 35:
             raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("treb.cli.tally.Tally.add", fail)
+    monkeypatch.setattr("treb.fills.Tally.add", fail)
     result = treb("impute", "data", "-o", "out/deep")
     assert (result.status, (tmp_path / "out").exists()) == (2, False)
     assert "No space left on device" in result.said

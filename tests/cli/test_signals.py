@@ -15,7 +15,7 @@ def handlers():
 
 
 def run_interrupted(monkeypatch, output, ending):
-    def command(prog_name):
+    def command(**settings):
         with atomic_path(output) as partial:
             partial.write_text("a,b\n")
             signal.raise_signal(ending)

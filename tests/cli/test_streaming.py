@@ -79,8 +79,8 @@ def test_parquet_that_is_small_enough_is_learned_from_whole(treb, tmp_path, monk
 )
 def test_scattered_rows_still_meet_their_groups_and_neighbours(treb, tmp_path, monkeypatch, keys):
     use_neighbourly_engine(monkeypatch)
-    monkeypatch.setattr("treb.cli.stream_filling.sample_rows", lambda *shape: 50)
-    monkeypatch.setattr("treb.cli.stream_filling.MARGIN", 0.3)
+    monkeypatch.setattr("treb.pipeline.streaming.sample_rows", lambda *shape: 50)
+    monkeypatch.setattr("treb.pipeline.streaming.MARGIN", 0.3)
     rng = np.random.default_rng(0)
     sites = np.where(rng.random(240) < 0.4, 0, rng.integers(1, 20, 240))  # one is larger than a window
     table = pd.DataFrame({"site": sites, "t": rng.permutation(240), "x": rng.random(240).round(3)})

@@ -1,6 +1,5 @@
 import pickle
 from datetime import date, timedelta
-from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -8,11 +7,10 @@ import pyarrow as pa
 import pytest
 
 import treb
+from tests import support
 from tests.support import SimpleEngine, animals, as_lists, convert, simple_imputer, twins
 from treb.evaluation import run
-from treb.evaluation.copying import holed_copy
-from treb.evaluation.rivals.running import Outcome, Status
-from treb.evaluation.run import run_evaluation
+from treb.evaluation.processes import Outcome, Status
 from treb.evaluation.setup import Missing, Setup
 
 ROWS = 120
@@ -23,7 +21,7 @@ def evaluate(table, *arguments, against=(), **settings):
 
 
 def evaluation_of(table, imputer=None, **setup):
-    return run_evaluation(table, imputer or simple_imputer(), Setup(against=(), **setup))
+    return support.evaluation_of(table, imputer or simple_imputer(), Setup(against=(), **setup))
 
 
 def hidden_rows(evaluation):
@@ -59,7 +57,7 @@ def test_the_result_is_a_frame_of_the_inputs_library_and_the_same_in_each(librar
 
 def test_the_errors_are_those_of_an_imputer_fitted_on_the_plain_uniform_mask():
     table = visits()[["arm", "dose", "weight"]]
-    hidden = np.random.default_rng(3).random(table.shape) < 0.3
+    hidden = np.random.default_rng([3, run.HIDING_STREAM]).random(table.shape) < 0.3
     holed = table.mask(hidden)
     filled = simple_imputer(random_state=3).fit_transform(holed)
     result = evaluate(table, "mcar", 0.3, random_state=3).set_index(["column", "imputer"])
@@ -76,13 +74,13 @@ def test_hidden_values_reach_neither_treb_nor_the_peers(monkeypatch):
     other.loc[rows["arm"], "arm"] = "a label that only hidden cells have"
     other.loc[rows["weight"], "weight"] *= -1.2345
     monkeypatch.setattr(
-        run, "run_rival", lambda name, task, budget: shown.append(task.values) or Outcome(Status.FAILED)
+        run, "run_peer", lambda name, task, budget: shown.append(task.values) or Outcome(Status.FAILED)
     )
     first, second = (
-        run_evaluation(each, simple_imputer(), Setup(against=("knn",))) for each in (table, other)
+        support.evaluation_of(each, simple_imputer(), Setup(against=("knn",))) for each in (table, other)
     )
-    assert first.imputer.schema_ == second.imputer.schema_
-    assert pickle.dumps(first.imputer._learned.model) == pickle.dumps(second.imputer._learned.model)
+    assert first.blanks.schema == second.blanks.schema
+    assert pickle.dumps(first.blanks.model.predictor) == pickle.dumps(second.blanks.model.predictor)
     np.testing.assert_array_equal(*shown)
 
 
@@ -115,7 +113,7 @@ def test_a_cell_that_a_rule_leaves_blank_counts_as_the_constant():
     evaluation = evaluation_of(table, imputer, hide=("weight",))
     [cells] = evaluation.hidden
     assert np.isnan(cells.fill).tolist() == (cells.rows % 2 == 1).tolist()
-    fills = np.where(np.isnan(cells.fill), evaluation.holed.weight.median(), cells.fill)
+    fills = np.where(np.isnan(cells.fill), table.weight.drop(cells.rows).median(), cells.fill)
     assert evaluation.trials[0].scores["weight"].error.value == pytest.approx(
         np.abs(fills - cells.truth).mean()
     )
@@ -185,16 +183,16 @@ def test_a_long_table_is_sampled_and_its_row_numbers_are_not_taken_for_measureme
     with pytest.warns(treb.TrebWarning, match="sample of 50 of the 120 rows"):
         assert set(evaluate(table, max_rows=50).column) == {"dose", "weight", "(overall)"}
     evaluation = evaluation_of(table, max_rows=50)
-    assert len(evaluation.holed) == 50
-    assert evaluation.holed.entry.max() > 100
-    assert not evaluation.imputer.schema_.columns[0].informs
+    assert evaluation.rows == 50
+    assert evaluation.positions.max() > 100
+    assert not evaluation.blanks.schema.columns[0].informs
 
 
 def test_a_sample_keeps_groups_whole_and_series_unbroken(simple_engine_by_name, monkeypatch):
     monkeypatch.setattr(SimpleEngine, "name", "cells")
     table = visits().sample(frac=1, random_state=0)
     grouped, series = (
-        evaluation_of(table, treb.Imputer(**keys), max_rows=40).holed
+        table.iloc[evaluation_of(table, treb.Imputer(**keys), max_rows=40).positions]
         for keys in ({"group": "patient"}, {"time": "seen"})
     )
     assert set(grouped.patient.value_counts()) == {4}
@@ -213,15 +211,19 @@ def test_a_tiny_table_gets_errors_but_no_verdict():
     assert set(result.verdict.dropna()) == {"too few cells"}
 
 
-def test_a_holed_copy_keeps_every_other_cell_exactly(library):
-    columns = {"big": [2**60 + 1, 2, 3], "flag": [True, False, True], "money": [Decimal("1.10")] * 3}
-    hidden = np.array([[False, True, False], [True, False, True]])
-    holed = holed_copy(convert(columns, library), np.array([0, 2]), hidden)
-    assert as_lists(holed) == {
-        "big": [2**60 + 1, None],
-        "flag": [None, True],
-        "money": [Decimal("1.10"), None],
-    }
+@pytest.mark.parametrize("seed", [0, 1])
+def test_cells_are_hidden_in_a_table_whose_blanks_were_made_from_the_same_seed(seed):
+    table = visits()[["dose", "weight"]]
+    table = table.mask(np.random.default_rng(seed).random(table.shape) < 0.2)
+    assert evaluate(table, random_state=seed).hidden.min() > 10
+
+
+def test_a_file_is_evaluated_as_its_frame_is_and_gets_a_report(tmp_path):
+    table = visits()[["arm", "dose", "weight"]]
+    table.to_csv(tmp_path / "visits.csv", index=False)
+    errors = evaluate(tmp_path / "visits.csv", report=tmp_path / "page.html").error
+    assert errors.tolist() == evaluate(table).error.tolist()
+    assert "visits.csv" in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -233,7 +235,7 @@ def test_a_holed_copy_keeps_every_other_cell_exactly(library):
         ({"against": "mice"}, "not 'mice'"),
         ({"time_budget": 0}, "seconds above 0"),
         ({"max_rows": 0.5}, "whole number"),
-        ({"hide": "age"}, "hide names 'age'"),
+        ({"hide": "age"}, "`hide` names 'age'"),
         ({"hide": "id"}, "does not predict 'id' .identifier"),
         ({"efort": "quick"}, "setting named 'efort'"),
         ({"random_state": -1}, "random_state"),

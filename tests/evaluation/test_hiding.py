@@ -3,8 +3,8 @@ import pytest
 from scipy.stats import chi2_contingency
 
 from treb import TrebError
-from treb.evaluation.coded import Coded
 from treb.evaluation.hiding import hide
+from treb.evaluation.scoring import Coded
 from treb.evaluation.setup import Missing
 
 ROWS = 4000

@@ -2,28 +2,27 @@ import numpy as np
 import pytest
 from scipy.stats import sem, ttest_rel
 
-from treb.evaluation.coded import Coded
-from treb.evaluation.scoring import Estimate, Exam
+from treb.evaluation.scoring import Coded, Estimate, Scorer
 
 
 def small_exam(unit=1.0):
     """The constants are 2 and label 1, and the last two rows are hidden."""
     values = np.array([[1, 1], [2, 1], [9, 0], [6, 2], [4, 0]]) * [unit, 1]
-    return Exam(Coded(values, np.array([False, True])), np.arange(10).reshape(5, 2) >= 6)
+    return Scorer(Coded(values, np.array([False, True])), np.arange(10).reshape(5, 2) >= 6)
 
 
 def noisy_exam(rng, rows=200, group=None):
     truth = rng.standard_normal((rows, 1)) + 0.3 * rng.standard_normal((rows, 3))
-    return Exam(Coded.of_numbers(truth), rng.random(truth.shape) < 0.5, group)
+    return Scorer(Coded.of_numbers(truth), rng.random(truth.shape) < 0.5, group)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("unit", [1, 1e307, 1e-300])
 def test_errors_are_the_mae_and_the_share_wrong(unit):
-    exam, fills = small_exam(unit), np.tile([5 * unit, 2], (5, 1))
-    assert [error.value for error in exam.errors(fills).values()] == pytest.approx([unit, 0.5], 1e-12, 0)
-    assert exam.relative(fills) == pytest.approx({0: 1 / 3, 1: 0.5})
-    assert exam.overall(fills).value == pytest.approx(5 / 12)
+    scorer, fills = small_exam(unit), np.tile([5 * unit, 2], (5, 1))
+    assert [error.value for error in scorer.errors(fills).values()] == pytest.approx([unit, 0.5], 1e-12, 0)
+    assert scorer.relative(fills) == pytest.approx({0: 1 / 3, 1: 0.5})
+    assert scorer.overall(fills).value == pytest.approx(5 / 12)
 
 
 def test_a_cell_left_blank_counts_as_the_constant():
@@ -31,27 +30,27 @@ def test_a_cell_left_blank_counts_as_the_constant():
 
 
 def test_a_column_that_the_constant_gets_right_has_no_relative_error():
-    exam = Exam(Coded.of_numbers(np.array([[0.0], [0], [7], [0]])), np.arange(4)[:, None] == 3)
-    assert exam.relative(np.ones((4, 1))) == {}
-    assert np.isnan(exam.overall(np.ones((4, 1))).value)
-    assert np.isnan(exam.errors(np.ones((4, 1)))[0].std_error)
+    scorer = Scorer(Coded.of_numbers(np.array([[0.0], [0], [7], [0]])), np.arange(4)[:, None] == 3)
+    assert scorer.relative(np.ones((4, 1))) == {}
+    assert np.isnan(scorer.overall(np.ones((4, 1))).value)
+    assert np.isnan(scorer.errors(np.ones((4, 1)))[0].std_error)
 
 
 def test_a_difference_is_paired():
-    exam = noisy_exam(np.random.default_rng(0))
-    ours, rows = np.zeros((200, 3)), exam.hidden[:, 0]
-    theirs = -0.02 * np.sign(exam.truth.values) + np.random.default_rng(1).normal(0, 0.02, ours.shape)
-    misses = [np.abs(fills - exam.truth.values)[rows, 0] for fills in (theirs, ours)]
-    difference, error = exam.errors(theirs, less=ours)[0], exam.errors(ours)[0]
+    scorer = noisy_exam(np.random.default_rng(0))
+    ours, rows = np.zeros((200, 3)), scorer.hidden[:, 0]
+    theirs = -0.02 * np.sign(scorer.truth.values) + np.random.default_rng(1).normal(0, 0.02, ours.shape)
+    misses = [np.abs(fills - scorer.truth.values)[rows, 0] for fills in (theirs, ours)]
+    difference, error = scorer.errors(theirs, less=ours)[0], scorer.errors(ours)[0]
     assert error.std_error == pytest.approx(sem(misses[1]))
     assert difference.value / difference.std_error == pytest.approx(ttest_rel(*misses).statistic)
     assert difference.value < error.std_error
-    assert (difference.sign, exam.errors(ours, less=theirs)[0].sign) == (1, -1)
+    assert (difference.sign, scorer.errors(ours, less=theirs)[0].sign) == (1, -1)
 
 
 def test_the_overall_standard_error_is_the_spread_over_fresh_tables():
     exams = [noisy_exam(np.random.default_rng(seed)) for seed in range(400)]
-    overall = [exam.overall(exam.truth.values[:, [1, 2, 0]]) for exam in exams]
+    overall = [scorer.overall(scorer.truth.values[:, [1, 2, 0]]) for scorer in exams]
     spread = np.std([each.value for each in overall])
     assert np.mean([each.std_error for each in overall]) == pytest.approx(spread, rel=0.1)
 
@@ -59,14 +58,14 @@ def test_the_overall_standard_error_is_the_spread_over_fresh_tables():
 def test_copies_of_a_row_in_one_group_add_no_certainty():
     once = noisy_exam(np.random.default_rng(0))
     truth, hidden = (each.repeat(5, axis=0) for each in (once.truth.values, once.hidden))
-    copied = Exam(Coded.of_numbers(truth), hidden, np.arange(200).repeat(5))
+    copied = Scorer(Coded.of_numbers(truth), hidden, np.arange(200).repeat(5))
     assert copied.overall(truth / 2).std_error == pytest.approx(once.overall(truth[::5] / 2).std_error)
     assert copied.errors(truth / 2)[0].std_error == pytest.approx(once.errors(truth[::5] / 2)[0].std_error)
 
 
 def test_a_few_groups_leave_the_rows_as_units():
     alone = noisy_exam(np.random.default_rng(0))
-    sites, fills = Exam(alone.truth, alone.hidden, np.arange(200) % 3), alone.truth.values / 2
+    sites, fills = Scorer(alone.truth, alone.hidden, np.arange(200) % 3), alone.truth.values / 2
     assert sites.overall(fills) == alone.overall(fills)
     assert sites.errors(alone.shown.values, less=fills)[0].sign == 1
 
@@ -77,8 +76,8 @@ def test_a_handful_of_cells_gives_no_verdict():
 
 def test_columns_with_one_hidden_cell_each_still_have_a_sampling_error():
     hidden, ratios = np.eye(30, 12, dtype=bool), np.linspace(0, 2.2, 12)
-    exam = Exam(Coded.of_numbers(hidden * 1.0), hidden)
-    excess = exam.overall(np.tile(1 + ratios, (30, 1)), less=np.zeros((30, 12)))
+    scorer = Scorer(Coded.of_numbers(hidden * 1.0), hidden)
+    excess = scorer.overall(np.tile(1 + ratios, (30, 1)), less=np.zeros((30, 12)))
     assert excess.value == pytest.approx(0.1)
     assert excess.std_error == pytest.approx(ratios.std(ddof=1) / 12**0.5)
     assert excess.sign == 0

@@ -2,11 +2,14 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-import treb
 from tests.large.support import SlicedParts, use_samples
 from tests.support import SimpleEngine
+from treb import training
 from treb.large.sampling import Sampler, sample_rows
+from treb.settings import Settings
+from treb.table.matching import learn_schema, read_table
 from treb.table.schema import Keys, Kind
+from treb.table.tables import open_table
 
 ROWS, SAMPLED = 20_000, 1_000
 
@@ -22,7 +25,9 @@ def sample_of(columns, size=3_000, seed=0, **keys):
 
 
 def fitted_on(columns):
-    return treb.Imputer(engine=SimpleEngine(donors=False)).fit(sample_of(columns))
+    sample, settings = sample_of(columns), Settings(engine=SimpleEngine(donors=False))
+    table = read_table(open_table(sample.table), settings, sample.scale)
+    return training.fit(table, learn_schema(table, settings), settings, sample)
 
 
 def test_a_sample_is_bounded_even_and_the_same_for_any_parts():
@@ -39,7 +44,7 @@ def test_a_sample_is_bounded_even_and_the_same_for_any_parts():
 def test_what_occurs_once_still_decides_its_column():
     rng, late = np.random.default_rng(0), np.arange(ROWS) == ROWS - 77
     codes = np.isin(np.arange(ROWS), [5_000, 12_000, 19_000])
-    imputer = fitted_on(
+    model = fitted_on(
         {
             "label": np.where(late, "rare", rng.choice(["a", "b"], ROWS)),
             "signed": np.where(late, -1.5, rng.integers(0, 500, ROWS)),
@@ -49,7 +54,7 @@ def test_what_occurs_once_still_decides_its_column():
             "varies": np.where(late, 2, 7),
         }
     )
-    label, signed, coded, lone, tick, varies = imputer.schema_.columns
+    label, signed, coded, lone, tick, varies = model.schema.columns
     assert label.labels == ("a", "b", "rare")
     assert (signed.domain.low < 0, signed.domain.decimals) == (True, 1)
     assert coded.suspect_codes == (-999,)
@@ -64,7 +69,7 @@ def test_examples_add_little_to_the_sample_of_a_wide_table():
 def test_a_count_of_the_rows_is_still_an_identifier_and_a_sparse_measurement_is_not():
     rng = np.random.default_rng(0)
     sparse = pa.array(rng.integers(0, 1_500, ROWS), mask=rng.random(ROWS) > 0.04)
-    schema = fitted_on({"serial": rng.permutation(ROWS), "cost": sparse}).schema_
+    schema = fitted_on({"serial": rng.permutation(ROWS), "cost": sparse}).schema
     assert [column.kind for column in schema.columns] == [Kind.IDENTIFIER, Kind.NUMBER]
 
 
@@ -73,7 +78,7 @@ def test_a_rule_is_found_only_if_every_row_keeps_it(exceptions, rules):
     a, b = np.random.default_rng(0).integers(1, 500, (2, ROWS))
     total = a + b + exceptions * (np.arange(ROWS) == 15_001)
     assert 15_001 not in sample_of({"a": a, "b": b, "total": total}).positions
-    assert fitted_on({"a": a, "b": b, "total": total}).rules_["rule"].to_pylist() == rules
+    assert [rule.text for rule in fitted_on({"a": a, "b": b, "total": total}).rulebook.rules] == rules
 
 
 def test_scattered_groups_are_drawn_whole():

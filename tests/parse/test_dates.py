@@ -51,7 +51,7 @@ def test_times_come_back_as_they_were_written(tmp_path, text, value):
 
 def test_day_or_month_first_is_ambiguous_until_something_settles_it(tmp_path):
     cells = ["01/01/2024", "01/02/2024"]
-    with pytest.raises(TrebError, match=r"in '01/02/2024'.*--day-first or --month-first"):
+    with pytest.raises(TrebError, match=r"in '01/02/2024'.*`day_first=True` or `day_first=False`"):
         read_column(tmp_path, cells)
     assert read_column(tmp_path, cells, day_first=True).values[1].as_py() == date(2024, 2, 1)
     assert read_column(tmp_path, cells, day_first=False).values[1].as_py() == date(2024, 1, 2)

@@ -55,9 +55,9 @@ def test_digits_that_name_something_are_labels(tmp_path, cells):
 
 
 def test_a_thousand_or_a_fraction_is_ambiguous(tmp_path):
-    with pytest.raises(TrebError, match=r"'x' is ambiguous: in '1,234'.*--decimal"):
+    with pytest.raises(TrebError, match=r"'x' is ambiguous: in '1,234'.*`decimal="):
         read_column(tmp_path, ["950", "1,234"])
-    with pytest.raises(TrebError, match=r"in '1\.234'.*--decimal"):
+    with pytest.raises(TrebError, match=r"in '1\.234'.*`decimal="):
         read_text(tmp_path, "a;b\n1.234;1\n2.500;2\n")
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from tests.support import simple_imputer
-from treb.report import report_of
 
 HOSTILE = (
     '<script>document.title="run"</script>',
@@ -21,7 +20,7 @@ HOSTILE = (
 
 
 def report(table, **settings):
-    return report_of(simple_imputer(**settings).fit(table), table)
+    return simple_imputer(**settings).fit(table).report(table)
 
 
 def section(page, name):

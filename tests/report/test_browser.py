@@ -3,15 +3,15 @@
 import os
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.report.pages import HOSTILE, hostile_table, people, report
-from tests.support import simple_imputer
-from treb.evaluation.run import run_evaluation
+from tests.support import evaluation_of, simple_imputer, subject_of
 from treb.evaluation.setup import Setup
-from treb.report import evaluation_report, report_of
+from treb.report import evaluation_report, render
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 PHONE, DESKTOP = 360, 1280
@@ -29,8 +29,8 @@ def browser():
 def hostile(request):
     imputer, table = simple_imputer(), hostile_table()
     if request.param == "fills":
-        return report_of(imputer.fit(table), table, title=HOSTILE[0] + HOSTILE[4])
-    evaluation = run_evaluation(table, imputer, Setup(against=()))
+        return render(replace(subject_of(imputer.fit(table), table), title=HOSTILE[0] + HOSTILE[4]))
+    evaluation = evaluation_of(table, imputer, Setup(against=()))
     return evaluation_report(evaluation, title=HOSTILE[0] + HOSTILE[4])
 
 

@@ -5,10 +5,9 @@ import pandas as pd
 import pytest
 
 from tests.report.pages import charts, lines, people, said
-from tests.support import simple_imputer
+from tests.support import evaluation_of, simple_imputer
+from treb.evaluation.processes import Status
 from treb.evaluation.results import Trial
-from treb.evaluation.rivals.running import Status
-from treb.evaluation.run import run_evaluation
 from treb.evaluation.setup import Missing, Setup
 from treb.report import evaluation_report
 
@@ -18,7 +17,7 @@ def evaluation():
     """An exact sum among noisy parts, which a linear peer finds and the nearest rows do not."""
     parts = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), columns=["a", "b", "c"])
     table = parts.assign(total=parts.sum(axis=1))
-    return run_evaluation(table, simple_imputer(find_rules=False), Setup("column", against=("iterative",)))
+    return evaluation_of(table, simple_imputer(find_rules=False), Setup("column", against=("iterative",)))
 
 
 def test_losses_open_the_page(evaluation):
@@ -57,28 +56,28 @@ def test_a_peer_without_a_result_is_named_and_its_error_message_is_not(evaluatio
 def test_the_methods_say_how_cells_were_hidden(missing, phrase):
     table = people(80)[["height", "sport"]]
     assert phrase in said(
-        evaluation_report(run_evaluation(table, simple_imputer(), Setup(missing, against=()))), "methods"
+        evaluation_report(evaluation_of(table, simple_imputer(), Setup(missing, against=()))), "methods"
     )
 
 
 def test_dates_are_charted_in_their_own_time():
     table = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=80), "x": np.arange(80) / 7})
-    evaluation = run_evaluation(table, simple_imputer(columns={"when": "date"}), Setup(against=()))
+    evaluation = evaluation_of(table, simple_imputer(columns={"when": "date"}), Setup(against=()))
     assert ">2024-0" in charts(evaluation_report(evaluation))[1]
 
 
 def test_a_column_that_hiding_leaves_constant_is_still_scored():
     table = pd.DataFrame({"flag": ["no"] * 39 + ["yes"], "x": np.arange(40) / 7})
     runs = (
-        run_evaluation(table, simple_imputer(random_state=n), Setup(rate=0.5, against=())) for n in range(20)
+        evaluation_of(table, simple_imputer(random_state=n), Setup(rate=0.5, against=())) for n in range(20)
     )
-    evaluation = next(each for each in runs if not each.imputer.schema_.columns[0].predicted)
+    evaluation = next(each for each in runs if not each.blanks.schema.columns[0].predicted)
     assert ["yes", "0% of 1", "no"] in lines(evaluation_report(evaluation), "profiles")
 
 
 def test_a_sample_lists_the_tables_own_blanks_by_their_own_rows():
     table = people(400)
-    page = evaluation_report(run_evaluation(table, simple_imputer(), Setup(against=(), max_rows=150)))
+    page = evaluation_report(evaluation_of(table, simple_imputer(), Setup(against=(), max_rows=150)))
     doubts = [line for line in lines(page, "doubts") if line[0] != "Row"]
     assert len(doubts) > 5
     assert all(pd.isna(table[name][int(row)]) for row, name, *_ in doubts)
@@ -88,7 +87,7 @@ def test_hidden_cells_are_not_counted_as_blanks_of_the_table():
     table = people(200).dropna().reset_index(drop=True)
     table.loc[:9, ["height", "weight"]] = np.nan
     imputer = simple_imputer(columns={"height": "input"})
-    page = evaluation_report(run_evaluation(table, imputer, Setup("like-mine", against=())))
+    page = evaluation_report(evaluation_of(table, imputer, Setup("like-mine", against=())))
     assert "with 20 blank cells" in said(page, "summary")
     assert [line[:2] for line in lines(page, "left")[1:]] == [["height", "10"]]
 
@@ -99,7 +98,7 @@ def test_a_table_without_blanks_lists_its_least_certain_hidden_cells(evaluation)
 
 def test_no_relative_error_is_claimed_where_a_constant_makes_none():
     table = pd.DataFrame({"a": [0] * 39 + [1], "b": ["x"] * 39 + ["y"]})
-    page = evaluation_report(run_evaluation(table, simple_imputer(), Setup(against=())))
+    page = evaluation_report(evaluation_of(table, simple_imputer(), Setup(against=())))
     assert "so there is no relative error" in said(page, "summary")
     assert "n/a" not in said(page, "summary") + said(page, "methods")
 
@@ -119,7 +118,7 @@ def test_the_page_marks_the_columns_whose_blanks_are_harder(evaluation):
 
 def test_a_single_hidden_cell_has_no_standard_error():
     table = pd.DataFrame({"a": [1.5, 2.5, 4.0, 3.5, 9.0], "b": [2.0, 4.5, 8.5, 7.0, 1.0]})
-    page = evaluation_report(run_evaluation(table, simple_imputer(), Setup("column", against=())))
+    page = evaluation_report(evaluation_of(table, simple_imputer(), Setup("column", against=())))
     assert "n/a" not in said(page, "comparison")
     assert "Truth against fill 1 hidden cell " in said(page, "profiles")
 
@@ -132,7 +131,7 @@ def test_it_says_what_only_treb_could_use(evaluation):
         for n in range(200)
     ]
     table = pd.DataFrame({"a": a, "b": b, "total": a + b, "height": 160 + 20 * tall + a / 50, "text": remark})
-    page = evaluation_report(run_evaluation(table, simple_imputer(), Setup(against=("knn",))))
+    page = evaluation_report(evaluation_of(table, simple_imputer(), Setup(against=("knn",))))
     for part in ("comparison", "methods"):
         assert "Only treb read the words in text. Only treb used the table's 1 rule." in said(page, part)
     assert "Only treb" not in evaluation_report(evaluation).html

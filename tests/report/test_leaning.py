@@ -2,14 +2,13 @@ import numpy as np
 import pandas as pd
 
 from tests.report.pages import people, with_blanks
-from tests.support import SimpleEngine, simple_imputer
+from tests.support import SimpleEngine, simple_imputer, subject_of
 from treb import Imputer
 from treb.report.leaning import find_leanings
-from treb.report.subject import Subject
 
 
 def leaning_of(imputer, table, name):
-    subject = Subject.of(imputer.fit(table), table)
+    subject = subject_of(imputer.fit(table), table)
     fields = [field for field in subject.fields if field.name == name]
     return find_leanings(subject, fields, np.random.default_rng(0))[0]
 

@@ -8,9 +8,8 @@ import pytest
 
 import treb
 from tests.report.pages import charts, lines, people, report, said, section, with_blanks
-from tests.support import SimpleEngine, animals, convert, simple_imputer, twins
+from tests.support import SimpleEngine, animals, convert, simple_imputer, subject_of, twins
 from treb.report.page import render
-from treb.report.subject import Subject
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +105,7 @@ def test_what_is_left_is_counted_with_its_reason():
 
 
 def test_a_sample_says_so(imputer):
-    page = render(replace(Subject.of(imputer, people()), total_rows=5_000_000))
+    page = render(replace(subject_of(imputer, people()), total_rows=5_000_000))
     assert "a sample: 300 of the table's 5,000,000 rows" in said(page, "summary")
     assert "in a table of 5,000,000 rows were imputed" in said(page, "methods")
 

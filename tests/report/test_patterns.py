@@ -6,7 +6,7 @@ from treb.table.schema import Column, Kind
 
 
 def patterns_of(blank):
-    fields = [Field(f"c{n}", Column(n, Kind.NUMBER, ""), flags) for n, flags in enumerate(blank.T)]
+    fields = [Field(f"c{n}", Column(n, Kind.NUMBER, ""), flags, None) for n, flags in enumerate(blank.T)]
     return find_patterns(fields, np.random.default_rng(0))
 
 

@@ -3,8 +3,7 @@ import pandas as pd
 import pytest
 
 from tests.report.pages import charts, report, said, with_blanks, words
-from tests.support import simple_imputer
-from treb.evaluation.run import run_evaluation
+from tests.support import evaluation_of, simple_imputer
 from treb.evaluation.setup import Setup
 from treb.report import evaluation_report
 
@@ -16,7 +15,7 @@ def orders(name, values):
 
 
 def evaluated(table):
-    return evaluation_report(run_evaluation(table, simple_imputer(), Setup(against=())))
+    return evaluation_report(evaluation_of(table, simple_imputer(), Setup(against=())))
 
 
 @pytest.mark.parametrize("page_of", [report, evaluated])

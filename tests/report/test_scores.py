@@ -23,5 +23,5 @@ from treb.uncertainty.assessment import Accuracy
 )
 def test_a_verdict_allows_for_sampling_error(cells, error, gain_error, verdict):
     learned = SimpleNamespace(accuracy=[Accuracy("x", cells, error, 1.0, None, gain_error)], held_out={})
-    field = Field("x", Column("x", Kind.NUMBER, ""), np.ones(1, bool))
+    field = Field("x", Column("x", Kind.NUMBER, ""), np.ones(1, bool), None)
     assert held_out_scores(learned, [field])[0].verdict == verdict

@@ -2,13 +2,10 @@ import re
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from tests.report.pages import people, report, said, with_blanks
-from tests.support import SimpleEngine, simple_imputer
+from tests.support import SimpleEngine
 from treb import Imputer
-from treb.report import fills
-from treb.report.subject import Subject
 
 MOST_BYTES = 5_000_000
 
@@ -18,13 +15,11 @@ def numbers(rows, columns):
     return pd.DataFrame(values).add_prefix("measurement_")
 
 
-def test_a_million_rows_are_counted_in_full_and_charted_from_a_sample(monkeypatch):
-    monkeypatch.setattr(fills, "MOST_FILLS", 2_000)
-    table = with_blanks(numbers(1_000_000, 2))
+def test_a_long_table_is_counted_in_full_and_makes_a_small_page():
+    table = with_blanks(numbers(300_000, 2), 0.01)
     page = Imputer(engine=SimpleEngine(donors=False)).fit(table[:500]).report(table)
     assert f"treb filled {table.isna().sum().sum():,} cells" in said(page, "summary")
     assert "random sample of 100,000 rows" in said(page, "blanks")
-    assert re.search(r"random sample of rows: (1,99\d|2,000) of", said(page, "profiles"))
     assert len(page.html.encode()) < MOST_BYTES / 10
 
 
@@ -37,28 +32,6 @@ def test_300_columns_are_all_scored_and_some_charted():
     assert len(page.html.encode()) < MOST_BYTES / 2
 
 
-def test_a_column_with_few_blanks_is_in_the_sample(monkeypatch):
-    monkeypatch.setattr(fills, "MOST_FILLS", 10)
+def test_a_column_with_one_blank_is_charted():
     table = people().assign(rare=[None, *np.linspace(0, 1, 299)])
     assert re.search(r"rare number · 1 filled .*? given 1 fill ", said(report(table), "profiles"))
-
-
-@pytest.mark.parametrize("real", [False, True], ids=["simple", "cells"])
-def test_sampled_rows_get_the_fills_of_the_whole_table(monkeypatch, real):
-    monkeypatch.setattr(fills, "MOST_FILLS", 25)
-    monkeypatch.setattr(SimpleEngine, "name", "cells")
-    person, rng = np.arange(160) // 4, np.random.default_rng(0)
-    table = pd.DataFrame(
-        {"born": 1950.0 + 3 * person % 41, "low": rng.random(160), "high": 1 + rng.random(160)}
-    )
-    table = with_blanks(table, 0.3).assign(person=person, visit=np.arange(160) % 4)
-    table.loc[person % 3 == 0, "born"] = np.nan
-    settings = {"group": "person", "time": "visit", "max_gap": 1, "rules": ["low + 1 <= high"]}
-    imputer = (Imputer(effort="quick", **settings) if real else simple_imputer(**settings)).fit(table)
-    assert imputer.schema_.columns[0].per_group
-    listed = imputer.cells(table).dropna(subset="value").set_index(["column", "row"])
-    sampled = fills.sample_fills(Subject.of(imputer, table), [], rng)
-    assert 20 < sum(len(found.rows) for found in sampled.values()) < len(listed) / 2
-    for field, found in sampled.items():
-        expected = listed.loc[field.name].loc[found.rows, ["value", "lower", "upper"]]
-        np.testing.assert_allclose(np.column_stack([found.value, found.lower, found.upper]), expected)

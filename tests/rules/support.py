@@ -5,13 +5,13 @@ import pandas as pd
 from scipy.special import expit
 
 from treb.errors import TrebWarning
-from treb.table.matching import learn_schema
-from treb.table.tables import open_table
+from treb.pipeline.job import Job
 
 
 def learned(table, columns=None):
     """A table's schema and cells."""
-    return learn_schema(open_table(pd.DataFrame(table)), columns, None)
+    job = Job(pd.DataFrame(table), columns=columns)
+    return job.schema, job.table.cells
 
 
 def holed(table, rate=0.25, seed=0):

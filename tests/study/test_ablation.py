@@ -27,7 +27,7 @@ def test_a_median_fill_is_the_training_rows_median(data):
 def test_no_rival_sees_the_column_that_it_fills(data):
     values = data.values.copy()
     values[data.validation_rows, WEIGHT] += 1000
-    honest, shifted = (ablation.rivals(each, 0, "cpu") for each in (data, replace(data, values=values)))
+    honest, shifted = (ablation.peers(each, 0, "cpu") for each in (data, replace(data, values=values)))
     assert {"median_fill", "cells"} <= set(honest)
     for method in honest:
         assert honest[method](WEIGHT).tolist() == shifted[method](WEIGHT).tolist()
@@ -38,7 +38,7 @@ def test_no_rival_sees_the_column_that_it_fills(data):
 def test_the_rivals_learn(data, method, index, measure):
     if method == "lightgbm":
         pytest.importorskip("lightgbm")
-    fillers = ablation.rivals(data, 0, "cpu")
+    fillers = ablation.peers(data, 0, "cpu")
     error, baseline = (
         score(data.studied[index], fillers[name](index), data.validation[:, index])[measure]
         for name in (method, "median_fill")
@@ -48,4 +48,4 @@ def test_the_rivals_learn(data, method, index, measure):
 
 def test_lightgbm_is_left_out_unless_installed(data, monkeypatch):
     monkeypatch.setattr(ablation, "find_spec", lambda name: None)
-    assert list(ablation.rivals(data, 0, "cpu")) == ["median_fill", "cells"]
+    assert list(ablation.peers(data, 0, "cpu")) == ["median_fill", "cells"]

@@ -69,7 +69,6 @@ KINDS = [
     ("category", "answer", holed(["Neither agree nor disagree", "I could not say at all"] * 9)),
     ("category", "country", holed([f"C{row % 40}" for row in range(ROWS)])),
     ("category", "grade", ["a", "b", "c", None]),
-    ("category", "zip", holed([str(94100 + row % 30) for row in range(ROWS)])),
     ("category", "code", ["01.5", "02.5", None] * 3),
     ("category", "level", pa.array(["1.5", "2", None, "2"]).dictionary_encode()),
     ("category", "channel", pa.array([2**60 + 1, 2**60 + 3, None] * 3)),
@@ -123,7 +122,7 @@ def test_a_tick_box_informs_and_stays():
     [
         ("category", [10, 2, None], (10, 2)),
         ("category", [f"u{row:02}" for row in range(30)], tuple(f"u{row:02}" for row in range(30))),
-        ("ordered", ["10", "2", None], ("2", "10")),
+        ("ordered", ["10", "2", None], (2, 10)),
         ("ordered", pd.Categorical(["low", "high"], ["low", "mid", "high"]), ("low", "mid", "high")),
         ("boolean", ["yes", "no", None], ("no", "yes")),
         ("number", list(range(ROWS)), ()),
@@ -144,7 +143,7 @@ def test_an_identifier_declared_as_input_stays_an_identifier():
     ("declared", "values", "message"),
     [
         ("number", ["a", "b"], "holds no numbers"),
-        ("date", ["1 May", "2 May"], "neither dates"),
+        ("date", ["1 May", "2 May"], "no dates"),
         ("boolean", [0, 1, 2], "3 different values"),
         ("ordered", ["low", "high"], "which order"),
         ("category", [[1], [2]], "lists"),

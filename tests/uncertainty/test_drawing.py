@@ -94,8 +94,8 @@ def test_a_shift_moves_only_that_columns_draws(related):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"m": 0}, "m must be"),
-        ({"m": 2.5}, "m must be"),
+        ({"m": 0}, "`m` must be"),
+        ({"m": 2.5}, "`m` must be"),
         ({"shift": {"species": 1}}, "'weight', 'height'"),
         ({"shift": {"weight": float("inf")}}, "finite"),
         ({"shift": 5}, "dict"),

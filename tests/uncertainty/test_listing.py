@@ -10,7 +10,7 @@ def test_each_blank_is_listed_with_the_fill_that_transform_gives(fitted):
     table = animals().to_pandas()
     cells, filled = fitted.cells(table), fitted.transform(table)
     rows, columns = table.isna().to_numpy().nonzero()
-    assert list(cells) == ["row", "column", "value", "lower", "upper", "probability", "reason"]
+    assert list(cells) == ["row", "column", "value", "lower", "upper", "probability", "reason", "how"]
     assert (cells.row.tolist(), cells.column.tolist()) == (rows.tolist(), table.columns[columns].tolist())
     assert cells.value.tolist() == filled.to_numpy()[rows, columns].tolist()
     is_number = cells.column.isin(["weight", "height"])

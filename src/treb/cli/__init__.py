@@ -6,11 +6,9 @@ import warnings
 
 import typer
 
-from treb.cli.evaluate import evaluate
-from treb.cli.fit import fit
-from treb.cli.impute import impute
+from treb.cli.commands import evaluate, fit, impute
 from treb.cli.paper import paper
-from treb.cli.terminal import visible
+from treb.cli.terminal import in_options, visible
 from treb.errors import TrebError, TrebWarning
 
 MENDABLE = 2
@@ -35,7 +33,7 @@ def main() -> None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", TrebWarning)  # the summary says it all, in the command's terms
-            app(prog_name="treb")
+            app(prog_name="treb", windows_expand_args=False)  # a quoted pattern names one table
     except TrebError as error:
-        typer.echo(f"Error: {visible(str(error))}", err=True)
+        typer.echo(f"Error: {visible(in_options(str(error)))}", err=True)
         sys.exit(MENDABLE)

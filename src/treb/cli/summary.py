@@ -1,130 +1,218 @@
-"""What was done, column by column, and how far to trust it."""
+"""The summary: what was noticed, said before training so that the user can stop, and then what was done."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
-import narwhals as nw
+import numpy as np
 
-from treb.cli import rules
-from treb.cli.destination import Destination
-from treb.cli.filler import LOCKED, Filler, why
-from treb.cli.outputs import Outputs
-from treb.cli.tally import Tally
-from treb.cli.terminal import counted, listed, say, show_commands, show_table, suggest
-from treb.files.draws import Opening
+from treb.arrays import FloatArray
+from treb.cli.terminal import MOST_LISTED, counted, listed, quoted, say, show_commands, show_table, suggest
 from treb.files.source import Source
-from treb.imputer import Imputer, learned_by
+from treb.filling import LOCKED
+from treb.fills import Tally
+from treb.parse.column import ParsedColumn, as_number, is_number, text_of
+from treb.pipeline.job import Job
+from treb.pipeline.paths import Destination, Outputs
+from treb.pipeline.result import Result, Written
+from treb.rules.parsing import Origin
 from treb.table.schema import Column, Kind
+from treb.training import FittedModel
+from treb.uncertainty.assessment import Accuracy
 
 FEW_HELD_OUT = 10  # an error measured on fewer cells is not worth a warning
 LEAST_GROUP_SIZE = 1.25  # on average; fewer repeats are likely mistakes
-_SCORES = ("Typical error", "Median or mode", "Coverage")
+SCORES = ("Typical error", "Median or mode", "Coverage")
+
+Found = Mapping[str, Mapping[str, int]]  # by column, each text and its count
 
 
-def after_filling(
-    source: Source,
-    filler: Filler,
-    tally: Tally,
-    outputs: Outputs,
-    shifts: Mapping[str, float],
-    shortfalls: Sequence[str],
-    opening: Opening | None = None,
-) -> None:
-    counts = tally.filled
+def before_training(job: Job) -> None:
+    assert job.inputs
+    source, columns, broken = _source(job), job.by_file_name, job.broken_rules()
+    say(f"Read {job.inputs.typed}: {counted(source.total_rows, 'row')}, {counted(len(columns), 'column')}.")
+    if source.is_sample and not job.fitted:
+        say(f"The model learns from a sample of {counted(source.rows, 'row')}, drawn from all of them.")
+    for remark in source.remarks:
+        say(remark)
+    markers = sum((Counter(column.markers) for column in source.columns), Counter[str]())
+    say(f"Read as blank: empty cells{', and ' + _tally(markers, len(markers)) if markers else ' only'}.")
+    used = [column for column in source.columns if columns[column.name].kind is not Kind.IGNORED]
+
+    def found(texts: Callable[[ParsedColumn], Mapping[str, int]]) -> Found:
+        return {column.name: counts for column in used if (counts := texts(column))}
+
+    _show("Read as the same label as a spelling in other case or spaces:", found(lambda c: c.respelled))
+    kept = {
+        "These could be answers, so they were read as labels:": found(lambda c: c.doubtful),
+        "Stray entries stay as typed, and nothing is learned from them:": found(lambda c: c.strays),
+        "Declared missing codes stay, and nothing is learned from them:": found(lambda c: c.missing_codes),
+    }
+    for heading, texts in kept.items():
+        if _show(heading, texts):
+            suggest("To fill them", "--na", _settings(texts)[:MOST_LISTED])
+    codes = found(lambda column: _codes(column, columns[column.name]))
+    heading = "These look like codes for no answer. They stay, and nothing is learned from them"
+    if _show(f"{heading}{f' (counted in {source.rows:,} rows)' * source.is_sample}:", codes):
+        suggest("To fill them", "--na", _code_settings(codes, used))
+    if broken:
+        say("Given values break these rules or bounds, and stay as they are:")
+    for rule in broken:
+        where = ", ".join(map(str, rule.first_numbers)) + ", ..." * (rule.rows > len(rule.first_numbers))
+        say(
+            f"{rule.text}: {counted(rule.rows, 'row')} ({rule.unit}{'s' * (rule.rows > 1)} {where})", indent=2
+        )
+
+
+def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
+    job, tally, draws = result.job, written.tally, written.draws
+    counts = {name: tally.filled[name] for name in _in_file_order(job) if tally.filled[name]}
     say()
     if counts:
         cells = f"{counted(sum(counts.values()), 'cell')} in {counted(len(counts), 'column')}"
-        say(f"Drew {cells}, {counted(outputs.draws, 'time')}." if outputs.draws else f"Filled {cells}.")
+        say(f"Drew {cells}, {counted(len(draws.fills), 'time')}." if draws else f"Filled {cells}.")
     else:
-        say("No cell was filled." if any(source.blanks.values()) else "No cell is blank.")
-    for name, amount in shifts.items():
-        say(f"Shifted {counted(counts.get(name, 0), 'cell')} of {name} by {amount:+,.12g}.")
-    for shortfall in shortfalls:
-        say(shortfall)
-    if filler.imputer:
-        _show_accuracy(filler.imputer, filler.fitted, "Filled", counts)
-    _show_leftovers(filler, tally)
-    rules.after_training(filler)
-    _suggest_group(source, filler)
-    _show_outputs(source, outputs, counts, opening)
+        say("No cell was filled." if any(written.source.blanks.values()) else "No cell is blank.")
+    for name, amount in draws.shifts.items() if draws else ():
+        drawn = tally.filled[name] - tally.deduced[name]
+        say(f"Shifted {counted(drawn, 'cell')} of {job.table.shown(name)} by {amount:+,.12g}.")
+    for remark in (*(draws.shortfalls if draws else ()), *written.remarks):
+        say(remark)
+    _show_accuracy(job, result.model, "Filled", counts)
+    _show_leftovers(job, tally)
+    _show_found(job, result.model)
+    _show_outputs(result, outputs, written, bool(counts))
 
 
-def _show_outputs(
-    source: Source, outputs: Outputs, counts: Mapping[str, int], opening: Opening | None
-) -> None:
-    if outputs.cells:
-        fill = "best single fill, unshifted," if outputs.shift else "best single fill"
-        say(
-            f"Wrote {outputs.cells}: each blank, with its {fill} and its "
-            f"{100 * outputs.interval_level:g}% interval or probability."
-        )
-    if outputs.report:
-        say(f"Wrote {outputs.report}: the report.")
-    say(f"Wrote {outputs.table}.")
-    if opening and isinstance(outputs.table, Destination) and not outputs.table.is_standard_output:
-        program, commands = opening
-        show_commands(f"To open it in {program}", commands)
-    if counts and not outputs.draws:
-        if not outputs.cells:
-            suggest("To see how sure each fill is", "--cells", ["cells.csv"])
-        if isinstance(outputs.table, Destination) and not source.is_sample:
-            suggest("One fill makes standard errors too small. For inference", "--draws", ["20"])
-
-
-def after_fitting(source: Source, filler: Filler, imputer: Imputer, destination: Destination) -> None:
-    columns = imputer.schema_.columns
-    fillable = {name: count for name, count in source.blanks.items() if filler.fitted[name].filled}
+def after_fitting(job: Job, model: FittedModel, destination: Destination) -> None:
+    columns, blanks = model.schema.columns, _source(job).blanks
+    fillable = {column.name: blanks[str(column.name)] for column in columns if column.filled}
     say()
     say(f"The model can fill {counted(len(fillable), 'column')}.")
-    _show_accuracy(imputer, {str(column.name): column for column in columns}, "Blanks", fillable)
+    _show_accuracy(job, model, "Blanks", fillable)
     if others := [column for column in columns if not column.filled]:
         say("It does not fill:")
         for column in others:
-            say(f"{column.name} ({why(column)})", indent=2)
-    rules.after_training(filler)
-    _suggest_group(source, filler)
+            say(f"{column.name} ({column.why})", indent=2)
+    _show_found(job, model)
     say(f"Wrote {destination}.")
-    if learned_by(imputer).holds_rows:
+    if model.holds_rows:
         say("It holds rows of the table, so keep it as private. To share a model, fit with --no-donors.")
     else:
         say("It holds no rows of the table, but it does hold the labels, and summaries of the numbers.")
     suggest("To use it", "treb impute TABLE --model", [str(destination)])
 
 
-def _show_accuracy(
-    imputer: Imputer, columns: Mapping[str, Column], title: str, counts: Mapping[str, int]
-) -> None:
-    fitted = {str(row["column"]): row for row in nw.from_native(imputer.accuracy_).rows(named=True)}
-    scores = {name: fitted.get(str(columns[name].name), {}) for name in counts}
+def _source(job: Job) -> Source:
+    assert job.source  # the command reads only files
+    return job.source
+
+
+def _in_file_order(job: Job) -> list[Hashable]:
+    return sorted(job.table.positions, key=job.table.positions.__getitem__)
+
+
+def _tally(counts: Mapping[str, int], most: int = MOST_LISTED) -> str:
+    entries = [f"{quoted(text)} ({count:,})" for text, count in Counter(counts).most_common(most)]
+    return ", ".join(entries) + (f" and {len(counts) - most:,} more" if len(counts) > most else "")
+
+
+def _show(heading: str, found: Found) -> bool:
+    """Columns that hold the same texts share a line."""
+    groups: dict[frozenset[str], list[str]] = {}
+    for name, counts in found.items():
+        groups.setdefault(frozenset(counts), []).append(name)
+    if groups:
+        say(heading)
+    for names in groups.values():
+        total = sum((Counter(found[name]) for name in names), Counter[str]())
+        say(f"{_tally(total)} in {listed(names)}", indent=2)
+    return bool(groups)
+
+
+def _settings(found: Found) -> list[str]:
+    return [f"{name}={text}" for name, counts in found.items() for text, _ in Counter(counts).most_common()]
+
+
+def _codes(cells: ParsedColumn, column: Column) -> dict[str, int]:
+    """The values that are kept from the engine."""
+    codes = column.suspect_codes if is_number(cells.values) else ()
+    return {text_of(code): count for code in codes if (count := int((_numbers(cells) == code).sum()))}
+
+
+def _numbers(column: ParsedColumn) -> FloatArray:
+    return np.asarray(column.values.to_numpy(zero_copy_only=False), dtype=float)
+
+
+def _code_settings(codes: Found, columns: Sequence[ParsedColumn]) -> list[str]:
+    """A code is named for the whole table, unless some column holds it as an ordinary value."""
+
+    def is_ordinary_somewhere(code: str) -> bool:
+        others = [column for column in columns if code not in codes.get(column.name, ())]
+        return any(
+            (_numbers(column) == as_number(code)).any()
+            if is_number(column.values)
+            else code in column.values.unique().to_pylist()
+            for column in others
+        )
+
+    ordinary = {code for code in set().union(*codes.values()) if is_ordinary_somewhere(code)}
+    return [f"{name}={code}" if code in ordinary else code for name, found in codes.items() for code in found]
+
+
+def _show_outputs(result: Result, outputs: Outputs, written: Written, filled: bool) -> None:
+    if outputs.cells:
+        fill = "best single fill, unshifted," if outputs.shift else "best single fill"
+        say(
+            f"Wrote {outputs.cells}: each blank, with its {fill} and its "
+            f"{100 * result.level:g}% interval or probability."
+        )
+    if outputs.report:
+        say(f"Wrote {outputs.report}: the report.")
+    say(f"Wrote {outputs}.")
+    if written.opening and not outputs.parts[0].is_standard_output:
+        program, commands = written.opening
+        show_commands(f"To open it in {program}", commands)
+    if filled and not outputs.draws:
+        if not outputs.cells:
+            suggest("To see how sure each fill is", "--cells", ["cells.csv"])
+        if not outputs.folder and not written.source.is_sample:
+            suggest("One fill makes standard errors too small. For inference", "--draws", ["20"])
+
+
+def _show_accuracy(job: Job, model: FittedModel, title: str, counts: Mapping[Hashable, int]) -> None:
+    columns, scores = model.schema.by_name, {row.column: row for row in model.accuracy}
+    shown = {name: str(job.table.shown(name)) for name in counts}
     rows = [
-        (name, columns[name].kind, f"{count:,}", *_scores(columns[name], scores[name]))
+        (shown[name], columns[name].kind, f"{count:,}", *_scores(columns[name], scores.get(name)))
         for name, count in counts.items()
     ]
     if not rows:
         return
     say()
-    show_table(("Column", "Kind", title, *_SCORES), rows, text_columns=2)
+    show_table(("Column", "Kind", title, *SCORES), rows, text_columns=2)
     say()
     say(
         "Errors are means over given cells that were hidden from the model, in each column's units. "
         "Median or mode is the error of filling in the median or the commonest label. "
         "Coverage is the share of those cells that lay inside their 90% intervals."
     )
-    measured = {name: score for name, score in scores.items() if score.get("held_out", 0) >= FEW_HELD_OUT}
-    if weak := [name for name, score in measured.items() if score["error"] >= score["baseline"] > 0]:
+    measured = [row for row in model.accuracy if row.column in counts and row.held_out >= FEW_HELD_OUT]
+    if weak := [shown[row.column] for row in measured if (row.error or 0) >= (row.baseline or 0) > 0]:
         say(f"No better than the median or mode: {listed(weak)}.")
 
 
-def _scores(column: Column, score: Mapping[str, Any]) -> tuple[str, ...]:
-    if not score.get("held_out"):
+def _scores(column: Column, score: Accuracy | None) -> tuple[str, ...]:
+    if score is None or score.error is None or score.baseline is None:
         return ("one value" if not column.informs else "too few cells",)
-    errors, coverage = (score["error"], score["baseline"]), score["coverage"]
+    errors = score.error, score.baseline
     if column.labels:
         return tuple(f"{error:.{int(0 < error < 0.01)}%} wrong" for error in errors)
     unit = " days" if column.kind is Kind.DATE else ""
-    covered = "" if coverage is None or math.isnan(coverage) else f"{coverage:.0%}"
-    return (*(_rounded(error) + unit for error in errors), covered)
+    return (
+        *(_rounded(error) + unit for error in errors),
+        "" if score.coverage is None else f"{score.coverage:.0%}",
+    )
 
 
 def _rounded(error: float) -> str:
@@ -134,27 +222,30 @@ def _rounded(error: float) -> str:
     return f"{error:,.{max(0, 2 - math.floor(math.log10(float(f'{error:.3g}'))))}f}"
 
 
-def _show_leftovers(filler: Filler, tally: Tally) -> None:
-    lines, dates, fitted = [], [], filler.fitted
-    for name, reasons in tally.left.items():
-        lines += [f"{name}: {counted(count, 'cell')} ({why})" for why, count in reasons.items()]
-        left = reasons.keys() - {LOCKED}
-        is_unfilled_date = name in fitted and fitted[name].kind is Kind.DATE and not fitted[name].filled
-        if left and is_unfilled_date and name not in (*filler.plan.withheld, *filler.plan.keys.time):
-            dates.append(name)
-    if lines:
+def _show_leftovers(job: Job, tally: Tally) -> None:
+    left = {name: tally.left[name] for name in _in_file_order(job) if name in tally.left}
+    if left:
         say("Left blank:")
-    for line in lines:
-        say(line, indent=2)
-    if dates:
-        suggest("To fill dates, train with", "--date", dates)
+    for name, reasons in left.items():
+        for why, count in reasons.items():
+            say(f"{job.table.shown(name)}: {counted(count, 'cell')} ({why})", indent=2)
+    columns = (job.schema.by_name[name] for name, reasons in left.items() if reasons.keys() - {LOCKED})
+    dates = [
+        c for c in columns if c.kind is Kind.DATE and not c.filled and c.name not in job.schema.keys.time
+    ]
+    if dates and not job.settings.only:
+        suggest("To fill dates, train with", "--date", [str(job.table.shown(c.name)) for c in dates])
 
 
-def _suggest_group(source: Source, filler: Filler) -> None:
-    for name, column in filler.fitted.items() if not filler.plan.keys.group else ():
-        if column.kind is Kind.IDENTIFIER and name in filler.plan.table.column_names:
-            keys = filler.plan.table[name].drop_null()
-            if (groups := len(keys.unique())) and len(keys) >= LEAST_GROUP_SIZE * groups:
-                rows = "sampled row" if source.is_sample else "row"
-                say(f"{name} repeats: {counted(groups, 'value')} in {counted(len(keys), rows)}.")
-                suggest("To let the rows of each inform one another, train with", "--group", [name])
+def _show_found(job: Job, model: FittedModel) -> None:
+    if found := [
+        rule.text for rule in model.rules_in_force(job.settings).rules if rule.source is Origin.FOUND
+    ]:
+        show_commands("These rules held in every row that was learned from, so the fills keep them", found)
+        say("To override them, add --no-find-rules, and state any that should stay with --rule.")
+    for name, cells in job.table.cells.items() if not model.schema.keys.group else ():
+        groups, keys = len(cells.distinct), int(cells.given.sum())
+        if job.schema.by_name[name].kind is Kind.IDENTIFIER and keys >= LEAST_GROUP_SIZE * groups > 0:
+            shown, rows = str(job.table.shown(name)), "sampled row" if _source(job).is_sample else "row"
+            say(f"{shown} repeats: {counted(groups, 'value')} in {counted(keys, rows)}.")
+            suggest("To let the rows of each inform one another, train with", "--group", [shown])

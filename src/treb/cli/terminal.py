@@ -1,5 +1,6 @@
 """Print to standard error. Text from a user's file is never read as markup or as a control code."""
 
+import re
 import shlex
 import shutil
 import textwrap
@@ -10,6 +11,29 @@ import typer
 WIDEST = 100
 MOST_LISTED = 6
 LONGEST_QUOTE = 40
+
+SETTING = re.compile(r"`([a-z_]+)(?:=([^`]+))?`")  # as the library's messages name one
+OPTIONS = {  # those that are not just the setting's own name
+    "output": "-o",
+    "random_state": "--seed",
+    "rules": "--rule",
+    "donors": "--no-donors",
+    "m": "--draws",
+    "day_first=False": "--month-first",
+}
+
+
+def in_options(message: str) -> str:
+    """A message of the library, in the command's terms."""
+
+    def as_option(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        if known := OPTIONS.get(found[0].strip("`")):
+            return known
+        flag = f"--{'no-' * (value == 'False')}{name.replace('_', '-')}"
+        return flag if value in (None, "True", "False") else f"{flag} {value.strip(chr(34))}"
+
+    return SETTING.sub(as_option, message)
 
 
 def visible(text: str) -> str:
@@ -23,7 +47,7 @@ def width() -> int:
 def say(text: str = "", indent: int = 0) -> None:
     margin = " " * indent
     wrapped = textwrap.fill(
-        visible(text),
+        visible(in_options(text)),
         width(),
         initial_indent=margin,
         subsequent_indent=margin * 2,

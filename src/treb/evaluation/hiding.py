@@ -1,7 +1,7 @@
 """The ways to choose which known cells to hide. Each gives a (rows, columns) mask."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.errors import TrebError
-from treb.evaluation.coded import Coded
+from treb.evaluation.scoring import Coded
 from treb.evaluation.setup import Missing
 
 DRIVER_SHARE = 0.3  # of the columns set the others' chance of being hidden, as in Muzellec et al. (2020)
@@ -33,7 +33,7 @@ def hide(
     table: Coded,
     missing: str,
     rate: float,
-    seed: int,
+    seed: int | Sequence[int],
     hideable: BoolArray | None = None,
     *,
     along: BoolArray | None = None,

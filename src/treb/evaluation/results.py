@@ -1,21 +1,27 @@
-"""What an evaluation found."""
+"""What an evaluation found, and the table of it."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.evaluation.rivals.running import Status
+from treb.evaluation.processes import Status
 from treb.evaluation.scoring import FEWEST_UNITS, Estimate
 from treb.evaluation.setup import Setup
-from treb.imputer import Imputer, learned_by
+from treb.filling import Blanks
+from treb.fills import Fills
 from treb.table.schema import Column, Kind
+from treb.table.tables import result_table
 
 OURS = "treb"
 LEVEL = 0.9
 VERDICTS = {1: "treb is better", -1: "treb is worse", 0: "no clear difference"}
+
+OVERALL = "(overall)"
+HARDER = "the real blanks look harder to fill than the hidden cells"
 
 
 @dataclass(frozen=True)
@@ -78,8 +84,8 @@ class Evaluation:
     seed: int
     positions: IntArray  # of the holed table's rows in the user's
     total_rows: int  # more than `rows` if the table was sampled
-    imputer: Imputer  # fitted on the holed table
-    holed: Any  # in the input's library
+    blanks: Blanks  # of the holed table, with the model that was fitted on it
+    fills: Fills
     taken: BoolArray  # (rows, columns): the cells that it lost, whether they are scored or not
     hidden: tuple[HiddenCells, ...]  # the columns that are scored, in the table's order
     trials: tuple[Trial, ...]  # treb's, then the constant fill's, then those of the other peers
@@ -101,12 +107,12 @@ class Evaluation:
     def texts_read(self) -> list[str]:
         """The free-text columns whose words informed treb. Like the rules, they are lost on the peers."""
         return list(
-            dict.fromkeys(str(feature.column) for feature in self.imputer.schema_.derived if feature.word)
+            dict.fromkeys(str(feature.column) for feature in self.blanks.schema.derived if feature.word)
         )
 
     @property
     def rules_kept(self) -> int:
-        return len(learned_by(self.imputer).rulebook.rules)
+        return len(self.blanks.rulebook.rules)
 
 
 def _coverage(columns: Sequence[HiddenCells]) -> float:
@@ -114,3 +120,72 @@ def _coverage(columns: Sequence[HiddenCells]) -> float:
     covered = sum(((cells.lower <= cells.truth) & (cells.truth <= cells.upper)).sum() for cells in columns)
     intervals = sum((~np.isnan(cells.lower)).sum() for cells in columns)
     return float(covered / intervals) if intervals else np.nan
+
+
+class Row(NamedTuple):
+    column: Hashable
+    imputer: str
+    measure: str
+    hidden: int
+    error: float
+    std_error: float
+    relative: float
+    difference: float
+    difference_std_error: float
+    verdict: str | None
+    coverage: float
+    seconds: float
+    status: str
+    note: str | None
+
+
+def as_table(evaluation: Evaluation, library: str) -> Any:
+    rows = result_rows(evaluation)
+    columns: dict[str, Any] = {field: [getattr(row, field) for row in rows] for field in Row._fields}
+    floats = [field for field, kind in Row.__annotations__.items() if kind is float]
+    columns |= {field: np.array(columns[field]) for field in floats}
+    return result_table(columns, library)
+
+
+def result_rows(evaluation: Evaluation) -> list[Row]:
+    rows = [
+        _row(
+            trial,
+            trial.scores.get(cells.column.name),
+            cells.column.name,
+            cells.measure,
+            len(cells.rows),
+            cells.coverage,
+        )
+        for cells in evaluation.hidden
+        for trial in evaluation.trials
+    ]
+    rows = [
+        row._replace(note=HARDER) if row.imputer == OURS and row.column in evaluation.flattered else row
+        for row in rows
+    ]
+    overall = OVERALL, "relative", evaluation.hidden_count, evaluation.coverage
+    return rows + [_row(trial, trial.overall, *overall) for trial in evaluation.trials]
+
+
+def _row(
+    trial: Trial, score: Score | None, column: Hashable, measure: str, hidden: int, coverage: float
+) -> Row:
+    score = score or Score(Estimate(), math.nan, None)
+    difference = score.difference or Estimate()
+    return Row(
+        column=column,
+        imputer=trial.imputer,
+        measure=measure,
+        hidden=hidden,
+        error=score.error.value,
+        std_error=score.error.std_error,
+        relative=score.relative,
+        difference=difference.value,
+        difference_std_error=difference.std_error,
+        verdict=score.verdict,
+        coverage=coverage if trial.imputer == OURS else math.nan,
+        seconds=math.nan if trial.seconds is None else trial.seconds,
+        status=trial.status.value,
+        note=trial.note or None,
+    )

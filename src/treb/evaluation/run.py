@@ -1,130 +1,205 @@
-"""One evaluation from start to finish."""
+"""One evaluation from start to finish. The known table sets the test, and treb never learns from it."""
 
 import math
 import time
-import warnings
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
+from typing import Self
 
-import narwhals as nw
 import numpy as np
-from sklearn.base import clone
 
-from treb.arrays import BoolArray, FloatArray
-from treb.errors import TrebWarning
-from treb.evaluation.copying import holed_copy
-from treb.evaluation.hardness import are_harder
-from treb.evaluation.known import Known, coded
+from treb import training
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.links import Links
+from treb.errors import TrebError
+from treb.evaluation.hiding import hide
+from treb.evaluation.peers import Task
+from treb.evaluation.processes import PEERS, Outcome, Status, run_peer
 from treb.evaluation.results import LEVEL, OURS, Evaluation, HiddenCells, Score, Trial
-from treb.evaluation.rivals.running import RIVALS, Outcome, Status, run_rival
-from treb.evaluation.rivals.task import Task
-from treb.evaluation.scoring import Exam
+from treb.evaluation.scoring import Coded, Scorer, are_harder
 from treb.evaluation.setup import Peer, Setup
-from treb.imputer import Imputer
+from treb.filling import Blanks
+from treb.fills import Fills
+from treb.large.sampling import Sample
 from treb.progress import progress_bar
-from treb.settings import SEEDS, check_settings, seed_of
-from treb.table.schema import Column, Kind
-from treb.table.tables import open_table
-from treb.table.values import to_number
+from treb.settings import SEEDS, Settings
+from treb.table.cells import Cells
+from treb.table.decoding import to_values
+from treb.table.encoding import encode_column
+from treb.table.keys import links_of
+from treb.table.matching import TypedTable, learn_schema
+from treb.table.schema import Column, Kind, Schema
+from treb.table.values import DAY
+
+HIDING_STREAM = 0x7472_6562  # or the mask would be the table's own, if that was made from the same seed
 
 
-def run_evaluation(table: Any, imputer: Imputer, setup: Setup) -> Evaluation:
-    """`imputer` gives the settings and the seed. A copy of it is fitted on the table with cells hidden."""
-    check_settings(imputer.get_params(deep=False))
-    seed = _seed(imputer.random_state)
-    known = Known.of(table, imputer, setup.max_rows, seed)
-    exam, taken = known.exam(setup, seed)
-    holed, imputer = holed_copy(known.table, known.rows, taken), _fresh(imputer, known, seed)
-    fills, seconds = _fill_with_treb(imputer, holed, known)
-    outcomes = [(OURS, Outcome(Status.DONE, fills, seconds)), *_fill_with_peers(exam, setup, imputer, seed)]
-    trials = tuple(_marked(name, outcome, fills, exam, known) for name, outcome in outcomes)
-    columns = known.schema.columns
-    doubts = _doubts(imputer, holed, columns, len(taken))
-    hidden = tuple(_hidden_cells(columns, exam, fills, doubts))
-    flattered = tuple(_flattered(columns, trials, taken, doubts))
+@dataclass(frozen=True)
+class Known:
+    table: TypedTable  # the user's, or a sample of one that is not in memory
+    total_rows: int
+    schema: Schema
+    rows: IntArray  # those of `table` that are evaluated
+    positions: IntArray  # of the same rows in the user's table
+    truth: Coded  # of those rows, with every column of the table; one that informs nothing is blank
+    group: IntArray | None
+    line: IntArray | None  # with `time`, their places in `rows` by group and time
+
+    @classmethod
+    def of(
+        cls, table: TypedTable, settings: Settings, sample: Sample | None, max_rows: int, seed: int
+    ) -> Self:
+        schema, cells = learn_schema(table, settings), table.cells
+        keys = schema.keys
+        links = links_of(schema, cells, schema.rows)
+        rows = _sample(schema.rows, links, max_rows, seed)
+        values = np.column_stack([_for_peers(column, cells)[rows] for column in schema.columns])
+        is_label = np.array([bool(column.labels) or column.kind is Kind.GROUP for column in schema.columns])
+        total_rows, positions = (sample.parts.rows, sample.positions[rows]) if sample else (schema.rows, rows)
+        group = links.group[rows] if links and keys.group else None
+        line = links.position[rows].argsort() if links and keys.time else None
+        return cls(table, total_rows, schema, rows, positions, Coded(values, is_label), group, line)
+
+    def scorer(self, setup: Setup, seed: int) -> tuple[Scorer, BoolArray]:
+        """With every cell that is taken away: the scored ones, and any that go blank along with them."""
+        hideable, times = self._hideable(setup.hide), self.schema.keys.time
+        along = np.array([column.informs and column.name not in times for column in self.schema.columns])
+        taken = hide(
+            self.truth,
+            setup.missing,
+            setup.rate,
+            [seed, HIDING_STREAM],
+            hideable,
+            along=along,
+            line=self.line,
+        )
+        if not (taken & hideable).any():
+            raise TrebError(
+                f"No cell was hidden in {len(self.rows):,} rows at a rate of {setup.rate:g}. "
+                "Raise the rate, or give more rows."
+            )
+        return Scorer(self.truth.without(taken & ~hideable), taken & hideable, self.group), taken
+
+    def _hideable(self, asked: Sequence[Hashable]) -> BoolArray:
+        columns, names = self.schema.by_name, [self.table.find(name, "hide") for name in asked]
+        for name in names:
+            if not (column := columns[name]).predicted:
+                raise TrebError(
+                    f"treb does not predict {name!r} ({column.kind}: {column.reason}), "
+                    "so there is nothing to evaluate in it."
+                )
+        hideable = np.array([c.predicted and (c.name in names or not names) for c in columns.values()])
+        if not hideable.any():
+            raise TrebError("The table has no column that treb predicts, so there is nothing to evaluate.")
+        return hideable
+
+
+def coded(column: Column, cells: Cells) -> FloatArray:
+    """Numbers, days or labels' codes."""
+    return encode_column(column, cells) / (DAY if column.kind is Kind.DATE else 1)
+
+
+def _for_peers(column: Column, cells: Mapping[Hashable, Cells]) -> FloatArray:
+    """What treb reads of a column. A group's key is a label like any other."""
+    own = cells[column.name]
+    if column.kind is Kind.GROUP:
+        return np.where(own.given, own.index, np.nan)
+    return coded(column, own) if column.informs else np.full(len(own.index), np.nan)
+
+
+def _sample(rows: int, links: Links | None, most: int, seed: int) -> IntArray:
+    """Rows at random, or else whole groups at random, or the latest stretch of a single series."""
+    if rows <= most:
+        return np.arange(rows)
+    lots = np.random.default_rng([seed, rows]).permutation(rows)  # apart from the stream that hides
+    order = lots if links is None else np.lexsort([links.position, lots[links.group]])
+    return np.sort(order[-most:])
+
+
+def run_evaluation(
+    table: TypedTable, settings: Settings, setup: Setup, sample: Sample | None = None
+) -> Evaluation:
+    """A model is fitted on the table with cells hidden. `table` may be the `sample` of a larger one."""
+    drawn, given = settings.seed, settings.random_state
+    seed = int(given) if isinstance(given, Integral) else drawn  # which the results can name
+    known = Known.of(table, settings, sample, setup.max_rows, seed)
+    scorer, taken = known.scorer(setup, seed)
+    settings, columns = _for_holed(settings, known, seed), known.schema.columns
+    import torch  # noqa: F401  (before the clock starts, as the peers' libraries are)
+
+    start, holed = time.perf_counter(), table.take(known.rows, taken)
+    blanks = Blanks(holed, training.fit(holed, learn_schema(holed, settings), settings), settings)
+    fills = blanks.fill(LEVEL)
+    seconds, (ours, *doubts) = time.perf_counter() - start, _as_matrices(fills, columns)
+    outcomes = [(OURS, Outcome(Status.DONE, ours, seconds)), *_fill_with_peers(scorer, setup, settings, seed)]
+    trials = tuple(_marked(name, outcome, ours, scorer, known) for name, outcome in outcomes)
+    hidden = tuple(_hidden_cells(columns, scorer, ours, np.array(doubts)))
+    flattered = tuple(_flattered(columns, trials, taken, np.array(doubts)))
     return Evaluation(
-        setup, seed, known.positions, known.total_rows, imputer, holed, taken, hidden, trials, flattered
+        setup, seed, known.positions, known.total_rows, blanks, fills, taken, hidden, trials, flattered
     )
 
 
-def _seed(random_state: Any) -> int:
-    """A whole number stays as it is, so that anyone can make the same mask from it."""
-    drawn = seed_of(random_state)
-    return int(random_state) if isinstance(random_state, Integral) else drawn
+def _for_holed(settings: Settings, known: Known, seed: int) -> Settings:
+    """In a sample, row numbers would pass for measurements."""
+    ids = {column.name: "ignore" for column in known.schema.columns if column.kind is Kind.IDENTIFIER}
+    columns = {**(settings.columns or {}), **ids} if len(known.rows) < known.total_rows else settings.columns
+    return replace(settings, random_state=seed, add_indicator=False, columns=columns)
 
 
-def _fresh(imputer: Imputer, known: Known, seed: int) -> Imputer:
-    fresh: Imputer = clone(imputer).set_params(random_state=seed, add_indicator=False)
-    if len(known.rows) < known.total_rows:  # in a sample, row numbers would pass for measurements
-        ids = {column.name: "ignore" for column in known.schema.columns if column.kind is Kind.IDENTIFIER}
-        fresh.set_params(columns={**(imputer.columns or {}), **ids} or None)
-    return fresh
+def _as_matrices(fills: Fills, columns: Sequence[Column]) -> FloatArray:
+    """(4, rows, columns) Each fill as the known table codes it, its interval's ends, and its probability."""
+    matrices = np.full((4, fills.table.rows, len(columns)), np.nan)
+    for place, column in enumerate(columns):
+        if column.predicted and column.name in fills.columns:
+            own, fitted = fills.columns[column.name].filled, fills.schema.by_name[column.name]
+            values = to_values(fitted, fills.table.cells[column.name], own.value, spelled=False)
+            matrices[0, own.rows, place] = coded(column, Cells.of_objects(values, np.zeros(len(own), bool)))
+            if column.kind is Kind.NUMBER:
+                matrices[1:3, own.rows, place] = own.lower, own.upper
+            matrices[3, own.rows, place] = own.probability
+    return matrices
 
 
-def _fill_with_treb(imputer: Imputer, holed: Any, known: Known) -> tuple[FloatArray, float]:
-    import torch  # noqa: F401  (before the clock starts, as the peers' libraries are)
-
-    start = time.perf_counter()
-    imputer.fit(holed)
-    with warnings.catch_warnings(action="ignore", category=TrebWarning):  # about a copy that nobody gets
-        filled = open_table(imputer.set_output(transform="default").transform(holed))
-    seconds, fills = time.perf_counter() - start, np.full(known.truth.values.shape, np.nan)
-    for place, column in enumerate(known.schema.columns):
-        if column.predicted:
-            fills[:, place] = coded(column, filled.cells(place))
-    return fills, seconds
-
-
-def _fill_with_peers(exam: Exam, setup: Setup, imputer: Imputer, seed: int) -> Iterator[tuple[str, Outcome]]:
+def _fill_with_peers(
+    scorer: Scorer, setup: Setup, settings: Settings, seed: int
+) -> Iterator[tuple[str, Outcome]]:
     """The constant fill always takes part, since every relative error rests on it."""
     import torch
 
     start = time.perf_counter()
-    constants = np.broadcast_to(exam.shown.constants, exam.hidden.shape)
+    constants = np.broadcast_to(scorer.shown.constants, scorer.hidden.shape)
     yield Peer.CONSTANT.value, Outcome(Status.DONE, constants, time.perf_counter() - start)
-    median, threads = imputer.strategy == "median", torch.get_num_threads()
-    task = Task(exam.shown, exam.places, median, seed % SEEDS, threads)
+    median, threads = settings.strategy == "median", torch.get_num_threads()
+    task = Task(scorer.shown, scorer.places, median, seed % SEEDS, threads)
     for name in dict.fromkeys(map(str, setup.against)):
-        if name in RIVALS:
-            with progress_bar(imputer.verbose, f"Filling with {name}"):
-                outcome = run_rival(RIVALS[name], task, setup.time_budget)
+        if name in PEERS:
+            with progress_bar(settings.verbose, f"Filling with {name}"):
+                outcome = run_peer(PEERS[name], task, setup.time_budget)
             yield name, outcome
 
 
-def _marked(name: str, outcome: Outcome, ours: FloatArray, exam: Exam, known: Known) -> Trial:
+def _marked(name: str, outcome: Outcome, ours: FloatArray, scorer: Scorer, known: Known) -> Trial:
     trial, fills = Trial(name, outcome.status, outcome.note, outcome.seconds), outcome.fills
     if fills is None:
         return trial
-    relative, overall, is_peer = exam.relative(fills), exam.overall(fills), name != OURS
-    differences = exam.errors(fills, less=ours) if is_peer else {}
+    relative, overall, is_peer = scorer.relative(fills), scorer.overall(fills), name != OURS
+    differences = scorer.errors(fills, less=ours) if is_peer else {}
     scores = {
         known.schema.columns[place].name: Score(error, relative.get(place, math.nan), differences.get(place))
-        for place, error in exam.errors(fills).items()
+        for place, error in scorer.errors(fills).items()
     }
-    difference = exam.overall(fills, less=ours) if is_peer else None
+    difference = scorer.overall(fills, less=ours) if is_peer else None
     return replace(trial, scores=scores, overall=Score(overall, overall.value, difference))
 
 
-def _doubts(imputer: Imputer, holed: Any, columns: Sequence[Column], rows: int) -> FloatArray:
-    """(3, rows, columns) The ends of each number's interval and each label's probability, or else NaN."""
-    listing = nw.from_native(imputer.cells(holed, LEVEL), eager_only=True)
-    places = {column.name: place for place, column in enumerate(columns)}
-    listed = listing["row"].to_numpy(), np.array([places[name] for name in listing["column"].to_list()], int)
-    doubts = np.full((3, rows, len(columns)), np.nan)
-    for matrix, field in zip(doubts, ("lower", "upper", "probability"), strict=True):
-        matrix[listed] = list(map(to_number, listing[field].to_list()))
-    doubts[:2, :, [column.kind is not Kind.NUMBER for column in columns]] = np.nan
-    return doubts
-
-
 def _hidden_cells(
-    columns: Sequence[Column], exam: Exam, fills: FloatArray, doubts: FloatArray
+    columns: Sequence[Column], scorer: Scorer, fills: FloatArray, doubts: FloatArray
 ) -> Iterator[HiddenCells]:
-    for place in exam.places:
-        rows = np.flatnonzero(exam.hidden[:, place])
-        parts = (matrix[rows, place] for matrix in (exam.truth.values, fills, *doubts[:2]))
+    for place in scorer.places:
+        rows = np.flatnonzero(scorer.hidden[:, place])
+        parts = (matrix[rows, place] for matrix in (scorer.truth.values, fills, *doubts[:2]))
         yield HiddenCells(columns[place], rows, *parts)
 
 

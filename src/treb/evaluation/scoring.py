@@ -1,17 +1,77 @@
 """The errors of fills on hidden cells, with their sampling errors."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import stdtrit
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.evaluation.coded import Coded
+from treb.table.schema import Column, Kind
+from treb.table.values import DAY
 
 CONFIDENCE = 0.95
 FEWEST_UNITS = 10  # fewer misses say too little of their own spread to back a verdict
+
+HARDER = 2  # times the measured error
+WIDTH_IN_ERRORS = 4.1  # a normal distribution's 90% interval, over its mean absolute error
+LEAST_SHARE_WRONG = 0.1
+
+
+@dataclass(frozen=True)
+class Coded:
+    values: FloatArray  # (rows, columns): a number or a label's code, or NaN
+    is_label: BoolArray  # (columns,)
+
+    @classmethod
+    def of_numbers(cls, values: FloatArray) -> Self:
+        return cls(values, np.zeros(values.shape[1], bool))
+
+    @cached_property
+    def given(self) -> BoolArray:
+        return np.asarray(~np.isnan(self.values))
+
+    @cached_property
+    def varies(self) -> BoolArray:
+        return np.asarray(np.fmin.reduce(self.values) < np.fmax.reduce(self.values))
+
+    @cached_property
+    def magnitude(self) -> FloatArray:
+        """By column, a power of two to divide by, so that sums and squares of huge values do not overflow."""
+        largest = np.fmax.reduce(np.abs(self.values), initial=0)
+        return np.where(self.is_label, 1.0, np.ldexp(0.5, np.frexp(largest)[1]))
+
+    @cached_property
+    def constants(self) -> FloatArray:
+        """By column, the median or the commonest label."""
+        constants = np.full(len(self.is_label), np.nan)
+        for place in np.flatnonzero(self.given.any(axis=0)):
+            given = self.values[self.given[:, place], place] / self.magnitude[place]
+            constants[place] = (
+                np.bincount(given.astype(int)).argmax() if self.is_label[place] else np.median(given)
+            )
+        return np.asarray(constants * self.magnitude)
+
+    def without(self, hidden: BoolArray) -> Self:
+        return replace(self, values=np.where(hidden, np.nan, self.values))
+
+    def standardised(self) -> FloatArray:
+        """With each number as a z-score."""
+        centre, spread = self._moments
+        return (self.values / self.magnitude - centre) / spread
+
+    def from_standard(self, scores: FloatArray) -> FloatArray:
+        """The way back, to values within each column's range."""
+        centre, spread = self._moments
+        low, high = (end.reduce(self.values) / self.magnitude for end in (np.fmin, np.fmax))
+        return np.asarray((scores * spread + centre).clip(low, high) * self.magnitude)
+
+    @cached_property
+    def _moments(self) -> tuple[FloatArray, FloatArray]:
+        numbers = np.ma.masked_invalid(np.where(self.is_label, np.nan, self.values / self.magnitude))
+        return numbers.mean(axis=0).filled(0), np.where(self.varies, numbers.std(axis=0).filled(1), 1)
 
 
 @dataclass(frozen=True)
@@ -32,7 +92,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Exam:
+class Scorer:
     """Matrices are (rows, columns). Given other fills as `less`, a method measures the paired difference."""
 
     truth: Coded
@@ -100,3 +160,20 @@ class Exam:
                 influence = np.bincount(members, influence).astype(float)
         units = len(influence)
         return math.sqrt(influence @ influence * units / (units - 1)) if units > 1 else math.nan, units
+
+
+def are_harder(
+    column: Column, measured: float, lower: FloatArray, upper: FloatArray, probability: FloatArray
+) -> bool:
+    """Whether the fills' intervals or probabilities, where they have any, imply a far larger error.
+
+    Cells that are hidden at random flatter a column whose real blanks come in blocks or long gaps. The
+    model's own doubt gives that away.
+    """
+    if column.labels:
+        misses, least = 1 - probability, LEAST_SHARE_WRONG
+    else:
+        width = WIDTH_IN_ERRORS * (DAY if column.kind is Kind.DATE else 1)
+        misses, least = upper / width - lower / width, 0.0
+    misses = misses[~np.isnan(misses)]
+    return len(misses) >= FEWEST_UNITS and bool((misses / len(misses)).sum() > max(HARDER * measured, least))

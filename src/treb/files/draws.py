@@ -74,13 +74,13 @@ def stacking_for(name: Path) -> Stacking:
     return _OWN.get(format_of(name), MICE)
 
 
-def check_stackable(table: pa.Table, draws: int, name: Path) -> None:
+def check_stackable(names: Sequence[str], rows: int, draws: int, name: Path) -> None:
     """Refuse now what could not be written after the training."""
     fold = str.lower if format_of(name) is Format.SPSS else str
     added = set(map(fold, stacking_for(name).names))
-    if taken := [column for column in table.column_names if fold(column) in added]:
-        raise TrebError(f"--draws adds a column named {taken[0]!r}, and the table has one. Rename it.")
-    check_exportable(len(table) * (draws + 1), name)
+    if taken := [column for column in names if fold(column) in added]:
+        raise TrebError(f"`draws` adds a column named {taken[0]!r}, and the table has one. Rename it.")
+    check_exportable(rows * (draws + 1), name)
 
 
 def modelled_values(column: ParsedColumn, model: Column | None, filled: pa.Table) -> pa.Array:

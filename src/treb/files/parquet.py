@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from treb.files.source import UNMODELLED, Source, Stream, reading
 from treb.parse.column import ColumnReader, ParsedColumn
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
-from treb.parse.typed import count_labels, typed_reader
+from treb.parse.typed import count_labels, text_readers, typed_column
 from treb.progress import Progress, unshown
 
 _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4"}  # the others are read and written under one name
@@ -206,7 +207,11 @@ def parquet_parts(
             raise TrebError("The file has no rows of data.")
         told = options.by_column([*types, *constants])
     sketches = _sketches(parts, [name for name, kind in types.items() if kind == TEXT], progress)
-    readers = {name: typed_reader(name, told[name], sketches.get(name)) for name in told}
+    readers: dict[str, ColumnReader] = {
+        name: partial(typed_column, name, options=told[name]) for name in told
+    }
+    with reading(first.path):
+        readers |= text_readers(sketches, options, any(map(pa.types.is_floating, types.values())))
     for place, part in enumerate(parts):
         part.readers, part.types = readers, types
         part.constants = {name: values[place] for name, values in constants.items()}

@@ -23,7 +23,7 @@ from treb.files.stats_write import DAY_SECONDS, EPOCHS, WEIGHT_AT, numeric_place
 from treb.parse.column import ParsedColumn, is_number, is_text, mixed, replaced, text_of
 from treb.parse.options import ColumnOptions, ReadOptions
 from treb.parse.texts import among, flags, given, without
-from treb.parse.typed import count_texts, typed_column
+from treb.parse.typed import count_texts, sketch_of, text_readers, typed_column
 
 # SPSS calls a new column nominal, so with no labels that is believed only of a few whole codes.
 MAX_UNLABELLED_CODES = 30
@@ -65,6 +65,11 @@ class StatsSource(Source):
             self._keep(name, values, meta.readstat_variable_types[name])
         formats = self.metadata.display_formats
         self._cells = {name: _times(each, formats[name] or "", origin) for name, each in self._stored.items()}
+        texts = [name for name, each in self._cells.items() if is_text(each)]
+        sketches = {
+            name: sketch_of(self._cells[name]) for name in texts if name not in self.metadata.value_labels
+        }
+        self._readers = text_readers(sketches, options, has_floats=len(texts) < len(cells))
         self.columns = [self._column(name, told) for name, told in options.by_column(list(cells)).items()]
 
     def _keep(self, name: str, values: list[Any], stored_as: str) -> None:
@@ -78,7 +83,7 @@ class StatsSource(Source):
         folded = {text.casefold() for text in told.blank_texts}  # --na names a code by its label too
         codes = [text_of(code) for code in labels if labels[code].casefold() in folded]
         told = replace(told, blank_texts=(*told.blank_texts, *codes))
-        column = typed_column(name, cells, told)
+        column = self._readers[name](cells) if name in self._readers else typed_column(name, cells, told)
         if is_text(cells) and labels:  # codes that differ in case may be labelled apart
             doubtful = {text: count for text, count in column.doubtful.items() if text not in labels}
             values = without(cells, column.blank)

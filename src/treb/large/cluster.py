@@ -106,7 +106,7 @@ def connected(address: str) -> Iterator[Cluster]:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError):
         raise TrebError(
-            f"No Dask scheduler answers at {address}. --scheduler takes its address, as in tcp://HOST:8786."
+            f"No Dask scheduler answers at {address}. `scheduler` takes its address, as in tcp://HOST:8786."
         ) from None
     with client:
         cluster = Cluster(client, address)

@@ -13,6 +13,7 @@ from dask.dataframe.utils import clear_known_categories
 
 from treb.large.order import Result, places_of
 from treb.large.workers import Broadcast, reusing_memory
+from treb.settings import Settings
 from treb.table.decoding import categories_with
 from treb.table.schema import Column, Keys, Schema
 from treb.table.tables import plain_name
@@ -46,7 +47,7 @@ class DaskParts:
         return concat(list(parts), ignore_index=True)  # which unites the categories of a column
 
 
-def filled_lazily(frame: Any, fill: Fill, schema: Schema, na: Any) -> Any:
+def filled_lazily(frame: Any, fill: Fill, schema: Schema, settings: Settings) -> Any:
     """`fill` completes a pandas frame. The result keeps the partitions, and the order of their rows."""
     meta = fill(frame._meta)
     open_ended = _may_gain_labels(meta, schema)
@@ -55,7 +56,7 @@ def filled_lazily(frame: Any, fill: Fill, schema: Schema, na: Any) -> Any:
     broadcast = dask.delayed(Broadcast.of(fill), traverse=False)
     if frame.npartitions == 1 or not (schema.keys.group or schema.keys.time):
         return frame.map_partitions(_filled, broadcast, meta=meta, enforce_metadata=False)
-    tagged = _mapped(frame, _tagged, _tags(frame._meta, PART, ROW, GROUP), schema.keys, na)
+    tagged = _mapped(frame, _tagged, _tags(frame._meta, PART, ROW, GROUP), schema.keys, settings.na)
     together = tagged.shuffle(GROUP) if schema.keys.group else tagged.repartition(npartitions=1)
     filled = _mapped(together, _filled_together, _tags(meta, PART, ROW), broadcast)
     back = filled.set_index(PART, divisions=[*range(frame.npartitions), frame.npartitions - 1])

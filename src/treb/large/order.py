@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from treb.arrays import FloatArray, IntArray
 from treb.table.cells import Cells
-from treb.table.matching import read_cells
+from treb.table.matching import markers
 from treb.table.schema import Keys
-from treb.table.tables import open_table
+from treb.table.tables import Table, open_table
 from treb.table.values import spelling
 
 Result = TypeVar("Result")
@@ -52,14 +52,19 @@ def chances(numbers: IntArray | Hashes, seed: int) -> FloatArray:
     return np.asarray(mixed(mixed(numbers) ^ np.uint64(seed)) / 2.0**64)
 
 
+def stored_cells(table: Table, names: Iterable[Hashable], na: Any) -> dict[Hashable, Cells]:
+    """With any text left as it is: a part alone cannot tell how the whole column is read."""
+    return {name: table.cells(table.names.index(name)).without(markers(na, name)) for name in names}
+
+
 def places_of(part: Any, first_row: int, keys: Keys, na: Any = None) -> Places:
     table = open_table(part)
-    cells = read_cells(table, {name: table.names.index(name) for name in (*keys.group, *keys.time)}, na)
+    cells = stored_cells(table, (*keys.group, *keys.time), na)
     places = np.zeros(table.rows, PLACE)
     places["row"] = rows = first_row + np.arange(table.rows)
     for name in keys.group:  # a row with a blank key is a group by itself
         hashes = np.append(_hashes(cells[name].distinct), np.uint64(0))[cells[name].index]
-        places["group"] = mixed(places["group"] ^ np.where(cells[name].blank, mixed(rows), hashes))
+        places["group"] = mixed(places["group"] ^ np.where(cells[name].given, hashes, mixed(rows)))
     places["time"] = np.nan_to_num(sum(_times(cells[name]) for name in keys.time), nan=np.inf)
     return places
 

@@ -6,16 +6,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from narwhals.dependencies import is_dask_dataframe
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.large.order import Hashes, KeySample, Parts, Places, chances, mixed, places_of
+from treb.large.order import Hashes, KeySample, Parts, Places, chances, mixed, places_of, stored_cells
 from treb.rules.book import broken_rules
 from treb.rules.parsing import Rule
+from treb.settings import Settings
 from treb.table.cells import BLANK, Cells
 from treb.table.codes import LEAST_CELLS
 from treb.table.identifiers import MOST_INFERRED_LABELS
 from treb.table.kinds import FEW_VALUES, MOST_LABELS
-from treb.table.matching import read_cells
+from treb.table.matching import Declarations, TypedTable, read_columns, read_table
 from treb.table.schema import Keys, Schema
 from treb.table.tables import open_table, plain_name
 
@@ -77,7 +79,7 @@ def sample_rows(columns: int, row_bytes: float) -> int:
 
 @dataclass(frozen=True)
 class Sample:
-    """`Imputer.fit` takes one in place of a table. Its rows are in the table's order."""
+    """Its rows are in the table's order."""
 
     table: Any
     positions: IntArray
@@ -87,18 +89,29 @@ class Sample:
     def scale(self) -> float:
         return self.parts.rows / max(len(self.positions), 1)
 
-    def upheld(self, rules: Sequence[Rule], schema: Schema, na: Any) -> list[Rule]:
+    def upheld(self, rules: Sequence[Rule], schema: Schema, settings: Settings) -> list[Rule]:
         """Those that no row of the whole table breaks."""
         if not rules or len(self.positions) == self.parts.rows:
             return list(rules)
-        broken = set().union(*self.parts.map(partial(_broken, rules=rules, schema=schema, na=na)))
+        broken = set().union(*self.parts.map(partial(_broken, rules=rules, schema=schema, settings=settings)))
         return [rule for rule in rules if rule.text not in broken]
 
 
-def _broken(part: Any, first_row: int, rules: Sequence[Rule], schema: Schema, na: Any) -> set[str]:
-    table = open_table(part)
-    positions = {name: table.names.index(name) for rule in rules for name in rule.names}
-    return set(broken_rules(rules, schema, read_cells(table, positions, na)))
+def _broken(part: Any, first_row: int, rules: Sequence[Rule], schema: Schema, settings: Settings) -> set[str]:
+    names = {name for rule in rules for name in rule.names}
+    return set(broken_rules(rules, schema, read_columns(open_table(part), names, settings, schema)))
+
+
+def read_or_sample(frame: Any, settings: Settings) -> tuple[TypedTable, Sample | None]:
+    """A frame to learn from. A Dask frame is sampled, once the settings have been checked against it."""
+    if not is_dask_dataframe(frame):
+        return read_table(open_table(frame), settings), None
+    from treb.large.dask_frames import DaskParts
+
+    names = open_table(frame._meta).names
+    declared = Declarations.of(settings, names)
+    sample = Sampler(names, declared.kinds, declared.keys, settings.seed, settings.na).draw(DaskParts(frame))
+    return read_table(open_table(sample.table), settings, sample.scale), sample
 
 
 class _Rows(NamedTuple):
@@ -130,7 +143,7 @@ class _Lottery:
 class Sampler:
     """Draws rows at random, by whole groups or stretches of time, and adds examples of whatever is rare."""
 
-    names: Sequence[Hashable]  # of the table's columns. A part may carry more.
+    names: Sequence[Hashable]  # of the table's columns
     declared: Mapping[Any, object]
     keys: Keys
     seed: int
@@ -169,12 +182,15 @@ class Sampler:
     def _examples(self, part: Any) -> BoolArray:
         table = open_table(part)
         unread = {*self.keys.group, *self._declared_as("ignore")}
-        positions = {name: position for position, name in enumerate(self.names) if name not in unread}
-        cells = read_cells(table, positions, self.na)
+        cells = stored_cells(table, (name for name in self.names if name not in unread), self.na)
         return example_rows(cells, table.rows, self._declared_as("category", "ordered"))
 
     def _declared_as(self, *kinds: str) -> Collection[Hashable]:
-        return {plain_name(name) for name, declaration in self.declared.items() if declaration in kinds}
+        return {
+            plain_name(name)
+            for name, declaration in self.declared.items()
+            if ("ordered" if isinstance(declaration, tuple) else declaration) in kinds
+        }
 
 
 def _whole(part: Any, first_row: int) -> Any:

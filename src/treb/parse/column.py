@@ -1,7 +1,8 @@
-"""One column of a file: its values for the imputer, and what was noticed on the way."""
+"""One column as it was read: its values for the imputer, and what was noticed on the way."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ import pyarrow.compute as pc
 
 from treb.arrays import BoolArray, IntArray
 from treb.parse.texts import flags, given
+
+EXAMPLE_NUMBERS = (1234567, -1234567, 1234.5)
+EXAMPLE_TIMES = (datetime(2001, 11, 25, 22, 33, 44, tzinfo=UTC), datetime(2001, 1, 2, 3, 4, 5, tzinfo=UTC))
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,19 @@ class ParsedColumn:
     doubtful: Mapping[str, int] = field(default_factory=dict)  # markers that were read as labels
     respelled: Mapping[str, int] = field(default_factory=dict)  # read as a commoner spelling
     strays: Mapping[str, int] = field(default_factory=dict)  # entries that are not of the column's kind
+    stray_texts: pa.Array | None = None  # by row
     missing_codes: Mapping[str, int] = field(default_factory=dict)  # declared by SPSS or Stata
     locked: Sequence[int] = ()  # the rows of empty cells that hold a formula, or lie under a merged cell
     spell: Callable[[Any], str] = str
+
+    @property
+    def examples(self) -> tuple[str, ...]:
+        """Made-up values that show how a column of text spells its numbers, dates or Booleans."""
+        if self.spell is str or is_text(self.values):
+            return ()
+        if pa.types.is_boolean(self.values.type):
+            return (self.spell(True),)
+        return tuple(map(self.spell, EXAMPLE_NUMBERS if is_number(self.values) else EXAMPLE_TIMES))
 
     def fills(self, filled: pa.Table) -> tuple[IntArray, pa.Array]:
         """The rows that get a fill, and the fills."""

@@ -46,8 +46,14 @@ _ORDERED_FORMS = {
     MONTH_FIRST: f"{_MONTH}[-/]{_DAY}[-/]{_YEAR}{_AT}",
 }
 _TIME_FORM = _CLOCK
-# Only on request, since 2010-11 may be a season.
-_MONTH_FORMS = (f"{_LONG_YEAR}[-/m]{_MONTH}", f"{_MONTH}[-/]{_LONG_YEAR}", f"{_NAME}[- ]{_LONG_YEAR}")
+_COMPACT_FORM = f"{_LONG_YEAR}(?P<month>[0-9]{{2}})(?P<day>[0-9]{{2}})"
+# Only on request, since 2010-11 may be a season and 20101130 a number.
+_MONTH_FORMS = (
+    f"{_LONG_YEAR}[-/m]{_MONTH}",
+    f"{_MONTH}[-/]{_LONG_YEAR}",
+    f"{_NAME}[- ]{_LONG_YEAR}",
+    _COMPACT_FORM,
+)
 _USUAL_FORMS = (*_PLAIN_FORMS, *_ORDERED_FORMS.values(), _TIME_FORM)
 _PATTERNS = {form: re.compile(f"(?i)^{form}$") for form in (*_USUAL_FORMS, *_MONTH_FORMS)}
 _DECIMAL = re.compile(r"[0-9]+\.[0-9]+")  # 10.30 is a number, though a clock's pattern fits it

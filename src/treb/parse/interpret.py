@@ -25,26 +25,28 @@ MAX_STRAY_SHARE = 0.2
 MANY_NUMBERS, FEW_STRAYS = 10, 5
 # What a failed formula shows is never an answer, however often it occurs.
 SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!")
+OPPOSITES = {".": ",", ",": ".", DAY_FIRST: MONTH_FIRST, MONTH_FIRST: DAY_FIRST}
 
 
 class Entries:
     """Every mask is over the distinct texts."""
 
-    def __init__(self, name: str, texts: Texts, told: ColumnOptions) -> None:
-        self.name, self.texts, self.told = name, texts, told
+    def __init__(self, name: str, texts: Texts, options: ColumnOptions) -> None:
+        self.name, self.texts, self.options = name, texts, options
         self.empty = flags(pc.equal(texts.distinct, ""))
-        self.named = named_by(texts.distinct, [TEXT_MARKER, *told.blank_texts])
+        self.named = named_by(texts.distinct, [TEXT_MARKER, *options.blank_texts])
         self.marked = among(texts.distinct, MARKERS)
         self.entered = ~(self.empty | self.named | self.marked)
         self.entries = without(texts.distinct, ~self.entered)
 
     def as_values(self, reading: Reading) -> ParsedColumn:
         values = reading.of(self.entries)
-        if self.told.fitted and self.told.fitted.fractions:
+        if self.options.fitted and self.options.fitted.fractions:
             values = values.cast(pa.float64(), safe=False)
-        blank = ~self.entered | equal_numbers(values, self.told.blank_texts)
-        strays = self.texts.tally(self.entered & ~given(values))
-        return replace(self._column(values, blank), strays=strays, spell=reading.spell)
+        blank = ~self.entered | equal_numbers(values, self.options.blank_texts)
+        column, stray = self._column(values, blank), self.entered & ~given(values)
+        texts = without(self.texts.distinct, ~stray).take(self.texts.codes) if stray.any() else None
+        return replace(column, strays=self.texts.tally(stray), stray_texts=texts, spell=reading.spell)
 
     def blank_labels(self, is_blank: Callable[[str], bool]) -> BoolArray:
         """`is_blank` judges a marker, which among labels may be an answer."""
@@ -87,7 +89,7 @@ def interpret(
     known_marks: Mapping[str, str] | None = None,
 ) -> dict[str, ColumnReader]:
     """Settle how columns of trimmed text are read. `usual_mark` decides `1.234` if nothing else does."""
-    drafts = [Draft(name, texts[name], told) for name, told in options.by_column(list(texts)).items()]
+    drafts = [Draft(name, texts[name], each) for name, each in options.by_column(list(texts)).items()]
     for draft in drafts:
         draft.read()
         draft.prefer((known_marks or {}).get(draft.name))
@@ -114,27 +116,27 @@ def _habits(drafts: list["Draft"], options: ReadOptions) -> Habits:
 class Draft(Entries):
     """A column while it is being decided, by the texts of its sketch."""
 
-    def __init__(self, name: str, texts: Texts, told: ColumnOptions) -> None:
-        super().__init__(name, texts, told)
-        self.fitted = told.fitted
+    def __init__(self, name: str, texts: Texts, options: ColumnOptions) -> None:
+        super().__init__(name, texts, options)
+        self.fitted = options.fitted
         self.readings: dict[str, Reading] = {}
         self.digit_labels = False
 
     def read(self) -> None:
         """Find the best readings as numbers, dates or Booleans. With none, the column is text."""
-        holds = self.fitted.holds if self.fitted else None
+        holds = self.options.holds
         for kind, read in (("numbers", read_numbers), ("dates", read_dates)):
             if holds not in (None, kind, "text"):
                 continue
             readings = read(self.entries)
-            if kind == "dates" and self.told.is_time:
+            if kind == "dates" and self.options.is_time:
                 readings = readings or read_months(self.entries)
             if not readings or not (holds == kind or self._mostly(readings)):
                 continue
             self.digit_labels = holds != kind and (
                 holds == "text"
                 or (
-                    self.told.is_category
+                    self.options.is_category
                     and (kind == "dates" or any(map(self._loses_labels, readings.values())))
                 )
                 or (kind == "numbers" and are_digit_labels(self.entries))
@@ -181,23 +183,45 @@ class Draft(Entries):
         return str(self.entries[int(differ.argmax())]) if differ.any() else None
 
     def finish(self, habits: Habits, usual_mark: str | None) -> ColumnReader:
-        ways = self.readings.keys() & habits.conventions
-        if len(ways) == 1:
-            return self._typed(self.readings[ways.pop()])
+        fitted = self._fitted_readings()
+        if habits.conventions & set(map(OPPOSITES.get, fitted)) and not habits.conventions & fitted.keys():
+            fitted = {}  # these rows are written in another way
+        elif fitted and not any(given(each.values).any() for each in self.readings.values()):
+            self.readings = {way: replace(each, values=each.of(self.entries)) for way, each in fitted.items()}
+        for way in self.readings.keys() & fitted.keys():
+            self.readings[way] = self._spelled_like(self.readings[way], fitted[way])
+        for known in (habits.conventions, fitted.keys()):
+            if len(ways := self.readings.keys() & known) == 1:
+                return self._typed(self.readings[ways.pop()])
         disputed = self._disputed()
         if disputed is not None and usual_mark not in set(disputed) & self.readings.keys():
-            if not (self.told.is_category or self.told.is_unused):
+            if not (self.options.is_category or self.options.is_unused):
                 raise _ambiguous(self.name, disputed, self.readings)
         elif self.readings:
             return self._typed(next(iter(self.readings.values())))
         return self.as_labels(habits.markers)
 
+    def _fitted_readings(self) -> dict[str, Reading]:
+        if not (self.fitted and self.fitted.examples):
+            return {}
+        examples = pa.array(self.fitted.examples, pa.large_string())
+        if self.fitted.holds == "booleans":
+            return {"booleans": booleans} if (booleans := read_booleans(examples)) else {}
+        readings = (read_numbers if self.fitted.holds == "numbers" else read_dates)(examples)
+        return readings or read_months(examples)
+
+    def _spelled_like(self, reading: Reading, fitted: Reading) -> Reading:
+        """A few new rows show little of a column's style, so the fitted one holds unless they break it."""
+        texts = sample(self.entries.filter(given(reading.values)))
+        values = reading.of(pa.array(texts, pa.large_string())).to_pylist()
+        return replace(reading, spell=fitted.spell) if texts == list(map(fitted.spell, values)) else reading
+
     def _typed(self, reading: Reading) -> ColumnReader:
-        name, told = self.name, self.told
-        return lambda cells: Entries(name, Texts.of(cells), told).as_values(reading)
+        name, options = self.name, self.options
+        return lambda cells: Entries(name, Texts.of(cells), options).as_values(reading)
 
     def as_labels(self, number_markers: Collection[str] = ()) -> ColumnReader:
-        name, told, known = self.name, self.told, self.fitted.labels if self.fitted else ()
+        name, options, known = self.name, self.options, self.fitted.labels if self.fitted else ()
         labels = [*sample(self.entries), *known]
         no_words = self.digit_labels or not labels
 
@@ -207,17 +231,17 @@ class Draft(Entries):
 
         texts = without(self.texts.distinct, self.blank_labels(is_blank))
         reading = Reading(texts, str, lambda keys: keys)
-        reading = reading if told.is_key else read_labels(texts, self.texts.counts, known)
-        return lambda cells: Entries(name, Texts.of(cells), told).labels(reading, is_blank)
+        reading = reading if options.is_key else read_labels(texts, self.texts.counts, known)
+        return lambda cells: Entries(name, Texts.of(cells), options).labels(reading, is_blank)
 
 
 def _ambiguous(name: str, text: str, ways: Iterable[str]) -> TrebError:
     if DAY_FIRST in ways:
         return TrebError(
             f"Column {name!r} is ambiguous: in {text!r} the day or the month could come first. "
-            "Say which with --day-first or --month-first."
+            "Say which with `day_first=True` or `day_first=False`."
         )
     return TrebError(
         f"Column {name!r} is ambiguous: in {text!r} the mark could set off decimals or thousands. "
-        "Name the decimal mark with --decimal . or --decimal ,"
+        'Name the decimal mark with `decimal="."` or `decimal=","`'
     )

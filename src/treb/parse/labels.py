@@ -34,7 +34,9 @@ def read_labels(texts: pa.Array, counts: IntArray, known: Sequence[str] = ()) ->
     by_key = pa.concat_arrays([pa.array(known, texts.type), values])
 
     def parse(others: pa.Array) -> pa.Array:
-        return pc.coalesce(by_key.take(pc.index_in(_keys(others), keys)).cast(others.type), others)
+        places = pc.index_in(others, pa.array(known, others.type))  # a model may know two spellings apart
+        places = pc.coalesce(places, pc.index_in(_keys(others), keys))
+        return pc.coalesce(by_key.take(places).cast(others.type), others)
 
     return Reading(values, lambda label: spellings.get(label, label), parse)
 

@@ -1,11 +1,11 @@
-"""What the user says about a file, and how they name its columns."""
+"""What the user and a saved model say of how a table is read."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
+from typing import TypeVar
 
-from treb.errors import TrebError
+Name = TypeVar("Name", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class KnownColumn:
     labels: tuple[str, ...] = ()
     blank_texts: tuple[str, ...] = ()  # what was read as blank when fitting
     fractions: bool = False  # whether a fill may have decimals, even if the new rows show none
+    examples: tuple[str, ...] = ()  # made-up values, spelled as the fitted column was
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class ColumnOptions:
 
     blank_texts: tuple[str, ...]
     fitted: KnownColumn | None
+    holds: str | None  # as a KnownColumn's, if it is fitted or declared
     is_key: bool  # of a group: a1B and A1b are two
     is_category: bool
     is_time: bool  # so that 2024-01 is a month
@@ -45,24 +47,29 @@ class ReadOptions:
     categories: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     ignored: tuple[str, ...] = ()
-    times: tuple[str, ...] = ()  # the columns that order the rows, or are dates to fill
+    numbers: tuple[str, ...] = ()
+    dates: tuple[str, ...] = ()
+    times: tuple[str, ...] = ()  # the columns that order the rows
     fitted: Mapping[str, KnownColumn] = field(default_factory=dict)
 
     def by_column(self, names: Sequence[str]) -> dict[str, ColumnOptions]:
+        """A name that is not among them is passed over."""
         blank_texts = self.blank_texts(names)
-        categories = {find_column(name, names, "--category") for name in self.categories}
-        ignored = {find_column(name, names, "--ignore") for name in self.ignored}
-        keys = {find_column(name, names, "--group") for name in self.groups}
+        categories, numbers, dates, ignored, keys, times = (
+            {match_name(name, names) for name in named}
+            for named in (self.categories, self.numbers, self.dates, self.ignored, self.groups, self.times)
+        )
         keys |= {name for name, fitted in self.fitted.items() if fitted.holds == "keys"}
-        times = {_match(name, names) for name in self.times}
-        times |= {name for name, fitted in self.fitted.items() if fitted.holds == "dates"}
+        holds = dict.fromkeys(numbers - times, "numbers") | dict.fromkeys(dates - times, "dates")
+        holds |= {name: fitted.holds for name, fitted in self.fitted.items()}
         return {
             name: ColumnOptions(
                 tuple(blank_texts[name]),
                 None if name in keys else self.fitted.get(name),  # new keys need only agree with each other
+                None if name in keys else holds.get(name),
                 is_key=name in keys,
                 is_category=name in categories or name in keys,  # so that an odd key is no stray
-                is_time=name in times,
+                is_time=name in times or holds.get(name) == "dates",
                 is_unused=name in ignored or bool(self.fitted and name not in self.fitted),
             )
             for name in names
@@ -81,25 +88,16 @@ class ReadOptions:
 def split_setting(entry: str, names: Sequence[str]) -> tuple[str | None, str]:
     """Split COLUMN=TEXT, where both sides may hold `=`. The longest column name wins."""
     for position in reversed(range(len(entry))):
-        if entry[position] == "=" and (name := _match(entry[:position], names)):
+        if entry[position] == "=" and (name := match_name(entry[:position], names)):
             return name, entry[position + 1 :]
     return None, entry
 
 
-def find_column(typed: str, names: Sequence[str], option: str) -> str:
-    if name := _match(typed, names):
-        return name
-    folded = {name.casefold(): name for name in names}
-    close = get_close_matches(typed.casefold(), folded, n=1)
-    hint = f"Did you mean {folded[close[0]]!r}?" if close else f"It starts with {list(names[:8])}."
-    raise TrebError(f"{option} names {typed!r}, but the table has no such column. {hint}")
-
-
-def _match(typed: str, names: Sequence[str]) -> str | None:
+def match_name(typed: Hashable, names: Sequence[Name]) -> Name | None:
     """A name that wraps over lines in the file can be typed on one."""
     if typed in names:
-        return typed
-    return next((name for name in names if name.split() == typed.split()), None)
+        return names[names.index(typed)]
+    return next((name for name in names if str(name).split() == str(typed).split()), None)
 
 
 def unique_names(header: Iterable[str]) -> list[str]:

@@ -56,10 +56,8 @@ class Comparison:
 
     def before_hiding(self) -> Subject:
         """The subject with only the table's own blanks."""
-        names = (column.name for column in self.evaluation.imputer.schema_.columns)
-        taken = dict(zip(names, self.evaluation.taken.T, strict=True))
-        fields = (replace(each, blank=each.blank & ~taken[each.column.name]) for each in self.subject.fields)
-        return replace(self.subject, fields=tuple(fields))
+        own = dict(zip(self.subject.blanks.cells, ~self.evaluation.taken.T, strict=True))
+        return replace(self.subject, fills=self.subject.fills.among(own))
 
     def scores(self) -> list[Score]:
         fields = {field.column.name: field for field in self.subject.fields}

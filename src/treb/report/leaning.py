@@ -15,7 +15,7 @@ from treb.engines.links import Links
 from treb.engines.protocol import Model, reader_of
 from treb.features import Features, most_related
 from treb.filling import Blanks
-from treb.report.doubts import half_spread
+from treb.report.profiles import half_spread
 from treb.report.subject import Field, Subject
 from treb.table.decoding import legalized
 from treb.table.schema import Column, Kind
@@ -46,7 +46,7 @@ class Leaning:
 
 
 def find_leanings(subject: Subject, fields: list[Field], rng: np.random.Generator) -> list[Leaning]:
-    if not (subject.fit and (model := subject.fit.learned.model)):
+    if not (subject.fit and (model := subject.fit.model.predictor)):
         return []
     blanks, predicted = subject.fit.blanks, [field for field in fields if field.column.predicted]
     asked = {f: np.flatnonzero(blanks.wanted[:, blanks.places[f.column.name]] & f.blank) for f in predicted}

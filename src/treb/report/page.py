@@ -2,33 +2,59 @@
 
 import heapq
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from html import escape
 from importlib.metadata import version
+from os import PathLike
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from treb.evaluation.hardness import are_harder
+from treb.atomic import OPEN, Access, atomic_path
+from treb.errors import TrebError
 from treb.evaluation.results import Evaluation
+from treb.evaluation.scoring import are_harder
 from treb.evaluation.setup import Peer
 from treb.report import charts, comparison, wording
-from treb.report.document import Report
-from treb.report.doubts import least_certain
-from treb.report.fills import Fills, sample_fills
 from treb.report.leaning import find_leanings
 from treb.report.patterns import find_patterns, shares_along
 from treb.report.privacy import may_identify
-from treb.report.profiles import profile
+from treb.report.profiles import least_certain, profile
 from treb.report.scores import Score, Verdict, held_out_scores, overall_coverage
 from treb.report.subject import Field, Subject
-from treb.report.tally import tally
 
 MOST_PROFILES = 24
 MOST_TABLE_ROWS = 500
 SEED = 0  # of the report's own samples
 FILTERS = ("shown", "commas", "counted", "percent", "rounded", "seconds", "error")
 PACKAGES = ("treb", "torch", "numpy", "scipy", "scikit-learn")
+
+
+@dataclass(frozen=True)
+class Report:
+    """One HTML page, which needs no network and runs no script."""
+
+    title: str
+    html: str = field(repr=False)
+    access: Access = field(default=OPEN, repr=False)  # that of the file that it describes
+
+    def save(self, path: str | PathLike[str]) -> None:
+        try:
+            with atomic_path(path, self.access) as partial:
+                partial.write_text(self.html, encoding="utf-8")
+        except OSError as error:
+            raise TrebError(f"Cannot write {path}: {error.strerror}.") from None
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that the page's styles and the notebook's stay apart."""
+        # Without a base of its own, a link to a section would load the notebook's address into the frame.
+        page = self.html.replace("<head>", '<head><base href="about:srcdoc">', 1)
+        return (
+            f'<iframe title="{escape(self.title)}" sandbox srcdoc="{escape(page)}" '
+            'style="width: 100%; height: 720px; border: 1px solid #ccc; resize: vertical"></iframe>'
+        )
 
 
 def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
@@ -55,11 +81,16 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
     return Report(title, html)
 
 
+def evaluation_report(evaluation: Evaluation, title: str | None = None, first_row: int = 0) -> Report:
+    sample = evaluation.total_rows, evaluation.positions
+    return render(Subject(evaluation.blanks, evaluation.fills, title, first_row, *sample), evaluation)
+
+
 def _held_out_scores(subject: Subject) -> list[Score]:
     """Of the columns that get fills or, in a table that needs none, of all that could."""
-    predicted = [field for field in subject.fields if field.fillable and field.column.predicted]
-    filled = [field for field in predicted if len(subject.to_fill(field))]
-    return held_out_scores(subject.fit.learned, filled or predicted) if subject.fit else []
+    predicted = [field for field in subject.fields if field.column.predicted]
+    filled = [field for field in predicted if len(field.fills)]
+    return held_out_scores(subject.fit.model, filled or predicted) if subject.fit else []
 
 
 def _on_blanks(fields: Sequence[Field], rng: np.random.Generator) -> dict[str, Any]:
@@ -80,38 +111,31 @@ def _on_fills(
     rng: np.random.Generator,
 ) -> dict[str, Any]:
     """`own` is the subject without the blanks that an evaluation made."""
-    fullest = heapq.nlargest(MOST_PROFILES, (s.field for s in scores), key=lambda f: len(subject.to_fill(f)))
+    fullest = heapq.nlargest(MOST_PROFILES, (s.field for s in scores), key=lambda f: len(f.fills))
     charted = [score for score in scores if score.field in fullest]
     fields = [score.field for score in charted]
-    fills = sample_fills(subject, fields, rng)
-    values = {field: fills[field].value if field in fills else np.zeros(0) for field in fields}
-    pairs = zip(subject.fields, own.fields, strict=True)
-    own_fills = {real: fills[field].among(real.blank) for field, real in pairs if field in fills}
-    own_tally = tally(own, own_fills)
-    doubted = own_fills if own_tally.examined else fills
     # Hiding can take a column's rarer labels, so the labels from before it count too.
     private = [
         score.field for score in charted if may_identify(score.column) or may_identify(score.field.column)
     ]
     names = {field.name for field in private}
-    doubted = {field: found for field, found in doubted.items() if field.name not in names}
+    doubted = [field for field in (own if own.filled else subject).fields if field.name not in names]
     shown = [score for score in charted if score.field not in private]
     return {
         "private": private,
-        "flattered": [score for score in scores if _is_flattered(score, fills, evaluation)],
-        "tally": tally(subject, fills),
-        "own_tally": own_tally,
-        "profiles": [profile(s, subject.given(s.field), values[s.field], rng) for s in shown],
+        "flattered": [score for score in scores if _is_flattered(score, evaluation)],
+        "own": own,
+        "profiles": [profile(s, subject.given(s.field), s.field.fills.value, rng) for s in shown],
         "leanings": find_leanings(subject, fields, rng),
         "doubtful_numbers": least_certain(subject, doubted, labels=False),
         "doubtful_labels": least_certain(subject, doubted, labels=True),
     }
 
 
-def _is_flattered(score: Score, fills: Mapping[Field, Fills], evaluation: Evaluation | None) -> bool:
+def _is_flattered(score: Score, evaluation: Evaluation | None) -> bool:
     if evaluation:
         return score.column.name in evaluation.flattered
-    if score.verdict is not Verdict.BETTER or not (found := fills.get(score.field)):
+    if score.verdict is not Verdict.BETTER or not (found := score.field.fills):
         return False
     return are_harder(score.column, score.accuracy.error or 0, found.lower, found.upper, found.probability)
 

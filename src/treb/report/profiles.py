@@ -1,4 +1,4 @@
-"""One column in pictures: given beside filled values, and the truth beside fills and intervals."""
+"""The fills in detail: each column in pictures, and the cells that the model is least sure of."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,13 +6,63 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from treb.arrays import FloatArray, IntArray
+from treb.fills import ColumnFills
 from treb.report import charts, wording
-from treb.report.ruler import Ruler
+from treb.report.charts import Ruler
 from treb.report.scores import Score
+from treb.report.subject import Field, Subject
 from treb.table.schema import Column, Kind
 from treb.uncertainty.assessment import Examples
 
+MOST_LISTED = 10
+FEWEST_PER_COLUMN = 3  # the limit, so that one hard column does not take the whole list
+SURE = 0.995  # a label this likely is not worth a look
+
 MOST_POINTS, MOST_INTERVALS, MOST_LABELS = 300, 50, 8
+
+
+@dataclass(frozen=True)
+class Doubt:
+    row: int
+    name: str
+    value: str
+    lower: str
+    upper: str
+    amount: float  # an interval's width in its column's spreads, or the chance that a label is wrong
+
+
+def half_spread(given: FloatArray) -> float:
+    """Half the mean distance from the median. A whole one may overflow."""
+    if not len(given):
+        return 0.0
+    return float((np.abs(given / 2 - np.quantile(given, 0.5, method="lower") / 2) / len(given)).sum())
+
+
+def least_certain(subject: Subject, shown: Sequence[Field], *, labels: bool) -> list[Doubt]:
+    """Of the labels, or else of the numbers and dates."""
+    fields = [f for f in shown if f.column.predicted and bool(f.column.labels) == labels and len(f.fills)]
+    per_column = max(FEWEST_PER_COLUMN, MOST_LISTED // max(1, len(fields)))
+    doubts = []
+    for field in fields:
+        found = field.fills
+        amounts = _amounts(found, None if labels else subject.given(field))
+        for at in (-amounts).argsort(kind="stable")[:per_column].tolist():
+            if amounts[at] > (1 - SURE if labels else 0):
+                ends = () if labels else (found.lower[at], found.upper[at])
+                value, *interval = (
+                    wording.cell(float(each), field.column) for each in (found.value[at], *ends)
+                )
+                lower, upper = interval or ("", "")
+                row = subject.row_number(found.rows[at])
+                doubts.append(Doubt(row, field.name, value, lower, upper, float(amounts[at])))
+    return sorted(doubts, key=lambda doubt: -doubt.amount)[:MOST_LISTED]
+
+
+def _amounts(fills: ColumnFills, given: FloatArray | None) -> FloatArray:
+    if given is None:
+        return np.nan_to_num(1 - fills.probability)  # a label that a rule chose has no probability
+    half_widths = fills.upper / 2 - fills.lower / 2
+    return half_widths / (half_spread(np.append(given, fills.value)) or half_widths.max() or 1)
 
 
 @dataclass(frozen=True)

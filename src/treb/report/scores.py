@@ -7,7 +7,7 @@ from enum import StrEnum
 from treb.evaluation.scoring import FEWEST_UNITS
 from treb.report.subject import Field
 from treb.table.schema import Column
-from treb.training import Learned
+from treb.training import FittedModel
 from treb.uncertainty.assessment import Accuracy, Examples
 
 CLEAR = 2  # standard errors
@@ -45,12 +45,12 @@ class Score:
         return error / baseline if baseline and error is not None else None
 
 
-def held_out_scores(learned: Learned, fields: Sequence[Field]) -> list[Score]:
-    by_name, scores = {row.column: row for row in learned.accuracy}, []
+def held_out_scores(model: FittedModel, fields: Sequence[Field]) -> list[Score]:
+    by_name, scores = {row.column: row for row in model.accuracy}, []
     for field in fields:
         row = by_name.get(field.column.name, Accuracy(field.column.name))
         is_clear = abs((row.baseline or 0) - (row.error or 0)) > CLEAR * (row.gain_error or 0)
-        scores.append(Score(field, field.column, row, is_clear, learned.held_out.get(row.column)))
+        scores.append(Score(field, field.column, row, is_clear, model.held_out.get(row.column)))
     return scores
 
 

@@ -13,8 +13,8 @@ import torch
 from treb.arrays import FloatArray
 from treb.engines.paper.model import word_forecasts
 from treb.engines.paper.network import MaskedLM
-from treb.evaluation.coded import Coded
-from treb.evaluation.rivals.task import Task
+from treb.evaluation.peers import Task
+from treb.evaluation.scoring import Coded
 from treb.imputer import Imputer
 from treb.study.data import StudyData
 from treb.table.schema import Column
@@ -51,7 +51,7 @@ def misses(column: Column, fills: FloatArray, truth: FloatArray) -> FloatArray:
     return np.sign(distance.round()) if column.labels else distance
 
 
-def rivals(data: StudyData, seed: int, device: str) -> dict[str, Filler]:
+def peers(data: StudyData, seed: int, device: str) -> dict[str, Filler]:
     fillers: dict[str, Filler] = {"median_fill": partial(median_fill, data)}
     if find_spec("lightgbm") and len(data.variables) > 1:
         fillers["lightgbm"] = partial(lightgbm_fill, data, seed)
@@ -65,7 +65,7 @@ def median_fill(data: StudyData, index: int) -> FloatArray:
 
 def lightgbm_fill(data: StudyData, seed: int, index: int) -> FloatArray:
     """For numbers it minimises the absolute error, since the other methods fill with medians."""
-    from treb.evaluation.rivals.boosting import lightgbm
+    from treb.evaluation.peers import lightgbm
 
     table = _blanked(data, index)
     if not table.varies[index] or table.varies.sum() < 2:
@@ -99,13 +99,13 @@ def cells_filler(data: StudyData, seed: int, device: str) -> Filler:
     return fill
 
 
-def ablation(data: StudyData, network: MaskedLM, rivals: Mapping[str, Filler]) -> dict[str, Any]:
+def ablation(data: StudyData, network: MaskedLM, peers: Mapping[str, Filler]) -> dict[str, Any]:
     columns: list[dict[str, Any]] = []
     for index, column in data.studied.items():
         truth = data.validation[:, index]
         ours = fill_column(network, data.validation, index)
         fills = {"likeliest_token": ours.likeliest, "distribution_median": ours.median}
-        fills |= {method: fill(index) for method, fill in rivals.items()}
+        fills |= {method: fill(index) for method, fill in peers.items()}
         columns.append(
             {
                 "index": index,

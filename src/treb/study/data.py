@@ -9,8 +9,9 @@ import pyarrow as pa
 from treb.arrays import FloatArray, IntArray
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
+from treb.settings import Settings
 from treb.table.encoding import encode
-from treb.table.matching import learn_schema
+from treb.table.matching import learn_schema, read_table
 from treb.table.schema import Column, Schema, listed
 from treb.table.tables import open_table
 
@@ -53,7 +54,8 @@ class StudyData:
         """By default the last column makes the strata, as `MedHouseVal` does in California Housing."""
         if len(table) < FEWEST_ROWS:
             raise TrebError(f"The study needs at least {FEWEST_ROWS} rows, but the table has {len(table)}.")
-        schema, cells = learn_schema(open_table(table), None, None)
+        typed = read_table(open_table(table), Settings())
+        schema, cells = learn_schema(typed, Settings()), typed.cells
         if not any(column.predicted for column in schema.columns):
             raise TrebError("The table has no column of numbers or categories to study.")
         values = encode(schema, cells, len(table))

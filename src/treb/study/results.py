@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from treb.engines.paper.text import MAX_TOKENS
-from treb.study.ablation import ablation, rivals
+from treb.study.ablation import ablation, peers
 from treb.study.cost import CAR, Usage, footprint, stated_cost, step_cost
 from treb.study.run import ROW_STRIDE, Run
 
@@ -35,7 +35,7 @@ def gather(run: Run, table: str, preset: str, carbon_intensity: float) -> dict[s
             "training": [epoch.training_loss for epoch in run.history],
             "validation": [epoch.validation_loss for epoch in run.history],
         },
-        "ablation": ablation(data, network, rivals(data, trainer.seed, str(trainer.device))),
+        "ablation": ablation(data, network, peers(data, trainer.seed, str(trainer.device))),
         "compute": {
             "this_run": asdict(step_cost(network, data.training)),
             "stated_model": asdict(stated_cost(network.text, len(network.text))),

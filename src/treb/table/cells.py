@@ -1,6 +1,6 @@
 """One column's cells, the same whichever library they came from."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Self
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.parse.column import ParsedColumn
 from treb.table.domain import Domain
 from treb.table.values import Family, family_of, spelling, to_microseconds, to_number, unboxed
 
@@ -18,13 +19,17 @@ BLANK = -1
 @dataclass(frozen=True)
 class Cells:
     distinct: NDArray[Any]  # each given value once: Booleans, numbers, NumPy times or Python objects
-    index: IntArray  # (rows,): the cell's place in `distinct`, or BLANK
+    index: IntArray  # (rows,): the cell's place in `distinct`, or BLANK if it has no value
     family: Family
     limits: Domain = field(default_factory=Domain)  # the numbers that the dtype can hold
     categories: tuple[Any, ...] | None = None  # what a categorical dtype declares
     ordered: bool = False
     holds_anything: bool = False  # an object dtype
     scale: float = 1  # in a sample, how many of the table's rows each stands for
+    kept: BoolArray | None = None  # cells with no value that are no blanks either, such as <5 among numbers
+    parsed: ParsedColumn | None = None  # what was noticed in a file's column, or in a frame's text
+    stored: "Cells | None" = None  # that text, as the frame holds it
+    spell: Callable[[Any], Any] | None = None  # from a value to what is stored for it
 
     @classmethod
     def of_array(cls, given: NDArray[Any], blank: BoolArray, family: Family) -> Self:
@@ -56,8 +61,15 @@ class Cells:
 
     @property
     def blank(self) -> BoolArray:
+        """The cells that may be filled."""
         blank: BoolArray = self.index == BLANK
-        return blank
+        return blank if self.kept is None else blank & ~self.kept
+
+    @property
+    def given(self) -> BoolArray:
+        """The cells that have a value."""
+        given: BoolArray = self.index != BLANK
+        return given
 
     @property
     def incomparable(self) -> bool:
@@ -67,7 +79,7 @@ class Cells:
     @property
     def counts(self) -> IntArray:
         """How often each distinct value occurs."""
-        return np.bincount(self.index[~self.blank], minlength=len(self.distinct))
+        return np.bincount(self.index[self.given], minlength=len(self.distinct))
 
     def spread(self, by_distinct: FloatArray | Sequence[float]) -> FloatArray:
         """From a number for each distinct value to one for each cell, with NaN for the blanks."""
@@ -96,6 +108,19 @@ class Cells:
         if self.distinct.dtype.kind == "M":
             marked |= np.isin(self.microseconds(), [to_microseconds(unboxed(marker)) for marker in markers])
         return self._dropping(marked)
+
+    def take(self, rows: IntArray, hidden: BoolArray) -> Self:
+        """Some rows, of which the `hidden` ones are made blank. No value stays that no row has."""
+        kept = None if self.kept is None else self.kept[rows]
+        parsed = self.parsed and replace(self.parsed, locked=())
+        taken = replace(self, index=np.where(hidden, BLANK, self.index[rows]), kept=kept, parsed=parsed)
+        return taken._dropping(taken.counts == 0)
+
+    def unread(self) -> Self:
+        """With the same blanks, and no value."""
+        return replace(
+            self, distinct=self.distinct[:0], index=np.full(len(self.index), BLANK), kept=~self.blank
+        )
 
     def _dropping(self, dropped: BoolArray) -> Self:
         places = np.append(np.where(dropped, BLANK, np.cumsum(~dropped) - 1), BLANK)

@@ -16,8 +16,6 @@ from treb.table.schema import Column, Kind
 from treb.table.values import NUMERIC, Family, from_microseconds, spelling, stored_as, to_number
 from treb.table.writing import Patch
 
-STRATEGIES = ("median", "mean")
-
 
 def fill_domain(column: Column, cells: Cells, strategy: str) -> Domain:
     """What is legal for the column, in the dtype that these cells have."""
@@ -38,10 +36,9 @@ def legalized(forecast: Forecast, domain: Domain) -> Forecast:
     return Forecast(domain.legal(forecast.values), forecast.weights)
 
 
-def to_patch(column: Column, cells: Cells, rows: IntArray, numbers: FloatArray) -> Patch:
-    """Legal `numbers` for the given rows, as values of the cells' own type."""
-    retyped = _needs_new_type(column, cells)
-    if retyped or (cells.family is Family.MIXED and not len(cells.distinct)):
+def to_values(column: Column, cells: Cells, numbers: FloatArray, spelled: bool = True) -> list[Any]:
+    """Legal `numbers` as values of the cells' own type. Those of a frame's text are `spelled` like it."""
+    if _needs_new_type(column, cells) or (cells.family is Family.MIXED and not len(cells.distinct)):
         cells = replace(cells, family=column.family, limits=Domain())
     declared = {spelling(category): category for category in cells.categories or ()}
     distinct, places = np.unique(numbers, return_inverse=True)
@@ -49,21 +46,29 @@ def to_patch(column: Column, cells: Cells, rows: IntArray, numbers: FloatArray) 
     stored = [_stored(column, cells, fill) for fill in fills]
     if declared:
         stored = [declared.get(spelling(fill), value) for fill, value in zip(fills, stored, strict=True)]
-    values = [stored[place] for place in places.tolist()]
+    if cells.spell and spelled:
+        stored = list(map(cells.spell, stored))
+    return [stored[place] for place in places.tolist()]
+
+
+def to_patch(column: Column, cells: Cells, rows: IntArray, numbers: FloatArray) -> Patch:
+    values, retyped = to_values(column, cells, numbers), _needs_new_type(column, cells)
+    if stored := cells.stored:
+        retyped = not (len(stored.distinct) or stored.holds_anything or stored.family is Family.TEXT)
+    categories = None
+    if cells.categories is not None:
+        gained = to_values(column, cells, np.unique(numbers))
+        categories = categories_with(column, cells.categories, gained)
     if retyped:  # the whole column is replaced, with whatever stays blank
         by_row, rows = dict(zip(rows.tolist(), values, strict=True)), np.arange(len(cells.index))
         values = [by_row.get(row) for row in rows.tolist()]
-    categories = None if cells.categories is None else categories_with(column, cells.categories, stored)
     return Patch(rows, values, categories, retyped)
 
 
 def _meaning(column: Column, number: float) -> object:
     if column.labels:
         return column.labels[int(number)]
-    if column.kind is not Kind.DATE:
-        return number
-    moment = from_microseconds(number, column.family)
-    return format(moment, column.date_format) if column.date_format else moment
+    return from_microseconds(number, column.family) if column.kind is Kind.DATE else number
 
 
 def _needs_new_type(column: Column, cells: Cells) -> bool:

@@ -37,7 +37,10 @@ def strays(column: Column, cells: Cells) -> list[object]:
     """The entries of a number or date column that are no number or date."""
     if column.kind not in (Kind.NUMBER, Kind.DATE):
         return []
-    return list(cells.distinct[np.isnan(_read(column, cells))].tolist())
+    return [
+        *(cells.parsed.strays if cells.parsed else ()),
+        *cells.distinct[np.isnan(_read(column, cells))].tolist(),
+    ]
 
 
 def encode_column(column: Column, cells: Cells) -> FloatArray:

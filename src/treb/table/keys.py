@@ -1,9 +1,7 @@
 """The columns that say how rows belong together: `group` and `time`."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -13,40 +11,10 @@ from treb.errors import TrebError
 from treb.table.cells import Cells
 from treb.table.encoding import encode_column
 from treb.table.kinds import decide
-from treb.table.schema import Column, Keys, Kind, Schema, listed
-from treb.table.tables import plain_name
+from treb.table.schema import Column, Keys, Kind, Schema
 
 # A column is constant within groups only if, by chance, it would have differed within this many of them.
 EVIDENCE_OF_CONSTANCY = 8
-
-
-def check_keys(group: Any, time: Any, past_only: bool, names: tuple[Hashable, ...]) -> Keys:
-    keys = Keys(_named("group", group, names), _named("time", time, names), bool(past_only))
-    if both := [name for name in keys.group if name in keys.time]:
-        raise TrebError(f"{listed(both)} cannot be both the group and the time.")
-    if past_only and not keys.time:
-        raise TrebError("past_only needs a time column, to tell which rows are later.")
-    return keys
-
-
-def check_max_gap(max_gap: int | None, keys: Keys) -> int | None:
-    if max_gap is not None and (not isinstance(max_gap, Integral) or max_gap < 1):
-        raise TrebError(f"max_gap must be a number of rows, from 1, not {max_gap!r}.")
-    if max_gap is not None and not keys.time:
-        raise TrebError("max_gap needs a time column, to tell which blanks follow each other.")
-    return max_gap
-
-
-def _named(setting: str, given: Any, names: tuple[Hashable, ...]) -> tuple[Hashable, ...]:
-    if given is None:
-        return ()
-    several = isinstance(given, Iterable) and not isinstance(given, str) and plain_name(given) not in names
-    named = tuple(dict.fromkeys(map(plain_name, given if several else [given])))
-    if unknown := [name for name in named if name not in names]:
-        raise TrebError(
-            f"{setting} names {listed(unknown, most=5)}, but the table's columns are {listed(names)}."
-        )
-    return named
 
 
 def key_column(name: Hashable, cells: Cells, keys: Keys) -> Column:
@@ -57,7 +25,7 @@ def key_column(name: Hashable, cells: Cells, keys: Keys) -> Column:
         return Column(name, Kind.GROUP, "names the group", int(cells.blank.sum()), cells.family)
     is_date = not np.isnan(cells.microseconds()).all()
     if not is_date and not np.isfinite(cells.numbers()).any():
-        raise TrebError(f"The time column {name!r} holds neither numbers, dates nor text such as 2024-12-31.")
+        raise TrebError(f"The time column {name!r} holds neither numbers, dates nor text that spells them.")
     if not is_date and len(keys.time) > 1:
         raise TrebError(
             f"Several time columns are added up, as a date and a time of day are, but {name!r} holds numbers "
@@ -75,7 +43,7 @@ def links_of(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Link
     group = np.zeros(rows, np.int64)
     for name in keys.group:
         # A row with a blank key is a group by itself.
-        key = np.where(cells[name].blank, -1 - np.arange(rows), cells[name].index)
+        key = np.where(cells[name].given, cells[name].index, -1 - np.arange(rows))
         group = np.unique(group * 2 * rows + key + rows, return_inverse=True)[1]
     times = [
         encode_column(column, cells[column.name]) for column in schema.columns if column.name in keys.time

@@ -1,59 +1,94 @@
 """Decide each column's kind, by declaration or by its cells, and learn what a legal fill of it is."""
 
-import re
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from treb.errors import TrebError
+from treb.parse.labels import MARKERS
 from treb.table.cells import Cells
 from treb.table.codes import suspect_codes
 from treb.table.domain import LARGEST, Domain, decimals_used
 from treb.table.identifiers import (
     EXACT_INTEGERS,
-    MANY_LABELS,
-    NEARLY_ALL,
     label_identifier,
     number_identifier,
 )
-from treb.table.schema import Column, Kind, Number
+from treb.table.schema import Column, Kind, Number, listed
 from treb.table.values import NUMERIC, TEMPORAL, Family, Label, family_of, spelling, to_label, to_number
 
 DECLARATIONS = ("number", "category", "ordered", "boolean", "date", "ignore", "input")
 TICKS = {"1", "x", "y", "yes", "true", "on", "checked", "selected", "ticked", "*", "✓", "✔", "☑"}
-PADDED = re.compile(r"0\d")
-ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T].+)?")
 
 MOST_LABELS = 10_000
 FEW_VALUES = 32
-ISO_PARTS = (
-    (r"^\d{4}-\d\d-\d\d", "%Y-%m-%d"),
-    (r"(?<![^ T])\d\d:\d\d", "%H:%M"),
-    (r"(?<=%M):\d\d", ":%S"),
-    (r"(?<=%S)[.,]\d+", ".%f"),
-    (r"[+-][\d:]+$", "+00:00"),
-)
+
+Declaration = str | Number | tuple[Any, ...]  # the last is the labels of an ordered column
 
 
-def decide(name: Hashable, cells: Cells, declared: str | Number | None, in_array: bool = False) -> Column:
+def decide(
+    name: Hashable,
+    cells: Cells,
+    declared: Declaration | None,
+    in_array: bool = False,
+    requested: bool = False,
+) -> Column:
+    """Dates are filled only if they are declared or `requested`."""
     bounds = declared if isinstance(declared, Number) else Number()
     if declared == "ignore":
         kind, reason = Kind.IGNORED, "declared"
-    elif not len(cells.distinct):
+    elif not len(cells.distinct) and not (declared and cells.parsed and cells.parsed.strays):
         kind, reason = Kind.EMPTY, "no cell has a value"
+    elif isinstance(declared, tuple):
+        kind, reason, cells = Kind.ORDERED, "declared", _with_order(name, cells, declared)
     elif declared not in (None, "input"):
         kind, reason = Kind(declared if isinstance(declared, str) else "number"), "declared"
     elif in_array:
         kind, reason = Kind.NUMBER, ""
     else:
         kind, reason = _infer(name, cells)
-    column = describe(Column(name, kind, reason, int(cells.blank.sum()), cells.family), cells, bounds)
+    column = describe(
+        _as_read(Column(name, kind, reason, int(cells.blank.sum()), cells.family), cells), cells, bounds
+    )
     if declared == "input":
         return replace(column, filled=False, reason=f"{column.reason}; declared as input only")
-    if kind is Kind.DATE and declared is None:
+    if kind is Kind.DATE and declared is None and not requested:
         return replace(column, filled=False, reason=f"{column.reason}, which are filled only on request")
     return column
+
+
+def withheld(column: Column, only: Collection[Hashable]) -> Column:
+    """If `only` names any columns, the others just inform them."""
+    if not only or column.name in only or not column.filled:
+        return column
+    return replace(column, filled=False, reason=f"{column.reason}; not among the columns to fill")
+
+
+def _as_read(column: Column, cells: Cells) -> Column:
+    """What it takes to read new rows in the same way, which a few of them cannot show."""
+    if not (parsed := cells.parsed) or column.kind is Kind.IGNORED:
+        return column
+    markers = tuple(sorted(text for text in parsed.markers if text.lower() in MARKERS))
+    return replace(
+        column, examples=parsed.examples, as_text=bool(cells.spell and parsed.examples), markers=markers
+    )
+
+
+def _with_order(name: Hashable, cells: Cells, order: tuple[Any, ...]) -> Cells:
+    """A label is matched whatever its case and spaces, as its other spellings are."""
+
+    def key(label: object) -> str:
+        return " ".join(spelling(label).split()).casefold()
+
+    seen = {each(value): value for each in (key, spelling) for value in cells.distinct.tolist()}
+    labels = tuple(dict.fromkeys(seen.get(spelling(each), seen.get(key(each), each)) for each in order))
+    if others := [value for value in cells.distinct.tolist() if value not in labels]:
+        raise TrebError(
+            f"Column {name!r} has labels that its declared order lacks: {listed(others, most=5)}."
+        )
+    return replace(cells, categories=labels)
 
 
 def _infer(name: Hashable, cells: Cells) -> tuple[Kind, str]:
@@ -65,8 +100,6 @@ def _infer(name: Hashable, cells: Cells) -> tuple[Kind, str]:
         return Kind.ORDERED, "its type declares an order"
     if cells.family in TEMPORAL and not categorical:
         return Kind.DATE, str(cells.family)
-    if cells.family is Family.TEXT and _spells_dates(cells):
-        return Kind.DATE, "dates written as text"
     single = len(cells.distinct) == 1
     if single and cells.blank.any() and spelling(cells.distinct[0]).strip().lower() in TICKS:
         return Kind.TICK_BOX, "one mark or else nothing, so a blank may mean no"
@@ -84,31 +117,13 @@ def _infer(name: Hashable, cells: Cells) -> tuple[Kind, str]:
     return Kind.CATEGORY, f"{len(cells.distinct):,} labels"
 
 
-def _spells_dates(cells: Cells) -> bool:
-    return all(map(ISO_DATE.fullmatch, cells.distinct)) and not np.isnan(cells.microseconds()).any()
-
-
 def _holds_numbers(cells: Cells) -> bool:
-    """A few stray entries such as "<5" leave a column a number column."""
-    if cells.family is Family.TEXT:
-        return _spells_numbers(cells)
     if cells.family is Family.INTEGER:  # larger ones are keys, not counts, and a float would blur them
         return bool(np.abs(cells.numbers()).max() < EXACT_INTEGERS)
     if cells.family is not Family.MIXED:
         return cells.family in NUMERIC
     numeric = np.array([family_of(value) in NUMERIC for value in cells.distinct])
     return bool(cells.counts[numeric].sum() > cells.counts[~numeric].sum())
-
-
-def _spells_numbers(cells: Cells) -> bool:
-    """One "?" makes a reader leave numbers as text. Codes have leading zeros, or all one length."""
-    numeric = np.isfinite(cells.numbers())
-    texts = cells.distinct[numeric].tolist()
-    if cells.counts[numeric].sum() < NEARLY_ALL * cells.counts.sum() or any(map(PADDED.match, texts)):
-        return False
-    lengths = set(map(len, texts))
-    varied = len(texts) > MANY_LABELS and (len(lengths) > 1 or lengths == {2})
-    return varied or any("." in text for text in texts)
 
 
 def describe(column: Column, cells: Cells, bounds: Number) -> Column:
@@ -155,22 +170,11 @@ def _dates(column: Column, cells: Cells) -> Column:
     times = cells.microseconds()
     times = np.unique(times[~np.isnan(times)])
     if not len(times):
-        raise _not_as_declared(column, "holds neither dates nor text such as 2024-12-31")
+        raise _not_as_declared(column, "holds no dates or times that treb can read")
     first, last = float(times[0]), float(times[-1])
     step = float(np.gcd.reduce(np.diff(times.astype(np.int64))))
     domain = Domain(first, last, step=step, origin=first)
-    date_format = _date_format(cells) if cells.family is Family.TEXT else ""
-    return replace(column, filled=True, informs=len(times) > 1, domain=domain, date_format=date_format)
-
-
-def _date_format(cells: Cells) -> str:
-    """The ISO 8601 form of the longest date. Fills are in UTC, whatever its offset."""
-    date_format: str = max(cells.distinct[~np.isnan(cells.microseconds())], key=len)
-    for pattern, directive in ISO_PARTS:
-        date_format = re.sub(pattern, directive, date_format, count=1)
-    return (
-        "%Y-%m-%d %H:%M:%S" if re.search("[1-9]", date_format) else date_format
-    )  # digits left: another form
+    return replace(column, filled=True, informs=len(times) > 1, domain=domain)
 
 
 def _labels(column: Column, cells: Cells) -> Column:
@@ -197,7 +201,7 @@ def _in_order(column: Column, cells: Cells, seen: list[Label]) -> list[Label]:
     if cells.categories:
         return [to_label(category) for category in cells.categories]
     if np.isnan(cells.numbers()).any():
-        raise _not_as_declared(column, "does not say in which order. Make it an ordered categorical")
+        raise _not_as_declared(column, "does not say in which order. List its labels in order")
     return sorted(seen, key=to_number)
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from treb.arrays import BoolArray, IntArray
+from treb.parse.column import ParsedColumn
 from treb.table.cells import BLANK, Cells
 from treb.table.domain import Domain
 from treb.table.values import Family
@@ -72,6 +73,12 @@ def read_arrow(column: pa.ChunkedArray) -> Cells:
     if pa.types.is_integer(kind) or pa.types.is_float64(kind) or pa.types.is_float32(kind):
         return _read_numbers(column.drop_null().to_numpy(), column.is_null().to_numpy())
     return _read_series(column)
+
+
+def read_parsed(column: ParsedColumn) -> Cells:
+    cells = read_arrow(pa.chunked_array([column.values]))
+    kept = cells.blank & ~column.blank
+    return replace(cells, kept=kept if kept.any() else None, parsed=column)
 
 
 def _read_numbers(given: NDArray[Any], blank: BoolArray) -> Cells:

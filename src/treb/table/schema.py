@@ -54,7 +54,9 @@ class Column:
     informs: bool = False  # whether the engine sees it
     labels: tuple[Label, ...] = ()  # a label's code is its place here
     domain: Domain = field(default_factory=Domain)  # of a fill: a number, microseconds, or a label's code
-    date_format: str = ""  # of dates that came as text
+    examples: tuple[str, ...] = ()  # made-up values, spelled as the column's were if they came as text
+    as_text: bool = False  # whether a frame held them so, as a column with no value then will
+    markers: tuple[str, ...] = ()  # the usual texts for no answer, such as NA, that were read as blank
     suspect_codes: tuple[float, ...] = ()  # values such as -999, which the engine never sees
     per_group: bool = False  # whether all the rows of a group have one value
 
@@ -62,6 +64,10 @@ class Column:
     def predicted(self) -> bool:
         """Whether the engine fills it. A column with one value is filled without the engine."""
         return self.filled and self.informs
+
+    @property
+    def why(self) -> str:
+        return f"{self.kind}: {self.reason}"
 
     @cached_property
     def codes(self) -> dict[object, int]:
@@ -105,6 +111,10 @@ class Schema:
     rows: int
     keys: Keys = field(default_factory=Keys)
     derived: tuple[DerivedFeature, ...] = ()
+
+    @cached_property
+    def by_name(self) -> dict[Hashable, Column]:
+        return {column.name: column for column in self.columns}
 
     @cached_property
     def informing(self) -> tuple[Column, ...]:

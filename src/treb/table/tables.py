@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
 from os import PathLike
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import narwhals as nw
 import numpy as np
@@ -17,10 +17,13 @@ from sklearn.utils import check_array
 
 from treb.arrays import BoolArray
 from treb.errors import TrebError
+from treb.parse.column import ParsedColumn
 from treb.table.cells import Cells
-from treb.table.reading import read_arrow, read_pandas, read_polars
+from treb.table.reading import read_arrow, read_pandas, read_parsed, read_polars
 from treb.table.values import Family, spelling, to_label
 from treb.table.writing import REBUILDERS, Patches
+
+PARSED, BLANKS = b"treb", "\0"  # mark a packed ParsedTable, and start the names of its columns of blanks
 
 
 class Table(Protocol):
@@ -40,6 +43,8 @@ def open_table(data: Any) -> Table:
             "Only fit, transform and fit_transform take a Dask DataFrame. "
             "Compute the rows that you need, as with table.partitions[0].compute()."
         )
+    if isinstance(data, pa.Table) and PARSED in (data.schema.metadata or ()):
+        return ParsedTable.unpacked(data)
     if is_pandas_dataframe(data) and data.columns.is_unique:  # narwhals would take longer than a row's fill
         return Frame(data, "pandas")
     try:
@@ -107,6 +112,39 @@ class Frame:
 
     def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
         return REBUILDERS[self.library](self._native, positions, patches, extra)
+
+
+class ParsedTable:
+    """A file's columns, whose text has been read. Its copies are Arrow tables of their values."""
+
+    library = "pyarrow"
+
+    def __init__(self, columns: Sequence[ParsedColumn]) -> None:
+        self.columns, self.rows = columns, len(columns[0].values)
+        self.names: tuple[Hashable, ...] = tuple(column.name for column in columns)
+
+    def cells(self, position: int) -> Cells:
+        return read_parsed(self.columns[position])
+
+    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
+        table = pa.table({column.name: column.values for column in self.columns})
+        return REBUILDERS[self.library](table, positions, patches, extra)
+
+    def packed(self) -> pa.Table:
+        """As one Arrow table, which can be sampled, sorted and sent. `open_table` unpacks it."""
+        values = {column.name: column.values for column in self.columns}
+        blanks = {BLANKS + column.name: column.blank for column in self.columns}
+        return pa.table(values | blanks, metadata={PARSED: b""})
+
+    @classmethod
+    def unpacked(cls, table: pa.Table) -> Self:
+        names = table.column_names[: table.num_columns // 2]
+        return cls(
+            [
+                ParsedColumn(name, table[name].combine_chunks(), table[BLANKS + name].to_numpy())
+                for name in names
+            ]
+        )
 
 
 class Array:

@@ -9,8 +9,7 @@ import numpy as np
 from scipy import stats
 
 from treb.arrays import FloatArray
-from treb.errors import TrebError
-from treb.notices import warn
+from treb.errors import TrebError, warn
 from treb.table.schema import listed
 from treb.table.tables import result_table
 
@@ -24,7 +23,7 @@ def pool(
     df: float | None = None,
     level: float = 0.95,
 ) -> Any:
-    """Combine the analyses of the tables from `Imputer.draw`.
+    """Combine the analyses of the tables from `draw`.
 
     Parameters
     ----------

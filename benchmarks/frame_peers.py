@@ -1,4 +1,4 @@
-"""The product's rivals for pandas tables, and the rivals that only the benchmarks run."""
+"""The product's peers for pandas tables, and the peers that only the benchmarks run."""
 
 import signal
 import subprocess
@@ -12,15 +12,15 @@ from protocol import coded, labels_of, number_columns
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
-from treb.evaluation.rivals.task import Rival, Task, rounded
+from treb.evaluation.peers import PeerFunction, Task, rounded
 
 MICE_ITERATIONS = 3
 
 
-def filled_by(rival: Rival, holed: pd.DataFrame) -> pd.DataFrame:
+def filled_by(peer: PeerFunction, holed: pd.DataFrame) -> pd.DataFrame:
     """With legal fills, on one thread."""
     task = Task(coded(holed))
-    return _decoded(task.legal(rival(task)), holed)
+    return _decoded(task.legal(peer(task)), holed)
 
 
 def made_legal(filled: pd.DataFrame, holed: pd.DataFrame) -> pd.DataFrame:

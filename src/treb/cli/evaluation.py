@@ -1,13 +1,15 @@
-"""An evaluation as text for a terminal."""
+"""An evaluation as text for a terminal, or as JSON."""
 
+import json
 import math
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from treb.cli.terminal import counted, listed, visible
-from treb.evaluation.results import LEVEL, Evaluation, Score, Trial
-from treb.evaluation.rivals.running import Status
+from treb.cli.terminal import counted, listed, visible, width
+from treb.evaluation.processes import Status
+from treb.evaluation.results import LEVEL, Evaluation, Score, Trial, result_rows
 from treb.evaluation.scoring import CONFIDENCE, FEWEST_UNITS
 from treb.evaluation.setup import Missing
 
@@ -20,6 +22,38 @@ LEGEND = (
 )
 
 Line = tuple[str, list[str]]  # a title, and a cell for each imputer
+
+
+def as_json_text(evaluation: Evaluation) -> str:
+    results = [
+        {
+            field: None if isinstance(value, float) and not math.isfinite(value) else value
+            for field, value in row._asdict().items()
+        }
+        for row in result_rows(evaluation)
+    ]
+    described = {
+        "missing": evaluation.setup.missing,
+        "rate": evaluation.setup.rate,
+        "seed": evaluation.seed,
+        "rows": evaluation.rows,
+        "total_rows": evaluation.total_rows,
+        "results": results,
+    }
+    return json.dumps(described, indent=2, allow_nan=False)
+
+
+def as_text(evaluation: Evaluation) -> str:
+    def wrapped(sentences: str) -> str:
+        return textwrap.fill(visible(sentences), width(), break_long_words=False, break_on_hyphens=False)
+
+    paragraphs = [
+        wrapped(heading(evaluation)),
+        "\n".join(error_table(evaluation)),
+        wrapped(LEGEND),
+        "\n".join(map(wrapped, conclusions(evaluation))),
+    ]
+    return "\n\n".join(paragraphs)
 
 
 def heading(evaluation: Evaluation) -> str:

@@ -1,4 +1,4 @@
-"""Run a rival in a process of its own, which can be stopped on time and cannot take the caller down with it.
+"""Run a peer in a process of its own, which can be stopped on time and cannot take the caller down with it.
 
 That process runs this module, never the caller's script, so notebooks and unguarded scripts are safe.
 """
@@ -14,14 +14,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from treb.arrays import FloatArray
-from treb.evaluation.rivals.task import Task
+from treb.evaluation.peers import Task
 from treb.evaluation.setup import LONGEST_BUDGET, Peer
 
-RIVALS: dict[str, str] = {
-    Peer.KNN: "treb.evaluation.rivals.scikit:knn",
-    Peer.ITERATIVE: "treb.evaluation.rivals.scikit:iterative",
-    Peer.MISSFOREST: "treb.evaluation.rivals.missforest:missforest",
-    Peer.LIGHTGBM: "treb.evaluation.rivals.boosting:lightgbm",
+PEERS: dict[str, str] = {
+    Peer.KNN: "treb.evaluation.peers:knn",
+    Peer.ITERATIVE: "treb.evaluation.peers:iterative",
+    Peer.MISSFOREST: "treb.evaluation.peers:missforest",
+    Peer.LIGHTGBM: "treb.evaluation.peers:lightgbm",
 }
 WATCHDOG_MARK = b"Timeout ("  # how faulthandler begins its last words
 
@@ -41,11 +41,11 @@ class Outcome:
     note: str = ""  # what went wrong
 
 
-def run_rival(rival: str, task: Task, budget: float) -> Outcome:
-    """`rival` names a function as module:name. Its seconds do not count starting Python or importing it."""
+def run_peer(peer: str, task: Task, budget: float) -> Outcome:
+    """`peer` names a function as module:name. Its seconds do not count starting Python or importing it."""
     process = subprocess.run(
         [sys.executable, "-P", "-c", f"import {__name__} as module; module.serve()"],
-        input=pickle.dumps((rival, task, float(min(budget, LONGEST_BUDGET)))),
+        input=pickle.dumps((peer, task, float(min(budget, LONGEST_BUDGET)))),
         capture_output=True,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
     )
@@ -64,9 +64,9 @@ def serve() -> None:
         pickle.dump(_attempt(*pickle.load(sys.stdin.buffer)), answer)
 
 
-def _attempt(rival: str, task: Task, budget: float) -> Outcome:
+def _attempt(peer: str, task: Task, budget: float) -> Outcome:
     try:
-        fill = pkgutil.resolve_name(rival)
+        fill = pkgutil.resolve_name(peer)
         # This watchdog needs no interpreter lock, so it stops compiled code too, even if the caller is gone.
         faulthandler.dump_traceback_later(budget, exit=True)
         start = time.perf_counter()

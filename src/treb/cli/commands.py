@@ -1,0 +1,136 @@
+"""`treb impute`, `treb fit` and `treb evaluate`. Each turns options into a library call, and prints.
+
+Outputs are checked before the heavy libraries load, and what was noticed is said before any training.
+"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from treb.cli.options import Force, Request, TableArgument, option, parse_shifts, repeatable, with_request
+from treb.cli.terminal import say
+from treb.errors import TrebError
+from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Missing, Peer, Setup
+from treb.pipeline.paths import (
+    STANDARD_OUTPUT,
+    Destination,
+    Inputs,
+    Outputs,
+    draws_name,
+    filled_name,
+    model_name,
+)
+
+OUTPUT_HELP = "Its extension picks the format, and - is standard output. [default: NAME.filled.EXT]"
+CELLS_HELP = "Also list each blank: its fill and how sure that is, or why it was left."
+LEVEL_HELP = "The probability of the intervals in --cells. [default: 0.9]"
+REPORT_HELP = "Also write a page, in HTML, on the fills and how far to trust them."
+DRAWS_HELP = "Multiple imputation: stack the input and M completed tables, by default in NAME.draws.EXT."
+SCHEDULER_HELP = "Fill on the Dask cluster with this scheduler, as in tcp://HOST:8786."
+SHIFT_HELP = "Add an amount to a column's draws, as in income=-5000."
+MODEL_HELP = "The model file. [default: NAME.treb]"
+MISSING_HELP = (
+    "How to hide cells: by chance (mcar), by other columns that stay whole (mar) or not (mnar), in the "
+    "table's own patterns (like-mine), or one in a row (column). [default: mcar]"
+)
+RATE_HELP = f"The share of cells to hide, or for like-mine, of rows. [default: {RATE}]"
+AGAINST_HELP = f"Compare only with these, of {', '.join(Peer)}."
+BUDGET_HELP = f"Stop any other imputer after this long. [default: {TIME_BUDGET:g}]"
+ROWS_HELP = f"Sample a longer table. [default: {MAX_ROWS}]"
+
+
+@with_request
+def impute(
+    request: Request,
+    table: TableArgument,
+    *,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=OUTPUT_HELP)] = None,
+    force: Force = False,
+    model: Annotated[Path | None, option("--model", "FILE", "A model from treb fit, to use.")] = None,
+    cells: Annotated[Path | None, option("--cells", "FILE", CELLS_HELP)] = None,
+    level: Annotated[float | None, option("--level", "P", LEVEL_HELP)] = None,
+    report: Annotated[Path | None, option("--report", "FILE", REPORT_HELP)] = None,
+    draws: Annotated[int | None, option("--draws", "M", DRAWS_HELP)] = None,
+    shift: Annotated[list[str], repeatable("--shift", "COL=AMOUNT", SHIFT_HELP)],
+    scheduler: Annotated[str | None, option("--scheduler", "ADDRESS", SCHEDULER_HELP)] = None,
+) -> None:
+    """Fill a table's blanks, and change nothing else.
+
+    A large file is streamed. A folder, or a quoted pattern, of Parquet files is filled as one table.
+    """
+    from treb.settings import USUAL_LEVEL, check_level
+
+    settings, interval = request.settings(), check_level(USUAL_LEVEL if level is None else level)
+    if level and not cells:
+        raise TrebError("--level sets the intervals that --cells lists. Add --cells FILE.")
+    inputs = Inputs.of(table)
+    output = output or (filled_name if draws is None else draws_name)(inputs.name)
+    outputs = Outputs.checked(inputs, output, cells, report, draws, parse_shifts(shift), force, model)
+    from treb.cli import summary
+    from treb.pipeline.job import Job
+    from treb.pipeline.result import Result
+
+    job = Job(inputs, model, scheduler, **settings)
+    job.check(outputs)
+    summary.before_training(job)
+    result = Result(job, interval)
+    summary.after_filling(result, outputs, result.write_outputs(outputs))
+
+
+@with_request
+def fit(
+    request: Request,
+    table: TableArgument,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=MODEL_HELP)] = None,
+    force: Force = False,
+) -> None:
+    """Learn a table, and save a model that fills new rows."""
+    settings, inputs = request.settings(), Inputs.of(table)
+    if output == STANDARD_OUTPUT:
+        raise TrebError("A model is written to a file. Name one with -o.")
+    destination = Destination.beside(output or model_name(inputs.name), inputs, force)
+    from treb.cli import summary
+    from treb.pipeline.job import Job
+
+    job = Job(inputs, **settings)
+    summary.before_training(job)
+    summary.after_fitting(job, job.fit_to(destination), destination)
+
+
+@with_request
+def evaluate(
+    request: Request,
+    table: TableArgument,
+    *,
+    missing: Annotated[Missing, option("--missing", "WAY", MISSING_HELP)] = Missing.MCAR,
+    rate: Annotated[float, option("--rate", "P", RATE_HELP)] = RATE,
+    hide: Annotated[list[str], repeatable("--hide", "COL", "Hide cells in just this column.")],
+    against: Annotated[list[str], repeatable("--against", "NAME[,NAME]", AGAINST_HELP)],
+    time_budget: Annotated[float, option("--time-budget", "SECONDS", BUDGET_HELP)] = TIME_BUDGET,
+    max_rows: Annotated[int, option("--max-rows", "N", ROWS_HELP)] = MAX_ROWS,
+    as_json: Annotated[bool, option("--json", None, "Print the results as JSON.")] = False,
+    report: Annotated[Path | None, option("--report", "FILE", "Also write them as an HTML page.")] = None,
+    force: Force = False,
+) -> None:
+    """Hide known cells, and compare treb's fills with other imputers'."""
+    peers = tuple(name.strip().lower() for names in against for name in names.split(","))
+    setup = Setup(missing.value, rate, tuple(hide), peers or Setup.against, time_budget, max_rows)
+    if report == STANDARD_OUTPUT:
+        raise TrebError("The results go to standard output, so --report needs a file.")
+    settings, inputs = request.settings(), Inputs.of(table)
+    page = Destination.beside(report, inputs, force, "report") if report else None
+    from treb.cli import summary
+    from treb.cli.evaluation import as_json_text, as_text
+    from treb.pipeline.api import evaluated
+    from treb.pipeline.job import Job
+
+    job = Job(inputs, **settings)
+    for name in hide:
+        job.table.find(name, "hide")
+    summary.before_training(job)
+    evaluation = evaluated(job, setup, page)
+    with Destination(STANDARD_OUTPUT).writing() as target:
+        target.write_text((as_json_text if as_json else as_text)(evaluation) + "\n", encoding="utf-8")
+    if page:
+        say(f"Wrote the report to {page}.")

@@ -1,1 +1,0 @@
-"""The imputers that treb is compared with. Each takes a task, and gives its values with the blanks filled."""

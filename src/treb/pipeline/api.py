@@ -1,0 +1,166 @@
+"""`treb.read`, `treb.impute` and `treb.evaluate`, each for a path or any frame."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from treb import notices
+from treb.errors import TrebError, warn
+from treb.evaluation.results import Evaluation, as_table
+from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Setup
+from treb.fills import Tally
+from treb.pipeline.frames import frame_of
+from treb.pipeline.job import Job
+from treb.pipeline.paths import Destination, Inputs
+from treb.pipeline.result import Result
+from treb.settings import USUAL_LEVEL, check_level, several
+
+
+def read(path: str | PathLike[str], **options: Any) -> Any:
+    """A file's table, typed as `impute` and the command type it: in pandas if installed, or else in Arrow.
+
+    Blanks and declared missing codes come as missing. Stray entries among numbers, such as <5, stay as text.
+
+    Parameters
+    ----------
+    path : a file of delimited text, Parquet, Excel, SPSS or Stata, or a folder of Parquet files
+    **options
+        `sheet`, `header_row`, `no_header`, `delimiter` and `encoding`, and `Imputer`'s `na`, `decimal`,
+        `day_first` and `columns`.
+
+    Examples
+    --------
+    >>> import pathlib, treb
+    >>> _ = pathlib.Path("pay.csv").write_text('name,pay\\nAda,"$79,543"\\nBo,n/a\\n')
+    >>> treb.read("pay.csv")["pay"].tolist()
+    [79543.0, nan]
+    """
+    job = Job(Inputs.of(path), **options)
+    chunks: Any = job.stream.chunks("Reading") if job.stream else [job.source]
+    return frame_of([(chunk, chunk.table) for chunk in chunks])
+
+
+def impute(
+    table: Any,
+    *,
+    model: Any = None,
+    level: float = USUAL_LEVEL,
+    scheduler: str | None = None,
+    **settings: Any,
+) -> Result:
+    """Fill the blanks of one table, as the command does.
+
+    Parameters
+    ----------
+    table : a path, or a pandas, Polars, Arrow, NumPy or Dask table
+        A large file is learned from a sample, and filled a chunk at a time when the result is written.
+    model : a fitted `Imputer` or the path of a saved one, optional
+        Fills the table in place of a new model.
+    level : float
+        The probability of the intervals.
+    scheduler : str, optional
+        The address of a Dask cluster that is to fill a file.
+    **settings
+        Those of `Imputer`, and for a file those of `read`.
+
+    Examples
+    --------
+    >>> import pandas as pd, treb
+    >>> table = pd.DataFrame({"animal": ["cat", "cow"] * 30, "price": ["$40", "$1,500"] * 30})
+    >>> table.loc[1, "price"] = None
+    >>> result = treb.impute(table, effort="quick")
+    >>> result.table.loc[1, "price"]
+    '$1,500'
+    """
+    level, job = check_level(level), Job(table, model, scheduler, **settings)
+    notices.point_out_codes(job.schema)
+    result = Result(job, level)
+    if result.is_in_memory:
+        notices.point_out_leftovers(result.blanks, Tally(result.fills))
+    else:
+        notices.point_out_unfilled(result.blanks.schema, result.blanks.rulebook.rules, job.settings.max_gap)
+    return result
+
+
+def evaluate(
+    table: Any,
+    missing: str = "mcar",
+    rate: float = RATE,
+    *,
+    hide: Any = None,
+    against: str | Iterable[str] | None = None,
+    time_budget: float = TIME_BUDGET,
+    max_rows: int = MAX_ROWS,
+    report: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> Any:
+    """Hide known cells, fill them with treb and with other imputers, and give each one's error by column.
+
+    The result has a row for each column and imputer, and then an "(overall)" row for each imputer.
+
+    Parameters
+    ----------
+    table : a path or a table, as `impute` takes it
+    missing : "mcar", "mar", "mnar", "like-mine" or "column"
+        How cells are hidden: by pure chance; by other columns' values, which stay visible or not; in the
+        table's own patterns of blanks; or one in a row.
+    rate : float
+        The share of a column's cells to hide. For "like-mine", the share of rows that get a pattern.
+    hide : a column's name or a list of names, optional
+        Where to hide cells. By default, in every column that treb predicts.
+    against : some of "knn", "iterative", "missforest" and "lightgbm", optional
+        All by default. The "constant" fill, a median or the commonest label, always takes part.
+    time_budget : float
+        The seconds after which a peer is stopped.
+    max_rows : int
+        A longer table is sampled, with a warning.
+    report : a path, optional
+        Where to write the evaluation as a page.
+    **settings
+        Those of `impute`, such as `effort`, `columns`, `na`, `group` and `time`. `random_state` also picks
+        the hidden cells.
+
+    Examples
+    --------
+    >>> import pandas as pd, treb
+    >>> table = pd.DataFrame({"animal": ["cat", "cow"] * 30, "kg": [4, 600] * 30})
+    >>> errors = treb.evaluate(table, hide="kg", against=[], effort="quick")
+    >>> errors[errors["column"] == "kg"][["imputer", "relative"]]
+        imputer  relative
+    0      treb       0.0
+    1  constant       1.0
+    """
+    if "model" in settings:
+        raise TrebError("`evaluate` fits a model of its own, which must not have seen the hidden cells.")
+    setup = Setup(
+        missing,
+        rate,
+        several(hide),
+        Setup.against if against is None else several(against),
+        time_budget,
+        max_rows,
+    )
+    inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
+    page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
+    job = Job(inputs or table, **settings)
+    evaluation = evaluated(job, setup, page)
+    if evaluation.rows < evaluation.total_rows:
+        warn(
+            f"These errors are from a sample of {evaluation.rows:,} of the {evaluation.total_rows:,} rows "
+            "(see `max_rows`)."
+        )
+    return as_table(evaluation, job.library)
+
+
+def evaluated(job: Job, setup: Setup, page: Destination | None) -> Evaluation:
+    from treb.evaluation.run import run_evaluation
+
+    evaluation = run_evaluation(job.table, job.settings, setup, job.sample)
+    if page:
+        from treb.report import evaluation_report
+
+        title, first_row = (job.inputs.name.name, 1) if job.inputs else (None, 0)
+        with page.writing() as target:
+            target.write_text(evaluation_report(evaluation, title, first_row).html, encoding="utf-8")
+    return evaluation

@@ -1,0 +1,234 @@
+"""A table that has been read and typed, from a file or a frame, with the settings that apply to it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_dask_dataframe
+
+from treb import files, saving, training
+from treb.drawing import check_shift
+from treb.errors import TrebError
+from treb.files import limits
+from treb.files.draws import check_stackable
+from treb.files.export import check_exportable
+from treb.files.formats import Format, extension, format_of
+from treb.files.source import GridSource, Source
+from treb.filling import schema_in_force
+from treb.imputer import Imputer
+from treb.large.sampling import Sample, read_or_sample
+from treb.parse.options import ReadOptions, split_setting
+from treb.pipeline.frames import frame_library
+from treb.pipeline.listing import count_blanks
+from treb.pipeline.paths import Destination, Inputs, Outputs
+from treb.pipeline.streaming import StreamedTable
+from treb.rules.book import broken_rules
+from treb.settings import SETTING_NAMES, Settings
+from treb.table.matching import (
+    TypedTable,
+    check_order,
+    learn_schema,
+    na_entries,
+    read_new_rows,
+    read_options,
+    read_table,
+)
+from treb.table.schema import Column, Schema, listed
+from treb.table.tables import ParsedTable, open_table
+from treb.training import FittedModel
+
+FILE_OPTIONS = ("delimiter", "encoding", "header_row", "no_header", "sheet")
+SETTLED_BY_FITTING = ("effort", "engine", "donors", "rules", "group", "time", "past_only")
+STREAMED_FORMATS = (Format.TEXT, Format.PARQUET)
+MOST_LISTED = 6
+
+
+@dataclass(frozen=True)
+class BrokenRule:
+    text: str
+    rows: int
+    unit: str  # what the numbers count, from 1: lines or rows
+    first_numbers: list[int]
+
+
+class Job:
+    """If the table is too large for memory, `source` and `table` are those of its sample."""
+
+    def __init__(self, data: Any, model: Any = None, scheduler: str | None = None, **options: Any) -> None:
+        if unknown := [name for name in options if name not in (*SETTING_NAMES, *FILE_OPTIONS)]:
+            raise TrebError(f"There is no setting named {listed(unknown)}.")
+        of_files = {name: options.pop(name) for name in FILE_OPTIONS if name in options}
+        self.fitted: FittedModel | None
+        self.fitted, self.settings = (None, Settings(**options)) if model is None else _loaded(model, options)
+        self.inputs = Inputs.of(data) if isinstance(data, str | PathLike | Inputs) else None
+        self.frame, self.scheduler = None if self.inputs else data, scheduler
+        self.source: Source | None = None
+        self.stream: StreamedTable | None = None
+        self.sample: Sample | None = None
+        if self.fitted:
+            check_order(self.settings, self.fitted.schema.keys)
+        if self.inputs:
+            self._read_files(self.inputs, _file_options(self.settings, self.fitted, of_files))
+        elif stray := [name for name, value in {**of_files, "scheduler": scheduler}.items() if value]:
+            raise TrebError(f"`{stray[0]}` applies to a file, and the table is a {type(data).__name__}.")
+        elif self.fitted:
+            self.table = self.new_rows(open_table(data._meta if is_dask_dataframe(data) else data))
+        else:
+            self.table, self.sample = read_or_sample(data, self.settings)
+
+    @cached_property
+    def schema(self) -> Schema:
+        """What is known of the columns before any training."""
+        if self.fitted:
+            return schema_in_force(self.table, self.fitted.schema, self.settings)
+        return learn_schema(self.table, self.settings)
+
+    @property
+    def by_file_name(self) -> dict[str, Column]:
+        return {str(self.table.shown(name)): self.schema.by_name[name] for name in self.table.cells}
+
+    @property
+    def library(self) -> str:
+        """That of the tables that come back."""
+        return frame_library() if self.inputs else self.table.library
+
+    def new_rows(self, table: Any, schema: Schema | None = None) -> TypedTable:
+        """Columns that the model lacks pass through."""
+        schema = schema or (self.fitted.schema if self.fitted else self.schema)
+        return read_new_rows(table, schema, self.settings, extra_pass=True)
+
+    def fit(self) -> FittedModel:
+        return training.fit(self.table, self.schema, self.settings, self.sample)
+
+    def fit_to(self, destination: Destination) -> FittedModel:
+        model = self.fit()
+        destination.check_unchanged()
+        saving.save(destination.path, self.settings.as_dict(), model)
+        return model
+
+    def model(self) -> FittedModel:
+        """The given one, or else a new one, which is trained only if some blank is worth it."""
+        if self.fitted:
+            return self.fitted
+        if any(column.filled and column.blanks for column in self.schema.columns):  # a sample has some too
+            return self.fit()
+        return self._untrained
+
+    def broken_rules(self) -> list[BrokenRule]:
+        """Those that given values break. A streamed table is read again only if there are rules."""
+        ignored = {name for name, each in (self.settings.columns or {}).items() if each == "ignore"}
+        rules = (self.fitted or self._untrained).rules_in_force(self.settings).rules
+        rules = tuple(rule for rule in rules if ignored.isdisjoint(rule.names))
+        counts, firsts, unit, done = Counter[str](), defaultdict[str, list[int]](list), "row", 0
+        for source, table in self._chunks("Checking rules") if rules else ():
+            numbers = done + np.arange(table.rows) + 1
+            if isinstance(source, GridSource):
+                unit, numbers = "line", source.layout.numbers
+            for text, flags in broken_rules(rules, self.schema, table.cells).items() if table.rows else ():
+                counts[text] += int(flags.sum())
+                firsts[text] = [*firsts[text], *numbers[flags][:MOST_LISTED].tolist()][:MOST_LISTED]
+            done += table.rows
+        return [BrokenRule(text, count, unit, firsts[text]) for text, count in counts.items()]
+
+    def check(self, outputs: Outputs) -> None:
+        """Refuse now what could not be written after the training."""
+        check_shift(self.table, self.schema, outputs.shift)
+        name, rows = outputs.names[0], self.source.total_rows if self.source else self.table.rows
+        if need := whole_table_need(outputs):
+            self.check_fits(need, "Take fewer rows" if outputs.draws else "Write .parquet or .csv")
+        if outputs.draws and self.settings.add_indicator:
+            raise TrebError("`add_indicator` does not go with `draws`, whose first copy shows the blanks.")
+        if outputs.draws:
+            check_stackable(list(map(str, self.table.names)), rows, outputs.draws, name)
+        elif (
+            not self.inputs or self.settings.add_indicator or extension(name) != extension(self.inputs.typed)
+        ):
+            check_exportable(rows, name)
+        if outputs.cells and self.source:
+            check_exportable(count_blanks(self.source), outputs.list_name)
+
+    def check_fits(self, need: str, remedy: str) -> None:
+        """Stop unless the table can be read whole."""
+        if not (self.inputs and self.stream):
+            return
+        if self.scheduler or self.inputs.root is not None:
+            other = "`scheduler`" if self.scheduler else "a table in parts"
+            raise TrebError(f"{need} needs the whole table in memory, so it does not go with {other}.")
+        if files.exceeds(self.inputs.typed, limits.largest_whole()):
+            raise TrebError(
+                f"{need} needs the whole table in memory, and {self.inputs.typed} cannot fit in this "
+                f"machine's {limits.memory_bytes() / 1e9:.0f} GB. {remedy}."
+            )
+
+    @cached_property
+    def _untrained(self) -> FittedModel:
+        return training.untrained(self.table, self.schema, self.settings)
+
+    def _read_files(self, inputs: Inputs, options: ReadOptions) -> None:
+        if self.scheduler and not all(p.is_file() and format_of(p) in STREAMED_FORMATS for p in inputs.paths):
+            raise TrebError(
+                f"`scheduler` takes a file of delimited text or Parquet, which {inputs.typed} is not."
+            )
+        if self.scheduler or inputs.root is not None or files.exceeds(inputs.typed, limits.STREAMED_ABOVE):
+            self.stream = StreamedTable(inputs, options, self.settings, self.fitted, self.scheduler)
+            self.source, self.sample = self.stream.source, self.stream.source.sample
+        else:
+            self.source = files.read(inputs.typed, options)
+        _check_na(self.settings.na if not self.fitted else (), self.source)
+        table, scale = ParsedTable(self.source.columns), self.sample.scale if self.sample else 1
+        self.table = self.new_rows(table) if self.fitted else read_table(table, self.settings, scale)
+
+    def _chunks(self, title: str) -> Iterator[tuple[Source | None, TypedTable]]:
+        if not self.stream:
+            return iter([(self.source, self.table)])
+        return ((chunk, self.new_rows(ParsedTable(chunk.columns))) for chunk in self.stream.chunks(title))
+
+
+def whole_table_need(outputs: Outputs) -> str | None:
+    """What keeps the outputs from being written a chunk at a time."""
+    kind = format_of(outputs.names[0])
+    return "`draws`" if outputs.draws else None if kind in STREAMED_FORMATS else f"Writing {kind.value}"
+
+
+def _file_options(settings: Settings, model: FittedModel | None, given: Mapping[str, Any]) -> ReadOptions:
+    if given.get("no_header") and given.get("header_row") is not None:
+        raise TrebError("Give `header_row` or `no_header`, not both.")
+    sheet = None if given.get("sheet") is None else str(given["sheet"])
+    return replace(
+        read_options(settings, model.schema.by_name if model else None), **{**given, "sheet": sheet}
+    )
+
+
+def _loaded(model: Any, options: dict[str, Any]) -> tuple[FittedModel, Settings]:
+    """A saved model has settled some settings, and to pass over them in silence would mislead."""
+    if settled := [name for name in SETTLED_BY_FITTING if name in options]:
+        raise TrebError(f"`{settled[0]}` does not go with `model`. Give it when fitting.")
+    columns = Settings(**options).columns or {}
+    if declared := [name for name, each in columns.items() if each not in ("ignore", "input")]:
+        raise TrebError(
+            f"`columns` names {declared[0]!r}, whose kind a `model` has settled. Give it when fitting."
+        )
+    if isinstance(model, Imputer):
+        model.schema_  # noqa: B018 (which says if it is not fitted)
+        saved, fitted = model.get_params(deep=False), model.model_
+    else:
+        saved, fitted = saving.load(Path(model), options.get("device", "auto"))
+    settings = Settings(**{**saved, "add_indicator": False, **options})
+    na = [*na_entries(saved["na"]), *na_entries(options["na"])] if "na" in options else settings.na
+    return fitted, replace(settings, columns=columns or None, na=na)
+
+
+def _check_na(na: Any, source: Source) -> None:
+    """A mistyped column in COLUMN=TEXT would leave its codes to be learned as values."""
+    names = [column.name for column in source.columns]
+    read = {marker.casefold() for column in source.columns for marker in column.markers}
+    entries: Iterable[str] = () if isinstance(na, Mapping) else na_entries(na)
+    for entry in entries:
+        column, _ = split_setting(entry, names)
+        if column is None and entry.lstrip("<>=").partition("=")[1] and entry.strip().casefold() not in read:
+            raise TrebError(f"`na` {entry} names no column of the table, and no cell holds that text.")

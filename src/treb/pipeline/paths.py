@@ -1,0 +1,356 @@
+"""What is read and where results go. An output is checked first, and written whole or not at all."""
+
+import glob
+import os
+import re
+import shutil
+import stat
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from functools import reduce
+from itertools import takewhile
+from operator import and_
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from treb.atomic import OPEN, PRIVATE, Access, atomic_path, check_writable, resolved
+from treb.errors import TrebError
+
+STANDARD_OUTPUT, PLAIN_TEXT = Path("-"), Path("table.csv")
+EXTENSIONS = (".parquet", ".pq")
+OTHER_FORMATS = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".sav", ".dta")
+MOST_DRAWS = 1_000
+
+Version = tuple[int, ...] | None  # tells whether a file has changed; None if there is no file
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a table's path names: one file, or the parts below a `root`. It is made before they are read."""
+
+    typed: Path
+    paths: tuple[Path, ...]
+    root: Path | None = None
+    versions: dict[Path, Version] = field(init=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not os.path.exists(self.paths[0]):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+            raise TrebError(f"{self.typed} does not exist.")
+        self.versions.update({resolved(path): _version(path) for path in self.paths})
+
+    @classmethod
+    def of(cls, given: "str | os.PathLike[str] | Inputs") -> "Inputs":
+        if isinstance(given, Inputs):
+            return given
+        table = Path(given)
+        if os.path.isdir(table):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+            root, found = table, [path for path in table.rglob("*") if path.suffix.lower() in EXTENSIONS]
+            lack = f"{table} is a folder with no Parquet files. Name a file in it."
+        elif _is_pattern(str(table)) and not os.path.exists(table):  # noqa: PTH110
+            root = Path(*takewhile(lambda part: not _is_pattern(part), table.parts))
+            found = list(map(Path, glob.glob(str(table), recursive=True)))  # noqa: PTH207
+            lack = f"{table} does not exist, and matches no file."
+        else:
+            return cls(table, (table,))
+        paths = sorted({path for path in found if path.is_file() and not _is_hidden(path.relative_to(root))})
+        if not paths:
+            raise TrebError(lack)
+        if others := [path for path in paths if path.suffix.lower() not in EXTENSIONS]:
+            raise TrebError(f"{table} matches {others[0]}, but only Parquet files can be parts of a table.")
+        return cls(table, tuple(sorted(paths, key=_in_counting_order)), root)
+
+    @property
+    def name(self) -> Path:
+        """What the outputs are named after."""
+        if self.root is None:
+            return self.typed
+        return self.root if self.root.name not in ("", "..") else self.root.resolve()
+
+    @property
+    def access(self) -> Access:
+        """That of the most private part."""
+        return reduce(and_, map(self.access_of, self.paths))
+
+    def access_of(self, part: Path) -> Access:
+        """Outputs lie outside the parts' folders, so one of those that keeps others out counts too."""
+        access = Access.of(part)
+        for folder in (self.root / each for each in part.relative_to(self.root).parents) if self.root else ():
+            status = folder.stat()
+            if not status.st_mode & stat.S_IXOTH:
+                access &= Access(0o660, status.st_gid) if status.st_mode & stat.S_IXGRP else PRIVATE
+        return access
+
+    def check_apart(self, setting: str, path: Path) -> None:
+        for part in self.paths:
+            check_apart(setting, path, {"input": part})
+        self.check_outside(setting, path)
+
+    def check_outside(self, setting: str, path: Path) -> None:
+        """A later run would read such an output as more of the table, and score fills against fills."""
+        if self.root is None or path.suffix.lower() not in EXTENSIONS:
+            return
+        place, root = Path(os.path.realpath(path)), self.root.resolve()
+        if not place.is_relative_to(root):
+            return
+        below, pattern = place.relative_to(root), self.typed.relative_to(self.root)
+        if not _is_hidden(below) and _matches(below.parts, pattern.parts or ("**", "*")):
+            raise TrebError(
+                f"{path} would pass for a part of {self.typed}. Name another place with `{setting}`."
+            )
+
+
+@dataclass(frozen=True)
+class Destination:
+    path: Path
+    access: Access = OPEN
+    version: Version = None  # of the file that may be replaced
+    setting: str = "output"  # the one that names it
+
+    @classmethod
+    def checked(cls, path: Path, inputs: Inputs | None, force: bool, setting: str = "output") -> Self:
+        if path == STANDARD_OUTPUT:
+            return cls(path, setting=setting)
+        versions = inputs.versions if inputs else {}
+        try:
+            place = resolved(path)
+            if place.exists() and not place.is_file():
+                raise TrebError(f"{path} is a folder or a device. Name a file, or - for standard output.")
+            if place.exists() and not force:
+                found = "is the input" if place in versions else "exists"
+                raise TrebError(f"{path} {found}. Name another file with `{setting}`, or use `force`.")
+            check_writable(place.parent)
+            return cls(
+                path, inputs.access if inputs else OPEN, versions.get(place) or _version(place), setting
+            )
+        except OSError as error:
+            raise _unwritable(path, error, setting) from None
+
+    @classmethod
+    def beside(cls, path: Path, inputs: Inputs | None, force: bool, setting: str = "output") -> Self:
+        """For what is no table, and so may never replace the input."""
+        if inputs:
+            inputs.check_apart(setting, path)
+        return cls.checked(path, inputs, force, setting)
+
+    @property
+    def is_standard_output(self) -> bool:
+        return self.path == STANDARD_OUTPUT
+
+    def __str__(self) -> str:
+        return "standard output" if self.is_standard_output else str(self.path)
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a file to write, which becomes the result once it is complete."""
+        try:
+            with _printed() if self.is_standard_output else atomic_path(self.path, self.access) as file:
+                yield file
+                self.check_unchanged()
+        except BrokenPipeError:  # the reader, such as head, has had enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except OSError as error:
+            raise _unwritable(self, error, self.setting) from None
+
+    def check_unchanged(self) -> None:
+        if not self.is_standard_output and _version(self.path) not in (None, self.version):
+            event = "changed" if self.version else "appeared"
+            raise TrebError(f"{self.path} {event} while treb was working, and was not replaced.")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The filled table, as one file or a `folder` of parts, and what goes beside it."""
+
+    parts: tuple[Destination, ...]
+    names: list[Path]  # whose extensions pick the parts' formats
+    folder: Path | None = None
+    cells: Destination | None = None
+    report: Destination | None = None
+    draws: int | None = None
+    shift: Mapping[Any, float] | None = None
+
+    @classmethod
+    def checked(
+        cls,
+        inputs: Inputs | None,
+        output: Path,
+        cells: Path | None = None,
+        report: Path | None = None,
+        draws: int | None = None,
+        shift: Mapping[Any, float] | None = None,
+        force: bool = False,
+        model: Path | None = None,
+    ) -> Self:
+        from treb.files.formats import Format, format_of
+
+        if draws is not None and not 1 <= draws <= MOST_DRAWS:
+            raise TrebError(f"`draws` is a whole number from 1 to {MOST_DRAWS:,}, not {draws}.")
+        if shift and not draws:
+            raise TrebError("`shift` moves drawn values. Add `draws=20`.")
+        folder = output if inputs and inputs.root is not None else None
+        models = {"model": model, "model's rows": model and Path(f"{model}.rows")}
+        check_apart("output", output, models)
+
+        def beside(setting: str, path: Path | None, **others: Path | None) -> Destination | None:
+            if path is None:
+                return None
+            check_apart(setting, path, {"output": output, **models, **others})
+            if path.parent == folder and path.suffix.lower() in EXTENSIONS:
+                raise TrebError(
+                    f"`{setting}` names {path}, which would pass for a part of the table. Move it."
+                )
+            return Destination.beside(path, inputs, force, setting)
+
+        listing, page = beside("cells", cells), beside("report", report, list=cells)
+        parts = (
+            _parts(output, inputs, force)
+            if inputs and folder
+            else (Destination.checked(output, inputs, force),)
+        )
+        names = [part.path for part in parts]
+        if (
+            output == STANDARD_OUTPUT
+        ):  # which gets text: the table's own kind if it is text, and otherwise CSV
+            table = inputs.typed if inputs and format_of(inputs.typed) is Format.TEXT else PLAIN_TEXT
+            names = [table.with_suffix("") if table.suffix.lower() == ".gz" else table]
+        outputs = cls(parts, names, folder, listing, page, draws, shift)
+        for name in (*names, outputs.list_name):
+            format_of(name)  # an unknown one is refused before the table is read
+        return outputs
+
+    @property
+    def list_name(self) -> Path:
+        return self.cells.path if self.cells and not self.cells.is_standard_output else PLAIN_TEXT
+
+    def __str__(self) -> str:
+        count = len(self.parts)
+        return f"{count:,} part{'s' * (count > 1)} in {self.folder}" if self.folder else str(self.parts[0])
+
+    @contextmanager
+    def writing(self) -> Iterator[list[Path]]:
+        """Yield a file for each part. None takes its place until all are complete."""
+        with ExitStack() as stack:
+            for folder in sorted({each for part in self.parts for each in part.path.parents if self.folder}):
+                if not folder.exists():
+                    _make(folder)
+                    stack.callback(_remove_if_empty, folder)
+            yield [stack.enter_context(part.writing()) for part in self.parts]
+
+    def check_unchanged(self) -> None:
+        """Before the first file takes its place, so that none does if any other cannot."""
+        for destination in filter(None, (*self.parts, self.cells, self.report)):
+            destination.check_unchanged()
+
+
+def _split(table: Path) -> tuple[str, str]:
+    """survey.2024.csv.gz is survey.2024 and .csv.gz."""
+    extension = "".join(table.suffixes[-2 if table.suffix.lower() == ".gz" else -1 :])
+    return table.name.removesuffix(extension), extension
+
+
+def filled_name(table: Path) -> Path:
+    stem, extension = _split(table)
+    return table.parent / f"{stem}.filled{extension}"
+
+
+def draws_name(table: Path) -> Path:
+    """Draws go into a new workbook, which has no macros."""
+    stem, extension = _split(table)
+    return table.parent / f"{stem}.draws{'.xlsx' if extension.lower() == '.xlsm' else extension}"
+
+
+def model_name(table: Path) -> Path:
+    return table.parent / f"{_split(table)[0]}.treb"
+
+
+def check_apart(setting: str, path: Path, others: Mapping[str, Path | None]) -> None:
+    """Not even `force` puts a file in the place of another kind of file that the same run needs."""
+    for role, other in others.items():
+        if other and _is_same_file(path, other):
+            raise TrebError(f"`{setting}` names {path}, which is the {role}. Name another file.")
+
+
+def _parts(folder: Path, inputs: Inputs, force: bool) -> tuple[Destination, ...]:
+    """Each filled part keeps its own name."""
+    if folder == STANDARD_OUTPUT or folder.suffix.lower() in OTHER_FORMATS or folder.is_file():
+        raise TrebError(f"{inputs.typed} is filled into a folder of Parquet files. Name one with `output`.")
+    parts = []
+    for part in inputs.paths:
+        output = folder / part.relative_to(inputs.root or "")
+        if Path(os.path.realpath(output)) in inputs.versions:
+            raise TrebError(f"{output} would replace an input. Name another folder with `output`.")
+        inputs.check_outside("output", output)
+        version = Destination.checked(output, None, force).version if output.parent.is_dir() else None
+        parts.append(Destination(output, inputs.access_of(part), version))
+    try:
+        check_writable(next(each for each in (resolved(folder), *folder.parents) if each.exists()))
+    except OSError as error:
+        raise _unwritable(folder, error, "output") from None
+    return tuple(parts)
+
+
+def _version(path: Path) -> Version:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:  # one of them is yet to be written
+        return os.path.realpath(first) == os.path.realpath(second)
+
+
+def _unwritable(place: object, error: OSError, setting: str) -> TrebError:
+    return TrebError(f"Cannot write {place}: {error.strerror or error}. Name another file with `{setting}`.")
+
+
+@contextmanager
+def _printed() -> Iterator[Path]:
+    with TemporaryDirectory() as folder:
+        yield (path := Path(folder) / "table")
+        with path.open("rb") as file:
+            shutil.copyfileobj(file, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+def _make(folder: Path) -> None:
+    try:
+        folder.mkdir()
+    except OSError as error:
+        raise _unwritable(folder, error, "output") from None
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _is_pattern(text: str) -> bool:
+    return glob.escape(text) != text
+
+
+def _matches(names: Sequence[str], pattern: Sequence[str]) -> bool:
+    """As `glob` would, for a file that need not exist."""
+    if not names or not pattern:
+        return not names and not pattern
+    if pattern[0] == "**":
+        return len(pattern) == 1 or _matches(names, pattern[1:]) or _matches(names[1:], pattern)
+    return fnmatch(names[0], pattern[0]) and _matches(names[1:], pattern[1:])
+
+
+def _is_hidden(path: Path) -> bool:
+    """As to Spark and Arrow, which keep their own files under such names."""
+    return any(part.startswith((".", "_")) and part != ".." for part in path.parts)
+
+
+def _in_counting_order(path: Path) -> list[str | int]:
+    """part.2 comes before part.10."""
+    return [int(each) if place % 2 else each for place, each in enumerate(re.split("([0-9]+)", str(path)))]
