@@ -68,7 +68,7 @@ def test_a_blank_row_is_filled(treb, fitted):
 def test_a_blank_row_among_new_rows_is_filled_but_padding_is_not(treb, fitted, lines, filled):
     header = "id,sex,height,zip,seen"
     alone = fill(treb, f"{header}\n,,,,\n").out.splitlines()[1]
-    texts = [{"blank": ",,,,", "row": "Q1,male,181,02134,2024-01-05"}.get(line, line) for line in lines]
+    texts = [{"blank": ",,,,", "row": "Q1,male,181.0,02134,2024-01-05"}.get(line, line) for line in lines]
     result = fill(treb, "\n".join([header, *texts, ""]))
     assert result.out.splitlines()[1:] == [alone if n in filled else text for n, text in enumerate(texts)]
 
