@@ -229,6 +229,16 @@ def test_r_has_the_columns_that_were_modelled(treb, in_r, old, new):
     assert printed[3:] == ["01|02|03", "70.5", '3" pipe no 1', "250.10|250.1|12E2", "2024-01-31 10:30:00"]
 
 
+def test_r_gets_durations_in_seconds_and_the_summary_names_a_lost_weight(treb, in_r):
+    frame = pd.DataFrame({"spent": [159_300, -90.5, None] * 4, "w": [1, 2.5, 3] * 4})
+    pyreadstat.write_sav(frame, "t.sav", variable_format={"spent": "TIME10.1"})
+    data = Path("t.sav").read_bytes()
+    Path("t.sav").write_bytes(data[:76] + b"\2" + data[77:])
+    result = treb("impute", "t.sav", "--draws", "1", "-o", "d.csv")
+    assert in_r(result, "cat(mice::complete(imp)$spent[1:3])") == ["159300 -90.5 NA"]
+    assert "WEIGHT BY w" in result.said
+
+
 @pytest.fixture
 def graded(treb):
     grades = pd.Categorical(["low", "mid", None, "high"] * 5, ["low", "mid", "high"], ordered=True)

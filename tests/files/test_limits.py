@@ -24,7 +24,9 @@ LONG = "x" * 30_000
 def small_limits(monkeypatch):
     monkeypatch.setattr(limits, "ALWAYS_UNPACKED", 2_500_000)
     monkeypatch.setattr(limits, "LONGEST_LINE", 160_000)
-    monkeypatch.setattr(limits, "MOST_HELD_BYTES", 4_000_000)
+    monkeypatch.setattr(limits, "MOST_HELD_BYTES", 1_000_000)
+    monkeypatch.setattr(limits, "MOST_HELD_LINES", 20_000)
+    monkeypatch.setattr(limits, "MOST_RECORD_LINES", 1_000)
 
 
 def streamed(path):
@@ -47,8 +49,21 @@ def test_endless_empty_or_long_rows_are_refused(tmp_path, monkeypatch, line):
     (tmp_path / "t.csv.gz").write_bytes(
         gzip.compress(b"a,b\n" + b"1,2\n" * 6_000 + line * (10**7 // len(line)), 1)
     )
-    with pytest.raises(TrebError, match="take more than the limit of 4 MB"):
+    with pytest.raises(TrebError, match="take more than the limit of 1 MB or 20,000 lines"):
         streamed(tmp_path / "t.csv.gz")
+
+
+def test_an_endless_quote_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MOST_CHUNK_BYTES", 10_000)
+    (tmp_path / "t.csv").write_bytes(b'a,b\n1,2\n3,"' + b"x\n" * 20_000 + b'"\n')
+    with pytest.raises(TrebError, match="Line 3 opens a quote"):
+        streamed(tmp_path / "t.csv")
+
+
+def test_a_gz_file_that_repeats_itself_is_not_read_whole(tmp_path):
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 10**6))
+    with pytest.raises(TrebError, match="100 times its own size"):
+        read(tmp_path / "t.csv.gz")
 
 
 def repeated(text, rows):

@@ -117,7 +117,8 @@ def test_a_duration_keeps_its_days(spss, tmp_path):
     assert (cells["spent"][:3], meta.original_variable_types["spent"]) == ([108_000, 60, 159_300], "TIME8")
     text = pd.read_csv(write(source, tmp_path / "out.csv", spent=fill))["spent"]
     assert text.tolist()[:3] == ["30:00:00", "00:01:00", "44:15:00"]
-    assert read(write(source, tmp_path / "out.dta", spent=fill)).table["spent"][2].as_py() == fill
+    cells, meta = load(write(source, tmp_path / "out.dta", spent=fill))
+    assert (cells["spent"][2], meta.column_labels[-1]) == (159_300, "spent (seconds)")
 
 
 def test_a_time_keeps_its_stored_number_beside_a_fill(tmp_path):

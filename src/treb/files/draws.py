@@ -31,6 +31,10 @@ CATEGORIES = (Kind.CATEGORY, Kind.ORDERED)
 LABELS = (*CATEGORIES, Kind.BOOLEAN, Kind.CONSTANT, Kind.TICK_BOX, Kind.GROUP)
 SPSS_LABEL_BYTES = 120
 COMMAND_WIDTH = 1000  # R's console cuts a line short at 4,096 bytes
+_R_SECONDS = (
+    'function(x) ifelse(startsWith(x, "-"), -1, 1) * '
+    'sapply(strsplit(x, ":"), function(hms) sum(abs(as.numeric(hms)) * 60^(2:0)))'
+)
 
 
 class Opening(NamedTuple):
@@ -196,6 +200,10 @@ def _r(
         yield from convert(plain, f"type.convert, as.is = TRUE{mark}", first=(1, 2))
         yield from convert((field.name for field in types if pa.types.is_boolean(field.type)), "as.logical")
         yield from convert((field.name for field in types if pa.types.is_date(field.type)), "as.Date")
+        clocks = (
+            each.name for each in types if pa.types.is_duration(each.type) or pa.types.is_time(each.type)
+        )
+        yield from convert(clocks, _R_SECONDS)
         stamps = [field for field in types if pa.types.is_timestamp(field.type)]
         yield from convert(
             (each.name for each in stamps if each.type.tz in (None, "UTC")), 'as.POSIXct, tz = "UTC"'
@@ -266,7 +274,8 @@ def _r_places(places: Sequence[int]) -> str:
     runs = (
         [place for _, place in run] for _, run in groupby(enumerate(places), lambda pair: pair[1] - pair[0])
     )
-    return f"c({', '.join(f'{run[0]}:{run[-1]}' if len(run) > 1 else str(run[0]) for run in runs)})"
+    spans = [f"{run[0]}:{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    return spans[0] if len(spans) == 1 else f"c({', '.join(spans)})"
 
 
 def _lines(items: Sequence[str]) -> list[str]:

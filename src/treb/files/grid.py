@@ -40,8 +40,9 @@ class Grid:
         return cls(pa.concat_arrays(lists), np.concatenate(numbers))
 
     @property
-    def nbytes(self) -> int:
-        return int(self._lists.nbytes + 4 * self.numbers.nbytes)
+    def size(self) -> int:
+        """In bytes, as delimited text."""
+        return len(self._cells) + int(pc.sum(pc.binary_length(self._lists.values)).as_py() or 0)
 
     def row(self, index: int) -> list[str]:
         return list(self._cells.slice(self._starts[index], self.reaches[index]).to_pylist())

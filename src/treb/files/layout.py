@@ -189,16 +189,12 @@ def _ample(grids: Iterable[Grid], options: ReadOptions) -> Iterator[tuple[Grid, 
     held, waiting = list[Grid](), list[Grid]()
     rows = 0
     for grid in grids:
-        if sum(each.nbytes for each in waiting) > limits.MOST_HELD_BYTES:
-            raise TrebError(
-                f"{PROFILE_ROWS.stop} rows, with the empty lines among them, take more than the limit of "
-                f"{limits.MOST_HELD_BYTES / 1e6:g} MB. Is this a table?"
-            )
         waiting.append(grid)
         if (rows := rows + len(used_rows(grid, options))) >= PROFILE_ROWS.stop:
             if held:
                 yield Grid.joined(held), False
             held, waiting, rows = waiting, [], 0
+        limits.check_held(sum(each.size for each in waiting), sum(len(each.numbers) for each in waiting))
     yield Grid.joined(held + waiting), True
 
 

@@ -11,9 +11,11 @@ SHEET_ROWS = 2**20
 MAX_SHEET_CELLS = 50_000_000  # empty ones included: a small workbook can span a vast sheet
 MAX_UNPACKED_BYTES = 10**9
 LONGEST_LINE = 16_000_000  # bytes of text, or on average of a Parquet row
-MOST_HELD_BYTES = 400_000_000  # of the rows that are looked at together to find the table
+MOST_RECORD_LINES = 100_000  # more are a quote that is never closed
+# Of the rows that are looked at together to find the table. Excel may pad a file to a million rows.
+MOST_HELD_BYTES, MOST_HELD_LINES = 100_000_000, 2_000_000
 # A file may unpack to the first, or to so many times its size. Repeated text takes no room when packed.
-ALWAYS_UNPACKED, MOST_EXPANSION, MOST_WORKBOOK_EXPANSION = 250_000_000, 1_000, 100
+ALWAYS_UNPACKED, MOST_EXPANSION, MOST_ZIP_EXPANSION = 250_000_000, 1_000, 100
 PYTHON_CELL = 32  # bytes
 
 CHUNK_CELLS, CHUNK_BYTES = 1_000_000, 2**22
@@ -68,10 +70,20 @@ def check_sheet(rows: int, cells: int) -> None:
         raise TrebError(f"The sheet spans more than the limit of {MAX_SHEET_CELLS:,} cells. Save it as CSV.")
 
 
-def check_unpacked(size: int, remedy: str) -> None:
+def check_unpacked(size: int, packed: int, remedy: str) -> None:
+    """For a workbook, or a .gz file that is read whole."""
     if size > MAX_UNPACKED_BYTES:
         raise TrebError(
             f"The file unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB. {remedy}"
+        )
+    check_expansion(size, packed, MOST_ZIP_EXPANSION)
+
+
+def check_held(size: int, lines: int) -> None:
+    if size > MOST_HELD_BYTES or lines > MOST_HELD_LINES:
+        raise TrebError(
+            f"A few rows, with the empty lines among them, take more than the limit of "
+            f"{MOST_HELD_BYTES / 1e6:g} MB or {MOST_HELD_LINES:,} lines. Is this a table?"
         )
 
 
@@ -83,7 +95,7 @@ def check_expansion(unpacked: int, packed: int, times: int = MOST_EXPANSION) -> 
     if unpacked > most_unpacked(packed, times):
         raise TrebError(
             f"The file unpacks to more than the limit of {ALWAYS_UNPACKED / 1e6:g} MB or {times:,} times "
-            "its own size. Drop the columns that repeat a long text, or save it as CSV."
+            "its own size. Drop the columns that repeat a long text, or save it as plain CSV."
         )
 
 

@@ -113,8 +113,11 @@ def delimiter_named(text: str) -> str:
 def detect_dialect(lines: list[str], delimiter: str | None) -> Dialect:
     ends = accumulate(map(len, lines))
     count = next((index for index, end in enumerate(ends) if end > SAMPLE_CHARACTERS), len(lines))
-    # CleverCSV refuses NUL.
-    sample = [line[:SAMPLE_CHARACTERS].replace("\0", "") for line in lines[: max(count, SAMPLE_LINES)]]
+    # CleverCSV refuses NUL, and takes seconds over a very long word.
+    sample = [
+        re.sub(r"\0|(?<=\w{100})\w+", "", line[:SAMPLE_CHARACTERS])
+        for line in lines[: max(count, SAMPLE_LINES)]
+    ]
     dialect = max(_candidates(sample, delimiter), key=lambda way: _fit(sample, way))
     return dialect if delimiter or not _is_one_column(sample, dialect) else Dialect(";")
 
@@ -201,7 +204,7 @@ def unpacked_size(path: Path, enough: int = limits.MAX_UNPACKED_BYTES) -> int:
 
 def unpacked(path: Path) -> bytes:
     if is_gzip(path):
-        limits.check_unpacked(unpacked_size(path), "Unpack it first.")
+        limits.check_unpacked(unpacked_size(path), path.stat().st_size, "Unpack it first.")
     with opened(path) as file:
         return file.read()
 
@@ -280,7 +283,10 @@ class Records:
                 if not more:
                     return
                 progress(_share_read(raw))
-                if sum(map(len, lines[done:])) > LONGEST_RECORD:
+                if (
+                    len(lines) - done > limits.MOST_RECORD_LINES
+                    or sum(map(len, lines[done:])) > LONGEST_RECORD
+                ):
                     raise _unclosed(number + done)
                 preface, number, lines = "", number + done, lines[done:] + more
 

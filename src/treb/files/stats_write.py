@@ -147,6 +147,9 @@ def _variable(old: str, new: str, cells: pa.Array, kind: Format, metadata: Metad
     cells, shown = decoded(unmixed(cells)), metadata.display_formats.get(old) if is_own else None
     if not is_own and not _fits(cells, kind):
         cells, letters = texts_of(cells if letters is None else mixed(cells, letters)), None
+    elif not is_own and kind is Format.STATA and pa.types.is_duration(cells.type):
+        # Stata's formats show only a time of day.
+        cells, label, labels = time_numbers(cells, Format.SPSS), f"{label or old} (seconds)", {}
     elif pa.types.is_temporal(cells.type):
         cells, shown = time_numbers(cells, kind), shown or _time_format(cells, kind)
         labels = labels if is_own else {code: text for code, text in labels.items() if isinstance(code, str)}

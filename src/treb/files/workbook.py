@@ -73,8 +73,7 @@ class WorkbookSource(GridSource):
             self.remarks = [f"The sheet {sheet.title!r} was read. --sheet names another.", *self.remarks]
 
     def _check_size(self, unpacked: int) -> None:
-        limits.check_unpacked(unpacked, "Save the sheet as CSV.")
-        limits.check_expansion(unpacked, len(self._data), limits.MOST_WORKBOOK_EXPANSION)
+        limits.check_unpacked(unpacked, len(self._data), "Save the sheet as CSV.")
 
     def _texts(self, sheet: Any) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # some programs state them wrongly
