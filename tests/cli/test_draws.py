@@ -273,6 +273,19 @@ def test_codes_that_were_not_modelled_arrive_as_missing(treb, name, read):
     assert read(name)[["x", "y"]][80:].isna().sum().tolist() == [5, 5]
 
 
+@pytest.mark.parametrize(
+    ("name", "read"), [("t.sav", pd.read_spss), ("t.dta", pd.read_stata), ("t.parquet", pd.read_parquet)]
+)
+def test_text_that_was_modelled_as_values_arrives_as_values(treb, name, read):
+    stamps = [f"2020-01-01T00:00:00.1234560{n:02}" for n in range(24)]
+    cells = {"pay": MESSY["body mass (kg)"], "day": MESSY["day"], "stamp": stamps}
+    export(pa.table(cells), Path(name), Path(name))
+    assert treb("impute", name, "--draws", "1", "-o", f"d{name}").status == 0
+    draw = read(f"d{name}")[24:].reset_index()
+    assert (draw["pay"][0], draw["pay"].isna().tolist()[:3]) == (70.5, [False, True, False])
+    assert (pd.Timestamp(draw["day"][0]), draw["stamp"].tolist()) == (pd.Timestamp("2024-01-31"), stamps)
+
+
 def test_a_table_with_no_blanks_is_repeated(treb):
     Path("t.csv").write_text("a,b\n1,2\n")
     assert treb("impute", "t.csv", "--draws", "1", "-o", "-").out == ".imp,.id,a,b\n0,1,1,2\n1,1,1,2\n"

@@ -117,7 +117,7 @@ def test_a_table_of_text_has_a_header_unless_its_first_row_recurs(tmp_path):
 def test_the_header_can_be_named(tmp_path):
     assert read_text(tmp_path, "a,b,c\n5,9,2\n" + BODY, header_row=2).table.column_names == ["5", "9", "2"]
     assert len(read_text(tmp_path, "a,b\nc,d\n", no_header=True).table) == 2
-    with pytest.raises(TrebError, match="--header-row is 9"):
+    with pytest.raises(TrebError, match="`header_row` is 9"):
         read_text(tmp_path, HEADER + BODY, header_row=9)
 
 

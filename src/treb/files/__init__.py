@@ -82,5 +82,5 @@ def _checked_format(path: Path, options: ReadOptions) -> Format:
     kind = format_of(path)
     for name, formats in _APPLIES_TO.items():
         if getattr(options, name) not in (None, False) and kind not in formats:
-            raise TrebError(f"--{name.replace('_', '-')} does not apply to {path}, which is {kind.value}.")
+            raise TrebError(f"`{name}` does not apply to {path}, which is {kind.value}.")
     return kind

@@ -93,7 +93,7 @@ class DelimitedFile(Stream["DelimitedSource"]):
         usual_mark = None if records.dialect.delimiter == ";" else "."
         self.readers = interpret(self.outline.texts, options, usual_mark)
         guessed = not (options.encoding or records.encoding.startswith("utf"))
-        remark = f"The text was read as {records.encoding}. If letters look wrong, name its --encoding."
+        remark = f"The text was read as {records.encoding}. If letters look wrong, name its `encoding`."
         self.rows, self.remarks = self.outline.rows, [*[remark] * guessed, *self.outline.remarks]
 
     def _blocks(self, progress: Progress = unshown) -> Iterable[Block]:

@@ -132,7 +132,7 @@ class HeaderBlock:
         if not grid.counts.any():
             raise TrebError("The file holds no table: it is empty.")
         if options.header_row is not None and options.header_row not in grid.numbers[used[:1]]:
-            raise TrebError(f"--header-row is {options.header_row}, but that {unit} holds no names.")
+            raise TrebError(f"`header_row` is {options.header_row}, but that {unit} holds no names.")
         widths = np.bincount(grid.widths[used[len(used) > 1 :]])
         self.width = len(widths) - 1 - int(widths[::-1].argmax())  # the commonest, and of those the widest
         size = np.clip(PROFILE_CELLS // self.width, PROFILE_ROWS.start, PROFILE_ROWS.stop)

@@ -306,13 +306,13 @@ class _Surveyor:
             more = f" Lines like it: {ragged.total():,}." if ragged.total() > 1 else ""
             raise TrebError(
                 f"Line {line} has {width} fields, but the table has "
-                f"{needed} columns.{more} Mend it, or check --delimiter and --header-row."
+                f"{needed} columns.{more} Mend it, or check `delimiter` and `header_row`."
             )
 
     def _remarks(self, blank_rows: BlankRows) -> list[str]:
         remarks = []
         if self.top.header is None and not self.options.no_header:
-            remarks.append("No header was found, so the columns are numbered. --header-row names one.")
+            remarks.append("No header was found, so the columns are numbered. `header_row` names one.")
         if self.outside:
             shown, others = ", ".join(map(str, self.outside)), self.outside_count - len(self.outside)
             more = f" and {others:,} more" if others else ""

@@ -105,7 +105,7 @@ def delimiter_named(text: str) -> str:
     delimiter = by_name.get(text.lower(), text)
     if len(delimiter) != 1 or delimiter in '"\r\n':
         raise TrebError(
-            f"--delimiter is one character, or one of {', '.join(DELIMITERS.values())}, not {text!r}."
+            f"`delimiter` is one character, or one of {', '.join(DELIMITERS.values())}, not {text!r}."
         )
     return delimiter
 
@@ -226,12 +226,12 @@ def codec_of(data: bytes, encoding: str | None) -> str:
         encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
     )
     if encoding is None:
-        raise TrebError("The file is not text. Give it the extension of its format, or name its --encoding.")
+        raise TrebError("The file is not text. Give it the extension of its format, or name its `encoding`.")
     try:
         name = codecs.lookup(encoding).name
         "".encode(name)  # which refuses a codec that is not for text
     except LookupError:
-        raise TrebError(f"--encoding names {encoding!r}, which is no known encoding.") from None
+        raise TrebError(f"`encoding` names {encoding!r}, which is no known encoding.") from None
     name = {"ascii": "utf-8", "utf-8-sig": "utf-8"}.get(name, name)
     if name in ("utf-16", "utf-32"):
         name += "-be" if data.startswith(BOM.encode(f"{name}-be")) else "-le"
@@ -297,7 +297,7 @@ class Records:
                 yield file
             except UnicodeDecodeError as error:
                 byte = raw.tell() - len(error.object) + error.start
-                message = f"The file is not {self.encoding} at byte {byte:,}. Name its --encoding."
+                message = f"The file is not {self.encoding} at byte {byte:,}. Name its `encoding`."
                 raise TrebError(message) from None
 
     def _split(self, lines: list[str], number: int, is_last: bool) -> tuple[pa.Array, IntArray]:

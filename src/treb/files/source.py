@@ -122,6 +122,8 @@ class Source(ABC):
         for column, field, cells in zip(self.columns, own.schema, own.columns, strict=True):
             model, cells = modelled.get(column.name), decoded(cells.combine_chunks())
             is_modelled = model.kind in (*LABELS, *_MEASURED) if model else pa.types.is_union(cells.type)
+            if model and model.kind is Kind.DATE and is_text(cells):
+                is_modelled = keeps_digits(column, pc.utf8_trim_whitespace(cells))
             if (is_modelled and column.name not in as_text) or column.missing_codes:
                 values = self._as_modelled(column, modelled_values(column, model, filled), cells, name)
                 cells = values.cast(cells.type) if is_text(values) and is_text(cells) else values

@@ -80,7 +80,7 @@ class StatsSource(Source):
 
     def _column(self, name: str, told: ColumnOptions) -> ParsedColumn:
         cells, labels = self._cells[name], self.metadata.value_labels.get(name, {})
-        folded = {text.casefold() for text in told.blank_texts}  # --na names a code by its label too
+        folded = {text.casefold() for text in told.blank_texts}  # `na` names a code by its label too
         codes = [text_of(code) for code in labels if labels[code].casefold() in folded]
         told = replace(told, blank_texts=(*told.blank_texts, *codes))
         column = self._readers[name](cells) if name in self._readers else typed_column(name, cells, told)

@@ -18,7 +18,7 @@ import pyreadstat
 from treb.errors import TrebError
 from treb.files.exact import NANOSECONDS, decoded, fits_plain_types, texts_of, ticks, unmixed
 from treb.files.formats import Code, Format, Metadata
-from treb.parse.column import mixed, python_values
+from treb.parse.column import is_text, mixed, python_values
 from treb.parse.texts import given
 from treb.table.identifiers import EXACT_INTEGERS
 
@@ -29,6 +29,7 @@ STATA_14 = 14  # writes format 118. Only Stata/MP opens 119.
 STATA_FLOATS = 2.0**1023  # from here on they are missing codes
 WEIGHT_AT, VARIABLES_AT, BYTE_ORDER_AT = 76, 176, 64  # in the header of an SPSS file
 STATA_INTEGERS = 2_147_483_620
+_TEXT_FORMAT = "A(HEX)?[0-9]*|%[-~]?[0-9]+s"
 _LONGEST_NAME = {Format.SPSS: 64, Format.STATA: 32}
 _ILLEGAL = {Format.SPSS: r"[^\w.@#$]", Format.STATA: r"\W"}
 _RESERVED = {
@@ -145,6 +146,8 @@ def _variable(old: str, new: str, cells: pa.Array, kind: Format, metadata: Metad
     if metadata.origin is Format.STATA and pa.types.is_union(cells.type):
         cells, letters = cells.field(0), cells.field(1)
     cells, shown = decoded(unmixed(cells)), metadata.display_formats.get(old) if is_own else None
+    if not is_text(cells) and re.fullmatch(_TEXT_FORMAT, shown or ""):  # text that was read as values
+        is_own, shown = False, None
     if not is_own and not _fits(cells, kind):
         cells, letters = texts_of(cells if letters is None else mixed(cells, letters)), None
     elif not is_own and kind is Format.STATA and pa.types.is_duration(cells.type):
@@ -169,7 +172,11 @@ def _variable(old: str, new: str, cells: pa.Array, kind: Format, metadata: Metad
             int(code): text for code, text in labels.items() if not isinstance(code, str) and code % 1 == 0
         }
         return StatsVariable(new, series, label, dict(whole.items()), [], shown)
-    missing = [low if low == high else {"lo": low, "hi": high} for low, high in ranges]
+    missing = [
+        low if low == high else {"lo": low, "hi": high}
+        for low, high in ranges
+        if isinstance(low, str) == (series.dtype == object)
+    ]
     return StatsVariable(new, series, label, labels, missing, shown)
 
 

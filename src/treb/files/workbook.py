@@ -70,7 +70,7 @@ class WorkbookSource(GridSource):
             for column in self.columns
         ]
         if len(reader.wb.worksheets) > 1 and options.sheet is None:
-            self.remarks = [f"The sheet {sheet.title!r} was read. --sheet names another.", *self.remarks]
+            self.remarks = [f"The sheet {sheet.title!r} was read. `sheet` names another.", *self.remarks]
 
     def _check_size(self, unpacked: int) -> None:
         limits.check_unpacked(unpacked, len(self._data), "Save the sheet as CSV.")
@@ -174,7 +174,7 @@ def _choose_sheet(sheets: list[Any], wanted: str | None) -> Any:
         numbered = {str(number): sheet for number, sheet in enumerate(sheets, 1)}
         if sheet := (numbered | {each.title.casefold(): each for each in sheets}).get(wanted.casefold()):
             return sheet
-        raise TrebError(f"--sheet names {wanted!r}, but the sheets are {[each.title for each in sheets]}.")
+        raise TrebError(f"`sheet` names {wanted!r}, but the sheets are {[each.title for each in sheets]}.")
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
     sizes = [_table_cells(sheet) for sheet in visible]
     return next(sheet for sheet, size in zip(visible, sizes, strict=True) if size >= MINOR_SHEET * max(sizes))

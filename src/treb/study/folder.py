@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from treb.atomic import atomic_path
 from treb.errors import TrebError
+from treb.files.spool import working_file
 from treb.study.ablation import METHODS
 
 DPI = 100
@@ -98,7 +98,7 @@ class StudyFolder:
             ]:
                 raise TrebError(f"{taken[0]} exists, and would be replaced. Name another folder with -o.")
             self.path.mkdir(parents=True, exist_ok=True)
-            TemporaryFile(dir=self.path).close()
+            working_file(self.path).close()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
