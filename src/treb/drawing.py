@@ -22,6 +22,7 @@ from treb.table.schema import Column, Kind, Schema, listed
 from treb.uncertainty.tilting import Terms, Tilts
 
 MOSTLY = 0.9  # of a shift: if less of it takes effect, the user is told
+MOST_LISTED = 8
 
 Draw = dict[Hashable, FloatArray]  # by column, a number for each fill
 
@@ -53,6 +54,27 @@ def check_shift(
         if not isinstance(amount, Real) or not math.isfinite(amount):
             raise TrebError(f"The shift of {name!r} must be a finite number, not {amount!r}.")
     return {table.find(name, "shift"): float(amount) for name, amount in (shift or {}).items()}
+
+
+def check_settled(blanks: Blanks) -> None:
+    """An analysis drops the rows that stay blank, so to leave them unasked would bias it unseen."""
+    if not (unsettled := blanks.ruling.unsettled):
+        return
+    reasons = {
+        name: next(why for why, rows in blanks.ruling.left[name].items() if rows.any()) for name in unsettled
+    }
+    counts = [
+        f"{count:,} in {blanks.table.shown(name)!r} ({reasons[name]})"
+        for name, count in unsettled.most_common(MOST_LISTED)
+    ]
+    if rest := [blanks.table.shown(name) for name, _ in unsettled.most_common()[MOST_LISTED:]]:
+        counts.append(f"and more in {listed(rest)}")
+    raise TrebError(
+        f"Some blanks may be no unknown values: {'; '.join(counts)}. If they stay blank, an analysis of the "
+        "draws drops their rows, so say which they are. For unknown values, as after dropping out, set "
+        '`structural="fill"`. If they do not apply, set `structural="leave"`, or state the rule in `rules`. '
+        "`structural` also takes a choice for each column."
+    )
 
 
 def shift_draws(
@@ -96,6 +118,7 @@ def draw(blanks: Blanks, m: int, shift: Mapping[Any, float] | None = None) -> Dr
     """`m` completed tables, each with a legal value for every blank that applies."""
     if not isinstance(m, Integral) or m < 1:
         raise TrebError(f"`m` must be a whole number from 1, not {m!r}.")
+    check_settled(blanks)
     if blanks.settings.strategy != "median":  # a draw is a value that the column could have had
         blanks = Blanks(blanks.table, blanks.model, replace(blanks.settings, strategy="median"))
     shift, reader, seed = (
@@ -174,7 +197,8 @@ class _TableSampler:
             given, blank = given[:0], blank[links.time[blank].argsort(kind="stable")[:1]]
         # Blanks teach nothing, but they show what the model is unsure of where new rows have no given cell.
         rows = np.concatenate([given, self.rng.permutation(blank)[:MOST_BLANK]])
-        terms = Terms.of(self.features, values[given], place, column.variable.labels > 0)
+        excluded = self.blanks.exclusions.get(place, ())
+        terms = Terms.of(self.features, values[given], place, column.variable.labels > 0, excluded)
         unseen = max(self.blanks.schema.rows - column.blanks, len(all_given)) - len(given)
         forecast = self.reader.hindcast(rows, place)
         return Tilts.drawn(terms, values[rows], forecast, values[rows, place], unseen, self.rng, self.tables)

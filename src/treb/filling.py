@@ -2,14 +2,15 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.exclusion import excluding
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import Reader, reader_of
+from treb.engines.protocol import Exclusions, Reader, reader_of
 from treb.fills import ColumnFills, Fills, How
 from treb.rules.ruling import Ruling
 from treb.settings import Settings, several
@@ -120,8 +121,13 @@ class Blanks:
 
     def reader(self) -> Reader | None:
         """None if there is nothing to ask."""
-        predictor = self.model.predictor
-        return reader_of(predictor, self.known, self.links) if predictor and self.wanted.any() else None
+        if not (predictor := self.model.predictor) or not self.wanted.any():
+            return None
+        return excluding(partial(reader_of, predictor, links=self.links), self.known, self.exclusions)
+
+    @cached_property
+    def exclusions(self) -> Exclusions:
+        return self.rulebook.exclusions(self.schema)
 
     def forecasts(self) -> Iterator[tuple[int, IntArray, Forecast]]:
         if reader := self.reader():

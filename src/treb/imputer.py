@@ -56,6 +56,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         'packs is blank if smoker == "no"'.
     find_rules : bool
         Whether exact sums and blanks that do not apply are found in the table, and kept like stated rules.
+    structural : "leave", "fill" or a dict of those by column, optional
+        What to do with blanks in rows unlike any that give the column. Unset, a single fill leaves them,
+        and draws stop to ask.
+    exclude : dict, optional
+        From a column's name to the columns that its fills may not lean on.
     group : a column's name or a list of names, optional
         Rows with the same values there (a patient, a school) inform each other.
     time : a column's name, optional
@@ -97,6 +102,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         day_first: bool | None = None,
         rules: Sequence[str] | None = None,
         find_rules: bool = True,
+        structural: str | Mapping[Any, str] | None = None,
+        exclude: Mapping[Any, Any] | None = None,
         group: Any = None,
         time: Any = None,
         past_only: bool = False,
@@ -117,6 +124,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self.day_first = day_first
         self.rules = rules
         self.find_rules = find_rules
+        self.structural = structural
+        self.exclude = exclude
         self.group = group
         self.time = time
         self.past_only = past_only
@@ -244,7 +253,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         from treb.large.dask_frames import filled_lazily
 
         schema, settings = self.schema_, self._settings()
-        notices.point_out_unfilled(schema, self.model_.rules_in_force(settings).rules, self.max_gap)
+        notices.point_out_unfilled(schema, self.model_.rules_in_force(settings), self.max_gap)
         return filled_lazily(frame, partial(fill_frame, self.model_, settings), schema, settings)
 
     def _output_is_named_by_position(self) -> bool:

@@ -1,14 +1,11 @@
 """The warnings that tell a user what was done with the cells that were not simply read or filled."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from treb.errors import warn
 from treb.filling import Blanks
 from treb.fills import Tally
-from treb.rules.book import broken_rules
-from treb.rules.parsing import Origin, Rule
+from treb.rules.book import Rulebook, broken_rules
 from treb.table.encoding import strays
 from treb.table.schema import Kind, Schema, listed
 from treb.table.values import spelling
@@ -28,10 +25,11 @@ def point_out_codes(schema: Schema) -> None:
         )
 
 
-def point_out_unfilled(schema: Schema, rules: Sequence[Rule], max_gap: int | None) -> None:
+def point_out_unfilled(schema: Schema, book: Rulebook, max_gap: int | None) -> None:
     """For a lazy table, whose cells are yet to be seen: where blanks will remain, by the fitted ones."""
     places = [f"in {c.name!r} ({c.why})" for c in schema.columns if c.blanks and not c.filled]
-    places += [f"where {rule.text}" for rule in rules if rule.skip]
+    places += [f"in {name!r} ({reason})" for name, reason in book.unfilled.items()]
+    places += [f"where {rule.text}" for rule in book.rules if rule.skip]
     places += [f"in gaps of more than {max_gap} rows"] * (max_gap is not None)
     if places:
         warn(f"Blanks will remain {', '.join(places)}.")
@@ -66,8 +64,8 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
         sentences.append("To fill a column, declare its kind in `columns`.")
     if partly:
         sentences.append(f"Some blanks were left: {', '.join(partly)}.")
-    if any(rule.source is Origin.FOUND and rule.text in each for rule in rules for each in partly):
-        sentences.append("To fill the blanks that a found rule leaves, set `find_rules=False`.")
+    if blanks.ruling.unsettled:
+        sentences.append('If those are unknown values, set `structural="fill"`.')
     if broken:
         sentences.append(f"Given values break these rules or bounds, and stay: {'; '.join(broken)}.")
     if unread:

@@ -83,6 +83,12 @@ def _plain_settings(settings: Mapping[str, Any], keys: Keys) -> dict[str, Any]:
         plain["na"] = {"by_column": [(name, _plain_markers(na, name)) for name in map(plain_name, na)]}
     elif na is not None:
         plain["na"] = _plain_markers(na, None)
+    if isinstance(structural := settings["structural"], Mapping):
+        plain["structural"] = [(plain_name(name), choice) for name, choice in structural.items()]
+    if (exclude := settings["exclude"]) is not None:
+        plain["exclude"] = [
+            (plain_name(n), list(map(plain_name, several(each)))) for n, each in exclude.items()
+        ]
     return plain
 
 
@@ -112,6 +118,10 @@ def _settings(plain: dict[str, Any]) -> dict[str, Any]:
         }
     if isinstance(plain["na"], dict):
         settings["na"] = {plain_name(name): values for name, values in plain["na"]["by_column"]}
+    if isinstance(plain.get("structural"), list):
+        settings["structural"] = {plain_name(name): choice for name, choice in plain["structural"]}
+    if plain.get("exclude") is not None:
+        settings["exclude"] = {plain_name(n): list(map(plain_name, each)) for n, each in plain["exclude"]}
     return settings
 
 

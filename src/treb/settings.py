@@ -38,6 +38,8 @@ class Settings:
     day_first: bool | None = None
     rules: Any = None
     find_rules: bool = True
+    structural: Any = None
+    exclude: Any = None
     group: Any = None
     time: Any = None
     past_only: bool = False
@@ -58,6 +60,12 @@ class Settings:
                 raise TrebError(f"`{name}` is read more than once, so give a list in place of the iterator.")
         if isinstance(self.random_state, Integral) and self.random_state < 0:
             raise self._bad_seed()
+        choices = self.structural.values() if isinstance(self.structural, Mapping) else [self.structural]
+        wrong = [each for each in choices if not (isinstance(each, str) and each in ("leave", "fill"))]
+        if wrong and self.structural is not None:
+            raise TrebError(f"`structural` is leave or fill, for all columns or by column, not {wrong[0]!r}.")
+        if not isinstance(self.exclude, Mapping | None):
+            raise TrebError(f"`exclude` must be a dict such as {{'y3': ['status']}}, not {self.exclude!r}.")
         if self.max_gap is not None and (not isinstance(self.max_gap, Integral) or self.max_gap < 1):
             raise TrebError(f"`max_gap` must be a number of rows, from 1, not {self.max_gap!r}.")
 

@@ -12,6 +12,7 @@ from treb.errors import TrebError
 from treb.large.sampling import Sample
 from treb.progress import progress_bar
 from treb.rules.book import Rulebook, found_rules, stated_rules
+from treb.rules.structural import find_structure
 from treb.settings import Settings
 from treb.table.encoding import engine_inputs, with_derived_features
 from treb.table.keys import links_of, with_group_constants
@@ -40,7 +41,7 @@ class FittedModel:
         return bool(self.predictor and self.predictor.snapshot().donors)
 
     def rules_in_force(self, settings: Settings) -> Rulebook:
-        return self.rulebook if settings.find_rules else self.rulebook.without_found()
+        return self.rulebook.in_force(self.schema, settings)
 
     def columns_table(self, library: str) -> Any:
         described = {
@@ -76,7 +77,20 @@ def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedMo
         raise TrebError(f"`add_indicator` would add {listed(taken)}, which the table already has.")
     rules = stated_rules(settings.rules, Declarations.of(settings, table.names).kinds, schema)
     calibration = Calibration.fitted({}, {}, len(schema.informing))
-    return FittedModel(schema, engine, calibration, rulebook=Rulebook.of(rules, schema, table.cells, {}))
+    model = FittedModel(schema, engine, calibration, rulebook=Rulebook.of(rules, schema, table.cells, {}))
+    model.rules_in_force(settings)  # which finds the columns that the settings name
+    return model
+
+
+def with_found_rules(
+    table: TypedTable, model: FittedModel, settings: Settings, sample: Sample | None = None
+) -> FittedModel:
+    """An `untrained` model, with all that the table itself says of its rows and blanks."""
+    schema, rules = model.schema, list(model.rulebook.rules)
+    structure = find_structure(schema, table.cells)
+    found = found_rules(schema, table.cells, rules, structure) if settings.find_rules else []
+    rules += sample.upheld(found, schema, settings) if sample else found
+    return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}, structure))
 
 
 def fit(table: TypedTable, schema: Schema, settings: Settings, sample: Sample | None = None) -> FittedModel:
@@ -84,15 +98,15 @@ def fit(table: TypedTable, schema: Schema, settings: Settings, sample: Sample | 
     model, engine = untrained(table, schema, settings), settings.engine
     if not isinstance(engine, Engine):
         engine = engines.create(engine, settings.effort, settings.donors)
-    rules = list(model.rulebook.rules)
-    found = found_rules(schema, table.cells, rules) if settings.find_rules else []
-    rules += sample.upheld(found, schema, settings) if sample else found
+    model = with_found_rules(table, model, settings, sample)
+    book = model.rulebook
     if any(column.predicted for column in schema.columns):
-        model = _trained(table, schema, engine, settings)
+        model = _trained(table, schema, engine, settings, book.in_force(schema, settings))
     if not settings.donors and model.holds_rows:
         raise TrebError("`donors` is False, but the engine object keeps rows. Turn its own donors off.")
     errors = {row.column: row.error for row in model.accuracy}
-    return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, errors))
+    units = Rulebook.of(book.rules, schema, table.cells, errors).units
+    return replace(model, rulebook=replace(book, units=units))
 
 
 def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
@@ -101,7 +115,9 @@ def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
     return {name: f"{name}_was_blank" for name in marked} if settings.add_indicator else {}
 
 
-def _trained(table: TypedTable, schema: Schema, engine: Engine, settings: Settings) -> FittedModel:
+def _trained(
+    table: TypedTable, schema: Schema, engine: Engine, settings: Settings, book: Rulebook
+) -> FittedModel:
     cells = table.cells
     schema, links = with_derived_features(schema, cells), links_of(schema, cells, table.rows)
     if links and schema.keys.group:
@@ -113,7 +129,7 @@ def _trained(table: TypedTable, schema: Schema, engine: Engine, settings: Settin
         training = Training(
             values, schema.variables, held_out_by, settings.seed, settings.device, progress, links
         )
-        fitted = engine.fit(training)
+        fitted = engine.fit(replace(training, excluded=book.exclusions(schema)))
     found = assess(schema, cells, training, fitted.held_out, settings.strategy, rng)
     return FittedModel(
         schema, engine.name, found.calibration, fitted.model, found.accuracy, held_out=found.examples

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from tests.rules.support import clinic, holed, rentals
+from tests.rules.support import clinic, holed, rentals, trial
 
 SUM = "total == casual + members"
 SKIP = 'births is blank if sex == "m"'
@@ -48,9 +48,50 @@ def test_a_found_rule_is_printed_with_the_way_to_override_it(treb, model):
 @pytest.mark.parametrize(("name", "read"), [("d.csv", pd.read_csv), ("d.parquet", pd.read_parquet)])
 def test_each_draw_keeps_its_own_blanks(treb, name, read):
     holed(clinic(400)).dropna(how="all").to_csv("t.csv", index=False)
-    assert treb("impute", "t.csv", "--draws", "3", "-o", name, "--cells", "cells.csv").status == 0
+    assert (
+        treb(
+            "impute", "t.csv", "--draws", "3", "--structural", "leave", "-o", name, "--cells", "cells.csv"
+        ).status
+        == 0
+    )
     drawn = read(name).query("`.imp` > 0")
     assert (drawn.births.isna() == (drawn.sex == "m")).all()
     cells = pd.read_csv("cells.csv")
     assert len(cells) == pd.read_csv("t.csv").isna().sum().sum()
     assert (cells.value.isna() == cells.reason.str.startswith("does not apply").eq(True)).all()
+
+
+def test_draws_stop_before_training_and_name_the_options(treb, monkeypatch):
+    trial().to_csv("t.csv", index=False)
+    with monkeypatch.context() as patch:
+        patch.setattr("treb.training.fit", None)
+        result = treb("impute", "t.csv", "--draws", "2", "-o", "d.csv")
+    assert result.status == 2
+    assert f"{trial().y3.isna().sum()} in 'y3'" in result.said
+    assert "--structural fill" in result.said
+    for choice in ("fill", "y3=fill"):
+        assert (
+            treb("impute", "t.csv", "--draws", "2", "-o", "d.csv", "--force", "--structural", choice).status
+            == 0
+        )
+        assert pd.read_csv("d.csv").query("`.imp` > 0").y3.notna().all()
+
+
+def test_a_saved_model_takes_both_settings(treb):
+    trial().to_csv("t.csv", index=False)
+    assert "--structural fill" in treb("fit", "t.csv").said
+    fills = []
+    for more in ((), ("--exclude", "y3=y2", "--exclude", "y3=y1")):
+        assert (
+            treb("impute", "t.csv", "--model", "t.treb", "--force", "--structural", "fill", *more).status == 0
+        )
+        fills.append(pd.read_csv("t.filled.csv"))
+    assert fills[0].y2.equals(fills[1].y2)
+    assert not fills[0].y3.equals(fills[1].y3)
+
+
+def test_a_label_in_a_rule_matches_whatever_its_case(treb):
+    clinic().to_csv("t.csv", index=False)
+    assert (
+        "(does not apply: births" in treb("impute", "t.csv", "--rule", 'births is blank if sex == "M "').said
+    )

@@ -158,7 +158,7 @@ def test_bounds_hold_in_fills_intervals_and_draws():
 def test_blanks_that_do_not_apply_stay_until_overridden(library):
     table = convert(clinic().to_dict("list"), library)
     imputer = simple_imputer().fit(table)
-    with pytest.warns(treb.TrebWarning, match='births is blank if sex == "m".*find_rules=False'):
+    with pytest.warns(treb.TrebWarning, match='births is blank if sex == "m".*structural="fill"'):
         assert as_lists(imputer.transform(table)) == as_lists(table)
     assert set(as_lists(imputer.cells(table))["reason"]) == {
         'does not apply, or was never recorded: births is blank if sex == "m"'
@@ -168,7 +168,7 @@ def test_blanks_that_do_not_apply_stay_until_overridden(library):
 
 def test_a_filled_answer_decides_whether_a_blank_applies_and_a_given_value_decides_the_answer():
     table = holed(clinic(400))
-    imputer = simple_imputer().fit(table)
+    imputer = simple_imputer(structural="leave").fit(table)
     completions = every_completion(imputer, table)
     for filled in completions:
         assert (filled.births.isna() == (filled.sex == "m")).all()

@@ -93,6 +93,11 @@ class Request:
     no_find_rules: Annotated[
         bool, option("--no-find-rules", None, "Do not look for sums, or for blanks that do not apply.")
     ] = False
+    structural: Annotated[
+        list[str],
+        repeatable("--structural", "[COL=]leave|fill", "For blanks that may not apply to their row."),
+    ]
+    exclude: Annotated[list[str], repeatable("--exclude", "COL=OTHER", "COL's fills may not lean on OTHER.")]
     group: Annotated[list[str], repeatable("--group", "COL", "Rows with one value here inform each other.")]
     time: Annotated[
         list[str], repeatable("--time", "COL", "Orders the rows. Repeat it for a date and a time.")
@@ -127,6 +132,7 @@ class Request:
             del settings[name]
         settings |= {"columns": self.declared(), "decimal": DECIMAL_MARKS[self.decimal]}
         settings |= {"random_state": settings.pop("seed"), "rules": settings.pop("rule")}
+        settings |= {"structural": _structural(self.structural), "exclude": _excluded(self.exclude)}
         for name in ("donors", "find_rules"):
             settings[name] = False if settings.pop(f"no_{name}") else None
         for name in ("past_only", "no_header", "add_indicator"):
@@ -166,6 +172,19 @@ def parse_shifts(entries: Sequence[str]) -> dict[str, float]:
             raise TrebError(f"--shift names {name!r} twice.")
         shifts[name] = _number(text, f"--shift takes {form}, not {entry!r}.")
     return shifts
+
+
+def _structural(entries: Sequence[str]) -> str | dict[str, str]:
+    if len(entries) == 1 and "=" not in entries[0]:
+        return entries[0]
+    return dict(
+        _split(entry, "--structural", "one choice alone, or COL=leave and COL=fill") for entry in entries
+    )
+
+
+def _excluded(entries: Sequence[str]) -> dict[str, list[str]]:
+    pairs = [_split(entry, "--exclude", "COL=OTHER, as in y3=status") for entry in entries]
+    return {name: [other for each, other in pairs if each == name] for name, _ in pairs}
 
 
 def _split(entry: str, flag: str, form: str) -> tuple[str, str]:

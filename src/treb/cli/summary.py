@@ -238,11 +238,14 @@ def _show_leftovers(job: Job, tally: Tally) -> None:
 
 
 def _show_found(job: Job, model: FittedModel) -> None:
-    if found := [
-        rule.text for rule in model.rules_in_force(job.settings).rules if rule.source is Origin.FOUND
-    ]:
-        show_commands("These rules held in every row that was learned from, so the fills keep them", found)
+    book = model.rules_in_force(job.settings)
+    if found := [rule.text for rule in book.rules if rule.source is Origin.FOUND]:
+        show_commands("These rules were found in the table, so the fills keep them", found)
         say("To override them, add --no-find-rules, and state any that should stay with --rule.")
+    if {*book.unfilled, *(r.skip.name for r in book.rules if r.skip and r.allows_exceptions)} - {
+        *book.choices
+    }:
+        say("If blanks that seem not to apply are unknown values, add --structural fill (or COL=fill).")
     for name, cells in job.table.cells.items() if not model.schema.keys.group else ():
         groups, keys = len(cells.distinct), int(cells.given.sum())
         if job.schema.by_name[name].kind is Kind.IDENTIFIER and keys >= LEAST_GROUP_SIZE * groups > 0:

@@ -90,8 +90,8 @@ class Sample:
         return self.parts.rows / max(len(self.positions), 1)
 
     def upheld(self, rules: Sequence[Rule], schema: Schema, settings: Settings) -> list[Rule]:
-        """Those that no row of the whole table breaks."""
-        if not rules or len(self.positions) == self.parts.rows:
+        """Those that no row of the whole table breaks. One that allows exceptions is judged on the sample."""
+        if all(rule.allows_exceptions for rule in rules) or len(self.positions) == self.parts.rows:
             return list(rules)
         broken = set().union(*self.parts.map(partial(_broken, rules=rules, schema=schema, settings=settings)))
         return [rule for rule in rules if rule.text not in broken]

@@ -79,7 +79,7 @@ def impute(
     if result.is_in_memory:
         notices.point_out_leftovers(result.blanks, Tally(result.fills))
     else:
-        notices.point_out_unfilled(result.blanks.schema, result.blanks.rulebook.rules, job.settings.max_gap)
+        notices.point_out_unfilled(result.blanks.schema, result.blanks.rulebook, job.settings.max_gap)
     return result
 
 

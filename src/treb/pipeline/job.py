@@ -12,14 +12,14 @@ import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 
 from treb import files, saving, training
-from treb.drawing import check_shift
+from treb.drawing import check_settled, check_shift
 from treb.errors import TrebError
 from treb.files import limits
 from treb.files.draws import check_stackable
 from treb.files.export import check_exportable
 from treb.files.formats import Format, extension, format_of
 from treb.files.source import GridSource, Source
-from treb.filling import schema_in_force
+from treb.filling import Blanks, schema_in_force
 from treb.imputer import Imputer
 from treb.large.sampling import Sample, read_or_sample
 from treb.parse.options import ReadOptions, split_setting
@@ -151,6 +151,9 @@ class Job:
             check_exportable(rows, name)
         if outputs.cells and self.source:
             check_exportable(count_blanks(self.source), outputs.list_name)
+        if outputs.draws and not (self.fitted or self.sample or isinstance(self.settings.structural, str)):
+            model = training.with_found_rules(self.table, self._untrained, self.settings)
+            check_settled(Blanks(self.table, model, self.settings))
 
     def check_fits(self, need: str, remedy: str) -> None:
         """Stop unless the table can be read whole."""

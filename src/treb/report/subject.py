@@ -71,6 +71,8 @@ class Fit:
             "max gap": settings.max_gap,
             "na": f"further values mean blank in {counted(marked, 'column')}" if marked else None,
             "find rules": "yes" if settings.find_rules else "no",
+            "structural": "by column" if isinstance(settings.structural, Mapping) else settings.structural,
+            "exclude": f"set for {counted(len(settings.exclude), 'column')}" if settings.exclude else None,
             "donors": "yes" if self.has_donors else "no",
         }
         return [(name, value) for name, value in described.items() if value is not None]

@@ -9,14 +9,17 @@ from typing import Any, Self
 import numpy as np
 
 from treb.arrays import BoolArray
+from treb.engines.protocol import Exclusions
 from treb.errors import TrebError
 from treb.rules.columns import read_column, read_columns
 from treb.rules.expressions import Skip, Values
 from treb.rules.parsing import Origin, Rule, parse, written
 from treb.rules.structural import Structure, find_structure
 from treb.rules.sums import find_sums
+from treb.settings import Settings, several
 from treb.table.cells import Cells
-from treb.table.schema import Column, Kind, Number, Schema
+from treb.table.matching import find_column
+from treb.table.schema import Column, Kind, Number, Schema, listed
 from treb.table.tables import plain_name
 from treb.table.values import DAY, spelling
 
@@ -31,9 +34,9 @@ class Rulebook:
     units: Mapping[Hashable, float] = field(default_factory=dict)  # by column, its fills' typical error
     unfilled: Mapping[Hashable, str] = field(default_factory=dict)  # these two are as in `Structure`
     markers: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
-    choices: Mapping[Hashable, str] = field(
-        default_factory=dict
-    )  # by column, "leave" or "fill", once settled
+    # The rest are set by `in_force`.
+    choices: Mapping[Hashable, str] = field(default_factory=dict)  # by column, "leave" or "fill"
+    excluded: Mapping[Hashable, set[Hashable]] = field(default_factory=dict)  # what its fills may not read
 
     @classmethod
     def of(
@@ -60,24 +63,35 @@ class Rulebook:
         unfilled = {name: reason for name, reason in structure.unfilled.items() if name not in explained}
         return cls(tuple(rules), typical, units, unfilled, structure.markers)
 
-    def without_found(self) -> Self:
-        kept = tuple(rule for rule in self.rules if rule.source is not Origin.FOUND)
-        return replace(self, rules=kept, markers={})
-
-    def settled(self, choices: Mapping[Hashable, str]) -> Self:
-        """With the user's choices for structural blanks. Its `markers` are those that fills must not read."""
+    def in_force(self, schema: Schema, settings: Settings) -> Self:
+        """Under the settings that may change after fitting."""
+        choices = _choices(schema, settings.structural)
         filled = {name for name, choice in choices.items() if choice == "fill"}
-        lifted = {rule.text: rule.skip.name for rule in self.rules if rule.skip and rule.allows_exceptions}
-        lifted = {text: name for text, name in lifted.items() if name in filled}
-        barred = {marker for name in lifted.values() for marker in self.markers.get(name, ())}
-        markers = {name: [each for each in found if each in barred] for name, found in self.markers.items()}
+        rules = [rule for rule in self.rules if settings.find_rules or rule.source is not Origin.FOUND]
+        found = {rule.text: rule.skip.name for rule in rules if rule.skip and rule.allows_exceptions}
+        barred = {marker for name in filled & set(found.values()) for marker in self.markers.get(name, ())}
+        excluded = _excluded(schema, settings.exclude)
+        for name, markers in self.markers.items() if barred else ():
+            excluded[name] = excluded.get(name, set()) | barred.intersection(markers)
         return replace(
             self,
-            rules=tuple(rule for rule in self.rules if rule.text not in lifted),
+            rules=tuple(rule for rule in rules if rule.text not in found or found[rule.text] not in filled),
             unfilled={name: reason for name, reason in self.unfilled.items() if name not in filled},
-            markers={name: found for name, found in markers.items() if found},
             choices=choices,
+            excluded=excluded,
         )
+
+    def exclusions(self, schema: Schema) -> Exclusions:
+        """`excluded` as an engine takes it. A column goes with the features that are derived from it."""
+        if not self.excluded:
+            return {}
+        sources = [*(column.name for column in schema.informing), *(each.column for each in schema.derived)]
+        return {
+            place: others
+            for place, column in enumerate(schema.informing)
+            if (barred := self.excluded.get(column.name))
+            and (others := tuple(other for other, name in enumerate(sources) if name in barred))
+        }
 
     def plain(self) -> dict[str, Any]:
         return {
@@ -154,12 +168,28 @@ def broken_rules(
     rules = [rule for rule in rules if not rule.allows_exceptions]
     values = _read({name for rule in rules for name in rule.names}, schema, cells)
     broken = {
-        rule.text: rule.skip.applies(values) & ~cells[rule.skip.name].blank
+        rule.text: rule.skip.applies(values) & cells[rule.skip.name].given
         if rule.skip
         else np.any([relation.broken(values) for relation in rule.relations], axis=0)
         for rule in rules
     }
     return {text: rows for text, rows in broken.items() if rows.any()}
+
+
+def _choices(schema: Schema, structural: Any) -> dict[Hashable, str]:
+    if not isinstance(structural, Mapping):
+        return dict.fromkeys(schema.by_name, structural) if structural else {}
+    return {find_column(name, list(schema.by_name), "structural"): each for name, each in structural.items()}
+
+
+def _excluded(schema: Schema, exclude: Mapping[Any, Any] | None) -> dict[Hashable, set[Hashable]]:
+    names, excluded = list(schema.by_name), {}
+    for typed, others in (exclude or {}).items():
+        name = find_column(typed, names, "exclude")
+        excluded[name] = {find_column(other, names, "exclude") for other in several(others)} - {name}
+        if keys := [key for key in (*schema.keys.group, *schema.keys.time) if key in excluded[name]]:
+            raise TrebError(f"`exclude` names {listed(keys)}, which links the rows for every column.")
+    return excluded
 
 
 def _read(names: Collection[Hashable], schema: Schema, cells: Mapping[Hashable, Cells]) -> Values:

@@ -42,7 +42,7 @@ def read_column(column: Column, cells: Cells) -> FloatArray:
         return np.full(len(cells.blank), np.nan)
     values = encode_column(column, cells)
     if column.labels and column.kind is not Kind.ORDERED:
-        values[np.isnan(values) & ~cells.blank] = UNSEEN
+        values[np.isnan(values) & cells.given] = UNSEEN
     return values
 
 

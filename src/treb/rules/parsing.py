@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from treb.errors import TrebError
@@ -244,7 +244,8 @@ def _among(column: Column, sign: type, label: object, column_first: bool) -> Mem
     codes = {spelling(answer): code for code, answer in answers(column).items()}
     numbers = {code: to_number(answer) for code, answer in answers(column).items()}
     same_number = (code for code, number in numbers.items() if number == to_number(label))
-    code = codes.get(spelling(label), next(same_number, None))
+    alike = (code for text, code in codes.items() if _folded(text) == _folded(spelling(label)))
+    code = codes.get(spelling(label), next(chain(same_number, alike), None))
     if sign is not ast.Eq and column.kind is not Kind.ORDERED:
         raise TrebError(f"the labels of {column.name!r} have no order ({_kind(column)})")
     if code is None:
@@ -252,6 +253,11 @@ def _among(column: Column, sign: type, label: object, column_first: bool) -> Mem
     test = TESTS[sign]
     chosen = (each for each in numbers if (test(each, code) if column_first else test(code, each)))
     return Membership(column.name, tuple(chosen))
+
+
+def _folded(text: str) -> list[str]:
+    """Labels that differ only in case or spaces are read as one."""
+    return text.casefold().split()
 
 
 def _kind(column: Column) -> str:

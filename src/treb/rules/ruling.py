@@ -56,7 +56,7 @@ class Ruling:
 
         given = read_columns(columns.values(), cells)
         self._open |= {Presence(name): np.zeros_like(rows) for name, rows in self._open.items()}
-        answered = {skip.name: ~cells[skip.name].blank for skip in self.skips.values()}
+        answered = {skip.name: cells[skip.name].given for skip in self.skips.values()}
         self._leave_structural(book, given, answered, fillable)
         domains = {n: fill_domain(c, cells[n], strategy) for n, c in columns.items() if is_movable(c)}
         wide = {name: widened(columns[name], domain) for name, domain in domains.items()}

@@ -55,7 +55,7 @@ class Structure:
 
 
 @dataclass(frozen=True)
-class Subject:
+class Measure:
     """What an axis measures: a column's value, whether it is given, or how it compares with another."""
 
     column: Column
@@ -75,12 +75,13 @@ class _StructureSearch:
         self.schema, self.cells, self.rows = schema, cells, rows
         self.columns = [c for c in schema.columns if c.kind not in (Kind.IGNORED, Kind.EMPTY, Kind.GROUP)]
         self.blank = {column.name: cells[column.name].blank[rows] for column in self.columns}
+        self.given = {column.name: cells[column.name].given[rows] for column in self.columns}
         self.targets = [column for column in self.columns if column.filled and column.blanks]
-        self.subjects = dict(self._axes())
+        self.measures = dict(self._axes())
 
     def structure(self) -> Structure:
         searches = dict(self._searches())
-        regions = {name: found for name, search in searches.items() if (found := search.regions())}
+        regions = {name: found for name, search in searches.items() if (found := self._regions(name, search))}
         left = {name: np.any(list(map(rows_of, found)), axis=0) for name, found in regions.items()}
         nowhere = np.zeros(len(self.rows), bool)
         reasons = {c.name: self._why_unfilled(c, regions.get(c.name, [])) for c in self.targets}
@@ -97,11 +98,15 @@ class _StructureSearch:
         ]
         return Structure(rules, unfilled, self._markers(searches, regions))
 
+    def _regions(self, name: Hashable, search: RegionSearch) -> list[Region]:
+        """One may lack given cells and have no blanks either, if it holds entries such as <5."""
+        return [region for region in search.regions() if self.blank[name][rows_of(region)].any()]
+
     def _values(self, column: Column) -> FloatArray:
         values = read_column(column, self.cells[column.name])[self.rows]
         return values / DAY if column.kind is Kind.DATE else values
 
-    def _axes(self) -> Iterator[tuple[Axis, Subject]]:
+    def _axes(self) -> Iterator[tuple[Axis, Measure]]:
         """Only columns that the engine sees are read by value, so a rule holds no label that it lacks."""
         quantities = {}
         for column in self.schema.informing:
@@ -113,27 +118,27 @@ class _StructureSearch:
             if column.name not in self.schema.keys.time:
                 signs = (1, -1, 0) if column.domain.values else (1, -1)
                 values = np.floor(values) if column.kind is Kind.DATE else values
-                yield Axis.of(values, signs if is_quantity(column) else (0,)), Subject(column)
+                yield Axis.of(values, signs if is_quantity(column) else (0,)), Measure(column)
         holed = [column for column in self.columns if column.blanks and column.kind is not Kind.TICK_BOX]
         # Blanks that go together prove nothing, unless one of them says that there was no such thing.
         telling = [c for c in holed if self._dates_an_event(c) or (c.labels and self._means_none(c))]
         for sign, columns in ((1, holed), (-1, telling)):
             for column in columns:
-                yield Axis.of(self.blank[column.name].astype(float), (sign,)), Subject(column, presence=True)
+                yield Axis.of(self.blank[column.name].astype(float), (sign,)), Measure(column, presence=True)
         for (column, first), (other, second) in _comparable(list(quantities.values())):
-            yield Axis.of(np.sign(first - second), (1, -1)), Subject(column, other=other)
+            yield Axis.of(np.sign(first - second), (1, -1)), Measure(column, other=other)
 
     def _searches(self) -> Iterator[tuple[Hashable, RegionSearch]]:
         own: dict[Hashable, list[int]] = {column.name: [] for column in self.schema.columns}
-        for place, subject in enumerate(self.subjects.values()):
-            for column in (subject.column, subject.other or subject.column):
+        for place, measure in enumerate(self.measures.values()):
+            for column in (measure.column, measure.other or measure.column):
                 own[column.name].append(place)
-        names, axes = [column.name for column in self.targets], list(self.subjects)
-        blank = np.column_stack([self.blank[name] for name in names])
+        names, axes = [column.name for column in self.targets], list(self.measures)
+        blank = np.column_stack([~self.given[name] for name in names])
         for name, shortlist in zip(names, shortlists(axes, blank, [own[n] for n in names]), strict=True):
             if shortlist:
-                outage = _Outages(self._clocks, self.blank[name]).explain
-                yield name, RegionSearch(shortlist, ~self.blank[name], len(axes), outage)
+                outage = _Outages(self._clocks, ~self.given[name]).explain
+                yield name, RegionSearch(shortlist, self.given[name], len(axes), outage)
 
     @cached_property
     def _clocks(self) -> list["_Clock"]:
@@ -145,9 +150,9 @@ class _StructureSearch:
         self, name: Hashable, found: Sequence[Region], left: Mapping[Hashable, BoolArray], covered: BoolArray
     ) -> Iterator[str]:
         """Where a condition's own cell is blank, its fill decides. If it gets none, the given cells do."""
-        subjects = (self.subjects[split.axis] for region in found for split in region)
-        for asked in dict.fromkeys(s.column.name for s in subjects if not s.presence):
-            rows, given = self.blank[asked], ~self.blank[name]
+        measures = (self.measures[split.axis] for region in found for split in region)
+        for asked in dict.fromkeys(s.column.name for s in measures if not s.presence):
+            rows, given = self.blank[asked], self.given[name]
             if asked not in left or not (more := rows & ~covered).any() or given[more].any():
                 continue
             if left[asked][rows].mean() >= MOSTLY:
@@ -169,11 +174,11 @@ class _StructureSearch:
             alone = (search.marks(axis, sign) for axis, sign in search.ways if self._is_label(axis))
             for split in (*(split for region in found for split in region), *filter(None, alone)):
                 if self._is_label(split.axis):
-                    marker = self.subjects[split.axis].column.name
+                    marker = self.measures[split.axis].column.name
                     markers.setdefault(name, []).append(marker)
                     marked.setdefault(marker, split.rows)
         for name, search in searches.items():
-            for marker in marked.keys() & {self.subjects[axis].column.name for axis in search.axes}:
+            for marker in marked.keys() & {self.measures[axis].column.name for axis in search.axes}:
                 if _gathers(self.blank[name], marked[marker]):
                     markers.setdefault(name, []).append(marker)
         return {
@@ -181,9 +186,9 @@ class _StructureSearch:
         }
 
     def _is_label(self, axis: Axis) -> bool:
-        subject = self.subjects[axis]
-        coded = not is_quantity(subject.column) or len(axis.levels) <= FEW_CODES
-        return coded and subject.other is None
+        measure = self.measures[axis]
+        coded = not is_quantity(measure.column) or len(axis.levels) <= FEW_CODES
+        return coded and measure.other is None
 
     def _why_unfilled(self, column: Column, found: Sequence[Region]) -> str | None:
         """Why no blank of a column is an unknown value to estimate, whatever regions were `found` in it."""
@@ -191,12 +196,12 @@ class _StructureSearch:
             return None
         blank = self.blank[column.name]
         rest = ~np.any([np.zeros_like(blank), *map(rows_of, found)], axis=0)
-        given, blanks = int((~blank).sum()), int((blank & rest).sum())
+        given, blanks = int(self.given[column.name].sum()), int((blank & rest).sum())
         if blanks >= LEAST_BLANKS and given < min(ENOUGH_VALUES, math.sqrt(blanks)):
             return f"only {given} given {'value' if given == 1 else 'values'}: too few to learn from"
         # A status says whom the event befell. That the young are all alive says nothing of the others.
         axes = (region[0].axis for region in found if len(region) == 1)
-        has_status = any(self._is_label(axis) and not self.subjects[axis].presence for axis in axes)
+        has_status = any(self._is_label(axis) and not self.measures[axis].presence for axis in axes)
         if blank.sum() >= LEAST_BLANKS and not has_status and self._dates_an_event(column):
             return "it dates an event, so a blank may mean that there was none"
         if blanks >= max(LEAST_BLANKS, rest.sum() / 2) and self._means_none(column):
@@ -219,7 +224,7 @@ class _StructureSearch:
         if not (keys := self.schema.keys.group):
             return False
         index = np.column_stack([self.cells[name].index for name in keys])
-        having = index[~self.cells[column.name].blank]
+        having = index[self.cells[column.name].given]
         return len(np.unique(having, axis=0)) >= MOSTLY_BLANK * len(np.unique(index, axis=0))
 
     def _means_none(self, column: Column) -> bool:
@@ -243,9 +248,9 @@ class _StructureSearch:
         rows = np.flatnonzero(~np.isnan(values))
         rows = rows[:: 1 + len(rows) // 1_000]
         ranks = np.searchsorted(np.sort(values[rows]), values[rows])
-        for axis, subject in self.subjects.items():
+        for axis, measure in self.measures.items():
             known = axis.level[rows] < len(axis.levels)
-            if subject.column is column or subject.presence or subject.other or known.sum() < LEAST_BLANKS:
+            if measure.column is column or measure.presence or measure.other or known.sum() < LEAST_BLANKS:
                 continue
             share, terms = _explained(
                 ranks[known], axis.bin[rows][known].astype(int), ordered=1 in axis.signs
@@ -270,7 +275,7 @@ class _StructureSearch:
         return named or any((each > years).sum() <= tolerated(int((each <= years).sum())) for each in earlier)
 
     def _text(self, region: Region) -> str:
-        return " and ".join(_condition(self.subjects[split.axis], split) for split in region)
+        return " and ".join(_condition(self.measures[split.axis], split) for split in region)
 
 
 def _comparable(
@@ -386,13 +391,13 @@ def _explained(ranks: IntArray, bins: IntArray, ordered: bool) -> tuple[float, i
     return float(explained / (centred @ centred or 1)), terms
 
 
-def _condition(subject: Subject, split: Split) -> str:
-    column, name = subject.column, written(subject.column.name)
+def _condition(measure: Measure, split: Split) -> str:
+    column, name = measure.column, written(measure.column.name)
     inside, outside = split.axis.levels[split.inside], split.axis.levels[split.outside]
-    if subject.presence:
+    if measure.presence:
         return f"{name} is {'not ' * (split.sign > 0)}blank"
-    if subject.other:
-        return f"{name} {'<' if split.sign > 0 else '>'}{'=' * (0 in inside)} {written(subject.other.name)}"
+    if measure.other:
+        return f"{name} {'<' if split.sign > 0 else '>'}{'=' * (0 in inside)} {written(measure.other.name)}"
     if column.kind is Kind.TICK_BOX:
         return name if inside[0] else f"not {name}"
     if split.sign and (len(inside) > 1 or column.kind is Kind.DATE):

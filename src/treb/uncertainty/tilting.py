@@ -39,10 +39,13 @@ class Terms:
     labels: FloatArray | None  # whose odds move, or None for a number
 
     @classmethod
-    def of(cls, features: Features, rows: FloatArray, column: int, is_label: bool) -> Self:
+    def of(
+        cls, features: Features, rows: FloatArray, column: int, is_label: bool, excluded: tuple[int, ...] = ()
+    ) -> Self:
         """`rows` are those in which the column is given."""
         z, own = features(rows), features.column == column
-        others, room = np.flatnonzero(~own), min(MOST_TERMS, len(rows) // CELLS_PER_TERM)
+        others = np.flatnonzero(~own & ~np.isin(features.column, excluded))
+        room = min(MOST_TERMS, len(rows) // CELLS_PER_TERM)
         chosen, joint = others[:0], Gaussian.standard(0)
         if room and len(others):
             chosen = others[most_related(np.nan_to_num(z[:, others]), z[:, own], room)]
