@@ -60,8 +60,8 @@ class Settings:
                 raise TrebError(f"`{name}` is read more than once, so give a list in place of the iterator.")
         if isinstance(self.random_state, Integral) and self.random_state < 0:
             raise self._bad_seed()
-        choices = self.structural.values() if isinstance(self.structural, Mapping) else [self.structural]
-        wrong = [each for each in choices if not (isinstance(each, str) and each in ("leave", "fill"))]
+        chosen = self.structural.values() if isinstance(self.structural, Mapping) else [self.structural]
+        wrong = [each for each in chosen if not (isinstance(each, str) and each in ("leave", "fill"))]
         if wrong and self.structural is not None:
             raise TrebError(f"`structural` is leave or fill, for all columns or by column, not {wrong[0]!r}.")
         if not isinstance(self.exclude, Mapping | None):
