@@ -12,6 +12,7 @@ import treb
 from treb.engines.exclusion import excluding
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Snapshot, asking_for
+from treb.engines.rarity import blurred
 from treb.pipeline.api import evaluated
 from treb.pipeline.job import Job
 from treb.pipeline.result import Result
@@ -81,7 +82,15 @@ class SimpleEngine:
         reader = excluding(partial(RowByRow, self._model(visible, is_label)), visible, training.excluded)
         forecasts = reader.forecast(np.arange(len(visible)), held_out)
         training.progress(1.0)
-        return Fitted(self._model(training.values, is_label), forecasts)
+        shareable = self._shareable(visible, held_out, is_label) if training.sharing else None
+        return Fitted(self._model(training.values, is_label), forecasts, shareable)
+
+    def _shareable(self, visible, held_out, is_label):
+        middles = np.nanquantile(visible, 0.5, axis=0, method="lower")
+        for column in np.flatnonzero(~is_label):
+            middles[column] = blurred(middles[[column]], visible[:, column])[0]
+        model = SimpleModel(middles[None], is_label, donors=False)
+        return Fitted(model, model.forecast(visible, held_out))
 
     def _model(self, values, is_label):
         rows = values if self.donors else np.nanquantile(values, [0.5], axis=0, method="lower")

@@ -13,7 +13,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from treb import drawing, notices, saving, training
+from treb import drawing, model_file, notices, training
 from treb.engines.protocol import Engine
 from treb.errors import TrebError, warn
 from treb.filling import Blanks, fill_frame
@@ -71,7 +71,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     max_gap : int, optional
         With `time`, a gap of more than this many blanks in a row stays blank.
     donors : bool
-        Whether the model may keep rows of the table to fill from. Without them it can be shared.
+        Whether fills may use rows and rare values of the table. Without them, `save` writes one file.
     add_indicator : bool
         Whether to add `<name>_was_blank` for each filled column that had blanks when fitting.
     device : "auto", "cpu", "cuda" or "cuda:N"
@@ -142,7 +142,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         table, sample = read_or_sample(X, settings)
         schema = learn_schema(table, settings)
         notices.point_out_codes(schema)
-        self.model_ = training.fit(table, schema, settings, sample)
+        self.model_ = training.fit(table, schema, settings, sample, sharing=True)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -229,9 +229,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         return np.array([*names, *(f"{name}_was_blank" for name, c in pairs if c.name in indicators)], object)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the fitted model, for `treb.load`. Unless `donors` is False, it holds rows of the table."""
+        """Write the fitted model, for `treb.load`, as a file that can be shared.
+
+        Unless `donors` is False, the table's rows and rare values go into a private `.rows` file beside it.
+        """
         check_is_fitted(self)
-        saving.save(Path(path), self.get_params(deep=False), self.model_)
+        model_file.save(Path(path), self.get_params(deep=False), self.model_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -263,7 +266,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
 def load(path: str | PathLike[str], device: str = "auto") -> Imputer:
     """Read a model that `Imputer.save` or `treb fit` wrote. No code in the file is run."""
-    settings, model = saving.load(Path(path), device)
+    settings, model, warning = model_file.load(Path(path), device)
+    if warning:
+        warn(warning)
     imputer = Imputer(**settings, device=device)
     imputer.model_ = model
     return imputer

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from treb import engines
-from treb.engines.protocol import Engine, Model, Training
+from treb.engines.protocol import Engine, Fitted, Model, Training
 from treb.errors import TrebError
 from treb.large.sampling import Sample
 from treb.progress import progress_bar
 from treb.rules.book import Rulebook, found_rules, stated_rules
 from treb.rules.structural import find_structure
 from treb.settings import Settings
+from treb.sharing import shareable_accuracy, shareable_rulebook, shareable_schema
 from treb.table.encoding import engine_inputs, with_derived_features
 from treb.table.keys import links_of, with_group_constants
 from treb.table.matching import Declarations, TypedTable
@@ -35,6 +36,8 @@ class FittedModel:
     accuracy: tuple[Accuracy, ...] = ()
     rulebook: Rulebook = field(default_factory=Rulebook)
     held_out: Mapping[Hashable, Examples] = field(default_factory=dict)  # empty once saved and loaded
+    shareable: "FittedModel | None" = None  # the same without rows or rare values, if it was asked for
+    is_shareable: bool = False
 
     @property
     def holds_rows(self) -> bool:
@@ -93,20 +96,34 @@ def with_found_rules(
     return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}, structure))
 
 
-def fit(table: TypedTable, schema: Schema, settings: Settings, sample: Sample | None = None) -> FittedModel:
-    """`table` may be a `sample` of a larger one, all of whose rows must keep any rule that is found."""
+def fit(
+    table: TypedTable, schema: Schema, settings: Settings, sample: Sample | None = None, sharing: bool = False
+) -> FittedModel:
+    """`table` may be a `sample` of a larger one, all of whose rows must keep any rule that is found.
+
+    With `sharing`, the model has a `shareable` one beside it. Without `donors`, it is that one.
+    """
     model, engine = untrained(table, schema, settings), settings.engine
     if not isinstance(engine, Engine):
         engine = engines.create(engine, settings.effort, settings.donors)
     model = with_found_rules(table, model, settings, sample)
-    book = model.rulebook
+    book, sharing = model.rulebook, sharing or not settings.donors
     if any(column.predicted for column in schema.columns):
-        model = _trained(table, schema, engine, settings, book.in_force(schema, settings))
+        model = _trained(table, schema, engine, settings, book.in_force(schema, settings), sharing)
+    elif sharing:
+        shared = shareable_schema(schema, table.cells, settings, book.rules)
+        model = replace(model, shareable=FittedModel(shared, model.engine, model.calibration))
     if not settings.donors and model.holds_rows:
         raise TrebError("`donors` is False, but the engine object keeps rows. Turn its own donors off.")
     errors = {row.column: row.error for row in model.accuracy}
     units = Rulebook.of(book.rules, schema, table.cells, errors).units
-    return replace(model, rulebook=replace(book, units=units))
+    model = replace(model, rulebook=replace(book, units=units))
+    if not (shareable := model.shareable):
+        return model
+    rulebook = shareable_rulebook(model.rulebook, schema, shareable.schema, table.cells)
+    accuracy = tuple(map(shareable_accuracy, shareable.accuracy))
+    shareable = replace(shareable, rulebook=rulebook, accuracy=accuracy, is_shareable=True)
+    return replace(model, shareable=shareable) if settings.donors else shareable
 
 
 def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
@@ -116,7 +133,7 @@ def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
 
 
 def _trained(
-    table: TypedTable, schema: Schema, engine: Engine, settings: Settings, book: Rulebook
+    table: TypedTable, schema: Schema, engine: Engine, settings: Settings, book: Rulebook, sharing: bool
 ) -> FittedModel:
     cells = table.cells
     schema, links = with_derived_features(schema, cells), links_of(schema, cells, table.rows)
@@ -127,10 +144,27 @@ def _trained(
     held_out_by = split(candidates, engine.hold_out(*values.shape), rng, links)
     with progress_bar(settings.verbose, "Learning the table") as progress:
         training = Training(
-            values, schema.variables, held_out_by, settings.seed, settings.device, progress, links
+            values,
+            schema.variables,
+            held_out_by,
+            settings.seed,
+            settings.device,
+            progress,
+            links,
+            sharing=sharing,
         )
         fitted = engine.fit(replace(training, excluded=book.exclusions(schema)))
-    found = assess(schema, cells, training, fitted.held_out, settings.strategy, rng)
-    return FittedModel(
-        schema, engine.name, found.calibration, fitted.model, found.accuracy, held_out=found.examples
+
+    def assessed(schema: Schema, fitted: Fitted) -> FittedModel:
+        held_out = {j: each for j, each in fitted.held_out.items() if schema.informing[j].predicted}
+        found = assess(schema, cells, training, held_out, settings.strategy, rng)
+        return FittedModel(
+            schema, engine.name, found.calibration, fitted.model, found.accuracy, held_out=found.examples
+        )
+
+    model = assessed(schema, fitted)
+    if fitted.shareable is None:
+        return model
+    return replace(
+        model, shareable=assessed(shareable_schema(schema, cells, settings, book.rules), fitted.shareable)
     )

@@ -2,8 +2,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import SimpleEngine
-
 
 @pytest.fixture
 def fitted(treb, survey):
@@ -15,11 +13,32 @@ def fill(treb, text, *options):
     return treb("impute", "new.csv", "--model", "survey.treb", "-o", "-", *options)
 
 
-def test_the_model_is_private_and_says_so(treb, fitted):
+def test_only_the_rows_are_private_and_it_says_so(treb, fitted):
     assert fitted.status == 0
+    assert Path("survey.treb.rows").stat().st_mode & 0o777 == 0o600
+    assert "survey.treb.rows, which holds them" in fitted.said
+    assert ".rows" not in treb("fit", "survey.csv", "-o", "shared.treb", "--no-donors").said
+    assert not Path("shared.treb.rows").exists()
+
+
+def test_a_model_is_no_more_open_than_its_table(treb, survey):
+    survey.chmod(0o600)
+    treb("fit", "survey.csv")
     assert Path("survey.treb").stat().st_mode & 0o777 == 0o600
-    assert "holds rows of the table" in fitted.said
-    assert "holds rows" not in treb("fit", "survey.csv", "-o", "shared.treb", "--no-donors").said
+
+
+def test_filling_without_the_rows_says_so(treb, fitted, survey):
+    assert "without donors" not in fill(treb, survey.read_text()).said
+    Path("survey.treb.rows").unlink()
+    assert (
+        "There is no survey.treb.rows. The model fills without donors" in fill(treb, survey.read_text()).said
+    )
+
+
+def test_the_rows_replace_no_file_unasked(treb, survey):
+    Path("survey.treb.rows").write_text("notes")
+    assert "survey.treb.rows exists" in treb("fit", "survey.csv").said
+    assert Path("survey.treb.rows").read_text() == "notes"
 
 
 def test_a_saved_model_fills_as_a_fresh_one_does(treb, fitted, survey):
@@ -93,11 +112,6 @@ def test_a_missing_column_is_named(treb, fitted):
 
 def test_training_options_do_not_go_with_a_model(treb, fitted, survey):
     assert "--effort does not go with --model" in fill(treb, survey.read_text(), "--effort", "best").err
-
-
-def test_whether_the_model_holds_rows_is_read_from_the_model(treb, survey, monkeypatch):
-    monkeypatch.setattr("treb.engines.create", lambda *settings: SimpleEngine(donors=False))
-    assert "It holds no rows" in treb("fit", "survey.csv").said
 
 
 def test_a_model_and_a_table_never_replace_each_other(treb, survey):

@@ -62,8 +62,7 @@ def test_the_widest_interval_is_that_of_cells(imputer, page):
 
 
 def test_a_loaded_model_keeps_its_errors_and_charts_no_truth(imputer, page, tmp_path, simple_engine_by_name):
-    with pytest.warns(treb.TrebWarning, match="holds rows"):
-        imputer.save(tmp_path / "model.treb")
+    imputer.save(tmp_path / "model.treb")
     loaded = treb.load(tmp_path / "model.treb").report(people())
     assert lines(loaded, "accuracy") == lines(page, "accuracy")
     assert "truth against fill are not available" in said(loaded, "profiles")

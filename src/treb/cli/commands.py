@@ -90,6 +90,7 @@ def fit(
     if output == STANDARD_OUTPUT:
         raise TrebError("A model is written to a file. Name one with -o.")
     destination = Destination.beside(output or model_name(inputs.name), inputs, force)
+    Destination.beside(Path(f"{destination.path}.rows"), inputs, force)
     from treb.cli import summary
     from treb.pipeline.job import Job
 

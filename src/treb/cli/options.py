@@ -66,7 +66,7 @@ class Request:
     ] = None
     device: Device = "auto"
     no_donors: Annotated[
-        bool, option("--no-donors", None, "Keep no rows in the model, so that it can be shared.")
+        bool, option("--no-donors", None, "Use no rows or rare values, so that one file holds the model.")
     ] = False
     add_indicator: Annotated[
         bool, option("--add-indicator", None, "Add NAME_was_blank for each column that is filled.")

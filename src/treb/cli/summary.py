@@ -33,7 +33,7 @@ def before_training(job: Job) -> None:
     say(f"Read {job.inputs.typed}: {counted(source.total_rows, 'row')}, {counted(len(columns), 'column')}.")
     if source.is_sample and not job.fitted:
         say(f"The model learns from a sample of {counted(source.rows, 'row')}, drawn from all of them.")
-    for remark in source.remarks:
+    for remark in (*filter(None, [job.model_warning]), *source.remarks):
         say(remark)
     markers = sum((Counter(column.markers) for column in source.columns), Counter[str]())
     say(f"Read as blank: empty cells{', and ' + _tally(markers, len(markers)) if markers else ' only'}.")
@@ -95,11 +95,9 @@ def after_fitting(job: Job, model: FittedModel, destination: Destination) -> Non
         for column in others:
             say(f"{column.name} ({column.why})", indent=2)
     _show_found(job, model)
-    say(f"Wrote {destination}.")
-    if model.holds_rows:
-        say("It holds rows of the table, so keep it as private. To share a model, fit with --no-donors.")
-    else:
-        say("It holds no rows of the table, but it does hold the labels, and summaries of the numbers.")
+    say(f"Wrote {destination}. It holds no rows and no rare values, so it can be shared.")
+    if not model.is_shareable:
+        say(f"Wrote {destination}.rows, which holds them. Keep it private, and beside the model.")
     suggest("To use it", "treb impute TABLE --model", [str(destination)])
 
 

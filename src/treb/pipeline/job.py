@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 
-from treb import files, saving, training
+from treb import files, model_file, training
 from treb.drawing import check_settled, check_shift
-from treb.errors import TrebError
+from treb.errors import TrebError, warn
 from treb.files import limits
 from treb.files.draws import check_stackable
 from treb.files.export import check_exportable
@@ -64,7 +64,12 @@ class Job:
             raise TrebError(f"There is no setting named {listed(unknown)}.")
         of_files = {name: options.pop(name) for name in FILE_OPTIONS if name in options}
         self.fitted: FittedModel | None
-        self.fitted, self.settings = (None, Settings(**options)) if model is None else _loaded(model, options)
+        self.model_warning: str | None
+        self.fitted, self.settings, self.model_warning = (
+            (None, Settings(**options), None) if model is None else _loaded(model, options)
+        )
+        if self.model_warning:
+            warn(self.model_warning)
         self.inputs = Inputs.of(data) if isinstance(data, str | PathLike | Inputs) else None
         self.frame, self.scheduler = None if self.inputs else data, scheduler
         self.source: Source | None = None
@@ -102,13 +107,13 @@ class Job:
         schema = schema or (self.fitted.schema if self.fitted else self.schema)
         return read_new_rows(table, schema, self.settings, extra_pass=True)
 
-    def fit(self) -> FittedModel:
-        return training.fit(self.table, self.schema, self.settings, self.sample)
+    def fit(self, sharing: bool = False) -> FittedModel:
+        return training.fit(self.table, self.schema, self.settings, self.sample, sharing)
 
     def fit_to(self, destination: Destination) -> FittedModel:
-        model = self.fit()
+        model = self.fit(sharing=True)
         destination.check_unchanged()
-        saving.save(destination.path, self.settings.as_dict(), model)
+        model_file.save(destination.path, self.settings.as_dict(), model, destination.access)
         return model
 
     def model(self) -> FittedModel:
@@ -207,7 +212,7 @@ def _file_options(settings: Settings, model: FittedModel | None, given: Mapping[
     )
 
 
-def _loaded(model: Any, options: dict[str, Any]) -> tuple[FittedModel, Settings]:
+def _loaded(model: Any, options: dict[str, Any]) -> tuple[FittedModel, Settings, str | None]:
     """A saved model has settled some settings, and to pass over them in silence would mislead."""
     if settled := [name for name in SETTLED_BY_FITTING if name in options]:
         raise TrebError(f"`{settled[0]}` does not go with `model`. Give it when fitting.")
@@ -218,12 +223,12 @@ def _loaded(model: Any, options: dict[str, Any]) -> tuple[FittedModel, Settings]
         )
     if isinstance(model, Imputer):
         model.schema_  # noqa: B018 (which says if it is not fitted)
-        saved, fitted = model.get_params(deep=False), model.model_
+        saved, fitted, warning = model.get_params(deep=False), model.model_, None
     else:
-        saved, fitted = saving.load(Path(model), options.get("device", "auto"))
+        saved, fitted, warning = model_file.load(Path(model), options.get("device", "auto"))
     settings = Settings(**{**saved, "add_indicator": False, **options})
     na = [*na_entries(saved["na"]), *na_entries(options["na"])] if "na" in options else settings.na
-    return fitted, replace(settings, columns=columns or None, na=na)
+    return fitted, replace(settings, columns=columns or None, na=na), warning
 
 
 def _check_na(na: Any, source: Source) -> None:

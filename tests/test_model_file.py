@@ -1,10 +1,13 @@
-"""Saving and loading, and what a model file may hold."""
+"""Saving and loading a model's two files. `test_sharing.py` has what the first may hold."""
 
 import json
 import pickle
 import stat
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,7 +17,9 @@ from safetensors.numpy import load_file, save_file
 
 import treb
 from tests.support import animals, as_lists, simple_imputer, use_simple_engine
-from treb import modelfile
+from treb import model_file
+from treb.arrays import FloatArray
+from treb.table.schema import Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
@@ -67,11 +72,98 @@ def test_an_imputer_without_a_model_survives(path):
     assert as_lists(treb.load(path).transform(table)) == {"site": ["A", "A"]}
 
 
-def test_the_file_is_private_and_says_so(path):
-    path.touch(mode=0o644)
-    with pytest.warns(treb.TrebWarning, match="holds rows"):
+def rows_of(path):
+    return path.with_name("model.treb.rows")
+
+
+def contents(folder):
+    return {each.name: each.read_bytes() for each in folder.iterdir() if each.is_file()}
+
+
+def test_the_rows_are_for_their_owner_only(saved):
+    rows_of(saved).chmod(0o644)
+    treb.Imputer().fit(animals()).save(saved)
+    assert stat.S_IMODE(rows_of(saved).stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda rows, others: rows.unlink(), "There is no"),
+        (lambda rows, others: rows.write_bytes(others), "belongs to another model"),
+        (lambda rows, others: rows.write_bytes(rows.read_bytes()[:-9]), "cut short or damaged"),
+        (lambda rows, others: rows.write_text("a,b"), "not a treb model"),
+    ],
+)
+def test_rows_that_are_not_the_models_own_are_never_used(saved, spoil, cause):
+    others = rows_of(saved).read_bytes()  # of the very same fit, even
+    treb.load(saved).save(saved)
+    assert treb.load(saved).model_.holds_rows
+    spoil(rows_of(saved), others)
+    with pytest.warns(treb.TrebWarning, match=f"{cause}.*fills without donors"):
+        assert not treb.load(saved).model_.holds_rows
+
+
+def test_a_link_to_a_model_finds_its_rows(saved):
+    (link := saved.with_name("latest.treb")).symlink_to(saved)
+    assert treb.load(link).model_.holds_rows
+
+
+def test_the_rows_are_not_a_model(saved):
+    with pytest.raises(treb.TrebError, match="private half"):
+        treb.load(rows_of(saved))
+
+
+def test_a_model_without_donors_takes_away_the_rows_of_the_one_that_it_replaces(saved):
+    treb.Imputer(donors=False).fit(animals()).save(saved)
+    assert list(contents(saved.parent)) == ["model.treb"]
+    rows_of(saved).write_text("someone's notes")
+    treb.load(saved).save(saved)
+    assert rows_of(saved).read_text() == "someone's notes"
+
+
+@pytest.mark.parametrize("failing", ["model.treb", "model.treb.rows"])
+@pytest.mark.parametrize("replacing", [True, False])
+def test_saving_is_all_or_nothing(saved, monkeypatch, failing, replacing):
+    if not replacing:
+        saved.unlink()
+        rows_of(saved).unlink()
+    before, move = contents(saved.parent), Path.replace
+
+    def fail_or_move(source, target):
+        if target.name == failing:
+            raise OSError(28, "No space left on device")
+        return move(source, target)
+
+    monkeypatch.setattr(Path, "replace", fail_or_move)
+    with pytest.raises(treb.TrebError, match="No space left"):
+        treb.Imputer().fit(animals(seed=2)).save(saved)
+    assert contents(saved.parent) == before
+
+
+def test_an_engine_that_could_not_be_loaded_is_refused(path):
+    with pytest.raises(treb.TrebError, match="'simple' cannot be saved"):
         simple_imputer().fit(animals()).save(path)
-    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert not contents(path.parent)
+
+
+@dataclass(frozen=True)
+class Inner:
+    kind: Kind
+    weights: FloatArray | None = None
+
+
+@dataclass(frozen=True)
+class Outer:
+    by_column: Mapping[Hashable, tuple[Inner, ...]] = field(default_factory=dict)
+    pair: tuple[Hashable, float] | None = None
+
+
+def test_a_new_field_needs_only_its_type_and_a_default():
+    arrays, record = {}, Outer({("a", 1): (Inner(Kind.DATE, np.ones(1)), Inner(Kind.EMPTY))}, (("b", 2), 0.5))
+    plain = json.loads(json.dumps(model_file._plain(record, "outer", arrays)))
+    assert model_file._typed(plain, Outer, arrays) == record
+    assert model_file._typed({}, Outer, {}) == Outer()
 
 
 @pytest.mark.filterwarnings("error::treb.TrebWarning")
@@ -84,6 +176,7 @@ def test_without_donors_the_default_engine_saves_no_rows(path):
     assert treb.load(path).transform(animals()) == imputer.transform(animals())
 
 
+@pytest.mark.usefixtures("simple_engine_by_name")
 def test_nothing_of_a_private_column_is_kept(path):
     private = {
         "email": [f"secret{row}@example.org" for row in range(80)],
@@ -93,10 +186,10 @@ def test_nothing_of_a_private_column_is_kept(path):
     }
     imputer = simple_imputer(columns={"ward": "ignore"}).fit(animals().to_pandas().assign(**private))
     imputer.save(path)
-    for kept in (path.read_bytes(), pickle.dumps(imputer)):
+    for kept in (*contents(path.parent).values(), pickle.dumps(imputer)):
         assert b"secret" not in kept
         assert b"7300" not in kept
-    assert load_file(path)["donors/rows"].shape == animals().shape
+    assert load_file(rows_of(path))["donors/rows"].shape == animals().shape
 
 
 @pytest.mark.parametrize("kept", [0.01, 0.3, 0.999])
@@ -131,17 +224,18 @@ def test_another_programs_safetensors(path):
 
 
 def test_a_newer_file(saved):
-    saved.write_bytes(saved.read_bytes().replace(b'"treb_format":"2"', b'"treb_format":"3"'))
-    with pytest.raises(treb.TrebError, match=r"format 3, newer.*Upgrade"):
+    saved.write_bytes(saved.read_bytes().replace(b'"treb_format":"3"', b'"treb_format":"4"'))
+    with pytest.raises(treb.TrebError, match=r"format 4, newer.*Upgrade"):
         treb.load(saved)
 
 
 def test_a_sound_file_with_the_wrong_description(path):
-    modelfile.write(path, {"settings": {}}, {})
+    path.write_bytes(model_file._Contents({"settings": {}}, {}).to_bytes())
     with pytest.raises(treb.TrebError, match="does not describe a model"):
         treb.load(path)
 
 
+@pytest.mark.usefixtures("simple_engine_by_name")
 def test_a_path_that_cannot_be_used(tmp_path):
     for unusable in (tmp_path, tmp_path / "absent" / "model.treb"):
         with pytest.raises(treb.TrebError, match="Cannot read"):
