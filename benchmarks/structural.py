@@ -1,4 +1,4 @@
-"""How many blanks of known values are wrongly left as structural, and how long the search takes."""
+"""How many blanks are left as structural, wrongly and rightly, and how long the search takes."""
 
 from functools import partial
 
@@ -11,6 +11,7 @@ from scipy.special import expit
 from treb.rules.book import Rulebook, found_rules
 from treb.rules.ruling import Ruling
 from treb.rules.structural import find_structure
+from treb.table.kinds import FEW_VALUES
 from treb.table.matching import learn_schema
 from treb.table.tables import open_table
 
@@ -49,6 +50,21 @@ def wrongly_left(tables: dict[str, pd.DataFrame], missing: str, rate: float) -> 
     }
 
 
+def rightly_left(tables: dict[str, pd.DataFrame]) -> dict[str, object]:
+    """One number is blank in 99% of the top fifth of another, in each table that has two."""
+    shares = {}
+    for name, truth in tables.items():
+        numbers = [each for each in protocol.number_columns(truth) if truth[each].nunique() > FEW_VALUES]
+        if len(numbers) >= 2:
+            target, driver = numbers[-1], truth[numbers[-2]]
+            spared = np.random.default_rng(0).random(len(truth)) < 0.01
+            hidden = (driver > driver.quantile(0.8)) & truth[target].notna() & ~spared
+            holed = truth.assign(**{target: truth[target].mask(hidden)})
+            shares[name] = 100 * left_cells(holed)[target][hidden].mean()
+    found = pd.Series(shares)
+    return {"tables": len(found), "mean % left": found.mean(), "under half": list(found.index[found < 50])}
+
+
 def search_time(rows: int, columns: int) -> dict[str, object]:
     """The worst case, in which every other column's blanks depend on another's values. One is structural."""
     rng = np.random.default_rng(0)
@@ -71,6 +87,7 @@ def main() -> None:
     use_one_thread()
     tables = dict(protocol.tables(options.folder, options.tables))
     print_table(pd.DataFrame([wrongly_left(tables, *setting) for setting in SETTINGS]))
+    print_table(pd.DataFrame([rightly_left(tables)]))
     print_table(pd.DataFrame([search_time(*shape) for shape in SHAPES]))
 
 

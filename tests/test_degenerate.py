@@ -34,7 +34,7 @@ TABLES = {
 @pytest.mark.parametrize("name", TABLES)
 def test_each_engine_fills_near_the_given_values(engine, name):
     table = pd.DataFrame(TABLES[name])
-    imputer = treb.Imputer(engine=engine).fit(table)
+    imputer = treb.Imputer(engine=engine, structural="fill").fit(table)
     filled = imputer.transform(table)
     pd.testing.assert_frame_equal(filled.mask(table.isna()), table)
     assert filled.notna().all(axis=None)

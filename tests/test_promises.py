@@ -93,7 +93,7 @@ def test_given_cells_and_dtypes_stay_and_the_input_is_untouched(table, strategy)
 
 @given(tables())
 def test_every_blank_is_filled_or_named_in_one_warning(table):
-    imputer = simple_imputer().fit(table)
+    imputer = simple_imputer(structural="fill").fit(table)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         filled = as_lists(imputer.transform(table))

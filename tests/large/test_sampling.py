@@ -103,3 +103,9 @@ def test_long_series_are_drawn_in_stretches_from_all_over(group):
 def test_a_wide_table_keeps_enough_rows_to_learn_from(monkeypatch, columns, rows):
     monkeypatch.undo()
     assert sample_rows(columns, row_bytes=8 * columns) == rows
+
+
+def test_a_sample_finds_blanks_that_do_not_apply_in_spite_of_exceptions():
+    age = np.arange(ROWS) % 80
+    wage = np.where((age < 16) & (np.arange(ROWS) % 997 > 0), np.nan, np.arange(ROWS) % 37)
+    assert fitted_on({"age": age, "wage": wage}).rules_["rule"].to_pylist() == ["wage is blank if age < 16"]
