@@ -8,19 +8,19 @@ import protocol
 from harness import print_table, table_arguments, timed, use_one_thread
 from scipy.special import expit
 
+from treb.pipeline.job import Job
 from treb.rules.book import Rulebook, found_rules
 from treb.rules.ruling import Ruling
 from treb.rules.structural import find_structure
 from treb.table.kinds import FEW_VALUES
-from treb.table.matching import learn_schema
-from treb.table.tables import open_table
 
 SETTINGS = (("mcar", 0.2), *protocol.MECHANISMS)
 SHAPES = ((1_000, 20), (250_000, 80), (10_000, 2_000))
 
 
 def read(table: pd.DataFrame) -> tuple:
-    return learn_schema(open_table(table), None, None)
+    job = Job(table)
+    return job.schema, job.table.cells
 
 
 def left_cells(table: pd.DataFrame) -> pd.DataFrame:

@@ -108,4 +108,5 @@ def test_a_wide_table_keeps_enough_rows_to_learn_from(monkeypatch, columns, rows
 def test_a_sample_finds_blanks_that_do_not_apply_in_spite_of_exceptions():
     age = np.arange(ROWS) % 80
     wage = np.where((age < 16) & (np.arange(ROWS) % 997 > 0), np.nan, np.arange(ROWS) % 37)
-    assert fitted_on({"age": age, "wage": wage}).rules_["rule"].to_pylist() == ["wage is blank if age < 16"]
+    (rule,) = fitted_on({"age": age, "wage": wage}).rulebook.rules
+    assert rule.text == "wage is blank if age < 16"
