@@ -118,14 +118,13 @@ def draw(blanks: Blanks, m: int, shift: Mapping[Any, float] | None = None) -> Dr
     """`m` completed tables, each with a legal value for every blank that applies."""
     if not isinstance(m, Integral) or m < 1:
         raise TrebError(f"`m` must be a whole number from 1, not {m!r}.")
+    if blanks.settings.strategy != "median" or blanks.model.leaves_empty_rows:
+        # A draw is a value that the column could have had, and a row that tells nothing has those too.
+        model = replace(blanks.model, leaves_empty_rows=False)
+        blanks = Blanks(blanks.table, model, replace(blanks.settings, strategy="median"))
     check_settled(blanks)
-    if blanks.settings.strategy != "median":  # a draw is a value that the column could have had
-        blanks = Blanks(blanks.table, blanks.model, replace(blanks.settings, strategy="median"))
-    shift, reader, seed = (
-        check_shift(blanks.table, blanks.schema, shift),
-        blanks.reader(),
-        blanks.settings.seed,
-    )
+    shift = check_shift(blanks.table, blanks.schema, shift)
+    reader, seed = blanks.reader(), blanks.settings.seed
     with progress_bar(blanks.settings.verbose, "Drawing tables") as progress:
         completed = (
             _TableSampler(blanks, reader, int(m), seed).draw(progress) if reader else [blanks.known] * m

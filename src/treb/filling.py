@@ -27,6 +27,7 @@ from treb.uncertainty.calibration import sparsity_of
 
 CHUNK_CELLS = 20_000  # a forecast has hundreds of atoms for each cell
 LOCKED = "formulas, or parts of merged cells"
+UNTOLD = "nothing else is known of its row"
 FROM_GROUP = "the same in all the rows of its group"
 
 ByColumn = dict[Hashable, FloatArray]  # a number for each row that gets a fill
@@ -87,7 +88,7 @@ class Blanks:
     @cached_property
     def ruling(self) -> Ruling:
         filled = [column for column in self.schema.columns if column.filled]
-        fillable = {c.name: self.cells[c.name].blank & ~self._in_long_gap(c) for c in filled}
+        fillable = {c.name: self.cells[c.name].blank & ~self._in_long_gap(c) & ~self._untold for c in filled}
         return Ruling(self.rulebook, self.schema, self.cells, fillable, self.settings.strategy, self.links)
 
     def rows(self, column: Column) -> IntArray:
@@ -186,7 +187,9 @@ class Blanks:
         order = list(self.table.positions.values())
         indicators = indicator_names(self.model.schema, self.settings)
         extra = {indicator: self.cells[name].blank for name, indicator in indicators.items()}
-        return table.rebuilt(order if in_fitted_order else sorted(order), fills.patches(), extra)
+        return table.rebuilt(
+            order if in_fitted_order else sorted(order), fills.patches(self.settings.complete), extra
+        )
 
     def _explained(self, column: Column, values: FloatArray | None) -> ColumnFills | None:
         cells = self.cells[column.name]
@@ -236,7 +239,22 @@ class Blanks:
     def _left(self, column: Column) -> dict[str, BoolArray]:
         """By reason, the blanks that a filled column keeps."""
         left = {f"in a gap of more than {self.settings.max_gap} rows": self._in_long_gap(column)}
-        return left | self.ruling.left[column.name]
+        return left | {UNTOLD: self._untold} | self.ruling.left[column.name]
+
+    @cached_property
+    def _untold(self) -> BoolArray:
+        """The rows that tell the model nothing. A constant in them would only pad the table out."""
+        if not self.model.leaves_empty_rows:
+            return np.zeros(len(self.values), bool)
+        schema = self.schema
+        is_mark = [
+            *(c.kind is Kind.TICK_BOX for c in schema.informing),
+            *(bool(f.word) for f in schema.derived),
+        ]
+        told = np.where(is_mark, self.values == 1, ~np.isnan(self.values)).any(axis=1)
+        if self.links and schema.keys.group:
+            told = np.isin(self.links.group, self.links.group[told])
+        return ~told
 
     def _gaps(self, column: Column) -> IntArray | None:
         """With a time, for each row, how many blanks in a row its gap has."""

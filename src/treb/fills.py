@@ -70,9 +70,12 @@ class Fills:
     schema: Schema
     columns: Mapping[Hashable, ColumnFills]
 
-    def patches(self) -> Patches:
-        """What makes the filled table of the one that was read."""
-        table, filled = self.table, {name: each.filled for name, each in self.columns.items()}
+    def patches(self, complete: bool = False) -> Patches:
+        """What makes the filled table of the one that was read. If `complete`, no blank is passed over."""
+        table, filled = (
+            self.table,
+            {name: each if complete else each.filled for name, each in self.columns.items()},
+        )
         return {
             table.positions[name]: to_patch(
                 self.schema.by_name[name], table.cells[name], each.rows, each.value

@@ -74,6 +74,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         Whether fills may use rows and rare values of the table. Without them, `save` writes one file.
     add_indicator : bool
         Whether to add `<name>_was_blank` for each filled column that had blanks when fitting.
+    complete : bool
+        Whether no blank survives `transform`, as the next step of a pipeline may need. What would be left
+        becomes the label "missing", an unticked box, or a number near the column's median.
     device : "auto", "cpu", "cuda" or "cuda:N"
     random_state : int, a NumPy generator, or None for a fresh seed
     verbose : bool or "auto"
@@ -110,6 +113,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         max_gap: int | None = None,
         donors: bool = True,
         add_indicator: bool = False,
+        complete: bool = False,
         device: str = "auto",
         random_state: int | np.random.Generator | np.random.RandomState | None = 0,
         verbose: bool | str = "auto",
@@ -132,6 +136,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self.max_gap = max_gap
         self.donors = donors
         self.add_indicator = add_indicator
+        self.complete = complete
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
@@ -152,7 +157,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         table = open_table(X)
         blanks = self._blanks(table, need_ignored=self._output_is_named_by_position())
         fills = blanks.fill()
-        notices.point_out_leftovers(blanks, Tally(fills))
+        notices.point_out_leftovers(blanks, Tally() if self.complete else Tally(fills))
         return blanks.completed(table, fills, in_fitted_order=True)
 
     def cells(self, table: Any, level: float = USUAL_LEVEL) -> Any:
@@ -256,7 +261,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         from treb.large.dask_frames import filled_lazily
 
         schema, settings = self.schema_, self._settings()
-        notices.point_out_unfilled(schema, self.model_.rules_in_force(settings), self.max_gap)
+        if not self.complete:
+            notices.point_out_unfilled(schema, self.model_.rules_in_force(settings), self.max_gap)
         return filled_lazily(frame, partial(fill_frame, self.model_, settings), schema, settings)
 
     def _output_is_named_by_position(self) -> bool:
@@ -265,7 +271,16 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
 
 def load(path: str | PathLike[str], device: str = "auto") -> Imputer:
-    """Read a model that `Imputer.save` or `treb fit` wrote. No code in the file is run."""
+    """Read a model that `Imputer.save` or `treb fit` wrote. No code in the file is run.
+
+    Examples
+    --------
+    >>> import pandas as pd, treb
+    >>> history = pd.DataFrame({"animal": ["cat", "cow"] * 30, "kg": [4, 600] * 30})
+    >>> treb.Imputer(effort="quick", donors=False).fit(history).save("animals.treb")
+    >>> treb.load("animals.treb").transform(pd.DataFrame({"animal": [None], "kg": [4]}))["animal"].tolist()
+    ['cat']
+    """
     settings, model, warning = model_file.load(Path(path), device)
     if warning:
         warn(warning)

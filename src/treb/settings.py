@@ -13,7 +13,7 @@ from treb.errors import TrebError
 
 SEEDS = 2**32
 USUAL_LEVEL = 0.9
-SWITCHES = ("find_rules", "past_only", "donors", "add_indicator")
+SWITCHES = ("find_rules", "past_only", "donors", "add_indicator", "complete")
 CHOICES: dict[str, tuple[object, ...]] = {
     "effort": EFFORTS,
     "strategy": ("median", "mean"),
@@ -46,6 +46,7 @@ class Settings:
     max_gap: int | None = None
     donors: bool = True
     add_indicator: bool = False
+    complete: bool = False
     device: str = "auto"
     random_state: Any = 0
     verbose: bool | str = "auto"

@@ -15,6 +15,7 @@ from treb.rules.book import Rulebook, found_rules, stated_rules
 from treb.rules.structural import find_structure
 from treb.settings import Settings
 from treb.sharing import shareable_accuracy, shareable_rulebook, shareable_schema
+from treb.table.decoding import with_neutral_values
 from treb.table.encoding import engine_inputs, with_derived_features
 from treb.table.keys import links_of, with_group_constants
 from treb.table.matching import Declarations, TypedTable
@@ -38,6 +39,7 @@ class FittedModel:
     held_out: Mapping[Hashable, Examples] = field(default_factory=dict)  # empty once saved and loaded
     shareable: "FittedModel | None" = None  # the same without rows or rare values, if it was asked for
     is_shareable: bool = False
+    leaves_empty_rows: bool = False  # as the model of one table's single fill does
 
     @property
     def holds_rows(self) -> bool:
@@ -103,6 +105,7 @@ def fit(
 
     With `sharing`, the model has a `shareable` one beside it. Without `donors`, it is that one.
     """
+    schema = with_neutral_values(schema, table.cells) if settings.complete else schema
     model, engine = untrained(table, schema, settings), settings.engine
     if not isinstance(engine, Engine):
         engine = engines.create(engine, settings.effort, settings.donors)

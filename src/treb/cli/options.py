@@ -71,6 +71,9 @@ class Request:
     add_indicator: Annotated[
         bool, option("--add-indicator", None, "Add NAME_was_blank for each column that is filled.")
     ] = False
+    complete: Annotated[
+        bool, option("--complete", None, "For treb fit: in a Python pipeline, the model leaves no blank.")
+    ] = False
     verbose: Annotated[
         bool | None, option("--verbose/--no-verbose", None, "Show progress. [default: on a terminal]")
     ] = None
@@ -135,7 +138,7 @@ class Request:
         settings |= {"structural": _structural(self.structural), "exclude": _excluded(self.exclude)}
         for name in ("donors", "find_rules"):
             settings[name] = False if settings.pop(f"no_{name}") else None
-        for name in ("past_only", "no_header", "add_indicator"):
+        for name in ("past_only", "no_header", "add_indicator", "complete"):
             settings[name] = settings[name] or None
         return {name: value for name, value in settings.items() if value not in (None, [], {})}
 

@@ -50,7 +50,7 @@ class DaskParts:
 def filled_lazily(frame: Any, fill: Fill, schema: Schema, settings: Settings) -> Any:
     """`fill` completes a pandas frame. The result keeps the partitions, and the order of their rows."""
     meta = fill(frame._meta)
-    open_ended = _may_gain_labels(meta, schema)
+    open_ended = _may_gain_labels(meta, schema, settings.complete)
     meta = clear_known_categories(meta, list(open_ended), index=False)
     # As a task of its own, it goes to each worker once, and is made again if the last copy is lost.
     broadcast = dask.delayed(Broadcast.of(fill), traverse=False)
@@ -66,14 +66,15 @@ def filled_lazily(frame: Any, fill: Fill, schema: Schema, settings: Settings) ->
     )
 
 
-def _may_gain_labels(meta: Any, schema: Schema) -> dict[Any, Column]:
+def _may_gain_labels(meta: Any, schema: Schema, complete: bool) -> dict[Any, Column]:
     """The categorical columns that lack a fitted label. Dask must not count on their categories."""
     fitted = {column.name: column for column in schema.columns}
     categorical = {name: fitted[plain_name(name)] for name in meta.select_dtypes("category")}
     return {
         name: column
         for name, column in categorical.items()
-        if not set() < set(map(spelling, column.labels)) <= set(map(spelling, meta[name].cat.categories))
+        if complete
+        or not set() < set(map(spelling, column.labels)) <= set(map(spelling, meta[name].cat.categories))
     }
 
 

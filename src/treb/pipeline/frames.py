@@ -45,11 +45,14 @@ def source_of(frame: Any, table: Table, options: ReadOptions) -> Source:
         frame = pa.table({f"x{at}": each.spread(each.numbers()) for at, each in enumerate(cells)})
     elif table.library == "pandas":
         frame = frame.set_axis(list(map(str, table.names)), axis=1)
-        for name in frame.select_dtypes(object):
-            if frame[name].dropna().map(type).nunique() > 1:  # which Arrow cannot hold
+        for name, dtype in frame.dtypes.items():
+            if (
+                dtype == np.dtype(object) and frame[name].dropna().map(type).nunique() > 1
+            ):  # which Arrow cannot hold
                 frame[name] = frame[name].map(spelling, na_action="ignore")
     with TemporaryDirectory() as folder:
-        pq.write_table(pa.table(frame), path := Path(folder) / "table.parquet")
+        path = Path(folder) / "table.parquet"
+        frame.write_parquet(path) if table.library == "polars" else pq.write_table(pa.table(frame), path)
         return files.read(path, options)
 
 

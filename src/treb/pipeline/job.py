@@ -118,10 +118,14 @@ class Job:
 
     def model(self) -> FittedModel:
         """The given one, or else a new one, which is trained only if some blank is worth it."""
+        if self.settings.complete:
+            raise TrebError(
+                "`complete` is for an Imputer in a pipeline. It would hide which blanks were left."
+            )
         if self.fitted:
             return self.fitted
         if any(column.filled and column.blanks for column in self.schema.columns):  # a sample has some too
-            return self.fit()
+            return replace(self.fit(), leaves_empty_rows=True)
         return self._untrained
 
     def broken_rules(self) -> list[BrokenRule]:
@@ -226,7 +230,7 @@ def _loaded(model: Any, options: dict[str, Any]) -> tuple[FittedModel, Settings,
         saved, fitted, warning = model.get_params(deep=False), model.model_, None
     else:
         saved, fitted, warning = model_file.load(Path(model), options.get("device", "auto"))
-    settings = Settings(**{**saved, "add_indicator": False, **options})
+    settings = Settings(**{**saved, "add_indicator": False, "complete": False, **options})
     na = [*na_entries(saved["na"]), *na_entries(options["na"])] if "na" in options else settings.na
     return fitted, replace(settings, columns=columns or None, na=na), warning
 

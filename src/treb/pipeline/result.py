@@ -52,7 +52,17 @@ class Written:
 
 
 class Result:
-    """The fills of one table. A large file's are made as it is read, each time that they are needed."""
+    """The fills of one table. A large file's are made as it is read, each time that they are needed.
+
+    Examples
+    --------
+    >>> import pandas as pd, treb
+    >>> table = pd.DataFrame({"net": [10, 20, None], "tax": [1, 4, 3], "total": [11, 24, 33]})
+    >>> result = treb.impute(table, rules=["total == net + tax"], effort="quick")
+    >>> result.cells()[["row", "column", "value", "how"]]
+       row column  value      how
+    0    2    net   30.0  deduced
+    """
 
     def __init__(self, job: Job, level: float = USUAL_LEVEL) -> None:
         self.job, self.level, self.model = job, check_level(level), job.model()

@@ -1,20 +1,34 @@
 """From forecasts to legal numbers, and from those to values that a column can hold."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 from typing import Any
 
 import numpy as np
 
 from treb.arrays import FloatArray, IntArray
 from treb.engines.forecast import Forecast
+from treb.engines.rarity import too_few
 from treb.errors import TrebError
 from treb.table.cells import Cells
 from treb.table.domain import Domain
-from treb.table.schema import Column, Kind
-from treb.table.values import NUMERIC, Family, from_microseconds, spelling, stored_as, to_number
+from treb.table.encoding import encode_column
+from treb.table.schema import Column, Kind, Schema
+from treb.table.values import (
+    NUMERIC,
+    TEMPORAL,
+    Family,
+    family_of,
+    from_microseconds,
+    spelling,
+    stored_as,
+    to_number,
+)
 from treb.table.writing import Patch
+
+MISSING = "missing"
 
 
 def fill_domain(column: Column, cells: Cells, strategy: str) -> Domain:
@@ -52,17 +66,61 @@ def to_values(column: Column, cells: Cells, numbers: FloatArray, spelled: bool =
 
 
 def to_patch(column: Column, cells: Cells, rows: IntArray, numbers: FloatArray) -> Patch:
-    values, retyped = to_values(column, cells, numbers), _needs_new_type(column, cells)
+    """A NaN among the `numbers` gets the column's stand-in."""
+    known, retyped = ~np.isnan(numbers), _needs_new_type(column, cells)
     if stored := cells.stored:
         retyped = not (len(stored.distinct) or stored.holds_anything or stored.family is Family.TEXT)
-    categories = None
-    if cells.categories is not None:
-        gained = to_values(column, cells, np.unique(numbers))
-        categories = categories_with(column, cells.categories, gained)
+    values = to_values(column, cells, numbers[known])
+    gained = to_values(column, cells, np.unique(numbers[known])) if cells.categories is not None else []
+    if not known.all():
+        gained, fills = [*gained, _stand_in(column, cells)], iter(values)
+        values = [next(fills) if is_known else gained[-1] for is_known in known.tolist()]
+    categories = None if cells.categories is None else categories_with(column, cells.categories, gained)
     if retyped:  # the whole column is replaced, with whatever stays blank
         by_row, rows = dict(zip(rows.tolist(), values, strict=True)), np.arange(len(cells.index))
         values = [by_row.get(row) for row in rows.tolist()]
     return Patch(rows, values, categories, retyped)
+
+
+def with_neutral_values(schema: Schema, cells: Mapping[Hashable, Cells]) -> Schema:
+    """Each median is rounded to a tenth of its column's spread, so that it is no one row's value."""
+
+    def with_neutral(column: Column) -> Column:
+        if column.kind not in (Kind.NUMBER, Kind.DATE):
+            return column
+        values = encode_column(column, cells[column.name])
+        if too_few(values):
+            return column
+        low, middle, high = np.nanquantile(values / 2, [0.1, 0.5, 0.9], method="lower").tolist()
+        step = 10.0 ** math.floor(math.log10(high - low) - 0.7) if high > low else 0
+        return replace(column, neutral=2 * middle - math.remainder(2 * middle, step) if step else 2 * middle)
+
+    return replace(schema, columns=tuple(map(with_neutral, schema.columns)))
+
+
+def _stand_in(column: Column, cells: Cells) -> object:
+    """What takes the place of a blank that has no estimate, in a table that must be complete."""
+    if column.kind in (Kind.NUMBER, Kind.DATE):
+        return to_values(
+            column, cells, fill_domain(column, cells, "median").legal(np.array([column.neutral]))
+        )[0]
+    is_untyped = _needs_new_type(column, cells) or (cells.family is Family.MIXED and not len(cells.distinct))
+    family = column.family if is_untyped else cells.family
+    if cells.categories:
+        family = family_of(cells.categories[0])
+    if family is Family.TEXT or (
+        family not in (*NUMERIC, *TEMPORAL, Family.BOOLEAN) and column.kind is not Kind.EMPTY
+    ):
+        return next(label for label in (f"{MISSING}{'_' * n}" for n in count()) if label not in column.codes)
+    if family in TEMPORAL:
+        value: object = from_microseconds(0, family)
+    elif family is Family.BOOLEAN:
+        value = column.kind is Kind.TICK_BOX and not column.labels[0]
+    else:  # a code of its own among codes, and otherwise nothing
+        is_code = column.kind not in (Kind.TICK_BOX, Kind.EMPTY) and cells.limits.low < 0
+        free = (number for number in (count(-1, -1) if is_code else count()) if number not in column.codes)
+        value = stored_as(next(free), family if family in NUMERIC else Family.FLOAT)
+    return cells.spell(value) if cells.spell else value
 
 
 def _meaning(column: Column, number: float) -> object:
@@ -75,6 +133,8 @@ def _needs_new_type(column: Column, cells: Cells) -> bool:
     """The dtype of a column that is all blank is a library's guess, which may not hold the fills."""
     if len(cells.distinct) or cells.holds_anything or cells.categories is not None:
         return False
+    if column.kind is Kind.EMPTY:
+        return cells.family in (Family.OTHER, Family.MIXED)
     return not (cells.family is column.family or {cells.family, column.family} <= NUMERIC)
 
 

@@ -30,7 +30,14 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Number:
-    """Declares a number column whose fills lie from `low` to `high`. Given values outside them stay."""
+    """Declares a number column whose fills lie from `low` to `high`. Given values outside them stay.
+
+    Examples
+    --------
+    >>> import treb
+    >>> treb.Imputer(columns={"age": treb.Number(low=18)})
+    Imputer(columns={'age': Number(low=18, high=None)})
+    """
 
     low: float | None = None
     high: float | None = None
@@ -58,6 +65,7 @@ class Column:
     as_text: bool = False  # whether a frame held them so, as a column with no value then will
     markers: tuple[str, ...] = ()  # the usual texts for no answer, such as NA, that were read as blank
     suspect_codes: tuple[float, ...] = ()  # values such as -999, which the engine never sees
+    neutral: float = 0  # with `complete`, a round number or time near the median
     per_group: bool = False  # whether all the rows of a group have one value
 
     @property

@@ -39,6 +39,13 @@ def pool(
 
     Returns a table of term, estimate, std_error, lower, upper, df (Barnard and Rubin's), p_value and fmi
     (the fraction of missing information).
+
+    Examples
+    --------
+    >>> import treb
+    >>> treb.pool([0.9, 1.1], variances=[0.06, 0.06])[["estimate", "std_error"]]
+       estimate  std_error
+    0       1.0        0.3
     """
     results = _by_table("results", results)
     if len(results) < 2:
