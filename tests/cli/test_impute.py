@@ -112,14 +112,16 @@ def test_spss_codes_are_filled_with_codes(treb):
     assert pyreadstat.read_sav("t.filled.sav", user_missing=True)[0]["party"].tolist()[-2:] == [5, 99]
 
 
-def test_in_a_single_column_an_empty_row_is_filled(treb):
+def test_in_a_single_column_an_empty_row_is_a_blank(treb):
     Path("t.csv").write_text("age\n31\n\n31\n45\n31\n\n")
-    assert treb("impute", "t.csv", "-o", "-").out == "age\n31\n31\n31\n45\n31\n\n"
+    assert "age: 1 cell (nothing else is known of its row)" in treb("impute", "t.csv").said
+    treb("fit", "t.csv")
+    assert treb("impute", "t.csv", "--model", "t.treb", "-o", "-").out == "age\n31\n31\n31\n45\n31\n\n"
     workbook = openpyxl.Workbook()
     for row in (["age"], [31], [], [31], [45], [31]):
         workbook.active.append(row)
     workbook.save("t.xlsx")
-    treb("impute", "t.xlsx")
+    treb("impute", "t.xlsx", "--model", "t.treb")
     assert pd.read_excel("t.filled.xlsx")["age"].tolist() == [31, 31, 31, 45, 31]
 
 
