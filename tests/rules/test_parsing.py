@@ -83,7 +83,7 @@ def test_any_name_can_be_written(name):
         ("a <= c", "'c' is not one of the columns"),
         ("net pay > 0", "backticks"),
         ("x is blank if smoker == no", "label in quotes"),
-        ("x is blank if smoker == 'No'", "not one of the labels of 'smoker'"),
+        ("x is blank if smoker == 'nope'", "not one of the labels of 'smoker'"),
         ("x is blank if smoker < 'no'", "no order"),
         ("x is blank if x > 1", "own condition"),
         ("x is blank if `patient id` == 'p'", "not read as numbers or dates .identifier"),
