@@ -2,20 +2,20 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.engines.exclusion import excluding
+from treb.engines.exclusion import excluding, hiding
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Exclusions, Reader, reader_of
-from treb.fills import ColumnFills, Fills, How
+from treb.fills import BEYOND, ColumnFills, Fills, How
 from treb.rules.ruling import Ruling
 from treb.settings import Settings, several
 from treb.table.decoding import decode, fill_domain, legalized
-from treb.table.domain import Domain
+from treb.table.domain import Domain, OpenDomain
 from treb.table.encoding import engine_inputs
 from treb.table.keys import group_sources, links_of
 from treb.table.kinds import withheld
@@ -24,6 +24,7 @@ from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import Table, open_table, plain_name
 from treb.training import FittedModel, indicator_names
 from treb.uncertainty.calibration import sparsity_of
+from treb.uncertainty.extrapolation import Beyond, Extrapolating
 
 CHUNK_CELLS = 20_000  # a forecast has hundreds of atoms for each cell
 LOCKED = "formulas, or parts of merged cells"
@@ -96,7 +97,8 @@ class Blanks:
         return self._rows[column.name]
 
     def domain(self, column: Column) -> Domain:
-        return fill_domain(column, self.cells[column.name], self.settings.strategy)
+        domain = fill_domain(column, self.cells[column.name], self.settings.strategy)
+        return OpenDomain.of(domain) if column.kind is Kind.NUMBER and column.name in self.beyond else domain
 
     @cached_property
     def known(self) -> FloatArray:
@@ -124,7 +126,25 @@ class Blanks:
         """None if there is nothing to ask."""
         if not (predictor := self.model.predictor) or not self.wanted.any():
             return None
-        return excluding(partial(reader_of, predictor, links=self.links), self.known, self.exclusions)
+
+        def read(values: FloatArray) -> Reader:
+            reader = reader_of(predictor, values, self.links)
+            return Extrapolating(reader, self.model.ranges, self.schema.variables, values, self.links)
+
+        return excluding(read, self.known, self.exclusions)
+
+    @cached_property
+    def beyond(self) -> dict[Hashable, Beyond]:
+        """By column, the wanted cells whose rows lie beyond all the fitted ones that gave it."""
+        found = {}
+        for place in np.flatnonzero(self.wanted.any(axis=0)).tolist():
+            values, rows = (
+                hiding(self.known, self.exclusions.get(place, ())),
+                self.wanted[:, place].nonzero()[0],
+            )
+            if beyond := self.model.ranges.beyond(values, self.links, place, rows):
+                found[self.schema.informing[place].name] = beyond
+        return found
 
     @cached_property
     def exclusions(self) -> Exclusions:
@@ -137,6 +157,10 @@ class Blanks:
 
     def restricted(self, place: int, rows: IntArray, forecast: Forecast) -> Forecast:
         column = self.schema.informing[place]
+        if column.name in self.beyond and isinstance(domain := self.domain(column), OpenDomain):
+            within = forecast.values.clip(domain.values[0], domain.values[-1])
+            is_far = np.isin(rows, self.beyond[column.name].rows)[:, None]
+            return Forecast(np.where(is_far, forecast.values, within), forecast.weights)
         if not column.labels or not self.ruling.skips:
             return forecast
         return self.ruling.restricted(column.name, rows, legalized(forecast, column.domain))
@@ -211,6 +235,11 @@ class Blanks:
             is_open = np.isnan(self.known[rows[at], self.places[column.name]])
             fills.reason[at] = FROM_GROUP
             fills.how[at[is_open]], fills.reason[at[is_open]] = How.ESTIMATED, None
+        if beyond := self.beyond.get(column.name):
+            far, cause = rows.searchsorted(beyond.rows), beyond.cause
+            for place in np.unique(cause).tolist():
+                name = self.table.shown(self.schema.source_of(place))
+                fills.reason[far[cause == place]] = f"{BEYOND} of {name!r}, so carried on from its edge"
         for reason, flags in self.ruling.deduced.get(column.name, {}).items():
             fills.reason[flags[rows]] = reason
         if len(dropped := at[np.isnan(values)]):

@@ -21,6 +21,7 @@ from treb.table.tables import result_table
 from treb.table.writing import Patches
 
 ANSWERS = ("value", "lower", "upper")
+BEYOND = "beyond the fitted range"
 
 
 class How(IntEnum):
@@ -141,6 +142,7 @@ class Tally:
 
     def __init__(self, *chunks: Fills) -> None:
         self.filled, self.deduced = Counter[Hashable](), Counter[Hashable]()
+        self.beyond = Counter[Hashable]()
         self.left = defaultdict[Hashable, Counter[str]](Counter)
         for fills in chunks:
             self.add(fills)
@@ -150,6 +152,8 @@ class Tally:
             is_left = each.how == How.LEFT
             self.filled += Counter({name: int((~is_left).sum())})
             self.deduced += Counter({name: int((each.how == How.DEDUCED).sum())})
+            reasons = each.reason[(each.how == How.ESTIMATED) & each.reason.astype(bool)]
+            self.beyond += Counter({name: sum(reason.startswith(BEYOND) for reason in reasons)})
             if is_left.any():
                 self.left[name].update(each.reason[is_left].tolist())
 

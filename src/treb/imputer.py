@@ -157,6 +157,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         table = open_table(X)
         blanks = self._blanks(table, need_ignored=self._output_is_named_by_position())
         fills = blanks.fill()
+        notices.point_out_drift(blanks)
         notices.point_out_leftovers(blanks, Tally() if self.complete else Tally(fills))
         return blanks.completed(table, fills, in_fitted_order=True)
 
@@ -180,6 +181,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         draws = drawing.draw(blanks, m, shift)
         for shortfall in draws.shortfalls:
             warn(shortfall)
+        notices.point_out_drift(blanks)
         notices.point_out_leftovers(blanks, Tally(draws.fills[0]))
         return [blanks.completed(opened, fills) for fills in draws.fills]
 

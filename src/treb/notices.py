@@ -1,5 +1,7 @@
 """The warnings that tell a user what was done with the cells that were not simply read or filled."""
 
+from collections.abc import Hashable
+
 import numpy as np
 
 from treb.errors import warn
@@ -9,6 +11,8 @@ from treb.rules.book import Rulebook, broken_rules
 from treb.table.encoding import strays
 from treb.table.schema import Kind, Schema, listed
 from treb.table.values import spelling
+
+MOST_LISTED = 8
 
 
 def point_out_codes(schema: Schema) -> None:
@@ -33,6 +37,23 @@ def point_out_unfilled(schema: Schema, book: Rulebook, max_gap: int | None) -> N
     places += [f"in gaps of more than {max_gap} rows"] * (max_gap is not None)
     if places:
         warn(f"Blanks will remain {', '.join(places)}.")
+
+
+def point_out_drift(blanks: Blanks) -> None:
+    """A few fills just past an edge are to be expected, and have only their `reason`."""
+    counts, causes = [], dict[Hashable, None]()
+    for name, beyond in blanks.beyond.items():
+        if beyond.is_drift(len(blanks.rows(blanks.schema.by_name[name]))):
+            counts.append(f"{len(beyond.rows):,} in {blanks.table.shown(name)!r}")
+            causes |= dict.fromkeys(map(blanks.schema.source_of, np.unique(beyond.cause).tolist()))
+    if counts:
+        shown = ", ".join(counts[:MOST_LISTED]) + ", ..." * (len(counts) > MOST_LISTED)
+        names = listed(list(map(blanks.table.shown, causes)), MOST_LISTED)
+        warn(
+            f"Some rows have drifted beyond the fitted range of {names}. "
+            f"Their fills ({shown}) carry on from its edge, with wider intervals, and are less sure than the "
+            "measured accuracy says. If you can, fit on rows like these that have the values."
+        )
 
 
 def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:

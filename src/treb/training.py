@@ -23,6 +23,7 @@ from treb.table.schema import Schema, listed
 from treb.table.tables import result_table
 from treb.uncertainty.assessment import Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
+from treb.uncertainty.extrapolation import Ranges
 from treb.uncertainty.holdout import split
 
 
@@ -37,6 +38,7 @@ class FittedModel:
     accuracy: tuple[Accuracy, ...] = ()
     rulebook: Rulebook = field(default_factory=Rulebook)
     held_out: Mapping[Hashable, Examples] = field(default_factory=dict)  # empty once saved and loaded
+    ranges: Ranges = field(default_factory=Ranges)
     shareable: "FittedModel | None" = None  # the same without rows or rare values, if it was asked for
     is_shareable: bool = False
     leaves_empty_rows: bool = False  # as the model of one table's single fill does
@@ -157,12 +159,20 @@ def _trained(
             sharing=sharing,
         )
         fitted = engine.fit(replace(training, excluded=book.exclusions(schema)))
+    times = [place for place, column in enumerate(schema.informing) if column.name in schema.keys.time]
+    ranges = Ranges.of(values, schema.variables, times)
 
     def assessed(schema: Schema, fitted: Fitted) -> FittedModel:
         held_out = {j: each for j, each in fitted.held_out.items() if schema.informing[j].predicted}
         found = assess(schema, cells, training, held_out, settings.strategy, rng)
         return FittedModel(
-            schema, engine.name, found.calibration, fitted.model, found.accuracy, held_out=found.examples
+            schema,
+            engine.name,
+            found.calibration,
+            fitted.model,
+            found.accuracy,
+            held_out=found.examples,
+            ranges=ranges,
         )
 
     model = assessed(schema, fitted)

@@ -79,6 +79,8 @@ def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
     for remark in (*(draws.shortfalls if draws else ()), *written.remarks):
         say(remark)
     _show_accuracy(job, result.model, "Filled", counts)
+    if beyond := [f"{tally.beyond[n]:,} in {job.table.shown(n)}" for n in counts if tally.beyond[n]]:
+        say(f"Less sure, since their rows lie beyond all that the column was learned from: {listed(beyond)}.")
     _show_leftovers(job, tally)
     _show_found(job, result.model)
     _show_outputs(result, outputs, written, bool(counts))

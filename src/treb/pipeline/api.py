@@ -77,6 +77,7 @@ def impute(
     notices.point_out_codes(job.schema)
     result = Result(job, level)
     if result.is_in_memory:
+        notices.point_out_drift(result.blanks)
         notices.point_out_leftovers(result.blanks, Tally(result.fills))
     else:
         notices.point_out_unfilled(result.blanks.schema, result.blanks.rulebook, job.settings.max_gap)

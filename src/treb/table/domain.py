@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -10,10 +10,11 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import FloatArray
+from treb.arrays import BoolArray, FloatArray
 
 LARGEST = sys.float_info.max
 MEAN_DECIMALS = 2  # a mean gets this many more decimals than its column uses
+LONGEST_SCALE = 12  # values: a column with more has just not happened to take any others
 DECIMALS_SAMPLE = 5_000  # a sample can only find too few decimals, and those are legal too
 
 
@@ -67,6 +68,30 @@ class Domain:
         """A mean may fall between the column's values."""
         decimals = None if self.decimals is None else self.decimals + MEAN_DECIMALS
         return replace(self, values=(), decimals=decimals)
+
+
+class OpenDomain(Domain):
+    """Between the least and the greatest of its few values it keeps to them, but it may go past both."""
+
+    @classmethod
+    def of(cls, domain: Domain) -> Domain:
+        """A scale, such as 1 to 5, stays as it is."""
+        kept = {field.name: getattr(domain, field.name) for field in fields(domain)}
+        return cls(**kept) if len(domain.values) > LONGEST_SCALE else domain
+
+    def legal(self, numbers: FloatArray) -> FloatArray:
+        return np.where(self._is_past(numbers), self._plain.legal(numbers), super().legal(numbers))
+
+    def legal_on_average(self, numbers: FloatArray, chances: FloatArray) -> FloatArray:
+        past = self._plain.legal_on_average(numbers, chances)
+        return np.where(self._is_past(numbers), past, super().legal_on_average(numbers, chances))
+
+    @property
+    def _plain(self) -> Domain:
+        return Domain(self.low, self.high, self.decimals)
+
+    def _is_past(self, numbers: FloatArray) -> BoolArray:
+        return (numbers < self.values[0]) | (numbers > self.values[-1])
 
 
 @lru_cache(maxsize=4096)

@@ -137,6 +137,11 @@ class Schema:
             *(feature.variable for feature in self.derived),
         )
 
+    def source_of(self, place: int) -> Hashable:
+        """The column that a variable comes from."""
+        past = place - len(self.informing)
+        return self.informing[place].name if past < 0 else self.derived[past].column
+
 
 def listed(names: Sequence[Hashable], most: int = 20) -> str:
     """Names for a message."""

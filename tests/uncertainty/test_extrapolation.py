@@ -1,0 +1,140 @@
+"""Fills in rows that lie beyond all the fitted ones that gave their column."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import treb
+from tests.support import simple_imputer
+from treb.engines.protocol import Variable
+from treb.uncertainty.extrapolation import Ranges
+
+pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+
+X = np.linspace(0.3, 100, 300).round(3)
+
+
+def noisy(values, spread=0.5, seed=0):
+    return (values + np.random.default_rng(seed).normal(0, spread, len(values))).round(3)
+
+
+def asked(*x, **others):
+    return pd.DataFrame({"x": np.array(x, float), "y": np.nan, **others})
+
+
+def fitted_on(y, **settings):
+    return simple_imputer(find_rules=False, **settings).fit(pd.DataFrame({"x": X, "y": y}))
+
+
+@pytest.fixture(scope="module")
+def doubling():
+    return treb.Imputer(effort="quick").fit(pd.DataFrame({"x": X, "y": noisy(2 * X + 300)}))
+
+
+def test_a_line_is_carried_on_and_its_interval_widens_with_the_distance(doubling):
+    x = np.array([50, 103, 120, 200, 400, -80])
+    cells, truth = doubling.cells(asked(*x)), 2 * x + 300
+    assert cells.value.to_numpy() == pytest.approx(truth, rel=0.01)
+    assert ((cells.lower < truth) & (truth < cells.upper)).all()
+    widths = (cells.upper - cells.lower).to_numpy()
+    assert (np.diff(widths[1:5]) > 0).all()
+    assert 10 * widths[0] < widths[3] < 300
+    assert cells.reason.isna().tolist() == [True] + [False] * 5
+    assert "beyond the fitted range of 'x'" in cells.reason[3]
+    assert set(cells.how) == {"estimated"}
+
+
+def test_cells_within_the_range_are_as_they_were_whatever_rows_come_with_them(doubling):
+    rows = asked(0.3, 20, 100, 200, 1e300)
+    together = doubling.cells(rows).drop(columns=["row", "reason"])
+    alone = [doubling.cells(rows[at : at + 1]).drop(columns=["row", "reason"]) for at in range(len(rows))]
+    pd.testing.assert_frame_equal(together, pd.concat(alone, ignore_index=True))
+    plain = treb.Imputer()
+    plain.model_ = replace(doubling.model_, ranges=Ranges())
+    pd.testing.assert_frame_equal(doubling.cells(rows[:3]), plain.cells(rows[:3]), check_exact=True)
+
+
+def test_draws_go_on_too_and_vary_as_the_interval_says(doubling):
+    drawn = np.array([table.y[0] for table in doubling.draw(asked(200), m=200)])
+    cell = doubling.cells(asked(200)).iloc[0]
+    assert np.median(drawn) == pytest.approx(700, abs=15)
+    assert ((cell.lower < drawn) & (drawn < cell.upper)).mean() == pytest.approx(0.85, abs=0.12)
+
+
+def test_the_shareable_file_alone_carries_it_on(doubling, tmp_path):
+    doubling.save(tmp_path / "model.treb")
+    (tmp_path / "model.treb.rows").unlink()
+    assert treb.load(tmp_path / "model.treb").transform(asked(200)).y[0] == pytest.approx(700, rel=0.01)
+
+
+def test_transform_warns_once_of_a_drift_but_not_of_a_row_just_past_the_edge(doubling):
+    with pytest.warns(treb.TrebWarning, match=r"drifted beyond the fitted range of 'x'.*2 in 'y'") as caught:
+        doubling.transform(asked(50, 150, 200))
+    assert len(caught) == 1
+    with warnings.catch_warnings(action="error"):
+        doubling.transform(asked(10, 50, 103))
+
+
+def test_the_range_is_that_of_the_rows_that_give_the_column():
+    table = pd.DataFrame({"x": X, "y": np.where(X > 70, np.nan, noisy(2 * X))})
+    cells = simple_imputer(structural="fill").fit(table).cells(table)
+    assert cells.value.to_numpy() == pytest.approx(2 * X[X > 70], rel=0.03)
+
+
+def test_a_relation_that_had_levelled_off_is_not_carried_on():
+    cell = fitted_on(noisy(np.minimum(X, 50))).cells(asked(150)).iloc[0]
+    assert cell.value == pytest.approx(50, abs=5)
+
+
+def test_a_curve_goes_on_by_its_slope_at_the_edge():
+    cell = fitted_on(noisy((X - 50) ** 2)).cells(asked(120)).iloc[0]
+    assert 3500 < cell.value < 70**2 < cell.upper
+
+
+def test_an_unrelated_column_may_go_anywhere():
+    table = pd.DataFrame({"x": X, "y": noisy(2 * X), "other": noisy(0 * X, seed=1)})
+    assert simple_imputer().fit(table).cells(asked(50, other=1000.0)).reason.isna().all()
+
+
+def test_a_column_that_is_excluded_does_not_carry_a_fill():
+    cell = fitted_on(noisy(2 * X), exclude={"y": ["x"]}).cells(asked(900)).iloc[0]
+    assert cell.upper < 210
+    assert pd.isna(cell.reason)
+
+
+def test_a_scale_and_declared_bounds_still_hold_but_a_count_goes_on():
+    assert fitted_on(X // 21 + 1).transform(asked(200)).y[0] == 5
+    assert fitted_on(X // 5).transform(asked(200)).y[0] == pytest.approx(40, abs=2)
+    bounded = fitted_on(noisy(2 * X), columns={"y": treb.Number(high=250)})
+    assert bounded.cells(asked(200)).upper[0] == 250
+
+
+def test_a_label_stays_but_grows_less_sure():
+    table = pd.DataFrame({"x": X, "y": np.where(noisy(X, 15) > 50, "high", "low")})
+    cells = treb.Imputer(effort="quick").fit(table).cells(asked(100, 150, 1000))
+    assert set(cells.value) == {"high"}
+    assert (np.diff(cells.probability) < 0).all()
+    assert cells.probability[2] < 0.75
+
+
+def test_linked_rows_count_the_distance_from_their_neighbours():
+    level, day = np.repeat([0, 500, 900], 60), np.tile(np.arange(60), 3)
+    table = pd.DataFrame({"site": level, "day": day, "y": noisy(level + 3.0 * day + 100)})
+    imputer = treb.Imputer(effort="quick", group="site", time="day").fit(table)
+    later = pd.DataFrame({"site": 500, "day": [200, 201, 202, 222], "y": [1200, np.nan, 1206, np.nan]})
+    cells = imputer.cells(later)
+    assert cells.reason.isna().tolist() == [True, False]
+    assert cells.value[0] == pytest.approx(1203, abs=2)
+    assert 1225 < cells.value[1] < 1300
+    assert cells.lower[1] < 1266 < cells.upper[1]
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1, 1e305])
+def test_edges_take_in_every_value_but_are_none_that_is_rare(unit):
+    x = np.array([0] * 5 + [*X]) * unit
+    (low,), (high,) = Ranges.of(np.column_stack([x, -x]), (Variable(), Variable())).relations[1].edge
+    assert low == 0
+    assert x.max() < high < 1.01 * x.max()
