@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+from tests.files.test_workbook import book, saved
 from tests.rules.support import clinic, holed, rentals, trial
 
 SUM = "total == casual + members"
@@ -95,3 +96,24 @@ def test_a_label_in_a_rule_matches_whatever_its_case(treb):
     assert (
         "(does not apply: births" in treb("impute", "t.csv", "--rule", 'births is blank if sex == "M "').said
     )
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_formula_that_reads_a_blank_neither_marks_it_nor_fills_it(treb, tmp_path, shared):
+    xs = [None if n % 4 == 0 else 10 + n % 17 for n in range(2, 82)]
+    rows = [[x, n % 13 + 1, f"=D{n}*2", f"=SUM(A{n}:B{n})"] for n, x in enumerate(xs, 2)]
+
+    def with_results(xml):
+        for n, (x, y, *_) in enumerate(rows, 2):
+            total, formula = (x or 0) + y, f"<f>SUM(A{n}:B{n})</f>"
+            copy = '<f t="shared" ref="D2:D81" si="0">SUM(A2:B2)</f>' if n == 2 else '<f t="shared" si="0"/>'
+            xml = xml.replace(f"{formula}<v />", f"{copy if shared else formula}<v>{total}</v>")
+            xml = xml.replace(f"<f>D{n}*2</f><v />", f"<f>D{n}*2</f><v>{2 * total}</v>")
+        return xml
+
+    path = saved(book([["x", "y", "twice", "total"], *rows]), tmp_path, with_results)
+    assert treb("impute", str(path), "-o", "out.csv", "--cells", "cells.csv").status == 0
+    filled = pd.read_csv("out.csv")
+    assert filled.x.between(10, 26).all()
+    assert filled.total.tolist() == [(x or 0) + y for x, y, *_ in rows]
+    assert set(pd.read_csv("cells.csv").how) == {"estimated"}

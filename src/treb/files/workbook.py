@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from itertools import islice
@@ -32,6 +32,7 @@ from treb.files.workbook_write import (
     formulas_read,
     locked_cells,
     patch_workbook,
+    row_inputs,
 )
 from treb.parse.column import ParsedColumn, is_text, text_of
 from treb.parse.interpret import interpret
@@ -60,7 +61,8 @@ class WorkbookSource(GridSource):
             parts = {each.name: relation.target for each, relation in reader.parser.find_sheets()}
             sheets = {each.title: parts[each.title] for each in reader.wb.worksheets}
             self._parts = PartNames(reader.parser.workbook_part_name, sheets, sheet.title)
-            locked = locked_cells(reader.archive.read(self._parts.sheet), len(lists))
+            xml = reader.archive.read(self._parts.sheet)
+            locked, inputs = locked_cells(xml, len(lists)), row_inputs(xml)
         grid = Grid(lists, np.arange(len(lists)) + 1)
         outline = survey([grid], "row", options)
         marks = {name: "." for name, position in outline.positions.items() if position in self._fractions}
@@ -69,8 +71,30 @@ class WorkbookSource(GridSource):
             _locking(column, np.isin(self.layout.rows, locked.get(outline.positions[column.name], [])))
             for column in self.columns
         ]
+        self._mark_stale(inputs)
         if len(reader.wb.worksheets) > 1 and options.sheet is None:
             self.remarks = [f"The sheet {sheet.title!r} was read. `sheet` names another.", *self.remarks]
+
+    def _mark_stale(self, inputs: Mapping[tuple[int, range], list[int]]) -> None:
+        """A formula takes a blank for 0, so its result says nothing true, and nor do those built on it."""
+        places = {self.layout.positions[column.name]: column for column in self.columns}
+        unknown = {place: column.blank.copy() for place, column in places.items()}
+        reads = [
+            (place, np.isin(self.layout.rows, rows), [other for other in places if other in span])
+            for (place, span), rows in inputs.items()
+            if place in places
+        ]
+        spreading = True
+        while spreading:
+            spreading = False
+            for place, rows, others in reads:
+                more = rows & ~unknown[place] & np.any([unknown[other] for other in others], axis=0)
+                unknown[place] |= more
+                spreading |= bool(more.any())
+        self.columns = [
+            replace(c, stale=np.flatnonzero(unknown[place] & ~c.blank).tolist())
+            for place, c in places.items()
+        ]
 
     def _check_size(self, unpacked: int) -> None:
         limits.check_unpacked(unpacked, len(self._data), "Save the sheet as CSV.")

@@ -176,6 +176,29 @@ def locked_cells(xml: bytes, height: int) -> dict[int, list[int]]:
     return locked
 
 
+def row_inputs(xml: bytes) -> dict[tuple[int, range], list[int]]:
+    """By column and span of columns, the rows where a formula in the one reads the other in that row."""
+    inputs, shared = defaultdict[tuple[int, range], list[int]](list), dict[str | None, list[range]]()
+    for index, row in _rows(xml) if _FORMULA.search(xml) else ():
+        for column, cell in _cells(row).items() if _FORMULA.search(row[0]) else ():
+            if not (formula := _FORMULA_TEXT.search(cell[0])):
+                continue
+            key = _attribute(formula, "si")
+            if formula["content"]:  # a shared formula's copies have none, and read at the same offsets
+                text = re.sub('"[^"]*"', "", unescape(formula["content"].decode(), _QUOTES))
+                areas = (
+                    range_boundaries(each["area"]) for each in _REFERENCE.finditer(text) if not each["sheet"]
+                )
+                shared[key] = [
+                    range(left - 1 - column, right - column)
+                    for left, top, right, bottom in areas
+                    if left and top == bottom == index + 1
+                ]
+            for offsets in shared.get(key, ()):
+                inputs[column, range(column + offsets.start, column + offsets.stop)].append(index)
+    return inputs
+
+
 def with_fills(xml: bytes, fills: list[SheetFill], highlighted: Callable[[int, int], int]) -> Iterator[bytes]:
     """The sheet in pieces. `highlighted` gives a fill's style from its cell's own and its example's."""
     by_row = defaultdict(list)

@@ -31,6 +31,7 @@ class ParsedColumn:
     stray_texts: pa.Array | None = None  # by row
     missing_codes: Mapping[str, int] = field(default_factory=dict)  # declared by SPSS or Stata
     locked: Sequence[int] = ()  # the rows of empty cells that hold a formula, or lie under a merged cell
+    stale: Sequence[int] = ()  # the rows of formulas that read a blank, whose results are not learned from
     spell: Callable[[Any], str] = str
 
     @property

@@ -76,7 +76,11 @@ def read_arrow(column: pa.ChunkedArray) -> Cells:
 
 
 def read_parsed(column: ParsedColumn) -> Cells:
-    cells = read_arrow(pa.chunked_array([column.values]))
+    values = column.values
+    if column.stale:
+        rows = np.arange(len(values))
+        values = values.take(pa.array(rows, mask=np.isin(rows, column.stale)))
+    cells = read_arrow(pa.chunked_array([values]))
     kept = cells.blank & ~column.blank
     return replace(cells, kept=kept if kept.any() else None, parsed=column)
 
