@@ -158,7 +158,7 @@ def _trained(
             links,
             sharing=sharing,
         )
-        fitted = engine.fit(replace(training, excluded=book.exclusions(schema)))
+        fitted = engine.fit(replace(training, excluded=book.without_formulas(cells).exclusions(schema)))
     times = [place for place, column in enumerate(schema.informing) if column.name in schema.keys.time]
     ranges = Ranges.of(values, schema.variables, times)
 

@@ -1,6 +1,7 @@
 import pandas as pd
 import pytest
 
+import treb as treb_api
 from tests.files.test_workbook import book, saved
 from tests.rules.support import clinic, holed, rentals, trial
 
@@ -117,3 +118,5 @@ def test_a_formula_that_reads_a_blank_neither_marks_it_nor_fills_it(treb, tmp_pa
     assert filled.x.between(10, 26).all()
     assert filled.total.tolist() == [(x or 0) + y for x, y, *_ in rows]
     assert set(pd.read_csv("cells.csv").how) == {"estimated"}
+    seen = treb_api.impute(path).accuracy.set_index("column").loc["x"]
+    assert seen.error > 0.7 * seen.baseline  # y says nothing of x

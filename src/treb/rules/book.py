@@ -81,6 +81,18 @@ class Rulebook:
             excluded=excluded,
         )
 
+    def without_formulas(self, cells: Mapping[Hashable, Cells]) -> Self:
+        """For fitting. A formula that reads a column says nothing of its blanks, but gives the rest away."""
+        stale = {
+            name: set(each.parsed.stale) for name, each in cells.items() if each.parsed and each.parsed.stale
+        }
+        excluded = dict(self.excluded)
+        for name, each in cells.items() if stale else ():
+            if blanks := set(each.blank.nonzero()[0].tolist()):
+                formulas = {other for other, rows in stale.items() if blanks <= rows}
+                excluded[name] = excluded.get(name, set()) | formulas
+        return replace(self, excluded=excluded)
+
     def exclusions(self, schema: Schema) -> Exclusions:
         """`excluded` as an engine takes it. A column goes with the features that are derived from it."""
         if not self.excluded:
