@@ -20,6 +20,7 @@ from treb.table.domain import LARGEST
 from treb.table.matching import TypedTable
 from treb.table.schema import Column, Kind, Schema, listed
 from treb.uncertainty.tilting import Terms, Tilts
+from treb.uncertainty.twins import twins_to_hide
 
 MOSTLY = 0.9  # of a shift: if less of it takes effect, the user is told
 MOST_LISTED = 8
@@ -144,6 +145,7 @@ class _TableSampler:
         self.blanks, self.reader, self.tables = blanks, reader, tables
         self.columns, self.rng = blanks.schema.informing, np.random.default_rng([seed, tables])
         self.features = Features.of(blanks.known, blanks.schema.variables)
+        self.twins = twins_to_hide(blanks.values, blanks.links, seed)
 
     def draw(self, progress: Callable[[float], None]) -> Iterator[FloatArray]:
         """Each completed table."""
@@ -195,10 +197,15 @@ class _TableSampler:
             # Later rows may not move a draw, even through its tilt.
             given, blank = given[:0], blank[links.time[blank].argsort(kind="stable")[:1]]
         # Blanks teach nothing, but they show what the model is unsure of where new rows have no given cell.
-        rows = np.concatenate([given, self.rng.permutation(blank)[:MOST_BLANK]])
+        blank = self.rng.permutation(blank)[:MOST_BLANK]
         excluded = self.blanks.exclusions.get(place, ())
         terms = Terms.of(self.features, values[given], place, column.variable.labels > 0, excluded)
-        unseen = max(self.blanks.schema.rows - column.blanks, len(all_given)) - len(given)
+        learned = max(self.blanks.schema.rows - column.blanks, len(all_given))
+        if (codes := self.twins.get(place)) is not None:
+            # A hindcast would copy the cell's twin, and a set of twins teaches no more than one of them.
+            given = given[np.bincount(codes)[codes[given]] == 1]
+            learned = learned * len(np.unique(codes[all_given])) // len(all_given)
+        rows, unseen = np.concatenate([given, blank]), learned - len(given)
         forecast = self.reader.hindcast(rows, place)
         return Tilts.drawn(terms, values[rows], forecast, values[rows, place], unseen, self.rng, self.tables)
 

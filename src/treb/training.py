@@ -25,6 +25,7 @@ from treb.uncertainty.assessment import Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
 from treb.uncertainty.extrapolation import Ranges
 from treb.uncertainty.holdout import split
+from treb.uncertainty.twins import twins_to_hide
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,8 @@ def _trained(
         schema = with_group_constants(schema, cells, links)
     values, rng = engine_inputs(schema, cells, table.rows), np.random.default_rng(settings.seed)
     candidates = ~np.isnan(values) & np.array([variable.predicted for variable in schema.variables])
-    held_out_by = split(candidates, engine.hold_out(*values.shape), rng, links)
+    twins = twins_to_hide(values, links, settings.seed)
+    held_out_by = split(candidates, engine.hold_out(*values.shape), rng, links, twins)
     with progress_bar(settings.verbose, "Learning the table") as progress:
         training = Training(
             values,
@@ -157,6 +159,7 @@ def _trained(
             progress,
             links,
             sharing=sharing,
+            twins=twins,
         )
         fitted = engine.fit(replace(training, excluded=book.without_formulas(cells).exclusions(schema)))
     times = [place for place, column in enumerate(schema.informing) if column.name in schema.keys.time]

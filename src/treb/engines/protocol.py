@@ -49,6 +49,8 @@ class Training:
     links: Links | None = None  # only for an engine whose models are LinkedModels
     sharing: bool = False  # whether `Fitted.shareable` is wanted
     excluded: Exclusions = field(default_factory=dict)  # which the held-out forecasts must honour
+    # By column, a code for each row. A held-out cell may not be copied from a row with its own code.
+    twins: Mapping[int, IntArray] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -113,9 +113,9 @@ def assess(
         else:
             numbers[place] = Trials.of_numbers(*trial)
         fills = decode(column, forecast, domain, strategy)
-        scored[place] = _accuracy(
-            column, fills, _constant(column, values[~is_held_out, place]), truth, weight
-        )
+        constant, codes = _constant(column, values[~is_held_out, place]), training.twins.get(place)
+        sets = np.unique(rows if codes is None else codes[rows], return_inverse=True)[1]
+        scored[place] = _accuracy(column, fills, constant, truth, weight, sets)
         examples[place] = Examples(truth, fills)
 
     for place, nominal in _nominal_levels(numbers, len(columns), rng).items():
@@ -136,8 +136,14 @@ def _constant(column: Column, values: FloatArray) -> FloatArray:
 
 
 def _accuracy(
-    column: Column, fills: FloatArray, constant: FloatArray, truth: FloatArray, weight: FloatArray
+    column: Column,
+    fills: FloatArray,
+    constant: FloatArray,
+    truth: FloatArray,
+    weight: FloatArray,
+    sets: IntArray,
 ) -> Accuracy:
+    """Twins have the same of the `sets`, and count as one cell."""
     # Errors are taken in units of the largest value, so that those near the largest float do not overflow.
     unit = 1.0 if column.labels else float(np.abs([*truth, *fills, constant]).max()) or 1.0
     misses, constant_misses = (
@@ -145,11 +151,15 @@ def _accuracy(
         for guess in (fills, constant)
     )
     share, gain = weight / weight.sum(), constant_misses - misses
-    figures = (share @ misses, share @ constant_misses, np.linalg.norm(share * (gain - share @ gain)))
+    figures = (
+        share @ misses,
+        share @ constant_misses,
+        np.linalg.norm(np.bincount(sets, share * (gain - share @ gain))),
+    )
     error, baseline, gain_error = (
         float(each) * unit / (DAY if column.kind is Kind.DATE else 1) for each in figures
     )
-    return Accuracy(column.name, len(truth), error, baseline, gain_error=gain_error)
+    return Accuracy(column.name, int(sets.max()) + 1, error, baseline, gain_error=gain_error)
 
 
 def _nominal_levels(

@@ -1,5 +1,7 @@
 """Choose the given cells that each member of an engine must not learn from."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from treb.arrays import BoolArray, IntArray
@@ -10,7 +12,11 @@ FEWEST_RUNS = 8  # for each member: a longer gap is held out as a shorter run
 
 
 def split(
-    candidates: BoolArray, hold_out: HoldOut, rng: np.random.Generator, links: Links | None = None
+    candidates: BoolArray,
+    hold_out: HoldOut,
+    rng: np.random.Generator,
+    links: Links | None = None,
+    twins: Mapping[int, IntArray] | None = None,
 ) -> IntArray:
     """Deal a share of each column's candidate cells to each member, always leaving the column one cell."""
     held_out_by = np.full(candidates.shape, NOT_HELD_OUT)
@@ -18,10 +24,22 @@ def split(
         count = min(round(hold_out.members * hold_out.share * given.sum()), max(given.sum() - 1, 0))
         if count and links is not None and links.time is not None:
             rows, turn = _in_runs(given, count, hold_out.members, links, rng)
+        elif count and twins and place in twins:
+            rows, turn = _with_twins(given, count, twins[place], rng)
         else:
             rows, turn = rng.permutation(np.flatnonzero(given))[:count], np.arange(count)
         held_out_by[rows, place] = rng.permutation(hold_out.members)[turn % hold_out.members]
     return held_out_by
+
+
+def _with_twins(
+    given: BoolArray, count: int, codes: IntArray, rng: np.random.Generator
+) -> tuple[IntArray, IntArray]:
+    """Rows in whole sets of twins, and each row's set. The set that would pass the `count` is left."""
+    rank = rng.permutation(codes.max() + 1)[codes[given]]
+    order = rank.argsort(kind="stable")
+    taken = order[rank[order] < rank[order[count]]]
+    return np.flatnonzero(given)[taken], np.unique(rank[taken], return_inverse=True)[1]
 
 
 def _in_runs(

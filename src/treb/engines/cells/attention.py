@@ -1,7 +1,7 @@
 """Attention from a blank over other rows: the heads and their gate, the shortlist, and their training."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -178,6 +178,7 @@ class Sources:
     search: Search | None
     neighbourhood: Neighbourhood | None
     order: IntArray | None = None  # while fitting, when the two tables are one: its rows, the donors first
+    twins: Mapping[int, Tensor] | None = None  # while fitting: those of the Training, in that order
 
     def shortlists(
         self,
@@ -241,7 +242,7 @@ class Sources:
         elif own_donor is None:
             own_donor = torch.full_like(queries.column, NOBODY)
         weights = attention.search_weights(queries.column, queries.visible)
-        found = search.nearest(queries, weights, attention.size, own_donor)
+        found = search.nearest(queries, weights, attention.size, own_donor, self.twins)
         if self.neighbourhood and self.order is not None:
             found[tensor(self.neighbourhood.hidden_with(targets, self.order[found.cpu().numpy()]))] = NOBODY
         return found

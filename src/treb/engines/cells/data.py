@@ -18,6 +18,7 @@ from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
 from treb.engines.rarity import too_few
 from treb.engines.runtime import seeded_generator
 
+TWINS_IN_SIGHT = 5  # one set in so many
 COLUMNS_PER_TARGET = 32  # a wide row is asked about several cells at once, and hardly misses them
 
 
@@ -114,6 +115,14 @@ class TrainingData:
         """Training cells, each hidden with a run of its neighbours if rows are linked."""
         blank = np.isnan(self.training.values)
         return in_training_gaps(Targets.alone(rows, columns), self.training.links, blank, self.rng)
+
+    def twins(self, order: IntArray, for_training: bool = False) -> dict[int, Tensor]:
+        """For rows in that `order`. In training some stay in sight, since new rows may have twins to copy."""
+        alone = len(order) + np.arange(len(order))
+        return {
+            j: self.tensor(np.where(for_training & (codes % TWINS_IN_SIGHT == 0), alone, codes)[order])
+            for j, codes in self.training.twins.items()
+        }
 
     def bins(self, targets: Targets) -> Tensor:
         return self.cells.bin[self.tensor(targets.row), self.tensor(targets.column)]

@@ -35,7 +35,7 @@ def fit_attention(
     """There is no attention if there are no rows to attend to."""
     config, rng, subset = data.config, data.rng, data.subset
     order = rng.permutation(len(data.cells))
-    sources = Sources(subset, None, near, order)
+    sources = Sources(subset, None, near, order, data.twins(order, for_training=True))
     if not (config.donors or near):
         return None, sources
     with LayersDrawFrom(data.generator):
@@ -58,7 +58,7 @@ def fit_attention(
         queries = views.queries(network, subset, data.cells)
         trainer.train(sources.shortlists(attention, queries, targets, step=BATCH), data.bins(targets))
         progress((done + 1) / rounds)
-    return attention, replace(sources, search=_search(data, donors, attention))
+    return attention, replace(sources, search=_search(data, donors, attention), twins=data.twins(order))
 
 
 def held_out_mixture(

@@ -25,6 +25,7 @@ TIE_BREAK = 1e-4  # added across the donors in order, so that rounding never set
 FLOOR = 0.01  # added to every distance, so that float32's noise near 0 does not order twins
 BARRED = 1e6  # a distance
 SPARE = 6  # extra donors from the float32 search, of which exact arithmetic drops the farthest
+MOST_TWINS = 128  # that a search looks past
 SCORES_AT_ONCE = 2**22
 KEYS_AT_ONCE = 2**18  # few enough to stay in the cache
 
@@ -163,16 +164,30 @@ class Search:
         return {row: place for place, row in enumerate(_spelled(self.donors.atom, self.donors.visible))}
 
     @torch.no_grad()
-    def nearest(self, queries: Queries, weights: Tensor, count: int, own_row: Tensor) -> Tensor:
-        """(t, count) donors by `weights` (t, m), but never `own_row`. NOBODY makes up the number."""
+    def nearest(
+        self,
+        queries: Queries,
+        weights: Tensor,
+        count: int,
+        own_row: Tensor,
+        twins: Mapping[int, Tensor] | None = None,
+    ) -> Tensor:
+        """(t, count) donors by `weights` (t, m), but never `own_row`. NOBODY makes up the number.
+
+        `twins` has a code for each row, by column. Rows with the code of `own_row` are barred too.
+        """
         found = queries.column.new_full((len(weights), count), NOBODY)
         weights = weights / weights.sum(1, keepdim=True).clamp(min=1e-30)
         for j in set(queries.column.tolist()):
             if not (seen := self._seen(self.leaves[j])):
                 continue
+            codes = twins.get(j) if twins else None
+            barred = 1 if codes is None else min(int(codes.bincount().max()), MOST_TWINS)
             for at in torch.split((queries.column == j).nonzero()[:, 0], max(1, SCORES_AT_ONCE // seen)):
                 vectors = self._vectors(j, queries.position[at], weights[at])
-                rough = self._rough(j, vectors, count + 1 + SPARE)
+                rough = self._rough(j, vectors, count + barred + SPARE)
+                if codes is not None:
+                    rough = rough.masked_fill(codes[rough] == codes[own_row[at], None], NOBODY)
                 found[at, : min(count, rough.shape[1])] = self._exact(j, vectors, rough, own_row[at], count)
         return found
 
