@@ -146,7 +146,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         settings = self._settings()
         table, sample = read_or_sample(X, settings)
         schema = learn_schema(table, settings)
-        notices.point_out_codes(schema)
+        self._said = notices.point_out_suspects(schema, table.cells)
         self.model_ = training.fit(table, schema, settings, sample, sharing=True)
         return self
 
@@ -157,6 +157,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         table = open_table(X)
         blanks = self._blanks(table, need_ignored=self._output_is_named_by_position())
         fills = blanks.fill()
+        notices.point_out_suspects(blanks.schema, blanks.cells, getattr(self, "_said", None))
         notices.point_out_drift(blanks)
         notices.point_out_leftovers(blanks, Tally() if self.complete else Tally(fills))
         return blanks.completed(table, fills, in_fitted_order=True)

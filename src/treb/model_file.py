@@ -6,6 +6,7 @@ that the first has too. Dataclasses are written field by field, so a new field n
 
 import hashlib
 import json
+import math
 import secrets
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
@@ -29,6 +30,8 @@ from treb.parse.column import EXAMPLE_TIMES
 from treb.rules.book import Rulebook
 from treb.settings import several
 from treb.sharing import shareable_settings
+from treb.table.cells import Cells
+from treb.table.personal import personal_details
 from treb.table.schema import Kind, Number
 from treb.table.tables import plain_name
 from treb.table.values import Family, to_label
@@ -341,7 +344,10 @@ def _from_1(description: dict[str, Any], arrays: Arrays) -> None:
 
 
 def _from_2(description: dict[str, Any], arrays: Arrays) -> None:
-    """One file held it all, and there was no shareable model. A date's form was a `strftime` format."""
+    """One file held it all, and there was no shareable model. A date's form was a `strftime` format.
+
+    Codes such as -999 were listed, and no column was known to be personal.
+    """
     settings, schema = description["settings"], description.pop("schema")
     if settings["columns"] is not None:
         settings["columns"] = {
@@ -355,6 +361,11 @@ def _from_2(description: dict[str, Any], arrays: Arrays) -> None:
         spelled = column.pop("date_format")
         column["examples"] = [format(time, spelled) for time in EXAMPLE_TIMES if spelled]
         column["as_text"] = column["kind"] in (Kind.NUMBER, Kind.DATE) and column["family"] == Family.TEXT
+        codes, labels = column.pop("suspect_codes"), column["labels"]
+        lows, highs = [c for c in codes if c < 0] or [-np.inf], [c for c in codes if c > 0] or [np.inf]
+        column["fences"] = {"low": math.nextafter(max(lows), 0), "high": math.nextafter(min(highs), 0)}
+        cells = Cells.of_objects(labels, np.zeros(len(labels), bool))
+        column["personal"] = bool(personal_details(column["name"], cells))
     description["fitted"] = {
         "schema": schema,
         "engine": settings["engine"],

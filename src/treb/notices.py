@@ -1,6 +1,7 @@
 """The warnings that tell a user what was done with the cells that were not simply read or filled."""
 
-from collections.abc import Hashable
+import zlib
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
@@ -8,25 +9,40 @@ from treb.errors import warn
 from treb.filling import Blanks
 from treb.fills import Tally
 from treb.rules.book import Rulebook, broken_rules
-from treb.table.encoding import strays
+from treb.table.cells import Cells
+from treb.table.encoding import strays, suspects
 from treb.table.schema import Kind, Schema, listed
-from treb.table.values import spelling
+
+MOST_SUSPECTS = 8  # of a column
 
 MOST_LISTED = 8
 
 
-def point_out_codes(schema: Schema) -> None:
-    found = [
-        f"{', '.join(map(spelling, column.suspect_codes))} in {column.name!r}"
-        for column in schema.columns
-        if column.suspect_codes
-    ]
-    if found:
-        warn(
-            f"These values look like codes for a missing answer: {'; '.join(found)}. They stay in the table, "
-            "and nothing is learned from them. To fill them, name them in `na`. If they are real, declare "
-            "bounds that take them in, with treb.Number."
+def point_out_suspects(schema: Schema, cells: Mapping[Hashable, Cells], said: int | None = None) -> int:
+    """Gives a checksum of the warning, which is not given again if it was `said`.
+
+    Only a number that is written like a code is one to name in `na`: a wild value may be real.
+    """
+
+    def found(codes: bool) -> str:
+        values = {name: [*suspects(schema.by_name[name], each, codes)] for name, each in cells.items()}
+        return "; ".join(
+            f"{', '.join(each[:MOST_SUSPECTS])}{', ...' * (len(each) > MOST_SUSPECTS)} in {name!r}"
+            for name, each in values.items()
+            if each
         )
+
+    codes, wild = found(codes=True), found(codes=False)
+    sentences = [f"These values look like codes for a missing answer: {codes}."] * bool(codes)
+    sentences += [f"These values lie far from all the others: {wild}."] * bool(wild)
+    checksum = zlib.crc32(ascii(sentences).encode()) % 2**16  # too short to give a value away
+    if sentences and checksum != said:
+        fill = " To fill a code, name it in `na`." * bool(codes)
+        warn(
+            f"{' '.join(sentences)} They stay in the table, and nothing is learned from them.{fill} "
+            "If they are real, declare bounds that take them in, with treb.Number."
+        )
+    return checksum
 
 
 def point_out_unfilled(schema: Schema, book: Rulebook, max_gap: int | None) -> None:
@@ -80,7 +96,8 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
     if left:
         sentences.append(f"Blanks remain in {', '.join(left)}.")
     if any(
-        c.kind not in (Kind.GROUP, Kind.EMPTY) and c.name not in blanks.schema.keys.time for c in unfilled
+        c.kind not in (Kind.GROUP, Kind.EMPTY) and not c.personal and c.name not in blanks.schema.keys.time
+        for c in unfilled
     ):
         sentences.append("To fill a column, declare its kind in `columns`.")
     if partly:

@@ -39,7 +39,7 @@ PUBLIC: dict[type, str] = {
     Schema: "library rows",
     Keys: "group time past_only",
     DerivedFeature: "column cycle word",
-    Column: "name kind reason blanks family filled informs per_group examples as_text markers suspect_codes "
+    Column: "name kind reason blanks family filled informs per_group examples as_text markers personal "
     "neutral",
     Domain: "decimals",
     Rulebook: "unfilled markers choices excluded",
@@ -49,7 +49,7 @@ PUBLIC: dict[type, str] = {
 PRIVATE: dict[type, str] = {
     Settings: "na device",
     Schema: "columns keys derived",
-    Column: "labels domain",
+    Column: "labels domain fences",
     Domain: "low high values step origin",
     Rulebook: "rules typical units",
     Accuracy: "error baseline coverage gain_error",
@@ -57,6 +57,7 @@ PRIVATE: dict[type, str] = {
 
 WITHHELD = "(withheld {})"  # keeps a rare label's code
 TOO_RARE = f"no value that {FEWEST_ROWS} rows have, so a shareable model cannot fill it"
+PERSONAL = "personal values, which a shareable model does not hold"
 MOSTLY = 0.8  # if common values hold less of a column of few values, its fills may lie between them
 USUAL_MARKERS = {
     *MARKERS,
@@ -151,11 +152,12 @@ def _public(record: Record, **rewritten: Any) -> Record:
 def _column(column: Column, cells: Cells, stated: Collection[str]) -> Column:
     if not (column.filled or column.informs):
         return _public(column)
-    if column.kind is Kind.TICK_BOX:  # its label is one of a few usual marks
-        return _public(column, labels=column.labels)
+    if column.kind is Kind.TICK_BOX:
+        known = cells.counts[0] >= FEWEST_ROWS or isinstance(column.labels[0], bool) or bool(stated)
+        return _public(column, labels=column.labels if known else (WITHHELD.format(0),))
     values = encode_column(column, cells)
     if column.labels:
-        rare = rare_labels(values, len(column.labels))
+        rare = rare_labels(values, len(column.labels)) | column.personal
         numbers = set(map(to_number, stated))
         labels = tuple(
             WITHHELD.format(code)
@@ -166,10 +168,12 @@ def _column(column: Column, cells: Cells, stated: Collection[str]) -> Column:
         domain = Domain(values=tuple(code for code in column.domain.values if not rare[int(code)]))
         shared, known = _public(column, labels=labels, domain=domain), bool(domain.values)
     elif known := not too_few(values):
-        shared = _public(column, domain=(_dates if column.kind is Kind.DATE else _numbers)(column, values))
+        domain = (_dates if column.kind is Kind.DATE else _numbers)(column, values)
+        shared = _public(column, domain=domain, fences=column.fences)  # which are round, and at no value
     else:
         shared = _public(column)
-    return shared if known or not column.filled else replace(shared, filled=False, reason=TOO_RARE)
+    reason = PERSONAL if column.personal else TOO_RARE
+    return shared if known or not column.filled else replace(shared, filled=False, reason=reason)
 
 
 def _numbers(column: Column, values: FloatArray) -> Domain:

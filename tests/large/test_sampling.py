@@ -57,8 +57,8 @@ def test_what_occurs_once_still_decides_its_column():
     label, signed, coded, lone, tick, varies = model.schema.columns
     assert label.labels == ("a", "b", "rare")
     assert (signed.domain.low < 0, signed.domain.decimals) == (True, 1)
-    assert coded.suspect_codes == (-999,)
-    assert (lone.kind, tick.kind, varies.kind) == (Kind.CONSTANT, Kind.TICK_BOX, Kind.NUMBER)
+    assert -999 < coded.fences.low < 0
+    assert (lone.kind, tick.kind, varies.kind) == (Kind.TICK_BOX, Kind.TICK_BOX, Kind.NUMBER)
 
 
 def test_examples_add_little_to_the_sample_of_a_wide_table():

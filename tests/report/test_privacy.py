@@ -14,8 +14,8 @@ def orders(name, values):
     return with_blanks(pd.DataFrame({name: np.array(values)[who], "amount": np.arange(600) % 47 / 2}))
 
 
-def evaluated(table):
-    return evaluation_report(evaluation_of(table, simple_imputer(), Setup(against=())))
+def evaluated(table, **settings):
+    return evaluation_report(evaluation_of(table, simple_imputer(**settings), Setup(against=())))
 
 
 @pytest.mark.parametrize("page_of", [report, evaluated])
@@ -30,12 +30,13 @@ def evaluated(table):
         ("phone number", [5550100 + 7 * n for n in range(40)]),
     ],
 )
-def test_people_who_come_back_are_scored_but_not_shown(page_of, name, values):
-    page = page_of(orders(name, values))
+@pytest.mark.parametrize("declared", [False, True])
+def test_people_who_come_back_are_not_shown_even_if_they_are_filled(page_of, name, values, declared):
+    page = page_of(orders(name, values), columns={name: "category"} if declared else None)
     everything = " ".join([page.html, *charts(page)]).replace(",", "")
     assert [value for value in values if str(value) in everything] == []
-    assert name in said(page, "accuracy")
-    assert f"No values are shown of {name}," in said(page, "profiles")
+    assert name in said(page, "accuracy") or not declared
+    assert (f"No values are shown of {name}," in said(page, "profiles")) == declared
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 
 import treb
 from tests.support import as_lists, convert, simple_imputer
+from treb.pipeline.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
@@ -68,6 +69,7 @@ KINDS = [
     ("category", "history", holed(["critical account or other credits", "existing credits paid duly"] * 9)),
     ("category", "answer", holed(["Neither agree nor disagree", "I could not say at all"] * 9)),
     ("category", "country", holed([f"C{row % 40}" for row in range(ROWS)])),
+    ("category", "zip", holed([str(94100 + row % 30) for row in range(ROWS)])),
     ("category", "grade", ["a", "b", "c", None]),
     ("category", "code", ["01.5", "02.5", None] * 3),
     ("category", "level", pa.array(["1.5", "2", None, "2"]).dictionary_encode()),
@@ -77,12 +79,14 @@ KINDS = [
     ("date", "visit", ["2024-01-01", "2024-02-01 10:30", None]),
     ("date", "start", [time(9), time(10), None]),
     ("date", "stay", [timedelta(1), timedelta(2), None]),
-    ("constant", "site", ["Oslo", None, "Oslo"]),
-    ("constant", "dose", [0, None, 0]),
+    ("constant", "site", ["Oslo", "Oslo"]),
     ("constant", "wave", [1, 1, 1]),
     ("tick box", "agreed", [1, None, 1]),
     ("tick box", "agreed", ["X", None, None]),
     ("tick box", "agreed", [True, None, True]),
+    ("tick box", "decoy", ["+", None, None, "+"]),
+    ("tick box", "dose", [0, None, 0]),
+    ("tick box", "refused", [False, None, False]),
     ("empty", "unused", [None, None]),
     ("empty", "unused", [np.nan, None]),
     ("ignored", "tags", [["a"], ["b", "c"], None]),
@@ -97,6 +101,71 @@ def test_the_inferred_kind(library, kind, name, values):
     assert column.kind == kind
     assert column.reason
     assert column.filled == (kind in ("number", "category", "boolean", "constant"))
+
+
+CODES = RNG.choice(np.arange(10_000, 100_000), 3_000, replace=False)
+SCALE = np.sort(CODES[:30])
+EVERY_ROUTE = [
+    ("category", "zip", 94_100 + np.arange(400) % 30),
+    ("category", "PLZ", np.resize([8001, 3011, 4051], 400)),
+    ("category", "area_code", np.resize([212, 415, 617], 400)),
+    ("category", "col7", RNG.choice(CODES[:5], 400)),
+    ("category", "col7", RNG.choice(CODES[:100], 400)),
+    ("category", "col7", [f"{code:05}" for code in RNG.choice([*CODES[:50], 1067, 2134, 4109], 400)]),
+    ("identifier", "col7", RNG.choice(CODES, 9_000)),
+    ("identifier", "postcode", CODES),
+    ("identifier", "col7", RNG.choice(CODES[:30] * 10**4 + 3 * 10**9 + CODES[30:60], 400)),
+    ("identifier", "col7", RNG.choice(4 * 10**15 + CODES[:30] * 10**9 + CODES[30:60], 400)),
+    ("identifier", "Handy", [f"0176{code}" for code in RNG.choice(CODES[:30], 400)]),
+    ("number", "col7", RNG.integers(10_000, 100_000, 9_000)),
+    ("number", "col7", RNG.integers(10_000, 10_200, 400)),
+    ("number", "col7", RNG.integers(20, 90, 400) * 1000),
+    ("number", "col7", RNG.choice([19_999, 24_999, 31_999], 400)),
+    ("number", "col7", RNG.integers(1990, 2020, 400)),
+    ("number", "col7", RNG.choice([20230131, 20230428, 20231117], 400)),
+    ("number", "col7", RNG.choice(1_700_000_000 + CODES[:30], 400)),
+    ("number", "col7", RNG.choice(RNG.lognormal(12, 0.5, 300).clip(max=990_000).astype(int), 900)),
+    ("number", "list_price", RNG.choice(CODES[:30], 400)),
+    ("number", "zip_income", RNG.choice(CODES[:30], 400)),
+    ("number", "lines of code", RNG.integers(100, 300, 400)),
+    ("tick box", "flag", [1] * 400),
+]
+
+
+@pytest.mark.parametrize(("kind", "name", "values"), EVERY_ROUTE)
+def test_digits_get_one_kind_as_text_integers_or_floats(tmp_path, kind, name, values):
+    table = pd.DataFrame({name: pd.Series(holed(values), dtype=object), "x": 0.5})
+    table.to_csv(text := tmp_path / "table.csv", index=False)
+    table.convert_dtypes().to_parquet(typed := tmp_path / "table.parquet")
+    routes = (text, typed, pd.read_csv(text), pd.read_csv(text, dtype=str))
+    assert [Job(route).schema.columns[0].kind for route in routes] == [kind] * 4
+
+
+def test_numbers_that_repeat_like_codes_are_a_quantity_if_their_order_tells():
+    step = np.arange(300) % 30
+    assert column_of(pd.DataFrame({"base": SCALE[step], "years": step / 2})).kind == "number"
+    assert column_of(pd.DataFrame({"base": CODES[step], "years": step / 2})).kind == "category"
+
+
+def test_a_postcode_is_its_own_town_s():
+    town = np.arange(ROWS) % 8
+    table = pd.DataFrame({"zip": holed(CODES[town]), "town": [f"town {each}" for each in town]})
+    assert simple_imputer().fit_transform(table)["zip"].tolist() == CODES[town].tolist()
+
+
+@pytest.mark.parametrize(
+    ("values", "reason"),
+    [
+        (["+", None, None] * 9, "a blank may mean no"),
+        ([412.6, *[None] * 26], "only one cell has a value"),
+        ([*["Oslo"] * 26, None], "one value in nearly every row"),
+    ],
+)
+def test_one_value_is_never_copied_into_the_blanks(values, reason):
+    table = pa.table({"a": values, "x": np.arange(27) / 2})
+    cells = as_lists(simple_imputer().fit(table).cells(table))
+    assert set(cells["how"]) == {"left"}
+    assert reason in cells["reason"][0]
 
 
 def test_every_column_of_an_array_is_a_number():

@@ -55,7 +55,7 @@ def test_pandas_timestamps(dtype):
 
 def test_none_nan_and_na_are_all_blank_among_objects():
     table = pd.DataFrame({"x": pd.Series(["u", None, np.nan, pd.NA, pd.NaT, "u"], dtype=object)})
-    assert simple_imputer().fit_transform(table)["x"].tolist() == ["u"] * 6
+    assert simple_imputer(columns={"x": "category"}).fit_transform(table)["x"].tolist() == ["u"] * 6
 
 
 @pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
@@ -80,7 +80,7 @@ def test_pandas_column_names_of_any_type(names):
 
 
 def test_a_wide_pandas_table_keeps_its_attributes_and_raises_no_warning():
-    table = pd.DataFrame(np.where(np.eye(4)[:, np.arange(120) % 4], np.nan, 2.5)).add_prefix("c")
+    table = pd.DataFrame(np.where(np.eye(4)[:, np.arange(120) % 4], np.nan, np.c_[:4] / 2)).add_prefix("c")
     table = table.rename_axis(columns="item")
     table.attrs["source"] = "survey"
     filled = simple_imputer(add_indicator=True).fit_transform(table)

@@ -11,11 +11,12 @@ from treb.cli.terminal import MOST_LISTED, counted, listed, quoted, say, show_co
 from treb.files.source import Source
 from treb.filling import LOCKED
 from treb.fills import Tally
-from treb.parse.column import ParsedColumn, as_number, is_number, text_of
+from treb.parse.column import ParsedColumn, as_number, is_number
 from treb.pipeline.job import Job
 from treb.pipeline.paths import Destination, Outputs
 from treb.pipeline.result import Result, Written
 from treb.rules.parsing import Origin
+from treb.table.encoding import suspects
 from treb.table.schema import Column, Kind
 from treb.training import FittedModel
 from treb.uncertainty.assessment import Accuracy
@@ -39,8 +40,10 @@ def before_training(job: Job) -> None:
     say(f"Read as blank: empty cells{', and ' + _tally(markers, len(markers)) if markers else ' only'}.")
     used = [column for column in source.columns if columns[column.name].kind is not Kind.IGNORED]
 
+    typed = {str(job.table.shown(name)): cells for name, cells in job.table.cells.items()}
+
     def found(texts: Callable[[ParsedColumn], Mapping[str, int]]) -> Found:
-        return {column.name: counts for column in used if (counts := texts(column))}
+        return {c.name: counts for c in used if not columns[c.name].personal and (counts := texts(c))}
 
     _show("Read as the same label as a spelling in other case or spaces:", found(lambda c: c.respelled))
     kept = {
@@ -51,10 +54,13 @@ def before_training(job: Job) -> None:
     for heading, texts in kept.items():
         if _show(heading, texts):
             suggest("To fill them", "--na", _settings(texts)[:MOST_LISTED])
-    codes = found(lambda column: _codes(column, columns[column.name]))
-    heading = "These look like codes for no answer. They stay, and nothing is learned from them"
-    if _show(f"{heading}{f' (counted in {source.rows:,} rows)' * source.is_sample}:", codes):
+    codes = found(lambda c: suspects(columns[c.name], typed[c.name], codes=True))
+    wild = found(lambda c: suspects(columns[c.name], typed[c.name], codes=False))
+    counted_in = f" (counted in {source.rows:,} rows)" * source.is_sample
+    fate = f"They stay, and nothing is learned from them{counted_in}:"
+    if _show(f"These look like codes for no answer. {fate}", codes):
         suggest("To fill them", "--na", _code_settings(codes, used))
+    _show(f"These lie far from all the other values. {fate}", wild)
     if broken:
         say("Given values break these rules or bounds, and stay as they are:")
     for rule in broken:
@@ -132,12 +138,6 @@ def _show(heading: str, found: Found) -> bool:
 
 def _settings(found: Found) -> list[str]:
     return [f"{name}={text}" for name, counts in found.items() for text, _ in Counter(counts).most_common()]
-
-
-def _codes(cells: ParsedColumn, column: Column) -> dict[str, int]:
-    """The values that are kept from the engine."""
-    codes = column.suspect_codes if is_number(cells.values) else ()
-    return {text_of(code): count for code in codes if (count := int((_numbers(cells) == code).sum()))}
 
 
 def _numbers(column: ParsedColumn) -> FloatArray:
@@ -252,3 +252,5 @@ def _show_found(job: Job, model: FittedModel) -> None:
             shown, rows = str(job.table.shown(name)), "sampled row" if _source(job).is_sample else "row"
             say(f"{shown} repeats: {counted(groups, 'value')} in {counted(keys, rows)}.")
             suggest("To let the rows of each inform one another, train with", "--group", [shown])
+            if job.schema.by_name[name].personal:  # the others tell of the same people
+                break

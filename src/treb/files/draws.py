@@ -20,8 +20,9 @@ from treb.errors import TrebError
 from treb.files.exact import decoded, texts_of
 from treb.files.export import check_exportable, export, inert
 from treb.files.formats import Format, Metadata, TextStyle, format_of
-from treb.parse.column import ParsedColumn, equal_numbers, is_text, replaced
+from treb.parse.column import ParsedColumn, is_text, replaced
 from treb.parse.texts import flags, matches, without
+from treb.table.reading import read_parsed
 from treb.table.schema import Column, Kind
 from treb.table.values import spelling
 
@@ -90,7 +91,10 @@ def check_stackable(names: Sequence[str], rows: int, draws: int, name: Path) -> 
 def modelled_values(column: ParsedColumn, model: Column | None, filled: pa.Table) -> pa.Array:
     """What was learned from, with the fills. Strays, declared codes and suspect ones are null."""
     rows, fills = column.fills(filled)
-    suspect = equal_numbers(column.values, map(repr, model.suspect_codes if model else ()))
+    suspect = np.zeros(len(column.values), bool)
+    if model and model.kind is Kind.NUMBER:
+        cells = read_parsed(column)
+        suspect = cells.spread(model.fences.exclude(cells.numbers()).astype(float)) == 1
     return replaced(without(decoded(column.values), suspect).cast(decoded(fills).type), rows, decoded(fills))
 
 

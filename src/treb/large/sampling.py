@@ -15,7 +15,7 @@ from treb.rules.parsing import Rule
 from treb.settings import Settings
 from treb.table.cells import BLANK, Cells
 from treb.table.codes import LEAST_CELLS
-from treb.table.identifiers import MOST_INFERRED_LABELS
+from treb.table.identifiers import MOST_INFERRED_LABELS, may_be_labels
 from treb.table.kinds import FEW_VALUES, MOST_LABELS
 from treb.table.matching import Declarations, TypedTable, read_columns, read_table
 from treb.table.schema import Keys, Schema
@@ -38,7 +38,8 @@ def example_rows(cells: Mapping[Hashable, Cells], rows: int, labelled: Collectio
     chosen = np.zeros(rows, bool)
     for name, column in cells.items():
         is_array = column.distinct.dtype != object
-        most = MOST_LABELS if name in labelled else FEW_VALUES if is_array else MOST_INFERRED_LABELS
+        is_number = is_array and not may_be_labels(name, column)
+        most = MOST_LABELS if name in labelled else FEW_VALUES if is_number else MOST_INFERRED_LABELS
         if len(column.distinct) <= most:
             chosen[_first_rows(column.index)] = True
         else:  # it is enough to show that there are too many

@@ -74,7 +74,7 @@ def impute(
     '$1,500'
     """
     level, job = check_level(level), Job(table, model, scheduler, **settings)
-    notices.point_out_codes(job.schema)
+    notices.point_out_suspects(job.schema, job.table.cells)
     result = Result(job, level)
     if result.is_in_memory:
         notices.point_out_drift(result.blanks)

@@ -20,7 +20,6 @@ from treb.evaluation.setup import Peer
 from treb.report import charts, comparison, wording
 from treb.report.leaning import find_leanings
 from treb.report.patterns import find_patterns, shares_along
-from treb.report.privacy import may_identify
 from treb.report.profiles import least_certain, profile
 from treb.report.scores import Score, Verdict, held_out_scores, overall_coverage
 from treb.report.subject import Field, Subject
@@ -114,10 +113,8 @@ def _on_fills(
     fullest = heapq.nlargest(MOST_PROFILES, (s.field for s in scores), key=lambda f: len(f.fills))
     charted = [score for score in scores if score.field in fullest]
     fields = [score.field for score in charted]
-    # Hiding can take a column's rarer labels, so the labels from before it count too.
-    private = [
-        score.field for score in charted if may_identify(score.column) or may_identify(score.field.column)
-    ]
+    # Hiding can take the values that tell, so the column from before it counts too.
+    private = [score.field for score in charted if score.column.personal or score.field.column.personal]
     names = {field.name for field in private}
     doubted = [field for field in (own if own.filled else subject).fields if field.name not in names]
     shown = [score for score in charted if score.field not in private]

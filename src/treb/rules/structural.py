@@ -110,7 +110,11 @@ class _StructureSearch:
         """Only columns that the engine sees are read by value, so a rule holds no label that it lacks."""
         quantities = {}
         for column in self.schema.informing:
-            if column.family in (Family.TIME, Family.DURATION) or len(column.labels) > MOST_LEVELS:
+            if (
+                column.personal
+                or column.family in (Family.TIME, Family.DURATION)
+                or len(column.labels) > MOST_LEVELS
+            ):
                 continue
             values = self._values(column)
             if is_quantity(column):

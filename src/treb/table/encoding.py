@@ -10,7 +10,9 @@ import numpy as np
 
 from treb.arrays import FloatArray, IntArray
 from treb.features import Features
+from treb.parse.column import text_of
 from treb.table.cells import Cells
+from treb.table.codes import is_code_like
 from treb.table.schema import Column, DerivedFeature, Kind, Schema
 from treb.table.values import DAY, Family, spelling
 
@@ -35,12 +37,22 @@ def encode(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> FloatA
 
 def strays(column: Column, cells: Cells) -> list[object]:
     """The entries of a number or date column that are no number or date."""
-    if column.kind not in (Kind.NUMBER, Kind.DATE):
+    if column.kind not in (Kind.NUMBER, Kind.DATE) or column.personal:
         return []
     return [
         *(cells.parsed.strays if cells.parsed else ()),
         *cells.distinct[np.isnan(_read(column, cells))].tolist(),
     ]
+
+
+def suspects(column: Column, cells: Cells, codes: bool) -> dict[str, int]:
+    """To point out, with their counts: the likely `codes` for no answer, or else the wild values."""
+    if column.kind is not Kind.NUMBER or column.personal:
+        return {}
+    numbers = cells.numbers()
+    places = np.flatnonzero(column.fences.exclude(numbers))
+    found = zip(numbers[places].tolist(), cells.counts[places].tolist() if len(places) else (), strict=True)
+    return {text_of(number): count for number, count in found if is_code_like(number) == codes}
 
 
 def encode_column(column: Column, cells: Cells) -> FloatArray:
@@ -49,10 +61,7 @@ def encode_column(column: Column, cells: Cells) -> FloatArray:
         return np.where(cells.spread(numbers) == 0, 1.0, 0.0)
     if column.labels:
         return cells.spread(numbers)
-    hidden = np.isinf(numbers)
-    for code in column.suspect_codes:
-        hidden |= numbers == code
-    return cells.spread(np.where(hidden, np.nan, numbers))
+    return cells.spread(np.where(np.isinf(numbers) | column.fences.exclude(numbers), np.nan, numbers))
 
 
 def _read(column: Column, cells: Cells) -> FloatArray:

@@ -1,16 +1,21 @@
-"""Tell identifiers and free text, which must never be invented, from numbers and categories.
+"""Tell identifiers and free text, which must never be invented, from categories, and codes from numbers.
 
 A reason never quotes a value, since reasons are saved with the model.
 """
 
 import re
-from collections.abc import Hashable
+import unicodedata
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import islice
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from treb.table import vocabulary
 from treb.table.cells import Cells
 from treb.table.schema import Kind
-from treb.table.values import Family
+from treb.table.values import NUMERIC, Family
 
 MOST_KEYED_GROUPS = 12
 MANY_LABELS = 20  # with no more labels than this, a column is a category even if they seldom repeat
@@ -25,8 +30,20 @@ SENTENCE_CHARACTERS = 40  # for scripts that use no spaces
 SENTENCE_ENDS = tuple(".!?。！？")  # noqa: RUF001
 LEAST_ONE_OFFS = 3  # a list of answers may have one or two that only one person chose
 
+LOOKED_AT = 100  # of a column's different values, which tell what they all are like
+CODE_DIGITS = 5  # shorter numbers are codes only by their heading
+NEIGHBOURS = 5  # on either side of a value
+REPEATING = 0.85  # different values to a cell, at most
+COMPARED_COLUMNS, TELLING_ORDER = 50, 0.6  # a rank correlation
+CODE_REPEATS = 4  # times as often as a measurement's values would
+
 EXACT_INTEGERS = 2**53  # every float above this is whole
 CALENDAR_YEARS = range(1500, 2201)
+
+# A date such as 20240131, or the seconds (or thousandths, and so on) since 1970.
+TIME_IN_DIGITS = re.compile(r"(19|20)\d\d(0\d|1[0-2])(\d\d){0,4}|1\d{9}(\d{3})*")
+
+PLACE = re.compile(r"lat|lon|lng|.*(code|id)$")  # coordinates, and the codes of other places
 
 KEY_WORDS = {"id", "uuid", "guid", "identifier", "ssn", "mrn"}
 # These end the name of an identifier, but only if its values hardly repeat.
@@ -68,6 +85,99 @@ def number_identifier(name: Hashable, cells: Cells) -> str | None:
     if len(str(lowest)) == len(str(highest)) >= LONG_NUMBER_DIGITS:
         return "long whole numbers of one length that never repeat"
     return None
+
+
+def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
+    """Whether whole numbers stand for labels, as postcodes do."""
+    if not (digits := digit_strings(cells)) or len(cells.distinct) < 2:
+        return False
+    if is_named_code(name):
+        return len(cells.distinct) > 2 or len(digits[0]) > 2
+    length = len(str(int(cells.numbers().max())))
+    shares = cells.numbers() / 10.0**length
+    # A number type drops a leading zero. Codes that begin with one are about as many as begin with 8 or 9.
+    short, high = (shares < 0.1).mean(), (shares >= 0.8).mean()
+    if length < CODE_DIGITS or len(digits) < 3 or short > min(2 * high, 1 / 4):
+        return False
+    return (
+        may_be_codes(name, digits, cells) and _repeat_beyond_chance(cells) and not _order_tells(cells, table)
+    )
+
+
+def may_be_labels(name: Hashable, cells: Cells) -> bool:
+    """Whether these numbers may be some of a column of digit codes."""
+    lengths = set(map(len, digit_strings(cells)))
+    return bool(lengths) and (is_named_code(name) or CODE_DIGITS <= max(lengths) <= min(lengths) + 1)
+
+
+def may_be_codes(name: Hashable, digits: Sequence[str], cells: Cells) -> bool:
+    """Not if they are named like a quantity, are round like prices, spell times, or keep to a trend."""
+    words = name_words(name)
+    if any(len(word) > 1 and QUANTITY.search(word) for word in words):
+        return False
+    if vocabulary.AMOUNT & {*words, *(word.removesuffix("s") for word in words)}:
+        return False
+    is_round = sum(each.endswith(("0", "5", "99")) for each in digits) > 0.7 * len(digits)
+    if is_round or all(map(TIME_IN_DIGITS.fullmatch, digits)):
+        return False
+    by_row = cells.spread(cells.numbers())
+    steps = np.diff(by_row[~np.isnan(by_row)])
+    return not (cells.counts.max() == 1 and abs(np.sign(steps).mean()) > 1 / 2)
+
+
+def _repeat_beyond_chance(cells: Cells) -> bool:
+    """Two cells of a measurement are as likely to differ by one as to be equal."""
+    order = cells.numbers().argsort()
+    numbers, counts = cells.numbers()[order], cells.counts[order]
+    below = np.append(0, counts.cumsum())
+    near = counts @ (below[numbers.searchsorted(numbers + NEIGHBOURS, "right")] - below[1:])
+    equal = (counts * (counts - 1) // 2).sum()
+    return bool(len(counts) <= REPEATING * counts.sum() and equal > CODE_REPEATS * near / (2 * NEIGHBOURS))
+
+
+def _order_tells(cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
+    """A salary scale repeats as codes do, but it rises with another column. Postcodes rise only on a map."""
+    rows = some(np.unique(cells.index, return_index=True)[1])
+    own = cells.spread(cells.numbers())[rows]
+    others = (c for name, c in table.items() if c.family in NUMERIC and not PLACE.match(folded(str(name))))
+    for other in islice((each for each in others if each is not cells), COMPARED_COLUMNS):
+        pairs = np.column_stack([own, other.spread(other.numbers())[rows]])
+        pairs = pairs[np.isfinite(pairs).all(axis=1)]
+        if len(pairs) and np.ptp(pairs, axis=0).all():
+            ranks = [np.sort(each).searchsorted(each) for each in pairs.T]
+            if abs(np.corrcoef(ranks)[0, 1]) > max(TELLING_ORDER, 3.5 / len(pairs) ** 0.5):
+                return True
+    return False
+
+
+def is_named_code(name: Hashable) -> bool:
+    """As `zip`, `postal code` and `store_code` are, and `zip_income` and `lines of code` are not."""
+    words = name_words(name)
+    if "of" in words or not vocabulary.AMOUNT.isdisjoint(words[-1:]):
+        return False
+    words = [word for word in words if word not in vocabulary.NUMBER]
+    ends_so = bool(words) and (
+        words[-1] in vocabulary.POSTCODE | vocabulary.CODE or words[-1].endswith("code")
+    )
+    return ends_so or (len(words) > 1 and words[0] in ("code", "codigo", "codice", "cod"))
+
+
+def digit_strings(cells: Cells) -> list[str]:
+    """Some of the different values, if all are just digits, whether as text, integers or floats."""
+    values = some(cells.distinct)
+    if cells.family is Family.TEXT:
+        texts = [text.strip() for text in values.tolist()]
+        return texts if all(text.isascii() and text.isdigit() for text in texts) else []
+    if cells.family not in NUMERIC:
+        return []
+    numbers = cells.numbers()
+    if not (np.isfinite(numbers) & (numbers == np.rint(numbers))).all() or (numbers < 0).sum() > 1:
+        return []
+    return [str(int(value)) for value in values.tolist() if value >= 0]  # past a code such as -1
+
+
+def some(distinct: NDArray[Any]) -> NDArray[Any]:
+    return distinct[:: len(distinct) // LOOKED_AT + 1]
 
 
 def label_identifier(name: Hashable, cells: Cells) -> tuple[Kind, str] | None:
@@ -113,7 +223,19 @@ def _named_as_key(name: Hashable, cells: Cells) -> bool:
 
 
 def name_words(name: Hashable) -> list[str]:
-    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+", str(name))]
+    """Of `customerID` or `Téléphone_2`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", str(name))
+    return re.findall(r"[^\W\d_]+", folded(spaced))
+
+
+def folded(text: str) -> str:
+    """In lower case and without accents."""
+    if text.isascii():
+        return text.lower()
+    letters = (
+        each for each in unicodedata.normalize("NFD", text.casefold()) if not unicodedata.combining(each)
+    )
+    return unicodedata.normalize("NFC", "".join(letters))
 
 
 def _is_wordy(cells: Cells) -> bool:

@@ -9,8 +9,10 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.table.cells import Cells
+from treb.table.codes import Fences
 from treb.table.encoding import encode_column
 from treb.table.kinds import decide
+from treb.table.personal import personal_details
 from treb.table.schema import Column, Keys, Kind, Schema
 
 # A column is constant within groups only if, by chance, it would have differed within this many of them.
@@ -22,7 +24,8 @@ def key_column(name: Hashable, cells: Cells, keys: Keys) -> Column:
     if name in keys.group:
         if cells.incomparable:
             raise TrebError(f"The group column {name!r} holds lists or other objects, which name no group.")
-        return Column(name, Kind.GROUP, "names the group", int(cells.blank.sum()), cells.family)
+        column = Column(name, Kind.GROUP, "names the group", int(cells.blank.sum()), cells.family)
+        return replace(column, personal=bool(personal_details(name, cells)))
     is_date = not np.isnan(cells.microseconds()).all()
     if not is_date and not np.isfinite(cells.numbers()).any():
         raise TrebError(f"The time column {name!r} holds neither numbers, dates nor text that spells them.")
@@ -31,9 +34,8 @@ def key_column(name: Hashable, cells: Cells, keys: Keys) -> Column:
             f"Several time columns are added up, as a date and a time of day are, but {name!r} holds numbers "
             "of no known unit. Combine them into one column, or turn it into a duration."
         )
-    return replace(
-        decide(name, cells, "date" if is_date else "number"), filled=False, reason="gives the time"
-    )
+    column = decide(name, cells, "date" if is_date else "number")
+    return replace(column, filled=False, reason="gives the time", fences=Fences())  # it goes on in new rows
 
 
 def links_of(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Links | None:

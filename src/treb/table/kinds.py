@@ -1,6 +1,6 @@
 """Decide each column's kind, by declaration or by its cells, and learn what a legal fill of it is."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,21 +9,23 @@ import numpy as np
 from treb.errors import TrebError
 from treb.parse.labels import MARKERS
 from treb.table.cells import Cells
-from treb.table.codes import suspect_codes
+from treb.table.codes import Fences
 from treb.table.domain import LARGEST, Domain, decimals_used
 from treb.table.identifiers import (
     EXACT_INTEGERS,
+    are_digit_codes,
     label_identifier,
     number_identifier,
 )
+from treb.table.personal import personal_details
 from treb.table.schema import Column, Kind, Number, listed
 from treb.table.values import NUMERIC, TEMPORAL, Family, Label, family_of, spelling, to_label, to_number
 
 DECLARATIONS = ("number", "category", "ordered", "boolean", "date", "ignore", "input")
-TICKS = {"1", "x", "y", "yes", "true", "on", "checked", "selected", "ticked", "*", "✓", "✔", "☑"}
 
 MOST_LABELS = 10_000
 FEW_VALUES = 32
+STRAY_BLANKS = 0.05  # as a share of the rows
 
 Declaration = str | Number | tuple[Any, ...]  # the last is the labels of an ordered column
 
@@ -34,9 +36,13 @@ def decide(
     declared: Declaration | None,
     in_array: bool = False,
     requested: bool = False,
+    table: Mapping[Hashable, Cells] | None = None,
 ) -> Column:
-    """Dates are filled only if they are declared or `requested`."""
+    """Dates are filled only if they are declared or `requested`. The `table` has all the columns."""
     bounds = declared if isinstance(declared, Number) else Number()
+    details = None if in_array else personal_details(name, cells)
+    if declared is None and cells.parsed and (not details or cells.parsed.kind == "ignore"):
+        declared = cells.parsed.kind  # what the file says, which does not overrule as a user does
     if declared == "ignore":
         kind, reason = Kind.IGNORED, "declared"
     elif not len(cells.distinct) and not (declared and cells.parsed and cells.parsed.strays):
@@ -45,13 +51,14 @@ def decide(
         kind, reason, cells = Kind.ORDERED, "declared", _with_order(name, cells, declared)
     elif declared not in (None, "input"):
         kind, reason = Kind(declared if isinstance(declared, str) else "number"), "declared"
+    elif details:
+        kind, reason = Kind.IDENTIFIER, f"{details}, which are personal and never estimated"
     elif in_array:
         kind, reason = Kind.NUMBER, ""
     else:
-        kind, reason = _infer(name, cells)
-    column = describe(
-        _as_read(Column(name, kind, reason, int(cells.blank.sum()), cells.family), cells), cells, bounds
-    )
+        kind, reason = _infer(name, cells, table or {})
+    column = Column(name, kind, reason, int(cells.blank.sum()), cells.family, personal=bool(details))
+    column = describe(_as_read(column, cells), cells, bounds)
     if declared == "input":
         return replace(column, filled=False, reason=f"{column.reason}; declared as input only")
     if kind is Kind.DATE and declared is None and not requested:
@@ -91,7 +98,7 @@ def _with_order(name: Hashable, cells: Cells, order: tuple[Any, ...]) -> Cells:
     return replace(cells, categories=labels)
 
 
-def _infer(name: Hashable, cells: Cells) -> tuple[Kind, str]:
+def _infer(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells]) -> tuple[Kind, str]:
     """An ordinary number column gets its reason later, from its values."""
     categorical = cells.categories is not None
     if cells.family is Family.OTHER and not categorical:
@@ -101,13 +108,17 @@ def _infer(name: Hashable, cells: Cells) -> tuple[Kind, str]:
     if cells.family in TEMPORAL and not categorical:
         return Kind.DATE, str(cells.family)
     single = len(cells.distinct) == 1
-    if single and cells.blank.any() and spelling(cells.distinct[0]).strip().lower() in TICKS:
-        return Kind.TICK_BOX, "one mark or else nothing, so a blank may mean no"
+    if single and cells.blank.any() and not np.isinf(cells.numbers()[0]):
+        found = label_identifier(name, cells)
+        return found if found and found[0] is Kind.FREE_TEXT else (Kind.TICK_BOX, _why_one_value_stays(cells))
     if cells.family is Family.BOOLEAN:
         return Kind.BOOLEAN, "true or false"
     if not categorical and _holds_numbers(cells):
         if why := number_identifier(name, cells):
             return Kind.IDENTIFIER, why
+        if are_digit_codes(name, cells, table):
+            kind, why = label_identifier(name, cells) or (Kind.CATEGORY, f"{len(cells.distinct):,} labels")
+            return kind, f"codes in digits, with {why}"
         if not (single and np.isfinite(cells.numbers()[0])):
             return Kind.NUMBER, ""
     elif found := label_identifier(name, cells):
@@ -115,6 +126,14 @@ def _infer(name: Hashable, cells: Cells) -> tuple[Kind, str]:
     if single:
         return Kind.CONSTANT, "one value throughout"
     return Kind.CATEGORY, f"{len(cells.distinct):,} labels"
+
+
+def _why_one_value_stays(cells: Cells) -> str:
+    if cells.counts[0] == 1:
+        return "only one cell has a value, which says nothing of the other rows"
+    if cells.blank.mean() <= STRAY_BLANKS:
+        return "one value in nearly every row, so a blank may mean something else"
+    return "one value or else nothing, so a blank may mean no"
 
 
 def _holds_numbers(cells: Cells) -> bool:
@@ -140,15 +159,17 @@ def describe(column: Column, cells: Cells, bounds: Number) -> Column:
 
 
 def _numbers(column: Column, cells: Cells, bounds: Number) -> Column:
-    numbers = cells.spread(cells.numbers())
+    numbers = cells.numbers()
     if np.isnan(numbers).all():
         raise _not_as_declared(column, "holds no numbers")
-    codes = suspect_codes(numbers, bounds)
-    given = numbers[np.isfinite(numbers) & ~np.isin(numbers, codes)]
-    if not len(given):
+    if not (finite := np.isfinite(numbers)).any():
         return replace(column, kind=Kind.EMPTY, reason="no cell has a finite value")
-    distinct = np.unique(given)
-    few = len(distinct) == 1 or len(distinct) <= min(FEW_VALUES, len(given) / 2)
+    distinct, places = np.unique(numbers[finite], return_inverse=True)
+    counts = np.bincount(places, cells.counts[finite]).astype(int)
+    fences = Fences.of(distinct, counts, bounds.low, bounds.high)
+    ordinary = ~fences.exclude(distinct)
+    distinct = distinct[ordinary]
+    few = len(distinct) == 1 or len(distinct) <= min(FEW_VALUES, counts[ordinary].sum() / 2)
     high = LARGEST if bounds.high is None else min(float(bounds.high), LARGEST)
     low = -LARGEST if bounds.low is None else max(float(bounds.low), -LARGEST)
     if distinct[0] >= 0 and high >= 0:
@@ -157,12 +178,7 @@ def _numbers(column: Column, cells: Cells, bounds: Number) -> Column:
     shape = "numbers with decimals" if domain.decimals else "whole numbers"
     reason = column.reason or (f"{shape}, with few different values" if few else shape)
     return replace(
-        column,
-        reason=reason,
-        filled=True,
-        informs=len(distinct) > 1,
-        domain=domain,
-        suspect_codes=tuple(codes),
+        column, reason=reason, filled=True, informs=len(distinct) > 1, domain=domain, fences=fences
     )
 
 

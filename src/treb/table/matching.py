@@ -106,8 +106,9 @@ def learn_schema(table: TypedTable, settings: Settings) -> Schema:
     def column(name: Hashable, cells: Cells) -> Column:
         if name in (*keys.group, *keys.time):
             return key_column(name, cells, keys)
-        declaration = declared.kinds.get(name) or (cells.parsed.kind if cells.parsed else None)
-        found = decide(name, cells, declaration, table.library == "numpy", requested=name in only)
+        found = decide(
+            name, cells, declared.kinds.get(name), table.library == "numpy", name in only, table.cells
+        )
         return withheld(found, only)
 
     return Schema(tuple(map(column, table.cells, table.cells.values())), table.library, table.rows, keys)

@@ -9,6 +9,7 @@ from numbers import Real
 
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
+from treb.table.codes import Fences
 from treb.table.domain import Domain
 from treb.table.values import Family, Label, spelling, to_number
 
@@ -64,7 +65,8 @@ class Column:
     examples: tuple[str, ...] = ()  # made-up values, spelled as the column's were if they came as text
     as_text: bool = False  # whether a frame held them so, as a column with no value then will
     markers: tuple[str, ...] = ()  # the usual texts for no answer, such as NA, that were read as blank
-    suspect_codes: tuple[float, ...] = ()  # values such as -999, which the engine never sees
+    fences: Fences = field(default_factory=Fences)  # against wild values and codes, which no engine sees
+    personal: bool = False  # whether its values say who a row is about: none is shown or shared
     neutral: float = 0  # with `complete`, a round number or time near the median
     per_group: bool = False  # whether all the rows of a group have one value
 
