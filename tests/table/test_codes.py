@@ -57,6 +57,7 @@ def test_frequent_far_codes_are_found(rest, codes):
         ([-1.7e308, 1.7e308], -9),
         ([], 999),
         (np.repeat([3, 4, 5, 6], 20), 8),
+        (np.repeat([0, 1], 20), 8),
         ([19, 49, 99, 149, 199], 999),
         (np.arange(1990, 2000), 0),
     ],
@@ -80,6 +81,10 @@ def test_real_values_are_not_codes(rest, real):
 )
 def test_one_cell_is_enough(rest, wild):
     assert suspect_codes(np.append(rest, wild)) == [wild]
+
+
+def test_an_outlier_does_not_hide_a_wild_value():
+    assert suspect_codes(np.append(BELL, [300, 1e6])) == [1e6]
 
 
 def test_a_count_that_fades_out_may_reach_nine():

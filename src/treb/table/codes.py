@@ -19,10 +19,11 @@ NINES = re.compile(r"-?(0\.)?9\.?9[9.]*[6-9]?")  # 99, -9.99, 9998: no other num
 CODE_LIKE = re.compile(rf"{NINES.pattern}|-?(9[6-8]|9|6{{3,}}|7+|8+)|-([1-9]0*|1+|3276[78])")
 
 # A jump is a value's distance from the middle, as a multiple of the last ordinary value's.
-CODE_JUMP, LONE_CODE_JUMP, WILD_JUMP = 1.5, 3, 10
+CODE_JUMP, LONE_CODE_JUMP, WILD_JUMP = 1.5, 3, 20
 NEW_ROWS_JUMP = 5  # times further, for new rows may have drifted
 LEAST_CELLS = 3  # with one code, which then is no chance
 FULL_EDGE = 10  # cells with the last value, or one in as many: a scale ends so, and a count fades out
+SOME_VALUES = 30
 FEW_SUSPECTS, SUSPECT_SHARE = 8, 0.01  # of the different values. More are a second population.
 
 
@@ -74,8 +75,10 @@ class _Tail:
             return values[int(place)] * (1 - past) + values[int(place) + 1] * past  # type: ignore[no-any-return]
 
         middle = at(0.5)
-        reach = max(values[-1] - middle, middle - at(0.1))
-        return cls(middle, reach, max(1, reach / (2 * (middle - at(0.25)))), len(values))
+        # One or two outliers make no long tail, and must not hide a wilder value behind them.
+        end, body = values[-1] - middle, values[-3 if len(values) > SOME_VALUES else -1] - middle
+        stretch = max(body, middle - at(0.1)) / (2 * (middle - at(0.25)))
+        return cls(middle, max(end, middle - at(0.1)), max(1, stretch), len(values))
 
     @property
     def code(self) -> float:
@@ -87,7 +90,7 @@ class _Tail:
 
     def wild(self, times: float = 1) -> float:
         """Where wild values begin. A few values say little of their tail."""
-        return float(self.middle + self.reach * times * WILD_JUMP ** (1 + 4 / self.size) * self.stretch**2)
+        return float(self.middle + self.reach * times * WILD_JUMP ** (1 + 3 / self.size) * self.stretch**2)
 
 
 def _fences_above(values: FloatArray, counts: IntArray, real: float, sign: int) -> tuple[float, float]:
@@ -142,7 +145,7 @@ def _is_cut(values: FloatArray, counts: IntArray, cut: int, sign: int) -> bool:
     is_piled = is_frequent and counts[cut:].max() > edge
     is_abrupt = edge >= max(LEAST_CELLS, min(FULL_EDGE, counts.sum() / FULL_EDGE))
     if near[-1] in (7, 8):  # as engines have cylinders
-        return bool(is_frequent and is_abrupt and first > tail.lone_code())
+        return bool(is_frequent and is_abrupt and len(rest) > 2 and first > tail.lone_code())
     return bool(first > (tail.code if is_piled or is_abrupt else tail.lone_code()))
 
 
@@ -156,5 +159,5 @@ def _rounded(fence: float, limit: float) -> float:
     """Upwards, to as few digits as keep it below the `limit`, so that it gives no value away."""
     if not abs(fence) < LARGEST:
         return LARGEST
-    rounded = (float(Context(digits, ROUND_CEILING).create_decimal(float(fence))) for digits in range(2, 17))
+    rounded = (float(Context(digits, ROUND_CEILING).create_decimal(float(fence))) for digits in range(1, 17))
     return min(next((each for each in rounded if each < limit), float(fence)), LARGEST)

@@ -70,7 +70,7 @@ def number_identifier(name: Hashable, cells: Cells) -> str | None:
     unique = cells.counts.max() == 1
     endings = NAME_WORDS | SERIAL_WORDS if len(words) > 1 else NAME_WORDS
     serial = unique and len(numbers) >= LEAST_UNIQUE_LABELS and endings & set(words[-1:])
-    if serial or _named_as_key(name, cells):
+    if serial or is_named_as_key(name, cells):
         return "named like an identifier"
     if not unique or len(numbers) < LEAST_UNIQUE_NUMBERS or QUANTITY.search(" ".join(words)):
         return None
@@ -189,7 +189,7 @@ def label_identifier(name: Hashable, cells: Cells) -> tuple[Kind, str] | None:
         return Kind.FREE_TEXT, "several words that seldom repeat"
     if cells.family is Family.TEXT and (why := _remarks(name, cells)):
         return Kind.FREE_TEXT, why
-    if _named_as_key(name, cells) or (nearly_unique and NAME_WORDS & set(name_words(name)[-1:])):
+    if is_named_as_key(name, cells) or (nearly_unique and NAME_WORDS & set(name_words(name)[-1:])):
         return Kind.IDENTIFIER, "named like an identifier"
     # Many labels seen once are unique values beside a common stand-in, such as "unknown".
     scattered = distinct > MANY_LABELS and (2 * distinct > given or seen_once > NEARLY_ALL * distinct)
@@ -215,7 +215,7 @@ def _remarks(name: Hashable, cells: Cells) -> str | None:
     return None
 
 
-def _named_as_key(name: Hashable, cells: Cells) -> bool:
+def is_named_as_key(name: Hashable, cells: Cells) -> bool:
     """A few values that repeat, as in `region_id`, are a category whatever their name."""
     words = name_words(name)
     named = KEY_WORDS & {*words[:1], *words[-1:]}

@@ -15,6 +15,7 @@ from treb.table.identifiers import (
     MOST_KEYED_GROUPS,
     digit_strings,
     folded,
+    is_named_as_key,
     is_named_code,
     may_be_codes,
     name_words,
@@ -115,7 +116,8 @@ def _in_digits(heading: _Heading, digits: Sequence[str], cells: Cells) -> str | 
         # "Number of children" and `n_patient` are counts.
         is_key = name_words(heading.name)[-1].endswith("id") or (one_length and usual > 3)
         return "people's identifiers" if is_key else None
-    if usual < LONG_NUMBER_DIGITS or is_named_code(heading.name) or len(digits) <= YES_OR_NO:
+    of_things = is_named_code(heading.name) or is_named_as_key(heading.name, cells)
+    if usual < LONG_NUMBER_DIGITS or of_things or len(digits) <= YES_OR_NO:
         return None
     repeats = 3 * len(cells.distinct) <= 2 * cells.counts.sum()
     # Beyond a card's length, every float is whole.
