@@ -183,7 +183,7 @@ def test_lists_name_no_group():
 
 
 def test_any_collection_names_the_keys_and_a_blank_key_gets_no_false_advice(tmp_path):
-    table = pd.DataFrame({"site": ["a", "a", None], "ward": [1, 2, 2], "x": [1.5, None, 1.5]})
+    table = pd.DataFrame({"site": ["a", "a", None], "ward": [1, 2, 2], "x": [1.5, 1.5, 1.5]})
     treb.Imputer(group=table.columns[:2]).fit(table).save(tmp_path / "model.treb")
     loaded = treb.load(tmp_path / "model.treb")
     assert loaded.group == ["site", "ward"]

@@ -120,7 +120,8 @@ def test_na_names_more_blanks(library, na):
 
 
 def test_na_for_one_column_leaves_the_others():
-    filled = simple_imputer(na={"a": [0]}).fit_transform(pa.table({"a": [0, 4, 4], "b": [0, 4, 4]}))
+    imputer = simple_imputer(na={"a": [0]}, columns={"a": "number"})
+    filled = imputer.fit_transform(pa.table({"a": [0, 4, 4], "b": [0, 4, 4]}))
     assert as_lists(filled) == {"a": [4, 4, 4], "b": [0, 4, 4]}
 
 
@@ -194,7 +195,8 @@ import numpy as np, pyarrow as pa, treb
 class Unused:
     name = fit = hold_out = "unused"
 imputer = treb.Imputer(engine=Unused())
-assert imputer.fit_transform(pa.table({"a": ["u", None]}))["a"].to_pylist() == ["u", "u"]
+imputer.fit(pa.table({"a": ["u"]}))
+assert imputer.transform(pa.table({"a": ["u", None]}))["a"].to_pylist() == ["u", "u"]
 assert imputer.fit(np.array([[2.0], [np.nan]])).columns_["kind"].to_pylist() == ["number"]
 assert "pandas" not in sys.modules
 """

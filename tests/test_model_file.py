@@ -68,7 +68,7 @@ def test_settings_and_unusual_columns_survive(path, na):
 
 def test_an_imputer_without_a_model_survives(path):
     table = pa.table({"site": ["A", None]})
-    simple_imputer().fit(table).save(path)
+    simple_imputer().fit(table[:1]).save(path)
     assert as_lists(treb.load(path).transform(table)) == {"site": ["A", "A"]}
 
 

@@ -46,7 +46,8 @@ class TestEachEngine:
 
     def test_values_far_outside_the_fitted_range(self, fitted):
         weights = [1e300, -1e300, np.inf]
-        filled = as_lists(fitted.transform(rows(*({"weight": each, "height": None} for each in weights))))
+        with pytest.warns(treb.TrebWarning, match="far from all the others"):
+            filled = as_lists(fitted.transform(rows(*({"weight": each, "height": None} for each in weights))))
         assert filled["weight"] == weights
         assert all(height >= 0 for height in filled["height"])
 

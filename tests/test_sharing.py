@@ -160,7 +160,7 @@ def test_a_rare_label_has_no_weights_of_its_own(saved):
         pytest.skip("the cells engine's arrays")
     with safe_open(path, "numpy") as file:
         unknown = (file.get_tensor("weights/network.labels") == 0).all(axis=(0, 2))
-    assert unknown.sum() == ROWS // 2 + 2 + 2  # surnames, towns, and the numbers that are seldom given
+    assert unknown.sum() == ROWS // 2 + 2 + 2 + 1  # surnames, towns, numbers seldom given, and the brand
 
 
 @pytest.mark.usefixtures("simple_engine_by_name")

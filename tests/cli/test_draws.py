@@ -53,7 +53,8 @@ def test_text_keeps_its_dialect_and_loses_its_notes(treb, encoding, bom, in_r):
     rows = [f'{2**70 + n};"Zürich;\nWest"; 1,50;007' for n in range(12)] + [f"{2**71};?; -200;007"]
     lines = ["Größen", 'key;"a;b";price;code', *rows[:3], ";;;", *rows[3:], "Source: ours"]
     Path("t.csv").write_bytes((bom + "\r\n".join(lines)).encode(encoding))
-    result = treb("impute", "t.csv", "--draws", "1", "--na", "-200", "--encoding", encoding)
+    declared = ("--category", "a;b", "--bounds", "price=0:")  # one value and blanks would be a tick box
+    result = treb("impute", "t.csv", "--draws", "1", "--na", "-200", "--encoding", encoding, *declared)
     expected = ['.imp;.id;key;"a;b";price;code']
     for copy, last in enumerate([f"{2**71};;;007", f'{2**71};"Zürich;\nWest"; 1,50;007']):
         expected += [

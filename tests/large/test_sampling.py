@@ -61,6 +61,13 @@ def test_what_occurs_once_still_decides_its_column():
     assert (lone.kind, tick.kind, varies.kind) == (Kind.TICK_BOX, Kind.TICK_BOX, Kind.NUMBER)
 
 
+def test_a_sample_has_each_rare_postcode_or_shows_that_there_are_too_many():
+    rows = np.arange(ROWS)
+    few, many = (np.where(rows % 10, 10_115 + rows % 7, 20_000 + rows // 10 % codes) for codes in (60, 1_500))
+    zip_code, postcode = fitted_on({"zip": few, "postcode": many, "x": rows % 9 / 2}).schema.columns[:2]
+    assert (zip_code.kind, len(zip_code.labels), postcode.kind) == (Kind.CATEGORY, 67, Kind.IDENTIFIER)
+
+
 def test_examples_add_little_to_the_sample_of_a_wide_table():
     columns = dict(enumerate(np.random.default_rng(0).normal(size=(60, ROWS)).round(3)))
     assert len(sample_of({f"x{at}": cells for at, cells in columns.items()}).table) < 1.25 * SAMPLED

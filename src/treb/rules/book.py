@@ -18,6 +18,7 @@ from treb.rules.structural import Structure, find_structure
 from treb.rules.sums import find_sums
 from treb.settings import Settings, several
 from treb.table.cells import Cells
+from treb.table.codes import Fences
 from treb.table.matching import find_column
 from treb.table.schema import Column, Kind, Number, Schema, listed
 from treb.table.tables import plain_name
@@ -179,12 +180,18 @@ def broken_rules(
     """By rule, the rows whose given values break it. A rule that none breaks is left out."""
     rules = [rule for rule in rules if not rule.allows_exceptions]
     values = _read({name for rule in rules for name in rule.names}, schema, cells)
-    broken = {
-        rule.text: rule.skip.applies(values) & cells[rule.skip.name].given
-        if rule.skip
-        else np.any([relation.broken(values) for relation in rule.relations], axis=0)
-        for rule in rules
-    }
+
+    def breaking(rule: Rule) -> BoolArray:
+        if rule.skip:
+            return rule.skip.applies(values) & cells[rule.skip.name].given
+        seen = values
+        if rule.source is Origin.BOUNDS:  # which a wild value breaks too
+            seen = read_columns(
+                (replace(schema.by_name[name], fences=Fences()) for name in rule.names), cells
+            )
+        return np.asarray(np.any([relation.broken(seen) for relation in rule.relations], axis=0))
+
+    broken = {rule.text: breaking(rule) for rule in rules}
     return {text: rows for text, rows in broken.items() if rows.any()}
 
 

@@ -13,8 +13,10 @@ from treb.features import Features
 from treb.parse.column import text_of
 from treb.table.cells import Cells
 from treb.table.codes import is_code_like
+from treb.table.identifiers import folded
 from treb.table.schema import Column, DerivedFeature, Kind, Schema
 from treb.table.values import DAY, Family, spelling
+from treb.table.vocabulary import GIVEN_NAMES
 
 YEAR = 365.2425 * DAY
 CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": YEAR}
@@ -144,7 +146,7 @@ def _candidates(name: Hashable, cells: Cells, index: IntArray) -> Iterator[tuple
     # Texts that differ only in digits or punctuation count as one.
     counts = Counter(word for each in set(words.values()) for word in each)
     for word, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))[:CANDIDATE_WORDS]:
-        if count >= FEWEST_TEXTS:
+        if count >= FEWEST_TEXTS and folded(word) not in GIVEN_NAMES:
             having = [place for place, each in words.items() if word in each]
             yield DerivedFeature(name, word=_digest(word)), np.isin(index, having).astype(float)
 
