@@ -35,6 +35,7 @@ def suspect_codes(values):
         (SCALE, [-9, 8, 9]),
         (np.arange(8, 36) / 100, [-0.99]),
         (BELL, [-3.4e38, 1e20]),
+        (BELL, [10.0**power for power in range(20, 35)]),
     ],
 )
 def test_frequent_far_codes_are_found(rest, codes):

@@ -24,7 +24,8 @@ NEW_ROWS_JUMP = 5  # times further, for new rows may have drifted
 LEAST_CELLS = 3  # with one code, which then is no chance
 FULL_EDGE = 10  # cells with the last value, or one in as many: a scale ends so, and a count fades out
 SOME_VALUES = 30
-FEW_SUSPECTS, SUSPECT_SHARE = 8, 0.01  # of the different values. More are a second population.
+FEW_SUSPECTS, SUSPECT_SHARE = 8, 0.01  # of the different values. More are a second population,
+POPULATION_JUMP = 1e9  # unless they lie this many times further than a wild value
 
 
 @dataclass(frozen=True)
@@ -101,8 +102,7 @@ def _fences_above(values: FloatArray, counts: IntArray, real: float, sign: int) 
     values, counts = values[start:], counts[start:]
     if len(values) < 2:
         return LARGEST, LARGEST
-    most = max(FEW_SUSPECTS, int(SUSPECT_SHARE * len(values)))
-    cuts = np.arange(max(2, len(values) - most), len(values))
+    cuts = np.arange(max(2, min(len(values) // 2, len(values) - FEW_SUSPECTS)), len(values))
     edges, firsts = values[cuts - 1], values[cuts]
     apart = (firsts - edges >= (CODE_JUMP - 1) * (edges - values[cuts // 2])) | ((edges <= 0) & (firsts > 0))
     found = (cut for cut in cuts[apart & (firsts > real)].tolist() if _is_cut(values, counts, cut, sign))
@@ -129,6 +129,8 @@ def _is_cut(values: FloatArray, counts: IntArray, cut: int, sign: int) -> bool:
     """Whether all the values from `cut` on are codes or wild."""
     rest, beyond = values[:cut], values[cut:]
     tail = _Tail.of(rest)
+    if len(beyond) > max(FEW_SUSPECTS, SUSPECT_SHARE * len(values)):
+        return bool(beyond[0] > tail.wild(POPULATION_JUMP))
     near = (sign * beyond[~(beyond > tail.wild())]).tolist()
     if not near:
         return len(beyond) < len(rest) and 0 not in beyond  # a zero says "none", however far off

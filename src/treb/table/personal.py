@@ -28,8 +28,9 @@ _Item = TypeVar("_Item")
 MOST = 0.6  # of the different values; the others may say "unknown"
 SOME = 0.25  # given names that the list knows, which is far from all
 YES_OR_NO = 2  # different values, as when `telephone` asks whether there is one
-FEW_ROLES = 6  # different values, such as "First Owner", that are no people
+FEW = 6  # different values, which may look like names by chance
 NAMED_DIGITS = 6  # under a heading such as `phone`
+COUNT_DIGITS = 3  # under a heading such as `account number`, so few may be a count
 LONGEST = 120  # characters; longer texts are prose
 CARD_DIGITS = 16
 
@@ -41,13 +42,15 @@ STREET = (
 )
 BY_PATTERN = {
     "e-mail addresses": r".{0,60}\w@[\w-]+(\.[\w-]+)*\.[a-z]{2,}.{0,60}",
+    "user names": r"@\w{3,}",
     "network addresses": r"(?=.*\d{3}|10\.)\d{1,3}(\.\d{1,3}){3}|[\da-f]{2}([:-][\da-f]{2}){5}"
     r"|[\da-f]{4}(:[\da-f]{0,4}){3,7}|https?://[^/\s]+/\S+",
     "account numbers": r"[a-z]{2}\d\d(?=(.*\d){6})( ?[a-z\d]){11,30}|[\d -]*[*x•]{4}[*x• -]*\d{4}",
     # Not a date, and not a range of round amounts.
     "phone or account numbers": r"(?=(\D*\d){9})(?!\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d{4}\b)"
-    r"(?!.*(000|999)$)([+(0][\d ()./-]+|\d+([ ./-]\d+){2,})( ?(x|ext\.?) ?\d+)?",
-    "street addresses": rf"(?=.*\b\d{{1,5}}[a-z]?\b)(?=.* )(?!.*wheel).*({STREET}).*"
+    r"(?!.*(000$|999$|\.\d+ - ))([+(0][\d ()./-]+|\d+([ ./-]\d+){2,})( ?(x|ext\.?) ?\d+)?",
+    "street addresses": rf"(?=.*\b\d{{1,5}}[a-z]?\b)(?=(.*?[^\W\d_]{{3}}[^\W\d_]*\b){{2}}|.*\bst\b|\w{{7}})"
+    rf"(?=.* )(?!.*(wheel|[gt]b\b)).*({STREET}).*"
     r"|.*[路街区市].*\d+(号|號|丁目|-\d).*",
 }
 PATTERNS = {what: re.compile(pattern) for what, pattern in BY_PATTERN.items()}
@@ -79,6 +82,8 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
     if heading.address and _share(lambda t: " " in t and (_digits(t) or re.search(STREET, t)), plain) >= MOST:
         return "street addresses"
     serial = len(texts) > MOST_KEYED_GROUPS and _share(re.compile(r"[a-z_ #-]*\d+").fullmatch, plain) >= MOST
+    if heading.account and (serial or (heading.numbered and _share(_digits, texts) >= MOST)):
+        return "account numbers"
     return "people's identifiers" if heading.person and (heading.numbered or serial) else None
 
 
@@ -97,6 +102,8 @@ class _Heading:
         self.address = not vocabulary.ADDRESS.isdisjoint(rest)
         self.some_name = not vocabulary.NAME.isdisjoint(rest)
         whose = {word for word in rest if word not in vocabulary.NAME}
+        self.bare_name, self.thing = self.some_name and not whose, not vocabulary.THING.isdisjoint(whose)
+        self.ends_in_phone = bool(ends & vocabulary.PHONE)
         self.person_name = bool(ends & vocabulary.PERSON_NAME) or (
             self.some_name and bool(whose) and whose <= vocabulary.PERSON
         )
@@ -107,14 +114,18 @@ def _in_digits(heading: _Heading, digits: Sequence[str], cells: Cells) -> str | 
     usual = lengths[len(lengths) // 2]
     even = _share(lambda each: abs(len(each) - usual) <= 1, digits) >= 0.9
     round_ = _share(lambda each: each.endswith("00"), digits) >= MOST
-    if heading.phone and usual >= NAMED_DIGITS and not round_ and (even or usual >= LONG_NUMBER_DIGITS):
+    local = heading.ends_in_phone and usual > NAMED_DIGITS and even
+    if heading.phone and not round_ and (local or usual >= LONG_NUMBER_DIGITS):
         return "phone numbers"
     one_length = lengths[len(lengths) // 10] == lengths[-1]
-    if heading.account and usual >= NAMED_DIGITS and (heading.numbered or (one_length and not round_)):
+    is_serial = one_length and not round_ and usual >= NAMED_DIGITS
+    if heading.account and (is_serial or (heading.numbered and usual > COUNT_DIGITS)):
         return "account numbers"
+    if heading.person and is_serial:
+        return "people's identifiers"
     if heading.person and heading.numbered and len(digits) > YES_OR_NO:
         # "Number of children" and `n_patient` are counts.
-        is_key = name_words(heading.name)[-1].endswith("id") or (one_length and usual > 3)
+        is_key = name_words(heading.name)[-1].endswith("id") or (one_length and usual > COUNT_DIGITS)
         return "people's identifiers" if is_key else None
     of_things = is_named_code(heading.name) or is_named_as_key(heading.name, cells)
     if usual < LONG_NUMBER_DIGITS or of_things or len(digits) <= YES_OR_NO:
@@ -132,14 +143,18 @@ def _are_names(heading: _Heading, texts: Sequence[str]) -> bool:
     if heading.person_name and _share(bool, parts) >= MOST and len(texts) > YES_OR_NO:
         return _share(lambda text: text.endswith("ae"), texts) < MOST  # the family of a plant or an animal
     is_headed = heading.person or heading.person_name
+    if heading.thing and not is_headed:
+        return False
     if _share(lambda text: text.startswith(vocabulary.FAMILY_NAMES) and 2 <= len(text) <= 6, texts) >= MOST:
-        return is_headed or len(texts) > FEW_ROLES
+        return is_headed or len(texts) > FEW
     # The given name comes first, or after a comma.
     firsts = {each[-1 if "," in text else 0] for text, each in zip(texts, parts, strict=True) if each}
     lasts = {each[-1] for each in parts if each}
     known = max(_share(_is_given_name, list(words)) for words in (firsts, lasts if is_headed else ()))
     if _share(FULL_NAME.fullmatch, texts) < MOST:
-        alone = _share(lambda text: _is_given_name(folded(text)), texts)
+        alone = _share(
+            lambda text: _is_given_name(word := folded(text)) or word in vocabulary.SURNAMES, texts
+        )
         return alone >= SOME if is_headed or heading.some_name else alone >= MOST and len(texts) > YES_OR_NO
     if len(texts) > YES_OR_NO and (
         _share(INITIALLED.fullmatch, texts) >= MOST
@@ -148,8 +163,14 @@ def _are_names(heading: _Heading, texts: Sequence[str]) -> bool:
         return True
     if _share(_is_capitalised, texts) < MOST:
         return known >= MOST or (is_headed and known >= SOME)
+    if len(lasts) > YES_OR_NO and len(lasts & vocabulary.SURNAMES) >= SOME * len(lasts):
+        return True
+    # People share first names and last names. Car models share only their make.
+    recombined = 2 * min(len(firsts), len(lasts)) >= FEW and 2 * max(len(firsts), len(lasts)) <= len(texts)
+    if len(texts) > MOST_KEYED_GROUPS and (is_headed or (heading.bare_name and recombined)):
+        return True
     if is_headed or len(firsts) > YES_OR_NO:
-        return known >= SOME or (is_headed and len(texts) > FEW_ROLES)
+        return known >= SOME
     return known == 1
 
 

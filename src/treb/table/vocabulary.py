@@ -54,6 +54,17 @@ yusuf yves yvonne zachary zainab zeynep zoe zofia александр алекс�
 татьяна юлия юрии γιωργος γεωργιος δημητρης ελενη ιωαννης κωνσταντινος μαρια νικος احمد حسن خالد سارة عبد
 علي عمر فاطمة محمد محمود مريم يوسف
 """)
+SURNAMES = _words("""
+adams ahmed ali allen alvarez andersen anderson andersson bailey baker bakker bauer becker bennett bernard
+bianchi campbell carter chen choi clark cohen collins costa cruz davies davis diaz dubois dupont durand
+edwards evans fernandez ferreira fischer flores garcia gomez gonzalez gupta hansen harris hassan hernandez
+hoffmann huang hughes ito ivanov jansen jensen johansson johnson jones kaya kelly khan kim kowalski kumar
+larsen lee lewis li liu lopez martin martinez mensah meyer miller mitchell moore moreau morris muller murphy
+nelson nguyen nielsen novak nowak okafor oliveira olsen parker patel pereira perez peterson petrov phillips
+ramirez reyes ricci rivera roberts robinson rodriguez rogers romano rossi russo sanchez santos sato schmidt
+schneider schulz scott sharma silva singh smith stewart sullivan suzuki tanaka taylor thomas thompson torres
+tran turner visser wagner walker wang watson weber williams wilson wong wright wu yamamoto yang yilmaz zhang
+""")
 TITLES = _words("mr mrs ms miss dr prof herr frau mme mlle sr sra dott")
 PARTICLES = _words("al bin da das de del della den der di do dos du e el la le ten ter van von y")
 # These begin most Chinese, Korean and Japanese names, which are written with the family name first.
@@ -67,25 +78,31 @@ FAMILY_NAMES = (
 NAME = _words("name names nm nom nombre nome naam navn namn nazwa имя 名前 名字 이름")
 PERSON_NAME = _words("""
 firstname lastname fullname givenname familyname middlename maidenname fname lname forename surname nickname
-username login vorname nachname familienname benutzername prenom nomdefamille nomcomplet apellido apellidos
+username vorname nachname familienname benutzername prenom nomdefamille nomcomplet apellido apellidos
 nombrecompleto cognome sobrenome nomecompleto voornaam achternaam fornavn etternavn efternamn fornamn imie
 nazwisko soyad фамилия фио отчество 姓名 氏名 성명
 """)
 PERSON = _words("""
 agent applicant assignee author borrower buyer caller candidate cardholder child client contact cust
-customer doctor donor driver employee father guardian guest holder interviewer manager member mother nurse
-owner parent participant passenger patient payee person physician player pupil recipient rep respondent
-salesperson sender spouse staff student subscriber supervisor teacher tenant user kunde kunden kaufer
-mitarbeiter ansprechpartner benutzer acheteur employe utilisateur cliente comprador empleado paciente
+customer doctor donor driver employee father guardian guest holder interviewer login manager member mother
+nurse owner parent participant passenger patient payee person physician player pupil recipient rep
+respondent salesperson sender spouse staff student subscriber supervisor teacher tenant user kunde kunden
+kaufer mitarbeiter ansprechpartner benutzer acheteur employe utilisateur cliente comprador empleado paciente
 usuario utente paziente klant medewerker клиент 客户 顧客
+""")
+# Many of these are named after people.
+THING = _words("""
+airport award brand city college company country county district firm hospital hurricane make manufacturer
+model park product region school shop species stadium state station store storm team town university venue
+marke stadt marque ville marca ciudad
 """)
 PHONE = _words("""
 phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone telefoon handy mobil
 movil celular cellulare portable телефон 电话 手机 電話 電話番号 전화번호
 """)
 ACCOUNT = _words("""
-account acct card creditcard iban pan ssn nino nhs mrn passport licence license taxid konto karte compte
-carte cuenta tarjeta conto conta rekening dni nif cpf bsn pesel aadhaar personnummer паспорт
+account acct card creditcard iban pan ssn nino nhs mrn passport licence license taxid plate konto karte
+compte carte cuenta tarjeta conto conta rekening dni nif cpf bsn pesel aadhaar personnummer паспорт
 """)
 ADDRESS = _words("""
 address addr street adresse anschrift strasse direccion domicilio calle indirizzo endereco morada adres
