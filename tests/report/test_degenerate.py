@@ -29,7 +29,7 @@ def assert_sensible(page):
     [
         (pd.DataFrame({"x": N / 7, "y": N % 5}), "and no blank cell. There was nothing to fill."),
         (holed(x=N / 7), "and 1 column,"),
-        (pd.DataFrame({"x": [1.5, None]}), "treb filled 1 cell in 1 column."),
+        (pd.DataFrame({"x": [1.5, 2.5, None]}), "treb filled 1 cell in 1 column."),
         (pd.DataFrame({"x": [1.5, 2.5, None]}), "Too few held-out cells to judge: x."),
         (holed(email=[f"{n}@x" for n in N], empty=np.nan), "No cell was filled."),
         (holed(a=np.where(N % 2, "x", "y"), b=np.where(N % 2, "p", "q")), "in 2 columns."),

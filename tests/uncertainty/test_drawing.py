@@ -44,7 +44,8 @@ def test_draws_have_the_tables_own_type_dtypes_and_column_order(library):
 )
 def test_degenerate_tables_are_drawn_and_listed(table):
     table = pd.DataFrame(table)
-    imputer = treb.Imputer(effort="quick").fit(table)
+    lone = {"a": "number"} if table.a.nunique() == 1 else None  # or it is a tick box
+    imputer = treb.Imputer(effort="quick", columns=lone).fit(table)
     assert all(drawn.notna().all(axis=None) for drawn in imputer.draw(table, m=2))
     assert imputer.cells(table).value.notna().all()
     assert [len(drawn) for drawn in imputer.draw(table[:0], m=2)] == [0, 0]

@@ -28,6 +28,7 @@ from treb.table.cells import Cells
 from treb.table.decoding import to_values
 from treb.table.encoding import encode_column
 from treb.table.keys import links_of
+from treb.table.kinds import decide
 from treb.table.matching import TypedTable, learn_schema
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
@@ -129,7 +130,7 @@ def run_evaluation(
     import torch  # noqa: F401  (before the clock starts, as the peers' libraries are)
 
     start, holed = time.perf_counter(), table.take(known.rows, taken)
-    blanks = Blanks(holed, training.fit(holed, learn_schema(holed, settings), settings), settings)
+    blanks = Blanks(holed, training.fit(holed, _holed_schema(holed, known, settings), settings), settings)
     fills = blanks.fill(LEVEL)
     seconds, (ours, *doubts) = time.perf_counter() - start, _as_matrices(fills, columns)
     outcomes = [(OURS, Outcome(Status.DONE, ours, seconds)), *_fill_with_peers(scorer, setup, settings, seed)]
@@ -146,6 +147,20 @@ def _for_holed(settings: Settings, known: Known, seed: int) -> Settings:
     ids = {column.name: "ignore" for column in known.schema.columns if column.kind is Kind.IDENTIFIER}
     columns = {**(settings.columns or {}), **ids} if len(known.rows) < known.total_rows else settings.columns
     return replace(settings, random_state=seed, add_indicator=False, columns=columns)
+
+
+def _holed_schema(holed: TypedTable, known: Known, settings: Settings) -> Schema:
+    """Hiding must not turn a column into a tick box, or codes into numbers. Only its kind is carried over."""
+    schema = learn_schema(holed, settings)
+
+    def as_known(column: Column) -> Column:
+        before = known.schema.by_name[column.name]
+        swapped = {before.kind, column.kind} == {Kind.NUMBER, Kind.CATEGORY}
+        if before.predicted and (swapped or column.kind is Kind.TICK_BOX):
+            return decide(column.name, holed.cells[column.name], before.kind.value)
+        return column
+
+    return replace(schema, columns=tuple(map(as_known, schema.columns)))
 
 
 def _as_matrices(fills: Fills, columns: Sequence[Column]) -> FloatArray:
