@@ -148,6 +148,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         schema = learn_schema(table, settings)
         self._said = notices.point_out_suspects(schema, table.cells)
         self.model_ = training.fit(table, schema, settings, sample, sharing=True)
+        notices.point_out_weak(self.model_, table)
         return self
 
     def transform(self, X: Any) -> Any:
@@ -209,7 +210,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     def accuracy_(self) -> Any:
         """A table of each predicted column's error on held-out cells, beside a median or mode fill's.
 
-        `coverage` is the share of a number's held-out cells that their 90% intervals took in.
+        `coverage` is the share of a number's held-out cells that their 90% intervals took in. `note` says
+        if there were too few cells to measure, or if the fills are no better than a constant.
         """
         library = self.schema_.library
         return self.model_.accuracy_table(library)

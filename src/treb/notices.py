@@ -1,7 +1,7 @@
 """The warnings that tell a user what was done with the cells that were not simply read or filled."""
 
 import zlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from treb.fills import Tally
 from treb.rules.book import Rulebook, broken_rules
 from treb.table.cells import Cells
 from treb.table.encoding import strays, suspects
+from treb.table.matching import TypedTable
 from treb.table.schema import Kind, Schema, listed
+from treb.training import FittedModel
 
 MOST_SUSPECTS = 8  # of a column
 
@@ -53,6 +55,18 @@ def point_out_unfilled(schema: Schema, book: Rulebook, max_gap: int | None) -> N
     places += [f"in gaps of more than {max_gap} rows"] * (max_gap is not None)
     if places:
         warn(f"Blanks will remain {', '.join(places)}.")
+
+
+def point_out_weak(model: FittedModel, table: TypedTable, filled: Container[Hashable] | None = None) -> None:
+    """Of the `filled` columns or, if they are yet to be filled, of those that had blanks when fitting."""
+    if filled is None:
+        filled = {c.name for c in model.schema.columns if c.blanks} - model.rulebook.unfilled.keys()
+    if weak := list(map(table.shown, model.weak_among(filled))):
+        warn(
+            f"The fills of {listed(weak, MOST_LISTED)} are no better than a constant, the median or the "
+            "commonest label: the rest of the row says little. If rows follow one another or belong "
+            "together, set `time` or `group`."
+        )
 
 
 def point_out_drift(blanks: Blanks) -> None:

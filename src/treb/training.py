@@ -1,6 +1,6 @@
 """Fit a model to a table, holding out some given cells to measure its fills."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -21,7 +21,7 @@ from treb.table.keys import links_of, with_group_constants
 from treb.table.matching import Declarations, TypedTable
 from treb.table.schema import Schema, listed
 from treb.table.tables import result_table
-from treb.uncertainty.assessment import Accuracy, Examples, assess
+from treb.uncertainty.assessment import NO_BETTER, Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
 from treb.uncertainty.extrapolation import Ranges
 from treb.uncertainty.holdout import split
@@ -51,6 +51,10 @@ class FittedModel:
     def rules_in_force(self, settings: Settings) -> Rulebook:
         return self.rulebook.in_force(self.schema, settings)
 
+    def weak_among(self, names: Container[Hashable]) -> list[Hashable]:
+        """The columns whose fills are no better than a constant."""
+        return [row.column for row in self.accuracy if row.column in names and row.note == NO_BETTER]
+
     def columns_table(self, library: str) -> Any:
         described = {
             "column": [column.name for column in self.schema.columns],
@@ -61,12 +65,14 @@ class FittedModel:
         return result_table(described, library)
 
     def accuracy_table(self, library: str) -> Any:
+        rows = [row.reported() for row in self.accuracy]
         measured = {
-            "column": [row.column for row in self.accuracy],
-            "held_out": np.array([row.held_out for row in self.accuracy], int),
-            "error": np.array([row.error for row in self.accuracy], float),
-            "baseline": np.array([row.baseline for row in self.accuracy], float),
-            "coverage": np.array([row.coverage for row in self.accuracy], float),
+            "column": [row.column for row in rows],
+            "held_out": np.array([row.held_out for row in rows], int),
+            "error": np.array([row.error for row in rows], float),
+            "baseline": np.array([row.baseline for row in rows], float),
+            "coverage": np.array([row.coverage for row in rows], float),
+            "note": [row.note for row in rows],
         }
         return result_table(measured, library)
 

@@ -205,10 +205,10 @@ def test_a_small_dask_frame_gives_the_errors_of_the_same_table_in_memory():
     assert evaluate(parts).error.tolist() == evaluate(table).error.tolist()
 
 
-def test_a_tiny_table_gets_errors_but_no_verdict():
+def test_a_tiny_table_gets_no_errors_and_no_verdict():
     result = evaluate(pd.DataFrame({"a": [1.5, 2.5, 4.0, 3.5], "b": [2.0, 4.5, 8.5, 7.0]}), rate=0.4)
-    assert result.error.notna().all()
-    assert set(result.verdict.dropna()) == {"too few cells"}
+    assert result[["error", "std_error", "relative", "difference", "coverage"]].isna().all(axis=None)
+    assert set(result.verdict.dropna()) == set(result.note) == {"too few cells"}
 
 
 @pytest.mark.parametrize("seed", [0, 1])

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from treb.cli.terminal import counted, listed, visible, width
 from treb.evaluation.processes import Status
 from treb.evaluation.results import LEVEL, Evaluation, Score, Trial, result_rows
-from treb.evaluation.scoring import CONFIDENCE, FEWEST_UNITS
+from treb.evaluation.scoring import CONFIDENCE
 from treb.evaluation.setup import Missing
 
 MARKS = {1: " +", -1: " -", 0: "  "}
@@ -88,19 +88,21 @@ def error_table(evaluation: Evaluation) -> Iterator[str]:
 
 def conclusions(evaluation: Evaluation) -> Iterator[str]:
     ours, constant, *_ = trials = evaluation.trials
+    few_in_all = bool(ours.overall and ours.overall.error.is_too_few)
     for sign, claim in ((1, "is better than"), (-1, "is worse than"), (0, "cannot be told apart from")):
-        if names := [trial.imputer for trial in trials[1:] if trial.overall and trial.overall.sign == sign]:
+        names = [trial.imputer for trial in trials[1:] if trial.overall and trial.overall.sign == sign]
+        if names and not few_in_all:
             yield f"Overall, treb {claim} {', '.join(names)}."
     if sum(trial.status is Status.DONE for trial in trials) > 2:
         if evaluation.texts_read:
             yield f"Only treb read the words in {listed(evaluation.texts_read)}."
         if evaluation.rules_kept:
             yield f"Only treb used the table's {counted(evaluation.rules_kept, 'rule')}."
-    few = [name for name, score in ours.scores.items() if score.error.units < FEWEST_UNITS]
+    few = [name for name, score in ours.scores.items() if score.error.is_too_few]
     if weak := [name for name, score in constant.scores.items() if score.sign < 1 and name not in few]:
         yield f"treb is not clearly better than a constant in {listed(list(map(str, weak)))}."
     if few:
-        yield f"There is no verdict on {listed(list(map(str, few)))}: too few cells were hidden."
+        yield f"There is no error or verdict for {listed(list(map(str, few)))}: too few cells were hidden."
     if evaluation.flattered:
         hint = "" if evaluation.setup.missing == Missing.LIKE_MINE else " To test them: --missing like-mine"
         yield (

@@ -19,9 +19,8 @@ from treb.rules.parsing import Origin
 from treb.table.encoding import suspects
 from treb.table.schema import Column, Kind
 from treb.training import FittedModel
-from treb.uncertainty.assessment import Accuracy
+from treb.uncertainty.assessment import TOO_FEW, Accuracy
 
-FEW_HELD_OUT = 10  # an error measured on fewer cells is not worth a warning
 LEAST_GROUP_SIZE = 1.25  # on average; fewer repeats are likely mistakes
 SCORES = ("Typical error", "Median or mode", "Coverage")
 
@@ -181,7 +180,7 @@ def _show_outputs(result: Result, outputs: Outputs, written: Written, filled: bo
 
 
 def _show_accuracy(job: Job, model: FittedModel, title: str, counts: Mapping[Hashable, int]) -> None:
-    columns, scores = model.schema.by_name, {row.column: row for row in model.accuracy}
+    columns, scores = model.schema.by_name, {row.column: row.reported() for row in model.accuracy}
     shown = {name: str(job.table.shown(name)) for name in counts}
     rows = [
         (shown[name], columns[name].kind, f"{count:,}", *_scores(columns[name], scores.get(name)))
@@ -197,14 +196,13 @@ def _show_accuracy(job: Job, model: FittedModel, title: str, counts: Mapping[Has
         "Median or mode is the error of filling in the median or the commonest label. "
         "Coverage is the share of those cells that lay inside their 90% intervals."
     )
-    measured = [row for row in model.accuracy if row.column in counts and row.held_out >= FEW_HELD_OUT]
-    if weak := [shown[row.column] for row in measured if (row.error or 0) >= (row.baseline or 0) > 0]:
+    if weak := [shown[name] for name in model.weak_among(counts)]:
         say(f"No better than the median or mode: {listed(weak)}.")
 
 
 def _scores(column: Column, score: Accuracy | None) -> tuple[str, ...]:
     if score is None or score.error is None or score.baseline is None:
-        return ("one value" if not column.informs else "too few cells",)
+        return ("one value" if not column.informs else TOO_FEW,)
     errors = score.error, score.baseline
     if column.labels:
         return tuple(f"{error:.{int(0 < error < 0.01)}%} wrong" for error in errors)

@@ -9,12 +9,13 @@ import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.evaluation.processes import Status
-from treb.evaluation.scoring import FEWEST_UNITS, Estimate
+from treb.evaluation.scoring import Estimate
 from treb.evaluation.setup import Setup
 from treb.filling import Blanks
 from treb.fills import Fills
 from treb.table.schema import Column, Kind
 from treb.table.tables import result_table
+from treb.uncertainty.assessment import FEWEST_SCORED, TOO_FEW
 
 OURS = "treb"
 LEVEL = 0.9
@@ -41,7 +42,7 @@ class Score:
     def verdict(self) -> str | None:
         if self.difference is None:
             return None
-        return VERDICTS[self.sign] if self.difference.units >= FEWEST_UNITS else "too few cells"
+        return VERDICTS[self.sign] if self.difference.units >= FEWEST_SCORED else TOO_FEW
 
 
 @dataclass(frozen=True)
@@ -116,10 +117,10 @@ class Evaluation:
 
 
 def _coverage(columns: Sequence[HiddenCells]) -> float:
-    """The share of the intervals that take in the truth, or NaN if there are none."""
+    """The share of the intervals that take in the truth, or NaN if there are too few."""
     covered = sum(((cells.lower <= cells.truth) & (cells.truth <= cells.upper)).sum() for cells in columns)
     intervals = sum((~np.isnan(cells.lower)).sum() for cells in columns)
-    return float(covered / intervals) if intervals else np.nan
+    return float(covered / intervals) if intervals >= FEWEST_SCORED else np.nan
 
 
 class Row(NamedTuple):
@@ -187,5 +188,5 @@ def _row(
         coverage=coverage if trial.imputer == OURS else math.nan,
         seconds=math.nan if trial.seconds is None else trial.seconds,
         status=trial.status.value,
-        note=trial.note or None,
+        note=trial.note or (TOO_FEW if score.error.is_too_few else None),
     )

@@ -199,13 +199,17 @@ def _marked(name: str, outcome: Outcome, ours: FloatArray, scorer: Scorer, known
     trial, fills = Trial(name, outcome.status, outcome.note, outcome.seconds), outcome.fills
     if fills is None:
         return trial
-    relative, overall, is_peer = scorer.relative(fills), scorer.overall(fills), name != OURS
+    relative, overall, is_peer = scorer.relative(fills), scorer.overall(fills).reported(), name != OURS
     differences = scorer.errors(fills, less=ours) if is_peer else {}
     scores = {
-        known.schema.columns[place].name: Score(error, relative.get(place, math.nan), differences.get(place))
+        known.schema.columns[place].name: Score(
+            error.reported(),
+            math.nan if error.is_too_few else relative.get(place, math.nan),
+            differences[place].reported() if is_peer else None,
+        )
         for place, error in scorer.errors(fills).items()
     }
-    difference = scorer.overall(fills, less=ours) if is_peer else None
+    difference = scorer.overall(fills, less=ours).reported() if is_peer else None
     return replace(trial, scores=scores, overall=Score(overall, overall.value, difference))
 
 

@@ -11,9 +11,9 @@ from scipy.special import stdtrit
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
+from treb.uncertainty.assessment import FEWEST_SCORED
 
 CONFIDENCE = 0.95
-FEWEST_UNITS = 10  # fewer misses say too little of their own spread to back a verdict
 
 HARDER = 2  # times the measured error
 WIDTH_IN_ERRORS = 4.1  # a normal distribution's 90% interval, over its mean absolute error
@@ -83,9 +83,16 @@ class Estimate:
     units: int = 0  # the rows, or groups of rows, that it rests on
 
     @property
+    def is_too_few(self) -> bool:
+        return 0 < self.units < FEWEST_SCORED
+
+    def reported(self) -> "Estimate":
+        return Estimate(units=self.units) if self.is_too_few else self
+
+    @property
     def sign(self) -> int:
         """1 or -1 if the confidence interval lies to one side of zero, and otherwise 0."""
-        if self.units < FEWEST_UNITS:
+        if self.units < FEWEST_SCORED:
             return 0
         margin = stdtrit(self.units - 1, (1 + CONFIDENCE) / 2) * self.std_error
         return int(self.value > margin) - int(self.value < -margin)
@@ -156,7 +163,7 @@ class Scorer:
         """A standard error from each of the `rows`' pull on an estimate, and the units behind it."""
         if self.group is not None:
             groups, members = np.unique(self.group[rows], return_inverse=True)
-            if len(groups) >= FEWEST_UNITS:  # a few sites or arms are the table's own, and no sample of more
+            if len(groups) >= FEWEST_SCORED:  # a few sites or arms are the table's own, and no sample of more
                 influence = np.bincount(members, influence).astype(float)
         units = len(influence)
         return math.sqrt(influence @ influence * units / (units - 1)) if units > 1 else math.nan, units
@@ -176,4 +183,4 @@ def are_harder(
         width = WIDTH_IN_ERRORS * (DAY if column.kind is Kind.DATE else 1)
         misses, least = upper / width - lower / width, 0.0
     misses = misses[~np.isnan(misses)]
-    return len(misses) >= FEWEST_UNITS and bool((misses / len(misses)).sum() > max(HARDER * measured, least))
+    return len(misses) >= FEWEST_SCORED and bool((misses / len(misses)).sum() > max(HARDER * measured, least))

@@ -78,8 +78,10 @@ def impute(
     result = Result(job, level)
     if result.is_in_memory:
         notices.point_out_drift(result.blanks)
-        notices.point_out_leftovers(result.blanks, Tally(result.fills))
+        notices.point_out_leftovers(result.blanks, tally := Tally(result.fills))
+        notices.point_out_weak(result.model, job.table, tally.filled)
     else:
+        notices.point_out_weak(result.model, job.table)
         notices.point_out_unfilled(result.blanks.schema, result.blanks.rulebook, job.settings.max_gap)
     return result
 

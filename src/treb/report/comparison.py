@@ -32,6 +32,10 @@ class Comparison:
         return bool(self.ours.overall and not math.isnan(self.ours.overall.relative))
 
     @property
+    def is_too_few(self) -> bool:
+        return bool(self.ours.overall and self.ours.overall.error.is_too_few)
+
+    @property
     def ranked(self) -> list[Trial]:
         """The imputers that finished, the best first."""
         done = [(trial.overall.relative, trial) for trial in self.evaluation.trials if trial.overall]
@@ -67,7 +71,7 @@ class Comparison:
         name, coverage = cells.column.name, None if math.isnan(cells.coverage) else cells.coverage
         ours, constant = (trial.scores[name] for trial in self.evaluation.trials[:2])
         accuracy = Accuracy(name, len(cells.rows), ours.error.value, constant.error.value, coverage)
-        return Score(field, cells.column, accuracy, constant.sign != TIE, _examples(cells))
+        return Score(field, cells.column, accuracy.reported(), constant.sign != TIE, _examples(cells))
 
 
 def _examples(cells: HiddenCells) -> Examples:

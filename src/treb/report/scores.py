@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from treb.evaluation.scoring import FEWEST_UNITS
 from treb.report.subject import Field
 from treb.table.schema import Column
 from treb.training import FittedModel
-from treb.uncertainty.assessment import Accuracy, Examples
-
-CLEAR = 2  # standard errors
+from treb.uncertainty.assessment import TOO_FEW, Accuracy, Examples
 
 
 class Verdict(StrEnum):
@@ -18,23 +15,23 @@ class Verdict(StrEnum):
     UNCLEAR = "not clearly better"
     NO_BETTER = "no better"
     WORSE = "worse"
-    UNMEASURED = "too few cells"
+    UNMEASURED = TOO_FEW
 
 
 @dataclass(frozen=True, eq=False)
 class Score:
     field: Field
     column: Column  # whose units and labels the figures are in
-    accuracy: Accuracy
+    accuracy: Accuracy  # as reported
     is_clear: bool  # whether the error and a constant's differ by more than sampling error
     examples: Examples | None  # None for a model that was loaded from a file
 
     @property
     def verdict(self) -> Verdict:
         error, baseline = self.accuracy.error, self.accuracy.baseline
-        if self.accuracy.held_out < FEWEST_UNITS or error is None or baseline is None:
+        if error is None or baseline is None:
             return Verdict.UNMEASURED
-        if error < baseline:
+        if self.accuracy.gains(self.is_clear):
             return Verdict.BETTER if self.is_clear else Verdict.UNCLEAR
         return Verdict.WORSE if self.is_clear else Verdict.NO_BETTER
 
@@ -48,9 +45,8 @@ class Score:
 def held_out_scores(model: FittedModel, fields: Sequence[Field]) -> list[Score]:
     by_name, scores = {row.column: row for row in model.accuracy}, []
     for field in fields:
-        row = by_name.get(field.column.name, Accuracy(field.column.name))
-        is_clear = abs((row.baseline or 0) - (row.error or 0)) > CLEAR * (row.gain_error or 0)
-        scores.append(Score(field, field.column, row, is_clear, model.held_out.get(row.column)))
+        row = by_name.get(field.column.name, Accuracy(field.column.name)).reported()
+        scores.append(Score(field, field.column, row, row.is_clear, model.held_out.get(row.column)))
     return scores
 
 
@@ -58,4 +54,4 @@ def overall_coverage(scores: Sequence[Score]) -> float | None:
     """The share of all the scored numbers that lay inside their intervals."""
     found = [(s.accuracy.held_out, s.accuracy.coverage) for s in scores if s.accuracy.coverage is not None]
     cells = sum(count for count, _ in found)
-    return sum(count * share for count, share in found) / cells if cells >= FEWEST_UNITS else None
+    return sum(count * share for count, share in found) / cells if cells else None

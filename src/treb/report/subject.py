@@ -113,6 +113,11 @@ class Subject:
         left = Tally(self.fills).left.items()
         return [Leftover(self.name_of(name), n, why) for name, reasons in left for why, n in reasons.items()]
 
+    @cached_property
+    def beyond(self) -> int:
+        """How many fills lie beyond the fitted range."""
+        return Tally(self.fills).beyond.total()
+
     @property
     def is_sample(self) -> bool:
         return (self.total_rows or 0) > self.rows

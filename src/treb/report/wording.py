@@ -6,6 +6,7 @@ from datetime import datetime
 
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY, from_microseconds, spelling
+from treb.uncertainty.assessment import TOO_FEW
 
 LONGEST_NAME = 60
 # Control codes, halves of surrogate pairs, and the marks that turn the surrounding text around.
@@ -53,6 +54,8 @@ def seconds(time: float) -> str:
 
 def error(amount: float, column: Column, digits: int = 3) -> str:
     """`amount` is in the units of `accuracy_`."""
+    if math.isnan(amount):
+        return TOO_FEW
     if column.labels:
         return percent(amount)
     if column.kind is not Kind.DATE:

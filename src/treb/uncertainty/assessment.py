@@ -27,6 +27,11 @@ REPORTED_LEVEL = 0.9
 FOLDS = 5
 MOST_EXAMPLES = 2000
 
+FEWEST_SCORED = 10  # cells: no error or coverage is given from fewer
+TOO_FEW, NO_BETTER = "too few cells", "no better than a constant"
+CLEAR = 2  # standard errors
+SLIGHT = 0.05  # of the constant's error: a smaller gain counts only if it is clear
+
 
 class Propensity:
     def __init__(self, values: FloatArray, variables: tuple[Variable, ...], rng: np.random.Generator) -> None:
@@ -68,6 +73,24 @@ class Accuracy:
     baseline: float | None = None  # of the median or the commonest label
     coverage: float | None = None  # of a number's intervals
     gain_error: float | None = None  # the standard error of the baseline less the error
+
+    def reported(self) -> "Accuracy":
+        """Without any figure that rests on too few cells."""
+        return self if self.held_out >= FEWEST_SCORED else Accuracy(self.column, self.held_out)
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the error and the baseline differ by more than sampling error."""
+        return abs((self.baseline or 0) - (self.error or 0)) > CLEAR * (self.gain_error or 0)
+
+    def gains(self, is_clear: bool) -> bool:
+        return (self.error or 0) < (self.baseline or 0) * (1 if is_clear else 1 - SLIGHT)
+
+    @property
+    def note(self) -> str | None:
+        if self.reported().error is None:
+            return TOO_FEW
+        return NO_BETTER if self.baseline and not self.gains(self.is_clear) else None
 
 
 @dataclass(frozen=True)
@@ -124,10 +147,19 @@ def assess(
         scored[place] = replace(scored[place], coverage=min(1.0, float(coverage)))
         examples[place] = replace(examples[place], lower=lower, upper=upper)
     return Assessment(
-        Calibration.fitted(numbers, labels, len(columns)),
+        Calibration.fitted(numbers, labels, len(columns)).for_few(_examples_in(training)[: len(columns)]),
         tuple(scored.get(place, Accuracy(c.name)) for place, c in enumerate(columns) if c.predicted),
         {columns[place].name: each.sample() for place, each in examples.items()},
     )
+
+
+def _examples_in(training: Training) -> IntArray:
+    """For each column, how many cells there are to learn from. Twins count as one."""
+    given = ~np.isnan(training.values)
+    counts: IntArray = given.sum(axis=0)
+    for place, codes in training.twins.items():
+        counts[place] = len(np.unique(codes[given[:, place]]))
+    return counts
 
 
 def _constant(column: Column, values: FloatArray) -> FloatArray:

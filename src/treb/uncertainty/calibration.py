@@ -5,7 +5,7 @@ finds the nominal level at which intervals really cover, by column and by how mu
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -21,6 +21,8 @@ SPARSITIES = np.array([0.0, 0.2, 0.5, 1.0])  # shares of a row's other cells tha
 DOUBT_OVERALL, DOUBT_PART = 20, 150
 PROBABILITY_PRIOR = 3.0
 SUREST = 1e-4
+# A forecast from n cells stays within their range and fits them too well. Intervals widen by this over n.
+SMALL_SAMPLE, ENOUGH_CELLS = 7.0, 100
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ class Calibration:
     by_column: FloatArray  # (columns, NOMINAL) the share that intervals cover
     by_sparsity: FloatArray  # (SPARSITIES, NOMINAL) added to that
     label_terms: FloatArray  # (3,) added to a label's log odds: a constant, per log odds, per sparsity
+    widening: FloatArray | None = None  # (columns,) as a share of an interval's width
 
     @classmethod
     def fitted(cls, numbers: Mapping[int, Trials], labels: Mapping[int, Trials], columns: int) -> Self:
@@ -88,6 +91,10 @@ class Calibration:
         label_terms = _fit_labels(Trials.joined(list(labels.values()))) if labels else np.zeros(3)
         return cls(by_column, by_sparsity, label_terms)
 
+    def for_few(self, cells: IntArray) -> Self:
+        """For columns that were learned from that many `cells`."""
+        return replace(self, widening=SMALL_SAMPLE * (1 / cells.clip(1, ENOUGH_CELLS) - 1 / ENOUGH_CELLS))
+
     def nominal(self, column: int, sparsity: FloatArray, level: float) -> IntArray:
         """For each cell, the place in NOMINAL of the interval that comes nearest to covering `level`."""
         covered = np.maximum.accumulate(
@@ -99,7 +106,12 @@ class Calibration:
     def interval(
         self, column: int, forecast: Forecast, sparsity: FloatArray, level: float
     ) -> tuple[FloatArray, FloatArray]:
-        return central(forecast, NOMINAL[self.nominal(column, sparsity, level)])
+        lower, upper = central(forecast, NOMINAL[self.nominal(column, sparsity, level)])
+        if self.widening is None:
+            return lower, upper
+        with np.errstate(over="ignore"):
+            margin = self.widening[column] * (upper / 2 - lower / 2)
+            return np.nan_to_num(lower - margin), np.nan_to_num(upper + margin)
 
     def probability(self, promised: FloatArray, sparsity: FloatArray) -> FloatArray:
         design = _label_design(promised, sparsity)
