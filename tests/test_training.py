@@ -54,7 +54,7 @@ def test_what_the_engine_is_given():
 
 
 def test_accuracy_scores_legal_fills_beside_a_baseline_from_the_other_cells():
-    numbers, labels = np.arange(40) ** 2, np.arange(40) % 5 // 3
+    numbers, labels = np.arange(80) ** 2, np.arange(80) % 5 // 3
     spy = Spy()
     spy.guess = 0.8  # as a whole number or a label's code, 1
     table = pa.table({"x": numbers, "y": np.array(["no", "yes"])[labels]})
@@ -62,12 +62,13 @@ def test_accuracy_scores_legal_fills_beside_a_baseline_from_the_other_cells():
     x, y = (spy.training.held_out_by != NOT_HELD_OUT).T
     assert as_lists(accuracy) == {
         "column": ["x", "y"],
-        "held_out": [6, 6],
+        "held_out": [12, 12],
         "error": pytest.approx([np.abs(numbers[x] - 1).mean(), np.mean(labels[y] != 1)]),
         "baseline": pytest.approx(
             [np.abs(numbers[x] - np.median(numbers[~x])).mean(), np.mean(labels[y] != 0)]
         ),
         "coverage": [pytest.approx(np.mean(numbers[x] == 1)), None],
+        "note": ["no better than a constant", None],
     }
 
 
@@ -77,7 +78,7 @@ def test_a_column_without_held_out_forecasts_has_no_error():
 
 
 def test_dates_are_scored_in_days():
-    days = np.random.default_rng(0).integers(0, 20, 60).tolist()
+    days = np.random.default_rng(0).integers(0, 20, 90).tolist()
     dates = [date(2024, 1, 1) + timedelta(day) for day in days]
     as_dates = simple_imputer(columns={"x": "date"}).fit(pa.table({"x": dates})).accuracy_
     as_numbers = simple_imputer().fit(pa.table({"x": days})).accuracy_

@@ -145,7 +145,7 @@ class _TableSampler:
         self.blanks, self.reader, self.tables = blanks, reader, tables
         self.columns, self.rng = blanks.schema.informing, np.random.default_rng([seed, tables])
         self.features = Features.of(blanks.known, blanks.schema.variables)
-        self.twins = twins_to_hide(blanks.values, blanks.links, seed)
+        self.twins = twins_to_hide(blanks.values, blanks.links, seed, blanks.schema.per_group)
 
     def draw(self, progress: Callable[[float], None]) -> Iterator[FloatArray]:
         """Each completed table."""

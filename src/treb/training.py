@@ -153,7 +153,7 @@ def _trained(
         schema = with_group_constants(schema, cells, links)
     values, rng = engine_inputs(schema, cells, table.rows), np.random.default_rng(settings.seed)
     candidates = ~np.isnan(values) & np.array([variable.predicted for variable in schema.variables])
-    twins = twins_to_hide(values, links, settings.seed)
+    twins = twins_to_hide(values, links, settings.seed, schema.per_group)
     held_out_by = split(candidates, engine.hold_out(*values.shape), rng, links, twins)
     with progress_bar(settings.verbose, "Learning the table") as progress:
         training = Training(

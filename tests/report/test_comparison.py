@@ -120,7 +120,7 @@ def test_a_single_hidden_cell_has_no_standard_error():
     table = pd.DataFrame({"a": [1.5, 2.5, 4.0, 3.5, 9.0], "b": [2.0, 4.5, 8.5, 7.0, 1.0]})
     page = evaluation_report(evaluation_of(table, simple_imputer(), Setup("column", against=())))
     assert "n/a" not in said(page, "comparison")
-    assert "Truth against fill 1 hidden cell " in said(page, "profiles")
+    assert "Truth against fill 1 hidden cell" in said(page, "profiles")
 
 
 def test_it_says_what_only_treb_could_use(evaluation):

@@ -58,8 +58,9 @@ def test_an_odd_table_gets_a_sensible_page(table, opening):
 def test_dates_are_shown_as_dates(values, spelled):
     page = report(holed(when=values, x=N / 7), columns={"when": "date"})
     assert re.search(f"when{spelled}", said(page, "doubts"))
-    assert re.search(r"\d days", said(page, "accuracy"))
     assert_sensible(page)
+    longer = holed(when=values.append(values + pd.Timedelta(days=420)), x=np.arange(120) / 7)
+    assert re.search(r"\d days", said(report(longer, columns={"when": "date"}), "accuracy"))
 
 
 @pytest.mark.parametrize(

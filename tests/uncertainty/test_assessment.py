@@ -1,6 +1,7 @@
 """What is said of a model whose held-out cells are few, or whose fills are no better than a constant."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -43,7 +44,7 @@ def test_the_note(cells, error, baseline, gain_error, note):
     assert Accuracy("x", cells, error, baseline, None, gain_error).note == note
 
 
-def test_no_figure_is_given_from_a_few_cells(tmp_path, capsys):
+def test_no_figure_is_given_from_a_few_cells(tmp_path, capsys, monkeypatch):
     table = sums(14)
     table.loc[[2, 5, 8], "c"] = np.nan
     result = treb.impute(table, effort="quick")
@@ -52,7 +53,9 @@ def test_no_figure_is_given_from_a_few_cells(tmp_path, capsys):
     assert "Too few held-out cells to judge" in result.report().html
     assert "hold the truth" not in result.report().html
     table.to_csv(tmp_path / "few.csv", index=False)
-    main(["impute", str(tmp_path / "few.csv"), "--effort", "quick"])
+    monkeypatch.setattr("sys.argv", ["treb", "impute", str(tmp_path / "few.csv"), "--effort", "quick"])
+    with suppress(SystemExit):
+        main()
     said = capsys.readouterr()
     assert "too few cells" in said.out + said.err
 

@@ -84,3 +84,15 @@ def test_a_model_of_whole_repeated_rows_still_copies_a_twin():
         .transform(table.drop(columns=0).reindex(columns=table.columns))
     )
     assert (filled[0] == table[0]).mean() > 0.8
+
+
+@pytest.mark.parametrize("keys", [{"group": "item"}, {"group": "item", "time": "day"}, {"time": "item"}])
+def test_linked_rows_are_not_copied_from_twins_either(keys):
+    truth, table = items()[OF_ROW], pd.DataFrame(holed(items())[OF_ROW]).assign(item=OF_ROW)
+    if "group" in keys:
+        table["day"] = np.random.default_rng(0).integers(50, size=len(table))
+    imputer = treb.Imputer(effort="quick", **keys).fit(table)
+    cells = imputer.cells(table)
+    want = truth[cells.row, cells.column.astype(int)]
+    assert ((cells.lower <= want) & (want <= cells.upper)).mean() == pytest.approx(0.9, abs=0.08)
+    assert imputer.accuracy_.error[:4].mean() == pytest.approx(np.abs(cells.value - want).mean(), rel=0.25)

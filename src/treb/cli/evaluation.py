@@ -102,7 +102,7 @@ def conclusions(evaluation: Evaluation) -> Iterator[str]:
     if weak := [name for name, score in constant.scores.items() if score.sign < 1 and name not in few]:
         yield f"treb is not clearly better than a constant in {listed(list(map(str, weak)))}."
     if few:
-        yield f"There is no error or verdict for {listed(list(map(str, few)))}: too few cells were hidden."
+        yield f"There is no verdict on {listed(list(map(str, few)))}: too few cells were hidden."
     if evaluation.flattered:
         hint = "" if evaluation.setup.missing == Missing.LIKE_MINE else " To test them: --missing like-mine"
         yield (

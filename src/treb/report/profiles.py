@@ -12,7 +12,7 @@ from treb.report.charts import Ruler
 from treb.report.scores import Score
 from treb.report.subject import Field, Subject
 from treb.table.schema import Column, Kind
-from treb.uncertainty.assessment import Examples
+from treb.uncertainty.assessment import FEWEST_SCORED, Examples
 
 MOST_LISTED = 10
 FEWEST_PER_COLUMN = 3  # the limit, so that one hard column does not take the whole list
@@ -139,7 +139,7 @@ def _scatter(column: Column, truth: FloatArray, fill: FloatArray) -> Chart:
 
 
 def _intervals(column: Column, examples: Examples, some: IntArray) -> Chart | None:
-    if examples.lower is None or examples.upper is None:
+    if examples.lower is None or examples.upper is None or len(some) < FEWEST_SCORED:
         return None
     some = some[examples.fill[some].argsort()]
     truth, lower, upper = examples.truth[some], examples.lower[some], examples.upper[some]

@@ -139,6 +139,11 @@ class Schema:
             *(feature.variable for feature in self.derived),
         )
 
+    @property
+    def per_group(self) -> list[int]:
+        """The variables that have one value for a whole group."""
+        return [place for place, column in enumerate(self.informing) if column.per_group]
+
     def source_of(self, place: int) -> Hashable:
         """The column that a variable comes from."""
         past = place - len(self.informing)

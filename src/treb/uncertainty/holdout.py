@@ -22,21 +22,24 @@ def split(
     held_out_by = np.full(candidates.shape, NOT_HELD_OUT)
     for place, given in enumerate(candidates.T):
         count = min(round(hold_out.members * hold_out.share * given.sum()), max(given.sum() - 1, 0))
+        codes = twins.get(place) if twins else None
         if count and links is not None and links.time is not None:
             rows, turn = _in_runs(given, count, hold_out.members, links, rng)
-        elif count and twins and place in twins:
-            rows, turn = _with_twins(given, count, twins[place], rng)
+            if codes is not None:  # a set of twins goes with the first run that it is in
+                first = np.full(len(codes), len(codes))
+                np.minimum.at(first, codes[rows], turn)
+                rows, turn = _with_twins(given, count, first[codes])
+        elif count and codes is not None:
+            rows, turn = _with_twins(given, count, rng.permutation(len(codes))[codes])
         else:
             rows, turn = rng.permutation(np.flatnonzero(given))[:count], np.arange(count)
         held_out_by[rows, place] = rng.permutation(hold_out.members)[turn % hold_out.members]
     return held_out_by
 
 
-def _with_twins(
-    given: BoolArray, count: int, codes: IntArray, rng: np.random.Generator
-) -> tuple[IntArray, IntArray]:
-    """Rows in whole sets of twins, and each row's set. The set that would pass the `count` is left."""
-    rank = rng.permutation(codes.max() + 1)[codes[given]]
+def _with_twins(given: BoolArray, count: int, rank: IntArray) -> tuple[IntArray, IntArray]:
+    """Rows in whole sets of equal `rank`, and each row's set. The set that would pass the `count` is left."""
+    rank = rank[given]
     order = rank.argsort(kind="stable")
     taken = order[rank[order] < rank[order[count]]]
     return np.flatnonzero(given)[taken], np.unique(rank[taken], return_inverse=True)[1]

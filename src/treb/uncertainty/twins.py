@@ -4,7 +4,7 @@ A cell that is hidden alone can be copied from its twin. If rows were repeated a
 real blank's twins are blank too, so such a cell says nothing of how well real blanks are filled.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -56,17 +56,26 @@ class _Matches(NamedTuple):
         return 0.0 if share < NEARLY else 1.0 if share > 1 - NEARLY else share
 
 
-def twins_to_hide(values: FloatArray, links: Links | None, seed: int) -> dict[int, IntArray]:
+def twins_to_hide(
+    values: FloatArray, links: Links | None, seed: int, per_group: Collection[int] = ()
+) -> dict[int, IntArray]:
     """By column, a code for each row. Cells with the same code are to be hidden together.
 
     Twins stay in sight as often as they give the column's real blanks, and a column is absent if they always
     do. If no blank shows how that is, whole rows are hidden together, since new rows may have no twins.
+    In a column that is constant `per_group`, only groups that give no value are left for the engine to fill.
     """
-    if links or len(values) < 2 * FEWEST_SETS:  # linked rows are held out in runs
+    if len(values) < 2 * FEWEST_SETS:
         return {}
     table, found, rng = _Table(values), dict[int, IntArray](), np.random.default_rng(seed)
-    judged = set[int]()
+    for place in per_group:
+        if links and not np.bincount(links.group, ~table.blank[place]).all():
+            found[place] = _codes(np.where(table.blank[place], -1 - np.arange(len(values)), links.group))
+    judged = set(per_group)
     for block in table.blocks():
+        is_whole = len(block) > MOSTLY * values.shape[1]
+        if links and links.time is not None and not is_whole:
+            continue  # values that last a while, which are held out in runs as long as the real gaps
         keys = {place: table.key(block, place) for place in block if place not in judged}
         counts = {place: table.matches(key, place) for place, key in keys.items()}
         counts = {place: own for place, own in counts.items() if own.has_twins}
@@ -74,7 +83,7 @@ def twins_to_hide(values: FloatArray, links: Links | None, seed: int) -> dict[in
         pooled = _Matches(*map(sum, zip(*counts.values(), strict=True)))
         for place, own in counts.items():
             if not pooled.blanks:
-                share = float(len(block) > MOSTLY * values.shape[1])
+                share = float(is_whole)
             else:
                 share = (own if own.blanks >= 2 * FEWEST_SETS else pooled).share_to_hide
             if share:

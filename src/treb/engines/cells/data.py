@@ -1,6 +1,7 @@
 """A table made ready for fitting: its tokens, the cells to train on, and the cells that are held out."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.config import Hyperparameters
-from treb.engines.cells.masking import CoMissingness, Masking, Targets, in_runs, in_training_gaps
+from treb.engines.cells.masking import CoMissingness, Masking, Targets, in_runs, in_training_gaps, past_twins
 from treb.engines.cells.network import Network
 from treb.engines.cells.queries import FeatureSubset, Queries, Space, predict_by_member, rows_at_once
 from treb.engines.cells.tokens import ColumnCodebook, Tokens, Vocabulary, joined, select
@@ -86,6 +87,12 @@ class TrainingData:
 
         rows, columns = np.nonzero(held_out_by != NOT_HELD_OUT)
         targets = in_runs(Targets.alone(rows, columns), training.links, held_out_by)
+        targets = past_twins(targets, training.links, training.twins)
+        # In training some twins stay in sight, since new rows may have twins to copy.
+        alone = len(values) + np.arange(len(values))
+        self.training_twins = {
+            j: np.where(codes % TWINS_IN_SIGHT, codes, alone) for j, codes in training.twins.items()
+        }
         self.held_out = MaskedViews.of(targets, held_out_by[rows, columns], comissing, self.rng)
 
     def _tokenize(self, books: list[ColumnCodebook], device: torch.device) -> None:
@@ -114,15 +121,13 @@ class TrainingData:
     def in_gaps(self, rows: IntArray, columns: IntArray) -> Targets:
         """Training cells, each hidden with a run of its neighbours if rows are linked."""
         blank = np.isnan(self.training.values)
-        return in_training_gaps(Targets.alone(rows, columns), self.training.links, blank, self.rng)
+        targets = in_training_gaps(Targets.alone(rows, columns), self.training.links, blank, self.rng)
+        return past_twins(
+            targets, self.training.links, {j: each for j, each in self.training_twins.items() if j in columns}
+        )
 
-    def twins(self, order: IntArray, for_training: bool = False) -> dict[int, Tensor]:
-        """For rows in that `order`. In training some stay in sight, since new rows may have twins to copy."""
-        alone = len(order) + np.arange(len(order))
-        return {
-            j: self.tensor(np.where(for_training & (codes % TWINS_IN_SIGHT == 0), alone, codes)[order])
-            for j, codes in self.training.twins.items()
-        }
+    def in_order(self, twins: Mapping[int, IntArray], order: IntArray) -> dict[int, Tensor]:
+        return {j: self.tensor(codes[order]) for j, codes in twins.items()}
 
     def bins(self, targets: Targets) -> Tensor:
         return self.cells.bin[self.tensor(targets.row), self.tensor(targets.column)]

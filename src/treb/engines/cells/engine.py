@@ -35,7 +35,7 @@ def fit_attention(
     """There is no attention if there are no rows to attend to."""
     config, rng, subset = data.config, data.rng, data.subset
     order = rng.permutation(len(data.cells))
-    sources = Sources(subset, None, near, order, data.twins(order, for_training=True))
+    sources = Sources(subset, None, near, order, data.in_order(data.training_twins, order))
     if not (config.donors or near):
         return None, sources
     with LayersDrawFrom(data.generator):
@@ -58,22 +58,29 @@ def fit_attention(
         queries = views.queries(network, subset, data.cells)
         trainer.train(sources.shortlists(attention, queries, targets, step=BATCH), data.bins(targets))
         progress((done + 1) / rounds)
-    return attention, replace(sources, search=_search(data, donors, attention), twins=data.twins(order))
+    twins = data.in_order(data.training.twins, order)
+    return attention, replace(sources, search=_search(data, donors, attention), twins=twins)
 
 
-def held_out_mixture(
+def held_out_mixtures(
     data: TrainingData, network: Network, attention: DonorAttention | None, sources: Sources
-) -> Mixture:
-    """On the way, corrects the attention's gate."""
+) -> list[Mixture]:
+    """On the way, corrects the attention's gate. If twins are hidden, a second mixture has them in sight.
+
+    The gate and the blend learn from both, or they would not trust the twins that new rows may have.
+    """
     if (queries := data.held_out_queries(network)) is None:
-        return Mixture.joined([])
+        return [Mixture.joined([])]
     if attention is None:
-        return Mixture.of_network(queries)
+        return [Mixture.of_network(queries)]
     targets = data.held_out.targets
+    views = [sources, replace(sources, twins=None)] if sources.twins and sources.search else [sources]
     with torch.no_grad():
-        outputs = joined([attention(each) for each in sources.shortlists(attention, queries, targets)])
-    correct_gate(attention, outputs, data.bins(targets), data.generator)
-    return Mixture.of(attention, outputs)
+        outputs = [
+            joined(list(map(attention, view.shortlists(attention, queries, targets)))) for view in views
+        ]
+    correct_gate(attention, joined(outputs), data.bins(targets).repeat(len(views)), data.generator)
+    return [Mixture.of(attention, each) for each in outputs]
 
 
 def _search(data: TrainingData, donors: Donors | None, attention: DonorAttention) -> Search | None:
@@ -121,17 +128,28 @@ def _assembled(
     training, books = data.training, data.books
     near = neighbourhood_of(data, network, linear, level)
     attention, sources = fit_attention(data, network, near, progress)
-    mixture = held_out_mixture(data, network, attention, sources)
+    mixtures = held_out_mixtures(data, network, attention, sources)
     trends = fit_trends(data, level or network, linear, near, guesses) if near and linear else {}
 
     held_out = data.held_out.targets
-    experts = {j: ExpertQuantiles.of(books[j], mixture.quantiles(j, books[j]), guesses[j]) for j in guesses}
-    truths = {j: training.values[held_out.row[held_out.column == j], j] for j in experts}
+    experts = {
+        j: ExpertQuantiles.of(
+            books[j],
+            np.vstack([mixture.quantiles(j, books[j]) for mixture in mixtures]),
+            [np.tile(guess, (len(mixtures), 1)) for guess in guesses[j]],
+        )
+        for j in guesses
+    }
+    truths = {
+        j: np.tile(training.values[held_out.row[held_out.column == j], j], len(mixtures)) for j in experts
+    }
     n_experts = 1 + len(linear) + max(map(len, trends.values()), default=0)
     blend = Blend.fitted(experts, truths, len(books), n_experts)
     step = near.step if near else 0.0
     parts = Components(network, attention, data.subset, sources.search, linear, blend, level, trends, step)
-    return Fitted(CellsModel(parts.snapshot(), training.device), forecasts_of(books, mixture, guesses, blend))
+    return Fitted(
+        CellsModel(parts.snapshot(), training.device), forecasts_of(books, mixtures[0], guesses, blend)
+    )
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Which cells are hidden in training: some at random, those that go blank with them, and runs in time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -110,6 +111,22 @@ def in_runs(targets: Targets, links: Links | None, marks: IntArray | BoolArray) 
         at = targets.column == column
         rows, (first, last) = targets.row[at], links.runs(marks[:, column])
         before[at], after[at] = links.position[rows] - first[rows], last[rows] - links.position[rows]
+    return Targets(targets.row, targets.column, before, after)
+
+
+def past_twins(targets: Targets, links: Links | None, twins: Mapping[int, IntArray]) -> Targets:
+    """Lengthen each target's run until it takes in the twins in its series."""
+    if links is None or not twins:
+        return targets
+    before, after = targets.before.copy(), targets.after.copy()
+    for column, codes in twins.items():
+        sets = np.unique(codes * len(codes) + links.series[0], return_inverse=True)[1]
+        first, last = np.full(len(sets), len(sets)), np.zeros_like(sets)
+        np.minimum.at(first, sets, links.position)
+        np.maximum.at(last, sets, links.position)
+        rows = targets.row[at := targets.column == column]
+        before[at] = np.maximum(before[at], links.position[rows] - first[sets[rows]])
+        after[at] = np.maximum(after[at], last[sets[rows]] - links.position[rows])
     return Targets(targets.row, targets.column, before, after)
 
 
