@@ -59,7 +59,7 @@ def peers(holed: pd.DataFrame, name: str, rows: pd.Series) -> Iterator[np.ndarra
     mean, spread = BayesianRidge().fit(others[given], z[name][given]).predict(others.iloc[rows], True)
     reach = ndtri((1 + LEVEL) / 2) * spread
     for each in (filled[name].to_numpy()[rows], mean - reach, mean + reach):
-        yield each * coded[name].std() + coded[name].mean()
+        yield np.asarray(each) * coded[name].std() + coded[name].mean()
 
 
 def beyond(tables: Tables, settings: dict) -> None:
