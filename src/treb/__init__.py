@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from treb.errors import TrebError, TrebWarning
 
 if TYPE_CHECKING:
+    from treb.analysis.pooling import pool, pool_test
     from treb.imputer import Imputer, load
     from treb.pipeline.api import evaluate, impute, read
     from treb.pipeline.result import Result
     from treb.table.schema import Number
-    from treb.uncertainty.pooling import pool
 
 __all__ = [
     "Imputer",
@@ -22,6 +22,7 @@ __all__ = [
     "impute",
     "load",
     "pool",
+    "pool_test",
     "read",
 ]
 
@@ -32,7 +33,7 @@ _HOMES = {
     "Result": "treb.pipeline.result",
     "load": "treb.imputer",
     "Number": "treb.table.schema",
-    "pool": "treb.uncertainty.pooling",
+    **dict.fromkeys(("pool", "pool_test"), "treb.analysis.pooling"),
 }
 
 

@@ -96,3 +96,58 @@ def test_a_term_that_one_table_could_not_estimate_is_pointed_out(failed):
     with pytest.warns(treb.TrebWarning, match="for 'b', so"):
         pooled = treb.pool([{"a": 1, "b": 1}] * 2, [{"a": 1, "b": 1}, {"a": 1, "b": failed}])
     assert pooled.std_error.tolist() == pytest.approx([1, np.nan], nan_ok=True)
+
+
+def test_cox_and_robust_terms_have_their_names(table):
+    cox = smf.phreg("abs(y) ~ x + C(k)", table).fit()
+    assert treb.pool([cox] * 2).term.tolist() == ["C(k)[T.1]", "C(k)[T.2]", "x"]
+    robust = smf.ols("y ~ x", table).fit().get_robustcov_results("HC3")
+    assert treb.pool([robust] * 2).term.tolist() == ["Intercept", "x"]
+
+
+def test_a_gee_and_a_clustered_cox_model_count_their_clusters(table):
+    table["who"] = np.arange(90) // 9
+    gee, cox = smf.gee("y ~ x", "who", table).fit(), smf.phreg("abs(y) ~ x", table).fit(groups=table.who)
+    assert [treb.pool([fit] * 3).df[0] for fit in (gee, cox)] == pytest.approx([10 / 12 * 9] * 2)
+
+
+def test_a_contrast_is_tested_against_its_own_value(table):
+    test = smf.ols("y ~ x", table).fit().t_test("x = 0.2")
+    pooled = treb.pool([test] * 2).iloc[0]
+    assert (pooled.estimate, pooled.p_value) == pytest.approx((test.effect[0], float(test.pvalue)), rel=0.01)
+
+
+def test_a_multinomial_models_marginal_effects_and_test(table):
+    fit = smf.mnlogit("k ~ x + y", table).fit(disp=False)
+    effects = fit.get_margeff()
+    pooled = treb.pool([effects] * 2).set_index("term")
+    assert pooled.estimate["k=2: x"] == pytest.approx(effects.margeff[0, 2])
+    test = treb.pool_test([fit] * 3, "y").iloc[0]
+    wald = fit.wald_test(np.eye(6)[[2, 5]], scalar=True).statistic
+    assert (test.df1, test.statistic) == pytest.approx((2, wald / 2))
+
+
+@pytest.mark.parametrize("terms", ["k", "C(k)", ["C(k)[T.1]", "C(k)[T.2]"], ["k", "C(k)[T.2]"]])
+def test_with_nothing_missing_the_pooled_test_is_the_f_test(table, terms):
+    fit = smf.ols("y ~ x * C(k)", table).fit()
+    own, test = fit.f_test("C(k)[T.1] = 0, C(k)[T.2] = 0"), treb.pool_test([fit] * 5, terms).iloc[0]
+    assert list(test) == pytest.approx([own.fvalue, 2, 85 / 87 * 84, own.pvalue], rel=0.01)
+    assert treb.pool_test([fit] * 5, "k:x").df1[0] == 2
+
+
+@pytest.mark.parametrize(("m", "df"), [(2, 50), (3, 3), (20, 3), (20, 1)])
+def test_few_draws_or_rows_still_give_a_test(table, m, df):
+    fits = [smf.ols("y ~ C(k)", table.assign(y=table.y + copy % 2 * table.k)).fit() for copy in range(m)]
+    test = treb.pool_test(fits, "k", df=df).iloc[0]
+    assert 0 < test.df2 < df
+    assert 0 < test.p_value < 1
+
+
+@pytest.mark.filterwarnings("ignore:The design matrix")
+def test_what_cannot_be_tested_is_explained(table):
+    fits = [smf.ols("y ~ x + I(2 * x)", table).fit()] * 2
+    for terms, message in [("z", "no term 'z'.*'x'"), ([], "Name the term"), (["x", "I(2*x)"], "apart")]:
+        with pytest.raises(treb.TrebError, match=message):
+            treb.pool_test(fits, terms)
+    with pytest.raises(treb.TrebError, match="pool_test"):
+        treb.pool([fits[0].f_test("x = 0")] * 2)
