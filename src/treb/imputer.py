@@ -22,7 +22,7 @@ from treb.large.sampling import read_or_sample
 from treb.settings import SETTING_NAMES, USUAL_LEVEL, Settings, check_level
 from treb.table.matching import learn_schema, read_new_rows
 from treb.table.schema import Number, Schema
-from treb.table.tables import Table, open_table
+from treb.table.tables import Table, open_table, reusable
 
 if TYPE_CHECKING:
     from treb.report import Report
@@ -162,6 +162,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         notices.point_out_drift(blanks)
         notices.point_out_leftovers(blanks, Tally() if self.complete else Tally(fills))
         return blanks.completed(table, fills, in_fitted_order=True)
+
+    def fit_transform(self, X: Any, y: object = None) -> Any:
+        """Learn `X` and fill it. A stream or a query is read only once."""
+        return self.fit(X := reusable(X)).transform(X)
 
     def cells(self, table: Any, level: float = USUAL_LEVEL) -> Any:
         """A table with a row for each blank: row (its position), column, and the value that fills it.

@@ -161,4 +161,4 @@ def test_a_comment_with_as_many_commas_is_not_the_header(tmp_path):
     ("label", "rows"), [("Total (all)", 5), ("Total for 2024", 5), ("Subtotal", 5), ("Total Energies", 6)]
 )
 def test_a_total_may_say_what_it_covers(tmp_path, label, rows):
-    assert len(read_text(tmp_path, f"{HEADER}{BODY}{label},46.75,25\n").table) == rows
+    assert len(read_text(tmp_path, f"{HEADER}{BODY}{label},16.75,9\n").table) == rows

@@ -15,6 +15,7 @@ import typer
 from treb.errors import TrebError
 
 DECIMAL_MARKS = {None: None, ".": ".", ",": ",", "point": ".", "comma": ","}
+TABLE_HELP = "Text (also .gz), .parquet, .feather, .jsonl, .xlsx, .xls, .ods, .sav or .dta, or a .zip of one."
 KIND_HELP = "Declare a column: number, category, ordered, boolean, date, input or ignore."
 ORDERED_HELP = "A column's labels, from the lowest to the highest."
 
@@ -29,9 +30,7 @@ def repeatable(name: str, metavar: str, text: str, *aliases: str) -> Any:
     )
 
 
-TableArgument = Annotated[
-    Path, typer.Argument(help="Delimited text (also .gz), .parquet, .xlsx, .sav or .dta.", show_default=False)
-]
+TableArgument = Annotated[Path, typer.Argument(help=TABLE_HELP, show_default=False)]
 Force = Annotated[bool, option("--force", None, "Replace the output if it exists.")]
 Device = Annotated[str, option("--device", "NAME", "auto, cpu, cuda or cuda:N. [default: auto]")]
 

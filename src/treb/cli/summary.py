@@ -51,8 +51,8 @@ def before_training(job: Job) -> None:
         "Declared missing codes stay, and nothing is learned from them:": found(lambda c: c.missing_codes),
     }
     for heading, texts in kept.items():
-        if _show(heading, texts):
-            suggest("To fill them", "--na", _settings(texts)[:MOST_LISTED])
+        if _show(heading, texts) and (settings := _settings(texts, is_stray=heading.startswith("Stray"))):
+            suggest("To fill them", "--na", settings[:MOST_LISTED])
     codes = found(lambda c: suspects(columns[c.name], typed[c.name], codes=True))
     wild = found(lambda c: suspects(columns[c.name], typed[c.name], codes=False))
     counted_in = f" (counted in {source.rows:,} rows)" * source.is_sample
@@ -135,8 +135,10 @@ def _show(heading: str, found: Found) -> bool:
     return bool(groups)
 
 
-def _settings(found: Found) -> list[str]:
-    return [f"{name}={text}" for name, counts in found.items() for text, _ in Counter(counts).most_common()]
+def _settings(found: Found, is_stray: bool) -> list[str]:
+    """A stray with a digit, such as <5 or 3 ft, holds a value, which no hint may offer to overwrite."""
+    texts = ((name, text) for name, counts in found.items() for text, _ in Counter(counts).most_common())
+    return [f"{name}={text}" for name, text in texts if not (is_stray and any(map(str.isnumeric, text)))]
 
 
 def _numbers(column: ParsedColumn) -> FloatArray:
@@ -171,7 +173,9 @@ def _show_outputs(result: Result, outputs: Outputs, written: Written, filled: bo
     say(f"Wrote {outputs}.")
     if written.opening and not outputs.parts[0].is_standard_output:
         program, commands = written.opening
-        show_commands(f"To open it in {program}", commands)
+        show_commands(
+            f"To open it in {program}{', once it is unzipped' * bool(outputs.parts[0].member)}", commands
+        )
     if filled and not outputs.draws:
         if not outputs.cells:
             suggest("To see how sure each fill is", "--cells", ["cells.csv"])

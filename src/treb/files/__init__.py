@@ -1,21 +1,24 @@
-"""Users' files: read as they were really saved, and given back unchanged but for the blanks."""
+"""Users' files: read as they were really saved, and given back unchanged but for the blanks.
+
+Each reader is imported when it is needed, so that a wrong name is refused before Arrow has loaded.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING, Any
 
 from treb.errors import TrebError
-from treb.files.delimited import DelimitedFile
-from treb.files.formats import Format, format_of
-from treb.files.limits import MEMORY_PER_TEXT_BYTE, Size
-from treb.files.parquet import parquet_parts, read_parquet, unpacked_bytes
-from treb.files.records import unpacked_size
-from treb.files.source import Source, Stream, reading
+from treb.files.formats import Format, format_of, is_packed, table_in
 from treb.parse.options import ReadOptions
-from treb.progress import Progress, unshown
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from treb.files.limits import Size
+    from treb.files.source import Source, Stream
+    from treb.progress import Progress
 
 _APPLIES_TO = {
     "sheet": {Format.WORKBOOK},
@@ -27,17 +30,30 @@ _APPLIES_TO = {
 
 def read(path: Path, options: ReadOptions | None = None) -> Source:
     """Read a whole file, in the format that its extension names."""
+    from treb.files.delimited import DelimitedFile
+    from treb.files.parquet import read_parquet
+    from treb.files.source import reading
+
     options = options or ReadOptions()
-    kind = _checked_format(path, options)
+    kind = format_of(path := _checked(path, options))
     if kind is Format.PARQUET:
         return read_parquet(path, options)
     with reading(path):
-        if kind is Format.TEXT:
-            return DelimitedFile(path, options, whole=True).whole
-        if kind is Format.WORKBOOK:  # openpyxl is slow to load, and pyreadstat is an extra
-            from treb.files.workbook import WorkbookSource
+        match kind:
+            case Format.TEXT:
+                return DelimitedFile(path, options, whole=True).whole
+            case Format.FEATHER:
+                from treb.files.feather import read_feather
 
-            return WorkbookSource(path, options)
+                return read_feather(path, options)
+            case Format.JSON_LINES:
+                from treb.files.json_lines import JsonLinesSource
+
+                return JsonLinesSource(path, options)
+            case Format.WORKBOOK:
+                from treb.files.workbook import WorkbookSource
+
+                return WorkbookSource(path, options)
         from treb.files.stats import StatsSource
 
         return StatsSource(path, options)
@@ -49,38 +65,58 @@ def read_table(path: Path) -> pa.Table:
 
 
 def stream(
-    paths: Sequence[Path], options: ReadOptions, progress: Progress = unshown, are_parts: bool = False
+    paths: Sequence[Path], options: ReadOptions, progress: Progress | None = None, are_parts: bool = False
 ) -> Sequence[Stream[Any]]:
     """One file of text, or the Parquet files of one table."""
-    if {_checked_format(path, options) for path in paths} == {Format.PARQUET}:
-        return parquet_parts(paths, options, progress, are_parts)
+    from treb.files.delimited import DelimitedFile
+    from treb.files.parquet import parquet_parts
+    from treb.files.source import reading
+    from treb.progress import unshown
+
+    paths = [_checked(path, options) for path in paths]
+    if set(map(format_of, paths)) == {Format.PARQUET}:
+        return parquet_parts(paths, options, progress or unshown, are_parts)
     [path] = paths
     with reading(path):
-        return [DelimitedFile(path, options, progress=progress)]
+        return [DelimitedFile(path, options, progress=progress or unshown)]
+
+
+def can_stream(path: Path) -> bool:
+    """Not a pipe, a zipped Parquet file, or any format but text and Parquet."""
+    kind = format_of(table := table_in(path)) if path.is_file() and path.stat().st_size else None
+    return kind is Format.TEXT or (kind is Format.PARQUET and not is_packed(table))
 
 
 def exceeds(path: Path, size: Size) -> bool:
-    """False for what can only be read whole: a pipe, or any format but text and Parquet."""
-    kind = format_of(path) if path.is_file() and path.stat().st_size else None
-    with reading(path):
-        if kind is Format.PARQUET:
-            with pq.ParquetFile(path) as file:
-                cells = file.metadata.num_rows * len(file.schema_arrow)
-            return bool(
-                cells > size.parquet_cells or unpacked_bytes(path)[0] > MEMORY_PER_TEXT_BYTE * size.text_bytes
-            )
-        return kind is Format.TEXT and unpacked_size(path, size.text_bytes) > size.text_bytes
+    """False for what can only be read whole."""
+    import pyarrow.parquet as pq
+
+    from treb.files.limits import MEMORY_PER_TEXT_BYTE
+    from treb.files.parquet import unpacked_bytes
+    from treb.files.records import unpacked_size
+    from treb.files.source import reading
+
+    if not can_stream(path):
+        return False
+    with reading(path := table_in(path)):
+        if format_of(path) is Format.TEXT:
+            return unpacked_size(path, size.text_bytes) > size.text_bytes
+        with pq.ParquetFile(path) as file:
+            cells = file.metadata.num_rows * len(file.schema_arrow)
+        return bool(
+            cells > size.parquet_cells or unpacked_bytes(path)[0] > MEMORY_PER_TEXT_BYTE * size.text_bytes
+        )
 
 
-def _checked_format(path: Path, options: ReadOptions) -> Format:
+def _checked(path: Path, options: ReadOptions) -> Path:
     if not path.exists():
         raise TrebError(f"{path} does not exist.")
     if path.is_dir():
         raise TrebError(f"{path} is a folder. Name a file in it.")
     if path.is_file() and not path.stat().st_size:
         raise TrebError(f"{path} is empty.")
-    kind = format_of(path)
+    kind = format_of(path := table_in(path))
     for name, formats in _APPLIES_TO.items():
         if getattr(options, name) not in (None, False) and kind not in formats:
             raise TrebError(f"`{name}` does not apply to {path}, which is {kind.value}.")
-    return kind
+    return path

@@ -4,6 +4,8 @@ import io
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +90,7 @@ class DelimitedFile(Stream["DelimitedSource"]):
         opener = partial(io.BytesIO, data) if whole else partial(opened, path)
         self.records = records = Records(opener, codec_of(data, options.encoding), options.delimiter)
         self._kept = list(records.blocks()) if whole else []
-        self.outline = survey((block.grid for block in self._blocks(progress)), "line", options)
+        self.outline = survey(lambda: (block.grid for block in self._blocks(progress)), "line", options)
         # Files with semicolons come from where 1.234 can be a thousand and more.
         usual_mark = None if records.dialect.delimiter == ";" else "."
         self.readers = interpret(self.outline.texts, options, usual_mark)
@@ -181,6 +183,15 @@ class DelimitedSource(GridSource):
     def _edits(self, filled: pa.Table) -> Iterator[Edit]:
         current, offset, starts = -1, 0, [0]
         records, positions = self.layout.rows.tolist(), list(self.layout.positions.values())
+        if alignment := self._dialect.alignment:
+            for row, fills in groupby(self._fields(filled), key=itemgetter(0)):
+                start, line = self.block.starts[records[row]], self.block.record(records[row])
+                yield (
+                    start,
+                    start + len(line),
+                    alignment.filled(line, {positions[at]: text for _, at, text in fills}),
+                )
+            return
         for row, place, indented in self._fields(filled):
             record, position = records[row], positions[place]
             if record != current:
@@ -200,10 +211,9 @@ class DelimitedSource(GridSource):
             rows, fills = column.fills(filled)
             if not len(rows):
                 continue
-            style, encoded = self.file.field_styles[column.name], fills.dictionary_encode()
-            texts = [
-                style.field(column.spell(each), self._dialect) for each in encoded.dictionary.to_pylist()
-            ]
+            texts = list(map(column.spell, (encoded := fills.dictionary_encode()).dictionary.to_pylist()))
+            if not self._dialect.alignment:
+                texts = [self.file.field_styles[column.name].field(text, self._dialect) for text in texts]
             pairs = zip(rows.tolist(), encoded.indices.to_pylist(), strict=True)
             fields += [(row, place, texts[code]) for row, code in pairs]
         return sorted(fields)

@@ -32,6 +32,12 @@ CATEGORIES = (Kind.CATEGORY, Kind.ORDERED)
 LABELS = (*CATEGORIES, Kind.BOOLEAN, Kind.CONSTANT, Kind.TICK_BOX, Kind.GROUP)
 SPSS_LABEL_BYTES = 120
 COMMAND_WIDTH = 1000  # R's console cuts a line short at 4,096 bytes
+_R_READERS = {
+    Format.WORKBOOK: "readxl::read_excel({}, trim_ws = FALSE, guess_max = 1048576)",
+    Format.PARQUET: "arrow::read_parquet({})",
+    Format.FEATHER: "arrow::read_feather({})",
+    Format.JSON_LINES: "jsonlite::stream_in(file({}), verbose = FALSE)",
+}
 _R_SECONDS = (
     'function(x) ifelse(startsWith(x, "-"), -1, 1) * '
     'sapply(strsplit(x, ":"), function(hms) sum(abs(as.numeric(hms)) * 60^(2:0)))'
@@ -203,6 +209,10 @@ def _r(
         plain = [field.name for field in types if is_plain_number(field.type)]
         yield from convert(plain, f"type.convert, as.is = TRUE{mark}", first=(1, 2))
         yield from convert((field.name for field in types if pa.types.is_boolean(field.type)), "as.logical")
+    else:
+        yield f"long <- as.data.frame({_R_READERS[format_of(name)].format(file)})"
+        yield "names(long) <- make.names(names(long), unique = TRUE)"
+    if is_delimited or format_of(name) is Format.JSON_LINES:
         yield from convert((field.name for field in types if pa.types.is_date(field.type)), "as.Date")
         clocks = (
             each.name for each in types if pa.types.is_duration(each.type) or pa.types.is_time(each.type)
@@ -212,11 +222,6 @@ def _r(
         yield from convert(
             (each.name for each in stamps if each.type.tz in (None, "UTC")), 'as.POSIXct, tz = "UTC"'
         )
-    else:
-        is_sheet = format_of(name) is Format.WORKBOOK
-        sheet = f"readxl::read_excel({file}, trim_ws = FALSE, guess_max = 1048576)"
-        yield f"long <- as.data.frame({sheet if is_sheet else f'arrow::read_parquet({file})'})"
-        yield "names(long) <- make.names(names(long), unique = TRUE)"
 
     kinds = {each: modelled[each].kind for each in places if each in modelled}
     factors = [each for each in kinds if each in levels or kinds[each] in CATEGORIES]

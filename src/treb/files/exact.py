@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.column import ParsedColumn, is_text, python_values, text_of
+from treb.parse.column import ParsedColumn, is_number, is_text, python_values, text_of
+from treb.parse.numbers import has_flag
 from treb.parse.texts import flags, given
 
 FLOAT_DIGITS = 15  # a float holds any number with no more of them
@@ -22,9 +23,11 @@ def keeps_digits(column: ParsedColumn, cells: pa.Array) -> bool:
     """Whether the values that were read from the cells say all that the cells do, however it was spelled."""
     read = given(column.values)
     values, cells = column.values.filter(read), cells.filter(read)
+    if is_number(values) and has_flag(cells).any():
+        return False
     if pa.types.is_floating(values.type):
         long = flags(pc.greater(pc.binary_length(cells), FLOAT_DIGITS))
-        return all(_same_digits(*pair) for pair in _unlike(values.filter(long), cells.filter(long)))
+        return all(same_digits(*pair) for pair in _unlike(values.filter(long), cells.filter(long)))
     if not (pa.types.is_timestamp(values.type) or pa.types.is_time(values.type)):
         return True
     if flags(pc.match_substring_regex(cells, _PAST_MICROSECONDS)).any():
@@ -57,7 +60,7 @@ def _unlike(values: pa.Array, cells: pa.Array) -> list[tuple[object, str]]:
     return list(zip(values.take(pc.index_in(texts, cells)).to_pylist(), texts.to_pylist(), strict=True))
 
 
-def _same_digits(value: object, text: str) -> bool:
+def same_digits(value: object, text: str) -> bool:
     """0.10000000000000001 is a float's own digits, printed in full."""
     digits = _digits(text)
     return digits in (_digits(repr(value)), _digits(f"{value:.{max(len(digits) - 1, 0)}e}"))

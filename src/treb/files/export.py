@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from operator import add
 from pathlib import Path
 
 import pyarrow as pa
@@ -11,12 +12,23 @@ import pyarrow.parquet as pq
 
 from treb.errors import TrebError
 from treb.files.exact import decoded, texts_of, unmixed
-from treb.files.formats import NO_METADATA, Format, Metadata, TextStyle, extension, format_of, write_bytes
+from treb.files.formats import (
+    NO_METADATA,
+    Format,
+    Metadata,
+    TextStyle,
+    check_writable_format,
+    extension,
+    format_of,
+    write_bytes,
+)
 from treb.files.limits import SHEET_ROWS
 from treb.files.spool import spool_in
 from treb.parse.column import is_text, mixed, text_of
+from treb.parse.texts import matches
 
-BATCH_ROWS = 10_000
+BATCH_ROWS, FEATHER_BATCH_ROWS = 10_000, 2**16
+JSON_NUMBER = "-?(0|[1-9][0-9]*)(\\.[0-9]+)?([eE][-+]?[0-9]+)?"
 
 _FORMULA = "(?s)^ *[-=+@\t\r]."
 _NUMBER = "^ *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *$"
@@ -24,6 +36,7 @@ _NUMBER = "^ *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *$"
 
 def check_exportable(rows: int, name: Path) -> None:
     """Refuse now what `export` would refuse after the training."""
+    check_writable_format(name)
     if extension(name) == ".xlsm":
         raise TrebError(f"{name} would be a new workbook, which has no macros. Write .xlsx.")
     if format_of(name) is Format.WORKBOOK and rows >= SHEET_ROWS:
@@ -40,6 +53,13 @@ def export(table: pa.Table, name: Path, target: Path, metadata: Metadata = NO_ME
             write_bytes(_text([table], name, metadata), name, target)
         case Format.PARQUET:
             pq.write_table(_for_parquet(table, metadata), target, compression=metadata.compression)
+        case Format.FEATHER:
+            table = _for_parquet(table, metadata).unify_dictionaries()
+            options = pa.ipc.IpcWriteOptions(compression=metadata.feather_compression or None)
+            with pa.ipc.new_file(str(target), table.schema, options=options) as writer:
+                writer.write_table(table, FEATHER_BATCH_ROWS)
+        case Format.JSON_LINES:
+            write_bytes(_json_lines(table), name, target)
         case Format.WORKBOOK:
             from treb.files.workbook_write import write_workbook
 
@@ -125,6 +145,29 @@ def _fields(values: pa.Array, delimiter: str, quote_empty: bool) -> pa.Array:
         return texts
     quoted = pc.replace_substring_regex(pc.replace_substring(texts, '"', '""'), "(?s)^(.*)$", '"\\1"')
     return pc.if_else(needs, quoted, texts)
+
+
+def _json_lines(table: pa.Table) -> Iterator[bytes]:
+    keys = [f"{json.dumps(name, ensure_ascii=False)}:" for name in table.column_names]
+    for batch in table.to_batches(BATCH_ROWS):
+        rows = zip(*map(json_values, batch.columns), strict=True)
+        yield "".join(f"{{{','.join(map(add, keys, row))}}}\n" for row in rows).encode()
+
+
+def json_values(values: pa.Array) -> list[str]:
+    """A number keeps every digit. What JSON has no type for, such as a date or infinity, is text."""
+    kind = (values := decoded(values)).type
+    if pa.types.is_union(kind):
+        pairs = zip(json_values(values.field(0)), json_values(values.field(1)), strict=True)
+        return [value if text == "null" else text for value, text in pairs]
+    if pa.types.is_boolean(kind) or pa.types.is_nested(kind):
+        return [json.dumps(value, ensure_ascii=False, default=str) for value in values.to_pylist()]
+    texts, is_number = (
+        texts_of(values),
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind),
+    )
+    pairs = zip(texts.to_pylist(), matches(texts, JSON_NUMBER) & is_number, strict=True)
+    return [text if is_bare else json.dumps(text, ensure_ascii=False) for text, is_bare in pairs]
 
 
 def _for_parquet(table: pa.Table, metadata: Metadata) -> pa.Table:

@@ -1,11 +1,19 @@
-"""A file's name picks its format. Some formats know more of a table than its cells."""
+"""A file's name picks its format. Some formats know more of a table than its cells.
+
+The table in a zip file has a path through it, as in survey.zip/answers.csv.
+"""
 
 import gzip
+import re
+import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import Enum
-from pathlib import Path
-from typing import Self
+from io import BufferedIOBase
+from pathlib import Path, PurePosixPath
+from typing import Self, cast
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from treb.errors import TrebError, require_extra
 
@@ -15,22 +23,35 @@ Code = float | str
 class Format(Enum):
     TEXT = "delimited text"
     PARQUET = "Parquet"
+    FEATHER = "Feather"
+    JSON_LINES = "JSON Lines"
     WORKBOOK = "an Excel workbook"
     SPSS = "SPSS"
     STATA = "Stata"
 
 
+READ_ONLY = (".xls", ".ods")  # their filled copies are .xlsx
 _BY_EXTENSION = {
     **dict.fromkeys((".parquet", ".pq"), Format.PARQUET),
-    **dict.fromkeys((".xlsx", ".xlsm"), Format.WORKBOOK),
+    **dict.fromkeys((".feather", ".arrow", ".ipc"), Format.FEATHER),
+    **dict.fromkeys((".jsonl", ".ndjson"), Format.JSON_LINES),
+    **dict.fromkeys((".xlsx", ".xlsm", *READ_ONLY), Format.WORKBOOK),
     **dict.fromkeys((".sav", ".zsav"), Format.SPSS),
     ".dta": Format.STATA,
 }
 # Every other extension is taken for delimited text, as .data and .txt are.
 _UNSUPPORTED = {
-    *(".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".xml", ".html", ".pdf", ".feather", ".arrow"),
-    *(".pkl", ".rds", ".rdata", ".sas7bdat", ".zip", ".bz2", ".xz", ".zst", ".treb"),
+    *(".xlsb", ".numbers", ".json", ".xml", ".html", ".pdf", ".pkl", ".rds", ".rdata", ".sas7bdat"),
+    *(".zip", ".7z", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".treb"),
+    *(".db", ".sqlite", ".sqlite3", ".duckdb", ".mdb", ".accdb"),
 }
+_DATABASES = {
+    b"SQLite format 3\0": "an SQLite",
+    b".{8}DUCK[\0-\xff]\0\0": "a DuckDB",
+    b".{4}Standard (Jet|ACE) DB": "an Access",
+}
+_TEXT_TABLES = (".csv", ".tsv", ".tab", ".data", ".dat")
+_ABOUT_A_TABLE = re.compile("(?i)read_?me|licen[cs]e|meta_?data|code_?book|dictionary")
 
 
 def is_gzip(path: Path) -> bool:
@@ -46,15 +67,110 @@ def is_tabbed(path: Path) -> bool:
     return extension(path) in (".tsv", ".tab")
 
 
+def names_format(path: Path) -> bool:
+    return extension(path) in (*_BY_EXTENSION, *_TEXT_TABLES, ".txt")
+
+
+def is_zip(path: Path) -> bool:
+    return path.suffix.lower() == ".zip"
+
+
+def on_disk(path: Path) -> Path:
+    return path.parent if is_zip(path.parent) and path.parent.is_file() else path
+
+
+def table_in(path: Path) -> Path:
+    """The path itself, or that of a zip file's table. What a file plainly is counts for more than its name."""
+    try:
+        if path.is_file():
+            with path.open("rb") as file:
+                start = file.read(32)
+            for mark, kind in _DATABASES.items():
+                if re.match(mark, start, re.DOTALL):
+                    raise TrebError(
+                        f"{path} is {kind} database, not a table. Export one of its tables as CSV or Parquet, "
+                        "or query it in Python and pass the result to treb.impute."
+                    )
+        if is_zip(path) and path.is_file():
+            with ZipFile(path) as archive:
+                path /= PurePosixPath(_table_member(archive).filename).name
+    except (OSError, BadZipFile) as error:
+        raise TrebError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+    format_of(path)
+    return path
+
+
+def _table_member(archive: ZipFile) -> ZipInfo:
+    """Beside it there may be hidden files, and those that describe it."""
+    paths = {PurePosixPath(each.filename): each for each in archive.infolist() if not each.is_dir()}
+    shown = [path for path in paths if not any(part.startswith((".", "__")) for part in path.parts)]
+    tables = [path for path in shown if names_format(Path(path)) and not is_gzip(Path(path))]
+    tables = [path for path in tables if not _ABOUT_A_TABLE.search(path.name)] or tables
+    tables = [path for path in tables if path.suffix.lower() != ".txt"] or tables
+    if len(tables) != 1:
+        names = ", ".join(path.name for path in (tables or shown)[:5]) or "it is empty"
+        count = f"{len(tables):,} tables" if tables else "no table that treb reads"
+        raise TrebError(f"{archive.filename} holds {count} ({names}). Unzip it, and name one table.")
+    if paths[tables[0]].flag_bits & 1:
+        raise TrebError(f"{archive.filename} is locked with a password. Unzip it first.")
+    return paths[tables[0]]
+
+
+def is_packed(path: Path) -> bool:
+    return is_gzip(path) or on_disk(path) != path
+
+
+def open_bytes(path: Path) -> BufferedIOBase:
+    """Unpacked as they are read."""
+    if on_disk(path) == path:
+        return gzip.open(path) if is_gzip(path) else path.open("rb")
+    with ZipFile(path.parent) as archive:  # whose file stays open until the member is closed
+        return cast(BufferedIOBase, archive.open(_table_member(archive)))
+
+
+def check_kept(path: Path) -> None:
+    """A zip file's other members are unpacked as they are copied."""
+    from treb.files.limits import check_unpacked
+
+    with ZipFile(path) as archive:
+        others = set(archive.infolist()) - {_table_member(archive)}
+    if any(member.flag_bits & 1 for member in others):
+        raise TrebError(f"{path} is locked with a password. Unzip it first.")
+    check_unpacked(sum(member.file_size for member in others), path.stat().st_size, "Unzip it first.")
+
+
+def zip_up(table: Path, name: Path, target: Path, source: Path | None = None) -> None:
+    """Write a zip file that holds `table` under that `name`, in the place of the `source` zip file's own."""
+    with ZipFile(target, "w", ZIP_DEFLATED) as new, ExitStack() as stack:
+        old = stack.enter_context(ZipFile(source)) if source else None
+        own = _table_member(old) if old else ZipInfo(name.name)
+        for member in old.infolist() if old else [own]:
+            place = PurePosixPath(member.filename).with_name(name.name) if member is own else member.filename
+            entry = ZipInfo(str(place), member.date_time)
+            entry.compress_type, entry.external_attr = ZIP_DEFLATED, member.external_attr
+            entry.file_size = table.stat().st_size if member is own else member.file_size
+            with (
+                table.open("rb") if not old or member is own else old.open(member) as data,
+                new.open(entry, "w") as file,
+            ):
+                shutil.copyfileobj(data, file)
+
+
 def format_of(path: Path) -> Format:
     found = _BY_EXTENSION.get(extension(path), Format.TEXT)
-    if extension(path) in _UNSUPPORTED or (is_gzip(path) and found is not Format.TEXT):
+    if extension(path) in _UNSUPPORTED or (is_gzip(path) and found not in (Format.TEXT, Format.JSON_LINES)):
         raise TrebError(
-            f"{path} is in no format that treb knows. Use .csv, .csv.gz, .parquet, .xlsx, .sav or .dta."
+            f"{path} is in no format that treb knows. "
+            "Use .csv, .csv.gz, .parquet, .feather, .jsonl, .xlsx, .sav or .dta."
         )
     if found in (Format.SPSS, Format.STATA):
         require_extra("stats", f"A {extension(path)} file", "pyreadstat", "pandas")
     return found
+
+
+def check_writable_format(name: Path) -> None:
+    if format_of(name) is Format.WORKBOOK and extension(name) in READ_ONLY:
+        raise TrebError(f"treb reads {extension(name)} files, but cannot write {name}. Write .xlsx.")
 
 
 def write_bytes(pieces: Iterable[bytes], name: Path, target: Path) -> None:
@@ -100,6 +216,7 @@ class Metadata:
     display_widths: Mapping[str, int] = field(default_factory=dict)
     weight: str | None = None  # the column that SPSS weights the cases by
     compression: str = "snappy"  # of Parquet
+    feather_compression: str = "lz4"
     text_style: TextStyle | None = None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import IntArray
+from treb.arrays import BoolArray, IntArray
 from treb.files.limits import check_columns
 from treb.parse.texts import flags
 from treb.table.matching import MOST_COLUMNS
@@ -38,6 +38,21 @@ class Grid:
             return grids[0]
         lists, numbers = [grid._lists for grid in grids], [grid.numbers for grid in grids]
         return cls(pa.concat_arrays(lists), np.concatenate(numbers))
+
+    def part(self, start: int, stop: int) -> Self:
+        lists = pa.concat_arrays([self._lists[start:stop]])  # a slice alone would keep every cell
+        return type(self)(lists, self.numbers[start:stop])
+
+    def within(self, columns: range | None) -> Self:
+        """With the other columns' cells emptied."""
+        if columns is None:
+            return self
+        positions = np.arange(len(self._cells)) - self._starts[:-1].repeat(self.widths)
+        cells = pc.if_else((columns.start <= positions) & (positions < columns.stop), self._lists.values, "")
+        return type(self)(pa.LargeListArray.from_arrays(self._starts, cells), self.numbers)
+
+    def given(self, position: int, rows: IntArray) -> BoolArray:
+        return flags(pc.not_equal(self.column(position, rows), ""))
 
     @property
     def size(self) -> int:

@@ -1,7 +1,9 @@
 """The top of a table: its header and its first row of data, apart from titles and units."""
 
+import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import pairwise, zip_longest
 
 import numpy as np
@@ -10,25 +12,40 @@ from treb.arrays import IntArray
 from treb.errors import TrebError
 from treb.files.grid import Grid
 from treb.parse.dates import looks_like_date
-from treb.parse.labels import MARKERS
+from treb.parse.labels import MARKERS, PUNCTUATION
 from treb.parse.numbers import looks_like_number
 from treb.parse.options import ReadOptions
+from treb.parse.texts import NARROW
 
-MAX_ROWS_ABOVE = 50
+MAX_ROWS_ABOVE, MOST_COMMENTS = 100, 1_000
+NAMING_COMMENTS = 3  # the last lines of a comment may name the columns
 DATA_ROWS_SEEN = 3  # a row or two of export details may look like data; after this many, the table has begun
 YEARS = range(1800, 2200)
 NAME_VOTE = 2  # a word above numbers says more than a number does, since columns can be named by numbers
 
 PROFILE_CELLS = 20_000
-PROFILE_ROWS = range(20, 200)
+PROFILE_ROWS = range(30, 200)
+
+_MARKER, _COMMENT = re.compile(f"(?![%#]$){PUNCTUATION}"), re.compile("[#%]+( |$)(?!of )")
 
 
+@lru_cache(maxsize=2**12)
 def shape(cell: str) -> str:
-    if not cell:
+    if not (cell := cell.translate(NARROW)):
         return "empty"
-    if cell.lower() in MARKERS:
+    if cell.lower() in MARKERS or _MARKER.fullmatch(cell):
         return "marker"
     return "number" if looks_like_number(cell) else "date" if looks_like_date(cell) else "word"
+
+
+def are_marks(cells: Iterable[str]) -> bool:
+    """Those of footnotes, such as b, ** or c,d."""
+    return all(re.fullmatch(r"([^\dA-Z]{1,2}([, ]+[^\dA-Z]{1,2})*)?", cell) for cell in cells)
+
+
+def pattern(cell: str) -> str:
+    """P017 and P9 have the same."""
+    return re.sub("[0-9]+", "9", cell)
 
 
 class Profile:
@@ -36,8 +53,24 @@ class Profile:
 
     def __init__(self, rows: list[list[str]], width: int) -> None:
         self.columns = [Counter(filter(None, cells)) for cells in zip_longest(*rows, fillvalue="")]
-        later = rows[max(1, len(rows) // 3) :]  # titles and names are near the top
+        figures = (
+            at for at, row in enumerate(rows[: DATA_ROWS_SEEN + 1]) if at and "number" in map(shape, row)
+        )
+        later = rows[max(next(figures, 1), len(rows) // 3) :]  # titles and names are near the top
         self.shapes = [_usual_shape(cells) for cells in zip_longest(*later, fillvalue="")]
+        given = [sum(map(bool, cells)) for cells in zip_longest(*later, fillvalue="")]
+        self.full = [at for at, count in enumerate(given) if count == len(later)]
+        # Footnotes and remarks need no name.
+        self.marks = {
+            at
+            for at, cells in enumerate(zip_longest(*later, fillvalue=""))
+            if not all(cells) and are_marks(cells)
+        }
+        self.nameable = [
+            at
+            for at, count in enumerate(given)
+            if self.holds_values(at) or (2 * count > len(later) and at not in self.marks)
+        ]
         self.example = max(later or rows, key=lambda row: sum(shape(cell) == "number" for cell in row))
         self.fullest = min(width, max(sum(map(bool, row)) for row in later or rows))
 
@@ -49,7 +82,7 @@ class Profile:
 
     def votes(self, row: list[str]) -> int:
         """Above zero where the cells look like names, and below where they look like data."""
-        counting = self._counts_columns(row)
+        counting = self.counts_columns(row)
         return sum(self._vote(position, cell, counting) for position, cell in enumerate(row) if cell)
 
     def _vote(self, position: int, cell: str, counting: bool) -> int:
@@ -62,7 +95,7 @@ class Profile:
             return -1
         return int(2 * len(cells) < cells.total())  # the other cells repeat, and this one does not
 
-    def _counts_columns(self, row: list[str]) -> bool:
+    def counts_columns(self, row: list[str]) -> bool:
         """Whether the row's numbers run 2019, 2020 or 400, 410, 420, 430, unlike those below them."""
         numbers = _whole_numbers(row)
         if _is_even_run(numbers):
@@ -71,13 +104,75 @@ class Profile:
         in_order = bool(steps) and (min(steps) > 0 or max(steps) < 0)
         return in_order and _are_years(numbers) and not _are_years(_whole_numbers(self.example))
 
-    def is_units(self, row: list[str]) -> bool:
-        """Whether a row under the header is more of the header: units, or the wording of questions."""
-        values = [shape(cell) for position, cell in enumerate(row) if self.holds_values(position)]
-        texts = [(at, cell) for at, cell in enumerate(row) if cell and not self.holds_values(at)]
-        if "number" in values or "date" in values or any(self.columns[at][cell] > 1 for at, cell in texts):
+    def resembles(self, position: int, cell: str) -> bool:
+        """Whether the cell, which is one of its column's, is like another of them."""
+        others = self.columns[position] - Counter([cell])
+        return pattern(cell) in map(pattern, others)
+
+    def continues(self, header: list[list[str]], row: list[str]) -> bool:
+        """Whether a row under the header is more of it: units, years, or the wording of questions."""
+        cells = {at: cell for at, cell in enumerate(row) if cell}
+        values = {at: cell for at, cell in cells.items() if self.holds_values(at)}
+        if figures := {at: cell for at, cell in values.items() if shape(cell) in ("number", "date")}:
+            return self._are_captions(figures)
+        above = [set(each) for each in zip_longest(*header, row[:0], [""] * len(row), fillvalue="")]
+        texts = [(at, cell) for at, cell in cells.items() if at not in values and cell not in above[at]]
+        unnamed = {at for at in cells if above[at] == {""}}
+        if len(unnamed) == len(cells) and not any(self.resembles(*each) for each in cells.items()):
+            return all(shape(cell) == "word" for cell in cells.values())
+        words = sum(shape(cell) == "word" for cell in values.values())
+        votes = [self._vote(at, cell, counting=False) for at, cell in texts]
+        has_no_key = self.full[:1] == self.nameable[:1] and not cells.keys() & self.full[:1]
+        if has_no_key and ((unnamed and len(cells) > 1) or votes.count(1) > 1):
+            return True
+        if any(self.columns[at][cell] > 1 for at, cell in texts):
             return False
-        return values.count("word") > bool(texts)
+        return NAME_VOTE * words + votes.count(1) >= NAME_VOTE * (1 + bool(texts))
+
+    def _are_captions(self, figures: dict[int, str]) -> bool:
+        """Whether they number the columns as (1), (2), (3), or are years above what are not."""
+        cells = list(figures.values())
+        if cells[:3] in (["(1)", "(2)", "(3)"], ["(2)", "(3)", "(4)"]):
+            return True
+        years = sum(_are_years(_whole_numbers([cell])) for at in figures for cell in self.columns[at])
+        others = sum(len(self.columns[at]) for at in figures)
+        return len(cells) > 1 and _are_years(_whole_numbers(cells)) and years <= len(cells) < others / 4
+
+    def names(self, rows: list[list[str]], main: int) -> list[str]:
+        """The first row that names every column, or else the main one with those that tell columns apart."""
+        for row in rows[:main]:
+            if not self._flaws(row) and all(shape(cell) in ("word", "empty") for cell in row):
+                return row
+        chosen, names = [main], rows[main]
+        rows = [["" if self._is_mark(*each) else each[1] for each in enumerate(row)] for row in rows]
+        for other in (*reversed(range(main)), *range(main + 1, len(rows))):
+            joined = self._joined([rows[at] for at in sorted([*chosen, other])])
+            if self._flaws(joined) < self._flaws(names):
+                chosen, names = [*chosen, other], joined
+        return names
+
+    def _flaws(self, names: list[str]) -> int:
+        """How many columns lack a name of their own."""
+        return len(self.nameable) - len({names[at] for at in self.nameable if at < len(names)} - {""})
+
+    def _joined(self, rows: list[list[str]]) -> list[str]:
+        """An upper cell stands for the columns to its right too, as far as the row below has names."""
+        names, *uppers = reversed([list(row) for row in zip(*zip_longest(*rows, fillvalue=""), strict=True)])
+        for upper in uppers:
+            counts, spread, start = Counter(names), list(upper), None
+            for at, cell in enumerate(upper):
+                start = at if cell else start
+                if not cell and names[at] and start is not None and (names[start] or counts[names[at]] > 1):
+                    spread[at] = upper[start]
+            shared = Counter(spread)
+            names = [
+                top if top and shared[top] == 1 else f"{top} {name}".strip()
+                for top, name in zip(spread, names, strict=True)
+            ]
+        return names
+
+    def _is_mark(self, position: int, cell: str) -> bool:
+        return position not in self.nameable and are_marks([cell])
 
 
 def _whole_numbers(row: list[str]) -> list[int]:
@@ -109,8 +204,8 @@ def find_header(rows: list[list[str]], profile: Profile, regular: list[bool]) ->
         mostly_unnamed = is_regular and len(row) > 1 and not below_data
         possible = (votes > 0 or (votes == 0 and only_words)) and (wide or mostly_unnamed)
         below_data |= votes < 0
-        is_comment = votes > 0 and row[0].startswith("# ") and not row[0].startswith("# of ")
-        ranks.append((possible, wide, votes, is_regular, not is_comment))
+        is_remark = votes > 0 and bool(_COMMENT.match(row[0]) or row[-1].endswith((".", ":")))
+        ranks.append((possible, wide, is_regular or not wide, votes, is_regular, not is_remark))
         data_rows += votes < 0 and wide and is_regular
         if data_rows == DATA_ROWS_SEEN:
             break
@@ -123,25 +218,40 @@ def used_rows(grid: Grid, options: ReadOptions) -> IntArray:
     return np.flatnonzero((grid.counts > 0) & (grid.numbers >= (options.header_row or 0)))
 
 
+def _comment_lines(grid: Grid, used: IntArray) -> int:
+    """How many rows at the top are plainly comments, which may be more than the table has rows."""
+    firsts = grid.column(0, used[:MOST_COMMENTS]).to_pylist()
+    count = next((at for at, cell in enumerate(firsts) if not cell.startswith(("#", "%"))), 0)
+    return max(0, count - NAMING_COMMENTS) if any(map(_COMMENT.match, firsts[:count])) else 0
+
+
 class HeaderBlock:
     """Found in the first grid of a file. A row is known by its number, which counts `unit`s."""
 
-    def __init__(self, grid: Grid, unit: str, options: ReadOptions) -> None:
+    def __init__(self, grid: Grid, unit: str, options: ReadOptions, first: int = 0) -> None:
+        """It is looked for from the grid's row `first`."""
         self.padded = unit == "row"  # a sheet's rows have no length of their own
         self._options, used = options, used_rows(grid, options)
         if not grid.counts.any():
             raise TrebError("The file holds no table: it is empty.")
         if options.header_row is not None and options.header_row not in grid.numbers[used[:1]]:
             raise TrebError(f"`header_row` is {options.header_row}, but that {unit} holds no names.")
+        used = used[used >= first]
+        used = used if options.header_row else used[_comment_lines(grid, used) :]
         widths = np.bincount(grid.widths[used[len(used) > 1 :]])
         self.width = len(widths) - 1 - int(widths[::-1].argmax())  # the commonest, and of those the widest
         size = np.clip(PROFILE_CELLS // self.width, PROFILE_ROWS.start, PROFILE_ROWS.stop)
         self._rows = [self._aligned(grid, used), *map(grid.row, used[1:size])]
         self.profile = Profile(self._rows, self.width)
+        self.is_double_spaced = len(used) > 3 and bool(np.median(np.diff(used[:MAX_ROWS_ABOVE])) == 2)
 
         header, start = self._find(grid, used)
-        self.names = [] if header is None else self._rows[header]
-        self.header = None if header is None else int(grid.numbers[used[header]])
+        top = start if header is None else self._top(grid, used, header)
+        self.rows = self._rows[top:start]  # the header's
+        self.names = [] if header is None else self.profile.names(self.rows, header - top)
+        named = (at for at in range(top, start) if self._rows[at] == self.names)
+        self.header = None if header is None else int(grid.numbers[used[next(named, header)]])
+        self.body = self._rows[start:]  # the first rows below it
         # The table's rows come after this one.
         self.end = int(grid.numbers[used[start]] - 1 if header is None else grid.numbers[used[start - 1]])
         # A header may end in empty names.
@@ -164,12 +274,31 @@ class HeaderBlock:
             self.padded or max(grid.widths[index], len(row)) >= self.width
             for index, row in zip(used, self._rows, strict=False)
         ]
-        gaps = [*(np.diff(used[: MAX_ROWS_ABOVE + 1]) > 1), False]
+        gaps = [*(np.diff(used[: MAX_ROWS_ABOVE + 1]) > 1 + self.is_double_spaced), False]
         regular = [fit and not gap for fit, gap in zip(fits, gaps, strict=False)]
         header = None if self._options.no_header else find_header(self._rows, self.profile, regular)
         if header is None:
             return None, self._skip(0, lambda at: self._is_title(self._rows[at], fits[at]))
-        return header, self._skip(header + 1, lambda at: self.profile.is_units(self._rows[at]))
+        return header, self._start(header)
+
+    def _start(self, header: int) -> int:
+        """Details such as `Observations, 284, 280` belong to the header if more of it follows them."""
+        rows, start = self._rows, header + 1
+        for at in range(start, min(len(rows) - 1, MAX_ROWS_ABOVE)):
+            if self.profile.continues(rows[header:start], rows[at]):
+                start = at + 1
+            elif not (self.profile.holds_values(0) and shape(rows[at][0]) == "word"):
+                break
+        return start
+
+    def _top(self, grid: Grid, used: IntArray, header: int) -> int:
+        """The header's first row. Titles have a single cell, or a gap below them."""
+        while header and used[header - 1] + 1 == used[header] and grid.counts[used[header - 1]] > 1:
+            row, fits = self._rows[header - 1], self.padded or grid.widths[used[header - 1]] >= self.width
+            if not fits or _COMMENT.match(row[0]) or self.profile.votes(row) <= 0:
+                break
+            header -= 1
+        return header
 
     def _skip(self, start: int, skipped: Callable[[int], bool]) -> int:
         """The first row from `start` that is not skipped. The last one never is."""

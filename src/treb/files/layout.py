@@ -1,11 +1,11 @@
 """Where the table lies in a file, apart from titles, notes and padding. One pass over its grids finds it."""
 
 import math
-import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -15,20 +15,18 @@ from treb.arrays import BoolArray, IntArray
 from treb.errors import TrebError
 from treb.files import limits
 from treb.files.grid import Grid
-from treb.files.header import PROFILE_ROWS, HeaderBlock, Profile, shape, used_rows
+from treb.files.header import PROFILE_ROWS, HeaderBlock, shape, used_rows
+from treb.files.margins import MINOR_BLOCK, Body, is_margin, own_columns, without_notes
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
-from treb.parse.texts import Texts, flags
+from treb.parse.texts import Texts, flags, sample
 from treb.table.matching import MOST_COLUMNS
 
 MOST_DEVIATIONS = 4  # by which their count may exceed the expected one
 LEAST_CHANCE_OF_RUN = 0.001  # that the table would end in so many of them
 
-MAX_ROWS_BELOW = 50
-_NOTE = re.compile(r"(?i)[#*†©`]|(notes?|sources?)\b|[^:]+:( |$)")
-_TOTAL = re.compile(r"(?i)((grand |sub-?)?totals?(,? (\(|all |for |of ).*)?|sum|summe|gesamt|mean|average):?")
-
 MOST_LISTED = 8
+FEWEST_RANKED = 10
 
 
 @dataclass(frozen=True)
@@ -86,53 +84,6 @@ def _count(by_width: Counter[int], widths: range) -> int:
     return sum(count for width, count in by_width.items() if width in widths)
 
 
-def without_notes(
-    grid: Grid, rows: IntArray, profile: Profile, width: int | None, seen: Callable[[int, str], bool]
-) -> IntArray:
-    """`width` is the number of fields in a row, where rows have a length of their own.
-
-    `seen` says whether a column has a text in the rows above this grid.
-    """
-    ragged = grid.widths[rows] != width if width else np.zeros(len(rows), dtype=bool)
-    full = rows[~ragged & (2 * grid.counts[rows] > profile.fullest)]
-    end = len(rows)
-    while end > max(1, len(rows) - MAX_ROWS_BELOW):
-        first = next((at, cell) for at, cell in enumerate(grid.row(rows[end - 1])) if cell)
-        if seen(*first) or not _is_note(
-            grid, rows[:end], full[full < rows[end - 1]], profile, ragged[end - 1]
-        ):
-            break
-        end -= 1
-    return rows[:end]
-
-
-def _is_note(grid: Grid, rows: IntArray, full_rows: IntArray, profile: Profile, ragged: bool) -> bool:
-    """Judges the last of the rows, by how its first cell differs from those of the full rows above."""
-    cells = {position: cell for position, cell in enumerate(grid.row(rows[-1])) if cell}
-    position, text = min(cells.items())
-    if shape(text) != "word" or not len(full_rows):
-        return False
-    column = grid.column(position, full_rows)
-    if flags(pc.equal(column, text)).any():
-        return False
-    above = column[-MAX_ROWS_BELOW:].to_pylist()
-    marked = bool(_NOTE.match(text)) and not any(map(_NOTE.match, above))
-    prose = any(map(profile.holds_values, cells)) and all(shape(cell) == "word" for cell in cells.values())
-    if _TOTAL.fullmatch(text) and len(cells) > 1:
-        return True
-    if not ragged and 2 * len(cells) > profile.fullest:
-        return prose and marked
-    wordier = len(text.split()) > 1 + max(len(cell.split()) for cell in above)
-    lone = len(cells) == 1 and (ragged or wordier or prose)
-    return marked or lone or (prose and ragged) or _is_set_apart(rows, full_rows)
-
-
-def _is_set_apart(rows: IntArray, full_rows: IntArray) -> bool:
-    """Whether an empty row follows the last full one, in a table that is not double-spaced."""
-    together = np.diff(rows) == 1
-    return bool(together.any() and not together[rows[1:] > full_rows[-1]].all())
-
-
 @dataclass(frozen=True)
 class Layout:
     """The table's part of one grid."""
@@ -147,62 +98,84 @@ class Layout:
 class Outline:
     """What holds for the whole file. Its table lies `after` one row's number, and up to the `last`."""
 
-    header: list[str]
     after: int
     last: int
+    skipped: IntArray  # the numbers of the rows between those that are no data
+    columns: range | None  # the table's, if another stands beside it
     blank_rows: BlankRows
     rows: int
     positions: dict[str, int]
     texts: dict[str, Texts]  # by column, what its sketch found
-    row_names: str | None  # the unnamed first column that R and pandas write
+    kinds: dict[str, str]  # of the columns that only name or number the rows
     remarks: list[str]
 
     def layout(self, grid: Grid) -> Layout:
-        is_below = grid.numbers > self.last
+        grid, is_below = grid.within(self.columns), grid.numbers > self.last
         chosen = np.where(grid.counts > 0, ~is_below, self.blank_rows.among(grid.widths, is_below))
-        rows = without_repeats(grid, np.flatnonzero(chosen & (grid.numbers > self.after)), self.header)
+        rows = np.flatnonzero(chosen & (grid.numbers > self.after) & ~np.isin(grid.numbers, self.skipped))
         cells = {name: grid.column(position, rows) for name, position in self.positions.items()}
         return Layout(rows, grid.numbers[rows], self.positions, cells)
 
 
-def without_repeats(grid: Grid, rows: IntArray, header: list[str]) -> IntArray:
-    """Files that were joined end to end repeat their header."""
-    repeats = rows if len(header) > 1 else rows[:0]
-    for position, name in enumerate(header):
-        if len(repeats):
-            repeats = repeats[flags(pc.equal(grid.column(position, repeats), name))]
-    return np.delete(rows, np.searchsorted(rows, repeats))
-
-
-def survey(grids: Iterable[Grid], unit: str, options: ReadOptions) -> Outline:
+def survey(grids: Callable[[], Iterable[Grid]], unit: str, options: ReadOptions) -> Outline:
     """`unit` is what the rows' numbers count: lines, or rows."""
-    surveyor = None
-    for grid, is_last in _ample(grids, options):
-        surveyor = surveyor or _Surveyor(HeaderBlock(grid, unit, options), unit, options)
-        surveyor.take(grid, is_last)
-    assert surveyor  # a file has at least one grid
+    ample = _ample(grids(), options)
+    top = _header_block(grid := next(ample), unit, options)  # a file has at least one grid
+    if columns := own_columns(top, grids):
+        ample = _ample((each.within(columns) for each in grids()), options)
+        top = _header_block(grid := next(ample), unit, options)
+    surveyor = _Surveyor(top, unit, options, columns)
+    for following in chain(ample, [None]):
+        # Another table may start at the very top of the next grid, and have its title in this one.
+        ahead = following and following.part(0, used_rows(following, options)[: PROFILE_ROWS.stop][-1] + 1)
+        has_gap = not grid.counts.all() or (ahead and not ahead.counts.all())
+        window = Grid.joined([grid, ahead]) if ahead and has_gap else grid
+        if has_gap and (end := surveyor.body.end(window, is_last=not following)) is not None:
+            surveyor.take(window.part(0, end), is_last=True)
+            surveyor.other_table = int(window.numbers[end])
+            break
+        surveyor.take(grid, is_last=not following)
+        grid = following or grid
     return surveyor.outline()
 
 
-def _ample(grids: Iterable[Grid], options: ReadOptions) -> Iterator[tuple[Grid, bool]]:
-    """Joined until each has enough rows to tell titles and notes by, and with whether it is the last."""
+def _header_block(grid: Grid, unit: str, options: ReadOptions) -> HeaderBlock:
+    """That of the first table, unless it is a small box above a far larger one."""
+    top, used = HeaderBlock(grid, unit, options), used_rows(grid, options)[: PROFILE_ROWS.stop]
+    if options.header_row or options.no_header or grid.counts[used[0] : used[-1]].all():
+        return top
+    end = Body(top).end(grid.part(0, used[-1] + 1), is_last=True)
+    is_minor = (
+        end
+        and ((grid.numbers[used] > top.end) & (used < end)).sum()
+        < MINOR_BLOCK * (grid.counts[used[used > end]] > 1).sum()
+    )
+    other = HeaderBlock(grid, unit, options, end) if end and is_minor else top
+    return top if other.names == top.names else other
+
+
+def _ample(grids: Iterable[Grid], options: ReadOptions) -> Iterator[Grid]:
+    """Joined until each has enough rows to tell titles and notes by."""
     held, waiting = list[Grid](), list[Grid]()
     rows = 0
     for grid in grids:
         waiting.append(grid)
         if (rows := rows + len(used_rows(grid, options))) >= PROFILE_ROWS.stop:
             if held:
-                yield Grid.joined(held), False
+                yield Grid.joined(held)
             held, waiting, rows = waiting, [], 0
         limits.check_held(sum(each.size for each in waiting), sum(len(each.numbers) for each in waiting))
-    yield Grid.joined(held + waiting), True
+    yield Grid.joined(held + waiting)
 
 
 class _Surveyor:
     """Its `rows` are those that hold data and are not empty."""
 
-    def __init__(self, top: HeaderBlock, unit: str, options: ReadOptions) -> None:
-        self.top, self.unit, self.options = top, unit, options
+    def __init__(self, top: HeaderBlock, unit: str, options: ReadOptions, columns: range | None) -> None:
+        self.top, self.unit, self.options, self.columns, self.body = top, unit, options, columns, Body(top)
+        self.other_table: int | None = None  # the row on which it starts
+        self.skipped, self.ends_empty = [np.zeros(0, np.int64)], False
+        self.ranked: int | None = 0  # the rows that the first column has numbered, if it does
         self.rows, self.last, self.has_notes = 0, top.end, False
         self.reach = 0  # of any row that is in use, titles and notes too
         self.sketches, self.empty = defaultdict[int, ColumnSketch](ColumnSketch), EmptyRows()
@@ -216,12 +189,15 @@ class _Surveyor:
         rows = used[grid.numbers[used] > top.end]
         if is_last:
             rows = without_notes(grid, rows, top.profile, None if top.padded else top.width, self._seen)
-        rows = without_repeats(grid, rows, top.names)
+        inside, after_gap = rows, np.append(self.ends_empty, grid.counts[:-1] == 0)
+        rows, self.ends_empty = self.body.data(grid, inside, after_gap), not grid.counts[-1]
+        self.skipped.append(grid.numbers[np.setdiff1d(inside, rows, assume_unique=True)])
         if len(rows):
             self.last, self.has_notes = int(grid.numbers[rows[-1]]), rows[-1] != used[-1]
         self._take_empty(grid, rows, is_last)
         self._take_cells(grid, rows)
         self._take_forms(grid, rows)
+        self._take_ranks(grid, rows)
         unread = (grid.counts > 0) & (grid.numbers != top.header)
         unread[rows] = False
         outside = grid.numbers[unread]
@@ -254,27 +230,56 @@ class _Surveyor:
             first, so_far = self.forms.get(form, (int(grid.numbers[row]), 0))
             self.forms[form] = first, so_far + count
 
+    def _take_ranks(self, grid: Grid, rows: IntArray) -> None:
+        """A rank is its row's place, or with a tie a little less. The rows that have none come last."""
+        if self.ranked is None or not self.body.stubs:
+            return
+        cells = grid.column(self.body.stubs[0], rows)
+        count = int(flags(pc.not_equal(cells, "")).sum())
+        if count and (
+            self.ranked < self.rows
+            or not flags(pc.match_substring_regex(cells[:count], "^[0-9]{1,9}$")).all()
+        ):
+            self.ranked = None
+            return
+        ranks, places = np.asarray(cells[:count].cast(pa.int64())), self.ranked + 1 + np.arange(count)
+        is_tied = np.append(ranks[:1] < places[:1], np.diff(ranks) == 0)[:count]
+        self.ranked = self.ranked + count if ((ranks == places) | is_tied).all() else None
+
     def outline(self) -> Outline:
         top, blank_rows = self.top, self._blank_rows()
         if not (rows := self.rows + self.empty.count(blank_rows)):
             raise TrebError("The file has a header but no rows of data.")
         self._check_widths()
         names = [*top.names, *[""] * (len(self.sketches) - len(top.names))]
-        positions = {
-            name: at for at, name in enumerate(unique_names(names)) if names[at] or self.sketches[at].cells
-        }
+        texts = [self.sketches[at].texts() for at in range(len(names))]
+        used = [at for at, name in enumerate(names) if name or self.sketches[at].cells]
+        named = [at for at in used if names[at]]
+        margins = [
+            at for at in used[1:] if named and not names[at] and is_margin(texts[at], rows, at > named[-1])
+        ]
+        kept = set(used) - set(margins)
+        positions = {name: at for at, name in enumerate(unique_names(names)) if at in kept}
         name, first = next(iter(positions.items()))
         unique = not self.sketches[first].repeats and rows - self.sketches[first].cells <= 1
+        kinds = {name: "ignore"} if top.header is not None and not names[first] and unique else {}
+        if (
+            self.ranked
+            and FEWEST_RANKED <= self.ranked < rows
+            and 2 * len(texts[first].distinct) > self.ranked
+        ):
+            kinds = {name: "input"}
         return Outline(
-            top.names,
             top.end,
             self.last,
+            np.concatenate(self.skipped),
+            self.columns,
             blank_rows,
             rows,
             positions,
-            texts={name: self.sketches[at].texts() for name, at in positions.items()},
-            row_names=name if top.header is not None and not names[first] and unique else None,
-            remarks=self._remarks(blank_rows),
+            texts={name: texts[at] for name, at in positions.items()},
+            kinds=kinds,
+            remarks=self._remarks(blank_rows, margins),
         )
 
     def _blank_rows(self) -> BlankRows:
@@ -289,16 +294,27 @@ class _Surveyor:
         if not self.rows:
             return BlankRows(below=wide) if are_new_rows else BlankRows()
         # An empty row may set notes apart.
-        possible = BlankRows(wide) if padded or self.has_notes else BlankRows(wide, wide)
+        is_followed = padded or self.has_notes or self.other_table or self.columns
+        possible = BlankRows(wide) if is_followed else BlankRows(wide, wide)
         return self.empty.of_new_rows(possible) if are_new_rows else self.empty.by_chance(possible, self.rows)
 
     def _check_widths(self) -> None:
         needed = len(self.top.names) or min(self.top.width, len(self.sketches))
+        # A cell too many would push a number past the last name, so words there are remarks.
+        extra = (
+            cell
+            for at, each in self.sketches.items()
+            if at >= self.top.room
+            for cell in sample(each.texts().distinct)
+        )
+        has_remarks = self.top.profile.holds_values(needed - 1) and all(
+            shape(cell) == "word" for cell in extra
+        )
         ragged = Counter(
             {
                 (first, width): count
                 for (width, reach), (first, count) in self.forms.items()
-                if width < needed or reach > self.top.room
+                if width < needed or (reach > self.top.room and not has_remarks)
             }
         )
         if ragged and not self.top.padded:
@@ -309,7 +325,7 @@ class _Surveyor:
                 f"{needed} columns.{more} Mend it, or check `delimiter` and `header_row`."
             )
 
-    def _remarks(self, blank_rows: BlankRows) -> list[str]:
+    def _remarks(self, blank_rows: BlankRows, margins: list[int]) -> list[str]:
         remarks = []
         if self.top.header is None and not self.options.no_header:
             remarks.append("No header was found, so the columns are numbered. `header_row` names one.")
@@ -317,6 +333,16 @@ class _Surveyor:
             shown, others = ", ".join(map(str, self.outside)), self.outside_count - len(self.outside)
             more = f" and {others:,} more" if others else ""
             remarks.append(f"Not read as data (titles, units, notes or totals): {self.unit} {shown}{more}.")
+        if margins:
+            shown = ", ".join(str(at + 1) for at in margins[:MOST_LISTED]) + ", ..." * (
+                len(margins) > MOST_LISTED
+            )
+            remarks.append(f"Not read as data (footnote marks or remarks with no name): column {shown}.")
+        if self.other_table:
+            remarks.append(f"Another table starts on {self.unit} {self.other_table}, and is left as it is.")
+        if self.columns:
+            span = f"{self.columns.start + 1} to {self.columns.stop}"
+            remarks.append(f"Only columns {span} are read. The table beside them is left as it is.")
         if blank := self.empty.count(blank_rows):
             remarks.append(f"Wholly empty {self.unit}s are read as rows of blanks: {blank:,}.")
         if empty := self.empty.padding(blank_rows):

@@ -71,7 +71,7 @@ def check_sheet(rows: int, cells: int) -> None:
 
 
 def check_unpacked(size: int, packed: int, remedy: str) -> None:
-    """For a workbook, or a .gz file that is read whole."""
+    """For a workbook, or a .gz or .zip file that is read whole."""
     if size > MAX_UNPACKED_BYTES:
         raise TrebError(
             f"The file unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB. {remedy}"

@@ -1,11 +1,11 @@
 """One table from one Parquet file or many. Each keeps its schema, its metadata and its compression."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
 import numpy as np
@@ -17,11 +17,12 @@ from treb.errors import TrebError
 from treb.files import limits
 from treb.files.draws import Modelled
 from treb.files.formats import Format, Metadata, format_of
+from treb.files.records import unpacked
 from treb.files.source import UNMODELLED, Source, Stream, reading
-from treb.parse.column import ColumnReader, ParsedColumn
+from treb.parse.column import ColumnReader, ParsedColumn, is_text
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
-from treb.parse.typed import count_labels, text_readers, typed_column
+from treb.parse.typed import count_labels, sketch_of, text_readers, typed_column
 from treb.progress import Progress, unshown
 
 _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4"}  # the others are read and written under one name
@@ -42,15 +43,14 @@ class ParquetFile(Stream["ParquetSource"]):
     def __init__(self, path: Path, whole: bool = False) -> None:
         """One that is read `whole` is read from the disk once, so it may change or go afterwards."""
         super().__init__(path)
-        self._source = pa.py_buffer(path.read_bytes()) if whole else path
+        self._source = pa.py_buffer(unpacked(path)) if whole else path
         with self.opened() as file:
             self.schema, self.rows, groups = file.schema_arrow, file.metadata.num_rows, file.num_row_groups
             codec = file.metadata.row_group(0).column(0).compression if groups and self.schema else "snappy"
         self._unpacked = sum(unpacked_bytes(self._source))
         self.metadata = Metadata(Format.PARQUET, compression=_CODECS.get(codec, codec))
         self.names = unique_names(self.schema.names)
-        index = (self.schema.pandas_metadata or {}).get("index_columns", [])
-        self.row_labels = {name for name in self.names if name in index and name.startswith(_UNNAMED_INDEX)}
+        self.row_labels = row_labels(self.schema)
 
     def opened(self) -> pq.ParquetFile:
         return _opened(self._source)
@@ -80,8 +80,33 @@ class ParquetFile(Stream["ParquetSource"]):
         return None
 
 
+@dataclass
+class WholeTable:
+    """A typed table from any other file, which is read as a Parquet file's is."""
+
+    path: Path
+    schema: pa.Schema
+    metadata: Metadata
+    row_labels: set[str]  # the columns to ignore
+    names: list[str]
+    types: Mapping[str, pa.DataType]
+    readers: Mapping[str, ColumnReader]
+    constants: Mapping[str, pa.Scalar]
+
+    @classmethod
+    def of(cls, path: Path, table: pa.Table, metadata: Metadata, options: ReadOptions) -> Self:
+        limits.check_columns(table.num_columns)
+        if not table.num_rows or not table.num_columns:
+            raise TrebError("The file has no rows of data.")
+        cells = dict(zip(unique_names(table.column_names), table.columns, strict=True))
+        types = {name: workable_type(each.type) for name, each in cells.items()}
+        sketches = {name: sketch_of(workable(each)) for name, each in cells.items() if types[name] == TEXT}
+        readers = _readers(list(cells), types, sketches, options)
+        return cls(path, table.schema, metadata, row_labels(table.schema), list(cells), types, readers, {})
+
+
 class ParquetSource(Source):
-    def __init__(self, file: ParquetFile, table: pa.Table) -> None:
+    def __init__(self, file: ParquetFile | WholeTable, table: pa.Table) -> None:
         self.file, self.metadata, self._length = file, file.metadata, len(table)
         self._cells = {
             name: workable(_retyped_if_blank(cells, kind))
@@ -112,6 +137,23 @@ class ParquetSource(Source):
                 f"{self.file.path}: Column {column.name!r} is {cells.type}, which cannot hold its fills. "
                 "Save it with a wider type."
             ) from error
+
+
+def row_labels(schema: pa.Schema) -> set[str]:
+    """The columns in which pandas has stored an index with no name."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return {name for name in schema.names if name in index and name.startswith(_UNNAMED_INDEX)}
+
+
+def _readers(
+    names: list[str],
+    types: Mapping[str, pa.DataType],
+    sketches: Mapping[str, ColumnSketch],
+    options: ReadOptions,
+) -> dict[str, ColumnReader]:
+    told = options.by_column(names)
+    typed: dict[str, ColumnReader] = {name: partial(typed_column, name, options=told[name]) for name in told}
+    return typed | text_readers(sketches, options, any(map(pa.types.is_floating, types.values())))
 
 
 def _opened(source: Path | pa.Buffer, **settings: Any) -> pq.ParquetFile:
@@ -156,15 +198,26 @@ def _text_sizes(source: Path | pa.Buffer, meta: Any, path: str, chunks: Sequence
     with _opened(source, metadata=meta, read_dictionary=coded) as file:
         for group in range(meta.num_row_groups):
             for batch in file.iter_batches(rows, [group], [path]):
-                yield sum(map(_text_bytes, batch.columns))
+                yield sum(map(text_bytes, batch.columns))
 
 
-def _text_bytes(cells: pa.Array) -> int:
+def text_bytes(cells: pa.Array) -> int:
+    """Counting a text each time that it occurs."""
+    if pa.types.is_dictionary(cells.type) and is_text(
+        labels := workable(pa.chunked_array([cells.dictionary]))
+    ):
+        return int(pc.sum(pc.binary_length(labels).take(cells.indices)).as_py() or 0)
     if pa.types.is_dictionary(cells.type):
-        return int(pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0)
+        return len(cells) * text_bytes(cells.dictionary) // max(len(cells.dictionary), 1)
+    if pa.types.is_string_view(cells.type) or pa.types.is_binary_view(
+        cells.type
+    ):  # each starts with its length
+        return int(
+            np.frombuffer(cells.buffers()[1] or b"", np.uint32)[::4][cells.offset :][: len(cells)].sum()
+        )
     if pa.types.is_struct(cells.type):
-        return sum(map(_text_bytes, cells.flatten()))
-    return _text_bytes(cells.values) if pa.types.is_nested(cells.type) else int(cells.nbytes)
+        return sum(map(text_bytes, cells.flatten()))
+    return text_bytes(cells.values) if hasattr(cells, "values") else int(cells.nbytes)
 
 
 def _retyped_if_blank(cells: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
@@ -205,13 +258,9 @@ def parquet_parts(
     with reading(first.path):
         if not types or not any(part.rows for part in parts):
             raise TrebError("The file has no rows of data.")
-        told = options.by_column([*types, *constants])
     sketches = _sketches(parts, [name for name, kind in types.items() if kind == TEXT], progress)
-    readers: dict[str, ColumnReader] = {
-        name: partial(typed_column, name, options=told[name]) for name in told
-    }
     with reading(first.path):
-        readers |= text_readers(sketches, options, any(map(pa.types.is_floating, types.values())))
+        readers = _readers([*types, *constants], types, sketches, options)
     for place, part in enumerate(parts):
         part.readers, part.types = readers, types
         part.constants = {name: values[place] for name, values in constants.items()}

@@ -3,7 +3,6 @@
 import _csv
 import codecs
 import csv
-import gzip
 import io
 import os
 import re
@@ -27,7 +26,8 @@ import pyarrow.compute as pc
 from treb.arrays import IntArray
 from treb.errors import TrebError
 from treb.files import limits
-from treb.files.formats import is_gzip
+from treb.files.aligned import Alignment
+from treb.files.formats import Format, format_of, is_packed, on_disk, open_bytes
 from treb.files.grid import Grid, cell_lists
 from treb.parse.numbers import looks_like_number
 from treb.progress import Progress, unshown
@@ -59,6 +59,7 @@ class Dialect:
     quote: str = '"'
     escape: str | None = None
     skips_spaces: bool = True  # False where one space is the delimiter, so that two mean a blank
+    alignment: Alignment | None = None  # where a cell's place on its line says which column it is in
 
     def reader(self, lines: Iterable[str], strict: bool = False) -> "_csv.Reader":
         csv.field_size_limit(LONGEST_FIELD)
@@ -111,6 +112,7 @@ def delimiter_named(text: str) -> str:
 
 
 def detect_dialect(lines: list[str], delimiter: str | None) -> Dialect:
+    every, lines = lines, [line for line in lines if not line.startswith(("#", "%"))] or lines
     ends = accumulate(map(len, lines))
     count = next((index for index, end in enumerate(ends) if end > SAMPLE_CHARACTERS), len(lines))
     # CleverCSV refuses NUL, and takes seconds over a very long word.
@@ -119,6 +121,9 @@ def detect_dialect(lines: list[str], delimiter: str | None) -> Dialect:
         for line in lines[: max(count, SAMPLE_LINES)]
     ]
     dialect = max(_candidates(sample, delimiter), key=lambda way: _fit(sample, way))
+    is_spaced = dialect.delimiter == " " or not (delimiter or _commonest_width(sample, dialect)[0] > 1)
+    if is_spaced and (alignment := Alignment.of(every)):
+        return Dialect(" ", alignment=alignment)
     return dialect if delimiter or not _is_one_column(sample, dialect) else Dialect(";")
 
 
@@ -130,6 +135,8 @@ def _candidates(sample: list[str], delimiter: str | None) -> Iterator[Dialect]:
         delimiters = [each for each in delimiters if each in text.partition("\n")[0]] or delimiters[:1]
     else:
         delimiters = [delimiter or found.delimiter or ","]
+    if not delimiter and 2 * sum("\t" in line.strip() for line in sample) > len(sample):
+        delimiters.insert(0, "\t")  # which, unlike a comma, is seldom part of a cell
     quotes = ['"']
     if found and found.quotechar == "'":
         quotes.insert(0 if text.startswith("'") else 1, "'")
@@ -142,8 +149,13 @@ def _candidates(sample: list[str], delimiter: str | None) -> Iterator[Dialect]:
 
 def _fit(sample: list[str], dialect: Dialect) -> tuple[float, bool]:
     """The share of rows that have the commonest length, and whether the quotes are in order."""
+    return _commonest_width(sample, dialect)[1], dialect.is_well_quoted(sample)
+
+
+def _commonest_width(sample: list[str], dialect: Dialect) -> tuple[int, float]:
     widths = Counter(len(row) for row in dialect.reader(sample) if row)
-    return max(widths.values(), default=0) / max(widths.total(), 1), dialect.is_well_quoted(sample)
+    [(width, count)] = widths.most_common(1) or [(0, 0)]
+    return width, count / max(widths.total(), 1)
 
 
 def _is_one_column(sample: list[str], dialect: Dialect) -> bool:
@@ -189,23 +201,24 @@ class _BoundedLines(io.RawIOBase):
 
 
 def opened(path: Path) -> BufferedIOBase:
-    return io.BufferedReader(_BoundedLines(gzip.open(path) if is_gzip(path) else path.open("rb")), 2**16)
+    return io.BufferedReader(_BoundedLines(open_bytes(path)), 2**16)
 
 
 def unpacked_size(path: Path, enough: int = limits.MAX_UNPACKED_BYTES) -> int:
     """Counted only until it is more than `enough`, or than may be unpacked at once."""
-    if not is_gzip(path):
+    if not is_packed(path):
         return path.stat().st_size
-    with opened(path) as file:
+    with opened(path) if format_of(path) is Format.TEXT else open_bytes(path) as file:
         while file.tell() <= min(enough, limits.MAX_UNPACKED_BYTES) and file.read(READ_BLOCK):
             pass
         return file.tell()
 
 
 def unpacked(path: Path) -> bytes:
-    if is_gzip(path):
-        limits.check_unpacked(unpacked_size(path), path.stat().st_size, "Unpack it first.")
-    with opened(path) as file:
+    """The bytes of a file in any format."""
+    if is_packed(path):
+        limits.check_unpacked(unpacked_size(path), on_disk(path).stat().st_size, "Unpack it first.")
+    with opened(path) if format_of(path) in (Format.TEXT, Format.JSON_LINES) else open_bytes(path) as file:
         return file.read()
 
 
@@ -302,6 +315,8 @@ class Records:
 
     def _split(self, lines: list[str], number: int, is_last: bool) -> tuple[pa.Array, IntArray]:
         """The records' fields, and the line that each starts on and one more would."""
+        if alignment := self.dialect.alignment:
+            return cell_lists(map(alignment.cells, lines)), np.arange(len(lines) + 1)
         if (lists := self._split_plain(lines)) is not None:
             return lists, np.arange(len(lines) + 1)
         first_lines = [0]
@@ -334,8 +349,11 @@ class Records:
 
 
 def _share_read(file: io.BufferedIOBase) -> float:
-    """Of the bytes on disk, which may be compressed."""
-    return os.lseek(file.fileno(), 0, os.SEEK_CUR) / os.fstat(file.fileno()).st_size
+    """Of the bytes on disk, which may be compressed. A zip file's member does not tell."""
+    try:
+        return os.lseek(file.fileno(), 0, os.SEEK_CUR) / os.fstat(file.fileno()).st_size
+    except io.UnsupportedOperation:
+        return 0.0
 
 
 def _unclosed(line: int) -> TrebError:

@@ -23,7 +23,7 @@ from treb.files.draws import (
 )
 from treb.files.exact import decoded, in_own_zone, keeps_digits, keeps_text
 from treb.files.export import export, export_pieces
-from treb.files.formats import NO_METADATA, Format, Metadata, format_of
+from treb.files.formats import NO_METADATA, Format, Metadata, format_of, on_disk
 from treb.files.grid import Grid
 from treb.files.layout import Outline
 from treb.parse.column import ColumnReader, ParsedColumn, is_text, mixed, replaced
@@ -42,6 +42,8 @@ _DAMAGED = (
     SyntaxError,
     EOFError,
     BadZipFile,
+    NotImplementedError,
+    RecursionError,
     zlib.error,
     pa.ArrowException,
 )
@@ -158,7 +160,7 @@ class GridSource(Source):
         self._grid, self._options = grid, options
         self.layout, self.remarks = outline.layout(grid), outline.remarks
         columns = (read(self.layout.cells[name]) for name, read in readers.items())
-        self.columns = [replace(c, kind="ignore") if c.name == outline.row_names else c for c in columns]
+        self.columns = [replace(column, kind=outline.kinds.get(column.name)) for column in columns]
 
     def inexact(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
         """Analysis takes numbers and labels as they were modelled, and 1.50 or $2 as a number anywhere."""
@@ -252,7 +254,7 @@ class Stream(ABC, Generic[Chunk]):
             raise TrebError("The file changed while it was being read.")
 
     def _version(self) -> tuple[int, ...]:
-        status = self.path.stat()
+        status = on_disk(self.path).stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     @abstractmethod

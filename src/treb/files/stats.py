@@ -18,6 +18,7 @@ from treb.errors import TrebError
 from treb.files import limits
 from treb.files.exact import texts_of
 from treb.files.formats import Code, Format, Metadata, format_of
+from treb.files.records import unpacked
 from treb.files.source import Source
 from treb.files.stats_write import DAY_SECONDS, EPOCHS, WEIGHT_AT, numeric_places, time_numbers
 from treb.parse.column import ParsedColumn, is_number, is_text, mixed, replaced, text_of
@@ -39,7 +40,7 @@ _YEARS = (-719_162, 2_932_897)  # 1 to 9999, in days from 1970
 
 class StatsSource(Source):
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        origin, data = format_of(path), path.read_bytes()
+        origin, data = format_of(path), unpacked(path)
         reader = pyreadstat.read_sav if origin is Format.SPSS else pyreadstat.read_dta
 
         def read(**settings: Any) -> tuple[Any, Any]:

@@ -9,7 +9,6 @@ from datetime import date, datetime, time, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
-from zipfile import ZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -21,10 +20,12 @@ from treb.arrays import BoolArray
 from treb.errors import TrebError
 from treb.files import limits
 from treb.files.draws import Modelled
-from treb.files.formats import extension
+from treb.files.formats import READ_ONLY, extension
 from treb.files.grid import Grid, cell_lists
 from treb.files.layout import survey
+from treb.files.records import unpacked
 from treb.files.source import UNMODELLED, GridSource
+from treb.files.workbook_convert import as_xlsx
 from treb.files.workbook_write import (
     PartNames,
     SheetFill,
@@ -39,7 +40,7 @@ from treb.parse.interpret import interpret
 from treb.parse.options import ReadOptions
 from treb.parse.texts import given
 
-PEEK_ROWS = 100
+PEEK_ROWS = 300
 MINOR_SHEET = 0.1  # a sheet with less than this share of the fullest one's cells is notes, not the table
 _ESCAPED = re.compile("_x(00[01][0-9A-F]|005F)_")  # a control character, as Excel stores it
 _PADDED = re.compile("00+")  # the number format that shows 2134 as 02134
@@ -47,9 +48,9 @@ _PADDED = re.compile("00+")  # the number format that shows 2134 as 02134
 
 class WorkbookSource(GridSource):
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._path, self._data = path, path.read_bytes()  # the file may be saved again before it is filled
-        with ZipFile(io.BytesIO(self._data)) as archive:
-            self._check_size(sum(part.file_size for part in archive.infolist()))
+        data = unpacked(path)  # the file may be saved again before it is filled
+        self._extension, self._size = extension(path), len(data)
+        self._data, self._is_rebuilt = as_xlsx(data, self._check_size)
         with io.BytesIO(self._data) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the features that openpyxl would drop on saving
             reader = _opened(file)
@@ -64,7 +65,7 @@ class WorkbookSource(GridSource):
             xml = reader.archive.read(self._parts.sheet)
             locked, inputs = locked_cells(xml, len(lists)), row_inputs(xml)
         grid = Grid(lists, np.arange(len(lists)) + 1)
-        outline = survey([grid], "row", options)
+        outline = survey(lambda: [grid], "row", options)
         marks = {name: "." for name, position in outline.positions.items() if position in self._fractions}
         super().__init__(outline, grid, interpret(outline.texts, options, known_marks=marks), options)
         self.columns = [
@@ -97,7 +98,7 @@ class WorkbookSource(GridSource):
         ]
 
     def _check_size(self, unpacked: int) -> None:
-        limits.check_unpacked(unpacked, len(self._data), "Save the sheet as CSV.")
+        limits.check_unpacked(unpacked, self._size, "Save the sheet as CSV.")
 
     def _texts(self, sheet: Any) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # some programs state them wrongly
@@ -115,15 +116,20 @@ class WorkbookSource(GridSource):
             self._check_size(characters := characters + sum(map(len, texts)))  # equal texts are stored once
             yield texts
 
+    def _is_patched(self, name: Path) -> bool:
+        return extension(name) == (".xlsx" if self._extension in READ_ONLY else self._extension)
+
     def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
-        if extension(name) != extension(self._path):
+        if not self._is_patched(name):
             return super().write(filled, name, target, modelled)
         fills = [fill for column in self.columns for fill in self._fills(column, filled)]
         return patch_workbook(self._data, self._parts, fills, target)
 
     def remarks_on(self, filled: pa.Table, name: Path) -> list[str]:
-        if extension(name) != extension(self._path):
+        if not self._is_patched(name):
             return []
+        if self._is_rebuilt:
+            return ["The workbook keeps the values of every sheet, but not their styles, charts or formulas."]
         rows = {self.layout.positions[c.name]: self.layout.rows[c.fills(filled)[0]] for c in self.columns}
         rows = {position: some for position, some in rows.items() if len(some)}
         remark = (

@@ -83,12 +83,12 @@ def storable(text: str) -> str:
 def write_workbook(table: pa.Table, target: Path) -> None:
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("Sheet1")
-    sheet.append([_new_cell(sheet, name) for name in table.column_names])
+    sheet.append([new_cell(sheet, name) for name in table.column_names])
     columns = [decoded(cells.combine_chunks()) for cells in table.columns]
     columns = [cells if fits_plain_types(_values(cells)) else texts_of(cells) for cells in columns]
     for start in range(0, len(table), BATCH_ROWS):
         for row in zip(*(_python(cells.slice(start, BATCH_ROWS)) for cells in columns), strict=True):
-            sheet.append([_new_cell(sheet, value) for value in row])
+            sheet.append([new_cell(sheet, value) for value in row])
     workbook.save(target)
 
 
@@ -106,7 +106,7 @@ def _python(cells: pa.Array) -> list[Any]:
     ]
 
 
-def _new_cell(sheet: Any, value: Any) -> Any:
+def new_cell(sheet: Any, value: Any) -> Any:
     """A value that a cell cannot hold exactly is written as text."""
     if isinstance(value, datetime):
         value = value.replace(tzinfo=None)  # which is UTC, or the column would be text

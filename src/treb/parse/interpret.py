@@ -15,10 +15,18 @@ from treb.arrays import BoolArray
 from treb.errors import TrebError
 from treb.parse.column import ColumnReader, ParsedColumn, equal_numbers
 from treb.parse.dates import DAY_FIRST, MONTH_FIRST, no_dates, read_dates, read_months
-from treb.parse.labels import MARKERS, TEXT_MARKER, could_be_label, named_by, read_booleans, read_labels
-from treb.parse.numbers import MARKS, are_digit_labels, no_numbers, read_numbers
+from treb.parse.labels import (
+    MARKERS,
+    PUNCTUATION,
+    TEXT_MARKER,
+    could_be_label,
+    named_by,
+    read_booleans,
+    read_labels,
+)
+from treb.parse.numbers import FLAG, MARKS, are_digit_labels, has_flag, no_numbers, read_numbers
 from treb.parse.options import ColumnOptions, ReadOptions
-from treb.parse.texts import Reading, Texts, among, flags, given, sample, without
+from treb.parse.texts import Reading, Texts, among, flags, given, matches, narrowed, sample, without
 
 MAX_STRAY_SHARE = 0.2
 # A measurement with many values stays one however often it says "<5" or "refused".
@@ -35,9 +43,11 @@ class Entries:
         self.name, self.texts, self.options = name, texts, options
         self.empty = flags(pc.equal(texts.distinct, ""))
         self.named = named_by(texts.distinct, [TEXT_MARKER, *options.blank_texts])
-        self.marked = among(texts.distinct, MARKERS)
+        plain = narrowed(texts.distinct)
+        self.usual_markers = among(plain, MARKERS)
+        self.marked = self.usual_markers | matches(plain, PUNCTUATION)
         self.entered = ~(self.empty | self.named | self.marked)
-        self.entries = without(texts.distinct, ~self.entered)
+        self.entries = without(plain, ~self.entered)
 
     def as_values(self, reading: Reading) -> ParsedColumn:
         values = reading.of(self.entries)
@@ -60,7 +70,7 @@ class Entries:
         values = reading.of(without(self.texts.distinct, blank))
         return replace(
             self._column(values, blank),
-            doubtful=self.texts.tally(self.marked & ~blank),
+            doubtful=self.texts.tally(self.usual_markers & ~blank),
             respelled=self.texts.tally(flags(pc.not_equal(values, self.texts.distinct)) & ~blank),
             spell=reading.spell,
         )
@@ -163,10 +173,19 @@ class Draft(Entries):
         """Whether the entries that cannot be read are few enough to be strays."""
         reading = next(iter(readings.values()))
         read = given(reading.values)
-        stray = self._strays(reading) & ~among(self.entries, SHEET_ERRORS)
+        if has_flag(self.entries)[read].any() and self._are_grades(reading):
+            return False
+        excused = among(self.entries, SHEET_ERRORS) | matches(self.entries, f"{PUNCTUATION}(?:{FLAG}|[A-Z])")
+        stray = self._strays(reading) & ~excused  # ": c" is a blank with a reason
         values, strays = self.texts.counts[read].sum(), self.texts.counts[stray].sum()
         few = strays < values and strays <= max(1, MAX_STRAY_SHARE * (values + strays))
         return bool(few or (read.sum() >= MANY_NUMBERS and stray.sum() <= FEW_STRAYS))
+
+    def _are_grades(self, reading: Reading) -> bool:
+        """Among a few whole numbers that recur, as in 1, 2 a, 2 b and 5*, a flag makes another label."""
+        read, numbers = given(reading.values), pc.count_distinct(reading.values).as_py()
+        recurring = (self.texts.counts[read & has_flag(self.entries)] > 1).sum()
+        return bool(pa.types.is_integer(reading.values.type) and numbers < MANY_NUMBERS and recurring > 1)
 
     def prefer(self, way: str | None) -> None:
         if way in self.readings and self._disputed() is not None:
@@ -223,10 +242,10 @@ class Draft(Entries):
     def as_labels(self, number_markers: Collection[str] = ()) -> ColumnReader:
         name, options, known = self.name, self.options, self.fitted.labels if self.fitted else ()
         labels = [*sample(self.entries), *known]
-        no_words = self.digit_labels or not labels
 
         def is_blank(marker: str) -> bool:
             used = marker.lower() in number_markers and not could_be_label(marker, labels)
+            no_words = self.digit_labels or (not labels and marker.lower() in MARKERS)  # * may be a tick
             return marker not in known and (used or no_words)
 
         texts = without(self.texts.distinct, self.blank_labels(is_blank))

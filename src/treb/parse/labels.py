@@ -8,10 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.arrays import BoolArray, IntArray
-from treb.parse.texts import Reading, among, flags, given, matches, sample
+from treb.parse.texts import Reading, among, flags, given, matches, narrowed, sample
 
-MARKERS = ("na", "n/a", "nan", "null", "?", ".", "-", "#n/a", "#null!", "<na>")
+MARKERS = ("na", "n/a", "n.a.", "nan", "null", "?", ".", "-", "#n/a", "#null!", "<na>")
 TEXT_MARKER = "?"  # the one marker that is never an answer
+# Publishers mark a blank with : or .. or a dash. Signs such as + and < say something, and are left out.
+PUNCTUATION = (
+    "[-!-#%-*,./:;?@\\[-\\]_{}\\s\u00a0·\u2010-\u2027\u2212\u2500\u2501\u2e3a\u2e3b\u30fb\u30fc\ufe58\ufe63]+"
+)
 
 # In AA, Aa and aa, or Rr and rr, the case is the information.
 _GENOTYPE = "(?i)(" + "|".join(f"{letter}[/|]?{letter}" for letter in "abcdefghijklmnopqrstuvwxyz") + ")+"
@@ -42,7 +46,7 @@ def read_labels(texts: pa.Array, counts: IntArray, known: Sequence[str] = ()) ->
 
 
 def _keys(texts: pa.Array) -> pa.Array:
-    composed = pc.utf8_normalize(pc.utf8_trim_whitespace(texts), "NFC")
+    composed = pc.utf8_normalize(pc.utf8_trim_whitespace(narrowed(texts)), "NFC")
     spaced = pc.replace_substring_regex(composed, "[\\s\\p{Z}]+", " ")
     return pc.if_else(matches(spaced, _GENOTYPE), spaced, pc.utf8_lower(spaced))
 

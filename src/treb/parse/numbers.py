@@ -27,15 +27,28 @@ _PARTS = re.compile(
     f"(?P<digits>[.,]?[0-9](?:[0-9.,{_GROUPS}]*[0-9])?\\.?)(?P<exponent>{_EXPONENT})?"
     f"(?P<suffix>[{_SPACES}]*(?:{_UNIT}|{_CURRENCY}))?(?P<close>[)-])?"
 )
+# A footnote's mark: 14.2*, 32.5 b, 7.1p, 12 (a). Not the letters of units, as in 5 k, nor of labels, as in 2a.
+_SYMBOLS, _LETTERS = "[*#†‡§¶¹²³⁰-⁹ʰ-ʸᵃ-ᶻ]+", "(?:[a-fijn-suvx-zEPR]|[b-fiprsuz]{2,3})"
+FLAG = f"[{_SPACES}]*(?:{_SYMBOLS}|\\([a-zA-Z]{{1,2}}\\)|\\[[0-9a-zA-Z ]{{1,8}}\\])|[{_SPACES}]+{_LETTERS}"
+_FLAGGED = f"([0-9]%?)(?:{FLAG})$|([0-9][.,][0-9]+){_LETTERS}$"
 _POINT_CURRENCIES = ("$", "£")  # $1,234 is never a dollar and a bit
 _LEADING_ZERO = "0[0-9]+([.,][0-9]+)?"
 _PHONE = "\\+[0-9]{10,15}"
 _WHOLE = "-?[0-9]+"
+_PLAIN = "-?[0-9]+(\\.[0-9]+)?"
 _LONGEST_PLAIN = 25  # characters; past this a fill is written with an exponent
 
 
 def looks_like_number(text: str) -> bool:
-    return _PARTS.fullmatch(text) is not None
+    return bool(_PARTS.fullmatch(text) or _PARTS.fullmatch(re.sub(_FLAGGED, r"\1\2", text)))
+
+
+def has_flag(texts: pa.Array) -> BoolArray:
+    return flags(pc.match_substring_regex(texts, _FLAGGED))
+
+
+def unflagged(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts, _FLAGGED, "\\1\\2") if has_flag(texts).any() else texts
 
 
 def are_digit_labels(texts: pa.Array) -> bool:
@@ -70,6 +83,7 @@ class NumberStyle:
 
 def read_numbers(texts: pa.Array) -> dict[str, Reading]:
     """The readings that fit the most texts, by decimal mark. There are two when the texts fit both."""
+    texts = unflagged(texts)
     examples = [parts for text in sample(texts) if (parts := _PARTS.fullmatch(text))]
     if not examples:
         return {}
@@ -118,7 +132,9 @@ def _signed(digits: str) -> str:
 
 
 def _parse(style: NumberStyle, kind: pa.DataType, texts: pa.Array) -> pa.Array:
-    bare = _strip_affixes(texts, *map(str.strip, style.positive))
+    if style.mark == "." and kind == pa.float64() and matches(texts, _PLAIN).sum() == len(texts.drop_null()):
+        return _numbers(texts, kind)  # as most columns are, and several times as quick
+    bare = _strip_affixes(unflagged(texts), *map(str.strip, style.positive))
     return _numbers(_plain(bare, matches(bare, _signed(_digits(style.mark))), style.mark), kind)
 
 

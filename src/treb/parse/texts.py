@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from treb.arrays import BoolArray, IntArray
 
 SAMPLE_SIZE = 500
+NARROW = {0x3000: " "} | {0xFF01 + step: chr(0x21 + step) for step in range(94)}  # from full-width forms
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,15 @@ def matches(texts: pa.Array, pattern: str) -> BoolArray:
 def among(texts: pa.Array, wanted: Iterable[str]) -> BoolArray:
     """Which texts are one of the wanted ones, in any case."""
     return flags(pc.is_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(wanted, texts.type))))
+
+
+def narrowed(texts: pa.Array) -> pa.Array:
+    """Full-width digits and letters as the plain ones. NFKC would also turn a footnote's ² into a digit."""
+    if pc.string_is_ascii(texts).false_count == 0:
+        return texts
+    wide = flags(pc.match_substring_regex(texts, "[\u3000\uff01-\uff5e]"))
+    plain = [text.translate(NARROW) for text in texts.filter(wide).to_pylist()]
+    return pc.replace_with_mask(texts, pa.array(wide), pa.array(plain, texts.type))
 
 
 def sample(texts: pa.Array) -> list[str]:

@@ -16,7 +16,7 @@ from treb.files.source import Source
 from treb.parse.column import ParsedColumn, as_text, mixed
 from treb.parse.options import ReadOptions
 from treb.table.identifiers import EXACT_INTEGERS
-from treb.table.tables import Table
+from treb.table.tables import Frame, Table
 from treb.table.values import spelling
 
 
@@ -38,8 +38,9 @@ def frame_of(chunks: Sequence[tuple[Source, pa.Table]]) -> Any:
     return pd.DataFrame({name: _series(each) for name, each in columns.items()})
 
 
-def source_of(frame: Any, table: Table, options: ReadOptions) -> Source:
+def source_of(table: Table, options: ReadOptions) -> Source:
     """The frame as a Parquet file of it is read, so that it is written as any file is."""
+    frame: Any = table.native if isinstance(table, Frame) else None
     if table.library == "numpy":
         cells = map(table.cells, range(len(table.names)))
         frame = pa.table({f"x{at}": each.spread(each.numbers()) for at, each in enumerate(cells)})

@@ -39,7 +39,7 @@ from treb.table.matching import (
     read_table,
 )
 from treb.table.schema import Column, Schema, listed
-from treb.table.tables import ParsedTable, open_table
+from treb.table.tables import ParsedTable, open_table, reusable
 from treb.training import FittedModel
 
 FILE_OPTIONS = ("delimiter", "encoding", "header_row", "no_header", "sheet")
@@ -71,7 +71,7 @@ class Job:
         if self.model_warning:
             warn(self.model_warning)
         self.inputs = Inputs.of(data) if isinstance(data, str | PathLike | Inputs) else None
-        self.frame, self.scheduler = None if self.inputs else data, scheduler
+        self.frame, self.scheduler = None if self.inputs else (data := reusable(data)), scheduler
         self.source: Source | None = None
         self.stream: StreamedTable | None = None
         self.sample: Sample | None = None
@@ -155,7 +155,7 @@ class Job:
         if outputs.draws:
             check_stackable(list(map(str, self.table.names)), rows, outputs.draws, name)
         elif (
-            not self.inputs or self.settings.add_indicator or extension(name) != extension(self.inputs.typed)
+            not self.inputs or self.settings.add_indicator or extension(name) != extension(self.inputs.table)
         ):
             check_exportable(rows, name)
         if outputs.cells and self.source:
@@ -182,7 +182,7 @@ class Job:
         return training.untrained(self.table, self.schema, self.settings)
 
     def _read_files(self, inputs: Inputs, options: ReadOptions) -> None:
-        if self.scheduler and not all(p.is_file() and format_of(p) in STREAMED_FORMATS for p in inputs.paths):
+        if self.scheduler and not all(map(files.can_stream, inputs.paths)):
             raise TrebError(
                 f"`scheduler` takes a file of delimited text or Parquet, which {inputs.typed} is not."
             )

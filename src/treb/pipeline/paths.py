@@ -8,7 +8,7 @@ import stat
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import reduce
 from itertools import takewhile
@@ -19,10 +19,22 @@ from typing import Any, Self
 
 from treb.atomic import OPEN, PRIVATE, Access, atomic_path, check_writable, resolved
 from treb.errors import TrebError
+from treb.files.formats import (
+    READ_ONLY,
+    Format,
+    check_kept,
+    check_writable_format,
+    extension,
+    format_of,
+    is_zip,
+    names_format,
+    table_in,
+    zip_up,
+)
 
 STANDARD_OUTPUT, PLAIN_TEXT = Path("-"), Path("table.csv")
 EXTENSIONS = (".parquet", ".pq")
-OTHER_FORMATS = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".sav", ".dta")
+OTHER_FORMATS = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".sav", ".dta", ".feather", ".jsonl", ".zip")
 MOST_DRAWS = 1_000
 
 Version = tuple[int, ...] | None  # tells whether a file has changed; None if there is no file
@@ -71,6 +83,11 @@ class Inputs:
         return self.root if self.root.name not in ("", "..") else self.root.resolve()
 
     @property
+    def table(self) -> Path:
+        """The name that picks the format: in a zip file, its table's."""
+        return table_in(self.typed) if self.root is None else self.typed
+
+    @property
     def access(self) -> Access:
         """That of the most private part."""
         return reduce(and_, map(self.access_of, self.paths))
@@ -109,6 +126,8 @@ class Destination:
     access: Access = OPEN
     version: Version = None  # of the file that may be replaced
     setting: str = "output"  # the one that names it
+    member: Path | None = None  # the table's name, if the file is a zip file
+    beside_it: Path | None = None  # the zip file whose other members it keeps
 
     @classmethod
     def checked(cls, path: Path, inputs: Inputs | None, force: bool, setting: str = "output") -> Self:
@@ -136,6 +155,21 @@ class Destination:
             inputs.check_apart(setting, path)
         return cls.checked(path, inputs, force, setting)
 
+    def zipping(self, inputs: Inputs | None) -> Self:
+        """A zip file holds what its name says, as in out.tsv.zip, or else the input's kind of table."""
+        if not is_zip(self.path):
+            return self
+        member = Path(self.path.stem)
+        if inputs and is_zip(inputs.typed) and self.setting == "output" and not names_format(member):
+            check_kept(inputs.typed)
+            return replace(self, member=Path(_written_as(inputs.table.name)), beside_it=inputs.typed)
+        return replace(self, member=member if names_format(member) else Path(f"{member}.csv"))
+
+    @property
+    def name(self) -> Path:
+        """The one whose extension picks the format."""
+        return self.member or (PLAIN_TEXT if self.is_standard_output else self.path)
+
     @property
     def is_standard_output(self) -> bool:
         return self.path == STANDARD_OUTPUT
@@ -148,7 +182,12 @@ class Destination:
         """Yield a file to write, which becomes the result once it is complete."""
         try:
             with _printed() if self.is_standard_output else atomic_path(self.path, self.access) as file:
-                yield file
+                if self.member:
+                    with TemporaryDirectory(prefix=".treb-", dir=file.parent) as folder:
+                        yield (table := Path(folder) / "table")
+                        zip_up(table, self.member, file, self.beside_it)
+                else:
+                    yield file
                 self.check_unchanged()
         except BrokenPipeError:  # the reader, such as head, has had enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -185,8 +224,6 @@ class Outputs:
         force: bool = False,
         model: Path | None = None,
     ) -> Self:
-        from treb.files.formats import Format, format_of
-
         if draws is not None and not 1 <= draws <= MOST_DRAWS:
             raise TrebError(f"`draws` is a whole number from 1 to {MOST_DRAWS:,}, not {draws}.")
         if shift and not draws:
@@ -205,26 +242,28 @@ class Outputs:
                 )
             return Destination.beside(path, inputs, force, setting)
 
+        table = inputs.table if inputs else PLAIN_TEXT  # an unknown format is refused before it is read
         listing, page = beside("cells", cells), beside("report", report, list=cells)
+        listing = listing and listing.zipping(inputs)
         parts = (
             _parts(output, inputs, force)
             if inputs and folder
-            else (Destination.checked(output, inputs, force),)
+            else (Destination.checked(output, inputs, force).zipping(inputs),)
         )
-        names = [part.path for part in parts]
+        names = [part.name for part in parts]
         if (
             output == STANDARD_OUTPUT
         ):  # which gets text: the table's own kind if it is text, and otherwise CSV
-            table = inputs.typed if inputs and format_of(inputs.typed) is Format.TEXT else PLAIN_TEXT
+            table = table if format_of(table) is Format.TEXT else PLAIN_TEXT
             names = [table.with_suffix("") if table.suffix.lower() == ".gz" else table]
         outputs = cls(parts, names, folder, listing, page, draws, shift)
         for name in (*names, outputs.list_name):
-            format_of(name)  # an unknown one is refused before the table is read
+            check_writable_format(name)
         return outputs
 
     @property
     def list_name(self) -> Path:
-        return self.cells.path if self.cells and not self.cells.is_standard_output else PLAIN_TEXT
+        return self.cells.name if self.cells else PLAIN_TEXT
 
     def __str__(self) -> str:
         count = len(self.parts)
@@ -248,19 +287,23 @@ class Outputs:
 
 def _split(table: Path) -> tuple[str, str]:
     """survey.2024.csv.gz is survey.2024 and .csv.gz."""
-    extension = "".join(table.suffixes[-2 if table.suffix.lower() == ".gz" else -1 :])
-    return table.name.removesuffix(extension), extension
+    ending = "".join(table.suffixes[-2 if table.suffix.lower() == ".gz" else -1 :])
+    return table.name.removesuffix(ending), ending
+
+
+def _written_as(name: str) -> str:
+    return str(Path(name).with_suffix(".xlsx")) if extension(Path(name)) in READ_ONLY else name
 
 
 def filled_name(table: Path) -> Path:
-    stem, extension = _split(table)
-    return table.parent / f"{stem}.filled{extension}"
+    stem, ending = _split(table)
+    return table.parent / _written_as(f"{stem}.filled{ending}")
 
 
 def draws_name(table: Path) -> Path:
-    """Draws go into a new workbook, which has no macros."""
-    stem, extension = _split(table)
-    return table.parent / f"{stem}.draws{'.xlsx' if extension.lower() == '.xlsm' else extension}"
+    """Draws go into a new workbook, which has no macros, and into no zip file, which R could not open."""
+    stem, ending = _split(table)[0], _split(table_in(table) if is_zip(table) else table)[1]
+    return table.parent / _written_as(f"{stem}.draws{'.xlsx' if ending.lower() == '.xlsm' else ending}")
 
 
 def model_name(table: Path) -> Path:

@@ -189,7 +189,7 @@ class Result:
         every = [*single, *(draws.fills if draws else ())]
         if source is None:
             options = read_options(self.job.settings, self.model.schema.by_name)
-            source = source_of(self.job.frame, open_table(self.job.frame), options)
+            source = source_of(open_table(self.job.frame), options)
             every = self._moved_to(source, every)
         if add_to_list:
             add_to_list(source, every[0], 0)

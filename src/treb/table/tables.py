@@ -1,6 +1,6 @@
 """A user's table, whether a frame or an array: read its columns, and give back a patched copy."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -10,7 +10,14 @@ from typing import Any, Protocol, Self
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
-from narwhals.dependencies import is_dask_dataframe, is_pandas_dataframe
+from narwhals.dependencies import (
+    is_dask_dataframe,
+    is_pandas_dataframe,
+    is_pandas_series,
+    is_polars_dataframe,
+    is_polars_lazyframe,
+    is_polars_series,
+)
 from narwhals.exceptions import DuplicateError
 from scipy.sparse import issparse
 from sklearn.utils import check_array
@@ -37,6 +44,21 @@ class Table(Protocol):
         """A patched copy that has the columns at `positions`, in that order, and then the `extra` ones."""
 
 
+def reusable(data: Any) -> Any:
+    """A table that gives the same rows each time. A query is run once, and a stream is read to its end."""
+    if is_polars_lazyframe(data):
+        return data.collect().lazy()
+    is_frame = is_pandas_dataframe(data) or is_polars_dataframe(data) or isinstance(data, pa.Table)
+    if is_frame or is_dask_dataframe(data) or _is_column(data):
+        return data
+    if isinstance(data, pa.RecordBatch | pa.StructArray) or hasattr(data, "__arrow_c_stream__"):
+        try:
+            return pa.table(data)
+        except pa.ArrowException as error:
+            raise TrebError(f"The {type(data).__name__} cannot be read as a table: {error}") from None
+    return data
+
+
 def open_table(data: Any) -> Table:
     if is_dask_dataframe(data):
         raise TrebError(
@@ -47,18 +69,45 @@ def open_table(data: Any) -> Table:
         return ParsedTable.unpacked(data)
     if is_pandas_dataframe(data) and data.columns.is_unique:  # narwhals would take longer than a row's fill
         return Frame(data, "pandas")
+    if is_polars_lazyframe(data):
+        return Frame(data.collect(), "polars", lambda frame: frame.lazy())
+    if _is_column(data := reusable(data)):
+        return _one_column(data)
     try:
         frame = nw.from_native(data, pass_through=True)
     except DuplicateError as error:
         raise TrebError(f"Each column needs a name of its own. {' '.join(str(error).split())}.") from None
     if isinstance(frame, nw.LazyFrame):
-        raise TrebError("The table is lazy. Collect it first.")
+        raise TrebError(f"The table is a lazy {type(data).__name__}. Collect it first.")
     if isinstance(frame, nw.DataFrame):
         return Frame(frame.to_native(), frame.implementation.value)
-    mistaken = isinstance(data, str | PathLike | Mapping) or hasattr(data, "__arrow_c_array__")
-    if mistaken and not issparse(data):  # scikit-learn has its own words for those
+    if issparse(data):
+        raise TrebError(
+            f"The table is a sparse matrix ({type(data).__name__}), whose absent cells are zeros and not blanks. "
+            "Convert it with .toarray(), and mark its blanks with NaN."
+        )
+    if isinstance(data, str | bytes | PathLike | Mapping) or not (
+        hasattr(data, "__array__") or isinstance(data, Sequence)
+    ):
         raise _not_a_table(type(data).__name__)
     return Array(data)
+
+
+def _is_column(data: Any) -> bool:
+    is_arrow = isinstance(data, pa.Array | pa.ChunkedArray) and not pa.types.is_struct(data.type)
+    return is_arrow or is_pandas_series(data) or is_polars_series(data)
+
+
+def _one_column(column: Any) -> "Frame":
+    """It comes back as a column, unless an indicator is added."""
+    if is_pandas_series(column):
+        frame, library, take = column.to_frame(), "pandas", lambda table: table.iloc[:, 0].rename(column.name)
+    elif is_polars_series(column):
+        frame, library, take = column.to_frame(), "polars", lambda table: table.to_series()
+    else:
+        frame, library = pa.table({"values": column}), "pyarrow"
+        take = lambda table: table[0].combine_chunks() if isinstance(column, pa.Array) else table[0]  # noqa: E731
+    return Frame(frame, library, lambda table: take(table) if table.shape[1] == 1 else table)
 
 
 def plain_name(name: object) -> Hashable:
@@ -92,10 +141,14 @@ def _arrow_column(values: Any) -> Any:
 
 
 class Frame:
-    def __init__(self, native: Any, library: str) -> None:
+    def __init__(
+        self, native: Any, library: str, as_given: Callable[[Any], Any] = lambda frame: frame
+    ) -> None:
+        """`as_given` turns a copy into what the user passed, such as a Series."""
+        self._as_given = as_given
         if library not in REBUILDERS:
             raise _not_a_table(library)
-        self._native, self.library, self.rows = native, library, len(native)
+        self.native, self.library, self.rows = native, library, len(native)
         names = native.column_names if library == "pyarrow" else native.columns
         self.names = tuple(map(plain_name, names.tolist() if library == "pandas" else names))
 
@@ -103,15 +156,15 @@ class Frame:
         if self.library == "pandas":
             return read_pandas(self._series[position])
         if self.library == "polars":  # which reads some names as patterns
-            return read_polars(self._native.to_series(position).alias(""))
-        return read_arrow(self._native.column(position))
+            return read_polars(self.native.to_series(position).alias(""))
+        return read_arrow(self.native.column(position))
 
     @cached_property
     def _series(self) -> list[Any]:
-        return [column for _, column in self._native.items()]
+        return [column for _, column in self.native.items()]
 
     def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
-        return REBUILDERS[self.library](self._native, positions, patches, extra)
+        return self._as_given(REBUILDERS[self.library](self.native, positions, patches, extra))
 
 
 class ParsedTable:
@@ -188,7 +241,9 @@ class Array:
 
 
 def _not_a_table(found: str) -> TrebError:
-    return TrebError(f"The table must be a pandas, Polars or Arrow table or a NumPy array, not a {found}.")
+    return TrebError(
+        f"The table must be a data frame, a Series, an Arrow stream or a NumPy array, not a {found}."
+    )
 
 
 def _not_numbers(finding: str) -> TrebError:

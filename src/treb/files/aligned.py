@@ -1,0 +1,146 @@
+"""Text whose columns are lined up with spaces. A cell may be absent, or have spaces of its own."""
+
+import re
+from bisect import bisect
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from treb.files.header import shape
+
+FEWEST_LINES = 3
+ODD_LINES = 0.05  # the share that may cross the gaps between columns, as notes do
+_WORD, _COMMENT = re.compile(r"\S+"), re.compile("^[#%]+")
+
+Span = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    spans: tuple[Span, ...]  # the characters that each column's cells take
+    flush_left: tuple[bool, ...] = ()
+    captions: tuple[str, ...] = ()  # the lines just above the data, which may be names even in a comment
+
+    @classmethod
+    def of(cls, lines: list[str]) -> Self | None:
+        """By the lines that hold figures. None unless each of those keeps to a column of its own."""
+        data = [
+            found
+            for line in lines
+            if not _COMMENT.match(line) and _holds_figures(found := list(_WORD.finditer(line)))
+        ]
+        text = "".join(words[0].string for words in data)
+        if len(data) < FEWEST_LINES or "  " not in text or '"' in text or "\t" in text:
+            return None
+        taken = np.zeros(max(words[-1].end() for words in data) + 2, int)
+        for word in (word for words in data for word in words):
+            taken[word.start() + 1 : word.end() + 1] += 1
+        edges = np.flatnonzero(np.diff(taken > ODD_LINES * len(data))).tolist()
+        spans = list(zip(edges[::2], edges[1::2], strict=True))
+        found = cls(tuple(spans))
+        placed = [each for words in data if (each := found._placed(words))]
+        if len(spans) < 2 or len(placed) < (1 - ODD_LINES) * len(data):
+            return None
+        is_left = []
+        for position in range(len(spans)):
+            cells = [each[position] for each in placed if position in each] or [spans[position]]
+            starts, ends = (max(Counter(edge).values()) for edge in zip(*cells, strict=True))
+            is_left.append(starts > ends)
+        names = [line for line in lines[: lines.index(data[0][0].string)] if line.strip("#% \r\n")]
+        # In "Site 12" one space parts two words of a cell, where the columns are parted by more.
+        gaps = [after[0] - before[1] for before, after in pairwise(spans)]
+        if gaps.count(1) == 1 and len(gaps) > 1 and gaps[0] == 1 and shape(data[-1][0][0]) == "word":
+            if names and len(names[-1].split()) < len(spans):
+                spans[:2], is_left[:2] = [(spans[0][0], spans[1][1])], [True]
+        return cls(tuple(spans), tuple(is_left), tuple(names[-2:]))
+
+    def cells(self, line: str) -> list[str]:
+        """A title or a note is one cell. Names may be commented out, or be wider than their columns."""
+        if _COMMENT.match(line) and line not in self.captions:
+            return [line.strip()]
+        words = list(_WORD.finditer(line))
+        is_data = _holds_figures(words) and not _COMMENT.match(line)
+        words = (
+            words if is_data else list(_WORD.finditer(_COMMENT.sub(lambda mark: " " * len(mark[0]), line)))
+        )
+        placed, width = self._placed(words), len(self.spans)
+        if not is_data and words:
+            ends = [span for at, span in (placed or {}).items() if at < width]
+            runs_on = any(after[0] - before[1] == 1 for before, after in pairwise(ends))
+            if not placed or (runs_on and len(words) > len(placed)) or len(words) == width > len(placed):
+                text = line[words[0].start() :].strip()
+                return next(
+                    (each for each in (re.split("  +", text), text.split()) if len(each) == width),
+                    [line.strip()],
+                )
+            if _COMMENT.match(line) and len(placed) < 2:
+                return [line.strip()]
+        if not placed:
+            return [word[0] for word in words]
+        cells = [""] * max(width, max(placed) + 1)
+        for position, (start, end) in placed.items():
+            cells[position] = line[start:end]
+        return cells
+
+    def filled(self, line: str, fills: Mapping[int, str]) -> str:
+        """A fill takes its room from the spaces beside it, so the other cells stay where they are."""
+        words = list(_WORD.finditer(line))
+        placed = self._placed(words) or {position: word.span() for position, word in enumerate(words)}
+        for position in sorted(fills, reverse=True):
+            text, is_left = fills[position], self.flush_left[position]
+            edge = self.spans[position][not is_left]
+            start, end = placed.get(position, (edge, edge))
+            before, after = line[:start].ljust(start), line[end:]
+            least = len(before.rstrip(" ")) + bool(before.strip())
+            if absent := [at for at in fills if at < position and at not in placed]:
+                least = max(least, self.spans[max(absent)][1] + 1)
+            start = max(least, start if is_left else end - len(text))
+            rest = after.lstrip(" ")
+            line = (before[:start].ljust(start) + text + " " * bool(rest)).ljust(
+                end + len(after) - len(rest)
+            ) + rest
+        return line
+
+    @cached_property
+    def _edges(self) -> list[int]:
+        return [edge for span in self.spans for edge in span]
+
+    def _placed(self, words: list[re.Match[str]]) -> dict[int, Span] | None:
+        """Each cell's place by its column. Whatever starts past the last column is one more cell."""
+        placed: dict[int, Span] = {}
+        edges, previous = self._edges, -1
+        for word in words:
+            start, end = word.span()
+            first, last = bisect(edges, start) // 2, (bisect(edges, end - 1) - 1) // 2
+            if first < last:
+                return None
+            position = first
+            if first > last >= 0:  # it lies in a gap
+                follows = last == previous and start == placed[last][1] + 1
+                is_nearer = first < len(self.spans) and start - edges[2 * last + 1] < edges[2 * first] - end
+                position = last if follows or is_nearer else first
+            if position == previous:
+                start = placed[position][0]
+                if (
+                    position < len(self.spans)
+                    and shape(word.string[start:].split()[0]) == shape(word[0]) != "word"
+                ):
+                    return None
+            placed[position], previous = (start, end), position
+        return placed
+
+
+def _holds_figures(words: list[re.Match[str]]) -> bool:
+    shapes = Counter(shape(word[0]) for word in words)
+    is_spaced = len(words) > 1 and "  " in words[0].string.strip()
+    figures = shapes["number"] + shapes["date"]
+    return (
+        len(words) > 1
+        and figures > 0
+        and (3 if is_spaced else 2) * (figures + shapes["marker"]) >= len(words)
+    )

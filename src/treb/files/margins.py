@@ -1,0 +1,272 @@
+"""What lies in and around a table and is no data: headings, totals, notes, footnote marks and other tables.
+
+Each is told by how it differs from the table's first rows, so a file is read alike whole or streamed.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import groupby, pairwise, takewhile, zip_longest
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treb.arrays import BoolArray, IntArray
+from treb.files.grid import Grid
+from treb.files.header import HeaderBlock, Profile, are_marks, pattern, shape
+from treb.parse.column import as_number
+from treb.parse.texts import Texts, flags, matches, sample
+
+MAX_ROWS_BELOW, ROWS_AHEAD = 150, 20
+MOST_STUBS = 3  # the columns at the left, which name the rows
+RARE = 0.02  # the most chance that blanks alone would leave a row as bare as a heading
+UNLIKELY = 0.001
+NEARLY_ALL = 0.9
+MINOR_BLOCK = 0.1  # a block with less than this share of the fullest one's cells is not the table
+
+_NOTE = re.compile(r"(?i)[#*†©`]|(notes?|sources?)\b|[^:]+:( |$)")
+_TOTAL = re.compile(
+    r"(?i)((grand |sub[- ]?)?totals?(,? (\(|all |for |of ).*)?|sum|summe|gesamt|mean|median|average):?"
+)
+# The patterns below are read by both Python's and Arrow's regular expressions.
+_SUBTOTAL = r"(?i)(.* )?(sub[- ]?totals?|grand total|zwischensumme|sous-total)\b.*"
+_MAYBE_TOTAL = rf"{_SUBTOTAL}|(.* )?(totals?|sum|summe|gesamt|insgesamt):?|total\b.*"
+
+
+class Body:
+    """The habits of the rows under the header, by which other rows are judged."""
+
+    def __init__(self, top: HeaderBlock) -> None:
+        self.top, self.profile = top, top.profile
+        rows = [
+            list(row) for row in zip(*zip_longest(*top.body, [""] * top.width, fillvalue=""), strict=True)
+        ][:-1]
+        used = [at for at, kind in enumerate(self.profile.shapes) if kind != "empty" and at < top.width]
+        words = takewhile(lambda at: not self.profile.holds_values(at), used[1:MOST_STUBS])
+        self.stubs = [*used[:1], *words]
+        self.stubs = self.stubs if len(self.stubs) < len(used) else used[:1]
+        self._others = others = [at for at in used if at not in self.stubs]
+        is_bare = [not any(row[at] for at in others) for row in rows]
+        full = [row for row, bare in zip(rows, is_bare, strict=True) if not bare]
+        self._labels = {at: {pattern(row[at]) for row in full} for at in self.stubs}
+        plain = [row for row in full if not self._says_total(row)]
+        empty = {at: sum(not row[at] for row in plain) / max(len(plain), 1) for at in used}
+        self._always = [at for at in self.stubs if not empty[at]]
+        self._keyed = bool(used) and empty[used[0]] <= 1 - NEARLY_ALL
+        self._may_have_headings = (
+            bool(others)
+            and 2 * len(full) > max(len(rows), 6)
+            and math.prod(empty[at] for at in others) < RARE
+        )
+        values = [shape(row[at]) for row in full for at in others if self.profile.holds_values(at)]
+        spells_blanks = "marker" in values and "empty" not in values
+        self._has_sections = spells_blanks or (is_bare[:1] == [True] and sum(is_bare) > 1)
+        self._double_spaced = top.is_double_spaced
+        self._totals_are_apart = self._are_apart([row for row in full if self._says_total(row)]) or (
+            self._add_up(rows, is_bare)
+        )
+
+    def data(self, grid: Grid, rows: IntArray, after_gap: BoolArray) -> IntArray:
+        """The rows, less repeated headers, headings and subtotals. `after_gap` is by row of the grid."""
+        others = [_repeats(grid, rows, header) for header in self.top.rows]
+        if self._may_have_headings:
+            bare = rows[grid.counts[rows] <= len(self.stubs)]
+            bare = bare[grid.counts[bare] == sum(grid.given(at, bare).astype(int) for at in self.stubs)]
+            others.append(bare[np.array([self._is_heading(grid, at, after_gap[at]) for at in bare], bool)])
+        for position in self.stubs if self._others else ():
+            others.append(rows[self._totals(grid.column(position, rows), position)])
+        return rows[~np.isin(rows, np.concatenate([rows[:0], *others]))]
+
+    def _is_heading(self, grid: Grid, row: int, after_gap: bool) -> bool:
+        """A row of names alone may also be one whose values are all blank, so it takes another sign."""
+        cells = {at: cell for at, cell in enumerate(grid.row(row)) if cell}
+        if any(shape(cell) == "marker" or pattern(cell) in self._labels[at] for at, cell in cells.items()):
+            return False
+        position, text = min(cells.items())
+        if self.profile.holds_values(position):
+            return shape(text) == "word"
+        is_short = not self.top.padded and grid.widths[row] == 1
+        shouts = (
+            text.isupper() and len(text) > 4 and not any(label.isupper() for label in self._labels[position])
+        )
+        lacks_number = any(self.profile.holds_values(at) and at not in cells for at in self._always)
+        is_apart = after_gap and not self._double_spaced
+        is_marked = shouts or text.startswith("# ") or text.endswith(":")
+        return bool(self._has_sections or is_apart or is_short or is_marked or lacks_number)
+
+    def _totals(self, cells: pa.Array, position: int) -> BoolArray:
+        if self.profile.holds_values(position):  # where nearly every text differs
+            return matches(cells, _MAYBE_TOTAL)
+        texts = Texts.of(cells)
+        return matches(texts.distinct, _MAYBE_TOTAL if self._totals_are_apart else _SUBTOTAL)[texts.codes]
+
+    def _says_total(self, row: list[str]) -> bool:
+        return any(re.fullmatch(_MAYBE_TOTAL, row[at]) for at in self.stubs)
+
+    def _are_apart(self, totals: list[list[str]]) -> bool:
+        """Whether all lack a label that the other rows have. Beside Male and Female, Total is a label."""
+        return bool(totals) and any(not any(row[at] for row in totals) for at in self._always)
+
+    def _add_up(self, rows: list[list[str]], is_bare: list[bool]) -> bool:
+        """Whether most totals hold the sum of three or more rows above them."""
+        ends = [at for at, row in enumerate(rows) if is_bare[at] or self._says_total(row)]
+        found = [
+            end - start > 3
+            and any(_is_sum([row[at] for row in rows[start + 1 : end + 1]]) for at in self._others)
+            for start, end in pairwise([-1, *ends])
+            if not is_bare[end]
+        ]
+        return 2 * sum(found) > len(found)
+
+    def end(self, grid: Grid, is_last: bool) -> int | None:
+        """The row of the grid at which another table starts, below an empty row."""
+        used = np.flatnonzero((grid.counts > 0) & (grid.numbers > self.top.end))
+        places = np.flatnonzero(np.diff(used) > 1) + 1
+        if self._double_spaced or not self._others:
+            places = np.flatnonzero(np.diff(used) > 2) + 1
+        for place in places[places < len(used) - (0 if is_last else ROWS_AHEAD)].tolist():
+            if self._is_other_table(grid, used[place : place + ROWS_AHEAD]):
+                return int(used[place])
+        return None
+
+    def _is_other_table(self, grid: Grid, rows: IntArray) -> bool:
+        """It has a header of its own, or under a title it leaves the table's first column empty."""
+        first = next((at for at, row in enumerate(rows[:MOST_STUBS]) if grid.counts[row] > 1), None)
+        if first is None or first + 1 == len(rows) or not self.stubs:
+            return False
+        row, is_titled = grid.row(rows[first]), first > 0
+        if row in self.top.rows:
+            return False
+        below = rows[first:][grid.counts[rows[first:]] > 1]
+        if self._keyed and is_titled and len(below) > 2 and not grid.given(self.stubs[0], below).any():
+            return True
+        if self.profile.counts_columns(row):
+            return True
+        names = [cell for at, cell in enumerate(row) if cell and self.profile.holds_values(at)]
+        if not names or any(shape(cell) != "word" or cell[0] in "<>" for cell in names):
+            return False
+        seen = any(pattern(row[at]) in self._labels[at] for at in self.stubs if at < len(row) and row[at])
+        reach = np.median(grid.reaches[below])
+        differs = is_titled or len(set(names)) > 1 or reach != len(self.profile.shapes)
+        has_figures = any(shape(cell) == "number" for at in below[1:4] for cell in grid.row(at))
+        return bool(not seen and differs and has_figures)
+
+
+def _is_sum(cells: list[str]) -> bool:
+    """Whether the last is the sum of the others, of which some may be blank."""
+    *parts, total = (as_number(cell.replace(",", "")) for cell in cells)
+    given = [part for part in parts if part is not None]
+    if not total or len(given) < 2:
+        return False
+    return math.isclose(sum(given) * len(parts) / len(given), total, rel_tol=1.005 - len(given) / len(parts))
+
+
+def _repeats(grid: Grid, rows: IntArray, header: list[str]) -> IntArray:
+    """Files that were joined end to end repeat their header, and so do printed pages."""
+    repeats = rows[grid.reaches[rows] == len(header)] if len(header) > 1 else rows[:0]
+    for position, name in enumerate(header):
+        if len(repeats):
+            repeats = repeats[flags(pc.equal(grid.column(position, repeats), name))]
+    return repeats
+
+
+def without_notes(
+    grid: Grid, rows: IntArray, profile: Profile, width: int | None, seen: Callable[[int, str], bool]
+) -> IntArray:
+    """`width` is the number of fields in a row, where rows have a length of their own.
+
+    `seen` says whether a column has a text in the rows above this grid.
+    """
+    ragged = grid.widths[rows] != width if width else np.zeros(len(rows), dtype=bool)
+    full = rows[~ragged & (2 * grid.counts[rows] > profile.fullest)]
+    end = len(rows)
+    while end > max(1, len(rows) - MAX_ROWS_BELOW):
+        first = next((at, cell) for at, cell in enumerate(grid.row(rows[end - 1])) if cell)
+        if seen(*first) or not _is_note(
+            grid, rows[:end], full[full < rows[end - 1]], profile, ragged[end - 1]
+        ):
+            break
+        end -= 1
+    return rows[:end]
+
+
+def _is_note(grid: Grid, rows: IntArray, full_rows: IntArray, profile: Profile, ragged: bool) -> bool:
+    """Judges the last of the rows, by how its first cell differs from those of the full rows above."""
+    cells = {position: cell for position, cell in enumerate(grid.row(rows[-1])) if cell}
+    position, text = min(cells.items())
+    shapes = Counter(shape(cell) for at, cell in cells.items() if profile.holds_values(at))
+    prose = shapes["word"] > shapes["number"] + shapes["date"]
+    is_rule = len(cells) == 1 and len(text) > 3 and shape(text) == "marker"  # a line of dashes
+    if is_rule or (prose and ragged):
+        return True
+    if shape(text) != "word" or not len(full_rows):
+        return len(cells) == 1 and len(full_rows) > 0 and shape(text) == "marker" and ragged
+    column = grid.column(position, full_rows)
+    above = column[-MAX_ROWS_BELOW:].to_pylist()
+    if prose and profile.holds_values(position) and _is_set_apart(rows, full_rows[:-1]):
+        return True
+    if flags(pc.equal(column, text)).any():
+        return False
+    marked = bool(_NOTE.match(text)) and not any(map(_NOTE.match, above))
+    if _TOTAL.fullmatch(text) and len(cells) > 1:
+        return True
+    if not ragged and 2 * len(cells) > profile.fullest:
+        return prose and marked
+    wordier = len(text.split()) > 1 + max(len(cell.split()) for cell in above)
+    lone = len(cells) == 1 and (ragged or wordier or prose)
+    return marked or lone or _is_set_apart(rows, full_rows)
+
+
+def _is_set_apart(rows: IntArray, full_rows: IntArray) -> bool:
+    """Whether an empty row follows the last full one, in a table that is not double-spaced."""
+    together = np.diff(rows) == 1
+    return bool(len(full_rows) and together.any() and not together[rows[1:] > full_rows[-1]].all())
+
+
+def is_margin(texts: Texts, rows: int, is_outside: bool) -> bool:
+    """Whether a column with no name holds footnote marks or remarks. One `is_outside` the named columns."""
+    cells = sample(texts.distinct)
+    are_words = not any(shape(cell) in ("number", "date") for cell in cells)
+    share = NEARLY_ALL if are_marks(cells) else 0.5 * (are_words or is_outside)
+    return bool(texts.counts.sum() < share * rows)
+
+
+def own_columns(top: HeaderBlock, grids: Callable[[], Iterable[Grid]]) -> range | None:
+    """Those of the table, if another stands beside it, past an empty column."""
+    is_used = [any(cells) for cells in zip_longest(*top.rows[-1:], *top.body, fillvalue="")]
+    runs = [[at for at, _ in run] for used, run in groupby(enumerate(is_used), lambda each: each[1]) if used]
+    blocks = [range(run[0], run[-1] + 1) for run in runs if len(run) > 1]
+    if len(blocks) < 2:
+        return None
+    rows, ends = Counter[range](), Counter[range]()  # of the rows that have several cells in a block
+    seen = 0
+    for grid in grids():
+        used = np.flatnonzero((grid.counts > 1) & (grid.numbers > top.end))
+        for block in blocks:
+            places = np.flatnonzero(sum(grid.given(at, used).astype(int) for at in block) > 1)
+            rows[block] += len(places)
+            ends[block] = seen + int(places[-1]) + 1 if len(places) else ends[block]
+        seen += len(used)
+    most = max(rows[block] * len(block) for block in blocks)
+    main = next(block for block in blocks if rows[block] * len(block) >= MINOR_BLOCK * most)
+
+    def is_apart(block: range) -> bool:
+        """It names its rows anew, and ends elsewhere than chance would have it, or repeats the first name."""
+        short, long = sorted((main, block), key=ends.__getitem__)
+        absent = 1 - rows[short] / (ends[short] + 1)
+        names = [top.names[each.start] if each.start < len(top.names) else "" for each in (main, block)]
+        extra = ends[long] - ends[short]
+        labelled = sum(map(top.profile.holds_values, block)) and not top.profile.holds_values(block.start)
+        if (
+            not (labelled or not names[1] or 2 * extra > ends[long])
+            or 2 * rows[block] < ends[block] > 2 * rows[main] / 3
+        ):
+            return bool(names[0]) and names[0] == names[1]
+        return (extra > 1 and absent**extra < UNLIKELY) or (bool(names[0]) and names[0] == names[1])
+
+    apart = [block for block in blocks if block != main and is_apart(block)]
+    start = max((block.stop for block in apart if block.start < main.start), default=0)
+    stop = min((block.start for block in apart if block.start > main.start), default=len(is_used))
+    return range(start, stop) if apart else None
