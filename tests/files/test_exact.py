@@ -17,7 +17,7 @@ from treb.files.export import export
 from treb.parse.options import ReadOptions
 from treb.table.schema import Column, Kind
 
-EXTENSIONS = [".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx", ".sav", ".dta"]
+EXTENSIONS = [".csv", ".tsv", ".csv.gz", ".parquet", ".feather", ".jsonl", ".xlsx", ".sav", ".dta"]
 ROWS = 12
 LABELS = ["a, b", 'say "é"', "two\nlines", "東京", "None", "_x0041_", "back\\slash"]
 IGNORED = ("code", "note")

@@ -36,7 +36,12 @@ def test_read_table_gives_typed_columns(tmp_path):
         ("t.xlsx", NOISE, "cannot be read as an Excel workbook"),
         ("t.sav", NOISE, "cannot be read as SPSS"),
         ("t.dta", NOISE, "cannot be read as Stata"),
-        ("t.xls", NOISE, "no format that treb knows"),
+        ("t.xls", b"\xd0\xcf\x11\xe0" + NOISE, "cannot be read as an Excel workbook"),
+        ("t.ods", NOISE, "cannot be read as an Excel workbook"),
+        ("t.feather", NOISE, "cannot be read as Feather"),
+        ("t.jsonl", NOISE, "cannot be read as JSON Lines"),
+        ("t.zip", NOISE, "not a zip file"),
+        ("t.xlsb", NOISE, "no format that treb knows"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -75,7 +80,9 @@ def test_a_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
         read_text(tmp_path, gzip.compress(b"1,2\n" * 251), "big.csv.gz")
 
 
-@pytest.mark.parametrize("extension", [".csv", ".csv.gz", ".parquet", ".xlsx", ".sav", ".dta"])
+@pytest.mark.parametrize(
+    "extension", [".csv", ".csv.gz", ".parquet", ".feather", ".jsonl", ".xlsx", ".sav", ".dta"]
+)
 def test_the_output_is_made_from_what_was_read_though_the_file_is_saved_again(tmp_path, extension):
     path = tmp_path / f"in{extension}"
     export(pa.table({"a": [3, 1, 2], "b": [30, None, 20]}), path, path)

@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.files.support import read, read_column, read_text
+from tests.files.support import read, read_column, read_text, write
 from treb.parse.options import KnownColumn
 
 
@@ -120,3 +120,49 @@ def test_telephone_numbers_keep_their_plus(tmp_path):
     phones = ["+4915112345678", "+12025550123"]
     assert read_column(tmp_path, phones).values.to_pylist() == phones
     assert read_column(tmp_path, ["+12025550123", "-5"]).values.to_pylist() == [12025550123, -5]
+
+
+@pytest.mark.parametrize(
+    "marker", [":", "..", ". . .", "---", "***", "\u2013", "\u2014", "\u2212", "…", "\uff0d"]
+)
+def test_punctuation_is_blank_among_numbers(tmp_path, marker):
+    column = read_column(tmp_path, ["1", marker, "3", marker, marker])
+    assert (column.values.to_pylist(), column.markers) == ([1, None, 3, None, None], {marker: 3})
+
+
+@pytest.mark.parametrize(
+    "cells", [["*", "**", "***", "*"], ["+", "--", "++", "+"], ["up", "..", "down", "up"]]
+)
+def test_punctuation_among_labels_is_a_label(tmp_path, cells):
+    assert read_column(tmp_path, cells).values.to_pylist() == cells
+
+
+@pytest.mark.parametrize("flag", [" b", " bp", "*", " **", "#", "p", " (e)", "[1]", "†", "²"])
+def test_a_flag_leaves_a_number_and_stays(tmp_path, flag):
+    source = read_text(tmp_path, f"x\tn\n32.5{flag}\t1\n14.2\t2\n:\t3\n7.0{flag}\t4\n")
+    assert (source.table["x"].to_pylist(), source.columns[0].strays) == ([32.5, 14.2, None, 7], {})
+    assert pq.read_table(write(source, tmp_path / "o.parquet", x=3.5))["x"].to_pylist() == [
+        f"32.5{flag}",
+        "14.2",
+        "3.5",
+        f"7.0{flag}",
+    ]
+
+
+@pytest.mark.parametrize("cell", ["5 k", "5 mo", "3 ft", "2.5k", "2a", "12.5 S", ": c"])
+def test_a_unit_or_a_multiplier_is_no_flag(tmp_path, cell):
+    assert read_column(tmp_path, [*"123456789", cell]).strays == {cell: 1}
+
+
+def test_grades_with_letters_are_labels(tmp_path):
+    cells = ["1", "2 a", "2 b", "3"] * 3
+    assert read_column(tmp_path, cells).values.to_pylist() == cells
+
+
+def test_full_width_characters_are_the_plain_ones(tmp_path):
+    def wide(text):
+        return "".join(chr(ord(letter) + 0xFEE0) for letter in text)
+
+    assert read_column(tmp_path, [wide("-1.5"), "2", wide("NA")]).values.to_pylist() == [-1.5, 2, None]
+    assert read_column(tmp_path, ["Tokyo", wide("Tokyo"), "Tokyo"]).values.to_pylist() == ["Tokyo"] * 3
+    assert str(read_column(tmp_path, [wide("2024/01/31")] * 2).values[0]) == "2024-01-31"

@@ -23,7 +23,7 @@ Span = tuple[int, int]
 @dataclass(frozen=True)
 class Alignment:
     spans: tuple[Span, ...]  # the characters that each column's cells take
-    flush_left: tuple[bool, ...] = ()
+    margins: tuple[tuple[int, bool], ...] = ()  # where each column's cells line up, and whether on their left
     captions: tuple[str, ...] = ()  # the lines just above the data, which may be names even in a comment
 
     @classmethod
@@ -46,18 +46,20 @@ class Alignment:
         placed = [each for words in data if (each := found._placed(words))]
         if len(spans) < 2 or len(placed) < (1 - ODD_LINES) * len(data):
             return None
-        is_left = []
+        margins = []
         for position in range(len(spans)):
             cells = [each[position] for each in placed if position in each] or [spans[position]]
-            starts, ends = (max(Counter(edge).values()) for edge in zip(*cells, strict=True))
-            is_left.append(starts > ends)
+            (start, starts), (end, ends) = (
+                Counter(each).most_common(1)[0] for each in zip(*cells, strict=True)
+            )
+            margins.append((start, True) if starts > ends else (end, False))
         names = [line for line in lines[: lines.index(data[0][0].string)] if line.strip("#% \r\n")]
         # In "Site 12" one space parts two words of a cell, where the columns are parted by more.
         gaps = [after[0] - before[1] for before, after in pairwise(spans)]
         if gaps.count(1) == 1 and len(gaps) > 1 and gaps[0] == 1 and shape(data[-1][0][0]) == "word":
             if names and len(names[-1].split()) < len(spans):
-                spans[:2], is_left[:2] = [(spans[0][0], spans[1][1])], [True]
-        return cls(tuple(spans), tuple(is_left), tuple(names[-2:]))
+                spans[:2], margins[:2] = [(spans[0][0], spans[1][1])], [(spans[0][0], True)]
+        return cls(tuple(spans), tuple(margins), tuple(names[-2:]))
 
     def cells(self, line: str) -> list[str]:
         """A title or a note is one cell. Names may be commented out, or be wider than their columns."""
@@ -92,8 +94,7 @@ class Alignment:
         words = list(_WORD.finditer(line))
         placed = self._placed(words) or {position: word.span() for position, word in enumerate(words)}
         for position in sorted(fills, reverse=True):
-            text, is_left = fills[position], self.flush_left[position]
-            edge = self.spans[position][not is_left]
+            text, (edge, is_left) = fills[position], self.margins[position]
             start, end = placed.get(position, (edge, edge))
             before, after = line[:start].ljust(start), line[end:]
             least = len(before.rstrip(" ")) + bool(before.strip())

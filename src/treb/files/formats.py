@@ -47,7 +47,7 @@ _UNSUPPORTED = {
 }
 _DATABASES = {
     b"SQLite format 3\0": "an SQLite",
-    b".{8}DUCK[\0-\xff]\0\0": "a DuckDB",
+    b".{8}DUCK.{1,4}\0\0": "a DuckDB",
     b".{4}Standard (Jet|ACE) DB": "an Access",
 }
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".data", ".dat")

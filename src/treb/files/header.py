@@ -13,7 +13,7 @@ from treb.errors import TrebError
 from treb.files.grid import Grid
 from treb.parse.dates import looks_like_date
 from treb.parse.labels import MARKERS, PUNCTUATION
-from treb.parse.numbers import looks_like_number
+from treb.parse.numbers import FLAG, looks_like_number
 from treb.parse.options import ReadOptions
 from treb.parse.texts import NARROW
 
@@ -27,6 +27,7 @@ PROFILE_CELLS = 20_000
 PROFILE_ROWS = range(30, 200)
 
 _MARKER, _COMMENT = re.compile(f"(?![%#]$){PUNCTUATION}"), re.compile("[#%]+( |$)(?!of )")
+_SMALL_WHOLE = re.compile(rf"(\d{{1,4}})(?:{FLAG})?")
 
 
 @lru_cache(maxsize=2**12)
@@ -53,6 +54,8 @@ class Profile:
 
     def __init__(self, rows: list[list[str]], width: int) -> None:
         self.columns = [Counter(filter(None, cells)) for cells in zip_longest(*rows, fillvalue="")]
+        end = max((at + 1 for at, row in enumerate(rows) if sum(map(bool, row)) > 1), default=0)
+        rows = rows[:end] if end > DATA_ROWS_SEEN else rows  # without the notes
         figures = (
             at for at, row in enumerate(rows[: DATA_ROWS_SEEN + 1]) if at and "number" in map(shape, row)
         )
@@ -113,8 +116,9 @@ class Profile:
         """Whether a row under the header is more of it: units, years, or the wording of questions."""
         cells = {at: cell for at, cell in enumerate(row) if cell}
         values = {at: cell for at, cell in cells.items() if self.holds_values(at)}
+        has_no_key = self.full[:1] == self.nameable[:1] and not cells.keys() & self.full[:1]
         if figures := {at: cell for at, cell in values.items() if shape(cell) in ("number", "date")}:
-            return self._are_captions(figures)
+            return self._are_captions(figures, has_key=not has_no_key)
         above = [set(each) for each in zip_longest(*header, row[:0], [""] * len(row), fillvalue="")]
         texts = [(at, cell) for at, cell in cells.items() if at not in values and cell not in above[at]]
         unnamed = {at for at in cells if above[at] == {""}}
@@ -122,25 +126,25 @@ class Profile:
             return all(shape(cell) == "word" for cell in cells.values())
         words = sum(shape(cell) == "word" for cell in values.values())
         votes = [self._vote(at, cell, counting=False) for at, cell in texts]
-        has_no_key = self.full[:1] == self.nameable[:1] and not cells.keys() & self.full[:1]
         if has_no_key and ((unnamed and len(cells) > 1) or votes.count(1) > 1):
             return True
         if any(self.columns[at][cell] > 1 for at, cell in texts):
             return False
         return NAME_VOTE * words + votes.count(1) >= NAME_VOTE * (1 + bool(texts))
 
-    def _are_captions(self, figures: dict[int, str]) -> bool:
+    def _are_captions(self, figures: dict[int, str], has_key: bool) -> bool:
         """Whether they number the columns as (1), (2), (3), or are years above what are not."""
         cells = list(figures.values())
         if cells[:3] in (["(1)", "(2)", "(3)"], ["(2)", "(3)", "(4)"]):
             return True
         years = sum(_are_years(_whole_numbers([cell])) for at in figures for cell in self.columns[at])
         others = sum(len(self.columns[at]) for at in figures)
-        return len(cells) > 1 and _are_years(_whole_numbers(cells)) and years <= len(cells) < others / 4
+        are_apart = years <= len(cells) < others / 4 or (not has_key and 2 * years < others)
+        return len(cells) > 1 and _are_years(_whole_numbers(cells)) and are_apart
 
     def names(self, rows: list[list[str]], main: int) -> list[str]:
         """The first row that names every column, or else the main one with those that tell columns apart."""
-        for row in rows[:main]:
+        for row in rows if _whole_numbers(rows[main])[:3] == [1, 2, 3] else rows[:main]:
             if not self._flaws(row) and all(shape(cell) in ("word", "empty") for cell in row):
                 return row
         chosen, names = [main], rows[main]
@@ -158,10 +162,10 @@ class Profile:
     def _joined(self, rows: list[list[str]]) -> list[str]:
         """An upper cell stands for the columns to its right too, as far as the row below has names."""
         names, *uppers = reversed([list(row) for row in zip(*zip_longest(*rows, fillvalue=""), strict=True)])
-        for upper in uppers:
+        for level, upper in enumerate(uppers, 1):
             counts, spread, start = Counter(names), list(upper), None
             for at, cell in enumerate(upper):
-                start = at if cell else start
+                start = at if cell else None if any(row[at] for row in uppers[level:]) else start
                 if not cell and names[at] and start is not None and (names[start] or counts[names[at]] > 1):
                     spread[at] = upper[start]
             shared = Counter(spread)
@@ -176,9 +180,9 @@ class Profile:
 
 
 def _whole_numbers(row: list[str]) -> list[int]:
-    """The row's numbers, if all of them are small and whole."""
-    cells = [cell for cell in row if shape(cell) == "number"]
-    return list(map(int, cells)) if all(cell.isdecimal() and len(cell) <= 4 for cell in cells) else []
+    """The row's numbers, if all of them are small and whole. They may have flags."""
+    found = [_SMALL_WHOLE.fullmatch(cell) for cell in row if shape(cell) == "number"]
+    return [int(each[1]) for each in found if each] if all(found) else []
 
 
 def _is_even_run(numbers: list[int]) -> bool:
@@ -240,6 +244,7 @@ class HeaderBlock:
         used = used if options.header_row else used[_comment_lines(grid, used) :]
         widths = np.bincount(grid.widths[used[len(used) > 1 :]])
         self.width = len(widths) - 1 - int(widths[::-1].argmax())  # the commonest, and of those the widest
+        self.width = int(grid.reaches[used[: PROFILE_ROWS.stop]].max()) if self.padded else self.width
         size = np.clip(PROFILE_CELLS // self.width, PROFILE_ROWS.start, PROFILE_ROWS.stop)
         self._rows = [self._aligned(grid, used), *map(grid.row, used[1:size])]
         self.profile = Profile(self._rows, self.width)

@@ -43,7 +43,7 @@ class JsonLinesSource(ParquetSource):
         for position, key in enumerate(self._keys):
             values = [row.get(key) for row in rows]
             kinds = [type(value) for value in values if value is not None]
-            if 2 * kinds.count(str) < len(kinds):
+            if _Digits in kinds or bool in kinds:
                 self._bare.add(position)
             if {list, dict} & set(kinds):
                 nested.add(position)

@@ -145,13 +145,12 @@ def _header_block(grid: Grid, unit: str, options: ReadOptions) -> HeaderBlock:
     if options.header_row or options.no_header or grid.counts[used[0] : used[-1]].all():
         return top
     end = Body(top).end(grid.part(0, used[-1] + 1), is_last=True)
-    is_minor = (
-        end
-        and ((grid.numbers[used] > top.end) & (used < end)).sum()
-        < MINOR_BLOCK * (grid.counts[used[used > end]] > 1).sum()
-    )
-    other = HeaderBlock(grid, unit, options, end) if end and is_minor else top
-    return top if other.names == top.names else other
+    if not end:
+        return top
+    above, below = (grid.numbers[used] > top.end) & (used < end), (used > end) & (grid.counts[used] > 1)
+    if above.sum() < MINOR_BLOCK * below.sum():
+        return HeaderBlock(grid, unit, options, end)
+    return HeaderBlock(grid.part(0, end), unit, options)  # with no regard to the other's cells
 
 
 def _ample(grids: Iterable[Grid], options: ReadOptions) -> Iterator[Grid]:
@@ -263,11 +262,10 @@ class _Surveyor:
         name, first = next(iter(positions.items()))
         unique = not self.sketches[first].repeats and rows - self.sketches[first].cells <= 1
         kinds = {name: "ignore"} if top.header is not None and not names[first] and unique else {}
-        if (
-            self.ranked
-            and FEWEST_RANKED <= self.ranked < rows
-            and 2 * len(texts[first].distinct) > self.ranked
-        ):
+        ranked = self.ranked or 0
+        is_rank = FEWEST_RANKED <= ranked < min(rows, 2 * len(texts[first].distinct))
+        is_side_heading = bool(named) and not names[first] and 2 * self.sketches[first].cells < rows
+        if not kinds and (is_rank or is_side_heading or self.body.names_groups):
             kinds = {name: "input"}
         return Outline(
             top.end,
@@ -279,7 +277,7 @@ class _Surveyor:
             positions,
             texts={name: texts[at] for name, at in positions.items()},
             kinds=kinds,
-            remarks=self._remarks(blank_rows, margins),
+            remarks=self._remarks(blank_rows, margins, [each for each in kinds if kinds[each] == "input"]),
         )
 
     def _blank_rows(self) -> BlankRows:
@@ -325,7 +323,7 @@ class _Surveyor:
                 f"{needed} columns.{more} Mend it, or check `delimiter` and `header_row`."
             )
 
-    def _remarks(self, blank_rows: BlankRows, margins: list[int]) -> list[str]:
+    def _remarks(self, blank_rows: BlankRows, margins: list[int], stubs: list[str]) -> list[str]:
         remarks = []
         if self.top.header is None and not self.options.no_header:
             remarks.append("No header was found, so the columns are numbered. `header_row` names one.")
@@ -338,6 +336,9 @@ class _Surveyor:
                 len(margins) > MOST_LISTED
             )
             remarks.append(f"Not read as data (footnote marks or remarks with no name): column {shown}.")
+        remarks += [
+            f"Column {name!r} only ranks or groups the rows, so its empty cells stay." for name in stubs
+        ]
         if self.other_table:
             remarks.append(f"Another table starts on {self.unit} {self.other_table}, and is left as it is.")
         if self.columns:

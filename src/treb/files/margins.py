@@ -23,7 +23,7 @@ MAX_ROWS_BELOW, ROWS_AHEAD = 150, 20
 MOST_STUBS = 3  # the columns at the left, which name the rows
 RARE = 0.02  # the most chance that blanks alone would leave a row as bare as a heading
 UNLIKELY = 0.001
-NEARLY_ALL = 0.9
+MOST, NEARLY_ALL = 0.75, 0.9
 MINOR_BLOCK = 0.1  # a block with less than this share of the fullest one's cells is not the table
 
 _NOTE = re.compile(r"(?i)[#*†©`]|(notes?|sources?)\b|[^:]+:( |$)")
@@ -54,7 +54,6 @@ class Body:
         plain = [row for row in full if not self._says_total(row)]
         empty = {at: sum(not row[at] for row in plain) / max(len(plain), 1) for at in used}
         self._always = [at for at in self.stubs if not empty[at]]
-        self._keyed = bool(used) and empty[used[0]] <= 1 - NEARLY_ALL
         self._may_have_headings = (
             bool(others)
             and 2 * len(full) > max(len(rows), 6)
@@ -63,10 +62,21 @@ class Body:
         values = [shape(row[at]) for row in full for at in others if self.profile.holds_values(at)]
         spells_blanks = "marker" in values and "empty" not in values
         self._has_sections = spells_blanks or (is_bare[:1] == [True] and sum(is_bare) > 1)
+        self.names_groups = bool(others) and self._names_groups(full)
         self._double_spaced = top.is_double_spaced
         self._totals_are_apart = self._are_apart([row for row in full if self._says_total(row)]) or (
             self._add_up(rows, is_bare)
         )
+
+    def _names_groups(self, rows: list[list[str]]) -> bool:
+        """Whether the first column is written only where the second starts anew, as a year beside months."""
+        first, second = [*self.stubs[:1], *sorted([*self.stubs[1:], *self._others])][:2]
+        starts = [row for row in rows if row[first]]
+        if len(starts) < 2 or 2 * len(starts) > len(rows) or not rows[0][first]:
+            return False
+        again = [row for row in rows if row[second] == rows[0][second] != ""]
+        both = sum(bool(row[first]) for row in again)
+        return both >= MOST * max(len(starts), len(again)) and (len(starts) / len(rows)) ** both < RARE
 
     def data(self, grid: Grid, rows: IntArray, after_gap: BoolArray) -> IntArray:
         """The rows, less repeated headers, headings and subtotals. `after_gap` is by row of the grid."""
@@ -127,11 +137,13 @@ class Body:
         if self._double_spaced or not self._others:
             places = np.flatnonzero(np.diff(used) > 2) + 1
         for place in places[places < len(used) - (0 if is_last else ROWS_AHEAD)].tolist():
-            if self._is_other_table(grid, used[place : place + ROWS_AHEAD]):
+            if self._is_other_table(
+                grid, used[max(0, place - MAX_ROWS_BELOW) : place], used[place : place + ROWS_AHEAD]
+            ):
                 return int(used[place])
         return None
 
-    def _is_other_table(self, grid: Grid, rows: IntArray) -> bool:
+    def _is_other_table(self, grid: Grid, above: IntArray, rows: IntArray) -> bool:
         """It has a header of its own, or under a title it leaves the table's first column empty."""
         first = next((at for at, row in enumerate(rows[:MOST_STUBS]) if grid.counts[row] > 1), None)
         if first is None or first + 1 == len(rows) or not self.stubs:
@@ -140,14 +152,17 @@ class Body:
         if row in self.top.rows:
             return False
         below = rows[first:][grid.counts[rows[first:]] > 1]
-        if self._keyed and is_titled and len(below) > 2 and not grid.given(self.stubs[0], below).any():
+        above = above[grid.counts[above] > 1]
+        is_keyed = grid.given(self.stubs[0], above).sum() > NEARLY_ALL * len(above)
+        if is_keyed and is_titled and len(below) > 2 and not grid.given(self.stubs[0], below).any():
             return True
         if self.profile.counts_columns(row):
             return True
         names = [cell for at, cell in enumerate(row) if cell and self.profile.holds_values(at)]
         if not names or any(shape(cell) != "word" or cell[0] in "<>" for cell in names):
             return False
-        seen = any(pattern(row[at]) in self._labels[at] for at in self.stubs if at < len(row) and row[at])
+        labels = ((row[at], grid.column(at, above).to_pylist()) for at in self.stubs if any(row[at : at + 1]))
+        seen = any(pattern(cell) in map(pattern, others) for cell, others in labels)
         reach = np.median(grid.reaches[below])
         differs = is_titled or len(set(names)) > 1 or reach != len(self.profile.shapes)
         has_figures = any(shape(cell) == "number" for at in below[1:4] for cell in grid.row(at))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from treb.arrays import BoolArray, IntArray
 from treb.parse.texts import Reading, among, flags, given, matches, narrowed, sample
 
-MARKERS = ("na", "n/a", "n.a.", "nan", "null", "?", ".", "-", "#n/a", "#null!", "<na>")
+MARKERS = ("na", "n/a", "n.a.", "(na)", "nan", "null", "?", ".", "-", "#n/a", "#null!", "<na>")
 TEXT_MARKER = "?"  # the one marker that is never an answer
 # Publishers mark a blank with : or .. or a dash. Signs such as + and < say something, and are left out.
 PUNCTUATION = (
