@@ -48,6 +48,7 @@ LAYOUTS = {
     ],
     "questions and ids": [NAMES, ["land", "How many?", "How much?"], ["{a}", "{b}", "{c}"], *ROWS],
     "years and units": [NAMES, [None, 2022, 2021], [None, "n", "$"], *ROWS],
+    "dashes for units": [NAMES, [None, "-", "-"], *ROWS],
     "a name on a second row": [[None, *NAMES[1:]], ["land"], *ROWS],
     "footnote marks": [NAMES, *([*row, "a,b" if n % 3 else None] for n, row in enumerate(ROWS))],
     "remarks": [NAMES, *([*row, "Provisional" if n > 40 else None] for n, row in enumerate(ROWS))],

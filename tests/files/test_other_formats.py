@@ -267,7 +267,16 @@ def test_a_database_is_named(tmp_path, name, library, kind):
         treb.impute((tmp_path / "made.db").rename(tmp_path / name))
 
 
-@pytest.mark.parametrize("arguments", [["t.pdf"], ["t.csv", "-o", "t.xls"], ["t.csv", "--level", "7"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["t.pdf"],
+        ["t.csv", "-o", "t.xls"],
+        ["t.csv", "--max-gap", "-1"],
+        ["t.csv", "--sheet", "2"],
+        ["t.csv", "--encoding", "x"],
+    ],
+)
 def test_a_wrong_format_or_option_is_refused_before_the_heavy_libraries_load(tmp_path, arguments):
     (tmp_path / arguments[0]).write_text("a,b\n1,2\n")
     command = [sys.executable, "-X", "importtime", "-m", "treb", "impute", *arguments]

@@ -4,14 +4,16 @@ Outputs are checked before the heavy libraries load, and what was noticed is sai
 """
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from treb import files
 from treb.cli.options import Force, Request, TableArgument, option, parse_shifts, repeatable, with_request
 from treb.cli.terminal import say
 from treb.errors import TrebError
 from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Missing, Peer, Setup
+from treb.parse.options import FILE_OPTIONS, ReadOptions
 from treb.pipeline.paths import (
     STANDARD_OUTPUT,
     Destination,
@@ -64,7 +66,7 @@ def impute(
     settings, interval = request.settings(), check_level(USUAL_LEVEL if level is None else level)
     if level and not cells:
         raise TrebError("--level sets the intervals that --cells lists. Add --cells FILE.")
-    inputs = Inputs.of(table)
+    inputs = _inputs(table, settings)
     output = output or (filled_name if draws is None else draws_name)(inputs.name)
     outputs = Outputs.checked(inputs, output, cells, report, draws, parse_shifts(shift), force, model)
     from treb.cli import summary
@@ -86,7 +88,8 @@ def fit(
     force: Force = False,
 ) -> None:
     """Learn a table, and save a model that fills new rows."""
-    settings, inputs = request.settings(), Inputs.of(table)
+    settings = request.settings()
+    inputs = _inputs(table, settings)
     if output == STANDARD_OUTPUT:
         raise TrebError("A model is written to a file. Name one with -o.")
     destination = Destination.beside(output or model_name(inputs.name), inputs, force)
@@ -119,7 +122,8 @@ def evaluate(
     setup = Setup(missing.value, rate, tuple(hide), peers or Setup.against, time_budget, max_rows)
     if report == STANDARD_OUTPUT:
         raise TrebError("The results go to standard output, so --report needs a file.")
-    settings, inputs = request.settings(), Inputs.of(table)
+    settings = request.settings()
+    inputs = _inputs(table, settings)
     page = Destination.beside(report, inputs, force, "report") if report else None
     from treb.cli import summary
     from treb.cli.evaluation import as_json_text, as_text
@@ -135,3 +139,15 @@ def evaluate(
         target.write_text((as_json_text if as_json else as_text)(evaluation) + "\n", encoding="utf-8")
     if page:
         say(f"Wrote the report to {page}.")
+
+
+def _inputs(table: Path, settings: dict[str, Any]) -> Inputs:
+    """Whatever can be refused without reading the table is, before the heavy libraries load."""
+    from treb.settings import SETTING_NAMES, Settings
+
+    inputs = Inputs.of(table)
+    files.checked(
+        inputs.paths[0], ReadOptions(**{name: settings[name] for name in FILE_OPTIONS if name in settings})
+    )
+    Settings(**{name: settings[name] for name in SETTING_NAMES if name in settings})
+    return inputs

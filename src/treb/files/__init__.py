@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from treb.errors import TrebError
-from treb.files.formats import Format, format_of, is_packed, table_in
+from treb.files.formats import Format, codec_named, delimiter_named, format_of, is_packed, table_in
 from treb.parse.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def read(path: Path, options: ReadOptions | None = None) -> Source:
     from treb.files.source import reading
 
     options = options or ReadOptions()
-    kind = format_of(path := _checked(path, options))
+    kind = format_of(path := checked(path, options))
     if kind is Format.PARQUET:
         return read_parquet(path, options)
     with reading(path):
@@ -73,7 +73,7 @@ def stream(
     from treb.files.source import reading
     from treb.progress import unshown
 
-    paths = [_checked(path, options) for path in paths]
+    paths = [checked(path, options) for path in paths]
     if set(map(format_of, paths)) == {Format.PARQUET}:
         return parquet_parts(paths, options, progress or unshown, are_parts)
     [path] = paths
@@ -108,7 +108,8 @@ def exceeds(path: Path, size: Size) -> bool:
         )
 
 
-def _checked(path: Path, options: ReadOptions) -> Path:
+def checked(path: Path, options: ReadOptions) -> Path:
+    """The path of the file's table, if the options suit it."""
     if not path.exists():
         raise TrebError(f"{path} does not exist.")
     if path.is_dir():
@@ -119,4 +120,8 @@ def _checked(path: Path, options: ReadOptions) -> Path:
     for name, formats in _APPLIES_TO.items():
         if getattr(options, name) not in (None, False) and kind not in formats:
             raise TrebError(f"`{name}` does not apply to {path}, which is {kind.value}.")
+    if options.delimiter:
+        delimiter_named(options.delimiter)
+    if options.encoding:
+        codec_named(options.encoding)
     return path

@@ -185,7 +185,7 @@ class DelimitedSource(GridSource):
         records, positions = self.layout.rows.tolist(), list(self.layout.positions.values())
         if alignment := self._dialect.alignment:
             for row, fills in groupby(self._fields(filled), key=itemgetter(0)):
-                start, line = self.block.starts[records[row]], self.block.record(records[row])
+                start, line = int(self.block.starts[records[row]]), self.block.record(records[row])
                 yield (
                     start,
                     start + len(line),
@@ -195,7 +195,7 @@ class DelimitedSource(GridSource):
         for row, place, indented in self._fields(filled):
             record, position = records[row], positions[place]
             if record != current:
-                current, offset = record, self.block.starts[record]
+                current, offset = record, int(self.block.starts[record])
                 starts = self._dialect.starts(self.block.record(record))
             start, end = offset + starts[position], offset + starts[position + 1] - 1
             old = self.block.text[start:end]

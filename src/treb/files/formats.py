@@ -3,6 +3,7 @@
 The table in a zip file has a path through it, as in survey.zip/answers.csv.
 """
 
+import codecs
 import gzip
 import re
 import shutil
@@ -30,6 +31,7 @@ class Format(Enum):
     STATA = "Stata"
 
 
+DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 READ_ONLY = (".xls", ".ods")  # their filled copies are .xlsx
 _BY_EXTENSION = {
     **dict.fromkeys((".parquet", ".pq"), Format.PARQUET),
@@ -171,6 +173,25 @@ def format_of(path: Path) -> Format:
 def check_writable_format(name: Path) -> None:
     if format_of(name) is Format.WORKBOOK and extension(name) in READ_ONLY:
         raise TrebError(f"treb reads {extension(name)} files, but cannot write {name}. Write .xlsx.")
+
+
+def delimiter_named(text: str) -> str:
+    by_name = {name: delimiter for delimiter, name in DELIMITERS.items()} | {"\\t": "\t", "pipe": "|"}
+    delimiter = by_name.get(text.lower(), text)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise TrebError(
+            f"`delimiter` is one character, or one of {', '.join(DELIMITERS.values())}, not {text!r}."
+        )
+    return delimiter
+
+
+def codec_named(encoding: str) -> str:
+    try:
+        name = codecs.lookup(encoding).name
+        "".encode(name)  # which refuses a codec that is not for text
+    except LookupError:
+        raise TrebError(f"`encoding` names {encoding!r}, which is no known encoding.") from None
+    return {"ascii": "utf-8", "utf-8-sig": "utf-8"}.get(name, name)
 
 
 def write_bytes(pieces: Iterable[bytes], name: Path, target: Path) -> None:

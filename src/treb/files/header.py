@@ -126,7 +126,8 @@ class Profile:
             return all(shape(cell) == "word" for cell in cells.values())
         words = sum(shape(cell) == "word" for cell in values.values())
         votes = [self._vote(at, cell, counting=False) for at, cell in texts]
-        if has_no_key and ((unnamed and len(cells) > 1) or votes.count(1) > 1):
+        are_dashes = all(_MARKER.fullmatch(cell) for cell in cells.values())  # units that are none
+        if has_no_key and (are_dashes or (unnamed and len(cells) > 1) or votes.count(1) > 1):
             return True
         if any(self.columns[at][cell] > 1 for at, cell in texts):
             return False

@@ -31,7 +31,9 @@ _TOTAL = re.compile(
     r"(?i)((grand |sub[- ]?)?totals?(,? (\(|all |for |of ).*)?|sum|summe|gesamt|mean|median|average):?"
 )
 # The patterns below are read by both Python's and Arrow's regular expressions.
-_SUBTOTAL = r"(?i)(.* )?(sub[- ]?totals?|grand total|zwischensumme|sous-total)\b.*"
+_SUBTOTAL = (
+    r"(?i)(\S+ ){0,3}(sub[- ]?totals?|grand total|zwischensumme|sous-total)(:|,? (\(|for |of |- ).*| \S+)?"
+)
 _MAYBE_TOTAL = rf"{_SUBTOTAL}|(.* )?(totals?|sum|summe|gesamt|insgesamt):?|total\b.*"
 
 
@@ -47,13 +49,15 @@ class Body:
         words = takewhile(lambda at: not self.profile.holds_values(at), used[1:MOST_STUBS])
         self.stubs = [*used[:1], *words]
         self.stubs = self.stubs if len(self.stubs) < len(used) else used[:1]
+        worded = [at for at in used if at not in self.stubs and not self.profile.holds_values(at)]
+        self._labelled = [*self.stubs, *worded[:MOST_STUBS]]  # where a row may be called a total
         self._others = others = [at for at in used if at not in self.stubs]
         is_bare = [not any(row[at] for at in others) for row in rows]
         full = [row for row, bare in zip(rows, is_bare, strict=True) if not bare]
         self._labels = {at: {pattern(row[at]) for row in full} for at in self.stubs}
         plain = [row for row in full if not self._says_total(row)]
         empty = {at: sum(not row[at] for row in plain) / max(len(plain), 1) for at in used}
-        self._always = [at for at in self.stubs if not empty[at]]
+        self._always = [at for at in self._labelled if not empty[at]]
         self._may_have_headings = (
             bool(others)
             and 2 * len(full) > max(len(rows), 6)
@@ -85,7 +89,7 @@ class Body:
             bare = rows[grid.counts[rows] <= len(self.stubs)]
             bare = bare[grid.counts[bare] == sum(grid.given(at, bare).astype(int) for at in self.stubs)]
             others.append(bare[np.array([self._is_heading(grid, at, after_gap[at]) for at in bare], bool)])
-        for position in self.stubs if self._others else ():
+        for position in self._labelled if self._others else ():
             others.append(rows[self._totals(grid.column(position, rows), position)])
         return rows[~np.isin(rows, np.concatenate([rows[:0], *others]))]
 
@@ -113,7 +117,7 @@ class Body:
         return matches(texts.distinct, _MAYBE_TOTAL if self._totals_are_apart else _SUBTOTAL)[texts.codes]
 
     def _says_total(self, row: list[str]) -> bool:
-        return any(re.fullmatch(_MAYBE_TOTAL, row[at]) for at in self.stubs)
+        return any(re.fullmatch(_MAYBE_TOTAL, row[at]) for at in self._labelled)
 
     def _are_apart(self, totals: list[list[str]]) -> bool:
         """Whether all lack a label that the other rows have. Beside Male and Female, Total is a label."""

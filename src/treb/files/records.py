@@ -1,7 +1,6 @@
 """A text file's dialect, and its records in blocks, each with the bytes that it was read from."""
 
 import _csv
-import codecs
 import csv
 import io
 import os
@@ -22,18 +21,27 @@ import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
 
 from treb.arrays import IntArray
 from treb.errors import TrebError
 from treb.files import limits
 from treb.files.aligned import Alignment
-from treb.files.formats import Format, format_of, is_packed, on_disk, open_bytes
-from treb.files.grid import Grid, cell_lists
+from treb.files.formats import (
+    DELIMITERS,
+    Format,
+    codec_named,
+    delimiter_named,
+    format_of,
+    is_packed,
+    on_disk,
+    open_bytes,
+)
+from treb.files.grid import ColumnGrid, Grid, cell_lists
 from treb.parse.numbers import looks_like_number
 from treb.progress import Progress, unshown
 from treb.table.matching import MOST_COLUMNS
 
-DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
 SAMPLE_CHARACTERS = 20_000
 SAMPLE_LINES = 5  # at least, however long they are
 LONGEST_FIELD = 2**31 - 1
@@ -99,16 +107,6 @@ class Dialect:
         if self.escape:
             text = text.replace(self.escape, self.escape * 2)
         return self.quote + text.replace(self.quote, (self.escape or self.quote) + self.quote) + self.quote
-
-
-def delimiter_named(text: str) -> str:
-    by_name = {name: delimiter for delimiter, name in DELIMITERS.items()} | {"\\t": "\t", "pipe": "|"}
-    delimiter = by_name.get(text.lower(), text)
-    if len(delimiter) != 1 or delimiter in '"\r\n':
-        raise TrebError(
-            f"`delimiter` is one character, or one of {', '.join(DELIMITERS.values())}, not {text!r}."
-        )
-    return delimiter
 
 
 def detect_dialect(lines: list[str], delimiter: str | None) -> Dialect:
@@ -240,12 +238,7 @@ def codec_of(data: bytes, encoding: str | None) -> str:
     )
     if encoding is None:
         raise TrebError("The file is not text. Give it the extension of its format, or name its `encoding`.")
-    try:
-        name = codecs.lookup(encoding).name
-        "".encode(name)  # which refuses a codec that is not for text
-    except LookupError:
-        raise TrebError(f"`encoding` names {encoding!r}, which is no known encoding.") from None
-    name = {"ascii": "utf-8", "utf-8-sig": "utf-8"}.get(name, name)
+    name = codec_named(encoding)
     if name in ("utf-16", "utf-32"):
         name += "-be" if data.startswith(BOM.encode(f"{name}-be")) else "-le"
     return name
@@ -255,7 +248,7 @@ def codec_of(data: bytes, encoding: str | None) -> str:
 class Block:
     data: bytes
     text: str
-    starts: list[int]  # where each record starts in the text, and where one more would
+    starts: IntArray  # where each record starts in the text, and where one more would
     grid: Grid
 
     def record(self, index: int) -> str:
@@ -284,15 +277,15 @@ class Records:
         """Of about `size` characters. There is at least one."""
         with self._text() as file, self._opener() as raw:
             preface, number = file.read(len(self._preface)), self._first_number
-            lines = file.readlines(size)
+            lines = _lines(file, size)
             while True:
-                more = file.readlines(size)
-                lists, first_lines = self._split(lines, number, is_last=not more)
+                more = _lines(file, size)
+                grid, first_lines = self._split(lines, number, is_last=not more)
                 done = int(first_lines[-1])
                 text = preface + "".join(lines[:done])
-                starts = np.cumsum([len(preface), *map(len, lines[:done])])[first_lines].tolist()
+                starts = np.cumsum([len(preface), *map(len, lines[:done])])[first_lines]
                 data = raw.read(len(text.encode(self.encoding)) if more else -1)
-                yield Block(data, text, starts, Grid(lists, first_lines[:-1] + number))
+                yield Block(data, text, starts, grid)
                 if not more:
                     return
                 progress(_share_read(raw))
@@ -313,25 +306,51 @@ class Records:
                 message = f"The file is not {self.encoding} at byte {byte:,}. Name its `encoding`."
                 raise TrebError(message) from None
 
-    def _split(self, lines: list[str], number: int, is_last: bool) -> tuple[pa.Array, IntArray]:
+    def _split(self, lines: list[str], number: int, is_last: bool) -> tuple[Grid, IntArray]:
         """The records' fields, and the line that each starts on and one more would."""
+        places = np.arange(len(lines) + 1)
         if alignment := self.dialect.alignment:
-            return cell_lists(map(alignment.cells, lines)), np.arange(len(lines) + 1)
-        if (lists := self._split_plain(lines)) is not None:
-            return lists, np.arange(len(lines) + 1)
+            return Grid(cell_lists(map(alignment.cells, lines)), places[:-1] + number), places
+        if columns := self._columns(lines):
+            return ColumnGrid(columns, places[:-1] + number), places
         first_lines = [0]
-        return cell_lists(self._records(lines, first_lines, number, is_last)), np.array(first_lines)
+        lists = cell_lists(self._records(lines, first_lines, number, is_last))
+        return Grid(lists, np.array(first_lines)[:-1] + number), np.array(first_lines)
 
-    def _split_plain(self, lines: list[str]) -> pa.Array | None:
-        """Where nothing is quoted, Arrow splits the lines several times as fast."""
+    def _columns(self, lines: list[str]) -> list[pa.Array] | None:
+        """Where each line is a record of the same length, Arrow splits them many times as fast."""
         dialect, text = self.dialect, "".join(lines)
-        if not text or dialect.delimiter == " " or dialect.quote in text or dialect.escape:
+        if (
+            not text
+            or text[0] == BOM
+            or not dialect.delimiter.isascii()
+            or dialect.delimiter == " "
+            or dialect.escape
+        ):
             return None
-        records = pc.utf8_rtrim(pa.array(lines, pa.large_string()), "\r\n")
-        lists = pc.split_pattern(pc.if_else(pc.equal(records, ""), None, records), dialect.delimiter)
-        if np.diff(lists.offsets).max() > MOST_COLUMNS:
+        names = list(map(str, range(len(next(dialect.reader(lines))))))
+        if not 1 < len(names) <= MOST_COLUMNS or not dialect.is_well_quoted(lines[-1:]):
             return None
-        return pa.LargeListArray.from_arrays(lists.offsets.cast(pa.int64()), pc.utf8_ltrim(lists.values, " "))
+        try:
+            table = arrow_csv.read_csv(
+                pa.py_buffer(data := text.encode()),
+                arrow_csv.ReadOptions(
+                    use_threads=False, block_size=min(len(data) + 1, LONGEST_FIELD), column_names=names
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=dialect.delimiter, quote_char=dialect.quote, newlines_in_values=True
+                ),
+                arrow_csv.ConvertOptions(
+                    check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = [column.combine_chunks() for column in table.columns]
+        if is_indented := any(pc.starts_with(column, " ").true_count for column in columns):
+            columns = [pc.utf8_ltrim(column, " ") for column in columns]
+        # To Arrow, a quote after a space opens nothing.
+        return columns if len(table) == len(lines) and not (is_indented and dialect.quote in text) else None
 
     def _records(
         self, lines: list[str], firsts: list[int], number: int, is_last: bool
@@ -346,6 +365,12 @@ class Records:
                 raise _unclosed(start + number)
             firsts.append(end)
             yield fields
+
+
+def _lines(file: TextIO, size: int) -> list[str]:
+    """As `readlines` gives them, which reads the file in far smaller pieces."""
+    text = file.read(-1 if size == WHOLE else size) + file.readline()
+    return io.StringIO(text, newline="").readlines()
 
 
 def _share_read(file: io.BufferedIOBase) -> float:

@@ -24,7 +24,7 @@ from treb.parse.labels import (
     read_booleans,
     read_labels,
 )
-from treb.parse.numbers import FLAG, MARKS, are_digit_labels, has_flag, no_numbers, read_numbers
+from treb.parse.numbers import FLAG, MARKS, are_digit_labels, has_flag, no_numbers, plain_floats, read_numbers
 from treb.parse.options import ColumnOptions, ReadOptions
 from treb.parse.texts import Reading, Texts, among, flags, given, matches, narrowed, sample, without
 
@@ -237,7 +237,17 @@ class Draft(Entries):
 
     def _typed(self, reading: Reading) -> ColumnReader:
         name, options = self.name, self.options
-        return lambda cells: Entries(name, Texts.of(cells), options).as_values(reading)
+        may_be_plain = reading is self.readings.get(".") and pa.types.is_floating(reading.values.type)
+        may_be_plain &= bool(reading.parse) and not options.blank_texts and not self.marked.any()
+
+        def read(cells: pa.Array) -> ParsedColumn:
+            if (
+                may_be_plain and (values := plain_floats(cells)) is not None
+            ):  # as most are, in a third of the time
+                return ParsedColumn(name, values, ~given(values), spell=reading.spell)
+            return Entries(name, Texts.of(cells), options).as_values(reading)
+
+        return read
 
     def as_labels(self, number_markers: Collection[str] = ()) -> ColumnReader:
         name, options, known = self.name, self.options, self.fitted.labels if self.fitted else ()

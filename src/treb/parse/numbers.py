@@ -35,7 +35,6 @@ _POINT_CURRENCIES = ("$", "£")  # $1,234 is never a dollar and a bit
 _LEADING_ZERO = "0[0-9]+([.,][0-9]+)?"
 _PHONE = "\\+[0-9]{10,15}"
 _WHOLE = "-?[0-9]+"
-_PLAIN = "-?[0-9]+(\\.[0-9]+)?"
 _LONGEST_PLAIN = 25  # characters; past this a fill is written with an exponent
 
 
@@ -104,6 +103,15 @@ def read_numbers(texts: pa.Array) -> dict[str, Reading]:
     return readings
 
 
+def plain_floats(cells: pa.Array) -> pa.Array | None:
+    """Null where a cell is empty. None unless every other is a number as a program would write it."""
+    try:
+        values = pc.if_else(pc.equal(cells, ""), None, cells).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return None if pc.is_finite(values).false_count else values
+
+
 def no_numbers(count: int) -> dict[str, Reading]:
     """The readings of a number column that has none to show, and may still be filled by a saved model."""
     return {mark: Reading(pa.nulls(count, pa.int64()), _style([], mark, "", "").spell) for mark in MARKS}
@@ -132,8 +140,6 @@ def _signed(digits: str) -> str:
 
 
 def _parse(style: NumberStyle, kind: pa.DataType, texts: pa.Array) -> pa.Array:
-    if style.mark == "." and kind == pa.float64() and matches(texts, _PLAIN).sum() == len(texts.drop_null()):
-        return _numbers(texts, kind)  # as most columns are, and several times as quick
     bare = _strip_affixes(unflagged(texts), *map(str.strip, style.positive))
     return _numbers(_plain(bare, matches(bare, _signed(_digits(style.mark))), style.mark), kind)
 

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+FILE_OPTIONS = ("delimiter", "encoding", "header_row", "no_header", "sheet")  # which no frame has
+
 Name = TypeVar("Name", bound=Hashable)
 
 

@@ -22,7 +22,7 @@ from treb.files.source import GridSource, Source
 from treb.filling import Blanks, schema_in_force
 from treb.imputer import Imputer
 from treb.large.sampling import Sample, read_or_sample
-from treb.parse.options import ReadOptions, split_setting
+from treb.parse.options import FILE_OPTIONS, ReadOptions, split_setting
 from treb.pipeline.frames import frame_library
 from treb.pipeline.listing import count_blanks
 from treb.pipeline.paths import Destination, Inputs, Outputs
@@ -42,7 +42,6 @@ from treb.table.schema import Column, Schema, listed
 from treb.table.tables import ParsedTable, open_table, reusable
 from treb.training import FittedModel
 
-FILE_OPTIONS = ("delimiter", "encoding", "header_row", "no_header", "sheet")
 SETTLED_BY_FITTING = ("effort", "engine", "donors", "rules", "group", "time", "past_only")
 STREAMED_FORMATS = (Format.TEXT, Format.PARQUET)
 MOST_LISTED = 6
