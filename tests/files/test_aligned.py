@@ -34,8 +34,12 @@ def test_cells_are_known_by_their_place_and_fills_keep_to_it(tmp_path, above, be
     assert written == above + TABLE.format("112.5", "   7.5", "New York", "   112.5") + below
 
 
-def test_names_may_be_commented_out(tmp_path):
-    assert read_text(tmp_path, "# Rain\n#" + BLANKS[1:], "t.txt").table.to_pydict() == CLEAN
+@pytest.mark.parametrize("mark", "#%;")
+def test_names_may_be_commented_out(tmp_path, mark):
+    assert (
+        read_text(tmp_path, f"{mark}   Rain  and heat\n{mark}" + BLANKS[1:], "t.txt").table.to_pydict()
+        == CLEAN
+    )
 
 
 def test_a_fill_that_is_too_wide_pushes_its_neighbours_along(tmp_path):
@@ -48,6 +52,11 @@ def test_a_fill_that_is_too_wide_pushes_its_neighbours_along(tmp_path):
 def test_words_past_the_last_column_are_remarks_without_alignment_too(tmp_path):
     table = read_text(tmp_path, "a b\n1 22.5\n333 4 Provisional\n55 6\n7 888\n", "t.txt").table
     assert table.to_pydict() == {"a": [1, 333, 55, 7], "b": [22.5, 4, 6, 888]}
+
+
+def test_a_short_line_of_details_above_a_table_with_no_names(tmp_path):
+    text = "Hill\n37.7 105.9 m\n" + "2016 1 2.5 7 0\n2016 12 0.25 8 1\n" * 5
+    assert read_text(tmp_path, text, "t.dat").table.shape == (10, 5)
 
 
 def test_streamed(tmp_path, monkeypatch):

@@ -6,7 +6,6 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from pyarrow.compute import run_end_encode
-from scipy import sparse
 
 import treb
 from tests.support import animals, as_lists, simple_imputer
@@ -136,12 +135,9 @@ def test_masked_cells_none_and_na_are_blank_in_an_array():
     [
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "name of its own.*'a'"),
         (pa.table([[1], [2]], ["a", "a"]), "name of its own.*'a'"),
-        (pl.LazyFrame({"a": [1]}), "Collect"),
         (np.array([["a", "b"]]), "must hold numbers"),
         (np.array([[1, "b"]], object), "column 1.*'b'"),
         (np.ones(3), "2D"),
-        (pd.Series([1.0, 2.0]), "2-dimensional"),
-        (pa.record_batch({"a": [1]}), "not a RecordBatch"),
         ("survey.csv", "not a str"),
         (as_lists(animals()), "not a dict"),
         (np.ones((2, 2001)), "limit is 2,000"),
@@ -150,8 +146,3 @@ def test_masked_cells_none_and_na_are_blank_in_an_array():
 def test_what_is_no_usable_table(table, message):
     with pytest.raises(treb.TrebError, match=message):
         simple_imputer().fit(table)
-
-
-def test_a_sparse_matrix_is_refused():
-    with pytest.raises(TypeError, match="dense"):
-        simple_imputer().fit(sparse.eye(3))

@@ -15,7 +15,7 @@ from treb.files.header import shape
 
 FEWEST_LINES = 3
 ODD_LINES = 0.05  # the share that may cross the gaps between columns, as notes do
-_WORD, _COMMENT = re.compile(r"\S+"), re.compile("^[#%]+")
+_WORD, _COMMENT = re.compile(r"\S+"), re.compile("^([#%;!]+|//)")
 
 Span = tuple[int, int]
 
@@ -53,12 +53,12 @@ class Alignment:
                 Counter(each).most_common(1)[0] for each in zip(*cells, strict=True)
             )
             margins.append((start, True) if starts > ends else (end, False))
-        names = [line for line in lines[: lines.index(data[0][0].string)] if line.strip("#% \r\n")]
+        names = [line for line in lines[: lines.index(data[0][0].string)] if _COMMENT.sub("", line).strip()]
         # In "Site 12" one space parts two words of a cell, where the columns are parted by more.
         gaps = [after[0] - before[1] for before, after in pairwise(spans)]
-        if gaps.count(1) == 1 and len(gaps) > 1 and gaps[0] == 1 and shape(data[-1][0][0]) == "word":
-            if names and len(names[-1].split()) < len(spans):
-                spans[:2], margins[:2] = [(spans[0][0], spans[1][1])], [(spans[0][0], True)]
+        is_split = gaps[0] == 1 < min(gaps[1:], default=0) and shape(data[-1][0][0]) == "word"
+        if is_split and names and len(names[-1].split()) < len(spans):
+            spans[:2], margins[:2] = [(spans[0][0], spans[1][1])], [(spans[0][0], True)]
         return cls(tuple(spans), tuple(margins), tuple(names[-2:]))
 
     def cells(self, line: str) -> list[str]:

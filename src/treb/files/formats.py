@@ -82,7 +82,7 @@ def on_disk(path: Path) -> Path:
 
 
 def table_in(path: Path) -> Path:
-    """The path itself, or that of a zip file's table. What a file plainly is counts for more than its name."""
+    """The path itself, or that of a zip file's table. A database is known under any name."""
     try:
         if path.is_file():
             with path.open("rb") as file:
@@ -90,7 +90,7 @@ def table_in(path: Path) -> Path:
             for mark, kind in _DATABASES.items():
                 if re.match(mark, start, re.DOTALL):
                     raise TrebError(
-                        f"{path} is {kind} database, not a table. Export one of its tables as CSV or Parquet, "
+                        f"{path} is {kind} database, not a table. Export a table as CSV or Parquet, "
                         "or query it in Python and pass the result to treb.impute."
                     )
         if is_zip(path) and path.is_file():

@@ -122,7 +122,9 @@ class Profile:
         above = [set(each) for each in zip_longest(*header, row[:0], [""] * len(row), fillvalue="")]
         texts = [(at, cell) for at, cell in cells.items() if at not in values and cell not in above[at]]
         unnamed = {at for at in cells if above[at] == {""}}
-        if len(unnamed) == len(cells) and not any(self.resembles(*each) for each in cells.items()):
+        if (len(unnamed) == len(cells) or (unnamed and not values)) and not any(
+            self.resembles(*each) for each in cells.items()
+        ):
             return all(shape(cell) == "word" for cell in cells.values())
         words = sum(shape(cell) == "word" for cell in values.values())
         votes = [self._vote(at, cell, counting=False) for at, cell in texts]
@@ -313,4 +315,5 @@ class HeaderBlock:
 
     def _is_title(self, row: list[str], fits: bool) -> bool:
         lone = not self.profile.is_wide(row) and self.profile.votes(row) >= 0
-        return shape(next(filter(None, row))) == "word" and (lone or not fits)
+        shapes = [shape(cell) for cell in row if cell]
+        return (lone and shapes[0] == "word") or (not fits and "word" in shapes)

@@ -54,7 +54,7 @@ class Body:
         self._others = others = [at for at in used if at not in self.stubs]
         is_bare = [not any(row[at] for at in others) for row in rows]
         full = [row for row, bare in zip(rows, is_bare, strict=True) if not bare]
-        self._labels = {at: {pattern(row[at]) for row in full} for at in self.stubs}
+        self._labels = {at: Counter(pattern(row[at]) for row in full) for at in self.stubs}
         plain = [row for row in full if not self._says_total(row)]
         empty = {at: sum(not row[at] for row in plain) / max(len(plain), 1) for at in used}
         self._always = [at for at in self._labelled if not empty[at]]
@@ -96,7 +96,9 @@ class Body:
     def _is_heading(self, grid: Grid, row: int, after_gap: bool) -> bool:
         """A row of names alone may also be one whose values are all blank, so it takes another sign."""
         cells = {at: cell for at, cell in enumerate(grid.row(row)) if cell}
-        if any(shape(cell) == "marker" or pattern(cell) in self._labels[at] for at, cell in cells.items()):
+        alike = max(self._labels[at][pattern(cell)] for at, cell in cells.items())
+        # A section of one row may have that row's name.
+        if alike > self._has_sections or "marker" in map(shape, cells.values()):
             return False
         position, text = min(cells.items())
         if self.profile.holds_values(position):

@@ -27,7 +27,7 @@ _PARTS = re.compile(
     f"(?P<digits>[.,]?[0-9](?:[0-9.,{_GROUPS}]*[0-9])?\\.?)(?P<exponent>{_EXPONENT})?"
     f"(?P<suffix>[{_SPACES}]*(?:{_UNIT}|{_CURRENCY}))?(?P<close>[)-])?"
 )
-# A footnote's mark: 14.2*, 32.5 b, 7.1p, 12 (a). Not the letters of units, as in 5 k, nor of labels, as in 2a.
+# A footnote's mark: 14.2*, 32.5 b, 7.1p, 12 (a). Not a unit, as in 5 k, nor part of a label, as in 2a.
 _SYMBOLS, _LETTERS = "[*#†‡§¶¹²³⁰-⁹ʰ-ʸᵃ-ᶻ]+", "(?:[a-fijn-suvx-zEPR]|[b-fiprsuz]{2,3})"
 FLAG = f"[{_SPACES}]*(?:{_SYMBOLS}|\\([a-zA-Z]{{1,2}}\\)|\\[[0-9a-zA-Z ]{{1,8}}\\])|[{_SPACES}]+{_LETTERS}"
 _FLAGGED = f"([0-9]%?)(?:{FLAG})$|([0-9][.,][0-9]+){_LETTERS}$"

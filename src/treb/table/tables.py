@@ -83,8 +83,8 @@ def open_table(data: Any) -> Table:
         return Frame(frame.to_native(), frame.implementation.value)
     if issparse(data):
         raise TrebError(
-            f"The table is a sparse matrix ({type(data).__name__}), whose absent cells are zeros and not blanks. "
-            "Convert it with .toarray(), and mark its blanks with NaN."
+            f"The table is a sparse matrix ({type(data).__name__}), whose absent cells are zeros. "
+            "Make it dense with .toarray(), and mark its blanks with NaN."
         )
     if isinstance(data, str | bytes | PathLike | Mapping) or not (
         hasattr(data, "__array__") or isinstance(data, Sequence)
