@@ -42,8 +42,8 @@ class Alignment:
             taken[word.start() + 1 : word.end() + 1] += 1
         edges = np.flatnonzero(np.diff(taken > ODD_LINES * len(data))).tolist()
         spans = list(zip(edges[::2], edges[1::2], strict=True))
-        found = cls(tuple(spans))
-        placed = [each for words in data if (each := found._placed(words))]
+        draft = cls(tuple(spans))
+        placed = [each for words in data if (each := draft._placed(words))]
         if len(spans) < 2 or len(placed) < (1 - ODD_LINES) * len(data):
             return None
         margins = []

@@ -44,6 +44,11 @@ def are_marks(cells: Iterable[str]) -> bool:
     return all(re.fullmatch(r"([^\dA-Z]{1,2}([, ]+[^\dA-Z]{1,2})*)?", cell) for cell in cells)
 
 
+def padded(rows: list[list[str]], width: int = 0) -> list[list[str]]:
+    width = max([width, *map(len, rows)])
+    return [row + [""] * (width - len(row)) for row in rows]
+
+
 def pattern(cell: str) -> str:
     """P017 and P9 have the same."""
     return re.sub("[0-9]+", "9", cell)
@@ -164,7 +169,7 @@ class Profile:
 
     def _joined(self, rows: list[list[str]]) -> list[str]:
         """An upper cell stands for the columns to its right too, as far as the row below has names."""
-        names, *uppers = reversed([list(row) for row in zip(*zip_longest(*rows, fillvalue=""), strict=True)])
+        names, *uppers = reversed(padded(rows))
         for level, upper in enumerate(uppers, 1):
             counts, spread, start = Counter(names), list(upper), None
             for at, cell in enumerate(upper):

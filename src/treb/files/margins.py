@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from treb.arrays import BoolArray, IntArray
 from treb.files.grid import Grid
-from treb.files.header import HeaderBlock, Profile, are_marks, pattern, shape
+from treb.files.header import HeaderBlock, Profile, are_marks, padded, pattern, shape
 from treb.parse.column import as_number
 from treb.parse.texts import Texts, flags, matches, sample
 
@@ -42,9 +42,7 @@ class Body:
 
     def __init__(self, top: HeaderBlock) -> None:
         self.top, self.profile = top, top.profile
-        rows = [
-            list(row) for row in zip(*zip_longest(*top.body, [""] * top.width, fillvalue=""), strict=True)
-        ][:-1]
+        rows = padded(top.body, top.width)
         used = [at for at, kind in enumerate(self.profile.shapes) if kind != "empty" and at < top.width]
         words = takewhile(lambda at: not self.profile.holds_values(at), used[1:MOST_STUBS])
         self.stubs = [*used[:1], *words]

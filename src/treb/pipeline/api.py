@@ -24,7 +24,7 @@ def read(path: str | PathLike[str], **options: Any) -> Any:
 
     Parameters
     ----------
-    path : a file of delimited text, Parquet, Excel, SPSS or Stata, or a folder of Parquet files
+    path : a file in any format that the command reads, or a folder of Parquet files
     **options
         `sheet`, `header_row`, `no_header`, `delimiter` and `encoding`, and `Imputer`'s `na`, `decimal`,
         `day_first` and `columns`.

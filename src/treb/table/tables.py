@@ -100,14 +100,17 @@ def _is_column(data: Any) -> bool:
 
 def _one_column(column: Any) -> "Frame":
     """It comes back as a column, unless an indicator is added."""
-    if is_pandas_series(column):
-        frame, library, take = column.to_frame(), "pandas", lambda table: table.iloc[:, 0].rename(column.name)
-    elif is_polars_series(column):
-        frame, library, take = column.to_frame(), "polars", lambda table: table.to_series()
-    else:
-        frame, library = pa.table({"values": column}), "pyarrow"
-        take = lambda table: table[0].combine_chunks() if isinstance(column, pa.Array) else table[0]  # noqa: E731
-    return Frame(frame, library, lambda table: take(table) if table.shape[1] == 1 else table)
+
+    def as_given(table: Any) -> Any:
+        if table.shape[1] > 1:
+            return table
+        if isinstance(table, pa.Table):
+            return table[0].combine_chunks() if isinstance(column, pa.Array) else table[0]
+        return table.to_series() if is_polars_series(column) else table.iloc[:, 0].rename(column.name)
+
+    if is_pandas_series(column) or is_polars_series(column):
+        return Frame(column.to_frame(), "pandas" if is_pandas_series(column) else "polars", as_given)
+    return Frame(pa.table({"values": column}), "pyarrow", as_given)
 
 
 def plain_name(name: object) -> Hashable:
