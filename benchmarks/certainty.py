@@ -69,6 +69,8 @@ def beyond(tables: Tables, settings: dict) -> None:
             continue
         name, holed = found
         imputer, row = treb.Imputer(**settings).fit(holed), {"table": title}
+        if name not in imputer.cells(holed).query("how == 'estimated'").column.tolist():
+            continue  # a sum gives it exactly
         for prefix, each in (("", imputer), ("uncarried ", not_carried_on(imputer))):
             cells = number_cells(truth, holed, each).query("column == @name")
             fills, lower, upper = peers(holed, name, cells.row)

@@ -25,7 +25,7 @@ from treb.gaussian import Gaussian
 MOST_FEATURES = 16
 SAMPLED_ROWS = 5000  # to choose the features
 REGRESSION_ROWS, ROWS_IN_ALL = (200, 2000), 200_000  # for a column, and for all of them together
-EM_ROUNDS, EM_SHRINK, RIDGE_ROUNDS = 8, 0.003, 6
+EM_ROUNDS, EM_SHRINK, RIDGE_ROUNDS = 8, 1e-5, 30
 RELATED = 3.0  # standard errors. How far an unrelated feature goes does not matter.
 END_SHARE, FEWEST_AT_END = 0.15, 8  # of the rows, which show how the relation bends
 OUTLYING = 3.0  # times the range of all but the outermost rows
@@ -37,7 +37,7 @@ FARTHEST = 2.0**20  # in standard deviations
 # and of its own for each standard deviation of distance.
 PER_MOVE, PER_BEND, PER_DISTANCE = 0.2, 2.5, 0.5
 OVERSHOOT, EXACT = 0.7, 0.1  # more per move on the far side, unless the line's noise is well below this
-ONSET = 0.1  # the distance at which the line has half of its say
+ONSET = 0.1  # the distance at which the line has half of its say, unless its noise is less
 DAMPING = 0.3  # a slope that is in doubt is followed only a short way
 LOGISTIC_SCALE = 1.79  # its 90% interval is then a standard normal's, and its tails are heavier
 
@@ -146,7 +146,7 @@ class Beyond:
         # The engine may have gone some of the way itself. The line has more say the longer the way is.
         gone = (middle - at_edge).clip(np.minimum(move, 0), np.maximum(move, 0))
         unsure = ((upper - lower) / (2 * 1.645)) ** 2 + move**2
-        say = unsure / (unsure + relation.noise**2 + blur) * distance / (distance + ONSET)
+        say = unsure / (unsure + relation.noise**2 + blur) * distance / (distance + relation.noise.clip(max=ONSET))
         moved = move + (1 - say) * (middle - gone) + say * at_edge
 
         ranks = (own.weights.cumsum(axis=1) - own.weights / 2).clip(1e-6, 1 - 1e-6)
@@ -332,6 +332,8 @@ def _ridge(z: FloatArray) -> tuple[Gaussian, FloatArray, FloatArray]:
         variance = max(own - 2 * slopes @ shared[:, 0] + slopes @ scatter @ slopes, 1e-12)
         variance *= rows / max(rows - freedom - 1, 1)
         ridge = max(freedom, 1e-3) * variance / rows / (slopes @ slopes + 1e-9)
+        if abs(ridge / used - 1) < 0.02:
+            break
     covariance = fitted.covariance + np.diag([used] * size + [0])
     evidence = np.abs(slopes) / np.sqrt(variance * inverse.diagonal() / rows)
     return Gaussian(fitted.mean, covariance), np.sqrt([variance]), evidence
