@@ -239,7 +239,7 @@ class Blanks:
             far, cause = rows.searchsorted(beyond.rows), beyond.cause
             for place in np.unique(cause).tolist():
                 name = self.table.shown(self.schema.source_of(place))
-                fills.reason[far[cause == place]] = f"{BEYOND} of {name!r}, so carried on from its edge"
+                fills.reason[far[cause == place]] = f"{BEYOND} of {name!r}, so less sure"
         for reason, flags in self.ruling.deduced.get(column.name, {}).items():
             fills.reason[flags[rows]] = reason
         if len(dropped := at[np.isnan(values)]):

@@ -84,3 +84,9 @@ def test_a_column_without_blanks_gets_a_note_but_no_warning():
     with warnings.catch_warnings(action="error"):
         accuracy = simple_imputer().fit(with_noise().drop(columns="noise")).accuracy_
     assert accuracy.dropna(subset="note").column.tolist() == ["whole"]
+
+
+def test_a_lone_column_is_no_better_than_a_constant():
+    values = (300 + 4 * np.arange(72) + 40 * np.sin(np.arange(72))).round()
+    with pytest.warns(treb.TrebWarning, match="no better than a constant"):
+        treb.Imputer().fit(pd.DataFrame({"v": np.where(np.arange(72) % 12 == 5, np.nan, values)}))

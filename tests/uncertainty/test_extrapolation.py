@@ -138,3 +138,14 @@ def test_edges_take_in_every_value_but_are_none_that_is_rare(unit):
     (low,), (high,) = Ranges.of(np.column_stack([x, -x]), (Variable(), Variable())).relations[1].edge
     assert low == 0
     assert x.max() < high < 1.01 * x.max()
+
+
+def test_a_row_in_a_long_tail_is_only_widened_and_is_no_drift():
+    x = np.random.default_rng(0).lognormal(size=200).round(3)
+    imputer = simple_imputer().fit(pd.DataFrame({"x": x, "y": noisy(np.log(x), 0.8)}))
+    rows = asked(x.max(), 2.5 * x.max())
+    edge, far = (cell for _, cell in imputer.cells(rows).iterrows())
+    assert far.value == pytest.approx(edge.value, abs=0.01)
+    assert far.upper - far.lower > 2 * (edge.upper - edge.lower)
+    with warnings.catch_warnings(action="error"):
+        imputer.transform(rows)

@@ -136,7 +136,10 @@ def assess(
         else:
             numbers[place] = Trials.of_numbers(*trial)
         fills = decode(column, forecast, domain, strategy)
-        constant, codes = _constant(column, values[~is_held_out, place]), training.twins.get(place)
+        by, codes = training.held_out_by[:, place], training.twins.get(place)
+        # From the cells that each member learned from, or the engine would gain just by seeing more.
+        members, member = np.unique(by[rows], return_inverse=True)
+        constant = np.array([_constant(column, values[by != each, place]) for each in members])[member]
         sets = np.unique(rows if codes is None else codes[rows], return_inverse=True)[1]
         scored[place] = _accuracy(column, fills, constant, truth, weight, sets)
         examples[place] = Examples(truth, fills)
@@ -177,7 +180,7 @@ def _accuracy(
 ) -> Accuracy:
     """Twins have the same of the `sets`, and count as one cell."""
     # Errors are taken in units of the largest value, so that those near the largest float do not overflow.
-    unit = 1.0 if column.labels else float(np.abs([*truth, *fills, constant]).max()) or 1.0
+    unit = 1.0 if column.labels else float(np.abs([truth, fills, constant]).max()) or 1.0
     misses, constant_misses = (
         (guess != truth) * 1.0 if column.labels else np.abs(guess / unit - truth / unit)
         for guess in (fills, constant)

@@ -30,7 +30,11 @@ RELATED = 3.0  # standard errors. How far an unrelated feature goes does not mat
 END_SHARE, FEWEST_AT_END = 0.15, 8  # of the rows, which show how the relation bends
 OUTLYING = 3.0  # times the range of all but the outermost rows
 CLEAR_BEND = 3.0  # standard errors
-FAR, MANY = 0.5, 0.25  # a drift: one cell this far out, in ranges, or this share of the cells
+EXACT_LINE = 0.05  # a line with so little noise is followed even by a row that is extreme by chance
+# A tail runs from the fifth row to the last. A row this many tails out starts to be, and is, past chance,
+TAILS = (3, 6)
+LONG_TAIL = 0.25  # unless the tail is this much of the range
+FAR, SOME, MANY = 0.5, 0.1, 0.25  # a drift: some of the cells this far out, in ranges, or many out at all
 FARTHEST = 2.0**20  # in standard deviations
 
 # The standard deviation that a forecast gains, as a multiple of its move, of the move that a bend suggests,
@@ -59,6 +63,7 @@ class Relation:
     bend_error: FloatArray
     end_noise: FloatArray
     lift: FloatArray  # how far off the line those rows end
+    chance: FloatArray  # how far past the end a row may lie by chance, or 0 if the fitted blanks crowd there
     noise: FloatArray  # (1,) about the line
     floor: FloatArray  # (1,) where 0 lies if the column is never negative, or NaN
 
@@ -106,8 +111,9 @@ class Beyond:
     def is_drift(self, cells: int) -> bool:
         """Whether, among that many `cells`, these are more or farther out than chance would make them."""
         low, high = self.relation.inner
-        far = (np.abs(self.excess) > FAR * (high - low).clip(min=1)).any()
-        return bool(far or len(self.at) >= max(FEWEST_ROWS, MANY * cells))
+        far = (np.abs(self.excess) > FAR * (high - low).clip(min=1)).any(axis=1) & (self._unusual()[:, 0] > 0)
+        alone = np.isnan(self.offset).sum()  # the end of a series is no drift
+        return bool(far.sum() >= SOME * cells or alone >= max(FEWEST_ROWS, MANY * cells))
 
     def carried(self, forecast: Forecast, is_label: bool) -> Forecast:
         """The `forecast` of all the cells, with these changed."""
@@ -146,8 +152,18 @@ class Beyond:
         # The engine may have gone some of the way itself. The line has more say the longer the way is.
         gone = (middle - at_edge).clip(np.minimum(move, 0), np.maximum(move, 0))
         unsure = ((upper - lower) / (2 * 1.645)) ** 2 + move**2
-        say = unsure / (unsure + relation.noise**2 + blur) * distance / (distance + relation.noise.clip(max=ONSET))
+        say = (
+            unsure
+            / (unsure + relation.noise**2 + blur)
+            * distance
+            / (distance + relation.noise.clip(max=ONSET))
+        )
         moved = move + (1 - say) * (middle - gone) + say * at_edge
+
+        # Every table has a few extreme rows, to which a loose line says nothing. Those are only widened.
+        exact = (2 - np.sqrt(relation.noise**2 + blur) / EXACT_LINE).clip(0, 1)
+        trust = np.maximum(self._unusual(), exact)
+        moved, say = middle + trust * (moved - middle), trust * say
 
         ranks = (own.weights.cumsum(axis=1) - own.weights / 2).clip(1e-6, 1 - 1e-6)
         score, noise = logit(ranks) / LOGISTIC_SCALE, _root_mean_square(self._end(relation.end_noise), shares)
@@ -160,6 +176,15 @@ class Beyond:
             return np.asarray(
                 np.nan_to_num(centre + spread * np.sort(moved + np.sign(score) * np.sqrt(square)))
             )
+
+    def _unusual(self) -> FloatArray:
+        """(cells, 1) from 0 to 1: whether a row lies farther out than the long tail of a sample would."""
+        low, high = self.relation.inner
+        chance = self._end(self.relation.chance)
+        tails = np.abs(self.excess) / chance.clip(min=1e-9)
+        is_long = chance > LONG_TAIL * (high - low)
+        unusual = ((tails - TAILS[0]) / (TAILS[1] - TAILS[0])).clip(0, 1) * ~is_long
+        return np.asarray((self._shares() * unusual).sum(axis=1, keepdims=True))
 
     def _end(self, by_end: FloatArray) -> FloatArray:
         return np.asarray(np.where(self.z[:, :-1] > self.relation.inner[1], by_end[1], by_end[0]))
@@ -204,7 +229,8 @@ class Ranges:
             chosen = np.append(others[(-merit).argsort(kind="stable")[:MOST_FEATURES]], best)
             source, label = features.column[chosen], features.label[chosen]
             rows = _indicated(values[np.ix_(_first(shuffled, given[place], most_rows), source)], label)
-            if found := _relation(rows, source, label, is_time[chosen], partial(extremes, place)):
+            blanks = values[np.ix_(_first(shuffled, ~given[place], most_rows), source)]
+            if found := _relation(rows, blanks, source, label, is_time[chosen], partial(extremes, place)):
                 relations[place] = found
         return cls(relations)
 
@@ -259,12 +285,13 @@ class Extrapolating:
 
 def _relation(
     rows: FloatArray,
+    blanks: FloatArray,
     source: IntArray,
     label: FloatArray,
     is_time: BoolArray,
     extremes: Callable[[int], FloatArray],
 ) -> Relation | None:
-    """From the features of some rows that give the column. None if no number is related to it."""
+    """From the features of some rows that give the column, and of some `blanks`. None if no number is related to it."""
     known = ~np.isnan(rows)
     usable = (known.sum(axis=0) >= FEWEST_ROWS) & (
         np.fmin.reduce(rows, initial=np.inf) < np.fmax.reduce(rows, initial=-np.inf)
@@ -295,8 +322,17 @@ def _relation(
     slope, bend, error, end_noise, lift = _ends(z, _line(gaussian, z)[0])
     floor = _standard(np.array([0.0 if rows[:, -1].min() >= 0 else np.nan]), centre[-1], spread[-1])
     inner = _standard(inner, centre, spread)[:, :-1]
+    chance = np.full_like(inner, FARTHEST)
+    at = numbers[numbers < len(source) - 1]
+    reach = _standard(ends[: len(at)].T, centre[at], spread[at])  # (FEWEST_ROWS, 2, numbers)
+    # Where many rows share an end, as they do 0, the tail is judged by the other one.
+    tails = np.abs(reach[0] - reach[-1])
+    chance[:, at] = np.where(tails > 0, tails, tails.max(axis=0)) + 1 / len(z)
+    # Of n blanks at random, about n over the count of given cells lie past an end.
+    past = np.array([blanks[:, usable][:, :-1] < edge[0], blanks[:, usable][:, :-1] > edge[1]]).sum(axis=1)
+    chance[(past >= np.maximum(FEWEST_ROWS, MANY * len(blanks))) | is_time] = 0
     line = source, label, centre, spread, gaussian.mean, gaussian.covariance
-    return Relation(*line, edge, inner, slope, bend, error, end_noise, lift, noise, floor)
+    return Relation(*line, edge, inner, slope, bend, error, end_noise, lift, chance, noise, floor)
 
 
 def _rounded(extremes: FloatArray) -> tuple[FloatArray, FloatArray]:
