@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import ndtri
 
 import treb
 from tests.support import simple_imputer
@@ -141,7 +142,7 @@ def test_edges_take_in_every_value_but_are_none_that_is_rare(unit):
 
 
 def test_a_row_in_a_long_tail_is_only_widened_and_is_no_drift():
-    x = np.random.default_rng(0).lognormal(size=200).round(3)
+    x = np.exp(ndtri(np.linspace(0.0025, 0.9975, 200))).round(3)
     imputer = simple_imputer().fit(pd.DataFrame({"x": x, "y": noisy(np.log(x), 0.8)}))
     rows = asked(x.max(), 2.5 * x.max())
     edge, far = (cell for _, cell in imputer.cells(rows).iterrows())

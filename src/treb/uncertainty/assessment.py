@@ -141,7 +141,9 @@ def assess(
         members, member = np.unique(by[rows], return_inverse=True)
         constant = np.array([_constant(column, values[by != each, place]) for each in members])[member]
         sets = np.unique(rows if codes is None else codes[rows], return_inverse=True)[1]
-        scored[place] = _accuracy(column, fills, constant, truth, weight, sets)
+        # With nothing to go by, all blanks get one fill, so a gain over the constant could only be luck.
+        is_lone = values.shape[1] == 1 and training.links is None
+        scored[place] = _accuracy(column, constant if is_lone else fills, constant, truth, weight, sets)
         examples[place] = Examples(truth, fills)
 
     for place, nominal in _nominal_levels(numbers, len(columns), rng).items():

@@ -33,7 +33,7 @@ CLEAR_BEND = 3.0  # standard errors
 EXACT_LINE = 0.05  # a line with so little noise is followed even by a row that is extreme by chance
 # A tail runs from the fifth row to the last. A row this many tails out starts to be, and is, past chance,
 TAILS = (3, 6)
-LONG_TAIL = 0.25  # unless the tail is this much of the range
+LONG_TAIL = 0.2  # unless the tail is this much of the range
 FAR, SOME, MANY = 0.5, 0.1, 0.25  # a drift: some of the cells this far out, in ranges, or many out at all
 FARTHEST = 2.0**20  # in standard deviations
 
@@ -291,7 +291,7 @@ def _relation(
     is_time: BoolArray,
     extremes: Callable[[int], FloatArray],
 ) -> Relation | None:
-    """From the features of some rows that give the column, and of some `blanks`. None if no number is related to it."""
+    """From some `rows` that give the column, and some `blanks`. None if no number is related to it."""
     known = ~np.isnan(rows)
     usable = (known.sum(axis=0) >= FEWEST_ROWS) & (
         np.fmin.reduce(rows, initial=np.inf) < np.fmax.reduce(rows, initial=-np.inf)
