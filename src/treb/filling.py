@@ -161,9 +161,9 @@ class Blanks:
             within = forecast.values.clip(domain.values[0], domain.values[-1])
             is_far = np.isin(rows, self.beyond[column.name].rows)[:, None]
             return Forecast(np.where(is_far, forecast.values, within), forecast.weights)
-        if not column.labels or not self.ruling.skips:
+        if not self.ruling.restricts(column.name):
             return forecast
-        return self.ruling.restricted(column.name, rows, legalized(forecast, column.domain))
+        return self.ruling.restricted(column.name, rows, legalized(forecast, self.domain(column)))
 
     def fill(self, level: float | None = None) -> Fills:
         """One pass of the engine. With a `level`, each fill gets its interval or its probability."""
@@ -171,10 +171,14 @@ class Blanks:
         lower, upper, probability = (
             (value.copy(), value.copy(), np.ones_like(value)) if level else (value,) * 3
         )
+        errors = np.full_like(value, np.nan) if self.ruling.rules else None
         for place, rows, forecast in self.forecasts():
             column = self.schema.informing[place]
             domain = self.domain(column)
             value[rows, place] = fill = decode(column, forecast, domain, self.settings.strategy)
+            if errors is not None:
+                misses = np.abs(forecast.values - fill[:, None])
+                errors[rows, place] = (forecast.weights * (misses > 0.5 if column.labels else misses)).sum(1)
             if not level:
                 continue
             sparsity = sparsity_of(self.known[rows], place)
@@ -185,7 +189,8 @@ class Blanks:
                 ends = calibration.interval(place, forecast, sparsity, level)
                 lower[rows, place], upper[rows, place] = map(domain.legal, ends)
         decoded = self.by_column(self.shared(value))
-        fills = self.explained(values := self.ruling.enforced(decoded))
+        expected = None if errors is None else self.by_column(errors)
+        fills = self.explained(values := self.ruling.enforced(decoded, errors=expected))
         if level:
             doubts = (self.by_column(self.shared(each)) for each in (lower, upper, probability))
             self._add_doubts(fills, decoded, values, *doubts)
@@ -242,6 +247,7 @@ class Blanks:
                 fills.reason[far[cause == place]] = f"{BEYOND} of {name!r}, so less sure"
         for reason, flags in self.ruling.deduced.get(column.name, {}).items():
             fills.reason[flags[rows]] = reason
+            fills.how[(flags & self.ruling.deduction.is_rough(column.name))[rows]] = How.ESTIMATED
         if len(dropped := at[np.isnan(values)]):
             fills.how[dropped], fills.reason[dropped] = How.LEFT, self.ruling.why_dropped(column.name)
         return fills
@@ -259,6 +265,11 @@ class Blanks:
         for column in (column for column in self.columns if column.predicted):
             name, own = column.name, fills.columns[column.name]
             at, value = own.rows.searchsorted(self.rows(column)), values[name]
+            if name in self.ruling.deduced:
+                margin, doubt = self.ruling.deduction.doubts_of(name, self.rows(column))
+                sure[name], domain = sure[name] - doubt, self.domain(column)
+                for ends, side in ((lower, -1), (upper, 1)):
+                    ends[name] = np.where(margin > 0, domain.legal(ends[name] + side * margin), ends[name])
             if column.labels:  # one that a rule chose has no probability
                 own.probability[at] = np.where(value == decoded[name], sure[name], np.nan)
             else:
@@ -298,7 +309,7 @@ class Blanks:
 
     @cached_property
     def _deduced(self) -> FloatArray:
-        """The values, and the blanks that equations fix."""
+        """The values, and the blanks that rules fix."""
         values = self.values.copy() if self.ruling.deduced else self.values
         for name in self.ruling.deduced.keys() & self.places.keys():
             values[:, self.places[name]] = self.ruling.known[name]

@@ -18,8 +18,9 @@ from treb.arrays import FloatArray
 from treb.engines.rarity import FEWEST_ROWS, blurred, rare_labels, too_few
 from treb.errors import TrebError
 from treb.parse.labels import MARKERS
-from treb.rules.book import Rulebook
+from treb.rules.book import Rulebook, lookup_rules
 from treb.rules.columns import is_quantity, read_column, widened
+from treb.rules.lookups import Reading, column_of
 from treb.rules.parsing import NAME, Origin, Rule, parse, read, written
 from treb.settings import Settings, several
 from treb.table.cells import Cells
@@ -126,6 +127,9 @@ def shareable_rulebook(
     values = {c.name: read_column(c, cells[c.name]) for c in schema.columns if c.name in named}
     rules = []
     for rule in book.rules:
+        if rule.lookups or (rule.is_found and rule.relations):  # an equation's weights are no row's values
+            rules += _common_lookups(rule, schema, shared, cells, values) if rule.lookups else [rule]
+            continue
         with suppress(TrebError):  # it rests on nothing but rare values
             text = _without_rare_values(rule, schema, values) if rule.source is Origin.FOUND else rule.text
             rules.append(parse(text, shared, rule.source))
@@ -136,6 +140,22 @@ def shareable_rulebook(
     }
     units = {name: _rounded(book.units[name], 1) for name in typical}
     return _public(book, rules=tuple(rules), typical=typical, units=units)
+
+
+def _common_lookups(
+    rule: Rule,
+    schema: Schema,
+    shared: Schema,
+    cells: Mapping[Hashable, Cells],
+    values: Mapping[Hashable, FloatArray],
+) -> list[Rule]:
+    """The entries that many rows have. However many rows a person has, theirs stays private."""
+    keys = rule.lookups[0].keys
+    if any(schema.by_name[column_of(key)].personal for key in keys):
+        return []
+    read = {key: key.of(cells[key.column], schema.by_name) for key in keys if isinstance(key, Reading)}
+    filled = (each for each in rule.lookups if shared.by_name[each.name].filled)
+    return lookup_rules(filter(None, (each.shareable({**values, **read}) for each in filled)), shared)
 
 
 def shareable_accuracy(accuracy: Accuracy) -> Accuracy:

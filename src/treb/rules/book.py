@@ -1,9 +1,9 @@
 """The rules that a model keeps: those stated, the declared bounds, and those found in the fitted table."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,19 +12,23 @@ from treb.arrays import BoolArray
 from treb.engines.protocol import Exclusions
 from treb.errors import TrebError
 from treb.rules.columns import read_column, read_columns
+from treb.rules.dependence import find_lookups
+from treb.rules.equations import find_equations
 from treb.rules.expressions import Skip, Values
+from treb.rules.lookups import Bands, Lookup, column_of
 from treb.rules.parsing import Origin, Rule, parse, written
+from treb.rules.rounding import Rounding
 from treb.rules.structural import Structure, find_structure
-from treb.rules.sums import find_sums
 from treb.settings import Settings, several
 from treb.table.cells import Cells
 from treb.table.codes import Fences
 from treb.table.matching import find_column
-from treb.table.schema import Column, Kind, Number, Schema, listed
+from treb.table.schema import Kind, Number, Schema, listed
 from treb.table.tables import plain_name
 from treb.table.values import DAY, spelling
 
 MOST_RULES = 1_000
+MOST_CUTS_SHOWN = 6
 SUREST = 0.01  # of a column's spread: the least that its typical error counts as
 
 
@@ -74,6 +78,10 @@ class Rulebook:
         excluded = _excluded(schema, settings.exclude)
         for name, markers in self.markers.items() if barred else ():
             excluded[name] = excluded.get(name, set()) | barred.intersection(markers)
+        if excluded:  # a lookup is a way to lean on its keys
+            lookups = (each for rule in rules for each in rule.lookups)
+            allowed = [e for e in lookups if excluded.get(e.name, set()).isdisjoint(map(column_of, e.keys))]
+            rules = [rule for rule in rules if not rule.lookups] + lookup_rules(allowed, schema)
         return replace(
             self,
             rules=tuple(rule for rule in rules if rule.text not in found or found[rule.text] not in filled),
@@ -109,6 +117,7 @@ class Rulebook:
     def plain(self) -> dict[str, Any]:
         return {
             "rules": [(rule.text, rule.source) for rule in self.rules],
+            "measures": [_measures(rule) for rule in self.rules],
             "columns": [(name, self.typical[name], unit) for name, unit in self.units.items()],
             "unfilled": list(self.unfilled.items()),
             "markers": list(self.markers.items()),
@@ -116,8 +125,9 @@ class Rulebook:
 
     @classmethod
     def restored(cls, plain: Mapping[str, Any], schema: Schema) -> Self:
+        rules = zip(plain["rules"], plain.get("measures") or [{}] * len(plain["rules"]), strict=True)
         return cls(
-            tuple(parse(text, schema, Origin(source)) for text, source in plain["rules"]),
+            tuple(_restored(text, source, measures, schema) for (text, source), measures in rules),
             {plain_name(name): float(typical) for name, typical, _ in plain["columns"]},
             {plain_name(name): float(unit) for name, _, unit in plain["columns"]},
             {plain_name(name): str(reason) for name, reason in plain.get("unfilled", ())},
@@ -153,10 +163,9 @@ def found_rules(
     stated: Sequence[Rule],
     structure: Structure | None = None,
 ) -> list[Rule]:
-    """The sums, and the rules of the table's `structure`, that add something to the `stated` ones."""
-    columns = [column for column in schema.informing if column.name not in schema.keys.time]
-    rules = []
-    for text in (*_sums(columns, cells), *(structure or find_structure(schema, cells)).rules):
+    """The relations, and the rules of the table's `structure`, that add something to the `stated` ones."""
+    rules = _relations(schema, cells, stated)
+    for text in (structure or find_structure(schema, cells)).rules:
         with suppress(TrebError):  # names or labels too long to write as a rule
             rules.append(parse(text, schema, Origin.FOUND))
     said = {_subject(rule) for rule in stated if rule.skip or any(r.symbol == "==" for r in rule.relations)}
@@ -178,7 +187,7 @@ def broken_rules(
     rules: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
 ) -> dict[str, BoolArray]:
     """By rule, the rows whose given values break it. A rule that none breaks is left out."""
-    rules = [rule for rule in rules if not rule.allows_exceptions]
+    rules = [rule for rule in rules if not (rule.allows_exceptions or rule.lookups or rule.exceptions)]
     values = _read({name for rule in rules for name in rule.names}, schema, cells)
 
     def breaking(rule: Rule) -> BoolArray:
@@ -225,8 +234,51 @@ def _bounds_text(name: Hashable, bounds: Number) -> str:
     return " <= ".join(terms) if low or high else ""
 
 
-def _sums(columns: Sequence[Column], cells: Mapping[Hashable, Cells]) -> Iterator[str]:
-    numbers = [column for column in columns if column.kind is Kind.NUMBER]
-    names = [written(column.name) for column in numbers]
-    for found in find_sums([read_column(column, cells[column.name]) for column in numbers]):
-        yield f"{names[found.total]} == {' + '.join(names[part] for part in found.parts)}"
+def _relations(schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule]) -> list[Rule]:
+    numbers = [column for column in schema.informing if column.kind is Kind.NUMBER and not column.personal]
+    equations = find_equations(schema, {c.name: read_column(c, cells[c.name]) for c in numbers})
+    equalities = [r for r in (*stated, *equations) if any(each.symbol == "==" for each in r.relations)]
+    tied, nearly = list[set[Hashable]](), list[set[Hashable]]()
+    for rule in equalities:
+        is_partial = rule.rounded > 0 or rule.relations[0].condition is not None
+        (nearly if is_partial and rule.is_found else tied).append(set(rule.names))
+    lookups = find_lookups(schema, cells, tied, nearly)
+    useful = [rule for rule in equations if any(schema.by_name[name].filled for name in rule.names)]
+    return useful + lookup_rules(lookups, schema)
+
+
+def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:
+    """One for all the columns that are read off the same keys. Its text quotes no entry."""
+    alike: dict[Hashable, list[Lookup]] = {}
+    for lookup in lookups:
+        alike.setdefault((lookup.verb, lookup.keys, type(lookup) is Lookup or lookup.name), []).append(lookup)
+    rules = []
+    for first, *rest in alike.values():
+        names = ", ".join(written(each.name) for each in (first, *rest))
+        keys = " and ".join(written(column_of(key)) for key in first.keys)
+        text = f"{names} {'are' if rest else 'is'} {first.verb} {keys}"
+        key = schema.by_name[column_of(first.keys[0])]
+        if isinstance(first, Bands) and key.kind is Kind.NUMBER and len(first.cuts) <= MOST_CUTS_SHOWN:
+            text += f" {', '.join(first.shown_cuts(key.domain.decimals == 0))}"
+        rules.append(Rule(text, Origin.FOUND, lookups=(first, *rest)))
+    return rules
+
+
+def _measures(rule: Rule) -> dict[str, Any]:
+    """What a found rule's text does not say."""
+    if rule.lookups:
+        return {"lookups": [lookup.plain() for lookup in rule.lookups]}
+    if not rule.relations or not (rounding := rule.relations[0].rounding):
+        return {}
+    return {"exceptions": rule.exceptions, "rounding": [astuple(rounding[name]) for name in rule.names]}
+
+
+def _restored(text: str, source: str, measures: Mapping[str, Any], schema: Schema) -> Rule:
+    if "lookups" in measures:
+        return Rule(text, Origin(source), lookups=tuple(map(Lookup.restored, measures["lookups"])))
+    rule = parse(text, schema, Origin(source))
+    if not measures:
+        return rule
+    rounding = {name: Rounding(*each) for name, each in zip(rule.names, measures["rounding"], strict=True)}
+    relations = (replace(rule.relations[0], rounding=rounding),)
+    return replace(rule, relations=relations, exceptions=measures["exceptions"])

@@ -5,8 +5,9 @@ import math
 import operator
 import re
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property, reduce
 from itertools import chain, pairwise
 from typing import Any
 
@@ -17,6 +18,7 @@ from treb.rules.expressions import (
     Condition,
     Constant,
     Expression,
+    Indicator,
     Logic,
     Membership,
     Operation,
@@ -24,6 +26,7 @@ from treb.rules.expressions import (
     Relation,
     Skip,
 )
+from treb.rules.lookups import Lookup, column_of
 from treb.table.schema import Column, Kind, Schema, listed
 from treb.table.values import DAY, spelling, to_microseconds, to_number
 
@@ -34,7 +37,8 @@ WORDS = {"and", "or", "not", "in", "is", "blank", "if", "True", "False"}
 NAME = r"[^\W\d][\w.]*"
 TOKEN = re.compile(
     rf"""(?P<literal>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\d[\w.]*)"""
-    rf"|`(?P<quoted>(?:``|[^`])+)`|(?P<word>{NAME})|(?P<space>\s+)|(?P<comment>\#)"
+    rf"|`(?P<quoted>(?:``|[^`])+)`|(?P<function>(?:log|exp|abs|min|max)(?=\s*\())"
+    rf"|(?P<word>{NAME})|(?P<space>\s+)|(?P<comment>\#)"
 )
 SKIP = re.compile(r"\s*(_\d+)\s+is\s+blank\s+if\b(.*)", re.DOTALL)
 EXAMPLES = 'Rules look like: start <= end; total == a + b; `packs a day` is blank if smoker == "no"'
@@ -70,10 +74,14 @@ def read(text: str, columns: Sequence[Column]) -> Syntax:
         raise TrebError(f"it has {len(text):,} characters, and the limit is {LONGEST:,}")
     by_name, named = {str(column.name): column for column in columns}, dict[str, Column]()
 
+    splits: list[int] = []
+
     def stand_in(token: re.Match[str]) -> str:
         if token["comment"]:
             raise TrebError("it has # outside quotes and backticks")
-        if token["literal"] or token["space"] or token["word"] in WORDS:
+        if token["word"] == "if":
+            splits.append(token.start())
+        if token["literal"] or token["space"] or token["function"] or token["word"] in WORDS:
             return " " if token["space"] else token[0]
         name = token["word"] or token["quoted"].replace("``", "`")
         if name not in by_name:
@@ -86,7 +94,9 @@ def read(text: str, columns: Sequence[Column]) -> Syntax:
 
     source = TOKEN.sub(stand_in, text)
     skip = SKIP.fullmatch(source)
-    return Syntax(_tree(skip[2] if skip else source), named, named[skip[1]] if skip else None)
+    if skip:
+        return Syntax(_tree(skip[2]), named, named[skip[1]])
+    return Syntax(_tree(f"{source} else True" if len(splits) == 1 else source), named, None)
 
 
 def _tree(source: str) -> ast.expr:
@@ -120,17 +130,32 @@ class Rule:
     source: Origin
     relations: tuple[Relation, ...] = ()
     skip: Skip | None = None
+    lookups: tuple[Lookup, ...] = ()  # which all have the same keys
+    exceptions: float = 0  # of a found equation: the share of the fitted rows that break it
+
+    @property
+    def is_found(self) -> bool:
+        return self.source is Origin.FOUND
+
+    @property
+    def rounded(self) -> int:
+        """How many columns' rounding it was found to need."""
+        roundings = (each for relation in self.relations for each in (relation.rounding or {}).values())
+        return sum(each.decimal + each.digit > 0 for each in roundings)
 
     @property
     def allows_exceptions(self) -> bool:
         """Blanks are found not to apply in spite of a few given cells, which are thus no errors."""
         return self.skip is not None and self.source is Origin.FOUND
 
-    @property
+    @cached_property
     def names(self) -> tuple[Hashable, ...]:
+        if self.lookups:
+            return (*(each.name for each in self.lookups), *map(column_of, self.lookups[0].keys))
         if self.skip:
             return (self.skip.name, *self.skip.columns)
-        return tuple(dict.fromkeys(name for relation in self.relations for name in relation.names))
+        keys = (key for relation in self.relations for key in relation.names)
+        return tuple(dict.fromkeys(key.column if isinstance(key, Presence) else key for key in keys))
 
 
 def parse(text: str, schema: Schema, source: Origin = Origin.STATED) -> Rule:
@@ -158,10 +183,27 @@ class _Compiler:
         match node:
             case ast.BoolOp(ast.And(), parts):
                 return [relation for part in parts for relation in self.relations(part)]
+            case ast.IfExp(test, body, ast.Constant(True)):
+                return [replace(each, condition=self.condition(test)) for each in self._consequences(body)]
             case ast.Compare(first, signs, rest) if all(type(sign) in SYMBOLS for sign in signs):
                 pairs = zip(pairwise([first, *rest]), signs, strict=True)
                 return [self._relation(left, sign, right) for (left, right), sign in pairs]
         raise TrebError(f"it neither compares with ==, <, <=, > or >=, nor says 'is blank if'. {EXAMPLES}")
+
+    def _consequences(self, node: ast.expr) -> list[Relation]:
+        """What a condition calls for may also be a label, as in `state == "NY" if city == "Albany"`."""
+        if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
+            return [relation for part in node.values for relation in self._consequences(part)]
+        condition = self.condition(node)
+        tests = condition.parts if isinstance(condition, Logic) and condition.word == "and" else (condition,)
+        return [
+            test if isinstance(test, Relation) else Relation(Indicator(test), "==", Constant(1.0), self._steps)
+            for test in tests
+        ]
+
+    @property
+    def _steps(self) -> dict[Hashable, float]:
+        return {each.name: widened(each, each.domain).spacing for each in self.syntax.columns.values()}
 
     def condition(self, node: ast.expr) -> Condition:
         match node:
@@ -197,7 +239,8 @@ class _Compiler:
             raise TrebError("a condition compares with ==, !=, <, <=, >, >=, 'in' and a list, or 'is blank'")
         for side, other in ((left, right), (right, left)):
             column = self.syntax.columns.get(side.id) if isinstance(side, ast.Name) else None
-            if column and column.labels and not is_quantity(column):
+            is_flag = column and column.kind is Kind.BOOLEAN and isinstance(other, ast.Compare | ast.BoolOp)
+            if column and column.labels and not is_quantity(column) and not is_flag:
                 return _among(column, type(sign), self._label(column, other), column_first=side is left)
         return self._relation(left, sign, right)
 
@@ -211,10 +254,7 @@ class _Compiler:
 
     def _relation(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Relation:
         lesser, greater = (right, left) if isinstance(sign, ast.Gt | ast.GtE) else (left, right)
-        steps = {
-            column.name: widened(column, column.domain).spacing for column in self.syntax.columns.values()
-        }
-        relation = Relation(self._number(lesser), SYMBOLS[type(sign)], self._number(greater), steps)
+        relation = Relation(self._number(lesser), SYMBOLS[type(sign)], self._number(greater), self._steps)
         if not relation.names:
             raise TrebError("one of its comparisons names no column")
         return relation
@@ -222,6 +262,8 @@ class _Compiler:
     def _number(self, node: ast.expr) -> Expression:
         match node:
             case ast.Name(key) if column := self.syntax.columns.get(key):
+                if column.kind in (Kind.BOOLEAN, Kind.TICK_BOX):
+                    return Indicator(self.condition(node))
                 if not is_quantity(column):
                     raise TrebError(f"{column.name!r} is not read as numbers or dates ({_kind(column)})")
                 return ColumnRef(column.name, DAY if column.kind is Kind.DATE else 1)
@@ -237,7 +279,16 @@ class _Compiler:
                 )
             case ast.BinOp(left, sign, right) if type(sign) in ARITHMETIC:
                 return Operation(ARITHMETIC[type(sign)], self._number(left), self._number(right))
-        raise TrebError("arithmetic takes only columns, finite numbers, + - * / and ** for a power")
+            case ast.Call(ast.Name("log" | "exp" | "abs" as function), [part], []):
+                return Operation(function, self._number(part), Constant(0.0))
+            case ast.Call(ast.Name("min" | "max" as function), [_, _, *_] as parts, []):
+                return reduce(lambda left, right: Operation(function, left, right), map(self._number, parts))
+            case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
+                return Indicator(self.condition(node))
+        raise TrebError(
+            "arithmetic takes only columns, finite numbers, + - * / and ** for a power, log, exp and abs of "
+            "one number, min and max of several, and comparisons in brackets"
+        )
 
 
 def _among(column: Column, sign: type, label: object, column_first: bool) -> Membership:

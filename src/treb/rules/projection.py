@@ -15,6 +15,7 @@ from treb.rules.expressions import Relation
 from treb.table.domain import Domain
 
 STEEPNESS = 1e10
+SLACK_SPREADS = 6  # standard deviations of an equation's excess that its rounding allows
 SEARCH_STEPS = 12  # after these a row only looks for any answer, no longer for the nearest
 MOST_STEPS = 30
 SETTLED, STRAINED = 1e-6, 1e-4  # of a unit
@@ -32,12 +33,17 @@ class Projection:
     domains: Sequence[Domain]
     units: FloatArray  # (names,) moves of one unit cost the same
 
-    def nearest(self, start: FloatArray, free: BoolArray) -> FloatArray:
-        """Only `free` cells move. Where nothing legal satisfies the relations, a row still breaks some."""
+    def nearest(self, start: FloatArray, free: BoolArray, leeway: FloatArray | float = 1) -> FloatArray:
+        """Only `free` cells move, each in its column's units times its `leeway`.
+
+        Where nothing legal satisfies the relations, a row still breaks some.
+        """
         rows = max(1, CHUNK_NUMBERS // (len(self.names) * (len(self.names) + len(self.relations))))
         parts = [slice(first, first + rows) for first in range(0, len(start), rows)]
+        leeway = np.broadcast_to(leeway, start.shape)
         with np.errstate(all="ignore"):
-            return np.vstack([start[:0], *(self._searched(start[part], free[part]) for part in parts)])
+            near = (self._project(start[part], free[part], leeway[part]) for part in parts)
+            return np.vstack([start[:0], *map(self._searched, near, (free[part] for part in parts))])
 
     def broken(self, points: FloatArray, filled: BoolArray, strictly: bool = False) -> BoolArray:
         """The rows that break a relation in which they have a fill. `strictly` allows fills no slack."""
@@ -68,7 +74,7 @@ class Projection:
         return points
 
     def _rounded(self, start: FloatArray, filled: BoolArray) -> FloatArray:
-        points, free = self._project(start, filled), filled.copy()
+        points, free = start.copy(), filled.copy()
         while len(rows := np.flatnonzero(free.any(axis=1))):
             unrounded, places = points[rows], self._coarsest(points[rows], free[rows])
             free[rows, places] = False
@@ -112,7 +118,8 @@ class Projection:
             points[places == place, place] = self.domains[place].legal(points[places == place, place])
         return self._project(points, free)
 
-    def _project(self, start: FloatArray, free: BoolArray) -> FloatArray:
+    def _project(self, start: FloatArray, free: BoolArray, leeway: FloatArray | None = None) -> FloatArray:
+        units = self.units * (np.ones(start.shape) if leeway is None else leeway)
         points, rows = start.copy(), np.flatnonzero(free.any(axis=1))
         low, high = np.array([(domain.low, domain.high) for domain in self.domains]).T
         binding = np.tile(self._equations, (len(start), 1))
@@ -126,12 +133,12 @@ class Projection:
             # After the search a bound holds outright, or a vague cell would bend it to spare a sure one.
             held = (side != 0) & ~search
             here = np.where(held, np.where(side < 0, low, high), here)
-            excess, slopes = self._linearized(here, free[rows] & ~held)
+            excess, slopes = self._linearized(here, free[rows] & ~held, units[rows])
             binds = binding[rows] | (excess > 0)
-            to_bound = np.select([side < 0, side > 0], [low - here, high - here]) / self.units
-            to_start = np.where(free[rows] & search, start[rows] - here, 0) / self.units
+            to_bound = np.select([side < 0, side > 0], [low - here, high - here]) / units[rows]
+            to_start = np.where(free[rows] & search, start[rows] - here, 0) / units[rows]
             move = _newton_step(excess * binds, slopes * binds[..., None], to_start, side != 0, to_bound)
-            points[rows] = np.where(free[rows] & np.isfinite(move), here + move * self.units, here)
+            points[rows] = np.where(free[rows] & np.isfinite(move), here + move * units[rows], here)
             # Under a penalty, whatever holds a row back is left slightly overstepped.
             overstepped = excess + (slopes @ move[..., None])[..., 0] > 0
             binding[rows] = self._equations | (binds & (overstepped | ~search))
@@ -141,11 +148,12 @@ class Projection:
             rows = rows[moving | search[:, 0]]
         return np.where(free, points.clip(low, high), start)
 
-    def _linearized(self, points: FloatArray, free: BoolArray) -> tuple[FloatArray, FloatArray]:
+    def _linearized(self, points: FloatArray, free: BoolArray, units: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
         """(rows, relations) units past each relation, and (rows, relations, names) directions."""
         values = dict(zip(self.names, points.T, strict=True))
         excess = np.zeros((len(points), len(self.relations)))
         slopes = np.zeros((*excess.shape, len(self.names)))
+        slack = np.zeros_like(excess)  # from the rounding of the cells that stay
         for number, relation in enumerate(self.relations):
             excess[:, number], by_name, noise = relation.measure(values)
             if relation.symbol != "==":
@@ -155,8 +163,13 @@ class Projection:
                 excess[:, number] += np.maximum(STRICT_MARGIN * finest, 2 * noise)
             for name, slope in by_name.items():
                 slopes[:, number, self.names.index(name)] = slope
-        slopes *= free[:, None] * self.units
+            if relation.rounding:
+                staying = {name: each * ~free[:, self.names.index(name)] for name, each in by_name.items()}
+                slack[:, number] = relation.tolerance(values, staying)
+        slopes *= (free * (self.units if units is None else units))[:, None]
+        # An equation pulls less where its slack is large beside the errors of the cells that can move.
         length = np.abs(slopes).max(axis=2)
+        length = np.where(length > 0, np.maximum(length, slack * STEEPNESS**0.5 / SLACK_SPREADS), 0)
         excess, slopes = excess / length, slopes / length[..., None]
         usable = np.isfinite(excess) & np.isfinite(length)
         return np.where(usable, excess, 0), np.where(usable[..., None], slopes, 0)

@@ -2,26 +2,32 @@
 
 Before the engine is asked, each row is solved once from typical values. That shows which blanks no legal
 value can fill, the same for every fill and draw, and leaves an answer to fall back on for the rest.
+A row that cannot keep a found relation is one of its exceptions, unless that is a sum which never had any.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
+from treb.rules.agreement import Agreement
 from treb.rules.book import Rulebook
 from treb.rules.columns import is_movable, read_columns, widened
+from treb.rules.deduction import Deduction
 from treb.rules.expressions import Presence, Skip, Values, at_rows
+from treb.rules.lookups import Reading
 from treb.rules.parsing import Origin, Rule
-from treb.rules.solver import SkipConstraints, Solver, deduce
+from treb.rules.solver import Constraints, Free, Solver
 from treb.table.cells import Cells
 from treb.table.decoding import fill_domain
 from treb.table.schema import Schema
 
 STARTS = (0, 1, -1)  # typical errors from the typical value
+TURNS = 2
 INAPPLICABLE = "does not apply"
 UNRECORDED = "does not apply, or was never recorded"  # a table alone cannot tell which
 
@@ -42,10 +48,9 @@ class Ruling:
     ) -> None:
         self.rules = [rule for rule in book.rules if rule.source is not Origin.BOUNDS]
         named = {name for rule in self.rules for name in rule.names}
-        columns = {column.name: column for column in schema.columns if column.name in named}
+        columns = {column.name: column for column in schema.columns if column.name in named & cells.keys()}
         self.skips = {rule.text: rule.skip for rule in self.rules if rule.skip}
         self.left: Reasons = defaultdict(dict)
-        self.deduced: Reasons = {}
         self.unsettled = Counter[
             Hashable
         ]()  # by column, the structural blanks that the user has not ruled on
@@ -55,33 +60,49 @@ class Ruling:
         self._open = {name: cells[name].blank & fillable.get(name, False) for name in columns}
 
         given = read_columns(columns.values(), cells)
-        self._open |= {Presence(name): np.zeros_like(rows) for name, rows in self._open.items()}
+        lookups = [lookup for rule in self.rules for lookup in rule.lookups]
+        for key in {key for lookup in lookups for key in lookup.keys if isinstance(key, Reading)}:
+            absent = np.full(len(next(iter(cells.values())).index), np.nan)  # new rows may lack an identifier
+            given[key] = key.of(cells[key.column], schema.by_name) if key.column in cells else absent
+        self._open |= {key: np.zeros(len(given[key]), bool) for key in given.keys() - self._open.keys()}
         answered = {skip.name: cells[skip.name].given for skip in self.skips.values()}
         self._leave_structural(book, given, answered, fillable)
         domains = {n: fill_domain(c, cells[n], strategy) for n, c in columns.items() if is_movable(c)}
         wide = {name: widened(columns[name], domain) for name, domain in domains.items()}
-        relations = [relation for rule in self.rules for relation in rule.relations]
-        constraints = SkipConstraints(list(self.skips.values()), answered, domains)
-        self._solver = Solver(relations, constraints, domains, wide, book.units)
+        stated = [relation for rule in self.rules if not rule.is_found for relation in rule.relations]
+        self._found = [relation for rule in self.rules if rule.is_found for relation in rule.relations]
+        exact = (rule for rule in self.rules if rule.is_found and not (rule.rounded or rule.exceptions))
+        self._exact = [relation for rule in exact for relation in rule.relations]
+        stepwise = [relation for relation in stated if relation.is_stepwise]
+        constraints = Constraints(list(self.skips.values()), answered, domains, stepwise)
+        self._solver = Solver(stated, constraints, domains, wide, book.units)
+        self._whole = replace(self._solver, relations=[*stated, *self._found])
+        labelled = {name for name, column in columns.items() if column.labels}
+        self._agreement = Agreement(lookups, wide, labelled, book.units)
 
-        self.known, deduced = deduce(self.rules, given, self._open, wide)
+        self.deduction = Deduction(self.rules, given, self._open, domains, wide, book.units)
+        self.known = self.deduction.values
         self._fallback = self._solved(book)
         self._leave_impossible(given)
-        for (name, text), rows in deduced.items():
-            self.deduced.setdefault(name, {})[f"follows from {text}"] = rows & self._open[name]
+        self.deduced: Reasons = {
+            name: {reason: rows & self._open[name] for reason, rows in reasons.items()}
+            for name, reasons in self.deduction.reasons.items()
+        }
+
+    def restricts(self, name: Hashable) -> bool:
+        return name in self._solver.constraints.names or bool(self._agreement.keyed_by(name))
 
     def restricted(self, name: Hashable, rows: IntArray, forecast: Forecast) -> Forecast:
-        """A forecast of labels without those that the rows' given values rule out."""
-        if name not in self._solver.constraints.names:
-            return forecast
+        """A forecast without the values that the rows' given ones rule out."""
         values = at_rows(self.known, rows[:, None]) | {name: forecast.values}
-        weights = forecast.weights * ~self._solver.constraints.contradicted(values, rows[:, None], name)
+        refused = self._solver.constraints.contradicted(values, rows[:, None], name)
+        weights = np.where(refused | self._agreement.contradicted(values, name), 0, forecast.weights)
         total = weights.sum(axis=1, keepdims=True)
         return Forecast(forecast.values, np.divide(weights, total, forecast.weights.copy(), where=total > 0))
 
-    def enforced(self, fills: Values, firm: Collection[Hashable] = ()) -> dict[Hashable, FloatArray]:
+    def enforced(self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None) -> dict[Hashable, FloatArray]:
         """By column, the fills once every rule holds. NaN does not apply, given its row's other fills."""
-        moved = self.moved(fills, firm)
+        moved = self.moved(fills, firm, errors)
         values = self._completed(moved)
         rules = [(rule, rule.skip) for rule in self.rules if rule.skip and rule.skip.name in fills]
         for asks_presence in (False, True):
@@ -96,24 +117,59 @@ class Ruling:
                 moved[skip.name] = np.where(dropped[self._open[skip.name]], np.nan, moved[skip.name])
         return moved
 
-    def moved(self, fills: Values, firm: Collection[Hashable] = ()) -> dict[Hashable, FloatArray]:
-        """By column, fills that contradict nothing. The `firm` columns are the last to move."""
+    def moved(self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None) -> dict[Hashable, FloatArray]:
+        """By column, fills that contradict nothing. The `firm` columns are the last to move.
+
+        `errors` has each fill's expected error, or its chance of being wrong. The less sure give way more.
+        """
         if not self.rules:
             return dict(fills)
         start, free = self._completed(fills), self._free
-        values = self._solver.moved(start, free, [*firm, *self._per_group])
+        by_row = {name: np.full(len(start[name]), np.nan) for name in start.keys() & (errors or {}).keys()}
+        for name, each in by_row.items():
+            each[self._open[name]] = (errors or {})[name]
+        values = self._related(start, free, [*firm, *self._per_group], by_row)
         if self._per_group and self._links and not self._links.past_only:
             group = self._links.group
             shared = {n: free[n] & ~np.isin(group, group[~np.isnan(self.known[n])]) for n in self._per_group}
-            values = self._solver.agreed(start, values, free, shared, group)
+            values = self._whole.agreed(start, values, free, shared, group)
         unmet = self._solver.unmet(values, free)
         return dict(fills) | {
             name: np.where(unmet, self._fallback[name], values[name])[self._open[name]]
             for name in fills.keys() & self._solver.domains.keys()
         }
 
+    def _related(
+        self, start: Values, free: Free, firm: Collection[Hashable], errors: Values
+    ) -> dict[Hashable, FloatArray]:
+        """Equations and lookups take turns, each keeping what the other has moved. Stated rules come last."""
+        values = self._whole.moved(start, free, firm, errors)
+        for relation in self._found:
+            broken = relation.broken(values, free)
+            values |= {name: np.where(broken, start[name], values[name]) for name in relation.names}
+        for _ in range(TURNS if self._agreement.lookups else 0):
+            yielding = free | {name: np.zeros_like(free[name]) for name in firm if name in free}
+            keyed = self._agreement.with_keys_moved(values, yielding, errors)
+            agreed = self._agreement.with_results(keyed, free)
+            chosen = {name: rows & (agreed[name] != values[name]) for name, rows in free.items()}
+            values, again = agreed, np.zeros(len(start[self._agreement.lookups[0].name]), bool)
+            for relation in self._whole.relations:
+                again |= relation.broken(values, free) & np.any([chosen[n] for n in relation.names], axis=0)
+            if not again.any():
+                break
+            values = self._whole.moved(values, {n: free[n] & again & ~chosen[n] for n in free}, firm, errors)
+            for relation in self._found:
+                broken = relation.broken(values, free)
+                values |= {name: np.where(broken, agreed[name], values[name]) for name in relation.names}
+        if (unmet := self._solver.unmet(values, free)).any():
+            values = self._solver.moved(values, {name: rows & unmet for name, rows in free.items()}, firm)
+        return values
+
     def reach(self, fills: Values, name: Hashable, ends: FloatArray) -> FloatArray:
         """The nearest to one column's `ends` that its fills could be, were the other fills to make room."""
+        for relation in (each for each in self._exact if name in each.names):
+            clipped = self.deduction.clipped(relation, name, self._open[name].nonzero()[0], ends)
+            ends = np.where(clipped == ends, ends, self._solver.wide_domains[name].legal(clipped))
         if not any(name in relation.names for relation in self._solver.relations):
             return ends
         values, free = self._completed({**fills, name: ends}), self._free
@@ -131,7 +187,7 @@ class Ruling:
     def _solved(self, book: Rulebook) -> dict[Hashable, FloatArray]:
         """An answer for each row that has one. There are several starts, as a curve may be flat at one."""
         values, free = dict(self.known), self._free
-        for offset in STARTS if self.rules else ():
+        for offset in STARTS if self._solver.relations or self.skips else ():
             for name, domain in self._solver.domains.items():
                 start = domain.legal(np.array([book.typical[name] + offset * book.units[name]]))
                 values[name] = np.where(free[name], start, values[name])
@@ -186,7 +242,7 @@ class Ruling:
     def _leave_impossible(self, given: Values) -> None:
         broken = [(rule.text, *each) for rule in self.rules for each in self._broken(rule)]
         for text, names, rows in broken:
-            for name in (name for name in names if name in self._solver.domains):
+            for name in (name for name in names if name in self._solver.domains and rows.any()):
                 self._leave(name, rows, f"no legal value satisfies {text}")
                 for values in (self.known, self._fallback):
                     values[name] = np.where(rows, given[name], values[name])
@@ -196,4 +252,7 @@ class Ruling:
         if rule.skip:
             answered = self._solver.constraints.answered[rule.skip.name]
             return [(rule.skip.names, rule.skip.applies(self._fallback) & answered)]
+        if rule.is_found:
+            exact = () if rule.rounded or rule.exceptions else rule.relations
+            return [(each.names, self.deduction.is_impossible(each)) for each in exact]
         return [(each.names, each.broken(self._fallback, self._open)) for each in rule.relations]

@@ -1,4 +1,4 @@
-"""Make every rule hold: deduce the blanks that equations fix, and move other fills as little as possible."""
+"""Make every rule hold: move the fills as little as possible."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,57 +10,28 @@ import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.expressions import Relation, Skip, Values, at_rows, comparisons, solve
-from treb.rules.parsing import Rule
 from treb.rules.projection import Projection
 from treb.table.domain import Domain
 
 FIRM = 1e-3  # of its usual unit, for a column that should move only if nothing else can
+LEEWAY = 100  # the most that a cell's unit differs from its column's, as a factor
 
 Free = Mapping[Hashable, BoolArray]  # by column, the cells that may move
 
 
-def deduce(
-    rules: Sequence[Rule],
-    given: Values,
-    fillable: Mapping[Hashable, BoolArray],
-    domains: Mapping[Hashable, Domain],
-) -> tuple[dict[Hashable, FloatArray], dict[tuple[Hashable, str], BoolArray]]:
-    """The values with all that follows from them, and by column and rule, the rows that were deduced."""
-    values = {name: column.copy() for name, column in given.items()}
-    deduced: dict[tuple[Hashable, str], BoolArray] = {}
-    equations = [(rule.text, each) for rule in rules for each in rule.relations if each.symbol == "=="]
-    progress = True
-    while progress:
-        progress = False
-        for text, equation in equations:
-            alone = np.sum([np.isnan(values[name]) for name in equation.names], axis=0) == 1
-            for name in (name for name in equation.names if name in domains):
-                rows = alone & fillable[name] & np.isnan(values[name])
-                values[name][rows] = _answer(equation, name, at_rows(values, rows), domains[name])
-                if (solved := rows & ~np.isnan(values[name])).any():
-                    deduced[name, text], progress = solved | deduced.get((name, text), False), True
-    return values, deduced
-
-
-def _answer(equation: Relation, name: Hashable, values: Values, domain: Domain) -> FloatArray:
-    """NaN where there are several answers, or no legal one."""
-    exact = solve(equation.excess, name, np.zeros(len(values[name])), values, signed=domain.low < 0)
-    finite = np.isfinite(exact)
-    answer = domain.legal(np.where(finite, exact, 0))
-    broken = equation.broken({**values, name: answer}, {name: finite})
-    return np.where(finite & ~broken, answer, np.nan)
-
-
 @dataclass(frozen=True)
-class SkipConstraints:
+class Constraints:
+    """What a fill keeps by jumping to another value: conditions, and the relations that have any."""
+
     skips: Sequence[Skip]
     answered: Mapping[Hashable, BoolArray]  # by skipped column, its cells that were given
     domains: Mapping[Hashable, Domain]
+    stepwise: Sequence[Relation] = ()
 
     @property
     def names(self) -> list[Hashable]:
         """The columns whose fills can make a condition true."""
-        named = dict.fromkeys(name for skip in self.skips for name in skip.names)
+        named = dict.fromkeys(name for each in (*self.skips, *self.stepwise) for name in each.names)  # type: ignore[attr-defined]
         return [name for name in named if name in self.domains]
 
     def contradicted(self, values: Values, rows: Any = slice(None), name: Hashable = None) -> Any:
@@ -69,6 +40,9 @@ class SkipConstraints:
         for skip in self.skips:
             if name is None or name in skip.names:
                 contradicted = contradicted | (skip.applies(values) & self.answered[skip.name][rows])
+        for relation in self.stepwise:
+            if name is None or name in relation.names:
+                contradicted = contradicted | relation.broken(values)
         return contradicted
 
     def unmet(self, values: Values, free: Mapping[Hashable, BoolArray]) -> IntArray:
@@ -76,6 +50,10 @@ class SkipConstraints:
         unmet = [
             skip.applies(values) & self.answered[skip.name] & np.any([free[n] for n in skip.names], axis=0)
             for skip in self.skips
+        ]
+        unmet += [
+            each.broken(values, free) & np.any([free[name] for name in each.names], axis=0)
+            for each in self.stepwise
         ]
         return np.flatnonzero(np.any(unmet, axis=0))
 
@@ -101,8 +79,10 @@ class SkipConstraints:
         """(rows, choices): the fill, the column's few values, and those on either side of each threshold."""
         domain, fill = self.domains[name], np.nan_to_num(fills[name])
         choices = [fill, np.broadcast_to(domain.values, (len(fill), len(domain.values)))]
-        for test in (test for skip in self.skips for test in comparisons(skip.condition)):
-            if isinstance(test, Relation) and name in test.names:
+        conditions = [skip.condition for skip in self.skips]
+        conditions += [each for relation in self.stepwise for each in (relation, *relation.conditions)]
+        for test in (test for condition in conditions for test in comparisons(condition)):
+            if isinstance(test, Relation) and name in test.excess.names:
                 edge = solve(test.excess, name, np.zeros_like(fill), fills, signed=False)
                 edge = np.where(np.isfinite(edge), edge, fill)
                 choices.append(edge + np.maximum(domain.spacing, 1e-12 * np.abs(edge)) * [-1, 0, 1])
@@ -112,15 +92,15 @@ class SkipConstraints:
 @dataclass(frozen=True)
 class Solver:
     relations: Sequence[Relation]
-    constraints: SkipConstraints
+    constraints: Constraints
     domains: Mapping[Hashable, Domain]
     wide_domains: Mapping[Hashable, Domain]  # for rows that the usual values cannot satisfy
     units: Mapping[Hashable, float]
 
     def moved(
-        self, values: Values, free: Free, firm: Collection[Hashable] = ()
+        self, values: Values, free: Free, firm: Collection[Hashable] = (), errors: Values | None = None
     ) -> dict[Hashable, FloatArray]:
-        related = self.related(values, free, firm)
+        related = self.related(values, free, firm, errors)
         mended = self.constraints.mended(related, free)
         chosen = {name: free[name] & (mended[name] != related[name]) for name in self.constraints.names}
         if not any(rows.any() for rows in chosen.values()):
@@ -141,14 +121,22 @@ class Solver:
         return self.moved(values, {name: rows & changed for name, rows in free.items()}, shared)
 
     def related(
-        self, values: Values, free: Free, firm: Collection[Hashable] = ()
+        self, values: Values, free: Free, firm: Collection[Hashable] = (), errors: Values | None = None
     ) -> dict[Hashable, FloatArray]:
-        """With the equations and inequalities made to hold, wherever they can."""
+        """With the equations and inequalities made to hold, wherever they can.
+
+        A cell moves in units of its own expected error, if `errors` has that, and else of its column's.
+        """
         result = dict(values)
         for names, relations in self._clusters:
             start = np.column_stack([values[name] for name in names])
             movable = np.column_stack([free[name] for name in names])
-            units = np.array([self.units.get(name, 1) * (FIRM if name in firm else 1) for name in names])
+            if not movable.any():
+                continue
+            units = np.array([self.units.get(name, 1) for name in names])
+            own = [(errors or {}).get(name, np.full(len(start), np.nan)) for name in names]
+            leeway = np.nan_to_num(np.column_stack(own) / units, nan=1).clip(1 / LEEWAY, LEEWAY)
+            units = units * [FIRM if name in firm else 1 for name in names]
             usual, wide = (
                 Projection(relations, names, [domains.get(name, Domain()) for name in names], units)
                 for domains in (self.domains, self.wide_domains)
@@ -162,7 +150,7 @@ class Solver:
             for may_move, system in product(
                 (yielding, movable) if set(firm) & set(names) else (movable,), systems
             ):
-                points[rows] = system.nearest(start[rows], may_move[rows])
+                points[rows] = system.nearest(start[rows], may_move[rows], leeway[rows])
                 rows = rows[system.broken(points[rows], movable[rows], strictly=may_move is yielding)]
             result |= dict(zip(names, points.T, strict=True))
         return result

@@ -1,0 +1,172 @@
+"""The blanks that follow from their rows' other cells, and in turn from those."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.rules.expressions import Relation, Values, solve
+from treb.rules.lookups import Curve, Lookup
+from treb.rules.parsing import Rule
+from treb.table.domain import LARGEST, Domain
+
+RAREST_DOUBT = 0.002  # a rule that more rows break than this gives estimates
+CLOSE = 1e-5  # relative: a margin within this is only that of floats
+
+
+class Deduction:
+    """A value is *rough* if its rule has exceptions, or if rounding leaves it a margin."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        given: Values,
+        fillable: Mapping[Hashable, BoolArray],
+        domains: Mapping[Hashable, Domain],
+        wide: Mapping[Hashable, Domain],
+        units: Mapping[Hashable, float],
+    ) -> None:
+        self.values = {name: column.copy() for name, column in given.items()}
+        rows = len(next(iter(given.values()), ()))
+        self.margins = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
+        self.doubts = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))  # that a row is an exception
+        self.reasons = defaultdict[Hashable, dict[str, BoolArray]](dict)
+        self._fillable, self._domains, self._wide, self._units = fillable, domains, wide, units
+        for self._allows_rough in (False, True):
+            self._progress = True
+            while self._progress:
+                self._progress = False
+                for rule in rules:
+                    for relation in (each for each in rule.relations if each.symbol == "=="):
+                        self._by_equation(rule, relation)
+                    for lookup in rule.lookups:
+                        self._by_lookup(rule, lookup)
+
+    def is_rough(self, name: Hashable) -> BoolArray:
+        return (self.margins[name] > 0) | (self.doubts[name] > 0)
+
+    def doubts_of(self, name: Hashable, rows: IntArray) -> tuple[FloatArray, FloatArray]:
+        """How far off each value may be, and the chance that its row is an exception."""
+        return self.margins[name][rows], self.doubts[name][rows]
+
+    def _open(self, name: Hashable) -> Any:
+        return name in self._domains and self._fillable[name] & np.isnan(self.values[name])
+
+    def _by_equation(self, rule: Rule, equation: Relation) -> None:
+        names = equation.excess.names
+        blanks = np.sum([np.isnan(self.values[name]) for name in names], axis=0) * equation.applies(self.values)
+        for name in names if blanks.any() else ():
+            if len(rows := np.flatnonzero((blanks == 1) & self._open(name))):
+                values = {each: self.values[each][rows] for each in equation.names}
+                values[name] = _answer(equation, name, values, self._domains[name], self._wide[name])
+                margin = self._margin(equation, name, values, rows)
+                self._keep(name, rows, values[name], margin, rule.text, rule.exceptions, names)
+        if (blanks > 1).any() and not rule.rounded:
+            self._by_extremes(rule, equation, np.flatnonzero(blanks > 1))
+
+    @np.errstate(all="ignore")
+    def _margin(self, equation: Relation, name: Hashable, values: Values, rows: IntArray) -> Any:
+        slopes = equation.measure(values)[1]
+        margin = sum(np.abs(slope) * self.margins[each][rows] for each, slope in slopes.items())
+        margin = margin + equation.tolerance(values, {**slopes, name: 0})
+        margin = np.where(margin == 0, 0, margin / np.abs(slopes[name]))
+        # Where the answer is itself rounded, any other doubt can tip it to the next number.
+        own = equation.rounding[name].error(values[name]) if equation.rounding else 0
+        return np.where(margin > RAREST_DOUBT * own, margin + own, margin)
+
+    def _by_extremes(self, rule: Rule, equation: Relation, rows: IntArray) -> None:
+        """Several blanks are fixed if a sum needs all that they can give, as beside a one-hot group's 1."""
+        names = equation.excess.names
+        for trial in self._extremes(equation, rows):
+            met = equation.is_true(trial)
+            for name in names if met.any() else ():
+                fixed = met & np.isnan(self.values[name][rows])
+                if fixed.any():
+                    self._keep(name, rows[fixed], trial[name][fixed], 0.0, rule.text, rule.exceptions, names)
+
+    def _extremes(self, equation: Relation, rows: IntArray) -> list[dict[Hashable, FloatArray]]:
+        """The rows with their blanks at the bounds that make a sum's excess least, and then greatest."""
+        values = {name: self.values[name][rows] for name in equation.names}
+        slopes = equation.excess.at(values)[1]
+        if equation.is_stepwise or any(np.ndim(slope) for slope in slopes.values()):
+            return []
+        trials = [dict(values), dict(values)]
+        for name in (name for name in equation.names if name in self._domains):
+            domain, is_blank = self._domains[name], self._fillable[name][rows] & np.isnan(values[name])
+            ends = (0, 1) if equation.rounding and domain.values == (0, 1) else (domain.low, domain.high)
+            for trial, end in zip(trials, ends[:: 1 if slopes[name] > 0 else -1], strict=True):
+                trial[name] = np.where(is_blank, end if abs(end) < LARGEST else np.nan, values[name])
+        return trials
+
+    def is_impossible(self, equation: Relation) -> BoolArray:
+        """The rows in which a sum's blanks cannot make up the difference, as with a part above its total."""
+        rows = np.arange(len(self.values[equation.names[0]]))
+        impossible = np.zeros(len(rows), bool)
+        for trial, sign in zip(self._extremes(equation, rows), (1, -1), strict=False):
+            impossible |= equation.broken(trial) & (sign * equation.excess.at(trial)[0] > 0)
+        return impossible
+
+    def clipped(self, equation: Relation, name: Hashable, rows: IntArray, numbers: FloatArray) -> FloatArray:
+        """To what a sum leaves for one column, whatever its other blanks are."""
+        for trial, sign in zip(self._extremes(equation, rows), (1, -1), strict=False):
+            excess, slopes = equation.excess.at(trial | {name: numbers})
+            numbers = np.where(sign * excess > 0, numbers - excess / slopes[name], numbers)
+        return numbers
+
+    def _by_lookup(self, rule: Rule, lookup: Lookup) -> None:
+        ready = self._open(lookup.name)
+        for key in lookup.keys:
+            ready = ready & ~np.isnan(self.values[key]) & (self.margins[key] == 0)
+        if len(rows := np.flatnonzero(ready)):
+            values = {key: self.values[key][rows] for key in lookup.keys}
+            answers, margin = lookup.at(values), lookup.margin(values)
+            legal = self._wide[lookup.name].legal(np.nan_to_num(answers))
+            answers = np.where(np.isnan(answers), np.nan, legal)
+            if isinstance(lookup, Curve):  # which is only ever near
+                margin = np.maximum(margin, self._wide[lookup.name].spacing)
+            self._keep(lookup.name, rows, answers, margin, rule.text, lookup.exceptions, lookup.keys)
+
+    def _keep(
+        self,
+        name: Hashable,
+        rows: IntArray,
+        answers: FloatArray,
+        margin: Any,
+        text: str,
+        exceptions: float,
+        sources: Sequence[Hashable],
+    ) -> None:
+        """Where the margin is wider than the engine's typical error, the engine is asked after all."""
+        size = np.abs(answers) + self._units.get(name, 0)
+        is_close = margin <= np.maximum(0.501 * self._wide[name].spacing, CLOSE * size)
+        margin = np.where(is_close, 0, margin)
+        doubt = np.max([self.doubts[source][rows] for source in sources], axis=0)
+        doubt = doubt + (exceptions if exceptions > RAREST_DOUBT else 0)
+        widest = np.maximum(self._units.get(name, 0), 0.1 * np.abs(answers))
+        kept = ~np.isnan(answers) & (margin <= widest if self._allows_rough else margin + doubt == 0)
+        if kept.any():
+            rows, self._progress = rows[kept], True
+            self.values[name][rows], self.margins[name][rows] = answers[kept], margin[kept]
+            self.doubts[name][rows] = doubt[kept]
+            for how, chosen in (("", margin + doubt == 0), (" nearly", margin + doubt > 0)):
+                if chosen[kept].any():
+                    reason, blank = f"follows{how} from {text}", np.zeros(len(self.values[name]), bool)
+                    self.reasons[name].setdefault(reason, blank)[rows[chosen[kept]]] = True
+
+
+def _answer(equation: Relation, name: Hashable, values: Values, usual: Domain, wide: Domain) -> FloatArray:
+    """NaN where there are several answers, or no legal one."""
+    blank = np.zeros(len(values[name]))
+    exact = blank + solve(equation.excess, name, blank, values, signed=wide.low < 0)
+    finite = np.isfinite(exact)
+    answer = wide.legal(np.where(finite, exact, 0))
+    broken = equation.broken({**values, name: answer}, {name: finite})
+    answer = np.where(finite & ~broken, answer, np.nan)
+    if equation.is_stepwise and usual.values:  # by elimination
+        choices = np.array(usual.values)
+        trials = {each: column[:, None] for each, column in values.items()} | {name: choices + blank[:, None]}
+        fitting = ~equation.broken(trials)
+        answer = np.where(np.isnan(answer) & (fitting.sum(axis=1) == 1), choices[fitting.argmax(axis=1)], answer)
+    return answer
