@@ -82,7 +82,7 @@ def test_dates_compare_and_count_in_days():
 
 
 def test_the_engine_sees_what_was_deduced():
-    table = rentals().assign(heat=lambda table: table.members / 10)
+    table = rentals().assign(heat=lambda table: table.members / 10 + table.heat)
     imputer = simple_imputer().fit(table)
     deduced, given = (rows([10, members, 400, None], like=table) for members in (None, 390))
     seen, forecast = [], imputer.model_.predictor.forecast

@@ -92,7 +92,7 @@ def test_any_name_can_be_written(name):
         ("1 < 2", "names no column"),
         ("a < 1e999", "finite"),
         ("a < b # or so", "#"),
-        ("abs(a) < b", "'abs' is not one of the columns"),
+        ("sin(a) < b", "'sin' is not one of the columns"),
         ("a(b) < 1", "arithmetic takes only"),
         ("a < " + "+".join("b" * 200), "more than 100 terms"),
         ("a < " + "-" * 1500 + "1", "more than 100 terms"),

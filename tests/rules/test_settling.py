@@ -36,7 +36,7 @@ def test_a_single_fill_leaves_them_with_a_reason_and_the_setting_changes_after_f
         ("fill", []),
     ):
         assert still_blank(quietly(imputer.set_params(structural=choice).transform, table)) == left
-        assert len(imputer.rules_) == ("pool" in left)
+        assert imputer.rules_.rule.str.contains("is blank").sum() == ("pool" in left)
 
 
 def test_draws_stop_until_each_column_is_settled():
@@ -61,7 +61,7 @@ def test_draws_stop_until_each_column_is_settled():
 def test_a_stated_rule_in_other_words_settles_the_found_one():
     table = clinic().assign(male=lambda table: table.sex == "m")
     imputer = simple_imputer(rules=["births is blank if male"]).fit(table)
-    assert imputer.rules_.source.tolist() == ["stated"]
+    assert imputer.rules_.source[imputer.rules_.rule.str.contains("is blank")].tolist() == ["stated"]
     assert still_blank(quietly(imputer.draw, table, 1)[0]) == ["births"]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.expressions import Relation, Values, solve
-from treb.rules.lookups import Curve, Lookup
+from treb.rules.lookups import Lookup
 from treb.rules.parsing import Rule
 from treb.table.domain import LARGEST, Domain
 
@@ -56,7 +56,9 @@ class Deduction:
 
     def _by_equation(self, rule: Rule, equation: Relation) -> None:
         names = equation.excess.names
-        blanks = np.sum([np.isnan(self.values[name]) for name in names], axis=0) * equation.applies(self.values)
+        blanks = np.sum([np.isnan(self.values[name]) for name in names], axis=0) * equation.applies(
+            self.values
+        )
         for name in names if blanks.any() else ():
             if len(rows := np.flatnonzero((blanks == 1) & self._open(name))):
                 values = {each: self.values[each][rows] for each in equation.names}
@@ -74,7 +76,9 @@ class Deduction:
         margin = np.where(margin == 0, 0, margin / np.abs(slopes[name]))
         # Where the answer is itself rounded, any other doubt can tip it to the next number.
         own = equation.rounding[name].error(values[name]) if equation.rounding else 0
-        return np.where(margin > RAREST_DOUBT * own, margin + own, margin)
+        margin = np.where(margin > RAREST_DOUBT * own, margin + own, margin)
+        size = np.abs(values[name]) + self._units.get(name, 0)
+        return np.where(margin <= np.maximum(0.501 * self._wide[name].spacing, CLOSE * size), 0, margin)
 
     def _by_extremes(self, rule: Rule, equation: Relation, rows: IntArray) -> None:
         """Several blanks are fixed if a sum needs all that they can give, as beside a one-hot group's 1."""
@@ -84,7 +88,15 @@ class Deduction:
             for name in names if met.any() else ():
                 fixed = met & np.isnan(self.values[name][rows])
                 if fixed.any():
-                    self._keep(name, rows[fixed], trial[name][fixed], 0.0, rule.text, rule.exceptions, names)
+                    self._keep(
+                        name,
+                        rows[fixed],
+                        trial[name][fixed],
+                        np.zeros(fixed.sum()),
+                        rule.text,
+                        rule.exceptions,
+                        names,
+                    )
 
     def _extremes(self, equation: Relation, rows: IntArray) -> list[dict[Hashable, FloatArray]]:
         """The rows with their blanks at the bounds that make a sum's excess least, and then greatest."""
@@ -124,8 +136,7 @@ class Deduction:
             answers, margin = lookup.at(values), lookup.margin(values)
             legal = self._wide[lookup.name].legal(np.nan_to_num(answers))
             answers = np.where(np.isnan(answers), np.nan, legal)
-            if isinstance(lookup, Curve):  # which is only ever near
-                margin = np.maximum(margin, self._wide[lookup.name].spacing)
+            margin = margin + np.zeros(len(rows))
             self._keep(lookup.name, rows, answers, margin, rule.text, lookup.exceptions, lookup.keys)
 
     def _keep(
@@ -139,9 +150,6 @@ class Deduction:
         sources: Sequence[Hashable],
     ) -> None:
         """Where the margin is wider than the engine's typical error, the engine is asked after all."""
-        size = np.abs(answers) + self._units.get(name, 0)
-        is_close = margin <= np.maximum(0.501 * self._wide[name].spacing, CLOSE * size)
-        margin = np.where(is_close, 0, margin)
         doubt = np.max([self.doubts[source][rows] for source in sources], axis=0)
         doubt = doubt + (exceptions if exceptions > RAREST_DOUBT else 0)
         widest = np.maximum(self._units.get(name, 0), 0.1 * np.abs(answers))
@@ -168,5 +176,7 @@ def _answer(equation: Relation, name: Hashable, values: Values, usual: Domain, w
         choices = np.array(usual.values)
         trials = {each: column[:, None] for each, column in values.items()} | {name: choices + blank[:, None]}
         fitting = ~equation.broken(trials)
-        answer = np.where(np.isnan(answer) & (fitting.sum(axis=1) == 1), choices[fitting.argmax(axis=1)], answer)
+        answer = np.where(
+            np.isnan(answer) & (fitting.sum(axis=1) == 1), choices[fitting.argmax(axis=1)], answer
+        )
     return answer

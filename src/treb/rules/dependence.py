@@ -36,7 +36,12 @@ MOST_TEXTS = 2_000  # that are searched for labels
 
 
 @np.errstate(all="ignore")
-def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], tied: Sequence[set[Hashable]], nearly: Sequence[set[Hashable]]) -> list[Lookup]:
+def find_lookups(
+    schema: Schema,
+    cells: Mapping[Hashable, Cells],
+    tied: Sequence[set[Hashable]],
+    nearly: Sequence[set[Hashable]],
+) -> list[Lookup]:
     """Nothing is found that follows from the columns that equations have `tied`.
 
     A lookup may still do better than an equation that ties them only `nearly`, or only in some rows.
@@ -55,15 +60,15 @@ def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], tied: Sequence
 
 
 class _Search:
-    def __init__(
-        self, schema: Schema, cells: Mapping[Hashable, Cells], targets: list[Column]
-    ) -> None:
+    def __init__(self, schema: Schema, cells: Mapping[Hashable, Cells], targets: list[Column]) -> None:
         self.schema, self.cells, self.targets, self.rng = schema, cells, targets, np.random.default_rng(0)
         # A table's one group has its own way to share a value, which also serves new groups.
         named = [c for c in schema.columns if c.kind in (Kind.IDENTIFIER, Kind.GROUP, Kind.FREE_TEXT)]
         self.named = [column for column in named if (column.name,) != schema.keys.group]
         self.informing = [column for column in schema.informing if column.kind is not Kind.TICK_BOX]
-        self.values: dict[Hashable, FloatArray] = {c.name: read_column(c, cells[c.name]) for c in self.informing}
+        self.values: dict[Hashable, FloatArray] = {
+            c.name: read_column(c, cells[c.name]) for c in self.informing
+        }
         self.codes = {name: _codes(cells[name], each) for name, each in self.values.items()}
         self.codes |= {Reading(column.name): cells[column.name].index for column in self.named}
         self.sizes = {key: int(codes.max()) + 1 for key, codes in self.codes.items()}
@@ -73,7 +78,9 @@ class _Search:
         self.found: list[Lookup] = []
         self.counts = defaultdict[Hashable, int](int)
         self.steps = defaultdict[Hashable, list[tuple[set[Hashable], Hashable]]](list)  # by each column read
-        self.numbers = [c for c in self.informing if is_quantity(c) and not c.personal and self.sizes[c.name] > 3]
+        self.numbers = [
+            c for c in self.informing if is_quantity(c) and not c.personal and self.sizes[c.name] > 3
+        ]
 
     def tie(self, equations: Sequence[set[Hashable]]) -> None:
         for names in equations:
@@ -116,14 +123,18 @@ class _Search:
 
     def add_curves(self) -> None:
         sizes, trials = np.array([self.sizes[column.name] for column in self.targets]), 0
-        is_varied = np.array([c.kind is Kind.NUMBER and not c.personal for c in self.targets]) & (sizes >= FEWEST_KNOTS)
+        is_varied = np.array([c.kind is Kind.NUMBER and not c.personal for c in self.targets]) & (
+            sizes >= FEWEST_KNOTS
+        )
         for key in (c for c in self.numbers if c.kind is Kind.NUMBER and self.sizes[c.name] >= FEWEST_KNOTS):
             rows = self._sorted(self.codes[key.name], self.shuffled[:SORTED_ROWS])
             first = self.rng.permutation(max(len(rows) - 1, 0))[: STAGES[0]]
             before, after = self.table[rows[first]], self.table[rows[first + 1]]
             both = (before >= 0) & (after >= 0)
             jumps = (np.abs(before - after) * both).sum(axis=0) / both.sum(axis=0)  # in ranks
-            for place in np.flatnonzero(is_varied & (jumps < 2.5 + 3 * sizes / (len(rows) + 1) + sizes / 500)):
+            for place in np.flatnonzero(
+                is_varied & (jumps < 2.5 + 3 * sizes / (len(rows) + 1) + sizes / 500)
+            ):
                 name = self.targets[place].name
                 if self._is_new(name, {key.name}) and (trials := trials + 10) <= MOST_TRIALS:
                     self._add(_curve(name, key.name, self.values[key.name], self.values[name]), True)
@@ -313,6 +324,8 @@ def _curve(name: Hashable, key: Hashable, numbers: FloatArray, results: FloatArr
             share = np.where(errors > floor, (errors - floor) / rise, 0)
             error = float(np.quantile(share, 0.95, method="higher"))
             whole = replace(curve, entries=numbers[first, None], results=results[first])
-            trials.append((float(np.nanmean(errors / rise.clip(min=floor))), replace(whole, error=error, noise=floor)))
+            trials.append(
+                (float(np.nanmean(errors / rise.clip(min=floor))), replace(whole, error=error, noise=floor))
+            )
     best = min(trials, key=lambda trial: trial[0])[1] if trials else None
     return best if best and math.isfinite(best.error) else None

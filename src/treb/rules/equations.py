@@ -95,7 +95,9 @@ def _independent(found: list[tuple[Rule, Weights]], earlier: list[Rule]) -> list
     """The surest and shortest, and none whose columns the rules before it already tie together."""
     places = {term: place for place, term in enumerate({t: 0 for _, weights in found for t in weights})}
     basis, kept = np.zeros((0, len(places))), list[Rule]()
-    for rule, weights in sorted(found, key=lambda each: (each[0].rounded > 1, len(each[1]), each[0].exceptions)):
+    for rule, weights in sorted(
+        found, key=lambda each: (each[0].rounded > 1, len(each[1]), each[0].exceptions)
+    ):
         vector = np.zeros(len(places))
         vector[[places[term] for term in weights]] = list(weights.values())
         left = vector - basis.T @ (basis @ vector)
@@ -334,7 +336,9 @@ class _Judge:
             rule = parse(text, self.schema, Origin.FOUND)
             relation, names = rule.relations[0], rule.names
             values = {name: self.values[name] for name in names}
-            distinct = np.unique(np.column_stack(list(at_rows(values, relation.known(values)).values())), axis=0)
+            distinct = np.unique(
+                np.column_stack(list(at_rows(values, relation.known(values)).values())), axis=0
+            )
             if len(distinct) < min(SPARE_ROWS, len(names)) + 3 * fitted:
                 return None
             values = at_rows(values, relation.known(values))
@@ -372,7 +376,9 @@ class _Judge:
             evidence = max(
                 surprise(tests, share, max(chance, 1 / rows)) - possible,
                 # Whole weights that hold to the last digit need few rows, though one part seldom varies.
-                0 if best or fitted else surprise(len(distinct), share, max(min(chances), 1 / rows)) / 2 - possible,
+                0
+                if best or fitted
+                else surprise(len(distinct), share, max(min(chances), 1 / rows)) / 2 - possible,
             )
             if evidence >= LEAST_SURPRISE and share <= MOST_BROKEN * 2 * (1 - min(chances)):
                 return replace(rule, relations=(relation,), exceptions=share)
@@ -442,7 +448,9 @@ class _Line:
                 is_factor = form is Form.PRODUCT and place == len(free) - 1
                 number = float(np.exp(weights[place]) if is_factor else weights[place])
                 # Not even a constant of 0 is tried before the weights of 1.
-                near = float(f"{number:.{digits}g}") if digits else 1.0 if is_factor else float(np.sign(number))
+                near = (
+                    float(f"{number:.{digits}g}") if digits else 1.0 if is_factor else float(np.sign(number))
+                )
                 near = 0.0 if not digits and place == len(free) - 1 and not is_factor else near
                 inverse = 1 / float(f"{1 / number:.{digits}g}") if digits and 0 < abs(number) < 1 else near
                 for choice in dict.fromkeys((near, inverse)):

@@ -148,7 +148,9 @@ def solve(expression: Expression, name: Hashable, result: Any, values: Values, s
         case "abs":
             result = np.where((signed or not isinstance(inner, ColumnRef)) & (result != 0), np.nan, result)
         case "min" | "max":
-            result = np.where(result < other if expression.symbol == "min" else result > other, result, np.nan)
+            result = np.where(
+                result < other if expression.symbol == "min" else result > other, result, np.nan
+            )
         case _ if in_left:
             two_roots = (other % 2 == 0) & (signed or not isinstance(inner, ColumnRef))
             result = np.where(two_roots, np.nan, np.sign(result) * np.abs(result) ** (1 / other))
@@ -162,7 +164,9 @@ def _solve_linear(expression: Expression, name: Hashable, result: Any, values: V
     if any(name in each.names for each in _indicators(expression)):
         return np.nan
     at_zero, slopes = expression.at({**values, name: np.zeros(1)})
-    further = [expression.at({**values, name: np.array([number])})[1][name] for number in (-1e99, np.pi, 1e99)]
+    further = [
+        expression.at({**values, name: np.array([number])})[1][name] for number in (-1e99, np.pi, 1e99)
+    ]
     straight = reduce(np.logical_and, (slope == slopes[name] for slope in further))
     return np.where(straight, (result - at_zero) / slopes[name], np.nan)
 

@@ -21,6 +21,7 @@ from treb.table.values import spelling
 
 NEARBY = np.arange(-12, 12)  # entries on either side of a fill, among which its key may move
 FURTHEST = 0.1  # of a curve's span: how far it is carried on past its ends
+TINY = 1e-12  # a curve is only ever near
 EDGE_KNOTS = 4  # that set its slope there
 WORD = re.compile(r"\w+")
 LONGEST_LABEL = 6  # words
@@ -96,7 +97,11 @@ class Lookup:
         """With only what many of the fitted rows have. None if that is nothing."""
         agreeing = _joined([values[key] for key in self.keys])[self.at(values) == values[self.name]]
         common = np.bincount(self._index.searchsorted(agreeing), minlength=len(self._index)) >= FEWEST_ROWS
-        return replace(self, entries=self.entries[common], results=self.results[common]) if common.any() else None
+        return (
+            replace(self, entries=self.entries[common], results=self.results[common])
+            if common.any()
+            else None
+        )
 
     def plain(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -140,7 +145,9 @@ class Bands(Lookup):
 
     def at(self, values: Values) -> Any:
         key = values[self.keys[0]]
-        inside = ~np.isnan(key) if self.is_open else (key >= self.entries[0, 0]) & (key <= self.entries[-1, 1])
+        inside = (
+            ~np.isnan(key) if self.is_open else (key >= self.entries[0, 0]) & (key <= self.entries[-1, 1])
+        )
         return np.where(inside, self.results[self._band(key)], np.nan)
 
     def margin(self, values: Values) -> Any:
@@ -170,7 +177,9 @@ class Bands(Lookup):
 
     def shown_cuts(self, is_whole: bool) -> list[str]:
         cuts = zip((np.ceil(self.cuts) if is_whole else self.cuts).tolist(), self.entries[:, 1], strict=False)
-        return [f"above {end:.12g}" if cut == np.nextafter(end, cut) else f"at {cut:.12g}" for cut, end in cuts]
+        return [
+            f"above {end:.12g}" if cut == np.nextafter(end, cut) else f"at {cut:.12g}" for cut, end in cuts
+        ]
 
     def _band(self, key: FloatArray) -> IntArray:
         return self.cuts.searchsorted(key, side="right")
@@ -208,7 +217,8 @@ class Curve(Lookup):
         key, (knots, heights) = self._key(values), self._knots
         past = np.abs(key - key.clip(knots[0], knots[-1]))
         margin = self.noise + self.error * self.rise(values) + past * np.ptp(heights) / np.ptp(knots) / 2
-        return np.expm1(margin) * self.at(values) if self.log_result else margin
+        result = np.abs(self.at(values))
+        return np.maximum(np.expm1(margin) * result if self.log_result else margin, TINY * (result + TINY))
 
     def rise(self, values: Values) -> FloatArray:
         """Between the knots around each key, or from the one before or to the one after if that is more."""

@@ -197,7 +197,9 @@ class _Compiler:
         condition = self.condition(node)
         tests = condition.parts if isinstance(condition, Logic) and condition.word == "and" else (condition,)
         return [
-            test if isinstance(test, Relation) else Relation(Indicator(test), "==", Constant(1.0), self._steps)
+            test
+            if isinstance(test, Relation)
+            else Relation(Indicator(test), "==", Constant(1.0), self._steps)
             for test in tests
         ]
 

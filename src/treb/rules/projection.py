@@ -89,9 +89,14 @@ class Projection:
         return points
 
     def _coarsest(self, points: FloatArray, free: BoolArray) -> IntArray:
-        """The cell whose step matters most is rounded first, which leaves the finest to close an equation."""
+        """The cell whose step matters most is rounded first, which leaves the finest to close an equation.
+
+        Among equals it is the one that is nearest to round, so a one-hot group's likeliest is left its 1.
+        """
         effects = np.abs(self._linearized(points, free)[1]) * self._steps / self.units
         shares = np.nan_to_num(effects / effects.max(axis=2, keepdims=True)).max(axis=1)
+        steps = np.nan_to_num(points / self._steps, posinf=0, neginf=0)
+        shares -= 1e-3 * np.abs(steps - np.rint(steps))
         return np.asarray(np.where(free, shares, -1).argmax(axis=1))
 
     @property
@@ -148,7 +153,9 @@ class Projection:
             rows = rows[moving | search[:, 0]]
         return np.where(free, points.clip(low, high), start)
 
-    def _linearized(self, points: FloatArray, free: BoolArray, units: FloatArray | None = None) -> tuple[FloatArray, FloatArray]:
+    def _linearized(
+        self, points: FloatArray, free: BoolArray, units: FloatArray | None = None
+    ) -> tuple[FloatArray, FloatArray]:
         """(rows, relations) units past each relation, and (rows, relations, names) directions."""
         values = dict(zip(self.names, points.T, strict=True))
         excess = np.zeros((len(points), len(self.relations)))

@@ -100,7 +100,9 @@ class Ruling:
         total = weights.sum(axis=1, keepdims=True)
         return Forecast(forecast.values, np.divide(weights, total, forecast.weights.copy(), where=total > 0))
 
-    def enforced(self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None) -> dict[Hashable, FloatArray]:
+    def enforced(
+        self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None
+    ) -> dict[Hashable, FloatArray]:
         """By column, the fills once every rule holds. NaN does not apply, given its row's other fills."""
         moved = self.moved(fills, firm, errors)
         values = self._completed(moved)
@@ -117,7 +119,9 @@ class Ruling:
                 moved[skip.name] = np.where(dropped[self._open[skip.name]], np.nan, moved[skip.name])
         return moved
 
-    def moved(self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None) -> dict[Hashable, FloatArray]:
+    def moved(
+        self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None
+    ) -> dict[Hashable, FloatArray]:
         """By column, fills that contradict nothing. The `firm` columns are the last to move.
 
         `errors` has each fill's expected error, or its chance of being wrong. The less sure give way more.
