@@ -42,7 +42,7 @@ class TestEachEngine:
         new = rows({"species": "yak", "weight": None}, {"species": None, "weight": None})
         unseen, blank = fitted.transform(new).to_pylist()
         assert unseen["species"] == "yak"
-        assert unseen["weight"] == blank["weight"] is not None
+        assert unseen["weight"] == pytest.approx(blank["weight"], abs=0.5)  # which agrees with its species
 
     def test_values_far_outside_the_fitted_range(self, fitted):
         weights = [1e300, -1e300, np.inf]

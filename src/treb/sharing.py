@@ -153,7 +153,9 @@ def _common_lookups(
     keys = rule.lookups[0].keys
     if any(schema.by_name[column_of(key)].personal for key in keys):
         return []
-    read = {key: key.of(cells[key.column], schema.by_name) for key in keys if isinstance(key, Reading)}
+    read: dict[Hashable, FloatArray] = {
+        key: key.of(cells[key.column], schema.by_name) for key in keys if isinstance(key, Reading)
+    }
     filled = (each for each in rule.lookups if shared.by_name[each.name].filled)
     return lookup_rules(filter(None, (each.shareable({**values, **read}) for each in filled)), shared)
 

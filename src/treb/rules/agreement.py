@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from treb.arrays import FloatArray
+from treb.rules.columns import UNSEEN
 from treb.rules.expressions import Values
 from treb.rules.lookups import Curve, Lookup
 from treb.rules.solver import Free
@@ -32,7 +33,7 @@ class Agreement:
         """Where a key gives another result than its row has. The `values` may be broadcast."""
         contradicted: Any = False
         for lookup in self.keyed_by(name):
-            contradicted = contradicted | (np.abs(lookup.at(values) - values[lookup.name]) > 0)
+            contradicted = contradicted | (self._miss(lookup, values) != 0)
         return contradicted
 
     def with_keys_moved(self, values: Values, free: Free, errors: Values) -> dict[Hashable, FloatArray]:
@@ -68,6 +69,12 @@ class Agreement:
                 break
         return values
 
+    def _miss(self, lookup: Lookup, values: Values) -> Any:
+        """0 where either is unknown, as a label is that the lookup never met."""
+        own = values[lookup.name]
+        is_new = lookup.name in self.labelled and own == UNSEEN
+        return np.where(is_new, 0, np.nan_to_num(lookup.at(values) - own))
+
     def _best_key(self, name: Hashable, values: Values, free: Free, errors: Values, rows: Any) -> FloatArray:
         lookups = self.keyed_by(name)
         fills = {key: values[key][rows] for each in lookups for key in (each.name, *each.keys)}
@@ -75,7 +82,7 @@ class Agreement:
         choices = self.domains[name].legal(choices)
         cost = self._cost(name, choices - fills[name], errors, rows)
         for lookup in lookups:
-            miss = np.nan_to_num(lookup.at(fills | {name: choices}) - fills[lookup.name])
+            miss = self._miss(lookup, fills | {name: choices})
             yielding = self._cost(lookup.name, miss, errors, rows) if errors else 0
             cost = cost + np.where(free[lookup.name][rows], yielding, BINDING * (miss != 0))
         return np.take_along_axis(choices, cost.argmin(axis=1, keepdims=True), axis=1)[:, 0]

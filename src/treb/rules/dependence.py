@@ -223,7 +223,9 @@ class _Search:
         if not self._holds(tests, broken, chance, (len(keys) - 1) * math.log(MOST_PAIRED)):
             return
         # A few keys that hold all the exceptions are no slips: there the column does not follow.
-        if len(keys) > 1 and broken > MOST_BROKEN / 10 or (totals - agreeing > 2 + 5 * broken * totals).any():
+        if (len(keys) > 1 and broken > MOST_BROKEN / 10) or (
+            totals - agreeing > 2 + 5 * broken * totals
+        ).any():
             return
         is_mostly_tested = (totals == 1).sum() <= (totals > 1).sum()
         if (broken or len(keys) > 1) and not is_mostly_tested:
@@ -288,7 +290,7 @@ def _starts(ordered: FloatArray | IntArray) -> BoolArray:
 
 
 def _majorities(keys: IntArray, results: IntArray) -> tuple[IntArray, IntArray, IntArray]:
-    """For each key in order: a row with its commonest result, how many have that, and how many have the key."""
+    """For each key in order: a row with its commonest result, the count of that, and the key's count."""
     ranks = np.unique(keys, return_inverse=True)[1]
     _, first, counts = np.unique(ranks * (results.max() + 1) + results, return_index=True, return_counts=True)
     order = np.lexsort([-counts, ranks[first]])

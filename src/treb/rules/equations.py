@@ -24,7 +24,7 @@ from treb.table.schema import Schema
 JUDGED_ROWS, POOL_ROWS, FIT_ROWS = 50_000, 4_000, 400
 MOST_CANDIDATES, ADJACENT = 64, 12  # for one column: those most like it, and those on either side of it
 MOST_STEPS = 2_500  # of each search, whatever the table's width. The likeliest columns go first.
-MOST_FACTORS = 5
+MOST_FACTORS, MOST_COPIES = 5, 3
 SPARE_ROWS = 8  # that differ, beyond one for each number that was fitted
 LEAST_GAIN = 0.04  # the share of the unexplained variance that the next column has to explain
 MOST_BROKEN = 0.05
@@ -141,10 +141,15 @@ class _Search:
             merit = likeness[target] + (np.abs(source - own[target]) <= ADJACENT)
             near = np.sort(np.argsort(-merit, kind="stable")[:MOST_CANDIDATES])
             near = near[source[near] != own[target]]
-            if len(near) and (chosen := self._selected(np.c_[self.answers[:, target], self.table[:, near]])):
+            for _ in range(MOST_COPIES):
+                if not len(near):
+                    break
+                chosen = self._selected(np.c_[self.answers[:, target], self.table[:, near]])
                 terms = [self.targets[target], *(self.terms[near[place - 1]] for place in sorted(chosen))]
-                if len({term.name for term in terms}) == len(terms):
+                if chosen and len({term.name for term in terms}) == len(terms):
                     yield terms
+                # A copy in other units hides what else the target follows from.
+                near = np.delete(near, chosen[0] - 1) if len(chosen) == 1 else near[:0]
 
     def _selected(self, table: FloatArray) -> list[int]:
         """The columns that explain nearly all of the first."""
@@ -430,7 +435,7 @@ class _Line:
         return weights
 
     def rounded(self, form: Form) -> tuple[list[float], int]:
-        """The roundest weights that fit as well, and how many are not round. A product's last is its factor."""
+        """The roundest weights that fit as well, and how many are not plain. A product's factor is last."""
 
         def misfit(weights: FloatArray) -> float:
             return float(np.mean((self.residuals(weights) / self.slack) ** 2))

@@ -91,12 +91,12 @@ class Projection:
     def _coarsest(self, points: FloatArray, free: BoolArray) -> IntArray:
         """The cell whose step matters most is rounded first, which leaves the finest to close an equation.
 
-        Among equals it is the one that is nearest to round, so a one-hot group's likeliest is left its 1.
+        Among flags it is the one that is nearest to round, so a one-hot group's likeliest is left its 1.
         """
         effects = np.abs(self._linearized(points, free)[1]) * self._steps / self.units
         shares = np.nan_to_num(effects / effects.max(axis=2, keepdims=True)).max(axis=1)
-        steps = np.nan_to_num(points / self._steps, posinf=0, neginf=0)
-        shares -= 1e-3 * np.abs(steps - np.rint(steps))
+        is_flag = [domain.values == (0, 1) for domain in self.domains]
+        shares -= 1e-3 * np.where(is_flag, np.abs(points - np.rint(points)), 0)
         return np.asarray(np.where(free, shares, -1).argmax(axis=1))
 
     @property

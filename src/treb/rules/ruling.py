@@ -152,7 +152,7 @@ class Ruling:
             broken = relation.broken(values, free)
             values |= {name: np.where(broken, start[name], values[name]) for name in relation.names}
         for _ in range(TURNS if self._agreement.lookups else 0):
-            yielding = free | {name: np.zeros_like(free[name]) for name in firm if name in free}
+            yielding = {name: rows & (name not in firm) for name, rows in free.items()}
             keyed = self._agreement.with_keys_moved(values, yielding, errors)
             agreed = self._agreement.with_results(keyed, free)
             chosen = {name: rows & (agreed[name] != values[name]) for name, rows in free.items()}
