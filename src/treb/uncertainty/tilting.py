@@ -19,12 +19,16 @@ from treb.features import FARTHEST, Features, common_labels, most_related
 from treb.gaussian import Gaussian
 
 MOST_TERMS = 40
-CELLS_PER_TERM = 10
+CELLS_PER_TERM = 5  # and twice as many for a product
 CURVED = 4  # the features most related to the column also enter as squares and products
 PRIOR_SPREAD = 0.5  # of a coefficient, in forecast standard deviations per feature's; twice that in log odds
+# Of the whole tilt, likewise. Many wide priors add up to a belief in wild forecasts, and where few cells
+# contradict it, as with a rare label, the draws have far too many of that label.
+TOTAL_SPREAD = 1.0
 PRODUCT_SHARE = 0.25  # of that, for a square or a product, of which there are many
 FIXED = 1e-4  # the prior spread of a coefficient that is not wanted
 NEWTON_STEPS, LONGEST_STEP = 6, 0.5
+CENTRING_ROWS, CENTRING_STEPS = 500, 3
 EM_ROWS, EM_ROUNDS = 2000, 5
 
 
@@ -54,7 +58,9 @@ class Terms:
         first, second = chosen[pairs]
         is_indicator = ~np.isnan(features.label[first])
         of_one_category = is_indicator & (features.column[first] == features.column[second])
-        pairs = pairs[:, ~of_one_category][:, : room - len(chosen)]
+        pairs = pairs[:, ~of_one_category][
+            :, : max(0, min(MOST_TERMS, len(rows) // CELLS_PER_TERM // 2) - len(chosen))
+        ]
         return cls(features, chosen, joint, pairs, common_labels(rows[:, column])[1:] if is_label else None)
 
     def design(self, rows: FloatArray) -> FloatArray:  # (cells, terms)
@@ -76,6 +82,7 @@ class Terms:
 
     def prior_spread(self) -> FloatArray:  # (terms, aspects)
         by_term = PRIOR_SPREAD * np.repeat([1, PRODUCT_SHARE], [1 + len(self.chosen), self.pairs.shape[1]])
+        by_term[1:] *= TOTAL_SPREAD / max(TOTAL_SPREAD, float(np.linalg.norm(by_term[1:])))
         if self.labels is not None:
             return np.tile(2 * by_term[:, None], len(self.labels))
         width = np.full(len(by_term), FIXED)
@@ -121,13 +128,51 @@ class Tilts:
             step = cho_solve(factor, surplus.ravel() - prior @ estimate)
             estimate += step * LONGEST_STEP / np.abs(step).max(initial=LONGEST_STEP)
         noise = solve_triangular(factor[0], rng.standard_normal((tables, spread.size)).T).T
-        return cls(terms, (estimate + noise).reshape(tables, *spread.shape))
+        estimate, some = estimate.reshape(spread.shape), slice(CENTRING_ROWS)
+        sample = design[some], aspects[some], forecast[some]
+        centred = 1 if terms.labels is None else len(terms.labels)
+        return cls(terms, _centred(*sample, estimate, noise.reshape(tables, *spread.shape), centred))
 
     def apply(self, forecast: Forecast, rows: FloatArray, table: IntArray) -> Forecast:
         """Tilt each cell's forecast by the coefficients of the completed `table` that it belongs to."""
         pull = (self.terms.design(rows)[:, None] @ self.coefficients[table])[:, 0]
         aspects = self.terms.aspects(forecast, forecast.values)
         return Forecast(forecast.values, _tilted(forecast, aspects, pull))
+
+
+def _centred(
+    design: FloatArray,
+    aspects: FloatArray,
+    forecast: Forecast,
+    estimate: FloatArray,
+    noise: FloatArray,
+    centred: int,
+) -> FloatArray:
+    """Each table's coefficients, with intercepts that keep the given cells' average where it should be.
+
+    That goes for the first `centred` aspects. Odds are convex, so noise in the slopes would raise a rare
+    label's share in every table. The true posterior lowers the intercept to match, which its normal
+    approximation cannot do.
+    """
+    coefficients, pull = estimate + noise, design @ estimate
+    if not aspects.size:
+        return coefficients
+    information = _information(design, aspects, _tilted(forecast, aspects, pull))[:centred]
+    ones, moved, ridge = design[:, :1], aspects[..., :centred], np.eye(centred) * 1e-3
+    longest = 1 / max(1, np.abs(moved).max())  # so that no step changes any odds by much
+
+    def total(weights: FloatArray) -> FloatArray:
+        return np.asarray((weights[:, None] @ moved).sum(axis=0)[0])
+
+    for own, each in zip(coefficients, noise, strict=True):
+        alike = np.zeros(aspects.shape[2])  # the part of the noise that an intercept could stand for
+        alike[:centred] = np.linalg.solve(information[:, :centred] + ridge, information @ each.ravel())
+        wanted = total(_tilted(forecast, aspects, pull + alike))
+        for _ in range(CENTRING_STEPS):
+            weights = _tilted(forecast, aspects, design @ own)
+            step = np.linalg.solve(_information(ones, moved, weights) + ridge, wanted - total(weights))
+            own[0, :centred] += step.clip(-longest, longest)
+    return coefficients
 
 
 def _tilted(forecast: Forecast, aspects: FloatArray, pull: FloatArray) -> FloatArray:
