@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from treb.evaluation.hiding import logistic
 
 RATE = 0.3
+COVARIATES = [f"x{number}" for number in range(15)]
 
 Tables = tuple[pd.DataFrame, pd.DataFrame]  # complete, and with blanks
 
@@ -30,6 +31,7 @@ class Simulation:
     tables: Callable[[np.random.Generator, int], Tables]
     estimands: tuple[Estimand, ...]
     group: str | None = None
+    rows: int = 500
 
 
 def _correlated(rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
@@ -77,6 +79,52 @@ def _clustered(rng: np.random.Generator, rows: int) -> Tables:
     return table, table.assign(y=table.y.mask(logistic(x, RATE, rng)))
 
 
+def _trial(rng: np.random.Generator, rows: int) -> Tables:
+    """Four visits. After each, those who fare worse are likelier to leave for good: about 30% in all."""
+    drug, level = rng.integers(2, size=rows), rng.standard_normal(rows)
+    table = pd.DataFrame({"arm": np.where(drug, "drug", "control")})
+    holed, gone = table.copy(), np.zeros(rows, bool)
+    for visit in range(4):
+        table[f"y{visit}"] = y = level - visit * (0.2 + drug / 6) + 0.6 * rng.standard_normal(rows)
+        holed[f"y{visit}"] = np.where(gone, np.nan, y)
+        gone |= rng.random(rows) < expit(-2.2 + 0.9 * y + 0.4 * drug)
+        level += 0.4 * rng.standard_normal(rows)
+    return table, holed
+
+
+def _survival(rng: np.random.Generator, rows: int) -> Tables:
+    """Proportional hazards, with blanks in a number and in a label. Both follow a third covariate."""
+    x, z = _correlated(rng, rows)
+    smoker = rng.random(rows) < expit(0.5 * x)
+    death = rng.exponential(np.exp(-0.5 * x - 0.5 * z - 0.5 * smoker))
+    end = rng.exponential(2, rows)
+    table = pd.DataFrame({"years": np.minimum(death, end), "died": (death < end).astype(int), "x": x, "z": z})
+    table["smoker"] = np.where(smoker, "yes", "no")
+    return table, table.assign(**{name: table[name].mask(logistic(z, RATE, rng)) for name in ("x", "smoker")})
+
+
+def _wide(rng: np.random.Generator, rows: int) -> Tables:
+    """A binary outcome among 15 covariates, of which three have blanks that follow the outcome."""
+    x = 0.5 * rng.standard_normal((rows, 1)) + 0.75**0.5 * rng.standard_normal((rows, len(COVARIATES)))
+    y = (rng.random(rows) < expit(x[:, :4] @ [0.7, -0.5, 0.4, 0.3])).astype(int)
+    table = pd.DataFrame(x, columns=COVARIATES).assign(y=y)
+    blanks = {name: table[name].mask(logistic(y + x[:, 3], RATE, rng)) for name in COVARIATES[:3]}
+    return table, table.assign(**blanks)
+
+
+def _limited(rng: np.random.Generator, rows: int) -> Tables:
+    """A log-normal predictor with 30% below a detection limit, and a tenth blank besides."""
+    x, z = _correlated(rng, rows)
+    table = pd.DataFrame({"y": 0.5 * x + 0.5 * z + rng.standard_normal(rows), "z": z})
+    table["crp"] = np.exp(x + np.log(5) - ndtri(RATE)).round(2)
+    written = table.crp.astype(object).mask(table.crp < 5, "<5")
+    return table, table.assign(crp=written.mask(logistic(z, 0.1, rng)))
+
+
+def _cox(formula: str, table: pd.DataFrame) -> Any:
+    return smf.phreg(formula, table, status="died")
+
+
 def _mixed(formula: str, table: pd.DataFrame) -> Any:
     return smf.mixedlm(formula, table, groups="group")
 
@@ -91,5 +139,19 @@ SIMULATIONS = {
     "curved": Simulation(_curved, (Estimand("interaction", "y ~ x * z + I(x ** 2)", "x:z", 0.5),)),
     "clustered": Simulation(
         _clustered, (Estimand("treatment", "y ~ treated + x + I(x ** 2)", "treated", 0.5, _mixed),), "group"
+    ),
+    "trial": Simulation(
+        _trial, (Estimand("effect after dropout", "y3 ~ arm + y0", "arm[T.drug]", -0.5),), rows=300
+    ),
+    "cox": Simulation(
+        _survival, (Estimand("log hazard ratio", "years ~ x + z + smoker", "x", 0.5, _cox),), rows=300
+    ),
+    "wide": Simulation(
+        _wide,
+        (Estimand("one of 15 covariates", "y ~ " + " + ".join(COVARIATES), "x0", 0.7, smf.logit),),
+        rows=200,
+    ),
+    "limit": Simulation(
+        _limited, (Estimand("slope with a limit", "y ~ np.log(crp) + z", "np.log(crp)", 0.5),), rows=300
     ),
 }
