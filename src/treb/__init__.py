@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from treb.errors import TrebError, TrebWarning
 
 if TYPE_CHECKING:
+    from treb.analysis.describing import describe
     from treb.analysis.pooling import pool, pool_test
     from treb.imputer import Imputer, load
     from treb.pipeline.api import evaluate, impute, read
@@ -18,6 +19,7 @@ __all__ = [
     "Result",
     "TrebError",
     "TrebWarning",
+    "describe",
     "evaluate",
     "impute",
     "load",
@@ -30,6 +32,7 @@ __all__ = [
 _HOMES = {
     "Imputer": "treb.imputer",
     **dict.fromkeys(("evaluate", "impute", "read"), "treb.pipeline.api"),
+    "describe": "treb.analysis.describing",
     "Result": "treb.pipeline.result",
     "load": "treb.imputer",
     "Number": "treb.table.schema",

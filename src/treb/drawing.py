@@ -1,9 +1,8 @@
 """Multiple imputation: completed tables whose blanks are drawn from their forecasts."""
 
-import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,24 +10,24 @@ import numpy as np
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Reader
+from treb.engines.strata import strata_rows
 from treb.errors import TrebError
 from treb.features import Features
 from treb.filling import Blanks, forecasts
 from treb.fills import Fills
 from treb.progress import progress_bar
-from treb.table.domain import LARGEST
-from treb.table.matching import TypedTable
-from treb.table.schema import Column, Kind, Schema, listed
+from treb.sensitivity import Sensitivity
+from treb.settings import Scenario
+from treb.table.decoding import legalized
+from treb.table.schema import listed
 from treb.uncertainty.tilting import Terms, Tilts
 from treb.uncertainty.twins import twins_to_hide
 
-MOSTLY = 0.9  # of a shift: if less of it takes effect, the user is told
 MOST_LISTED = 8
-
-Draw = dict[Hashable, FloatArray]  # by column, a number for each fill
 
 MOST_GIVEN, MOST_BLANK = 8_000, 200  # cells of a column that its tilts are fitted on
 CELLS_AT_ONCE = 5_000_000  # of the copies that are completed together
+NO_ROWS = np.zeros(0, np.int64)
 ROW_TURNS = (0, 4, 2, 6, 1, 5, 3, 7)
 
 
@@ -36,25 +35,33 @@ ROW_TURNS = (0, 4, 2, 6, 1, 5, 3, 7)
 class Draws:
     """Completed copies of one table."""
 
+    blanks: Blanks
     fills: list[Fills]
-    shifts: dict[Hashable, float]  # those that moved a cell
-    shortfalls: list[str]  # of shifts that stopped at a bound
+    sensitivity: Sensitivity
+    shifted: dict[Hashable, int]  # by column, the cells that a shift moves in an average copy
+    shortfalls: list[str]  # of shifts that stopped at a bound, or met no row
+
+    def departures(self) -> Iterator[str]:
+        """From missing at random, in sentences."""
+        shown, sensitivity = self.blanks.table.shown, self.sensitivity
+        for name, label in sensitivity.reference_said(self.blanks.schema).items():
+            yield f"Drew every row as though its {shown(name)} were {label} (copy reference)."
+        where = f", where {sensitivity.condition_text}" if sensitivity.condition else ""
+        for name, count in self.shifted.items():
+            cells = f"{count:,} cell{'s' * (count > 1)}"
+            yield f"Shifted {cells} of {shown(name)} {sensitivity.shifts[name].said()}{where}."
 
 
-def check_shift(
-    table: TypedTable, schema: Schema, shift: Mapping[Any, float] | None
-) -> dict[Hashable, float]:
-    if shift is not None and not isinstance(shift, Mapping):
-        raise TrebError(f"`shift` must be a dict from column names to amounts, not a {type(shift).__name__}.")
-    numbers = [column.name for column in schema.columns if column.filled and column.kind is Kind.NUMBER]
-    for name, amount in (shift or {}).items():
-        if table.find(name, "shift") not in numbers:
-            raise TrebError(
-                f"`shift` names {name!r}, but the filled number columns are {listed(numbers) or 'none'}."
-            )
-        if not isinstance(amount, Real) or not math.isfinite(amount):
-            raise TrebError(f"The shift of {name!r} must be a finite number, not {amount!r}.")
-    return {table.find(name, "shift"): float(amount) for name, amount in (shift or {}).items()}
+class Tables(list[Any]):
+    """A list of completed tables that knows which cells were drawn, for `treb.describe` and the report."""
+
+    def __init__(self, tables: Iterable[Any], draws: Draws) -> None:
+        super().__init__(tables)
+        self.draws = draws
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle is of a plain list, so that it carries no model."""
+        return list, (list(self),)
 
 
 def check_settled(blanks: Blanks) -> None:
@@ -78,97 +85,97 @@ def check_settled(blanks: Blanks) -> None:
     )
 
 
-def shift_draws(
-    blanks: Blanks, draws: list[Draw], shift: Mapping[Hashable, float], rng: np.random.Generator
-) -> list[str]:
-    """In place. Values are rounded at random, or a shift of less than half a step would vanish."""
-    shortfalls = []
-    for column in (column for column in blanks.columns if column.name in shift):
-        amount, domain, free = shift[column.name], blanks.domain(column), _free(blanks, column)
-        before = np.array([drawn[column.name][free] for drawn in draws])
-        chances = np.array([_chances(blanks, column, rng)[free] for _ in draws])
-        for drawn, after in zip(draws, domain.legal_on_average(before + amount, chances), strict=True):
-            drawn[column.name][free] = after
-        low, high = domain.legal(np.array([-LARGEST, LARGEST]))
-        lost = before + amount - (before + amount).clip(low, high)
-        if lost.size and abs(lost.mean()) > (1 - MOSTLY) * abs(amount):
-            edge = f"below {low:,.12g}" if amount < 0 else f"above {high:,.12g}"
-            shortfalls.append(
-                f"The shift moves the draws of {column.name!r} by about {amount - lost.mean():,.3g} "
-                f"on average, not {amount:,.12g}, since no legal fill lies {edge}."
-            )
-    return shortfalls
-
-
-def _free(blanks: Blanks, column: Column) -> BoolArray:
-    """Among the fills. A value that follows from given cells is no draw."""
-    rows = blanks.rows(column)
-    if not column.predicted:
-        return np.ones(len(rows), bool)
-    free: BoolArray = np.isnan(blanks.known[rows, blanks.places[column.name]])
-    return free
-
-
-def _chances(blanks: Blanks, column: Column, rng: np.random.Generator) -> FloatArray:
-    """For each fill. A value that a group shares is rounded one way for the whole group."""
-    chances, rows = rng.random(len(blanks.values)), blanks.rows(column)
-    return chances[blanks.links.group[rows] if column.per_group and blanks.links else rows]
-
-
-def draw(blanks: Blanks, m: int, shift: Mapping[Any, float] | None = None) -> Draws:
-    """`m` completed tables, each with a legal value for every blank that applies."""
+def draw(blanks: Blanks, m: int, scenario: Scenario | None = None) -> Draws:
+    """`m` completed tables, each with a legal value for every blank that applies and every censored cell."""
     if not isinstance(m, Integral) or m < 1:
         raise TrebError(f"`m` must be a whole number from 1, not {m!r}.")
-    if blanks.settings.strategy != "median" or blanks.model.leaves_empty_rows:
+    if blanks.settings.strategy != "median" or blanks.model.leaves_empty_rows or blanks.censored.limits:
         # A draw is a value that the column could have had, and a row that tells nothing has those too.
         model = replace(blanks.model, leaves_empty_rows=False)
-        blanks = Blanks(blanks.table, model, replace(blanks.settings, strategy="median"))
+        blanks = Blanks(blanks.table, model, replace(blanks.settings, strategy="median", censored="fill"))
     check_settled(blanks)
-    shift = check_shift(blanks.table, blanks.schema, shift)
-    reader, seed = blanks.reader(), blanks.settings.seed
+    sensitivity, seed = (
+        Sensitivity.of(scenario or Scenario(), blanks.table, blanks.schema),
+        blanks.settings.seed,
+    )
+    draws, at_new_odds, shifted, shortfalls = [], [], dict[Hashable, int](), list[str]()
     with progress_bar(blanks.settings.verbose, "Drawing tables") as progress:
-        completed = (
-            _TableSampler(blanks, reader, int(m), seed).draw(progress) if reader else [blanks.known] * m
-        )
-        draws, shortfalls = list(map(blanks.by_column, completed)), []
-    if shift:
+        for completed, moved in _TableSampler(blanks, sensitivity, int(m), seed).draw(progress):
+            draws.append(blanks.by_column(completed))
+            at_new_odds.append(draws[-1] if moved is None else blanks.by_column(moved))
+    if sensitivity.shifts:
         draws = list(map(blanks.ruling.moved, draws))
-        shortfalls = shift_draws(blanks, draws, shift, np.random.default_rng(seed))
-    # Where a shift breaks a rule, the row's other draws give way first.
-    fills = [blanks.explained(blanks.ruling.enforced(drawn, firm=shift)) for drawn in draws]
-    moved = [column.name for column in blanks.columns if column.name in shift and _free(blanks, column).any()]
-    return Draws(fills, {name: shift[name] for name in moved if shift[name]}, shortfalls)
+        shifted, shortfalls = sensitivity.shift(blanks, draws, at_new_odds, np.random.default_rng(seed))
+    # Where a shift or a censored cell breaks a rule, the row's other draws give way first.
+    firm = [*sensitivity.shifts, *blanks.censored_names]
+    fills = [blanks.explained(blanks.ruling.enforced(drawn, firm)) for drawn in draws]
+    return Draws(blanks, fills, sensitivity, shifted, shortfalls)
 
 
 class _TableSampler:
-    def __init__(self, blanks: Blanks, reader: Reader, tables: int, seed: int) -> None:
-        self.blanks, self.reader, self.tables = blanks, reader, tables
+    def __init__(self, blanks: Blanks, sensitivity: Sensitivity, tables: int, seed: int) -> None:
+        self.blanks, self.sensitivity, self.tables = blanks, sensitivity, tables
         self.columns, self.rng = blanks.schema.informing, np.random.default_rng([seed, tables])
-        self.features = Features.of(blanks.known, blanks.schema.variables)
-        self.twins = twins_to_hide(blanks.values, blanks.links, seed, blanks.schema.per_group)
+        self.learned = blanks.model.censoring.stand_ins(blanks.values, blanks.censored)
+        self.known = np.where(blanks.is_censored, self.learned, blanks.known)
+        self.features = Features.of(self.known, blanks.schema.variables)
+        self.twins = twins_to_hide(self.learned, blanks.links, seed, blanks.schema.per_group)
+        self.odds = {
+            blanks.places[name]: shift for name, shift in sensitivity.shifts.items() if shift.moves_odds
+        }
 
-    def draw(self, progress: Callable[[float], None]) -> Iterator[FloatArray]:
-        """Each completed table."""
-        known, wanted, turns = self.blanks.known, self.blanks.wanted, self._turns()
+    def draw(self, progress: Callable[[float], None]) -> Iterator[tuple[FloatArray, FloatArray | None]]:
+        """Each completed table and, if any odds are shifted, what its cells would be at the new odds."""
+        blanks, wanted, turns = self.blanks, self.blanks.wanted, self._turns()
+        seen, reader = self.sensitivity.seen(blanks, self.known), blanks.reader(self.known)
         places = np.flatnonzero(wanted.any(axis=0)).tolist()
-        per_tilt = min(len(known), MOST_GIVEN)
+        per_tilt = min(len(seen), MOST_GIVEN)
         done, work, tilts = 0, len(places) * per_tilt + self.tables * wanted.sum(), {}  # in forecasts
+        own, like = strata_rows(self.known, blanks.by), strata_rows(seen, blanks.by)
         for place in places:
-            tilts[place] = self._tilts(place)
+            needed = (code for code, rows in like.items() if wanted[rows, place].any())
+            tilts[place] = {
+                code: self._tilts(reader, place, own.get(code, NO_ROWS)) for code in needed if reader
+            }
             progress((done := done + per_tilt) / work)
-        at_once = max(1, CELLS_AT_ONCE // known.size)
+        reader = blanks.reader(seen) if self.sensitivity.reference else reader
+        arms = [blanks.places[name] for name in self.sensitivity.reference]
+        at_once = max(1, CELLS_AT_ONCE // max(1, seen.size))
         for first in range(0, self.tables, at_once):
-            copies = np.tile(known, (min(at_once, self.tables - first), 1, 1))
+            copies = np.array([self._with_censored(seen) for _ in range(min(at_once, self.tables - first))])
+            stacked = copies.reshape(len(copies) * len(seen), seen.shape[1])  # a view
+            moved = stacked.copy() if self.odds else None
             for turn, now in enumerate(turns):
-                stacked = copies.reshape(-1, known.shape[1])  # a view
-                for place, rows, forecast in self._forecasts(stacked, now, alike=turn == 0):
-                    allowed = self.blanks.restricted(place, rows % len(known), forecast)
-                    tilted = tilts[place].apply(allowed, stacked[rows], first + rows // len(known))
-                    domain = self.blanks.domain(self.columns[place])
-                    stacked[rows, place] = domain.legal(tilted.sample(self.rng))
+                alike = turn == 0 and not blanks.censored.limits
+                for place, rows, forecast in _forecasts(reader, stacked, now, alike) if reader else ():
+                    allowed = blanks.restricted(place, rows % len(seen), forecast)
+                    tilted = self._tilted(tilts[place], allowed, stacked[rows], first + rows // len(seen))
+                    domain, levels = blanks.domain(self.columns[place]), self.rng.random(len(rows))
+                    stacked[rows, place] = domain.legal(tilted.quantile(levels))
+                    if moved is not None and place in self.odds:
+                        shifted = self.odds[place].odds_moved(legalized(tilted, domain))
+                        moved[rows, place] = shifted.quantile(levels)
                     progress((done := done + len(rows)) / work)
-                self.blanks.shared(copies)
-            yield from copies
+                blanks.shared(copies)
+            copies[..., arms] = self.known[:, arms]
+            others = [None] * len(copies) if moved is None else blanks.shared(moved.reshape(copies.shape))
+            yield from zip(copies, others, strict=True)
+
+    def _with_censored(self, seen: FloatArray) -> FloatArray:
+        """They are drawn first, so that the row's blanks follow them."""
+        blanks = self.blanks
+        if not blanks.censored.limits:
+            return seen
+        drawn = blanks.model.censoring.drawn(blanks.known, blanks.censored, self.rng)
+        return np.where(blanks.is_censored, drawn, seen)
+
+    def _tilted(
+        self, tilts: dict[float, Tilts], forecast: Forecast, rows: FloatArray, table: IntArray
+    ) -> Forecast:
+        weights = np.empty(forecast.values.shape)
+        for code, at in strata_rows(rows, self.blanks.by).items():
+            weights[at] = tilts[code].apply(forecast[at], rows[at], table[at]).weights
+        return Forecast(forecast.values, weights)
 
     def _turns(self) -> list[BoolArray]:
         """The cells to draw at each turn, given all those of the earlier turns.
@@ -188,10 +195,11 @@ class _TableSampler:
             turn = turn + wanted.shape[1] * row_turns[among % len(row_turns), None]
         return [wanted & (turn == number) for number in np.unique(turn[wanted])]
 
-    def _tilts(self, place: int) -> Tilts:
-        values, column, links = self.blanks.known, self.columns[place], self.blanks.links
-        all_given = np.flatnonzero(~np.isnan(self.blanks.values[:, place]))
-        blank = np.flatnonzero(self.blanks.wanted[:, place])
+    def _tilts(self, reader: Reader, place: int, among: IntArray) -> Tilts:
+        """For the model of the rows `among` which it is fitted."""
+        values, column, links = self.known, self.columns[place], self.blanks.links
+        all_given = among[~np.isnan(self.learned[among, place])]
+        blank = among[self.blanks.wanted[among, place]]
         given = self.rng.permutation(all_given)[: 0 if column.per_group else MOST_GIVEN]
         if links and links.past_only and links.time is not None:
             # Later rows may not move a draw, even through its tilt.
@@ -200,21 +208,24 @@ class _TableSampler:
         blank = self.rng.permutation(blank)[:MOST_BLANK]
         excluded = self.blanks.exclusions.get(place, ())
         terms = Terms.of(self.features, values[given], place, column.variable.labels > 0, excluded)
-        learned = max(self.blanks.schema.rows - column.blanks, len(all_given))
+        learned = max((self.blanks.schema.rows - column.blanks) * len(among) // len(values), len(all_given))
         if (codes := self.twins.get(place)) is not None:
             # A hindcast would copy the cell's twin, and a set of twins teaches no more than one of them.
             given = given[np.bincount(codes)[codes[given]] == 1]
             learned = learned * len(np.unique(codes[all_given])) // len(all_given)
         rows, unseen = np.concatenate([given, blank]), learned - len(given)
-        forecast = self.reader.hindcast(rows, place)
+        if not len(rows):  # a reference arm with no cell to learn a tilt from
+            return Tilts(terms, np.zeros((self.tables, *terms.prior_spread().shape)))
+        forecast = reader.hindcast(rows, place)
         return Tilts.drawn(terms, values[rows], forecast, values[rows, place], unseen, self.rng, self.tables)
 
-    def _forecasts(
-        self, stacked: FloatArray, now: BoolArray, alike: bool
-    ) -> Iterator[tuple[int, IntArray, Forecast]]:
-        """For the cells of this turn in every copy. Copies that are still `alike` share their forecasts."""
-        starts = range(0, len(stacked), len(now))
-        if not alike:
-            return forecasts(self.reader.holding(stacked.copy()), np.tile(now, (len(starts), 1)))
-        shared = forecasts(self.reader, now)
-        return ((place, start + rows, forecast) for place, rows, forecast in shared for start in starts)
+
+def _forecasts(
+    reader: Reader, stacked: FloatArray, now: BoolArray, alike: bool
+) -> Iterator[tuple[int, IntArray, Forecast]]:
+    """For the cells of this turn in every copy. Copies that are still `alike` share their forecasts."""
+    starts = range(0, len(stacked), len(now))
+    if not alike:
+        return forecasts(reader.holding(stacked.copy()), np.tile(now, (len(starts), 1)))
+    shared = forecasts(reader, now)
+    return ((place, start + rows, forecast) for place, rows, forecast in shared for start in starts)

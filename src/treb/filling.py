@@ -11,7 +11,9 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.exclusion import excluding, hiding
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Exclusions, Reader, reader_of
+from treb.engines.strata import StratifiedModel
 from treb.fills import BEYOND, ColumnFills, Fills, How
+from treb.parse.limits import read_limits
 from treb.rules.ruling import Ruling
 from treb.settings import Settings, several
 from treb.table.decoding import decode, fill_domain, legalized
@@ -24,11 +26,13 @@ from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import Table, open_table, plain_name
 from treb.training import FittedModel, indicator_names
 from treb.uncertainty.calibration import sparsity_of
+from treb.uncertainty.censoring import Censored
 from treb.uncertainty.extrapolation import Beyond, Extrapolating
 
 CHUNK_CELLS = 20_000  # a forecast has hundreds of atoms for each cell
 LOCKED = "formulas, or parts of merged cells"
 UNTOLD = "nothing else is known of its row"
+CENSORED = "censored, so estimated beyond its limit"
 FROM_GROUP = "the same in all the rows of its group"
 
 ByColumn = dict[Hashable, FloatArray]  # a number for each row that gets a fill
@@ -76,6 +80,12 @@ class Blanks:
         self.cells = {name: each.unread() if name in ignored else each for name, each in table.cells.items()}
         self.values = engine_inputs(self.schema, self.cells, table.rows)
         self.links = links_of(self.schema, self.cells, table.rows)
+        self.by = model.predictor.by if isinstance(model.predictor, StratifiedModel) else None
+        self.censored = self._censored(ignored)
+        self.censored_names = [self.schema.informing[place].name for place in self.censored.limits]
+        for place, limits in self.censored.limits.items() if settings.censored == "fill" else ():
+            if (column := self.schema.informing[place]).filled:
+                self.cells[column.name] = self.cells[column.name].opened(limits.rows)
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -89,12 +99,28 @@ class Blanks:
     @cached_property
     def ruling(self) -> Ruling:
         filled = [column for column in self.schema.columns if column.filled]
-        fillable = {c.name: self.cells[c.name].blank & ~self._in_long_gap(c) & ~self._untold for c in filled}
+        fillable = {
+            c.name: self.cells[c.name].blank & ~self._in_long_gap(c) & ~self._untold & self.has_model(c)
+            for c in filled
+        }
         return Ruling(self.rulebook, self.schema, self.cells, fillable, self.settings.strategy, self.links)
 
     def rows(self, column: Column) -> IntArray:
         """Those that get a fill."""
         return self._rows[column.name]
+
+    def has_model(self, column: Column, values: FloatArray | None = None) -> BoolArray:
+        """With `by`, the rows whose label has a model of the column."""
+        if not (isinstance(self.model.predictor, StratifiedModel) and column.predicted):
+            return np.ones(len(self.values), bool)
+        return self.model.predictor.can_fill(
+            self.values if values is None else values, self.places[column.name]
+        )
+
+    @cached_property
+    def is_censored(self) -> BoolArray:
+        """The censored cells that no equation fixes."""
+        return self.censored.flags(self.values.shape) & np.isnan(self._deduced)
 
     def domain(self, column: Column) -> Domain:
         domain = fill_domain(column, self.cells[column.name], self.settings.strategy)
@@ -102,8 +128,8 @@ class Blanks:
 
     @cached_property
     def known(self) -> FloatArray:
-        """The values, and the blanks that follow from them."""
-        return self.shared(self._deduced.copy())
+        """The values, the blanks that follow from them, and the medians of censored cells."""
+        return self.shared(self._censored_at(0.5))
 
     @cached_property
     def wanted(self) -> BoolArray:
@@ -114,7 +140,7 @@ class Blanks:
                 wanted[self.rows(column), self.places[column.name]] = True
         for place, source in self._sources.items():
             wanted[:, place] &= source == np.arange(len(source))
-        return wanted & np.isnan(self._deduced)
+        return wanted & np.isnan(self._deduced) & ~self.is_censored
 
     def shared(self, matrix: FloatArray) -> FloatArray:
         """In place, give each group its value of the columns that are constant within groups."""
@@ -122,8 +148,8 @@ class Blanks:
             matrix[..., place] = matrix[..., source, place]
         return matrix
 
-    def reader(self) -> Reader | None:
-        """None if there is nothing to ask."""
+    def reader(self, table: FloatArray | None = None) -> Reader | None:
+        """Of what is known, or of another `table` with the same blanks. None if there is nothing to ask."""
         if not (predictor := self.model.predictor) or not self.wanted.any():
             return None
 
@@ -131,7 +157,7 @@ class Blanks:
             reader = reader_of(predictor, values, self.links)
             return Extrapolating(reader, self.model.ranges, self.schema.variables, values, self.links)
 
-        return excluding(read, self.known, self.exclusions)
+        return excluding(read, self.known if table is None else table, self.exclusions)
 
     @cached_property
     def beyond(self) -> dict[Hashable, Beyond]:
@@ -148,7 +174,8 @@ class Blanks:
 
     @cached_property
     def exclusions(self) -> Exclusions:
-        return self.rulebook.exclusions(self.schema)
+        found = self.rulebook.exclusions(self.schema).items()
+        return {place: tuple(other for other in others if other != self.by) for place, others in found}
 
     def forecasts(self) -> Iterator[tuple[int, IntArray, Forecast]]:
         if reader := self.reader():
@@ -172,6 +199,8 @@ class Blanks:
             (value.copy(), value.copy(), np.ones_like(value)) if level else (value,) * 3
         )
         errors = np.full_like(value, np.nan) if self.ruling.rules else None
+        if level and self.censored.limits:
+            lower, upper = self._censored_at((1 - level) / 2), self._censored_at((1 + level) / 2)
         for place, rows, forecast in self.forecasts():
             column = self.schema.informing[place]
             domain = self.domain(column)
@@ -190,7 +219,7 @@ class Blanks:
                 lower[rows, place], upper[rows, place] = map(domain.legal, ends)
         decoded = self.by_column(self.shared(value))
         expected = None if errors is None else self.by_column(errors)
-        fills = self.explained(values := self.ruling.enforced(decoded, errors=expected))
+        fills = self.explained(values := self.ruling.enforced(decoded, self.censored_names, errors=expected))
         if level:
             doubts = (self.by_column(self.shared(each)) for each in (lower, upper, probability))
             self._add_doubts(fills, decoded, values, *doubts)
@@ -211,14 +240,17 @@ class Blanks:
         columns = {name: self._explained(self.schema.by_name[name], values.get(name)) for name in names}
         return Fills(self.table, self.schema, {name: each for name, each in columns.items() if each})
 
-    def completed(self, table: Table, fills: Fills, in_fitted_order: bool = False) -> Any:
+    def completed(
+        self, table: Table, fills: Fills, in_fitted_order: bool = False, for_analysis: bool = False
+    ) -> Any:
         """A copy of the `table` that was read, with the fills and any indicators."""
         order = list(self.table.positions.values())
         indicators = indicator_names(self.model.schema, self.settings)
         extra = {indicator: self.cells[name].blank for name, indicator in indicators.items()}
-        return table.rebuilt(
-            order if in_fitted_order else sorted(order), fills.patches(self.settings.complete), extra
-        )
+        patches = {**fills.patches(self.settings.complete)}
+        for name in self.censored_names if for_analysis else ():
+            patches |= fills.as_numbers(name)
+        return table.rebuilt(order if in_fitted_order else sorted(order), patches, extra)
 
     def _explained(self, column: Column, values: FloatArray | None) -> ColumnFills | None:
         cells = self.cells[column.name]
@@ -240,6 +272,9 @@ class Blanks:
             is_open = np.isnan(self.known[rows[at], self.places[column.name]])
             fills.reason[at] = FROM_GROUP
             fills.how[at[is_open]], fills.reason[at[is_open]] = How.ESTIMATED, None
+        if column.name in self.censored_names:
+            censored = at[self.is_censored[rows[at], self.places[column.name]]]
+            fills.how[censored], fills.reason[censored] = How.ESTIMATED, CENSORED
         if beyond := self.beyond.get(column.name):
             far, cause = rows.searchsorted(beyond.rows), beyond.cause
             for place in np.unique(cause).tolist():
@@ -279,7 +314,29 @@ class Blanks:
     def _left(self, column: Column) -> dict[str, BoolArray]:
         """By reason, the blanks that a filled column keeps."""
         left = {f"in a gap of more than {self.settings.max_gap} rows": self._in_long_gap(column)}
+        if self.by is not None:
+            by = self.table.shown(self.schema.informing[self.by].name)
+            left[f"its {by!r} is blank, or no fitted row with the same one gave a value"] = ~self.has_model(
+                column
+            )
         return left | {UNTOLD: self._untold} | self.ruling.left[column.name]
+
+    def _censored(self, ignored: set[Hashable]) -> Censored:
+        """The cells of those columns that the model learned as censored."""
+        columns = {place: self.schema.informing[place] for place in self.model.censoring.regressions}
+        limits = {
+            place: found
+            for place, column in columns.items()
+            if column.name not in ignored and (found := read_limits(self.cells[column.name].parsed))
+        }
+        domains = {j: fill_domain(columns[j], self.cells[columns[j].name], "median") for j in limits}
+        return Censored(limits, domains, self.links)
+
+    def _censored_at(self, level: float) -> FloatArray:
+        if not self.censored.limits:
+            return self._deduced.copy()
+        quantiles = self.model.censoring.quantiles(self._deduced, self.censored, level)
+        return np.where(self.is_censored, quantiles, self._deduced)
 
     @cached_property
     def _untold(self) -> BoolArray:
@@ -291,10 +348,12 @@ class Blanks:
             *(c.kind is Kind.TICK_BOX for c in schema.informing),
             *(bool(f.word) for f in schema.derived),
         ]
-        told = np.where(is_mark, self.values == 1, ~np.isnan(self.values)).any(axis=1)
+        told = np.where(
+            is_mark, self.values == 1, ~np.isnan(self.values) | self.censored.flags(self.values.shape)
+        ).any(axis=1)
         if self.links and schema.keys.group:
             told = np.isin(self.links.group, self.links.group[told])
-        return ~told
+        return np.asarray(~told)
 
     def _gaps(self, column: Column) -> IntArray | None:
         """With a time, for each row, how many blanks in a row its gap has."""

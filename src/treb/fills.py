@@ -3,6 +3,7 @@
 The filled table, the list of cells, the summary, the warnings and the report all read it.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
@@ -18,7 +19,7 @@ from treb.table.decoding import to_patch, to_values
 from treb.table.matching import TypedTable
 from treb.table.schema import Kind, Schema
 from treb.table.tables import result_table
-from treb.table.writing import Patches
+from treb.table.writing import Patch, Patches
 
 ANSWERS = ("value", "lower", "upper")
 BEYOND = "beyond the fitted range"
@@ -84,6 +85,18 @@ class Fills:
             for name, each in filled.items()
             if len(each)
         }
+
+    def as_numbers(self, name: Hashable) -> Patches:
+        """A frame's column that was text only for its censored entries, now that those are filled."""
+        cells, own = self.table.cells[name], self.columns.get(name)
+        if not (cells.stored and own):
+            return {}
+        numbers = cells.spread(cells.numbers())
+        numbers[own.rows] = own.value
+        if (np.isnan(numbers) & ~cells.blank).any():  # other text would be lost
+            return {}
+        values = [None if math.isnan(number) else number for number in numbers.tolist()]
+        return {self.table.positions[name]: Patch(np.arange(len(values)), values, retyped=True)}
 
     def listed(self) -> dict[str, Any]:
         """The list of the blanks, row by row. Its values are those that the filled table has."""

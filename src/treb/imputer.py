@@ -19,7 +19,8 @@ from treb.errors import TrebError, warn
 from treb.filling import Blanks, fill_frame
 from treb.fills import Tally, cells_table
 from treb.large.sampling import read_or_sample
-from treb.settings import SETTING_NAMES, USUAL_LEVEL, Settings, check_level
+from treb.settings import SETTING_NAMES, USUAL_LEVEL, Scenario, Settings, check_level
+from treb.table.absent import absent_rows
 from treb.table.matching import learn_schema, read_new_rows
 from treb.table.schema import Number, Schema
 from treb.table.tables import Table, open_table, reusable
@@ -59,6 +60,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     structural : "leave", "fill" or a dict of those by column, optional
         What to do with blanks in rows unlike any that give the column. Unset, a single fill leaves them,
         and draws stop to ask.
+    censored : "leave" or "fill"
+        Whether a single fill replaces entries such as <5. They are learned from as intervals either way, and
+        draws always draw them.
+    by : a column's name, optional
+        Each of its labels, such as a trial's arms, gets a model of its own.
     exclude : dict, optional
         From a column's name to the columns that its fills may not lean on.
     group : a column's name or a list of names, optional
@@ -106,6 +112,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         rules: Sequence[str] | None = None,
         find_rules: bool = True,
         structural: str | Mapping[Any, str] | None = None,
+        censored: str = "leave",
+        by: Any = None,
         exclude: Mapping[Any, Any] | None = None,
         group: Any = None,
         time: Any = None,
@@ -129,6 +137,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self.rules = rules
         self.find_rules = find_rules
         self.structural = structural
+        self.censored = censored
+        self.by = by
         self.exclude = exclude
         self.group = group
         self.time = time
@@ -177,19 +187,39 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         level, opened = check_level(level), open_table(table)
         return cells_table([self._blanks(opened).fill(level)], opened.library)
 
-    def draw(self, table: Any, m: int = 20, shift: Mapping[Any, float] | None = None) -> list[Any]:
+    def draw(
+        self,
+        table: Any,
+        m: int = 20,
+        shift: Mapping[Any, Any] | None = None,
+        *,
+        shift_if: str | None = None,
+        reference: Mapping[Any, Any] | None = None,
+    ) -> list[Any]:
         """`m` completed copies of `table`, whose fills vary as much as they are uncertain, for `treb.pool`.
 
-        `shift` adds an amount to every drawn value of the named number columns, to see how far a conclusion
-        rests on the blanks being like the given cells.
+        The other parameters show how far a conclusion rests on the blanks being like the given cells.
+
+        Parameters
+        ----------
+        shift : dict, optional
+            By column, an amount to add to each drawn number, or a dict of amounts to add to labels' log odds.
+        shift_if : str, optional
+            The rows to shift, as a rule's condition: 'arm == "drug"'.
+        reference : dict, optional
+            With {"arm": "control"}, every row's blanks are drawn as though it were in that arm.
         """
         blanks = self._blanks(opened := open_table(table))
-        draws = drawing.draw(blanks, m, shift)
+        draws = drawing.draw(blanks, m, Scenario(shift, shift_if, reference))
         for shortfall in draws.shortfalls:
             warn(shortfall)
         notices.point_out_drift(blanks)
-        notices.point_out_leftovers(blanks, Tally(draws.fills[0]))
-        return [blanks.completed(opened, fills) for fills in draws.fills]
+        if self.time is not None:
+            notices.point_out_absent(absent_rows(blanks.schema, blanks.cells, blanks.table.rows))
+        notices.point_out_leftovers(draws.blanks, Tally(draws.fills[0]))
+        return drawing.Tables(
+            (blanks.completed(opened, fills, for_analysis=True) for fills in draws.fills), draws
+        )
 
     def report(self, table: Any) -> "Report":
         """A page on the fills of `table` and how far to trust them, to show in a notebook or to `save`."""

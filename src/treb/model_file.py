@@ -24,7 +24,8 @@ from safetensors import SafetensorError, safe_open
 
 from treb import engines
 from treb.atomic import OPEN, PRIVATE, Access, atomic_path, resolved
-from treb.engines.protocol import Snapshot
+from treb.engines.protocol import Model, Snapshot
+from treb.engines.strata import StratifiedModel
 from treb.errors import TrebError, warn
 from treb.parse.column import EXAMPLE_TIMES
 from treb.rules.book import Rulebook
@@ -211,11 +212,17 @@ def _count(na: Any) -> int:
     return sum(map(_count, na.values())) if isinstance(na, Mapping) else len(several(na))
 
 
+def _predictor(engine: str, snapshot: Snapshot, device: str) -> Model:
+    if "strata" in snapshot.settings:
+        return StratifiedModel.restored(snapshot, lambda own: engines.restore(engine, own, device))
+    return engines.restore(engine, snapshot, device)
+
+
 def _check_loadable(model: FittedModel) -> None:
     if model.predictor is None:
         return
     try:
-        engines.restore(model.engine, model.predictor.snapshot(), "cpu")
+        _predictor(model.engine, model.predictor.snapshot(), "cpu")
     except (TrebError, LookupError, TypeError, ValueError) as error:
         raise TrebError(
             f"A model of the engine {model.engine!r} cannot be saved, since `treb.load` could not read it. "
@@ -251,7 +258,7 @@ def _restored(path: Path, contents: _Contents, device: str) -> Loaded:
         model = replace(model, rulebook=Rulebook.restored(description["rules"], model.schema))
         if description["model"] is not None:
             snapshot = Snapshot(description["model"], contents.group("weights/"), contents.group("donors/"))
-            model = replace(model, predictor=engines.restore(model.engine, snapshot, device))
+            model = replace(model, predictor=_predictor(model.engine, snapshot, device))
     except TrebError:
         raise
     except (KeyError, TypeError, ValueError) as error:

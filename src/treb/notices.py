@@ -1,14 +1,16 @@
 """The warnings that tell a user what was done with the cells that were not simply read or filled."""
 
 import zlib
-from collections.abc import Container, Hashable, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 
 import numpy as np
 
 from treb.errors import warn
 from treb.filling import Blanks
 from treb.fills import Tally
+from treb.parse.limits import censored_texts
 from treb.rules.book import Rulebook, broken_rules
+from treb.table.absent import Absent
 from treb.table.cells import Cells
 from treb.table.encoding import strays, suspects
 from treb.table.matching import TypedTable
@@ -45,6 +47,14 @@ def point_out_suspects(schema: Schema, cells: Mapping[Hashable, Cells], said: in
             "If they are real, declare bounds that take them in, with treb.Number."
         )
     return checksum
+
+
+def point_out_absent(absent: Absent | None) -> None:
+    if absent:
+        warn(
+            f"The table lacks {absent.said()}. They are no blanks, so nothing is filled or drawn for them. "
+            "To add them as rows, give treb.impute `add_rows=True`."
+        )
 
 
 def point_out_unfilled(schema: Schema, book: Rulebook, max_gap: int | None) -> None:
@@ -125,5 +135,22 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
             f"These entries are not numbers or dates, and stay as they are: {'; '.join(unread)}. "
             "To fill them, name them in `na`."
         )
+    sentences += _on_censored(blanks)
     if sentences:
         warn(" ".join(sentences))
+
+
+def _on_censored(blanks: Blanks) -> Iterator[str]:
+    learned, unlearned = list[str](), list[str]()
+    for name, cells in blanks.cells.items():
+        column = blanks.schema.by_name[name]
+        if column.kind is Kind.NUMBER and not column.personal and (texts := censored_texts(cells.parsed)):
+            entries = f"{listed(list(texts), most=3)} in {name!r}"
+            (learned if name in blanks.censored_names else unlearned).append(entries)
+    if learned and blanks.settings.censored == "leave":
+        yield (
+            f"These censored values are learned from as intervals, and stay: {'; '.join(learned)}. "
+            'Draws replace them, as does a single fill with `censored="fill"`.'
+        )
+    if unlearned:
+        yield f"These censored values stay, and nothing is learned from them: {'; '.join(unlearned)}."

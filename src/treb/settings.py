@@ -17,6 +17,7 @@ SWITCHES = ("find_rules", "past_only", "donors", "add_indicator", "complete")
 CHOICES: dict[str, tuple[object, ...]] = {
     "effort": EFFORTS,
     "strategy": ("median", "mean"),
+    "censored": ("leave", "fill"),
     "verbose": (True, False, "auto"),
     "decimal": (".", ",", None),
     "day_first": (True, False, None),
@@ -39,7 +40,9 @@ class Settings:
     rules: Any = None
     find_rules: bool = True
     structural: Any = None
+    censored: str = "leave"
     exclude: Any = None
+    by: Any = None
     group: Any = None
     time: Any = None
     past_only: bool = False
@@ -85,6 +88,28 @@ class Settings:
 
 
 SETTING_NAMES = tuple(field.name for field in fields(Settings))
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """How draws are to depart from missing at random. `Imputer.draw` says what each means."""
+
+    shift: Mapping[Any, Any] | None = None
+    shift_if: str | None = None
+    reference: Mapping[Any, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.shift, Mapping | None):
+            kind = type(self.shift).__name__
+            raise TrebError(f"`shift` must be a dict from column names to amounts, not a {kind}.")
+        if not isinstance(self.shift_if, str | None):
+            raise TrebError(f"`shift_if` is a condition in text, such as 'age < 65', not {self.shift_if!r}.")
+        if self.shift_if and not self.shift:
+            raise TrebError("`shift_if` picks the rows that are shifted, so it needs a `shift`.")
+        if not isinstance(self.reference, Mapping | None):
+            raise TrebError(
+                f"`reference` must be a dict such as {{'arm': 'control'}}, not {self.reference!r}."
+            )
 
 
 def check_level(level: object) -> float:

@@ -36,7 +36,7 @@ from treb.uncertainty.assessment import Accuracy
 # Fields that hold nothing of any one row, and are shared as they are. Settings are the user's own words.
 PUBLIC: dict[type, str] = {
     Settings: "effort strategy engine columns only decimal day_first rules find_rules group time past_only "
-    "max_gap donors add_indicator random_state verbose structural exclude complete",
+    "max_gap donors add_indicator random_state verbose structural exclude complete censored by",
     Schema: "library rows",
     Keys: "group time past_only",
     DerivedFeature: "column cycle word",

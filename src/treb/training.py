@@ -2,12 +2,15 @@
 
 from collections.abc import Container, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from treb import engines
+from treb.arrays import IntArray
 from treb.engines.protocol import Engine, Fitted, Model, Training
+from treb.engines.strata import fit_strata
 from treb.errors import TrebError
 from treb.large.sampling import Sample
 from treb.progress import progress_bar
@@ -15,14 +18,15 @@ from treb.rules.book import Rulebook, found_rules, stated_rules
 from treb.rules.structural import find_structure
 from treb.settings import Settings
 from treb.sharing import shareable_accuracy, shareable_rulebook, shareable_schema
-from treb.table.decoding import with_neutral_values
-from treb.table.encoding import engine_inputs, with_derived_features
+from treb.table.decoding import fill_domain, with_neutral_values
+from treb.table.encoding import engine_inputs, limits_of, with_derived_features
 from treb.table.keys import links_of, with_group_constants
 from treb.table.matching import Declarations, TypedTable
 from treb.table.schema import Schema, listed
 from treb.table.tables import result_table
 from treb.uncertainty.assessment import NO_BETTER, Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
+from treb.uncertainty.censoring import Censored, Censoring
 from treb.uncertainty.extrapolation import Ranges
 from treb.uncertainty.holdout import split
 from treb.uncertainty.twins import twins_to_hide
@@ -40,6 +44,7 @@ class FittedModel:
     rulebook: Rulebook = field(default_factory=Rulebook)
     held_out: Mapping[Hashable, Examples] = field(default_factory=dict)  # empty once saved and loaded
     ranges: Ranges = field(default_factory=Ranges)
+    censoring: Censoring = field(default_factory=Censoring)
     shareable: "FittedModel | None" = None  # the same without rows or rare values, if it was asked for
     is_shareable: bool = False
     leaves_empty_rows: bool = False  # as the model of one table's single fill does
@@ -144,6 +149,11 @@ def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
     return {name: f"{name}_was_blank" for name in marked} if settings.add_indicator else {}
 
 
+def _held_out_by(engine: Engine, rng: np.random.Generator, own: Training) -> IntArray:
+    candidates = ~np.isnan(own.values) & np.array([variable.predicted for variable in own.variables])
+    return split(candidates, engine.hold_out(*own.values.shape), rng, own.links, own.twins)
+
+
 def _trained(
     table: TypedTable, schema: Schema, engine: Engine, settings: Settings, book: Rulebook, sharing: bool
 ) -> FittedModel:
@@ -152,6 +162,13 @@ def _trained(
     if links and schema.keys.group:
         schema = with_group_constants(schema, cells, links)
     values, rng = engine_inputs(schema, cells, table.rows), np.random.default_rng(settings.seed)
+    limits = {j: found for j, c in enumerate(schema.informing) if (found := limits_of(c, cells[c.name]))}
+    domains = {
+        j: fill_domain(c, cells[c.name], "median") for j, c in enumerate(schema.informing) if j in limits
+    }
+    censored = Censored(limits, domains, links)
+    censoring = Censoring.fitted(values, schema.variables, censored, book.exclusions(schema), settings.seed)
+    values = censoring.stand_ins(values, censored)
     candidates = ~np.isnan(values) & np.array([variable.predicted for variable in schema.variables])
     twins = twins_to_hide(values, links, settings.seed, schema.per_group)
     held_out_by = split(candidates, engine.hold_out(*values.shape), rng, links, twins)
@@ -167,7 +184,13 @@ def _trained(
             sharing=sharing,
             twins=twins,
         )
-        fitted = engine.fit(replace(training, excluded=book.without_formulas(cells).exclusions(schema)))
+        training = replace(training, excluded=book.without_formulas(cells).exclusions(schema))
+        if settings.by is None:
+            fitted = engine.fit(training)
+        else:
+            by = [column.name for column in schema.informing].index(table.find(settings.by, "by"))
+            training, fitted = fit_strata(engine, training, by, partial(_held_out_by, engine, rng))
+            held_out_by = training.held_out_by
     times = [place for place, column in enumerate(schema.informing) if column.name in schema.keys.time]
     ranges = Ranges.of(values, schema.variables, times)
 
@@ -182,6 +205,7 @@ def _trained(
             found.accuracy,
             held_out=found.examples,
             ranges=ranges,
+            censoring=censoring,
         )
 
     model = assessed(schema, fitted)

@@ -106,3 +106,12 @@ def test_a_shift_moves_only_that_columns_draws(related):
 def test_bad_options_are_explained(options, message):
     with pytest.raises(treb.TrebError, match=message):
         simple_imputer().fit(animals()).draw(animals(), **options)
+
+
+def test_many_weak_predictors_do_not_inflate_a_rare_label():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(800, 30)).round(2)).add_prefix("x")
+    table["rare"] = np.where(np.arange(800) % 50, "no", "yes")
+    table.loc[:199, "rare"] = None
+    drawn = treb.impute(table, effort="quick").draw(30)
+    assert np.mean([each.rare[:200] == "yes" for each in drawn]) < 0.04  # of the given cells, 0.02

@@ -40,8 +40,8 @@ def of_result(result: Any) -> Estimates:
         return _contrasts(result)
     if hasattr(result, "predicted") and hasattr(result, "se"):
         rows = getattr(result, "row_labels", None)
-        names = range(np.size(result.predicted)) if rows is None else rows
-        return _named(names, result.predicted, result.se, getattr(result, "df", None))
+        rows = range(np.size(result.predicted)) if rows is None else rows
+        return _named(rows, result.predicted, result.se, getattr(result, "df", None))
     raise TrebError(
         "Pass fitted statsmodels models, or their marginal effects, predictions or `t_test` contrasts. Or "
         "pass estimates and then their variances. For a test of several coefficients, use `treb.pool_test`."

@@ -3,13 +3,24 @@
 Outputs are checked before the heavy libraries load, and what was noticed is said before any training.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from treb import files
-from treb.cli.options import Force, Request, TableArgument, option, parse_shifts, repeatable, with_request
+from treb.cli.options import (
+    Force,
+    Request,
+    TableArgument,
+    by_label,
+    option,
+    parse_reference,
+    parse_shifts,
+    repeatable,
+    with_request,
+)
 from treb.cli.terminal import say
 from treb.errors import TrebError
 from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Missing, Peer, Setup
@@ -30,7 +41,12 @@ LEVEL_HELP = "The probability of the intervals in --cells. [default: 0.9]"
 REPORT_HELP = "Also write a page, in HTML, on the fills and how far to trust them."
 DRAWS_HELP = "Multiple imputation: stack the input and M completed tables, by default in NAME.draws.EXT."
 SCHEDULER_HELP = "Fill on the Dask cluster with this scheduler, as in tcp://HOST:8786."
-SHIFT_HELP = "Add an amount to a column's draws, as in income=-5000."
+SHIFT_HELP = (
+    "Add an amount to a column's draws, as in income=-5000, or to a label's log odds: smoker:yes=0.7."
+)
+SHIFT_IF_HELP = """Shift only some rows, as in 'arm == "drug"'."""
+REFERENCE_HELP = "Draw every row's blanks as though it had this label, as in arm=control."
+ADD_ROWS_HELP = "With --time, add a row for each visit or timestamp that has none, and fill it."
 MODEL_HELP = "The model file. [default: NAME.treb]"
 MISSING_HELP = (
     "How to hide cells: by chance (mcar), by other columns that stay whole (mar) or not (mnar), in the "
@@ -55,27 +71,33 @@ def impute(
     report: Annotated[Path | None, option("--report", "FILE", REPORT_HELP)] = None,
     draws: Annotated[int | None, option("--draws", "M", DRAWS_HELP)] = None,
     shift: Annotated[list[str], repeatable("--shift", "COL=AMOUNT", SHIFT_HELP)],
+    shift_if: Annotated[str | None, option("--shift-if", "CONDITION", SHIFT_IF_HELP)] = None,
+    reference: Annotated[str | None, option("--reference", "COL=LABEL", REFERENCE_HELP)] = None,
+    add_rows: Annotated[bool, option("--add-rows", None, ADD_ROWS_HELP)] = False,
     scheduler: Annotated[str | None, option("--scheduler", "ADDRESS", SCHEDULER_HELP)] = None,
 ) -> None:
     """Fill a table's blanks, and change nothing else.
 
     A large file is streamed. A folder, or a quoted pattern, of Parquet files is filled as one table.
     """
-    from treb.settings import USUAL_LEVEL, check_level
+    from treb.settings import USUAL_LEVEL, Scenario, check_level
 
     settings, interval = request.settings(), check_level(USUAL_LEVEL if level is None else level)
     if level and not cells:
         raise TrebError("--level sets the intervals that --cells lists. Add --cells FILE.")
     inputs = _inputs(table, settings)
     output = output or (filled_name if draws is None else draws_name)(inputs.name)
-    outputs = Outputs.checked(inputs, output, cells, report, draws, parse_shifts(shift), force, model)
+    scenario = Scenario(parse_shifts(shift), shift_if, parse_reference(reference))
+    outputs = Outputs.checked(inputs, output, cells, report, draws, scenario, force, model)
     from treb.cli import summary
     from treb.pipeline.job import Job
     from treb.pipeline.result import Result
 
-    job = Job(inputs, model, scheduler, **settings)
-    job.check(outputs)
+    job = Job(inputs, model, scheduler, add_rows=add_rows, **settings)
+    scenario = replace(scenario, shift=by_label(scenario.shift or {}, job.table.names))
+    job.check(outputs := replace(outputs, scenario=scenario))
     summary.before_training(job)
+    summary.show_absent(job)
     result = Result(job, interval)
     summary.after_filling(result, outputs, result.write_outputs(outputs))
 

@@ -2,7 +2,7 @@
 
 import csv
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import wraps
@@ -99,6 +99,12 @@ class Request:
         list[str],
         repeatable("--structural", "[COL=]leave|fill", "For blanks that may not apply to their row."),
     ]
+    censored: Annotated[
+        str | None, option("--censored", "leave|fill", "For entries such as <5 in one fill. [default: leave]")
+    ] = None
+    by: Annotated[
+        str | None, option("--by", "COL", "Fit a model of its own for each label, such as an arm.")
+    ] = None
     exclude: Annotated[list[str], repeatable("--exclude", "COL=OTHER", "COL's fills may not lean on OTHER.")]
     group: Annotated[list[str], repeatable("--group", "COL", "Rows with one value here inform each other.")]
     time: Annotated[
@@ -174,6 +180,21 @@ def parse_shifts(entries: Sequence[str]) -> dict[str, float]:
             raise TrebError(f"--shift names {name!r} twice.")
         shifts[name] = _number(text, f"--shift takes {form}, not {entry!r}.")
     return shifts
+
+
+def by_label(shifts: Mapping[str, float], columns: Sequence[object]) -> dict[str, Any]:
+    """COL:LABEL is a label of a column, unless a column has that very name."""
+    names, nested = list(map(str, columns)), dict[str, Any]()
+    for typed, amount in shifts.items():
+        name = max((each for each in names if f"{typed}:".startswith(f"{each}:")), key=len, default=typed)
+        if name in nested and (name == typed or not isinstance(nested[name], dict)):
+            raise TrebError(f"--shift names both {name!r} and one of its labels.")
+        nested[name] = amount if name == typed else nested.get(name, {}) | {typed[len(name) + 1 :]: amount}
+    return nested
+
+
+def parse_reference(entry: str | None) -> dict[str, str] | None:
+    return None if entry is None else dict([_split(entry, "--reference", "COL=LABEL, as in arm=control")])
 
 
 def _structural(entries: Sequence[str]) -> str | dict[str, str]:

@@ -12,11 +12,12 @@ from treb.files.source import Source
 from treb.filling import LOCKED
 from treb.fills import Tally
 from treb.parse.column import ParsedColumn, as_number, is_number
+from treb.parse.limits import censored_texts
 from treb.pipeline.job import Job
 from treb.pipeline.paths import Destination, Outputs
 from treb.pipeline.result import Result, Written
 from treb.rules.parsing import Origin
-from treb.table.encoding import suspects
+from treb.table.encoding import limits_of, suspects
 from treb.table.schema import Column, Kind
 from treb.training import FittedModel
 from treb.uncertainty.assessment import TOO_FEW, Accuracy
@@ -30,7 +31,8 @@ Found = Mapping[str, Mapping[str, int]]  # by column, each text and its count
 def before_training(job: Job) -> None:
     assert job.inputs
     source, columns, broken = _source(job), job.by_file_name, job.broken_rules()
-    say(f"Read {job.inputs.typed}: {counted(source.total_rows, 'row')}, {counted(len(columns), 'column')}.")
+    rows = source.total_rows - len(job.added or ())
+    say(f"Read {job.inputs.typed}: {counted(rows, 'row')}, {counted(len(columns), 'column')}.")
     if source.is_sample and not job.fitted:
         say(f"The model learns from a sample of {counted(source.rows, 'row')}, drawn from all of them.")
     for remark in (*filter(None, [job.model_warning]), *source.remarks):
@@ -47,12 +49,13 @@ def before_training(job: Job) -> None:
     _show("Read as the same label as a spelling in other case or spaces:", found(lambda c: c.respelled))
     kept = {
         "These could be answers, so they were read as labels:": found(lambda c: c.doubtful),
-        "Stray entries stay as typed, and nothing is learned from them:": found(lambda c: c.strays),
+        "Stray entries stay as typed, and nothing is learned from them:": found(_uncensored_strays),
         "Declared missing codes stay, and nothing is learned from them:": found(lambda c: c.missing_codes),
     }
     for heading, texts in kept.items():
         if _show(heading, texts) and (settings := _settings(texts, is_stray=heading.startswith("Stray"))):
             suggest("To fill them", "--na", settings[:MOST_LISTED])
+    _show_censored(job, found(censored_texts))
     codes = found(lambda c: suspects(columns[c.name], typed[c.name], codes=True))
     wild = found(lambda c: suspects(columns[c.name], typed[c.name], codes=False))
     counted_in = f" (counted in {source.rows:,} rows)" * source.is_sample
@@ -69,6 +72,14 @@ def before_training(job: Job) -> None:
         )
 
 
+def show_absent(job: Job) -> None:
+    if job.added:
+        say(f"Added {job.added.said()}.")
+    elif absent := job.absent:
+        say(f"The table lacks {absent.said()}. They are no blanks, so nothing is filled or drawn for them.")
+        say("To add them as rows and fill them, add --add-rows.")
+
+
 def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
     job, tally, draws = result.job, written.tally, written.draws
     counts = {name: tally.filled[name] for name in _in_file_order(job) if tally.filled[name]}
@@ -78,9 +89,8 @@ def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
         say(f"Drew {cells}, {counted(len(draws.fills), 'time')}." if draws else f"Filled {cells}.")
     else:
         say("No cell was filled." if any(written.source.blanks.values()) else "No cell is blank.")
-    for name, amount in draws.shifts.items() if draws else ():
-        drawn = tally.filled[name] - tally.deduced[name]
-        say(f"Shifted {counted(drawn, 'cell')} of {job.table.shown(name)} by {amount:+,.12g}.")
+    for sentence in draws.departures() if draws else ():
+        say(sentence)
     for remark in (*(draws.shortfalls if draws else ()), *written.remarks):
         say(remark)
     _show_accuracy(job, result.model, "Filled", counts)
@@ -106,6 +116,31 @@ def after_fitting(job: Job, model: FittedModel, destination: Destination) -> Non
     if not model.is_shareable:
         say(f"Wrote {destination}.rows, which holds them. Keep it private, and beside the model.")
     suggest("To use it", "treb impute TABLE --model", [str(destination)])
+
+
+def _show_censored(job: Job, found: Found) -> None:
+    columns = enumerate(job.schema.informing)
+    learned = {
+        str(job.table.shown(column.name))
+        for place, column in columns
+        if (
+            place in job.fitted.censoring.regressions
+            if job.fitted
+            else limits_of(column, job.table.cells[column.name])
+        )
+    }
+    used, unused = (
+        {name: found[name] for name in found if (name in learned) == each} for each in (True, False)
+    )
+    heading = "Censored values are learned from as intervals, and their draws lie inside them:"
+    if _show(heading, used) and job.settings.censored == "leave":
+        suggest("To replace them in a single fill", "--censored", ["fill"])
+    _show("These censored values stay as typed, and nothing is learned from them:", unused)
+
+
+def _uncensored_strays(column: ParsedColumn) -> dict[str, int]:
+    censored = censored_texts(column)
+    return {text: count for text, count in column.strays.items() if text not in censored}
 
 
 def _source(job: Job) -> Source:
@@ -163,7 +198,8 @@ def _code_settings(codes: Found, columns: Sequence[ParsedColumn]) -> list[str]:
 
 def _show_outputs(result: Result, outputs: Outputs, written: Written, filled: bool) -> None:
     if outputs.cells:
-        fill = "best single fill, unshifted," if outputs.shift else "best single fill"
+        is_moved = outputs.scenario and (outputs.scenario.shift or outputs.scenario.reference)
+        fill = "best single fill, unshifted," if is_moved else "best single fill"
         say(
             f"Wrote {outputs.cells}: each blank, with its {fill} and its "
             f"{100 * result.level:g}% interval or probability."

@@ -153,7 +153,7 @@ class DelimitedSource(GridSource):
     def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
         return self._own(filled, self.layout.cells.keys() if format_of(name) is Format.TEXT else as_text)
 
-    def _metadata_for(self, name: Path) -> Metadata:
+    def metadata_for(self, name: Path) -> Metadata:
         if not self.file.keeps_dialect(name):
             return self.metadata
         records, line_end = self.file.records, self.block.line_end(max(0, self.layout.rows[0] - 1))

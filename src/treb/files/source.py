@@ -105,10 +105,13 @@ class Source(ABC):
         self, draws: Sequence[pa.Table], name: Path, target: Path, modelled: Modelled = UNMODELLED
     ) -> Opening:
         """Write the table with its blanks, and below it one completed copy for each draw."""
-        as_text, metadata = self.inexact(modelled, for_analysis=True), self._metadata_for(name)
+        as_text, metadata = self.inexact(modelled, for_analysis=True), self.metadata_for(name)
         # An imputer may widen a type, so copy 0 is a draw whose fills are hidden.
         copies = [self._for_analysis(filled, name, modelled, as_text) for filled in draws]
-        types, hidden = copies[0].schema, [column.blank for column in self.columns]
+        types, hidden = (
+            copies[0].schema,
+            [c.blank if c.stray_texts is None else c.blank | given(c.stray_texts) for c in self.columns],
+        )
         if format_of(name) is Format.TEXT:
             copies = [self._spelled(*pair, metadata) for pair in zip(copies, draws, strict=True)]
         blanked = map(without, copies[0].columns, hidden)
@@ -144,7 +147,7 @@ class Source(ABC):
     def _as_modelled(self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path) -> pa.Array:
         return values
 
-    def _metadata_for(self, name: Path) -> Metadata:
+    def metadata_for(self, name: Path) -> Metadata:
         return self.metadata
 
     def _spelled(self, copy: pa.Table, filled: pa.Table, metadata: Metadata) -> pa.Table:

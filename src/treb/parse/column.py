@@ -46,7 +46,8 @@ class ParsedColumn:
     def fills(self, filled: pa.Table) -> tuple[IntArray, pa.Array]:
         """The rows that get a fill, and the fills."""
         values = filled[self.name].combine_chunks() if self.name in filled.column_names else self.values
-        rows = np.flatnonzero(self.blank & given(values))
+        is_open = self.blank if self.stray_texts is None else self.blank | given(self.stray_texts)  # as <5 is
+        rows = np.flatnonzero(is_open & given(values))
         return rows, values.take(rows)
 
     def left(self, filled: pa.Table) -> BoolArray:

@@ -24,6 +24,7 @@ from treb.parse.labels import (
     read_booleans,
     read_labels,
 )
+from treb.parse.limits import are_censored
 from treb.parse.numbers import FLAG, MARKS, are_digit_labels, has_flag, no_numbers, plain_floats, read_numbers
 from treb.parse.options import ColumnOptions, ReadOptions
 from treb.parse.texts import Reading, Texts, among, flags, given, matches, narrowed, sample, without
@@ -177,6 +178,8 @@ class Draft(Entries):
             return False
         excused = among(self.entries, SHEET_ERRORS) | matches(self.entries, f"{PUNCTUATION}(?:{FLAG}|[A-Z])")
         stray = self._strays(reading) & ~excused  # ": c" is a blank with a reason
+        if read.sum() >= MANY_NUMBERS:  # a laboratory may have many detection limits
+            stray &= ~are_censored(self.entries)
         values, strays = self.texts.counts[read].sum(), self.texts.counts[stray].sum()
         few = strays < values and strays <= max(1, MAX_STRAY_SHARE * (values + strays))
         return bool(few or (read.sum() >= MANY_NUMBERS and stray.sum() <= FEW_STRAYS))

@@ -46,6 +46,7 @@ def impute(
     *,
     model: Any = None,
     level: float = USUAL_LEVEL,
+    add_rows: bool = False,
     scheduler: str | None = None,
     **settings: Any,
 ) -> Result:
@@ -59,6 +60,8 @@ def impute(
         Fills the table in place of a new model.
     level : float
         The probability of the intervals.
+    add_rows : bool
+        With `time`, whether visits or timestamps that have no row get one, to be filled.
     scheduler : str, optional
         The address of a Dask cluster that is to fill a file.
     **settings
@@ -73,8 +76,9 @@ def impute(
     >>> result.table.loc[1, "price"]
     '$1,500'
     """
-    level, job = check_level(level), Job(table, model, scheduler, **settings)
+    level, job = check_level(level), Job(table, model, scheduler, add_rows=add_rows, **settings)
     notices.point_out_suspects(job.schema, job.table.cells)
+    notices.point_out_absent(job.absent)
     result = Result(job, level)
     if result.is_in_memory:
         notices.point_out_drift(result.blanks)

@@ -15,6 +15,7 @@ from treb import files
 from treb.files.source import Source
 from treb.parse.column import ParsedColumn, as_text, mixed
 from treb.parse.options import ReadOptions
+from treb.parse.texts import given, without
 from treb.table.identifiers import EXACT_INTEGERS
 from treb.table.tables import Frame, Table
 from treb.table.values import spelling
@@ -62,7 +63,8 @@ def _as_read(values: pa.Array, pieces: Sequence[ParsedColumn]) -> pa.Array:
         texts = [
             pa.nulls(len(each.values)) if each.stray_texts is None else each.stray_texts for each in pieces
         ]
-        return mixed(values, pa.concat_arrays([each.cast(pa.large_string()) for each in texts]))
+        kept = without(pa.concat_arrays([each.cast(pa.large_string()) for each in texts]), given(values))
+        return mixed(values, kept) if given(kept).any() else values  # censored entries may have been filled
     if pieces[0].kind not in ("category", "ordered"):
         return values
     labels = values.unique().drop_null().sort()

@@ -12,7 +12,7 @@ import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 
 from treb import files, model_file, training
-from treb.drawing import check_settled, check_shift
+from treb.drawing import check_settled
 from treb.errors import TrebError, warn
 from treb.files import limits
 from treb.files.draws import check_stackable
@@ -24,11 +24,15 @@ from treb.imputer import Imputer
 from treb.large.sampling import Sample, read_or_sample
 from treb.parse.options import FILE_OPTIONS, ReadOptions, split_setting
 from treb.pipeline.frames import frame_library
+from treb.pipeline.lengthening import longer_frame, longer_source
 from treb.pipeline.listing import count_blanks
 from treb.pipeline.paths import Destination, Inputs, Outputs
 from treb.pipeline.streaming import StreamedTable
 from treb.rules.book import broken_rules
-from treb.settings import SETTING_NAMES, Settings
+from treb.sensitivity import Sensitivity
+from treb.settings import SETTING_NAMES, Settings, several
+from treb.table.absent import Absent, absent_rows
+from treb.table.encoding import limits_of
 from treb.table.matching import (
     TypedTable,
     check_order,
@@ -42,7 +46,7 @@ from treb.table.schema import Column, Schema, listed
 from treb.table.tables import ParsedTable, open_table, reusable
 from treb.training import FittedModel
 
-SETTLED_BY_FITTING = ("effort", "engine", "donors", "rules", "group", "time", "past_only")
+SETTLED_BY_FITTING = ("effort", "engine", "donors", "rules", "by", "group", "time", "past_only")
 STREAMED_FORMATS = (Format.TEXT, Format.PARQUET)
 MOST_LISTED = 6
 
@@ -59,6 +63,7 @@ class Job:
     """If the table is too large for memory, `source` and `table` are those of its sample."""
 
     def __init__(self, data: Any, model: Any = None, scheduler: str | None = None, **options: Any) -> None:
+        add_rows = options.pop("add_rows", False)
         if unknown := [name for name in options if name not in (*SETTING_NAMES, *FILE_OPTIONS)]:
             raise TrebError(f"There is no setting named {listed(unknown)}.")
         of_files = {name: options.pop(name) for name in FILE_OPTIONS if name in options}
@@ -84,6 +89,14 @@ class Job:
             self.table = self.new_rows(open_table(data._meta if is_dask_dataframe(data) else data))
         else:
             self.table, self.sample = read_or_sample(data, self.settings)
+        self.added = self._add_rows(of_files) if add_rows else None
+
+    @property
+    def absent(self) -> Absent | None:
+        """The rows that a table with a stated `time` lacks. A sample cannot tell."""
+        if self.settings.time is None or self.sample or self.stream or is_dask_dataframe(self.frame):
+            return None
+        return absent_rows(self.schema, self.table.cells, self.table.rows)
 
     @cached_property
     def schema(self) -> Schema:
@@ -123,7 +136,8 @@ class Job:
             )
         if self.fitted:
             return self.fitted
-        if any(column.filled and column.blanks for column in self.schema.columns):  # a sample has some too
+        filled = [column for column in self.schema.columns if column.filled]
+        if any(c.blanks or limits_of(c, self.table.cells[c.name]) for c in filled):  # a sample has some too
             return replace(self.fit(), leaves_empty_rows=True)
         return self._untrained
 
@@ -145,7 +159,8 @@ class Job:
 
     def check(self, outputs: Outputs) -> None:
         """Refuse now what could not be written after the training."""
-        check_shift(self.table, self.schema, outputs.shift)
+        if outputs.scenario:
+            Sensitivity.of(outputs.scenario, self.table, self.schema)
         name, rows = outputs.names[0], self.source.total_rows if self.source else self.table.rows
         if need := whole_table_need(outputs):
             self.check_fits(need, "Take fewer rows" if outputs.draws else "Write .parquet or .csv")
@@ -179,6 +194,25 @@ class Job:
     @cached_property
     def _untrained(self) -> FittedModel:
         return training.untrained(self.table, self.schema, self.settings)
+
+    def _add_rows(self, of_files: Mapping[str, Any]) -> Absent | None:
+        if len(several(self.settings.time)) != 1:
+            raise TrebError("`add_rows` needs one `time` column, which says what visits or times are absent.")
+        if self.sample or self.stream or is_dask_dataframe(self.frame):
+            raise TrebError("`add_rows` needs the whole table in memory, and this one is read in parts.")
+        if not (absent := self.absent):
+            return None
+        if self.inputs and self.source:
+            options = _file_options(self.settings, self.fitted, of_files)
+            self.source = longer_source(
+                self.source, self.inputs.typed, options, self.table, self.schema.keys, absent
+            )
+        else:
+            self.frame = longer_frame(self.frame, self.table, self.schema.keys, absent)
+        table = ParsedTable(self.source.columns) if self.source else open_table(self.frame)
+        self.table = self.new_rows(table) if self.fitted else read_table(table, self.settings)
+        del self.schema
+        return absent
 
     def _read_files(self, inputs: Inputs, options: ReadOptions) -> None:
         if self.scheduler and not all(map(files.can_stream, inputs.paths)):

@@ -15,7 +15,7 @@ from itertools import takewhile
 from operator import and_
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 from treb.atomic import OPEN, PRIVATE, Access, atomic_path, check_writable, resolved
 from treb.errors import TrebError
@@ -31,6 +31,9 @@ from treb.files.formats import (
     table_in,
     zip_up,
 )
+
+if TYPE_CHECKING:
+    from treb.settings import Scenario
 
 STANDARD_OUTPUT, PLAIN_TEXT = Path("-"), Path("table.csv")
 EXTENSIONS = (".parquet", ".pq")
@@ -210,7 +213,7 @@ class Outputs:
     cells: Destination | None = None
     report: Destination | None = None
     draws: int | None = None
-    shift: Mapping[Any, float] | None = None
+    scenario: "Scenario | None" = None
 
     @classmethod
     def checked(
@@ -220,14 +223,15 @@ class Outputs:
         cells: Path | None = None,
         report: Path | None = None,
         draws: int | None = None,
-        shift: Mapping[Any, float] | None = None,
+        scenario: "Scenario | None" = None,
         force: bool = False,
         model: Path | None = None,
     ) -> Self:
         if draws is not None and not 1 <= draws <= MOST_DRAWS:
             raise TrebError(f"`draws` is a whole number from 1 to {MOST_DRAWS:,}, not {draws}.")
-        if shift and not draws:
-            raise TrebError("`shift` moves drawn values. Add `draws=20`.")
+        for setting in ("shift", "reference") if not draws else ():
+            if getattr(scenario, setting, None):
+                raise TrebError(f"`{setting}` moves drawn values. Add `draws=20`.")
         folder = output if inputs and inputs.root is not None else None
         models = {"model": model, "model's rows": model and Path(f"{model}.rows")}
         check_apart("output", output, models)
@@ -256,7 +260,7 @@ class Outputs:
         ):  # which gets text: the table's own kind if it is text, and otherwise CSV
             table = table if format_of(table) is Format.TEXT else PLAIN_TEXT
             names = [table.with_suffix("") if table.suffix.lower() == ".gz" else table]
-        outputs = cls(parts, names, folder, listing, page, draws, shift)
+        outputs = cls(parts, names, folder, listing, page, draws, scenario)
         for name in (*names, outputs.list_name):
             check_writable_format(name)
         return outputs

@@ -15,7 +15,7 @@ from narwhals.dependencies import is_dask_dataframe
 
 from treb import drawing, notices
 from treb.atomic import OPEN
-from treb.drawing import Draws
+from treb.drawing import Draws, Tables
 from treb.errors import TrebError, warn
 from treb.files.draws import Opening
 from treb.files.export import export, export_pieces
@@ -28,7 +28,7 @@ from treb.pipeline.job import Job, whole_table_need
 from treb.pipeline.listing import list_blanks
 from treb.pipeline.paths import Outputs
 from treb.pipeline.streaming import StreamedTable
-from treb.settings import USUAL_LEVEL, check_level
+from treb.settings import USUAL_LEVEL, Scenario, check_level
 from treb.table.matching import read_options
 from treb.table.tables import ParsedTable, open_table, result_table
 from treb.training import indicator_names
@@ -124,18 +124,32 @@ class Result:
         described = {"column": [*keys.group, *keys.time], "role": roles, "source": ["stated"] * len(roles)}
         return result_table(described, self.job.library)
 
-    def draw(self, m: int = 20, shift: Mapping[Any, float] | None = None) -> list[Any]:
+    def draw(
+        self,
+        m: int = 20,
+        shift: Mapping[Any, Any] | None = None,
+        *,
+        shift_if: str | None = None,
+        reference: Mapping[Any, Any] | None = None,
+    ) -> list[Any]:
         """`m` completed tables for `treb.pool`, as `Imputer.draw` gives them."""
         self.job.check_fits("Drawing", "Take fewer rows")
         source, blanks = self._whole
-        draws = drawing.draw(blanks, m, shift)
+        draws = drawing.draw(blanks, m, Scenario(shift, shift_if, reference))
         for shortfall in draws.shortfalls:
             warn(shortfall)
-        return [self._frame([(source, fills)]) for fills in draws.fills]
+        return Tables((self._frame([(source, fills)], for_analysis=True) for fills in draws.fills), draws)
 
-    def report(self) -> "Report":
-        """A page on the fills and how far to trust them, to show in a notebook or to `save`."""
-        return self._report(None)
+    def report(self, draws: list[Any] | None = None) -> "Report":
+        """A page on the fills and how far to trust them, to show in a notebook or to `save`.
+
+        Given the list from `draw`, it has their diagnostics, and its methods paragraph describes them.
+        """
+        if draws is not None and not (
+            isinstance(draws, Tables) and draws.draws.blanks.table is self._whole[1].table
+        ):
+            raise TrebError("`draws` must be the list that this result's draw method gave.")
+        return self._report(None if draws is None else draws.draws)
 
     def write(
         self,
@@ -144,7 +158,9 @@ class Result:
         cells: str | PathLike[str] | None = None,
         report: str | PathLike[str] | None = None,
         draws: int | None = None,
-        shift: Mapping[Any, float] | None = None,
+        shift: Mapping[Any, Any] | None = None,
+        shift_if: str | None = None,
+        reference: Mapping[Any, Any] | None = None,
     ) -> None:
         """Write what the command would, in the format that the extension names. A file there is replaced.
 
@@ -152,7 +168,8 @@ class Result:
         tables below the input, as R's mice, SPSS or Stata read them.
         """
         listing, page = (None if each is None else Path(each) for each in (cells, report))
-        outputs = Outputs.checked(self.job.inputs, Path(path), listing, page, draws, shift, force=True)
+        scenario = Scenario(shift, shift_if, reference)
+        outputs = Outputs.checked(self.job.inputs, Path(path), listing, page, draws, scenario, force=True)
         written = self.write_outputs(outputs)
         for remark in (*written.remarks, *(written.draws.shortfalls if written.draws else ())):
             warn(remark)
@@ -182,7 +199,7 @@ class Result:
 
     def _write_whole(self, outputs: Outputs, target: Path, add_to_list: AddToList | None) -> Written:
         (source, blanks), [name] = self._whole, outputs.names
-        draws = drawing.draw(blanks, outputs.draws, outputs.shift) if outputs.draws else None
+        draws = drawing.draw(blanks, outputs.draws, outputs.scenario) if outputs.draws else None
         single = []
         if add_to_list or not draws:
             single = [self.fills if blanks is self.blanks else blanks.fill(self.level)]
@@ -259,13 +276,13 @@ class Result:
         if is_dask_dataframe(self.job.frame):
             raise TrebError("Only `table` and `report` are there for a Dask DataFrame. Compute it first.")
 
-    def _frame(self, chunks: Chunks) -> Any:
+    def _frame(self, chunks: Chunks, for_analysis: bool = False) -> Any:
         if self.job.inputs:
             return frame_of(
                 [(source, self._values(source, fills, self._indicators)) for source, fills in chunks]
             )
         [(_, fills)] = chunks
-        return self.blanks.completed(open_table(self.job.frame), fills)
+        return self.blanks.completed(open_table(self.job.frame), fills, for_analysis=for_analysis)
 
     @cached_property
     def _indicators(self) -> dict[Hashable, str]:
@@ -297,15 +314,18 @@ class Result:
         from treb.report import Subject, render
 
         job, sample = self.job, self.job.sample
+        # Draws also fill censored cells, and rows that tell the model nothing.
+        blanks = draws.blanks if draws and not sample else self.blanks
+        is_alike = blanks is self.blanks or (
+            draws and Tally(draws.fills[0]).filled == Tally(self.fills).filled
+        )
         subject = Subject(
-            self.blanks,
-            self.fills,
+            *((self.blanks, self.fills) if is_alike else (blanks, blanks.fill(self.level))),
             title=job.inputs.name.name if job.inputs else None,
             first_row=int(bool(job.inputs)),  # as in the list of a file's cells
             total_rows=sample.parts.rows if sample else None,
             positions=sample.positions if sample else None,
-            draws=len(draws.fills) if draws else None,
-            shifts={str(job.table.shown(name)): each for name, each in draws.shifts.items()} if draws else {},
+            draws=draws,
         )
         return replace(render(subject), access=job.inputs.access if job.inputs else OPEN)
 

@@ -2,11 +2,11 @@
 
 import math
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from matplotlib import image, style
@@ -19,6 +19,8 @@ from treb.arrays import FloatArray
 from treb.report import wording
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
+
+Points = tuple[FloatArray, FloatArray]
 
 TAIL = 0.005  # at either end, so that an outlier does not flatten the rest
 BINS = 24
@@ -131,11 +133,15 @@ def strip(shares: FloatArray) -> str:
     return _address("image/png", picture)
 
 
-def distributions(ruler: Ruler, given: FloatArray, filled: FloatArray) -> str:
-    """Each as shares of its own cells. A few fills are marked one by one."""
+def distributions(
+    ruler: Ruler, given: FloatArray, filled: FloatArray, copies: Sequence[FloatArray] = ()
+) -> str:
+    """Each as shares of its own cells. A few fills are marked one by one, and `copies` are faint lines."""
     edges, (figure, axes) = ruler.edges(), _frame("100%")
     if len(given):
         axes.stairs(_shares(ruler, given, edges), edges, color=GREY, fill=True)
+    for copy in copies:
+        axes.stairs(_shares(ruler, copy, edges), edges, color=BLUE, linewidth=0.5, alpha=0.25)
     if len(filled) >= FEWEST_BINNED:
         axes.stairs(_shares(ruler, filled, edges), edges, color=BLUE, linewidth=1.6)
     else:
@@ -159,6 +165,18 @@ def truth_against_fill(ruler: Ruler, truth: FloatArray, fill: FloatArray) -> str
         axes.plot(*points[:, area == size], "o", color=BLUE, **look)
     axes.set_xticks(*ruler.ticks())
     axes.set(xlabel="truth", ylabel="fill", xlim=(-0.04, 1.04))
+    return _svg(figure)
+
+
+def given_and_drawn(across: Ruler, up: Ruler, given: Points, drawn: Points) -> str:
+    figure, axes = _ruled_frame(up)
+    look: dict[str, Any] = {"markeredgewidth": 0, "clip_on": False}
+    axes.plot(
+        across.place(given[0]), up.place(given[1]), "o", color="#9aa5b1", markersize=3.6, alpha=0.6, **look
+    )
+    axes.plot(across.place(drawn[0]), up.place(drawn[1]), "^", color=BLUE, markersize=4, alpha=0.8, **look)
+    axes.set_xticks(*across.ticks())
+    axes.set(xlabel="predictor", ylabel="value", xlim=(-0.04, 1.04))
     return _svg(figure)
 
 

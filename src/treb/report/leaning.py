@@ -83,9 +83,9 @@ class _Sources:
         self._features, self._origins = np.nan_to_num(features(sample)), features.column
 
     def of(self, column: Column) -> dict[Hashable, list[int]]:
-        others = [
-            name for name in (self._ranked(column) if self.are_many else self._places) if name != column.name
-        ]
+        by = [] if self._blanks.by is None else [self._owners[self._blanks.by]]  # which picks the model
+        tried = self._ranked(column) if self.are_many else self._places
+        others = [name for name in tried if name not in (column.name, *by)]
         itself = [column.name] if self._blanks.links else []
         return {name: self._places[name] for name in (*others[:MOST_SOURCES], *itself)}
 

@@ -18,6 +18,7 @@ from treb.evaluation.results import Evaluation
 from treb.evaluation.scoring import are_harder
 from treb.evaluation.setup import Peer
 from treb.report import charts, comparison, wording
+from treb.report.diagnostics import diagnose
 from treb.report.leaning import find_leanings
 from treb.report.patterns import find_patterns, shares_along
 from treb.report.profiles import least_certain, profile
@@ -64,10 +65,12 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
     own = compared.before_hiding() if compared else subject
     with charts.house_style():
         on_blanks, on_fills = _on_blanks(own.fields, rng), _on_fills(subject, own, scores, evaluation, rng)
+        diagnostics = diagnose(subject.draws, rng) if subject.draws else None
     template = _environment().get_template("page.html")
     html = template.render(
         **on_blanks,
         **on_fills,
+        diagnostics=diagnostics,
         kind=kind,
         title=title,
         subject=subject,

@@ -19,6 +19,7 @@ FEWEST_PER_COLUMN = 3  # the limit, so that one hard column does not take the wh
 SURE = 0.995  # a label this likely is not worth a look
 
 MOST_POINTS, MOST_INTERVALS, MOST_LABELS = 300, 50, 8
+LONGEST_SCALE = 24  # an order reads badly with labels left out of it
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class Profile:
 def profile(score: Score, given: FloatArray, filled: FloatArray, rng: np.random.Generator) -> Profile:
     found, column, examples = Profile(score, len(filled)), score.field.column, score.examples
     if column.labels:
-        found = replace(found, shares=_shares(column, given, filled))
+        found = replace(found, shares=label_shares(column, given, filled))
     elif len(given) or len(filled):
         found = replace(found, spread=_spread(column, given, filled))
     if examples is None or not len(examples.truth):
@@ -122,7 +123,7 @@ def profile(score: Score, given: FloatArray, filled: FloatArray, rng: np.random.
 def _spread(column: Column, given: FloatArray, filled: FloatArray) -> Chart:
     parts = [(name, values) for name, values in (("given", given), ("filled", filled)) if len(values)]
     middles = " ".join(
-        f"The middle half of the {name} values {_middle(column, each)}." for name, each in parts
+        f"The middle half of the {name} values {middle_half(column, each)}." for name, each in parts
     )
     address = charts.distributions(Ruler.over(column, given, filled), given, filled)
     return Chart(address, f"Histogram. {middles}", len(given) + len(filled))
@@ -130,8 +131,9 @@ def _spread(column: Column, given: FloatArray, filled: FloatArray) -> Chart:
 
 def _scatter(column: Column, truth: FloatArray, fill: FloatArray) -> Chart:
     description = (
-        f"Scatter plot of fill against truth. The middle half of the true values {_middle(column, truth)}, "
-        f"and that of their fills {_middle(column, fill)}."
+        "Scatter plot of fill against truth. "
+        f"The middle half of the true values {middle_half(column, truth)}, "
+        f"and that of their fills {middle_half(column, fill)}."
     )
     return Chart(
         charts.truth_against_fill(Ruler.over(column, truth, fill), truth, fill), description, len(truth)
@@ -148,14 +150,14 @@ def _intervals(column: Column, examples: Examples, some: IntArray) -> Chart | No
     return Chart(address, f"Intervals, of which {inside} in {len(some)} hold the truth.", len(some))
 
 
-def _middle(column: Column, values: FloatArray) -> str:
+def middle_half(column: Column, values: FloatArray) -> str:
     ends = np.quantile(values, [0.25, 0.75], method="nearest").tolist()
     return "lies from {} to {}".format(*(wording.cell(end, column) for end in ends))
 
 
-def _shares(column: Column, given: FloatArray, filled: FloatArray) -> list[LabelShare]:
+def label_shares(column: Column, given: FloatArray, filled: FloatArray) -> list[LabelShare]:
     of_given, of_filled = (_counts(column, codes) / max(1, len(codes)) for codes in (given, filled))
-    listed = _commonest(column, np.maximum(of_given, of_filled))
+    listed = listed_codes(column, np.maximum(of_given, of_filled))
     shares = [LabelShare(wording.cell(code, column), of_given[code], of_filled[code]) for code in listed]
     rest = [float(np.delete(each, listed).sum()) for each in (of_given, of_filled)]
     return [*shares, LabelShare(None, *rest)] if any(rest) else shares
@@ -163,7 +165,7 @@ def _shares(column: Column, given: FloatArray, filled: FloatArray) -> list[Label
 
 def _records(column: Column, examples: Examples) -> list[LabelRecord]:
     records = []
-    for code in _commonest(column, _counts(column, examples.truth)):
+    for code in listed_codes(column, _counts(column, examples.truth)):
         fills = examples.fill[examples.truth == code]
         wrong = fills[fills != code]
         mistake = wording.cell(float(_counts(column, wrong).argmax()), column) if len(wrong) else None
@@ -177,7 +179,8 @@ def _counts(column: Column, codes: FloatArray) -> FloatArray:
     return np.bincount(codes.astype(int), minlength=len(column.labels)).astype(float)
 
 
-def _commonest(column: Column, weights: FloatArray) -> list[int]:
+def listed_codes(column: Column, weights: FloatArray) -> list[int]:
     """The codes of the labels to list, in their own order if they have one."""
-    codes = [code for code in (-weights).argsort(kind="stable")[:MOST_LABELS].tolist() if weights[code]]
+    most = LONGEST_SCALE if column.kind is Kind.ORDERED else MOST_LABELS
+    codes = [code for code in (-weights).argsort(kind="stable")[:most].tolist() if weights[code]]
     return sorted(codes) if column.kind is Kind.ORDERED else codes

@@ -1,13 +1,14 @@
 """What a report is about: a table's columns and blanks, and the model that fills them."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.drawing import Draws
 from treb.filling import Blanks
 from treb.fills import ColumnFills, Fills, Tally
 from treb.report.wording import counted
@@ -36,6 +37,15 @@ class Leftover:
     name: str
     cells: int
     reason: str
+
+
+@dataclass(frozen=True)
+class Modelled:
+    """A column that the model uses, with shares of the rows."""
+
+    name: str
+    missing: float
+    censored: float
 
 
 @dataclass(frozen=True)
@@ -73,6 +83,8 @@ class Fit:
             "find rules": "yes" if settings.find_rules else "no",
             "structural": "by column" if isinstance(settings.structural, Mapping) else settings.structural,
             "exclude": f"set for {counted(len(settings.exclude), 'column')}" if settings.exclude else None,
+            "by": settings.by,
+            "censored": settings.censored if self.blanks.censored.limits else None,
             "donors": "yes" if self.has_donors else "no",
         }
         return [(name, value) for name, value in described.items() if value is not None]
@@ -86,8 +98,7 @@ class Subject:
     first_row: int = 0  # a file's rows are numbered from 1
     total_rows: int | None = None  # of a longer table, from which these rows were sampled
     positions: IntArray | None = None  # of the rows in that table
-    draws: int | None = None
-    shifts: Mapping[str, float] = field(default_factory=dict)
+    draws: Draws | None = None
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
@@ -117,6 +128,28 @@ class Subject:
     def beyond(self) -> int:
         """How many fills lie beyond the fitted range."""
         return Tally(self.fills).beyond.total()
+
+    @cached_property
+    def variables(self) -> list[Modelled]:
+        blanks = self.blanks
+        censored = dict(zip(blanks.censored_names, blanks.censored.limits.values(), strict=True))
+        return [
+            Modelled(
+                each.name,
+                int(blanks.table.cells[name].blank.sum()) / max(1, self.rows),
+                len(censored[name].rows) / self.rows if name in censored else 0,
+            )
+            for each in self.fields
+            if each.column.informs or each.column.filled
+            for name in [each.column.name]
+        ]
+
+    @cached_property
+    def exclusions(self) -> list[tuple[str, list[str]]]:
+        """Each filled column that could not lean on some others, with those."""
+        excluded, names = self.blanks.rulebook.excluded, {f.column.name: f.name for f in self.fields}
+        pairs = ((each, excluded.get(each.column.name, ())) for each in self.filled)
+        return [(each.name, [names[n] for n in names if n in others]) for each, others in pairs if others]
 
     @property
     def is_sample(self) -> bool:

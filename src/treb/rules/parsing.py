@@ -175,6 +175,14 @@ def parse(text: str, schema: Schema, source: Origin = Origin.STATED) -> Rule:
         raise TrebError(f"The rule {quote!r} cannot be used: {error}.") from None
 
 
+def parse_condition(text: str, schema: Schema) -> Condition:
+    """What could follow `is blank if` in a rule. An error's message is a clause that gives the cause."""
+    syntax = read(text, schema.columns)
+    if syntax.skipped:
+        raise TrebError("it is a whole rule, and not just its condition")
+    return _Compiler(syntax).condition(syntax.tree)
+
+
 @dataclass(frozen=True)
 class _Compiler:
     syntax: Syntax

@@ -113,8 +113,14 @@ class Cells:
         """Some rows, of which the `hidden` ones are made blank. No value stays that no row has."""
         kept = None if self.kept is None else self.kept[rows]
         parsed = self.parsed and replace(self.parsed, locked=())
+        if parsed and parsed.stray_texts is not None:
+            parsed = replace(parsed, stray_texts=parsed.stray_texts.take(rows))
         taken = replace(self, index=np.where(hidden, BLANK, self.index[rows]), kept=kept, parsed=parsed)
         return taken._dropping(taken.counts == 0)
+
+    def opened(self, rows: IntArray) -> Self:
+        """With the entries that were kept in these rows made blank, so that they are filled."""
+        return replace(self, kept=~self.blank & ~self.given & ~np.isin(np.arange(len(self.index)), rows))
 
     def unread(self) -> Self:
         """With the same blanks, and no value."""

@@ -11,6 +11,7 @@ import numpy as np
 from treb.arrays import FloatArray, IntArray
 from treb.features import Features
 from treb.parse.column import text_of
+from treb.parse.limits import Limits, censored_texts, read_limits
 from treb.table.cells import Cells
 from treb.table.codes import is_code_like
 from treb.table.identifiers import folded
@@ -38,13 +39,19 @@ def encode(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> FloatA
 
 
 def strays(column: Column, cells: Cells) -> list[object]:
-    """The entries of a number or date column that are no number or date."""
+    """The entries of a number or date column that are no number or date, nor censored values."""
     if column.kind not in (Kind.NUMBER, Kind.DATE) or column.personal:
         return []
+    censored = censored_texts(cells.parsed)
     return [
-        *(cells.parsed.strays if cells.parsed else ()),
+        *(text for text in (cells.parsed.strays if cells.parsed else ()) if text not in censored),
         *cells.distinct[np.isnan(_read(column, cells))].tolist(),
     ]
+
+
+def limits_of(column: Column, cells: Cells) -> Limits | None:
+    """The censored cells of a number column that the engine sees."""
+    return read_limits(cells.parsed) if column.kind is Kind.NUMBER and column.informs else None
 
 
 def suspects(column: Column, cells: Cells, codes: bool) -> dict[str, int]:

@@ -57,14 +57,14 @@ def with_group_constants(schema: Schema, cells: Mapping[Hashable, Cells], links:
     """Mark the columns that have one value for a whole group, such as a patient's sex."""
     columns = [
         replace(column, per_group=True, reason=f"{column.reason}; constant within each group")
-        if column.predicted and _is_constant_within(encode_column(column, cells[column.name]), links.group)
+        if column.predicted and is_constant_within(encode_column(column, cells[column.name]), links.group)
         else column
         for column in schema.columns
     ]
     return replace(schema, columns=tuple(columns))
 
 
-def _is_constant_within(values: FloatArray, group: IntArray) -> bool:
+def is_constant_within(values: FloatArray, group: IntArray) -> bool:
     given = ~np.isnan(values)
     codes = np.unique(values[given], return_inverse=True)[1]
     _, first, member, sizes = np.unique(

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from treb.arrays import FloatArray
 from treb.errors import TrebError
 from treb.parse.labels import MARKERS
+from treb.parse.limits import read_limits
 from treb.table.cells import Cells
 from treb.table.codes import Fences
 from treb.table.domain import LARGEST, Domain, decimals_used
@@ -25,6 +27,8 @@ DECLARATIONS = ("number", "category", "ordered", "boolean", "date", "ignore", "i
 
 MOST_LABELS = 10_000
 FEW_VALUES = 32
+MOST_STRATA, SMALLEST_STRATUM = 30, 10
+FEWEST_STEPS = 5  # from zero to a detection limit
 STRAY_BLANKS = 0.05  # as a share of the rows
 
 Declaration = str | Number | tuple[Any, ...]  # the last is the labels of an ordered column
@@ -71,6 +75,21 @@ def withheld(column: Column, only: Collection[Hashable]) -> Column:
     if not only or column.name in only or not column.filled:
         return column
     return replace(column, filled=False, reason=f"{column.reason}; not among the columns to fill")
+
+
+def stratifying(column: Column, cells: Cells) -> Column:
+    """The column of `by` picks each row's model, and is never filled."""
+    labels = len(cells.distinct)
+    if not column.informs or not column.domain.values or labels > MOST_STRATA:
+        raise TrebError(
+            f"`by` takes a column of 2 to {MOST_STRATA} labels, which {column.name!r} is not ({column.why})."
+        )
+    if (fewest := int(cells.counts.min())) < SMALLEST_STRATUM:
+        label = spelling(cells.distinct.tolist()[cells.counts.argmin()])
+        raise TrebError(
+            f"`by` needs {SMALLEST_STRATUM} rows of a label, and {label!r} of {column.name!r} has {fewest}."
+        )
+    return replace(column, filled=False, reason=f"{column.reason}; each has a model of its own")
 
 
 def _as_read(column: Column, cells: Cells) -> Column:
@@ -175,11 +194,24 @@ def _numbers(column: Column, cells: Cells, bounds: Number) -> Column:
     if distinct[0] >= 0 and high >= 0:
         low = max(low, 0.0)
     domain = Domain(low, high, decimals_used(distinct), tuple(distinct.tolist()) if few else ())
+    if limits := read_limits(cells.parsed):
+        domain, few = _past_limits(domain, limits.limit[limits.is_below], limits.limit, cells), False
     shape = "numbers with decimals" if domain.decimals else "whole numbers"
     reason = column.reason or (f"{shape}, with few different values" if few else shape)
     return replace(
         column, reason=reason, filled=True, informs=len(distinct) > 1, domain=domain, fences=fences
     )
+
+
+def _past_limits(domain: Domain, upper: FloatArray, limits: FloatArray, cells: Cells) -> Domain:
+    """Censored cells take values that no given one has, and below 0.1 those need another decimal."""
+    decimals, least = max(domain.decimals or 0, decimals_used(limits)), upper[upper > 0].min(initial=np.inf)
+    if cells.family is Family.INTEGER:
+        decimals = 0
+    elif least < FEWEST_STEPS * 10.0**-decimals:
+        decimals += 1
+    low = -LARGEST if upper.min(initial=np.inf) <= domain.low == 0 else domain.low
+    return replace(domain, values=(), decimals=decimals, low=low)
 
 
 def _dates(column: Column, cells: Cells) -> Column:

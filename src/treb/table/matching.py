@@ -11,7 +11,7 @@ from treb.parse.options import KnownColumn, ReadOptions, match_name
 from treb.settings import Settings, several
 from treb.table.cells import Cells
 from treb.table.keys import key_column
-from treb.table.kinds import DECLARATIONS, Declaration, decide, withheld
+from treb.table.kinds import DECLARATIONS, Declaration, decide, stratifying, withheld
 from treb.table.schema import Column, Keys, Kind, Number, Schema, listed
 from treb.table.tables import ParsedTable, Table, plain_name
 from treb.table.text import needs_parsing, parse_text
@@ -102,6 +102,9 @@ def read_table(table: Table, settings: Settings, scale: float = 1) -> TypedTable
 def learn_schema(table: TypedTable, settings: Settings) -> Schema:
     declared = Declarations.of(settings, table.names)
     keys, only = declared.keys, declared.only
+    by = None if settings.by is None else table.find(settings.by, "by")
+    if by in (*keys.group, *keys.time):
+        raise TrebError(f"{by!r} cannot be both the `by` and a `group` or `time`.")
 
     def column(name: Hashable, cells: Cells) -> Column:
         if name in (*keys.group, *keys.time):
@@ -109,7 +112,7 @@ def learn_schema(table: TypedTable, settings: Settings) -> Schema:
         found = decide(
             name, cells, declared.kinds.get(name), table.library == "numpy", name in only, table.cells
         )
-        return withheld(found, only)
+        return stratifying(found, cells) if name == by else withheld(found, only)
 
     return Schema(tuple(map(column, table.cells, table.cells.values())), table.library, table.rows, keys)
 

@@ -128,10 +128,10 @@ class Tilts:
             step = cho_solve(factor, surplus.ravel() - prior @ estimate)
             estimate += step * LONGEST_STEP / np.abs(step).max(initial=LONGEST_STEP)
         noise = solve_triangular(factor[0], rng.standard_normal((tables, spread.size)).T).T
-        estimate, some = estimate.reshape(spread.shape), slice(CENTRING_ROWS)
-        sample = design[some], aspects[some], forecast[some]
+        some = slice(CENTRING_ROWS)
+        sample = design[some], aspects[some], forecast[some], estimate.reshape(spread.shape)
         centred = 1 if terms.labels is None else len(terms.labels)
-        return cls(terms, _centred(*sample, estimate, noise.reshape(tables, *spread.shape), centred))
+        return cls(terms, _centred(*sample, noise.reshape(tables, *spread.shape), centred))
 
     def apply(self, forecast: Forecast, rows: FloatArray, table: IntArray) -> Forecast:
         """Tilt each cell's forecast by the coefficients of the completed `table` that it belongs to."""

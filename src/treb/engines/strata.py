@@ -1,0 +1,180 @@
+"""A model of its own for each label of one column, such as a trial's arm, behind the usual protocol."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.forecast import Forecast
+from treb.engines.links import Links
+from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Model, Reader, Snapshot, Training, reader_of
+
+
+@dataclass(frozen=True)
+class Stratum:
+    code: float
+    columns: list[int]  # those that its rows give, which are all that its model knows
+    model: Model
+
+
+@dataclass(frozen=True)
+class StratifiedModel:
+    by: int
+    strata: tuple[Stratum, ...]
+
+    def can_fill(self, values: FloatArray, column: int) -> BoolArray:
+        """The rows whose label's model knows the column."""
+        return np.isin(values[:, self.by], [each.code for each in self.strata if column in each.columns])
+
+    def reader(self, values: FloatArray, links: Links | None) -> "StratifiedReader":
+        parts = []
+        for each in self.strata:
+            if len(rows := np.flatnonzero(values[:, self.by] == each.code)):
+                own = values[rows][:, each.columns]
+                parts.append((each.columns, rows, reader_of(each.model, own, links_among(links, rows))))
+        return StratifiedReader(parts, len(values))
+
+    def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
+        return self.reader(values, None).forecast(np.arange(len(values)), wanted)
+
+    def hindcast(self, values: FloatArray, column: int) -> Forecast:
+        return self.reader(values, None).hindcast(np.arange(len(values)), column)
+
+    def snapshot(self) -> Snapshot:
+        whole = Snapshot({"by": self.by, "strata": []}, {})
+        for number, each in enumerate(self.strata):
+            own = each.model.snapshot()
+            whole.settings["strata"].append([each.code, each.columns, own.settings])
+            whole.weights.update({f"{number}/{name}": array for name, array in own.weights.items()})
+            whole.donors.update({f"{number}/{name}": array for name, array in own.donors.items()})
+        return whole
+
+    @classmethod
+    def restored(cls, snapshot: Snapshot, restore: Callable[[Snapshot], Model]) -> Self:
+        def own(arrays: dict[str, Any], number: int) -> dict[str, Any]:
+            return {name.partition("/")[2]: a for name, a in arrays.items() if name.startswith(f"{number}/")}
+
+        strata = (
+            Stratum(
+                code, columns, restore(Snapshot(settings, own(snapshot.weights, n), own(snapshot.donors, n)))
+            )
+            for n, (code, columns, settings) in enumerate(snapshot.settings["strata"])
+        )
+        return cls(snapshot.settings["by"], tuple(strata))
+
+
+@dataclass(frozen=True)
+class StratifiedReader:
+    parts: Sequence[tuple[list[int], IntArray, Reader]]  # a stratum's columns, its rows and their reader
+    rows: int
+
+    def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
+        found: dict[int, list[tuple[IntArray, Forecast]]] = {}
+        for columns, at, own, reader in self._asked(rows):
+            asked = wanted[at][:, columns]
+            for column, forecast in reader.forecast(own, asked).items():
+                found.setdefault(columns[column], []).append((at[asked[:, column]], forecast))
+        return {column: _interleaved(parts) for column, parts in found.items()}
+
+    def hindcast(self, rows: IntArray, column: int) -> Forecast:
+        asked = self._asked(rows)
+        return _interleaved([(at, each.hindcast(own, known.index(column))) for known, at, own, each in asked])
+
+    def holding(self, values: FloatArray) -> "StratifiedReader":
+        starts, parts = np.arange(0, len(values), self.rows)[:, None], []
+        for columns, rows, reader in self.parts:
+            stacked = (starts + rows).ravel()
+            parts.append((columns, stacked, reader.holding(values[stacked][:, columns])))
+        return StratifiedReader(parts, len(values))
+
+    def _asked(self, rows: IntArray) -> Iterator[tuple[list[int], IntArray, IntArray, Reader]]:
+        """For each stratum, where its rows lie among these and among its own."""
+        for columns, own, reader in self.parts:
+            if len(at := np.flatnonzero(np.isin(rows, own))):
+                yield columns, at, own.searchsorted(rows[at]), reader
+
+
+def strata_rows(values: FloatArray, by: int | None) -> dict[float, IntArray]:
+    """By label. Without a column to go `by`, all the rows are one stratum."""
+    if by is None:
+        return {0.0: np.arange(len(values))}
+    codes = np.unique(values[~np.isnan(values[:, by]), by])
+    return {code: np.flatnonzero(values[:, by] == code) for code in codes.tolist()}
+
+
+def links_among(links: Links | None, rows: IntArray) -> Links | None:
+    if links is None:
+        return None
+    group = np.unique(links.group[rows], return_inverse=True)[1]
+    return replace(links, group=group, time=None if links.time is None else links.time[rows])
+
+
+def own_training(training: Training, by: int, rows: IntArray) -> tuple[list[int], Training]:
+    """A stratum's columns, and its table with just those."""
+    columns = np.flatnonzero(~np.isnan(training.values[rows]).all(axis=0)).tolist()
+    places, cells = {column: place for place, column in enumerate(columns)}, np.ix_(rows, np.array(columns))
+    excluded = {
+        places[j]: tuple(places[each] for each in others if each in places and each != by)
+        for j, others in training.excluded.items()
+        if j in places
+    }
+    twins = {
+        places[j]: np.unique(codes[rows], return_inverse=True)[1]
+        for j, codes in training.twins.items()
+        if j in places
+    }
+    return columns, replace(
+        training,
+        values=training.values[cells],
+        variables=tuple(training.variables[column] for column in columns),
+        held_out_by=training.held_out_by[cells],
+        links=links_among(training.links, rows),
+        excluded=excluded,
+        twins=twins,
+    )
+
+
+def fit_strata(
+    engine: Engine, training: Training, by: int, split: Callable[[Training], IntArray]
+) -> tuple[Training, Fitted]:
+    """Each stratum holds out the cells that `split` picks, as the training that comes back records."""
+    strata, fits = strata_rows(training.values, by), []
+    held_out_by = np.full(training.values.shape, NOT_HELD_OUT)
+    for (code, rows), (start, end) in zip(
+        strata.items(), pairwise(np.linspace(0, 1, len(strata) + 1).tolist()), strict=True
+    ):
+
+        def progress(share: float, start: float = start, end: float = end) -> None:
+            training.progress(start + share * (end - start))
+
+        columns, own = own_training(training, by, rows)
+        own = replace(own, held_out_by=split(own), progress=progress)
+        held_out_by[np.ix_(rows, np.array(columns))] = own.held_out_by
+        fits.append((code, rows, columns, engine.fit(own)))
+
+    def joined(fits: Sequence[tuple[float, IntArray, list[int], Fitted]]) -> Fitted:
+        held_out: dict[int, list[tuple[IntArray, Forecast]]] = {}
+        for _, rows, columns, fitted in fits:
+            for j, forecast in fitted.held_out.items():
+                at = rows[held_out_by[rows, columns[j]] != NOT_HELD_OUT]
+                held_out.setdefault(columns[j], []).append((at, forecast))
+        model = StratifiedModel(by, tuple(Stratum(code, columns, f.model) for code, _, columns, f in fits))
+        return Fitted(model, {j: _interleaved(parts) for j, parts in sorted(held_out.items())})
+
+    shareable = [(code, rows, columns, f.shareable) for code, rows, columns, f in fits if f.shareable]
+    fitted = replace(joined(fits), shareable=joined(shareable) if len(shareable) == len(fits) else None)
+    return replace(training, held_out_by=held_out_by), fitted
+
+
+def _interleaved(parts: Sequence[tuple[IntArray, Forecast]]) -> Forecast:
+    """In the order of the cells' places. A forecast with fewer atoms repeats its last, with no weight."""
+    atoms = max(forecast.values.shape[1] for _, forecast in parts)
+    padded = [
+        Forecast(np.pad(each.values, lacking, "edge"), np.pad(each.weights, lacking))
+        for _, each in parts
+        for lacking in [((0, 0), (0, atoms - each.values.shape[1]))]
+    ]
+    return Forecast.stack(padded)[np.concatenate([at for at, _ in parts]).argsort()]

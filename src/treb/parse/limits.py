@@ -1,0 +1,53 @@
+"""Censored entries among numbers, such as `<5` and `>= 100`: each says on which side of a limit it lies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.parse.column import ParsedColumn, is_number
+from treb.parse.numbers import read_numbers
+from treb.parse.texts import matches
+
+SIGN = "(?:<=?|>=?|≤|≥) *"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """One column's censored cells."""
+
+    rows: IntArray
+    limit: FloatArray
+    is_below: BoolArray
+    is_strict: BoolArray  # whether the limit itself is ruled out
+
+
+def are_censored(texts: pa.Array) -> BoolArray:
+    return matches(texts, rf"{SIGN}[^\pL\pN]{{0,2}}[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)? ?[^0-9]{{0,3}}")
+
+
+def read_limits(column: ParsedColumn | None) -> Limits | None:
+    """None unless some cell is censored."""
+    if column is None or column.stray_texts is None or not is_number(column.values):
+        return None
+    texts = column.stray_texts
+    if not len(rows := np.flatnonzero(are_censored(texts))):
+        return None
+    texts = texts.take(rows)
+    readings = read_numbers(pc.replace_substring_regex(texts, f"^{SIGN}", ""))
+    own_mark = "," if "," in column.spell(0.5) else "."
+    if not (reading := readings.get(own_mark) or next(iter(readings.values()), None)):
+        return None
+    limit = reading.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    found = (rows, limit, matches(texts, "[<≤].*"), matches(texts, "[<>][^=].*"))
+    return Limits(*(each[np.isfinite(limit)] for each in found)) if np.isfinite(limit).any() else None
+
+
+def censored_texts(column: ParsedColumn | None) -> dict[str, int]:
+    """Those of the column's strays that are censored values, with their counts."""
+    if column is None or not column.strays or not is_number(column.values):
+        return {}
+    flags = are_censored(pa.array(column.strays, pa.large_string()))
+    return {text: count for (text, count), flag in zip(column.strays.items(), flags, strict=True) if flag}
