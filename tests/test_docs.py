@@ -47,6 +47,18 @@ def write_the_recipes_tables():
     sensors = {"station": np.repeat(["north", "south"], 60), "day": np.tile(days, 2), "level": level}
     pd.DataFrame(sensors).to_csv("sensors.csv", index=False)
 
+    patient, visit = np.divmod(np.arange(240), 4)
+    score = rng.normal(20, 3, 60)[patient] - visit * (patient % 2) + rng.normal(size=240)
+    trial = {"patient": patient, "arm": np.where(patient % 2, "drug", "control"), "visit": visit}
+    trial |= {"site": np.array(list("ABC"))[patient % 3], "score": score.round(1)}
+    pd.DataFrame(trial)[visit <= rng.choice([1, 2, 3, 3, 3], 60)[patient]].to_csv("trial.csv", index=False)
+
+    stage, crp = rng.integers(3, size=200), rng.lognormal(2, 0.8, 200).round(1)
+    death = rng.exponential(20 / (1 + stage) / crp**0.3).round(2) + 0.01
+    cohort = {"age": age, "stage": np.array(["I", "II", "III"])[stage], "crp": np.where(crp < 5, "<5", crp)}
+    cohort = pd.DataFrame(cohort).mask(rng.random((200, 3)) < 0.15)
+    cohort.assign(years=death.clip(max=8), died=(death < 8).astype(int)).to_csv("cohort.csv", index=False)
+
 
 @pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 @pytest.mark.parametrize("title", RECIPES)
@@ -57,7 +69,9 @@ def test_a_recipe(title, capsys):
     for language, code in blocks:
         if language == "python":
             exec(code, {})
-            assert "nan" not in capsys.readouterr().out.split()
+            printed = capsys.readouterr().out
+            assert "nan" not in (printed.lower() if "treb.pool" in code else printed).split()
+            assert "report(tables)" not in code or "Rubin's rules" in Path("report.html").read_text("utf-8")
         for command in code.splitlines() if language == "sh" else ():
             result = CliRunner().invoke(app, shlex.split(command, comments=True)[1:])
             assert result.exit_code == 0, result.output

@@ -137,7 +137,8 @@ def test_statas_commands_use_the_written_names_and_make_text_numeric(treb, surve
     ]
     long, meta = pyreadstat.read_dta("d.dta")
     assert meta.variable_value_labels["zip"] == {1: "02134", 2: "10001"}
-    assert long["height_cm"][2::40].isna().all()
+    assert np.isnan(long["height_cm"][2])
+    assert long["height_cm"][42] < 150
 
 
 def printed_commands(result):
@@ -318,9 +319,9 @@ def test_a_shift_moves_only_the_drawn_values(treb, survey, model):
         ("id", ["--shift", "height"], "COL=AMOUNT"),
         ("id", ["--shift", "height=inf"], "finite number"),
         ("id", ["--shift", "hieght=1"], "Did you mean 'height'?"),
-        ("id", ["--shift", "sex=1"], "--shift names 'sex', but the filled number columns are 'height'"),
+        ("id", ["--shift", "sex=1"], "--shift names 'sex', whose labels have no order"),
         ("id", ["--shift", "height=1", "--shift", "height=2"], "twice"),
-        ("id", ["--shift", "height=1", "--only", "sex"], "the filled number columns are none"),
+        ("id", ["--shift", "height=1", "--only", "sex"], "columns, which are none"),
     ],
 )
 def test_a_mistake_is_refused_before_training(treb, survey, monkeypatch, name, options, message):
@@ -339,3 +340,18 @@ def test_the_summary_says_when_a_bound_stops_a_shift(treb, amount, stopped):
     said = treb("impute", "survey.csv", "--draws", "2", "--shift", f"height={amount}").said
     assert "Shifted 1 cell" in said
     assert ("no legal fill lies below" in said) is stopped
+
+
+def test_the_options_of_a_sensitivity_analysis(treb):
+    rows = np.arange(80)
+    table = pd.DataFrame({"arm": np.where(rows % 2, "drug", "control"), "y": 10.5 + rows * 7 % 31})
+    table["event: any"] = np.where(rows % 3, "no", "yes")
+    table.loc[20:39, ["y", "event: any"]] = None
+    table.to_csv("trial.csv", index=False)
+    shifts = ["--shift", "y=100", "--shift", "event: any:yes=2", "--shift-if", 'arm == "drug"']
+    result = treb("impute", "trial.csv", "--draws", "2", *shifts, "--reference", "arm=control", "--by", "arm")
+    assert 'Shifted 10 cells of y by +100, where arm == "drug".' in result.said
+    assert "by +2 in the log odds of yes" in result.said
+    assert "as though its arm were control" in result.said
+    drawn = pd.read_csv("trial.draws.csv").query("`.imp` > 0 and 20 < `.id` <= 40")
+    assert ((drawn.y > 100) == (drawn.arm == "drug")).all()

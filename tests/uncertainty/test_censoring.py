@@ -148,3 +148,12 @@ def test_the_command_draws_and_fills_them(extension, tmp_path, monkeypatch):
     assert CliRunner().invoke(app, ["impute", name, "--censored", "fill"]).exit_code == 0
     assert (treb.read(f"t.filled.{extension}").crp[below] < 5).all()
     assert treb.impute(name).draw(1)[0].crp.dtype == float
+
+
+def test_rows_whose_values_are_all_censored_are_no_skip_pattern():
+    x = np.linspace(0, 10, 150)
+    table = pd.DataFrame({"x": x, "y": np.where(x < 3, "<3", (x + np.sin(7 * x) / 9).round(2).astype(str))})
+    table.loc[[5, 15, 25, 100], "y"] = None
+    result = treb.impute(table, engine=SimpleEngine())
+    assert result.rules.empty
+    assert (result.table.y[[5, 15, 25]].astype(float) < 3).all()

@@ -97,7 +97,7 @@ def test_a_shift_moves_only_that_columns_draws(related):
     [
         ({"m": 0}, "`m` must be"),
         ({"m": 2.5}, "`m` must be"),
-        ({"shift": {"species": 1}}, "'weight', 'height'"),
+        ({"shift": {"species": 1}}, "no order"),
         ({"shift": {"weight": float("inf")}}, "finite"),
         ({"shift": 5}, "dict"),
         ({"shift": pd.Series({"weight": 1})}, "dict"),

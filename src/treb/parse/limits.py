@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.parse.column import ParsedColumn, is_number
+from treb.parse.column import ParsedColumn, is_number, replaced
 from treb.parse.numbers import read_numbers
-from treb.parse.texts import matches
+from treb.parse.texts import matches, without
 
+SIGNS = ("<", "<=", ">", ">=")
 SIGN = "(?:<=?|>=?|≤|≥) *"
 
 
@@ -51,3 +52,25 @@ def censored_texts(column: ParsedColumn | None) -> dict[str, int]:
         return {}
     flags = are_censored(pa.array(column.strays, pa.large_string()))
     return {text: count for (text, count), flag in zip(column.strays.items(), flags, strict=True) if flag}
+
+
+def packed(column: ParsedColumn) -> tuple[pa.Array, pa.Array]:
+    """The values, with each limit among them, and a state for each cell: 1 if blank, and from 2 a sign."""
+    values, states = column.values, column.blank.astype(np.int8)
+    if limits := read_limits(column):
+        limit = limits.limit
+        if pa.types.is_integer(values.type):  # for whole numbers, <0.5 says what <1 does
+            limit = np.where(limits.is_below == limits.is_strict, np.ceil(limit), np.floor(limit))
+        values = replaced(values, limits.rows, pa.array(limit).cast(values.type, safe=False))
+        states[limits.rows] = 2 + 2 * ~limits.is_below + ~limits.is_strict
+    return values, pa.array(states)
+
+
+def unpacked(name: str, values: pa.Array, states: IntArray) -> ParsedColumn:
+    if not len(rows := np.flatnonzero(states > 1)):
+        return ParsedColumn(name, values, states == 1)
+    pairs = zip(states[rows].tolist(), values.take(rows).to_pylist(), strict=True)
+    # With so many digits, neither decimal mark can pass for the other.
+    entries = pa.array([f"{SIGNS[state - 2]}{limit:.16e}" for state, limit in pairs], pa.large_string())
+    texts = replaced(pa.nulls(len(values), entries.type), rows, entries)
+    return ParsedColumn(name, without(values, states > 1), states == 1, stray_texts=texts)

@@ -78,7 +78,11 @@ def longer_source(
         header_row = 1 if kind in (Format.TEXT, Format.WORKBOOK) else None
         options = replace(options, sheet=None, no_header=False, header_row=header_row)
         longer = files.read(Path(folder) / name, options)
-    longer.remarks = [*source.remarks, "With rows added, the output has no titles, notes or formatting."]
+    is_laid_out = kind is Format.WORKBOOK or (kind is Format.TEXT and bool(source.remarks))
+    longer.remarks = [
+        *source.remarks,
+        *["With rows added, the output holds the plain table alone."] * is_laid_out,
+    ]
     return longer
 
 

@@ -77,7 +77,7 @@ class SampleSource(Source):
         return self._blanks
 
     def _column(self, like: ParsedColumn, drawn: ParsedColumn, tallies: dict[str, Any]) -> ParsedColumn:
-        return replace(like, values=drawn.values, blank=drawn.blank, stray_texts=None, **tallies)
+        return replace(like, values=drawn.values, blank=drawn.blank, stray_texts=drawn.stray_texts, **tallies)
 
     def completed(self, filled: pa.Table) -> pa.Table:
         return pa.table({column.name: column.completed(column.values, filled) for column in self.columns})

@@ -18,7 +18,7 @@ from treb.table.schema import Column, Kind
 
 MOST_CHARTED, MOST_MEASURED = 24, 200  # columns
 MOST_ROWS, MOST_POINTS, MOST_LINES = 20_000, 200, 10
-BANDS = 4  # of a predictor that is a number
+BANDS, FEW_VALUES = 4, 8  # of a predictor that is a number: few values each have their own band
 FEWEST_DRAWS = 20
 
 
@@ -167,7 +167,7 @@ def _against(
     given, drawn = has_both & ~is_drawn, has_both & is_drawn
     if not (given[0].any() and drawn[0].any()):
         return replace(found, predictor=None)
-    if not (column.labels or predictor.labels):
+    if not (column.labels or predictor.labels or 0 < len(predictor.domain.values) <= FEW_VALUES):
         share = min(
             1, MOST_POINTS / max(given[0].sum(), drawn[0].sum())
         )  # of both, so they stay in proportion
@@ -212,7 +212,8 @@ def _bands(predictor: Column, x: FloatArray, used: BoolArray) -> list[tuple[str,
     if predictor.labels:
         counts = np.bincount(x[used].astype(int), minlength=len(predictor.labels)).astype(float)
         return [(wording.cell(code, predictor), x == code) for code in listed_codes(predictor, counts)]
-    tops = np.unique(np.quantile(x[used], np.arange(1, BANDS + 1) / BANDS, method="lower"))
+    if len(tops := np.unique(x[used])) > FEW_VALUES:
+        tops = np.unique(np.quantile(x[used], np.arange(1, BANDS + 1) / BANDS, method="lower"))
     bands = [used & (tops.searchsorted(x) == number) for number in range(len(tops))]
     ends = [
         dict.fromkeys(wording.cell(float(end), predictor) for end in (x[rows].min(), x[rows].max()))

@@ -75,7 +75,7 @@ class _StructureSearch:
         self.schema, self.cells, self.rows = schema, cells, rows
         self.columns = [c for c in schema.columns if c.kind not in (Kind.IGNORED, Kind.EMPTY, Kind.GROUP)]
         self.blank = {column.name: cells[column.name].blank[rows] for column in self.columns}
-        self.given = {column.name: cells[column.name].given[rows] for column in self.columns}
+        self.given = {column.name: cells[column.name].answered[rows] for column in self.columns}
         self.targets = [column for column in self.columns if column.filled and column.blanks]
         self.measures = dict(self._axes())
 
@@ -99,7 +99,7 @@ class _StructureSearch:
         return Structure(rules, unfilled, self._markers(searches, regions))
 
     def _regions(self, name: Hashable, search: RegionSearch) -> list[Region]:
-        """One may lack given cells and have no blanks either, if it holds entries such as <5."""
+        """One may lack given cells and have no blanks either, if it holds strays or declared codes."""
         return [region for region in search.regions() if self.blank[name][rows_of(region)].any()]
 
     def _values(self, column: Column) -> FloatArray:

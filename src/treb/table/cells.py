@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.parse.column import ParsedColumn
+from treb.parse.limits import read_limits
 from treb.table.domain import Domain
 from treb.table.values import Family, family_of, spelling, to_microseconds, to_number, unboxed
 
@@ -70,6 +71,14 @@ class Cells:
         """The cells that have a value."""
         given: BoolArray = self.index != BLANK
         return given
+
+    @property
+    def answered(self) -> BoolArray:
+        """The cells that have a value, or a limit on it such as <5."""
+        answered = self.given
+        if limits := read_limits(self.parsed):
+            answered[limits.rows] = True
+        return answered
 
     @property
     def incomparable(self) -> bool:

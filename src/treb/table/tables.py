@@ -24,6 +24,7 @@ from sklearn.utils import check_array
 
 from treb.arrays import BoolArray
 from treb.errors import TrebError
+from treb.parse import limits
 from treb.parse.column import ParsedColumn
 from treb.table.cells import Cells
 from treb.table.reading import read_arrow, read_pandas, read_parsed, read_polars
@@ -188,8 +189,9 @@ class ParsedTable:
 
     def packed(self) -> pa.Table:
         """As one Arrow table, which can be sampled, sorted and sent. `open_table` unpacks it."""
-        values = {column.name: column.values for column in self.columns}
-        blanks = {BLANKS + column.name: column.blank for column in self.columns}
+        pairs = {column.name: limits.packed(column) for column in self.columns}
+        values = {name: own for name, (own, _) in pairs.items()}
+        blanks = {BLANKS + name: states for name, (_, states) in pairs.items()}
         return pa.table(values | blanks, metadata={PARSED: b""})
 
     @classmethod
@@ -197,7 +199,7 @@ class ParsedTable:
         names = table.column_names[: table.num_columns // 2]
         return cls(
             [
-                ParsedColumn(name, table[name].combine_chunks(), table[BLANKS + name].to_numpy())
+                limits.unpacked(name, table[name].combine_chunks(), table[BLANKS + name].to_numpy())
                 for name in names
             ]
         )
