@@ -273,7 +273,10 @@ class Blanks:
             fills.reason[at] = FROM_GROUP
             fills.how[at[is_open]], fills.reason[at[is_open]] = How.ESTIMATED, None
         if column.name in self.censored_names:
-            censored = at[self.is_censored[rows[at], self.places[column.name]]]
+            place, whole = self.places[column.name], np.full(len(self.values), np.nan)
+            whole[rows] = fills.value  # a limit is given, so it outranks any rule
+            fills.value[:] = self.censored.inside(place, whole)[rows]
+            censored = at[self.is_censored[rows[at], place]]
             fills.how[censored], fills.reason[censored] = How.ESTIMATED, CENSORED
         if beyond := self.beyond.get(column.name):
             far, cause = rows.searchsorted(beyond.rows), beyond.cause

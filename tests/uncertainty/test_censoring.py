@@ -155,5 +155,16 @@ def test_rows_whose_values_are_all_censored_are_no_skip_pattern():
     table = pd.DataFrame({"x": x, "y": np.where(x < 3, "<3", (x + np.sin(7 * x) / 9).round(2).astype(str))})
     table.loc[[5, 15, 25, 100], "y"] = None
     result = treb.impute(table, engine=SimpleEngine())
-    assert result.rules.empty
+    assert not result.rules.rule.str.contains("is blank").any()
     assert (result.table.y[[5, 15, 25]].astype(float) < 3).all()
+
+
+def test_a_sum_fixes_a_censored_part_and_its_limit_outranks_the_sum():
+    table, crp = assays()
+    table["total"] = table.age + crp
+    table.loc[wrong := table.crp.eq("<5").idxmax(), "total"] += 10
+    with pytest.warns(treb.TrebWarning):
+        result = treb.impute(table, engine=SimpleEngine(), rules="total == age + crp")
+    [drawn] = result.draw(1)
+    assert drawn.crp[wrong] == 4.9
+    assert drawn.crp.drop(wrong).tolist() == pytest.approx(np.delete(crp, wrong))

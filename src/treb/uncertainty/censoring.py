@@ -218,15 +218,20 @@ class Censored:
         return values
 
     def legal(self, values: FloatArray) -> FloatArray:
-        """In place. Rounding takes no value to its limit."""
-        for place, limits in self.limits.items():
-            domain, drawn = self.domains[place], values[limits.rows, place]
-            margin = INSIDE * domain.spacing * limits.is_strict
-            if domain.low == 0:  # what is too little to measure is still something, and has a logarithm
-                drawn = np.maximum(drawn, domain.spacing)
-            below, above = np.minimum(drawn, limits.limit - margin), np.maximum(drawn, limits.limit + margin)
-            values[limits.rows, place] = domain.legal(np.where(limits.is_below, below, above))
+        """In place."""
+        for place in self.limits:
+            values[:, place] = self.inside(place, values[:, place])
         return values
+
+    def inside(self, place: int, column: FloatArray) -> FloatArray:
+        """With each censored cell at the nearest legal value in its interval."""
+        limits, domain, column = self.limits[place], self.domains[place], column.copy()
+        drawn, margin = column[limits.rows], INSIDE * domain.spacing * limits.is_strict
+        if domain.low == 0:  # what is too little to measure is still something, and has a logarithm
+            drawn = np.maximum(drawn, domain.spacing)
+        below, above = np.minimum(drawn, limits.limit - margin), np.maximum(drawn, limits.limit + margin)
+        column[limits.rows] = domain.legal(np.where(limits.is_below, below, above))
+        return column
 
     def flags(self, shape: tuple[int, ...]) -> BoolArray:
         flags = np.zeros(shape, bool)
