@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treb import engines
-from treb.arrays import IntArray
+from treb.arrays import BoolArray, IntArray
 from treb.engines.protocol import Engine, Fitted, Model, Training
 from treb.engines.strata import fit_strata
 from treb.errors import TrebError
@@ -29,7 +29,7 @@ from treb.uncertainty.calibration import Calibration
 from treb.uncertainty.censoring import Censored, Censoring
 from treb.uncertainty.extrapolation import Ranges
 from treb.uncertainty.holdout import split
-from treb.uncertainty.twins import twins_to_hide
+from treb.uncertainty.twins import repeated_rows, twins_to_hide
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,12 @@ def with_found_rules(
 ) -> FittedModel:
     """An `untrained` model, with all that the table itself says of its rows and blanks."""
     schema, rules = model.schema, list(model.rulebook.rules)
-    structure = find_structure(schema, table.cells)
+
+    def repeats() -> dict[Hashable, BoolArray]:
+        rows = repeated_rows(engine_inputs(schema, table.cells, table.rows))
+        return {column.name: rows[place] for place, column in enumerate(schema.informing) if place in rows}
+
+    structure = find_structure(schema, table.cells, repeats)
     found = found_rules(schema, table.cells, rules, structure) if settings.find_rules else []
     rules += sample.upheld(found, schema, settings) if sample else found
     return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}, structure))

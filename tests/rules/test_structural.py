@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from tests.rules.support import clinic, holed, learned, trial
+from tests.rules.support import clinic, holed, learned, quietly, trial
+from tests.support import simple_imputer
 from treb.rules.parsing import parse
 from treb.rules.structural import find_structure
 
@@ -210,3 +211,23 @@ def test_only_a_status_says_who_has_a_year_of_death():
     assert (structure(table).rules, list(structure(table).unfilled)) == ([], ["died"])
     found = structure(table.assign(alive=died > 2020))
     assert (found.rules, found.unfilled) == (["died is blank if alive == True"], {})
+
+
+@pytest.mark.parametrize("wholly", [True, False], ids=["whole rows", "a join"])
+def test_a_repeated_row_is_no_further_evidence(wholly):
+    """Two people with a blank are side by side by chance, however many rows each has."""
+    table = people(120).assign(z=np.random.default_rng(2).normal(size=120).round(2))
+    youngest = table.age.rank(method="first") <= 2
+    table = blanked(blanked(table, youngest), table.noise > 0.8, "z")
+    table = table.loc[table.index.repeat(15)].reset_index(drop=True)
+    table = table if wholly else table.assign(amount=chance(table).round(3))
+    assert any(text.startswith("x is blank") for text in rules(table))
+    found = quietly(simple_imputer().fit, table).rules_.rule
+    assert [text.split(" >")[0] for text in found if "blank" in text] == ["z is blank if noise"]
+
+
+def test_a_label_that_is_spelled_in_several_columns_still_marks_blanks():
+    kind = np.arange(1200) % 10
+    table = pd.DataFrame({name: [f"{name}{each}" for each in kind] for name in ("code", "title", "shelf")})
+    table["volts"] = np.where(kind < 3, np.nan, 12.0 * kind)
+    assert quietly(simple_imputer().fit_transform, table).volts.isna().sum() == 360

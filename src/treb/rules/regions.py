@@ -119,9 +119,9 @@ class RegionSearch:
         self.ways = [(axis, sign) for axis in axes for sign in axis.signs]
         self._codes = [2 * axis.bin + given for axis in axes]
 
-    def regions(self) -> list[Region]:
-        """Each explains blanks that the ones before it do not."""
-        found, rest = list[Region](), np.ones(len(self.given), bool)
+    def regions(self, counted: BoolArray | None = None) -> list[Region]:
+        """Each explains blanks that the ones before it do not. Only the `counted` rows are evidence."""
+        found, rest = list[Region](), np.ones(len(self.given), bool) if counted is None else counted.copy()
         while len(found) < MOST_REGIONS and (rest & ~self.given).sum() >= LEAST_ROWS:
             region = next((each for each in self._proposals(rest) if self._holds(each, rest)), None)
             if region is None:

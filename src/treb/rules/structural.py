@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -46,6 +46,8 @@ EVENT_WORD = re.compile(
 )
 NONE_LABELS = {"none", "no", "n", "false", "0", "never", "absent", "nothing"}
 
+Repeats = Callable[[], Mapping[Hashable, BoolArray]]  # by column, the rows that are no further evidence
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -63,10 +65,10 @@ class Measure:
     other: Column | None = None
 
 
-def find_structure(schema: Schema, cells: Mapping[Hashable, Cells]) -> Structure:
+def find_structure(schema: Schema, cells: Mapping[Hashable, Cells], repeats: Repeats = dict) -> Structure:
     if not any(column.filled and column.blanks for column in schema.columns):
         return Structure()
-    return _StructureSearch(schema, cells).structure()
+    return _StructureSearch(schema, cells).structure(repeats)
 
 
 class _StructureSearch:
@@ -79,9 +81,13 @@ class _StructureSearch:
         self.targets = [column for column in self.columns if column.filled and column.blanks]
         self.measures = dict(self._axes())
 
-    def structure(self) -> Structure:
+    def structure(self, repeats: Repeats) -> Structure:
         searches = dict(self._searches())
-        regions = {name: found for name, search in searches.items() if (found := self._regions(name, search))}
+        regions = {name: search.regions() for name, search in searches.items()}
+        for name, rows in repeats().items() if any(regions.values()) else ():
+            if regions.get(name):
+                regions[name] = searches[name].regions(~rows[self.rows])
+        regions = {name: held for name, found in regions.items() if (held := self._with_blanks(name, found))}
         left = {name: np.any(list(map(rows_of, found)), axis=0) for name, found in regions.items()}
         nowhere = np.zeros(len(self.rows), bool)
         reasons = {c.name: self._why_unfilled(c, regions.get(c.name, [])) for c in self.targets}
@@ -98,9 +104,9 @@ class _StructureSearch:
         ]
         return Structure(rules, unfilled, self._markers(searches, regions))
 
-    def _regions(self, name: Hashable, search: RegionSearch) -> list[Region]:
+    def _with_blanks(self, name: Hashable, found: Sequence[Region]) -> list[Region]:
         """One may lack given cells and have no blanks either, if it holds strays or declared codes."""
-        return [region for region in search.regions() if self.blank[name][rows_of(region)].any()]
+        return [region for region in found if self.blank[name][rows_of(region)].any()]
 
     def _values(self, column: Column) -> FloatArray:
         values = read_column(column, self.cells[column.name])[self.rows]

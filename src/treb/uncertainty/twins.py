@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import hypergeom
 
-from treb.arrays import FloatArray, IntArray
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
 
 Hashes = NDArray[np.uint64]
 
 FEWEST_SETS = 4  # of twins
+FEWEST_RECORDS = 60  # with fewer, a block is just a label that is spelled in several columns
 COMMON = 0.05  # the share of cells with twins, below which they hardly flatter
 MOSTLY = 0.75  # of the columns: twins in so many are whole rows
 SAMPLED_ROWS, MOST_SEEDS, MOST_STEPS = 5000, 24, 6
@@ -93,6 +94,19 @@ def twins_to_hide(
     return found
 
 
+def repeated_rows(values: FloatArray) -> dict[int, BoolArray]:
+    """By column with blanks and twins, the rows that only say again what an earlier one says of it."""
+    table, found = _Table(values), dict[int, BoolArray]()
+    for block in table.blocks():
+        for place in (place for place in block if place not in found and table.blank[place].any()):
+            key = table.key(block, place)
+            firsts = np.unique(table.hashed((*key, place)), return_index=True)[1]
+            if len(firsts) >= FEWEST_RECORDS and table.matches(key, place).has_twins:
+                found[place] = table.told_apart(key)
+                found[place][firsts] = False
+    return found
+
+
 class _Table:
     def __init__(self, values: FloatArray) -> None:
         self.values, self.blank = values, np.isnan(values.T)
@@ -160,9 +174,13 @@ class _Table:
             sorted(others[: 1 + telling.cumsum().searchsorted(2.5 * np.log(len(self.values)))].tolist())
         )
 
-    def matches(self, key: tuple[int, ...], place: int) -> _Matches:
+    def told_apart(self, key: tuple[int, ...]) -> BoolArray:
+        """The rows whose key few others would share by chance."""
         surprise = sum(map(self._surprise, key), np.zeros(len(self.values)))
-        counted = surprise > np.log(len(self.values) / CHANCE_MATCHES)
+        return np.asarray(surprise > np.log(len(self.values) / CHANCE_MATCHES))
+
+    def matches(self, key: tuple[int, ...], place: int) -> _Matches:
+        counted = self.told_apart(key)
         given, codes = ~self.blank[place, counted], _codes(self.hashed(key)[counted])
         alike = _codes(self.hashed((*key, place))[counted])
         givers, equals = np.bincount(codes, given)[codes] - given, np.bincount(alike)[alike] - 1
