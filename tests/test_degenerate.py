@@ -43,7 +43,7 @@ def test_each_engine_fills_near_the_given_values(engine, name):
         given, fills = table[column][np.isfinite(table[column])] / 4, filled[column][table[column].isna()] / 4
         margin = (given.max() - given.min()) / 2
         assert fills.between(given.min() - margin, given.max() + margin).all()
-    measured = imputer.accuracy_.query("held_out > 0")
+    measured = imputer.accuracy_.query("note != 'too few cells'")
     assert np.isfinite(measured[["error", "baseline"]]).all(axis=None)
 
 

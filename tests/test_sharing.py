@@ -35,7 +35,7 @@ def private_table():
             "doses": rng.choice([1000.5, 2000.5], ROWS),
             "award": np.zeros(ROWS),
             "day": pd.Timestamp("2020-01-06") + pd.to_timedelta(7 * rng.permutation(ROWS), "D"),
-            "hour": 1e6 + np.arange(ROWS) * 1.37,
+            "hour": 1e6 + 0.61 + np.arange(ROWS) * 1.37,
             "seldom": [4321.875, 8765.125, *[np.nan] * (ROWS - 2)],
             "brand": ["Voynich", *[None] * (ROWS - 1)],
             "surname": [f"Smith{row // 2}" for row in range(ROWS)],
