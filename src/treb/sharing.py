@@ -199,7 +199,7 @@ def _column(column: Column, cells: Cells, stated: Collection[str]) -> Column:
 
 
 def _numbers(column: Column, values: FloatArray) -> Domain:
-    """Its bounds are zero, or were declared."""
+    """Its bounds are 0, 1 or 100, or were declared."""
     domain, (distinct, counts) = column.domain, np.unique(values[~np.isnan(values)], return_counts=True)
     common = counts >= FEWEST_ROWS
     listed = (

@@ -1,18 +1,19 @@
 """Decide each column's kind, by declaration or by its cells, and learn what a legal fill of it is."""
 
+import re
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from treb.arrays import FloatArray
+from treb.arrays import FloatArray, IntArray
 from treb.errors import TrebError
 from treb.parse.labels import MARKERS
 from treb.parse.limits import read_limits
 from treb.table.cells import Cells
 from treb.table.codes import Fences
-from treb.table.domain import LARGEST, Domain, decimals_used
+from treb.table.domain import LARGEST, LONGEST_SCALE, Domain, decimals_used
 from treb.table.identifiers import (
     EXACT_INTEGERS,
     are_digit_codes,
@@ -30,6 +31,10 @@ FEW_VALUES = 32
 MOST_STRATA, SMALLEST_STRATUM = 30, 10
 FEWEST_STEPS = 5  # from zero to a detection limit
 STRAY_BLANKS = 0.05  # as a share of the rows
+
+PERCENT = re.compile(r"%|percent|(?<![a-z])pct(?![a-z])")
+UNBOUNDED = re.compile(r"change|chg|growth|increase|gain|return|diff|index|gdp")  # may pass 100%
+EDGE, CROWD, LEAST_CROWD = 0.05, 0.15, 10  # so much of the range holds this share of the cells, and so many
 
 Declaration = str | Number | tuple[Any, ...]  # the last is the labels of an ordered column
 
@@ -196,6 +201,8 @@ def _numbers(column: Column, cells: Cells, bounds: Number) -> Column:
     domain = Domain(low, high, decimals_used(distinct), tuple(distinct.tolist()) if few else ())
     if limits := read_limits(cells.parsed):
         domain, few = _past_limits(domain, limits.limit[limits.is_below], limits.limit, cells), False
+    elif column.reason != "declared" and low == 0 and len(distinct) > LONGEST_SCALE:
+        domain = replace(domain, high=_ceiling(column, distinct, counts[ordinary]))
     shape = "numbers with decimals" if domain.decimals else "whole numbers"
     reason = column.reason or (f"{shape}, with few different values" if few else shape)
     return replace(
@@ -212,6 +219,16 @@ def _past_limits(domain: Domain, upper: FloatArray, limits: FloatArray, cells: C
         decimals += 1
     low = -LARGEST if upper.min(initial=np.inf) <= domain.low == 0 else domain.low
     return replace(domain, values=(), decimals=decimals, low=low)
+
+
+def _ceiling(column: Column, distinct: FloatArray, counts: IntArray) -> float:
+    """Shares stop at 1 and percentages at 100. They crowd that end, unless they are written as such."""
+    for top in (top for top in (1.0, 100.0) if distinct[-1] <= top):
+        near = counts[distinct >= top - EDGE * (top - distinct[0])].sum()
+        if near >= max(LEAST_CROWD, CROWD * counts.sum()):
+            return top
+    text = f"{column.name} {column.examples}".casefold()
+    return 100.0 if distinct[-1] <= 100 and PERCENT.search(text) and not UNBOUNDED.search(text) else LARGEST
 
 
 def _dates(column: Column, cells: Cells) -> Column:
