@@ -28,7 +28,7 @@ from treb.table.codes import CODE_LIKE
 from treb.table.domain import Domain
 from treb.table.encoding import encode_column
 from treb.table.matching import Declarations
-from treb.table.schema import Column, DerivedFeature, Keys, Kind, Schema
+from treb.table.schema import WITHHELD, Column, DerivedFeature, Keys, Kind, Schema
 from treb.table.tables import plain_name
 from treb.table.values import DAY, spelling, to_microseconds, to_number
 from treb.uncertainty.assessment import Accuracy
@@ -56,7 +56,6 @@ PRIVATE: dict[type, str] = {
     Accuracy: "error baseline coverage gain_error",
 }
 
-WITHHELD = "(withheld {})"  # keeps a rare label's code
 TOO_RARE = f"no value that {FEWEST_ROWS} rows have, so a shareable model cannot fill it"
 PERSONAL = "personal values, which a shareable model does not hold"
 MOSTLY = 0.8  # if common values hold less of a column of few values, its fills may lie between them

@@ -23,7 +23,7 @@ from treb.files.formats import Format, Metadata, TextStyle, format_of
 from treb.parse.column import ParsedColumn, is_text, replaced
 from treb.parse.texts import flags, matches, without
 from treb.table.reading import read_parsed
-from treb.table.schema import Column, Kind
+from treb.table.schema import WITHHELD, Column, Kind
 from treb.table.values import spelling
 
 Modelled = Mapping[str, Column]  # by the columns' names in the file
@@ -140,8 +140,8 @@ def write_stacked(
 
 
 def _levels(cells: pa.ChunkedArray, model: Column) -> list[str]:
-    """A saved model may not know them all."""
-    known = list(map(spelling, model.labels))
+    """A saved model may not know them all, and a shareable one has placeholders for its rare ones."""
+    known = [spelling(label) for code, label in enumerate(model.labels) if label != WITHHELD.format(code)]
     return known + sorted(set(cells.unique().drop_null().to_pylist()) - set(known))
 
 

@@ -13,6 +13,8 @@ from treb.table.codes import Fences
 from treb.table.domain import Domain
 from treb.table.values import Family, Label, spelling, to_number
 
+WITHHELD = "(withheld {})"  # keeps a rare label's code in a shareable model
+
 
 class Kind(StrEnum):
     NUMBER = "number"
