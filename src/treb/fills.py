@@ -23,6 +23,7 @@ from treb.table.writing import Patch, Patches
 
 ANSWERS = ("value", "lower", "upper")
 BEYOND = "beyond the fitted range"
+FEW_COLUMNS = 4
 
 
 class How(IntEnum):
@@ -169,6 +170,18 @@ class Tally:
             self.beyond += Counter({name: sum(reason.startswith(BEYOND) for reason in reasons)})
             if is_left.any():
                 self.left[name].update(each.reason[is_left].tolist())
+
+    def left_together(self, names: Iterable[Hashable]) -> list[tuple[list[Hashable], int, str]]:
+        """Columns, the count of their blanks, and why those were left. A reason of many columns is one entry."""
+        by_reason = defaultdict[str, list[Hashable]](list)
+        for name in (name for name in names if name in self.left):
+            for reason in self.left[name]:
+                by_reason[reason].append(name)
+        return [
+            (some, sum(self.left[name][reason] for name in some), reason)
+            for reason, every in by_reason.items()
+            for some in ([every] if len(every) > FEW_COLUMNS else ([name] for name in every))
+        ]
 
 
 def cells_table(chunks: Iterable[Fills], library: str) -> Any:

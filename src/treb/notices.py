@@ -18,7 +18,6 @@ from treb.table.schema import Kind, Schema, listed
 from treb.training import FittedModel
 
 MOST_SUSPECTS = 8  # of a column
-
 MOST_LISTED = 8
 
 
@@ -103,9 +102,8 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
     unfilled = [columns[name] for name in tally.left if not columns[name].filled]
     left = [f"{column.name!r} ({column.why})" for column in unfilled]
     partly = [
-        f"{count} in {name!r} ({reason})"
-        for name, reasons in tally.left.items()
-        for reason, count in (reasons.items() if columns[name].filled else ())
+        f"{count} in {listed(names, MOST_LISTED)} ({reason})"
+        for names, count, reason in tally.left_together(name for name in tally.left if columns[name].filled)
     ]
     unread = [
         f"{listed(entries, most=3)} in {column.name!r}"
@@ -126,7 +124,7 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
         sentences.append("To fill a column, declare its kind in `columns`.")
     if partly:
         sentences.append(f"Some blanks were left: {', '.join(partly)}.")
-    if blanks.ruling.unsettled:
+    if partly and blanks.ruling.unsettled:
         sentences.append('If those are unknown values, set `structural="fill"`.')
     if broken:
         sentences.append(f"Given values break these rules or bounds, and stay: {'; '.join(broken)}.")

@@ -173,3 +173,19 @@ def test_help_loads_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "sklearn", "pyarrow", "pandas", "numpy"}
+
+
+def test_one_reason_for_many_columns_is_said_once(treb):
+    rows = [[f"P{n}", *(f"{(n * 37 + year * 11) % 101 / 4}" for year in range(9))] for n in range(40)]
+    rows += [["P40", *[""] * 9], ["P41", *[""] * 9]]
+    Path("t.csv").write_text("\n".join(map(",".join, [["id", *"abcdefghi"], *rows])) + "\n")
+    said = treb("impute", "t.csv").said
+    assert "and 3 more: 18 cells (nothing else is known of its row)" in said
+    assert said.count("nothing else is known") == 1
+
+
+def test_a_rule_that_bears_on_no_fill_is_not_shown(treb):
+    rows = [(n * 37 % 101, n * n % 89, "" if n % 9 == 0 else n * 13 % 47) for n in range(90)]
+    Path("t.csv").write_text("a,b,total,x\n" + "".join(f"{a},{b},{a + b},{x}\n" for a, b, x in rows))
+    assert "total ==" in treb("fit", "t.csv", "-o", "m.treb").said
+    assert "total ==" not in treb("impute", "t.csv").said

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -97,7 +97,7 @@ def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
     if beyond := [f"{tally.beyond[n]:,} in {job.table.shown(n)}" for n in counts if tally.beyond[n]]:
         say(f"Less sure, since their rows lie beyond all that the column was learned from: {listed(beyond)}.")
     _show_leftovers(job, tally)
-    _show_found(job, result.model)
+    _show_found(job, result.model, counts)
     _show_outputs(result, outputs, written, bool(counts))
 
 
@@ -111,7 +111,7 @@ def after_fitting(job: Job, model: FittedModel, destination: Destination) -> Non
         say("It does not fill:")
         for column in others:
             say(f"{column.name} ({column.why})", indent=2)
-    _show_found(job, model)
+    _show_found(job, model, fillable)
     say(f"Wrote {destination}. It holds no rows and no rare values, so it can be shared.")
     if not model.is_shareable:
         say(f"Wrote {destination}.rows, which holds them. Keep it private, and beside the model.")
@@ -264,9 +264,8 @@ def _show_leftovers(job: Job, tally: Tally) -> None:
     left = {name: tally.left[name] for name in _in_file_order(job) if name in tally.left}
     if left:
         say("Left blank:")
-    for name, reasons in left.items():
-        for why, count in reasons.items():
-            say(f"{job.table.shown(name)}: {counted(count, 'cell')} ({why})", indent=2)
+    for names, count, why in tally.left_together(left):
+        say(f"{listed([str(job.table.shown(n)) for n in names])}: {counted(count, 'cell')} ({why})", indent=2)
     columns = (job.schema.by_name[name] for name, reasons in left.items() if reasons.keys() - {LOCKED})
     dates = [
         c for c in columns if c.kind is Kind.DATE and not c.filled and c.name not in job.schema.keys.time
@@ -275,9 +274,11 @@ def _show_leftovers(job: Job, tally: Tally) -> None:
         suggest("To fill dates, train with", "--date", [str(job.table.shown(c.name)) for c in dates])
 
 
-def _show_found(job: Job, model: FittedModel) -> None:
+def _show_found(job: Job, model: FittedModel, filled: Container[Hashable]) -> None:
+    """A rule among columns that get no fill has nothing to do with this run."""
     book = model.rules_in_force(job.settings)
-    if found := [rule.text for rule in book.rules if rule.source is Origin.FOUND]:
+    bearing = (rule for rule in book.rules if rule.skip or any(name in filled for name in rule.names))
+    if found := [rule.text for rule in bearing if rule.source is Origin.FOUND]:
         show_commands("These rules were found in the table, so the fills keep them", found)
         say("To override them, add --no-find-rules, and state any that should stay with --rule.")
     if {*book.unfilled, *(r.skip.name for r in book.rules if r.skip and r.allows_exceptions)} - {
