@@ -355,3 +355,15 @@ def test_the_options_of_a_sensitivity_analysis(treb):
     assert "as though its arm were control" in result.said
     drawn = pd.read_csv("trial.draws.csv").query("`.imp` > 0 and 20 < `.id` <= 40")
     assert ((drawn.y > 100) == (drawn.arm == "drug")).all()
+
+
+def test_a_shareable_models_placeholders_are_no_levels(treb):
+    towns = ["Zanzibar", *["Bern", "Oslo", ""] * 20]
+    Path("t.csv").write_text("x,town\n" + "".join(f"{n * 7 % 31},{town}\n" for n, town in enumerate(towns)))
+    treb("fit", "t.csv", "-o", "m.treb", "--no-donors")
+    assert treb("impute", "t.csv", "--model", "m.treb", "--draws", "2", "-o", "d.dta").status == 0
+    assert [*pyreadstat.read_dta("d.dta")[1].variable_value_labels["town"].values()] == [
+        "Bern",
+        "Oslo",
+        "Zanzibar",
+    ]
