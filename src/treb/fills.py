@@ -172,7 +172,7 @@ class Tally:
                 self.left[name].update(each.reason[is_left].tolist())
 
     def left_together(self, names: Iterable[Hashable]) -> list[tuple[list[Hashable], int, str]]:
-        """Columns, the count of their blanks, and why those were left. A reason of many columns is one entry."""
+        """Columns, their count of blanks, and why those were left. Many with one reason are one entry."""
         by_reason = defaultdict[str, list[Hashable]](list)
         for name in (name for name in names if name in self.left):
             for reason in self.left[name]:
