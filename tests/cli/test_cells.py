@@ -115,7 +115,7 @@ def test_values_are_exact_in_every_type(treb):
     [
         ("c.tsv.gz", lambda name: pd.read_csv(name, sep="\t")),
         ("c.parquet", pd.read_parquet),
-        ("c.xlsx", pd.read_excel),
+        ("c.xlsx", lambda name: pd.read_excel(name, engine="openpyxl")),
         ("c.sav", pd.read_spss),
         ("c.dta", pd.read_stata),
     ],

@@ -50,13 +50,28 @@ def test_a_fill_that_is_too_wide_pushes_its_neighbours_along(tmp_path):
 
 
 def test_words_past_the_last_column_are_remarks_without_alignment_too(tmp_path):
-    table = read_text(tmp_path, "a b\n1 22.5\n333 4 Provisional\n55 6\n7 888\n", "t.txt").table
+    table = read_text(tmp_path, "a b\n1 22.5\n333 4 Provisional\n55 6 Late\n7 888 Late\n", "t.txt").table
     assert table.to_pydict() == {"a": [1, 333, 55, 7], "b": [22.5, 4, 6, 888]}
 
 
 def test_a_short_line_of_details_above_a_table_with_no_names(tmp_path):
     text = "Hill\n37.7 105.9 m\n" + "2016 1 2.5 7 0\n2016 12 0.25 8 1\n" * 5
     assert read_text(tmp_path, text, "t.dat").table.shape == (10, 5)
+
+
+def test_a_name_may_have_a_space(tmp_path):
+    text = "Year Mon    Bering Sea    Hudson Bay\n" + "2003   1        594625        278982\n" * 4
+    assert read_text(tmp_path, text, "t.txt").table.column_names == [
+        "Year",
+        "Mon",
+        "Bering Sea",
+        "Hudson Bay",
+    ]
+
+
+def test_notes_far_above_are_no_names(tmp_path):
+    text = "Made in Ruria\n" + "Then more words follow on many lines\n" * 8 + "  1005     1    3837\n" * 9
+    assert read_text(tmp_path, text, "t.dat").table.column_names == ["column 1", "column 2", "column 3"]
 
 
 def test_streamed(tmp_path, monkeypatch):

@@ -60,6 +60,8 @@ LAYOUTS = {
     "a table as long beside": beside([NAMES, *ROWS], [NAMES, *ROWS[::-1]]),
     "a box above": [["place", "count", "cost"], ["Ruria", 5, 2.5], GAP, NAMES, *ROWS],
     "many notes": [NAMES, *ROWS, GAP, *([f"Remark {n} is on a line of its own"] for n in range(90))],
+    "notes under a rule": [NAMES, *ROWS, ["---"], ["Source: us"], ["---"], ["Query: all"]],
+    "a figure jotted below": [NAMES, *ROWS, GAP, [None, 1.07]],
     "many comments": [*([f"# line {n}", "of", "many", "more"] for n in range(300)), NAMES, *ROWS],
 }
 
@@ -201,6 +203,24 @@ def test_a_first_column_that_only_orders_the_rows_is_not_filled(tmp_path, first,
         for n, (cell, (_, people, _)) in enumerate(zip(first, ROWS, strict=True))
     ]
     assert read_text(tmp_path, text([["a", "b", "c"], *rows])).columns[0].kind == kind
+
+
+def test_notes_may_have_a_column_of_their_own(tmp_path):
+    rows = [["notes", *NAMES], *([None, *row] for row in ROWS), ["---"], ["All years"], ["By land"]]
+    assert read_text(tmp_path, text(rows)).rows == len(ROWS)
+
+
+@pytest.mark.parametrize(
+    "total", [[None, "Total", 5, 6], ["South", "Total", None, 6]], ids=["no label", "among days"]
+)
+def test_a_total_may_come_late(tmp_path, total):
+    rows = [["North", n if total[0] else f"w{'abc'[n % 3]}", n * n, n % 7] for n in range(300)]
+    assert read_text(tmp_path, text([list("abcd"), *rows, total, *rows])).rows == 600
+
+
+def test_units_may_repeat_a_label(tmp_path):
+    body = "".join(f"BB,{n},{n * n},{n % 7},{n / 4}\n" for n in range(20))
+    assert read_text(tmp_path, f"basin,a,b,c,d\nBB,kt,mb,deg,nmile\n{body}").rows == 20
 
 
 def test_tabs_part_cells_that_hold_commas(tmp_path):

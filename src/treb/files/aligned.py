@@ -13,7 +13,7 @@ import numpy as np
 
 from treb.files.header import shape
 
-FEWEST_LINES = 3
+FEWEST_LINES, MOST_CAPTIONS = 3, 6
 ODD_LINES = 0.05  # the share that may cross the gaps between columns, as notes do
 _WORD, _COMMENT = re.compile(r"\S+"), re.compile("^([#%;!]+|//)")
 
@@ -25,6 +25,7 @@ class Alignment:
     spans: tuple[Span, ...]  # the characters that each column's cells take
     margins: tuple[tuple[int, bool], ...] = ()  # where each column's cells line up, and whether on their left
     captions: tuple[str, ...] = ()  # the lines just above the data, which may be names even in a comment
+    notes: frozenset[str] = frozenset()  # the lines that lie too far above the data to be its names
 
     @classmethod
     def of(cls, lines: list[str]) -> Self | None:
@@ -53,29 +54,39 @@ class Alignment:
                 Counter(each).most_common(1)[0] for each in zip(*cells, strict=True)
             )
             margins.append((start, True) if starts > ends else (end, False))
-        names = [line for line in lines[: lines.index(data[0][0].string)] if _COMMENT.sub("", line).strip()]
+        # Notes may hold figures too, but seldom in several lines running.
+        fitting = {words[0].string for words in data if len(draft._placed(words) or ()) > len(spans) / 2}
+        lines = [line for line in lines if _COMMENT.sub("", line).strip()]
+        first = next((at for at in range(len(lines)) if fitting.issuperset(lines[at : at + FEWEST_LINES])), 0)
+        first = next(
+            (at for at in range(max(0, first - MOST_CAPTIONS), first) if lines[at] in fitting), first
+        )
+        names = lines[:first]
         # In "Site 12" one space parts two words of a cell, where the columns are parted by more.
         gaps = [after[0] - before[1] for before, after in pairwise(spans)]
         is_split = gaps[0] == 1 < min(gaps[1:], default=0) and shape(data[-1][0][0]) == "word"
         if is_split and names and len(names[-1].split()) < len(spans):
             spans[:2], margins[:2] = [(spans[0][0], spans[1][1])], [(spans[0][0], True)]
-        return cls(tuple(spans), tuple(margins), tuple(names[-2:]))
+        return cls(
+            tuple(spans), tuple(margins), tuple(names[-2:]), frozenset(names[:-MOST_CAPTIONS]) - fitting
+        )
 
     def cells(self, line: str) -> list[str]:
         """A title or a note is one cell. Names may be commented out, or be wider than their columns."""
-        if _COMMENT.match(line) and line not in self.captions:
+        if line in self.notes or (_COMMENT.match(line) and line not in self.captions):
             return [line.strip()]
         words = list(_WORD.finditer(line))
-        is_data = _holds_figures(words) and not _COMMENT.match(line)
-        words = (
-            words if is_data else list(_WORD.finditer(_COMMENT.sub(lambda mark: " " * len(mark[0]), line)))
-        )
         placed, width = self._placed(words), len(self.spans)
-        if not is_data and words:
+        is_plain = len(placed or ()) == len(words) or _holds_figures(words)
+        if _COMMENT.match(line) or not is_plain:
+            words = list(_WORD.finditer(_COMMENT.sub(lambda mark: " " * len(mark[0]), line)))
+            placed = self._placed(words)
             ends = [span for at, span in (placed or {}).items() if at < width]
-            runs_on = any(after[0] - before[1] == 1 for before, after in pairwise(ends))
+            runs_on = (
+                2 * sum(after[0] - before[1] == 1 for before, after in pairwise(ends)) >= len(ends) - 1 > 0
+            )
             if not placed or (runs_on and len(words) > len(placed)) or len(words) == width > len(placed):
-                text = line[words[0].start() :].strip()
+                text = _COMMENT.sub("", line).strip()
                 return next(
                     (each for each in (re.split("  +", text), text.split()) if len(each) == width),
                     [line.strip()],
@@ -94,7 +105,7 @@ class Alignment:
         words = list(_WORD.finditer(line))
         placed = self._placed(words) or {position: word.span() for position, word in enumerate(words)}
         for position in sorted(fills, reverse=True):
-            text, (edge, is_left) = fills[position], self.margins[position]
+            text, (edge, is_left) = fills[position], self.margins[min(position, len(self.margins) - 1)]
             start, end = placed.get(position, (edge, edge))
             before, after = line[:start].ljust(start), line[end:]
             least = len(before.rstrip(" ")) + bool(before.strip())
@@ -124,7 +135,8 @@ class Alignment:
             if first > last >= 0:  # it lies in a gap
                 follows = last == previous and start == placed[last][1] + 1
                 is_nearer = first < len(self.spans) and start - edges[2 * last + 1] < edges[2 * first] - end
-                position = last if follows or is_nearer else first
+                leads = bool(re.match(r" \S", word.string[end : end + 2]))  # as St. does in St. Lawrence
+                position = last if follows or (is_nearer and not leads) else first
             if position == previous:
                 start = placed[position][0]
                 if (

@@ -20,6 +20,7 @@ from treb.parse.texts import NARROW
 MAX_ROWS_ABOVE, MOST_COMMENTS = 100, 1_000
 NAMING_COMMENTS = 3  # the last lines of a comment may name the columns
 DATA_ROWS_SEEN = 3  # a row or two of export details may look like data; after this many, the table has begun
+MOST_REFUSALS = 3  # the different words, such as "refused", that a row of data may have for its numbers
 YEARS = range(1800, 2200)
 NAME_VOTE = 2  # a word above numbers says more than a number does, since columns can be named by numbers
 
@@ -108,9 +109,12 @@ class Profile:
         numbers = _whole_numbers(row)
         if _is_even_run(numbers):
             return not _is_even_run(_whole_numbers(self.example))
-        steps = [after - before for before, after in pairwise(numbers)]
-        in_order = bool(steps) and (min(steps) > 0 or max(steps) < 0)
-        return in_order and _are_years(numbers) and not _are_years(_whole_numbers(self.example))
+        numbers = [number for cell in row for number in _whole_numbers([cell])]
+        years = [number for number in numbers if number in YEARS]
+        steps = [after - before for before, after in pairwise(years)]
+        rising = max(sum(step > 0 for step in steps), sum(step < 0 for step in steps))
+        count = sum(shape(cell) == "number" for cell in row)
+        return rising > 0 and rising + 1 >= 0.9 * count and not _are_years(_whole_numbers(self.example))
 
     def resembles(self, position: int, cell: str) -> bool:
         """Whether the cell, which is one of its column's, is like another of them."""
@@ -136,7 +140,8 @@ class Profile:
         are_dashes = all(_MARKER.fullmatch(cell) for cell in cells.values())  # units that are none
         if has_no_key and (are_dashes or (unnamed and len(cells) > 1) or votes.count(1) > 1):
             return True
-        if any(self.columns[at][cell] > 1 for at, cell in texts):
+        is_varied = len({cell for cell in values.values() if shape(cell) == "word"}) > MOST_REFUSALS
+        if not is_varied and any(self.columns[at][cell] > 1 for at, cell in texts):
             return False
         return NAME_VOTE * words + votes.count(1) >= NAME_VOTE * (1 + bool(texts))
 

@@ -257,6 +257,10 @@ class _Surveyor:
         margins = [
             at for at in used[1:] if named and not names[at] and is_margin(texts[at], rows, at > named[-1])
         ]
+        shortest = len(names) if top.padded else min((width for width, _ in self.forms), default=len(names))
+        margins = sorted(
+            {*margins, *(at for at in used[1:] if at >= shortest)}
+        )  # which some rows do not reach
         kept = set(used) - set(margins)
         positions = {name: at for at, name in enumerate(unique_names(names)) if at in kept}
         name, first = next(iter(positions.items()))

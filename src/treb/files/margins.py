@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from itertools import groupby, pairwise, takewhile, zip_longest
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.arrays import BoolArray, IntArray
@@ -48,14 +47,16 @@ class Body:
         self.stubs = [*used[:1], *words]
         self.stubs = self.stubs if len(self.stubs) < len(used) else used[:1]
         worded = [at for at in used if at not in self.stubs and not self.profile.holds_values(at)]
-        self._labelled = [*self.stubs, *worded[:MOST_STUBS]]  # where a row may be called a total
+        self._labelled = sorted(
+            {*self.stubs, *used[:2], *worded[:MOST_STUBS]}
+        )  # where a row may be called a total
         self._others = others = [at for at in used if at not in self.stubs]
         is_bare = [not any(row[at] for at in others) for row in rows]
         full = [row for row, bare in zip(rows, is_bare, strict=True) if not bare]
         self._labels = {at: Counter(pattern(row[at]) for row in full) for at in self.stubs}
         plain = [row for row in full if not self._says_total(row)]
         empty = {at: sum(not row[at] for row in plain) / max(len(plain), 1) for at in used}
-        self._always = [at for at in self._labelled if not empty[at]]
+        self._always = [at for at in self._labelled if not empty[at] and (at in self.stubs or at in worded)]
         self._may_have_headings = (
             bool(others)
             and 2 * len(full) > max(len(rows), 6)
@@ -66,9 +67,9 @@ class Body:
         self._has_sections = spells_blanks or (is_bare[:1] == [True] and sum(is_bare) > 1)
         self.names_groups = bool(others) and self._names_groups(full)
         self._double_spaced = top.is_double_spaced
-        self._totals_are_apart = self._are_apart([row for row in full if self._says_total(row)]) or (
-            self._add_up(rows, is_bare)
-        )
+        totals = [row for row in full if self._says_total(row)]
+        self._has_totals = bool(totals)
+        self._totals_are_apart = self._are_apart(totals) or self._add_up(rows, is_bare)
 
     def _names_groups(self, rows: list[list[str]]) -> bool:
         """Whether the first column is written only where the second starts anew, as a year beside months."""
@@ -88,7 +89,7 @@ class Body:
             bare = bare[grid.counts[bare] == sum(grid.given(at, bare).astype(int) for at in self.stubs)]
             others.append(bare[np.array([self._is_heading(grid, at, after_gap[at]) for at in bare], bool)])
         for position in self._labelled if self._others else ():
-            others.append(rows[self._totals(grid.column(position, rows), position)])
+            others.append(self._totals(grid, rows, position))
         return rows[~np.isin(rows, np.concatenate([rows[:0], *others]))]
 
     def _is_heading(self, grid: Grid, row: int, after_gap: bool) -> bool:
@@ -110,11 +111,19 @@ class Body:
         is_marked = shouts or text.startswith("# ") or text.endswith(":")
         return bool(self._has_sections or is_apart or is_short or is_marked or lacks_number)
 
-    def _totals(self, cells: pa.Array, position: int) -> BoolArray:
-        if self.profile.holds_values(position):  # where nearly every text differs
-            return matches(cells, _MAYBE_TOTAL)
+    def _totals(self, grid: Grid, rows: IntArray, position: int) -> IntArray:
+        cells = grid.column(position, rows)
+        if self.profile.holds_values(
+            position
+        ):  # where nearly every text differs, and few start with a letter
+            return rows[matches(cells, _MAYBE_TOTAL)] if (pc.max(cells).as_py() or "") >= "A" else rows[:0]
         texts = Texts.of(cells)
-        return matches(texts.distinct, _MAYBE_TOTAL if self._totals_are_apart else _SUBTOTAL)[texts.codes]
+        found = matches(texts.distinct, _MAYBE_TOTAL if self._totals_are_apart else _SUBTOTAL)[texts.codes]
+        if not self._has_totals:  # the first come too late to be compared with each other
+            plain = np.flatnonzero(matches(texts.distinct, "(?i)totals?:?")[texts.codes])
+            for at in self._always:
+                found[plain] |= ~grid.given(at, rows[plain])
+        return rows[found]
 
     def _says_total(self, row: list[str]) -> bool:
         return any(re.fullmatch(_MAYBE_TOTAL, row[at]) for at in self._labelled)
@@ -217,13 +226,22 @@ def _is_note(grid: Grid, rows: IntArray, full_rows: IntArray, profile: Profile, 
     position, text = min(cells.items())
     shapes = Counter(shape(cell) for at, cell in cells.items() if profile.holds_values(at))
     prose = shapes["word"] > shapes["number"] + shapes["date"]
-    is_rule = len(cells) == 1 and len(text) > 3 and shape(text) == "marker"  # a line of dashes
+    is_rule = (
+        len(cells) == 1
+        and bool(re.fullmatch("[-=_*]{3,}", text))
+        and (ragged or not profile.holds_values(position))
+    )  # a line of dashes
     if is_rule or (prose and ragged):
         return True
-    if shape(text) != "word" or not len(full_rows):
-        return len(cells) == 1 and len(full_rows) > 0 and shape(text) == "marker" and ragged
+    if not len(full_rows):
+        return False
+    if shape(text) != "word":  # a figure that was jotted down below the table
+        is_keyless = position > 0 and grid.given(0, full_rows).all() and 2 * len(cells) <= profile.fullest
+        return bool(is_keyless and _is_set_apart(rows, full_rows))
     column = grid.column(position, full_rows)
     above = column[-MAX_ROWS_BELOW:].to_pylist()
+    if len(cells) == 1 and not any(above) and not profile.holds_values(position):  # in a column for notes
+        return bool(grid.counts[full_rows[-MAX_ROWS_BELOW:]].min() > 1)
     if prose and profile.holds_values(position) and _is_set_apart(rows, full_rows[:-1]):
         return True
     if flags(pc.equal(column, text)).any():

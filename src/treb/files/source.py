@@ -97,8 +97,8 @@ class Source(ABC):
         """Write to `target` in the format of `name`. A source overrides this to keep more of its own."""
         export(self.completed_for(filled, name, self.inexact(modelled)), name, target, self.metadata)
 
-    def remarks_on(self, filled: pa.Table, name: Path) -> list[str]:
-        """What the table's owner should know of the file that is written."""
+    def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
+        """What the table's owner should know of the file that is written. A new one holds just the table."""
         return []
 
     def write_draws(

@@ -141,7 +141,7 @@ class StatsSource(Source):
             return values
         return pc.if_else(given(self._missing_codes(column.name)) & ~column.blank, cells, values)
 
-    def remarks_on(self, filled: pa.Table, name: Path) -> list[str]:
+    def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
         if not (weight := self.metadata.weight) or format_of(name) is Format.SPSS:
             return []
         return [

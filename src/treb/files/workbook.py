@@ -125,8 +125,8 @@ class WorkbookSource(GridSource):
         fills = [fill for column in self.columns for fill in self._fills(column, filled)]
         return patch_workbook(self._data, self._parts, fills, target)
 
-    def remarks_on(self, filled: pa.Table, name: Path) -> list[str]:
-        if not self._is_patched(name):
+    def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
+        if is_new or not self._is_patched(name):
             return []
         if self._is_rebuilt:
             return ["The workbook keeps the values of every sheet, but not their styles, charts or formulas."]

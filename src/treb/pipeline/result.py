@@ -220,7 +220,13 @@ class Result:
             export(table, name, target, source.metadata)
         else:
             source.write(values[0], name, target, modelled)
-        return Written(Tally(every[0]), source, draws, source.remarks_on(values[0], name), opening)
+        return Written(
+            Tally(every[0]),
+            source,
+            draws,
+            source.remarks_on(values[0], name, bool(draws or self._indicators)),
+            opening,
+        )
 
     def _write_streamed(
         self, stream: StreamedTable, outputs: Outputs, targets: list[Path], add_to_list: AddToList | None
