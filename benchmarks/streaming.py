@@ -87,6 +87,18 @@ def impute(table: Path, rows: int, *options: str) -> Run:
     return Run(rows, peak, read, fitted - read, time.perf_counter() - start - fitted)
 
 
+def reading_seconds(table: Path) -> float:
+    """The CPU time of surveying and sampling the file, in the better of two runs."""
+    from treb.pipeline.job import Job
+
+    def once() -> float:
+        start = time.process_time()
+        assert Job(table).stream, "The table is too small to be streamed."
+        return time.process_time() - start
+
+    return min(once(), once())
+
+
 def on_clusters(folder: Path, rows: int, effort: str) -> dict[int, Run]:
     """By the number of workers. The memory is the command's own, and filling includes loading the model."""
     from distributed import LocalCluster
@@ -123,11 +135,16 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", choices=["csv", "parquet"], default=["csv", "parquet"])
     parser.add_argument("--effort", default="normal")
     parser.add_argument("--folder", type=Path, help="where the files are made; a temporary folder by default")
+    parser.add_argument("--reading", action="store_true", help="time only the reading, in CPU seconds")
     arguments = parser.parse_args()
     use_one_thread()
 
     with TemporaryDirectory(dir=arguments.folder) as name:
         folder, rows, runs = Path(name), arguments.rows, {}
+        if arguments.reading:
+            tables = {kind: write_synthetic(folder / f"table.{kind}", rows) for kind in arguments.formats}
+            seconds = {kind: reading_seconds(table) for kind, table in tables.items()}
+            return print_table(pd.DataFrame({"File": list(seconds), "Reading, s": list(seconds.values())}), 2)
         for kind in arguments.formats:
             table = write_synthetic(folder / f"table.{kind}", rows)
             runs[kind] = impute(table, rows, "--effort", arguments.effort)
@@ -148,6 +165,7 @@ def main() -> None:
 
     print(f"Worked out from those rates, not measured: {WORKED_OUT_ROWS:,} rows\n")
     print_table(pd.DataFrame({"Run": list(hours), "Hours": list(hours.values())}), 2)
+    return None
 
 
 if __name__ == "__main__":

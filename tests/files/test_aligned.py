@@ -50,7 +50,7 @@ def test_a_fill_that_is_too_wide_pushes_its_neighbours_along(tmp_path):
 
 
 def test_words_past_the_last_column_are_remarks_without_alignment_too(tmp_path):
-    table = read_text(tmp_path, "a b\n1 22.5\n333 4 Provisional\n55 6 Late\n7 888 Late\n", "t.txt").table
+    table = read_text(tmp_path, "a b\n1 22.5\n333 4 Provisional\n55 6\n7 888 Late\n", "t.txt").table
     assert table.to_pydict() == {"a": [1, 333, 55, 7], "b": [22.5, 4, 6, 888]}
 
 

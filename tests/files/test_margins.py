@@ -143,6 +143,11 @@ def test_rows_that_only_look_like_layout_are_data(tmp_path, rows):
     assert read_text(tmp_path, text([NAMES, *rows])).rows == len(rows)
 
 
+def test_blanks_in_the_only_column_of_values_are_no_headings(tmp_path):
+    rows = [[land, people if n % 5 else None] for n, (land, people, _) in enumerate(ROWS)]
+    assert read_text(tmp_path, text([NAMES[:2], *rows])).rows == len(rows)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_random_blanks_and_a_spacer_cost_no_row_or_column(tmp_path, seed):
     rng = np.random.default_rng(seed)

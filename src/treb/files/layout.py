@@ -127,9 +127,9 @@ def survey(grids: Callable[[], Iterable[Grid]], unit: str, options: ReadOptions)
     surveyor = _Surveyor(top, unit, options, columns)
     for following in chain(ample, [None]):
         # Another table may start at the very top of the next grid, and have its title in this one.
-        ahead = following and following.part(0, used_rows(following, options)[: PROFILE_ROWS.stop][-1] + 1)
-        has_gap = not grid.counts.all() or (ahead and not ahead.counts.all())
-        window = Grid.joined([grid, ahead]) if ahead and has_gap else grid
+        ahead = used_rows(following, options)[: PROFILE_ROWS.stop][-1] + 1 if following else 0
+        has_gap = not grid.counts.all() or (following and not following.counts[:ahead].all())
+        window = Grid.joined([grid, following.part(0, ahead)]) if following and has_gap else grid
         if has_gap and (end := surveyor.body.end(window, is_last=not following)) is not None:
             surveyor.take(window.part(0, end), is_last=True)
             surveyor.other_table = int(window.numbers[end])

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import groupby, pairwise, takewhile, zip_longest
+from itertools import compress, groupby, pairwise, takewhile, zip_longest
 
 import numpy as np
 import pyarrow.compute as pc
@@ -47,9 +47,8 @@ class Body:
         self.stubs = [*used[:1], *words]
         self.stubs = self.stubs if len(self.stubs) < len(used) else used[:1]
         worded = [at for at in used if at not in self.stubs and not self.profile.holds_values(at)]
-        self._labelled = sorted(
-            {*self.stubs, *used[:2], *worded[:MOST_STUBS]}
-        )  # where a row may be called a total
+        # Where a row may be called a total.
+        self._labelled = sorted({*self.stubs, *used[:2], *worded[:MOST_STUBS]})
         self._others = others = [at for at in used if at not in self.stubs]
         is_bare = [not any(row[at] for at in others) for row in rows]
         full = [row for row, bare in zip(rows, is_bare, strict=True) if not bare]
@@ -64,7 +63,13 @@ class Body:
         )
         values = [shape(row[at]) for row in full for at in others if self.profile.holds_values(at)]
         spells_blanks = "marker" in values and "empty" not in values
-        self._has_sections = spells_blanks or (is_bare[:1] == [True] and sum(is_bare) > 1)
+        # Bare rows with everyday labels, or beside one column of values, show only that blanks are common.
+        bare = list(compress(rows, is_bare))
+        are_usual = any(
+            self._labels[at][pattern(row[at])] > 1 for row in bare for at in self.stubs if row[at]
+        )
+        opens = is_bare[:1] == [True] and len(bare) > 1 and len(others) > 1 and not are_usual
+        self._has_sections = spells_blanks or opens
         self.names_groups = bool(others) and self._names_groups(full)
         self._double_spaced = top.is_double_spaced
         totals = [row for row in full if self._says_total(row)]

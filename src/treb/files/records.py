@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from io import BufferedIOBase
-from itertools import accumulate, product
+from itertools import accumulate, chain, product
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -283,7 +283,7 @@ class Records:
                 grid, first_lines = self._split(lines, number, is_last=not more)
                 done = int(first_lines[-1])
                 text = preface + "".join(lines[:done])
-                starts = np.cumsum([len(preface), *map(len, lines[:done])])[first_lines]
+                starts = np.fromiter(chain([len(preface)], map(len, lines)), np.int64).cumsum()[first_lines]
                 data = raw.read(len(text.encode(self.encoding)) if more else -1)
                 yield Block(data, text, starts, grid)
                 if not more:
