@@ -9,7 +9,7 @@ from rich.cells import cell_len
 
 from treb.cli.terminal import counted, listed, visible, width
 from treb.evaluation.processes import Status
-from treb.evaluation.results import LEVEL, Evaluation, Score, Trial, result_rows
+from treb.evaluation.results import LEVEL, Evaluation, Trial, TrialScore, result_rows
 from treb.evaluation.scoring import CONFIDENCE
 from treb.evaluation.setup import Missing
 
@@ -119,7 +119,7 @@ def _absence(trial: Trial) -> str:
     return f"{trial.imputer}: {trial.status} ({trial.note}).{hint}"
 
 
-def _two_lines(title: str, subtitle: str, scores: Sequence[Score]) -> list[Line]:
+def _two_lines(title: str, subtitle: str, scores: Sequence[TrialScore]) -> list[Line]:
     return [
         (title, [_figure(score.error.value, 3) + MARKS[score.sign] for score in scores]),
         (subtitle, [f"±{_figure(score.error.std_error, 2)}  " for score in scores]),

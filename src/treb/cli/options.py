@@ -35,7 +35,7 @@ Force = Annotated[bool, option("--force", None, "Replace the output if it exists
 Device = Annotated[str, option("--device", "NAME", "auto, cpu, cuda or cuda:N. [default: auto]")]
 
 
-class Effort(StrEnum):
+class EffortName(StrEnum):
     quick = "quick"
     normal = "normal"
     best = "best"
@@ -46,7 +46,7 @@ class Strategy(StrEnum):
     mean = "mean"
 
 
-class Engine(StrEnum):
+class EngineName(StrEnum):
     cells = "cells"
     paper = "paper"
 
@@ -55,11 +55,15 @@ class Engine(StrEnum):
 class Request:
     """None, or an empty list, means that the option was not given."""
 
-    effort: Annotated[Effort | None, option("--effort", None, "How long to train. [default: normal]")] = None
+    effort: Annotated[EffortName | None, option("--effort", None, "How long to train. [default: normal]")] = (
+        None
+    )
     strategy: Annotated[Strategy | None, option("--strategy", None, "A number's fill. [default: median]")] = (
         None
     )
-    engine: Annotated[Engine | None, option("--engine", None, "The model to train. [default: cells]")] = None
+    engine: Annotated[EngineName | None, option("--engine", None, "The model to train. [default: cells]")] = (
+        None
+    )
     seed: Annotated[
         int | None, option("--seed", "N", "One seed gives one answer. [default: 0]", "--random-state")
     ] = None

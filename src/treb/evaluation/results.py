@@ -26,7 +26,7 @@ HARDER = "the real blanks look harder to fill than the hidden cells"
 
 
 @dataclass(frozen=True)
-class Score:
+class TrialScore:
     """One imputer's error on one column's hidden cells, or the mean of its relative errors."""
 
     error: Estimate
@@ -53,8 +53,8 @@ class Trial:
     status: Status
     note: str = ""  # what went wrong
     seconds: float | None = None
-    scores: Mapping[Hashable, Score] = field(default_factory=dict)  # by column
-    overall: Score | None = None
+    scores: Mapping[Hashable, TrialScore] = field(default_factory=dict)  # by column
+    overall: TrialScore | None = None
 
 
 @dataclass(frozen=True)
@@ -170,9 +170,9 @@ def result_rows(evaluation: Evaluation) -> list[Row]:
 
 
 def _row(
-    trial: Trial, score: Score | None, column: Hashable, measure: str, hidden: int, coverage: float
+    trial: Trial, score: TrialScore | None, column: Hashable, measure: str, hidden: int, coverage: float
 ) -> Row:
-    score = score or Score(Estimate(), math.nan, None)
+    score = score or TrialScore(Estimate(), math.nan, None)
     difference = score.difference or Estimate()
     return Row(
         column=column,

@@ -16,7 +16,7 @@ from treb.errors import TrebError
 from treb.evaluation.hiding import hide
 from treb.evaluation.peers import Task
 from treb.evaluation.processes import PEERS, Outcome, Status, run_peer
-from treb.evaluation.results import LEVEL, OURS, Evaluation, HiddenCells, Score, Trial
+from treb.evaluation.results import LEVEL, OURS, Evaluation, HiddenCells, Trial, TrialScore
 from treb.evaluation.scoring import Coded, Scorer, are_harder
 from treb.evaluation.setup import Peer, Setup
 from treb.filling import Blanks
@@ -202,7 +202,7 @@ def _marked(name: str, outcome: Outcome, ours: FloatArray, scorer: Scorer, known
     relative, overall, is_peer = scorer.relative(fills), scorer.overall(fills).reported(), name != OURS
     differences = scorer.errors(fills, less=ours) if is_peer else {}
     scores = {
-        known.schema.columns[place].name: Score(
+        known.schema.columns[place].name: TrialScore(
             error.reported(),
             math.nan if error.is_too_few else relative.get(place, math.nan),
             differences[place].reported() if is_peer else None,
@@ -210,7 +210,7 @@ def _marked(name: str, outcome: Outcome, ours: FloatArray, scorer: Scorer, known
         for place, error in scorer.errors(fills).items()
     }
     difference = scorer.overall(fills, less=ours).reported() if is_peer else None
-    return replace(trial, scores=scores, overall=Score(overall, overall.value, difference))
+    return replace(trial, scores=scores, overall=TrialScore(overall, overall.value, difference))
 
 
 def _hidden_cells(

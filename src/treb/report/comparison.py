@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treb.evaluation.results import Evaluation, HiddenCells, Trial
-from treb.evaluation.results import Score as Result
+from treb.evaluation.results import Evaluation, HiddenCells, Trial, TrialScore
 from treb.report.scores import Score
 from treb.report.subject import Field, Subject
 from treb.table.schema import Kind
@@ -54,7 +53,7 @@ class Comparison:
         """The columns in which treb has that outcome against a peer."""
         return [str(name) for name, score in peer.scores.items() if score.sign == outcome]
 
-    def results(self, name: Hashable) -> list[Result]:
+    def results(self, name: Hashable) -> list[TrialScore]:
         """Each ranked imputer's, in one column."""
         return [trial.scores[name] for trial in self.ranked]
 

@@ -91,7 +91,7 @@ class LabelRecord:
 
 
 @dataclass(frozen=True)
-class Profile:
+class ColumnProfile:
     """A number has charts, and a label has lists."""
 
     score: Score
@@ -103,8 +103,8 @@ class Profile:
     records: Sequence[LabelRecord] = ()
 
 
-def profile(score: Score, given: FloatArray, filled: FloatArray, rng: np.random.Generator) -> Profile:
-    found, column, examples = Profile(score, len(filled)), score.field.column, score.examples
+def profile(score: Score, given: FloatArray, filled: FloatArray, rng: np.random.Generator) -> ColumnProfile:
+    found, column, examples = ColumnProfile(score, len(filled)), score.field.column, score.examples
     if column.labels:
         found = replace(found, shares=label_shares(column, given, filled))
     elif len(given) or len(filled):

@@ -47,7 +47,7 @@ LOGISTIC_SCALE = 1.79  # its 90% interval is then a standard normal's, and its t
 
 
 @dataclass(frozen=True)
-class Relation:
+class Regression:
     """A column, which is the last of k + 1 features, and the others. Ends are (2, k): low, then high."""
 
     source: IntArray  # (k + 1,) each feature's variable
@@ -94,7 +94,7 @@ class Relation:
 class Beyond:
     """Those of some cells of a column whose rows lie beyond an edge."""
 
-    relation: Relation
+    relation: Regression
     at: IntArray  # among the cells
     rows: IntArray
     z: FloatArray  # (cells, k + 1)
@@ -199,7 +199,7 @@ class Beyond:
 class Ranges:
     """By column, how far the rows that gave it went. It holds no value that only a few rows have."""
 
-    relations: dict[int, Relation] = field(default_factory=dict)
+    relations: dict[int, Regression] = field(default_factory=dict)
 
     @classmethod
     def of(cls, values: FloatArray, variables: tuple[Variable, ...], times: Collection[int] = ()) -> Self:
@@ -230,7 +230,7 @@ class Ranges:
             source, label = features.column[chosen], features.label[chosen]
             rows = _indicated(values[np.ix_(_first(shuffled, given[place], most_rows), source)], label)
             blanks = values[np.ix_(_first(shuffled, ~given[place], most_rows), source)]
-            if found := _relation(rows, blanks, source, label, is_time[chosen], partial(extremes, place)):
+            if found := _regression(rows, blanks, source, label, is_time[chosen], partial(extremes, place)):
                 relations[place] = found
         return cls(relations)
 
@@ -283,14 +283,14 @@ class Extrapolating:
         return beyond.carried(forecast, self.variables[place].labels > 0) if beyond else forecast
 
 
-def _relation(
+def _regression(
     rows: FloatArray,
     blanks: FloatArray,
     source: IntArray,
     label: FloatArray,
     is_time: BoolArray,
     extremes: Callable[[int], FloatArray],
-) -> Relation | None:
+) -> Regression | None:
     """From some `rows` that give the column, and some `blanks`. None if no number is related to it."""
     known = ~np.isnan(rows)
     usable = (known.sum(axis=0) >= FEWEST_ROWS) & (
@@ -332,7 +332,7 @@ def _relation(
     past = np.array([blanks[:, usable][:, :-1] < edge[0], blanks[:, usable][:, :-1] > edge[1]]).sum(axis=1)
     chance[(past >= np.maximum(FEWEST_ROWS, MANY * len(blanks))) | is_time] = 0
     line = source, label, centre, spread, gaussian.mean, gaussian.covariance
-    return Relation(*line, edge, inner, slope, bend, error, end_noise, lift, chance, noise, floor)
+    return Regression(*line, edge, inner, slope, bend, error, end_noise, lift, chance, noise, floor)
 
 
 def _rounded(extremes: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -386,7 +386,7 @@ def _rank_evidence(z: FloatArray) -> FloatArray:
 
 
 def _ends(z: FloatArray, line: FloatArray) -> FloatArray:
-    """A Relation's fields from `slope` to `lift`, from the rows nearest each end of each feature."""
+    """A Regression's fields from `slope` to `lift`, from the rows nearest each end of each feature."""
     count, ends = min(len(z), max(FEWEST_AT_END, round(END_SHARE * len(z)))), []
     for outward in (-1, 1):
         rows = (-outward * z[:, :-1]).argsort(axis=0, kind="stable")[:count]  # (count, k), blanks last
