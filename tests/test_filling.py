@@ -4,7 +4,7 @@ from tests.support import SimpleModel, animals, simple_imputer
 
 
 def test_the_engine_is_asked_in_chunks_and_only_for_cells_that_will_be_filled(monkeypatch, recwarn):
-    imputer = simple_imputer(columns={"species": "input"}).fit(animals())
+    imputer = simple_imputer(columns={"species": "input"}, find_rules=False).fit(animals())
     at_once = imputer.transform(animals())
     asked, forecast = [], SimpleModel.forecast
 

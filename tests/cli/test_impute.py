@@ -29,14 +29,19 @@ def test_it_writes_a_filled_copy_and_sums_up(treb, survey):
         "Read survey.csv: 40 rows, 5 columns.",
         "Read as blank: empty cells, and 'NA' (2).",
         "Filled 3 cells in 3 columns.",
-        "sex category 1 0% wrong",
+        "sex category 1 too few cells",
         "id: 1 cell (identifier:",
         "--date seen",
         "--cells cells.csv",
         "--draws 20",
     ):
         assert words in result.said
-    assert re.search(r"Coverage .* height number 1 [\d.]+ [\d.]+ \d+% zip", result.said)
+    survey.write_text(
+        "x,y\n" + "".join(f"{n * 37 % 101},{n * n % 89 if n % 9 else ''}\n" for n in range(200))
+    )
+    assert re.search(
+        r"Coverage y number 23 [\d.]+ [\d.]+ \d+% Errors", treb("impute", "survey.csv", "--force").said
+    )
     assert max(map(len, result.err.splitlines())) <= 80
 
 

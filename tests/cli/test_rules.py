@@ -101,13 +101,13 @@ def test_a_label_in_a_rule_matches_whatever_its_case(treb):
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_formula_that_reads_a_blank_neither_marks_it_nor_fills_it(treb, tmp_path, shared):
-    xs = [None if n % 4 == 0 else 10 + n % 17 for n in range(2, 82)]
+    xs = [None if n % 4 == 0 else 10 + n % 17 for n in range(2, 202)]
     rows = [[x, n % 13 + 1, f"=D{n}*2", f"=SUM(A{n}:B{n})"] for n, x in enumerate(xs, 2)]
 
     def with_results(xml):
         for n, (x, y, *_) in enumerate(rows, 2):
             total, formula = (x or 0) + y, f"<f>SUM(A{n}:B{n})</f>"
-            copy = '<f t="shared" ref="D2:D81" si="0">SUM(A2:B2)</f>' if n == 2 else '<f t="shared" si="0"/>'
+            copy = '<f t="shared" ref="D2:D201" si="0">SUM(A2:B2)</f>' if n == 2 else '<f t="shared" si="0"/>'
             xml = xml.replace(f"{formula}<v />", f"{copy if shared else formula}<v>{total}</v>")
             xml = xml.replace(f"<f>D{n}*2</f><v />", f"<f>D{n}*2</f><v>{2 * total}</v>")
         return xml

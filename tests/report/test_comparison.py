@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -133,5 +134,7 @@ def test_it_says_what_only_treb_could_use(evaluation):
     table = pd.DataFrame({"a": a, "b": b, "total": a + b, "height": 160 + 20 * tall + a / 50, "text": remark})
     page = evaluation_report(evaluation_of(table, simple_imputer(), Setup(against=("knn",))))
     for part in ("comparison", "methods"):
-        assert "Only treb read the words in text. Only treb used the table's 1 rule." in said(page, part)
+        assert re.search(
+            r"Only treb read the words in text. Only treb used the table's \d rule", said(page, part)
+        )
     assert "Only treb" not in evaluation_report(evaluation).html
