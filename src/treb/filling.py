@@ -13,13 +13,14 @@ from treb.engines.forecast import Forecast
 from treb.engines.protocol import Exclusions, Reader, reader_of
 from treb.engines.strata import StratifiedModel
 from treb.fills import BEYOND, ColumnFills, Fills, How
+from treb.links.series import WrappingReader, keep_direction
 from treb.parse.limits import read_limits
 from treb.rules.ruling import Ruling
 from treb.settings import Settings, several
 from treb.table.decoding import decode, fill_domain, legalized
 from treb.table.domain import Domain, OpenDomain
 from treb.table.encoding import engine_inputs
-from treb.table.keys import group_sources, links_of
+from treb.table.keys import PLACE, RUN, group_sources, links_of
 from treb.table.kinds import withheld
 from treb.table.matching import TypedTable, check_order, read_new_rows
 from treb.table.schema import Column, Kind, Schema
@@ -76,7 +77,7 @@ class Blanks:
             model.rules_in_force(settings),
         )
         ignored = {plain_name(name) for name, each in (settings.columns or {}).items() if each == "ignore"}
-        ignored -= {*self.schema.keys.group, *self.schema.keys.time}
+        ignored -= {*self.schema.as_stated.keys.group, *self.schema.as_stated.keys.time}
         self.cells = {name: each.unread() if name in ignored else each for name, each in table.cells.items()}
         self.values = engine_inputs(self.schema, self.cells, table.rows)
         self.links = links_of(self.schema, self.cells, table.rows)
@@ -155,7 +156,9 @@ class Blanks:
 
         def read(values: FloatArray) -> Reader:
             reader = reader_of(predictor, values, self.links)
-            return Extrapolating(reader, self.model.ranges, self.schema.variables, values, self.links)
+            reader = Extrapolating(reader, self.model.ranges, self.schema.variables, values, self.links)
+            circles = {place: c.circle for place, c in enumerate(self.schema.informing) if c.circle}
+            return WrappingReader(reader, values, self.links, circles) if circles and self.links else reader
 
         return excluding(read, self.known if table is None else table, self.exclusions)
 
@@ -228,7 +231,7 @@ class Blanks:
     def by_column(self, completed: FloatArray) -> ByColumn:
         """A column with one value needs no engine: no other fill is legal."""
         return {
-            column.name: completed[self.rows(column), self.places[column.name]]
+            column.name: self._in_direction(column, completed[:, self.places[column.name]])[self.rows(column)]
             if column.predicted
             else self.domain(column).legal(np.zeros(1)).repeat(len(self.rows(column)))
             for column in self.columns
@@ -236,7 +239,7 @@ class Blanks:
 
     def explained(self, values: Mapping[Hashable, FloatArray]) -> Fills:
         """Every blank, given those of one fill or draw. NaN does not apply, given its row's other fills."""
-        names = sorted(self.cells, key=self.table.positions.__getitem__)
+        names = self.table.own_names
         columns = {name: self._explained(self.schema.by_name[name], values.get(name)) for name in names}
         return Fills(self.table, self.schema, {name: each for name, each in columns.items() if each})
 
@@ -244,13 +247,20 @@ class Blanks:
         self, table: Table, fills: Fills, in_fitted_order: bool = False, for_analysis: bool = False
     ) -> Any:
         """A copy of the `table` that was read, with the fills and any indicators."""
-        order = list(self.table.positions.values())
+        order = [position for position in self.table.positions.values() if position < len(table.names)]
         indicators = indicator_names(self.model.schema, self.settings)
         extra = {indicator: self.cells[name].blank for name, indicator in indicators.items()}
         patches = {**fills.patches(self.settings.complete)}
         for name in self.censored_names if for_analysis else ():
             patches |= fills.as_numbers(name)
         return table.rebuilt(order if in_fitted_order else sorted(order), patches, extra)
+
+    def _in_direction(self, column: Column, completed: FloatArray) -> FloatArray:
+        if not (column.direction and self.links):
+            return completed
+        return keep_direction(
+            completed, self.known[:, self.places[column.name]], column.direction, self.links
+        )
 
     def _explained(self, column: Column, values: FloatArray | None) -> ColumnFills | None:
         cells = self.cells[column.name]
@@ -351,12 +361,13 @@ class Blanks:
             *(c.kind is Kind.TICK_BOX for c in schema.informing),
             *(bool(f.word) for f in schema.derived),
         ]
-        told = np.where(
-            is_mark, self.values == 1, ~np.isnan(self.values) | self.censored.flags(self.values.shape)
-        ).any(axis=1)
-        if self.links and schema.keys.group:
-            told = np.isin(self.links.group, self.links.group[told])
-        return np.asarray(~told)
+        given = ~np.isnan(self.values) | self.censored.flags(self.values.shape)
+        told = np.where(is_mark, self.values == 1, given)
+        keys = {*schema.keys.group, *schema.keys.time, RUN, PLACE}
+        owners = [*(column.name for column in schema.informing), *(each.column for each in schema.derived)]
+        rows = np.flatnonzero(told[:, [name not in keys for name in owners]].any(axis=1))
+        group = self.links.group if self.links and not schema.keys.loose else np.arange(len(told))
+        return ~np.isin(group, group[rows])
 
     def _gaps(self, column: Column) -> IntArray | None:
         """With a time, for each row, how many blanks in a row its gap has."""

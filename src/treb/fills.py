@@ -119,7 +119,7 @@ class Fills:
             **{field: [values[place] for place in places] for field, values in entries.items()},
             "probability": every.probability,
             "reason": every.reason.tolist(),
-            **({"gap": every.gap} if self.schema.keys.time else {}),
+            **({"gap": every.gap} if self.schema.as_stated.keys.time else {}),
             "how": [hows[how] for how in every.how.tolist()],
         }
 

@@ -67,11 +67,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         Each of its labels, such as a trial's arms, gets a model of its own.
     exclude : dict, optional
         From a column's name to the columns that its fills may not lean on.
-    group : a column's name or a list of names, optional
+    group : the name of a column or an index level, or a list of names, optional
         Rows with the same values there (a patient, a school) inform each other.
-    time : a column's name, optional
+    time : the name of a column or an index level, optional
         A number or a date. Rows learn from those before and after them, within each group. A list names
         a date and a time of day or a duration, which are added up.
+    find_links : bool
+        Whether groups and an order of the rows are found and used, as `treb.impute` does. A row's fill then
+        depends on the other rows in the call.
     past_only : bool
         Whether a fill may read only earlier rows, as a backtest needs.
     max_gap : int, optional
@@ -117,6 +120,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         exclude: Mapping[Any, Any] | None = None,
         group: Any = None,
         time: Any = None,
+        find_links: bool = False,
         past_only: bool = False,
         max_gap: int | None = None,
         donors: bool = True,
@@ -142,6 +146,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self.exclude = exclude
         self.group = group
         self.time = time
+        self.find_links = find_links
         self.past_only = past_only
         self.max_gap = max_gap
         self.donors = donors
@@ -156,7 +161,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         settings = self._settings()
         table, sample = read_or_sample(X, settings)
         schema = learn_schema(table, settings)
+        table, schema = (table, schema) if sample else training.with_links(table, schema, settings)
         self._said = notices.point_out_suspects(schema, table.cells)
+        notices.point_out_links(None if sample else training.unused_links(table, schema, settings))
         self.model_ = training.fit(table, schema, settings, sample, sharing=True)
         notices.point_out_weak(self.model_, table)
         return self
@@ -257,19 +264,26 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         return self.model_.rules_table(self._settings(), library)
 
     @property
+    def links_(self) -> Any:
+        """A table of what links the rows: its role, "group" or "time", and source, "stated" or "found"."""
+        library = self.schema_.library
+        return self.model_.links_table(library)
+
+    @property
     def n_features_in_(self) -> int:
-        return len(self.schema_.columns)
+        return len(self.schema_.own_columns)
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        if not all(isinstance(name, str) for name in self.schema_.by_name):
+        names = [column.name for column in self.schema_.own_columns]
+        if not all(isinstance(name, str) for name in names):
             raise AttributeError("The fitted table's columns were not all named with text.")
-        return np.array(list(self.schema_.by_name), object)
+        return np.array(names, object)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         names = super().get_feature_names_out(input_features)
         indicators = training.indicator_names(self.schema_, self._settings())
-        pairs = zip(names, self.schema_.columns, strict=True)
+        pairs = zip(names, self.schema_.own_columns, strict=True)
         return np.array([*names, *(f"{name}_was_blank" for name, c in pairs if c.name in indicators)], object)
 
     def save(self, path: str | PathLike[str]) -> None:

@@ -9,12 +9,13 @@ from treb.errors import warn
 from treb.filling import Blanks
 from treb.fills import Tally
 from treb.parse.limits import censored_texts
+from treb.links.finding import described
 from treb.rules.book import Rulebook, broken_rules
 from treb.table.absent import Absent
 from treb.table.cells import Cells
 from treb.table.encoding import strays, suspects
 from treb.table.matching import TypedTable
-from treb.table.schema import Kind, Schema, listed
+from treb.table.schema import Keys, Kind, Schema, listed
 from treb.training import FittedModel
 
 MOST_SUSPECTS = 8  # of a column
@@ -53,6 +54,14 @@ def point_out_absent(absent: Absent | None) -> None:
         warn(
             f"The table lacks {absent.said()}. They are no blanks, so nothing is filled or drawn for them. "
             "To add them as rows, give treb.impute `add_rows=True`."
+        )
+
+
+def point_out_links(keys: Keys | None) -> None:
+    if keys:
+        warn(
+            f"Other rows say much about these blanks: {described(keys)}. Each row is filled by itself, so "
+            "that none leaks into another. To use them, set `group` and `time`, or `find_links=True`."
         )
 
 

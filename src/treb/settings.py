@@ -13,7 +13,7 @@ from treb.errors import TrebError
 
 SEEDS = 2**32
 USUAL_LEVEL = 0.9
-SWITCHES = ("find_rules", "past_only", "donors", "add_indicator", "complete")
+SWITCHES = ("find_rules", "find_links", "past_only", "donors", "add_indicator", "complete")
 CHOICES: dict[str, tuple[object, ...]] = {
     "effort": EFFORTS,
     "strategy": ("median", "mean"),
@@ -45,6 +45,7 @@ class Settings:
     by: Any = None
     group: Any = None
     time: Any = None
+    find_links: bool = False
     past_only: bool = False
     max_gap: int | None = None
     donors: bool = True

@@ -36,12 +36,12 @@ from treb.uncertainty.assessment import Accuracy
 # Fields that hold nothing of any one row, and are shared as they are. Settings are the user's own words.
 PUBLIC: dict[type, str] = {
     Settings: "effort strategy engine columns only decimal day_first rules find_rules group time past_only "
-    "max_gap donors add_indicator random_state verbose structural exclude complete censored by",
+    "find_links max_gap donors add_indicator random_state verbose structural exclude complete censored by",
     Schema: "library rows",
-    Keys: "group time past_only",
+    Keys: "group time past_only found period loose",
     DerivedFeature: "column cycle word",
     Column: "name kind reason blanks family filled informs per_group examples as_text markers personal "
-    "neutral",
+    "neutral outside direction circle",
     Domain: "decimals",
     Rulebook: "unfilled markers choices excluded",
     Accuracy: "column held_out",

@@ -9,10 +9,12 @@ import numpy as np
 
 from treb import engines
 from treb.arrays import BoolArray, IntArray
-from treb.engines.protocol import Engine, Fitted, Model, Training
+from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Model, Training
 from treb.engines.strata import fit_strata
 from treb.errors import TrebError
 from treb.large.sampling import Sample
+from treb.links.finding import find_links, linked
+from treb.links.series import around_circle, with_shapes
 from treb.progress import progress_bar
 from treb.rules.book import Rulebook, found_rules, stated_rules
 from treb.rules.structural import find_structure
@@ -21,8 +23,8 @@ from treb.sharing import shareable_accuracy, shareable_rulebook, shareable_schem
 from treb.table.decoding import fill_domain, with_neutral_values
 from treb.table.encoding import engine_inputs, limits_of, with_derived_features
 from treb.table.keys import links_of, with_group_constants
-from treb.table.matching import Declarations, TypedTable
-from treb.table.schema import Schema, listed
+from treb.table.matching import Declarations, TypedTable, check_order
+from treb.table.schema import Keys, Schema, listed
 from treb.table.tables import result_table
 from treb.uncertainty.assessment import NO_BETTER, Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
@@ -30,6 +32,8 @@ from treb.uncertainty.censoring import Censored, Censoring
 from treb.uncertainty.extrapolation import Ranges
 from treb.uncertainty.holdout import split
 from treb.uncertainty.twins import repeated_rows, twins_to_hide
+
+NOTABLE_GAIN = 0.15
 
 
 @dataclass(frozen=True)
@@ -62,10 +66,10 @@ class FittedModel:
 
     def columns_table(self, library: str) -> Any:
         described = {
-            "column": [column.name for column in self.schema.columns],
-            "kind": [column.kind.value for column in self.schema.columns],
-            "blanks": [column.blanks for column in self.schema.columns],
-            "reason": [column.reason for column in self.schema.columns],
+            "column": [column.name for column in self.schema.own_columns],
+            "kind": [column.kind.value for column in self.schema.own_columns],
+            "blanks": [column.blanks for column in self.schema.own_columns],
+            "reason": [column.reason for column in self.schema.own_columns],
         }
         return result_table(described, library)
 
@@ -81,10 +85,35 @@ class FittedModel:
         }
         return result_table(measured, library)
 
+    def links_table(self, library: str) -> Any:
+        keys = self.schema.keys
+        described = {
+            "column": (names := [*keys.group, *keys.time]),
+            "role": ["group"] * len(keys.group) + ["time"] * len(keys.time),
+            "source": ["found" if name in keys.found else "stated" for name in names],
+        }
+        return result_table(described, library)
+
     def rules_table(self, settings: Settings, library: str) -> Any:
         rules = self.rules_in_force(settings).rules
         stated = {"rule": [rule.text for rule in rules], "source": [rule.source.value for rule in rules]}
         return result_table(stated, library)
+
+
+def with_links(
+    table: TypedTable, schema: Schema, settings: Settings, periodic: bool = False
+) -> tuple[TypedTable, Schema]:
+    """With any links that the settings ask to be found."""
+    found = find_links(table, schema, settings, periodic) if settings.find_links else None
+    return linked(table, schema, found.keys) if found else (table, schema)
+
+
+def unused_links(table: TypedTable, schema: Schema, settings: Settings) -> Keys | None:
+    """Links that would cut the error by much, if a table with blanks is learned row by row."""
+    if settings.find_links or not any(column.filled and column.blanks for column in schema.columns):
+        return None
+    found = find_links(table, schema, settings, periodic=False)
+    return found.keys if found and found.gain >= NOTABLE_GAIN else None
 
 
 def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedModel:
@@ -92,9 +121,10 @@ def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedMo
     engine = settings.engine.name if isinstance(settings.engine, Engine) else settings.engine
     if (schema.keys.group or schema.keys.time) and engine != "cells":
         raise TrebError(f"`group` and `time` need the cells engine, not {engine!r}.")
+    check_order(settings, schema.keys)
     if taken := [name for name in indicator_names(schema, settings).values() if name in table.names]:
         raise TrebError(f"`add_indicator` would add {listed(taken)}, which the table already has.")
-    rules = stated_rules(settings.rules, Declarations.of(settings, table.names).kinds, schema)
+    rules = stated_rules(settings.rules, Declarations.of(settings, table.known_names).kinds, schema)
     calibration = Calibration.fitted({}, {}, len(schema.informing))
     model = FittedModel(schema, engine, calibration, rulebook=Rulebook.of(rules, schema, table.cells, {}))
     model.rules_in_force(settings)  # which finds the columns that the settings name
@@ -111,7 +141,7 @@ def with_found_rules(
         rows = repeated_rows(engine_inputs(schema, table.cells, table.rows))
         return {column.name: rows[place] for place, column in enumerate(schema.informing) if place in rows}
 
-    structure = find_structure(schema, table.cells, repeats)
+    structure = find_structure(schema.as_stated, table.cells, repeats)
     found = found_rules(schema, table.cells, rules, structure) if settings.find_rules else []
     rules += sample.upheld(found, schema, settings) if sample else found
     return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}, structure))
@@ -166,6 +196,8 @@ def _trained(
     schema, links = with_derived_features(schema, cells), links_of(schema, cells, table.rows)
     if links and schema.keys.group:
         schema = with_group_constants(schema, cells, links)
+    if links and schema.keys.time:
+        schema = with_shapes(schema, cells, links)
     values, rng = engine_inputs(schema, cells, table.rows), np.random.default_rng(settings.seed)
     limits = {j: found for j, c in enumerate(schema.informing) if (found := limits_of(c, cells[c.name]))}
     domains = {
@@ -201,6 +233,10 @@ def _trained(
 
     def assessed(schema: Schema, fitted: Fitted) -> FittedModel:
         held_out = {j: each for j, each in fitted.held_out.items() if schema.informing[j].predicted}
+        for j in (j for j in held_out if links and schema.informing[j].circle):
+            hidden = held_out_by[:, j] != NOT_HELD_OUT
+            shown, circle = np.where(hidden, np.nan, values[:, j]), schema.informing[j].circle
+            held_out[j] = around_circle(held_out[j], shown, np.flatnonzero(hidden), links, *circle)
         found = assess(schema, cells, training, held_out, settings.strategy, rng)
         return FittedModel(
             schema,

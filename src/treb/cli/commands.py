@@ -119,7 +119,7 @@ def fit(
     from treb.cli import summary
     from treb.pipeline.job import Job
 
-    job = Job(inputs, **settings)
+    job = Job(inputs, new_rows=True, **settings)
     summary.before_training(job)
     summary.after_fitting(job, job.fit_to(destination), destination)
 

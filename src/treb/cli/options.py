@@ -114,6 +114,14 @@ class Request:
     time: Annotated[
         list[str], repeatable("--time", "COL", "Orders the rows. Repeat it for a date and a time.")
     ]
+    find_links: Annotated[
+        bool | None,
+        option(
+            "--find-links/--no-find-links",
+            None,
+            "Find groups and an order of the rows. [default: not in fit]",
+        ),
+    ] = None
     past_only: Annotated[bool, option("--past-only", None, "Fill from earlier rows only.")] = False
     max_gap: Annotated[int | None, option("--max-gap", "N", "Leave gaps of more than N rows blank.")] = None
 

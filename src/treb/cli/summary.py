@@ -11,6 +11,7 @@ from treb.cli.terminal import MOST_LISTED, counted, listed, quoted, say, show_co
 from treb.files.source import Source
 from treb.filling import LOCKED
 from treb.fills import Tally
+from treb.links.finding import described
 from treb.parse.column import ParsedColumn, as_number, is_number
 from treb.parse.limits import censored_texts
 from treb.pipeline.job import Job
@@ -19,10 +20,9 @@ from treb.pipeline.result import Result, Written
 from treb.rules.parsing import Origin
 from treb.table.encoding import limits_of, suspects
 from treb.table.schema import Column, Kind
-from treb.training import FittedModel
+from treb.training import FittedModel, unused_links
 from treb.uncertainty.assessment import TOO_FEW, Accuracy
 
-LEAST_GROUP_SIZE = 1.25  # on average; fewer repeats are likely mistakes
 SCORES = ("Typical error", "Median or mode", "Coverage")
 
 Found = Mapping[str, Mapping[str, int]]  # by column, each text and its count
@@ -82,7 +82,7 @@ def show_absent(job: Job) -> None:
 
 def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
     job, tally, draws = result.job, written.tally, written.draws
-    counts = {name: tally.filled[name] for name in _in_file_order(job) if tally.filled[name]}
+    counts = {name: tally.filled[name] for name in job.table.own_names if tally.filled[name]}
     say()
     if counts:
         cells = f"{counted(sum(counts.values()), 'cell')} in {counted(len(counts), 'column')}"
@@ -102,7 +102,7 @@ def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
 
 
 def after_fitting(job: Job, model: FittedModel, destination: Destination) -> None:
-    columns, blanks = model.schema.columns, _source(job).blanks
+    columns, blanks = model.schema.own_columns, _source(job).blanks
     fillable = {column.name: blanks[str(column.name)] for column in columns if column.filled}
     say()
     say(f"The model can fill {counted(len(fillable), 'column')}.")
@@ -146,10 +146,6 @@ def _uncensored_strays(column: ParsedColumn) -> dict[str, int]:
 def _source(job: Job) -> Source:
     assert job.source  # the command reads only files
     return job.source
-
-
-def _in_file_order(job: Job) -> list[Hashable]:
-    return sorted(job.table.positions, key=job.table.positions.__getitem__)
 
 
 def _tally(counts: Mapping[str, int], most: int = MOST_LISTED) -> str:
@@ -261,14 +257,16 @@ def _rounded(error: float) -> str:
 
 
 def _show_leftovers(job: Job, tally: Tally) -> None:
-    left = {name: tally.left[name] for name in _in_file_order(job) if name in tally.left}
+    left = {name: tally.left[name] for name in job.table.own_names if name in tally.left}
     if left:
         say("Left blank:")
     for names, count, why in tally.left_together(left):
         say(f"{listed([str(job.table.shown(n)) for n in names])}: {counted(count, 'cell')} ({why})", indent=2)
     columns = (job.schema.by_name[name] for name, reasons in left.items() if reasons.keys() - {LOCKED})
     dates = [
-        c for c in columns if c.kind is Kind.DATE and not c.filled and c.name not in job.schema.keys.time
+        c
+        for c in columns
+        if c.kind is Kind.DATE and not c.filled and c.name not in job.schema.as_stated.keys.time
     ]
     if dates and not job.settings.only:
         suggest("To fill dates, train with", "--date", [str(job.table.shown(c.name)) for c in dates])
@@ -285,11 +283,10 @@ def _show_found(job: Job, model: FittedModel, filled: Container[Hashable]) -> No
         *book.choices
     }:
         say("If blanks that seem not to apply are unknown values, add --structural fill (or COL=fill).")
-    for name, cells in job.table.cells.items() if not model.schema.keys.group else ():
-        groups, keys = len(cells.distinct), int(cells.given.sum())
-        if job.schema.by_name[name].kind is Kind.IDENTIFIER and keys >= LEAST_GROUP_SIZE * groups > 0:
-            shown, rows = str(job.table.shown(name)), "sampled row" if _source(job).is_sample else "row"
-            say(f"{shown} repeats: {counted(groups, 'value')} in {counted(keys, rows)}.")
-            suggest("To let the rows of each inform one another, train with", "--group", [shown])
-            if job.schema.by_name[name].personal:  # the others tell of the same people
-                break
+    if (keys := model.schema.keys).found:
+        say(f"Rows inform each other: {described(keys)}. To fill each by itself, add --no-find-links.")
+        if keys.time and not keys.past_only:
+            say("Fills read later rows too. For a backtest, add --past-only.")
+    elif job.for_new_rows and (unused := unused_links(job.table, job.schema, job.settings)):
+        say(f"Other rows would say much about a row's blanks: {described(unused)}.")
+        say("If new rows will come like that, train with --find-links, or with --group and --time.")

@@ -43,6 +43,19 @@ class Links:
         first, run = np.flatnonzero(starts), (starts.cumsum() - 1)[self.position]
         return first[run], np.append(first[1:], len(group))[run] - 1
 
+    def nearest(self, given: BoolArray) -> tuple[IntArray, IntArray]:
+        """For each cell of (rows, columns), the nearest other row that gives it, before and after, or -1."""
+        rows, lined_up = len(given), given[self.order]
+        positions, edge = np.arange(rows)[:, None], np.ones((1, given.shape[1]), np.int64)
+        before = np.vstack([-edge, np.maximum.accumulate(np.where(lined_up, positions, -1))[:-1]])[
+            self.position
+        ]
+        after = np.minimum.accumulate(np.where(lined_up, positions, rows)[::-1])[::-1]
+        after = np.vstack([after[1:], rows * edge])[self.position]
+        first, last = (end[:, None] for end in self.series)
+        order = np.append(self.order, -1)
+        return np.where(before >= first, order[before], -1), np.where(after <= last, order[after], -1)
+
     def gaps(self, blank: BoolArray) -> IntArray:
         """For each blank of a column, how many blanks in a row its gap has (so far, if `past_only`)."""
         first, last = self.runs(blank)

@@ -130,7 +130,8 @@ def run_evaluation(
     import torch  # noqa: F401  (before the clock starts, as the peers' libraries are)
 
     start, holed = time.perf_counter(), table.take(known.rows, taken)
-    blanks = Blanks(holed, training.fit(holed, _holed_schema(holed, known, settings), settings), settings)
+    holed, schema = training.with_links(holed, _holed_schema(holed, known, settings), settings, periodic=True)
+    blanks = Blanks(holed, training.fit(holed, schema, settings), settings)
     fills = blanks.fill(LEVEL)
     seconds, (ours, *doubts) = time.perf_counter() - start, _as_matrices(fills, columns)
     outcomes = [(OURS, Outcome(Status.DONE, ours, seconds)), *_fill_with_peers(scorer, setup, settings, seed)]

@@ -36,7 +36,7 @@ def read(path: str | PathLike[str], **options: Any) -> Any:
     >>> treb.read("pay.csv")["pay"].tolist()
     [79543.0, nan]
     """
-    job = Job(Inputs.of(path), **options)
+    job = Job(Inputs.of(path), new_rows=True, **options)
     chunks: Any = job.stream.chunks("Reading") if job.stream else [job.source]
     return frame_of([(chunk, chunk.table) for chunk in chunks])
 
@@ -163,7 +163,7 @@ def evaluate(
 def evaluated(job: Job, setup: Setup, page: Destination | None) -> Evaluation:
     from treb.evaluation.run import run_evaluation
 
-    evaluation = run_evaluation(job.table, job.settings, setup, job.sample)
+    evaluation = run_evaluation(job.as_read, job.settings, setup, job.sample)
     if page:
         from treb.report import evaluation_report
 

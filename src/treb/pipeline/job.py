@@ -22,6 +22,7 @@ from treb.files.source import GridSource, Source
 from treb.filling import Blanks, schema_in_force
 from treb.imputer import Imputer
 from treb.large.sampling import Sample, read_or_sample
+from treb.links.finding import linked, order_misleads
 from treb.parse.options import FILE_OPTIONS, ReadOptions, split_setting
 from treb.pipeline.frames import frame_library
 from treb.pipeline.lengthening import longer_frame, longer_source
@@ -33,6 +34,7 @@ from treb.sensitivity import Sensitivity
 from treb.settings import SETTING_NAMES, Settings, several
 from treb.table.absent import Absent, absent_rows
 from treb.table.encoding import limits_of
+from treb.table.keys import ROW
 from treb.table.matching import (
     TypedTable,
     check_order,
@@ -46,7 +48,7 @@ from treb.table.schema import Column, Schema, listed
 from treb.table.tables import ParsedTable, open_table, reusable
 from treb.training import FittedModel
 
-SETTLED_BY_FITTING = ("effort", "engine", "donors", "rules", "by", "group", "time", "past_only")
+SETTLED_BY_FITTING = ("effort", "engine", "donors", "rules", "by", "group", "time", "find_links", "past_only")
 STREAMED_FORMATS = (Format.TEXT, Format.PARQUET)
 MOST_LISTED = 6
 
@@ -62,8 +64,17 @@ class BrokenRule:
 class Job:
     """If the table is too large for memory, `source` and `table` are those of its sample."""
 
-    def __init__(self, data: Any, model: Any = None, scheduler: str | None = None, **options: Any) -> None:
-        add_rows = options.pop("add_rows", False)
+    def __init__(
+        self,
+        data: Any,
+        model: Any = None,
+        scheduler: str | None = None,
+        new_rows: bool = False,
+        **options: Any,
+    ) -> None:
+        """With `new_rows`, the model is to fill other tables than this one."""
+        options = options if model is not None else {"find_links": not new_rows} | options
+        self.for_new_rows, add_rows = new_rows, options.pop("add_rows", False)
         if unknown := [name for name in options if name not in (*SETTING_NAMES, *FILE_OPTIONS)]:
             raise TrebError(f"There is no setting named {listed(unknown)}.")
         of_files = {name: options.pop(name) for name in FILE_OPTIONS if name in options}
@@ -86,9 +97,9 @@ class Job:
         elif stray := [name for name, value in {**of_files, "scheduler": scheduler}.items() if value]:
             raise TrebError(f"`{stray[0]}` applies to a file, and the table is a {type(data).__name__}.")
         elif self.fitted:
-            self.table = self.new_rows(open_table(data._meta if is_dask_dataframe(data) else data))
+            self.as_read = self.new_rows(open_table(data._meta if is_dask_dataframe(data) else data))
         else:
-            self.table, self.sample = read_or_sample(data, self.settings)
+            self.as_read, self.sample = read_or_sample(data, self.settings)
         self.added = self._add_rows(of_files) if add_rows else None
 
     @property
@@ -98,16 +109,35 @@ class Job:
             return None
         return absent_rows(self.schema, self.table.cells, self.table.rows)
 
-    @cached_property
+    @property
+    def table(self) -> TypedTable:
+        """As it was read, with a column for any link that is none of its own."""
+        return self._prepared[0]
+
+    @property
     def schema(self) -> Schema:
         """What is known of the columns before any training."""
+        return self._prepared[1]
+
+    @cached_property
+    def _prepared(self) -> tuple[TypedTable, Schema]:
+        table, settings = self.as_read, self.settings
         if self.fitted:
-            return schema_in_force(self.table, self.fitted.schema, self.settings)
-        return learn_schema(self.table, self.settings)
+            return table, schema_in_force(table, self.fitted.schema, settings)
+        schema = learn_schema(table, settings)
+        if not self.sample:
+            return training.with_links(table, schema, settings, periodic=not self.for_new_rows)
+        # A stream's links were found in its first rows, and the sample shows how its last ones are sorted.
+        keys = self.stream and self.stream.found_links
+        if not keys or (
+            ROW in keys.time and not settings.past_only and order_misleads(table, schema, settings)
+        ):
+            return table, schema
+        return linked(table, schema, keys)
 
     @property
     def by_file_name(self) -> dict[str, Column]:
-        return {str(self.table.shown(name)): self.schema.by_name[name] for name in self.table.cells}
+        return {str(self.table.shown(name)): self.schema.by_name[name] for name in self.table.own_names}
 
     @property
     def library(self) -> str:
@@ -210,8 +240,8 @@ class Job:
         else:
             self.frame = longer_frame(self.frame, self.table, self.schema.keys, absent)
         table = ParsedTable(self.source.columns) if self.source else open_table(self.frame)
-        self.table = self.new_rows(table) if self.fitted else read_table(table, self.settings)
-        del self.schema
+        self.as_read = self.new_rows(table) if self.fitted else read_table(table, self.settings)
+        del self._prepared
         return absent
 
     def _read_files(self, inputs: Inputs, options: ReadOptions) -> None:
@@ -220,13 +250,17 @@ class Job:
                 f"`scheduler` takes a file of delimited text or Parquet, which {inputs.typed} is not."
             )
         if self.scheduler or inputs.root is not None or files.exceeds(inputs.typed, limits.STREAMED_ABOVE):
-            self.stream = StreamedTable(inputs, options, self.settings, self.fitted, self.scheduler)
+            self.stream = StreamedTable(
+                inputs, options, self.settings, self.fitted, self.scheduler, not self.for_new_rows
+            )
             self.source, self.sample = self.stream.source, self.stream.source.sample
         else:
             self.source = files.read(inputs.typed, options)
         _check_na(self.settings.na if not self.fitted else (), self.source)
         table, scale = ParsedTable(self.source.columns), self.sample.scale if self.sample else 1
-        self.table = self.new_rows(table) if self.fitted else read_table(table, self.settings, scale)
+        self.as_read = self.new_rows(table) if self.fitted else read_table(table, self.settings, scale)
+        if self.sample and not self.fitted:
+            self.as_read = replace(self.as_read, row_numbers=self.sample.positions)
 
     def _chunks(self, title: str) -> Iterator[tuple[Source | None, TypedTable]]:
         if not self.stream:

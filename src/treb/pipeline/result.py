@@ -30,7 +30,7 @@ from treb.pipeline.paths import Outputs
 from treb.pipeline.streaming import StreamedTable
 from treb.settings import USUAL_LEVEL, Scenario, check_level
 from treb.table.matching import read_options
-from treb.table.tables import ParsedTable, open_table, result_table
+from treb.table.tables import ParsedTable, open_table
 from treb.training import indicator_names
 
 if TYPE_CHECKING:
@@ -118,11 +118,8 @@ class Result:
 
     @property
     def links(self) -> Any:
-        """A table of the columns that link the rows, each with its `role` and `source`."""
-        keys = self.model.schema.keys
-        roles = ["group"] * len(keys.group) + ["time"] * len(keys.time)
-        described = {"column": [*keys.group, *keys.time], "role": roles, "source": ["stated"] * len(roles)}
-        return result_table(described, self.job.library)
+        """A table of what links the rows: its role, "group" or "time", and source, "stated" or "found"."""
+        return self.model.links_table(self.job.library)
 
     def draw(
         self,
@@ -212,7 +209,9 @@ class Result:
             add_to_list(source, every[0], 0)
         every, opening = every[len(single) :] if draws else every, None
         values = [self._values(source, fills) for fills in every]
-        modelled = {str(every[0].table.shown(each)): blanks.schema.by_name[each] for each in blanks.cells}
+        modelled = {
+            str(every[0].table.shown(each)): blanks.schema.by_name[each] for each in blanks.table.own_names
+        }
         if draws:
             opening = source.write_draws(values, name, target, modelled)
         elif self._indicators:

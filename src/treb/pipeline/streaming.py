@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from treb import files
 from treb.arrays import IntArray
-from treb.errors import require_extra
+from treb.errors import TrebError, require_extra
 from treb.files import limits
 from treb.files.source import Source
 from treb.files.spool import Spool, spool_in
@@ -23,13 +23,15 @@ from treb.fills import Fills
 from treb.large.order import KeySample, Result
 from treb.large.sampling import Sample, Sampler, sample_rows
 from treb.large.windows import WindowSize, windows
+from treb.links.finding import MOST_ROWS, find_links
 from treb.parse.column import ParsedColumn
 from treb.parse.options import ReadOptions
 from treb.parse.texts import given
 from treb.pipeline.paths import Inputs
 from treb.progress import bar_or_lines
 from treb.settings import Settings
-from treb.table.matching import Declarations, TypedTable, read_new_rows
+from treb.table.keys import ROW
+from treb.table.matching import Declarations, TypedTable, learn_schema, read_new_rows, read_table
 from treb.table.schema import Keys
 from treb.table.tables import ParsedTable
 from treb.training import FittedModel
@@ -65,7 +67,7 @@ class SampleSource(Source):
         self.sample, self.remarks = sample, remarks
         self._blanks = {total.like.name: total.blanks for total in totals}
         self.typed = frozenset(total.like.name for total in totals if total.has_values)
-        pairs = zip(totals, ParsedTable.unpacked(sample.table).columns, strict=True)
+        pairs = zip(totals, ParsedTable.unpacked(sample.table).columns, strict=False)  # less any row numbers
         self.columns = [self._column(total.like, drawn, total.tallies) for total, drawn in pairs]
 
     @property
@@ -93,6 +95,7 @@ class StreamedTable:
         settings: Settings,
         fitted: FittedModel | None,
         scheduler: str | None,
+        periodic: bool,
     ) -> None:
         self._inputs, self._options, self._settings, self._scheduler = inputs, options, settings, scheduler
         with self._mapper():  # a cluster is reached first, so that a wrong address costs no training
@@ -110,7 +113,12 @@ class StreamedTable:
             declared = Declarations({}, (), Keys(group, time, keys.past_only))
         else:
             declared = Declarations.of(settings, table.names)
-        keys, self._key_sample = declared.keys, None
+        self.found_links = self._find_links(periodic) if settings.find_links and not fitted else None
+        keys, self._key_sample = self.found_links or declared.keys, None
+        self._is_numbered = bool(keys.group or keys.time)
+        keys = Keys(
+            tuple(name for name in keys.group if name in table.names), keys.time
+        )  # runs lie in stretches
         if keys.group or keys.time:
             self._key_sample = KeySample.of(self._parts("Finding related rows"), keys)
         kinds = {column.name: column.kind for column in first.columns} | declared.kinds
@@ -134,14 +142,13 @@ class StreamedTable:
     ) -> Generator[tuple[Any, Fills], None, None]:
         """Each chunk with its fills. Rows that have to be sorted wait in `folder`."""
         settings = self._settings
-        if not (self._key_sample or self._scheduler):  # each row is filled by itself, so each chunk can be
+        keys = self._key_sample if model.schema.keys.group or model.schema.keys.time else None
+        if not (keys or self._scheduler):  # each row is filled by itself, so each chunk can be
             for chunk in self.chunks("Filling"):
                 yield chunk, _fill(model, settings, level, ParsedTable(chunk.columns))
             return
         work = partial(_fill_packed, model, settings, level)
-        with closing(
-            self._linked(self._key_sample, work, folder) if self._key_sample else self._sent(work)
-        ) as done:
+        with closing(self._linked(keys, work, folder) if keys else self._sent(work)) as done:
             for chunk, packed in done:
                 table = _new_rows(ParsedTable(chunk.columns), model, settings)
                 yield chunk, Fills.unpacked(packed, table, schema_in_force(table, model.schema, settings))
@@ -158,6 +165,28 @@ class StreamedTable:
             if column.name in self.source.typed and values[position].type != (kind := column.values.type):
                 values = values.set_column(position, column.name, values[position].cast(kind, safe=False))
         return values
+
+    def packed(self, chunk: Source, first_row: int) -> pa.Table:
+        """Linked rows take their numbers with them."""
+        numbers = ParsedColumn(ROW, pa.array(first_row + np.arange(chunk.rows)), np.zeros(chunk.rows, bool))
+        return ParsedTable([*chunk.columns, *[numbers] * self._is_numbered]).packed()
+
+    def _find_links(self, periodic: bool) -> Keys | None:
+        head, rows = [], 0
+        for chunk in (chunk for file in self.files for chunk in file.chunks()):
+            head.append(ParsedTable(chunk.columns).packed())
+            if (rows := rows + chunk.rows) >= min(MOST_ROWS, sample_rows(len(chunk.columns), 1)):
+                break
+        pairs = zip(chunk.columns, ParsedTable.unpacked(pa.concat_tables(head)).columns, strict=True)
+        table = read_table(
+            ParsedTable([replace(each, kind=like.kind) for like, each in pairs]), self._settings
+        )
+        try:
+            schema = learn_schema(table, self._settings)
+        except TrebError:  # a declared column may have no value yet
+            return None
+        found = find_links(table, schema, self._settings, periodic)
+        return found.keys if found else None
 
     def _parts(self, title: str, seen: Callable[[Source], None] = lambda chunk: None) -> "ChunkParts":
         return ChunkParts(self, title, seen)
@@ -244,7 +273,7 @@ class ChunkParts:
         first = 0
         for chunk in self.streamed.chunks(self.title):
             self.seen(chunk)
-            yield work(ParsedTable(chunk.columns).packed(), first)
+            yield work(self.streamed.packed(chunk, first), first)
             first += chunk.rows
 
     def joined(self, parts: Sequence[Any]) -> pa.Table:

@@ -59,7 +59,9 @@ class Comparison:
 
     def before_hiding(self) -> Subject:
         """The subject with only the table's own blanks."""
-        own = dict(zip(self.subject.blanks.cells, ~self.evaluation.taken.T, strict=True))
+        own = dict(
+            zip(self.subject.blanks.cells, ~self.evaluation.taken.T, strict=False)
+        )  # found links come last
         return replace(self.subject, fills=self.subject.fills.among(own))
 
     def scores(self) -> list[Score]:

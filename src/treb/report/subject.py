@@ -77,6 +77,7 @@ class Fit:
             "seed": "not recorded" if self.seed is None else self.seed,
             "group": ", ".join(map(str, keys.group)) or None,
             "time": ", ".join(map(str, keys.time)) or None,
+            "links found": "yes" if keys.found else None,
             "past only": "yes" if keys.past_only else None,
             "max gap": settings.max_gap,
             "na": f"further values mean blank in {counted(marked, 'column')}" if marked else None,
@@ -102,7 +103,7 @@ class Subject:
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        return tuple(map(self._field, sorted(self.blanks.cells, key=self.blanks.table.positions.__getitem__)))
+        return tuple(map(self._field, self.blanks.table.own_names))
 
     @property
     def rows(self) -> int:

@@ -43,6 +43,12 @@ def decode(column: Column, forecast: Forecast, domain: Domain, strategy: str) ->
     """One legal number, time or label's code for each cell."""
     if column.labels:
         return legalized(forecast, domain).likeliest()
+    if column.circle:
+        start, length = column.circle
+        turn = np.angle(
+            (forecast.weights * np.exp(2j * np.pi * (forecast.values - start) / length)).sum(axis=1)
+        )
+        return domain.legal(start + turn / (2 * np.pi) % 1 * length)
     return domain.legal(forecast.mean() if strategy == "mean" else forecast.quantile(0.5))
 
 

@@ -1,6 +1,6 @@
 """The columns that say how rows belong together: `group` and `time`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +14,9 @@ from treb.table.encoding import encode_column
 from treb.table.kinds import decide
 from treb.table.personal import personal_details
 from treb.table.schema import Column, Keys, Kind, Schema
+from treb.table.values import Family
+
+ROW, RUN, PLACE = "(row order)", "(run of rows)", "(place in the run)"
 
 # A column is constant within groups only if, by chance, it would have differed within this many of them.
 EVIDENCE_OF_CONSTANCY = 8
@@ -38,15 +41,38 @@ def key_column(name: Hashable, cells: Cells, keys: Keys) -> Column:
     return replace(column, filled=False, reason="gives the time", fences=Fences())  # it goes on in new rows
 
 
+def outside_column(name: Hashable, cells: Cells) -> Column:
+    """An index level, or a number that follows from a row's position. It informs, and is never filled."""
+    column = decide(name, cells, "number" if name in (ROW, RUN, PLACE) else None)
+    return replace(column, filled=False, outside=True, reason="not a column of the table")
+
+
+def position_cells(name: Hashable, row_numbers: IntArray, period: int) -> Cells:
+    numbers = row_numbers if name == ROW else row_numbers // period if name == RUN else row_numbers % period
+    return Cells.of_array(numbers, np.zeros(len(numbers), bool), Family.INTEGER)
+
+
+def group_codes(
+    cells: Mapping[Hashable, Cells], names: Sequence[Hashable], rows: int, in_runs: bool
+) -> IntArray:
+    """A row with a blank key is a group by itself, unless the key comes `in_runs` and it lies inside one."""
+    group = np.zeros(rows, np.int64)
+    for name in names:
+        index, given = cells[name].index, cells[name].given
+        if in_runs and np.count_nonzero(np.diff(index[given])) < len(cells[name].distinct):
+            before = index[np.maximum.accumulate(np.where(given, np.arange(rows), 0))]
+            after = index[np.minimum.accumulate(np.where(given, np.arange(rows), rows - 1)[::-1])[::-1]]
+            index = np.where(before == after, before, index)
+        key = np.where(index >= 0, index, -1 - np.arange(rows))
+        group = np.unique(group * 2 * rows + key + rows, return_inverse=True)[1]
+    return group
+
+
 def links_of(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Links | None:
     keys = schema.keys
     if not keys.group and not keys.time:
         return None
-    group = np.zeros(rows, np.int64)
-    for name in keys.group:
-        # A row with a blank key is a group by itself.
-        key = np.where(cells[name].given, cells[name].index, -1 - np.arange(rows))
-        group = np.unique(group * 2 * rows + key + rows, return_inverse=True)[1]
+    group = group_codes(cells, keys.group, rows, in_runs=any(name in keys.found for name in keys.group))
     times = [
         encode_column(column, cells[column.name]) for column in schema.columns if column.name in keys.time
     ]

@@ -1,19 +1,22 @@
 """Read a table's columns by the user's settings when fitting, and by the fitted columns afterwards."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, Self
+
+import numpy as np
 
 from treb.arrays import BoolArray, IntArray
 from treb.errors import TrebError
 from treb.parse.options import KnownColumn, ReadOptions, match_name
 from treb.settings import Settings, several
 from treb.table.cells import Cells
-from treb.table.keys import key_column
+from treb.table.keys import PLACE, ROW, RUN, key_column, position_cells
 from treb.table.kinds import DECLARATIONS, Declaration, decide, stratifying, withheld
+from treb.table.reading import read_pandas
 from treb.table.schema import Column, Keys, Kind, Number, Schema, listed
-from treb.table.tables import ParsedTable, Table, plain_name
+from treb.table.tables import ParsedTable, Table, index_levels, plain_name
 from treb.table.text import needs_parsing, parse_text
 from treb.table.values import NUMERIC, Family, spelling
 
@@ -41,7 +44,8 @@ class Declarations:
         if both := [name for name in only if kinds.get(name) == "ignore"]:
             raise TrebError(f"{listed(both)} is named by `only`, but it is ignored.")
         keys = Keys(group, time, bool(settings.past_only))
-        check_order(settings, keys)
+        if not settings.find_links:
+            check_order(settings, keys)
         return cls(kinds, only, keys)
 
 
@@ -68,11 +72,35 @@ class TypedTable:
     rows: int
     library: str
     names: tuple[Hashable, ...]  # as the table itself has them
-    positions: dict[Hashable, int]  # of the cells among those
+    positions: dict[Hashable, int]  # of the cells among those; columns from outside the table come after
+    index: dict[Hashable, Cells]  # a pandas index's levels
+    row_numbers: IntArray  # in the whole table, if these rows are some of it
+
+    @property
+    def known_names(self) -> tuple[Hashable, ...]:
+        """All that a setting may name."""
+        return (*self.names, *self.index)
+
+    def extended(self, names: Iterable[Hashable], period: int) -> Self:
+        """With index levels, or the columns that follow from the rows' positions."""
+        more = {
+            name: self.index[name] if name in self.index else position_cells(name, self.row_numbers, period)
+            for name in names
+            if name not in self.cells
+        }
+        positions = {name: len(self.names) + len(self.cells) + at for at, name in enumerate(more)}
+        return replace(self, cells=self.cells | more, positions=self.positions | positions) if more else self
+
+    @property
+    def own_names(self) -> list[Hashable]:
+        """Those of the cells that are the table's own columns, in its order."""
+        own = (name for name, position in self.positions.items() if position < len(self.names))
+        return sorted(own, key=self.positions.__getitem__)
 
     def shown(self, name: Hashable) -> Hashable:
         """What the table's owner calls a column. An array's have no names of their own."""
-        return name if self.library == "numpy" else self.names[self.positions[name]]
+        is_named = self.library != "numpy" and self.positions[name] < len(self.names)
+        return self.names[self.positions[name]] if is_named else name
 
     def find(self, typed: Any, setting: str) -> Hashable:
         """The column that a setting names, by either of its names."""
@@ -80,27 +108,31 @@ class TypedTable:
         name = plain_name(typed)
         return name if name in self.cells else shown[find_column(typed, list(shown), setting)]
 
-    def take(self, rows: IntArray, hidden: BoolArray) -> Self:
+    def take(self, rows: IntArray, hidden: BoolArray | None = None) -> Self:
         """Some rows, in which the `hidden` cells (rows, columns) are blank and have left no trace."""
-        pairs = zip(self.cells.items(), hidden.T, strict=True)
-        return replace(
-            self, cells={name: each.take(rows, gone) for (name, each), gone in pairs}, rows=len(rows)
-        )
+        none = np.zeros(len(rows), bool)
+        pairs = zip(self.cells.items(), [none] * len(self.cells) if hidden is None else hidden.T, strict=True)
+        cells = {name: each.take(rows, gone) for (name, each), gone in pairs}
+        index = {name: each.take(rows, none) for name, each in self.index.items()}
+        return replace(self, cells=cells, index=index, rows=len(rows), row_numbers=self.row_numbers[rows])
 
 
 def read_table(table: Table, settings: Settings, scale: float = 1) -> TypedTable:
     """A table to learn from. In a sample, each row stands for `scale` rows."""
-    declared = Declarations.of(settings, table.names)
+    declared = Declarations.of(settings, (*table.names, *index_levels(table)))
     if not table.rows or not table.names:
         raise TrebError(f"There is nothing to learn from {table.rows} rows and {len(table.names)} columns.")
     if (used := sum(declared.kinds.get(name) != "ignore" for name in table.names)) > MOST_COLUMNS:
         raise TrebError(f"The table has {used:,} columns, and the limit is {MOST_COLUMNS:,}. Ignore some.")
-    typed = _read(table, {name: position for position, name in enumerate(table.names)}, settings, {})
+    typed = _read(
+        table, {name: position for position, name in enumerate(table.names) if name != ROW}, settings, {}
+    )
+    typed = typed.extended((*declared.keys.group, *declared.keys.time), 0)
     return replace(typed, cells={name: replace(each, scale=scale) for name, each in typed.cells.items()})
 
 
 def learn_schema(table: TypedTable, settings: Settings) -> Schema:
-    declared = Declarations.of(settings, table.names)
+    declared = Declarations.of(settings, table.known_names)
     keys, only = declared.keys, declared.only
     by = None if settings.by is None else table.find(settings.by, "by")
     if by in (*keys.group, *keys.time):
@@ -108,7 +140,7 @@ def learn_schema(table: TypedTable, settings: Settings) -> Schema:
 
     def column(name: Hashable, cells: Cells) -> Column:
         if name in (*keys.group, *keys.time):
-            return key_column(name, cells, keys)
+            return replace(key_column(name, cells, keys), outside=name in table.index)
         found = decide(
             name, cells, declared.kinds.get(name), table.library == "numpy", name in only, table.cells
         )
@@ -123,12 +155,18 @@ def read_new_rows(
     """With `extra_pass`, columns that the model lacks come last, in place of an error."""
     positions = _locate(schema, table, need_ignored)
     used = set(positions.values())
-    extra = {name: position for position, name in enumerate(table.names) if position not in used}
+    extra = {
+        name: position for position, name in enumerate(table.names) if position not in used and name != ROW
+    }
     if extra and not extra_pass:
         raise TrebError(
             f"The table has columns that the imputer was not fitted on: {listed(list(extra))}. Drop them."
         )
-    return _read(table, positions | extra, settings, schema.by_name)
+    outside = [column.name for column in schema.columns if column.outside and column.name not in positions]
+    typed = _read(table, positions | extra, settings, schema.by_name, with_index=bool(outside))
+    if missing := [name for name in outside if name not in (*typed.index, ROW, RUN, PLACE)]:
+        raise TrebError(f"The table's index lacks levels that the imputer was fitted on: {listed(missing)}.")
+    return typed.extended(outside, schema.keys.period)
 
 
 def read_columns(
@@ -177,7 +215,11 @@ def markers(na: Any, name: Hashable) -> list[Any]:
 
 
 def _read(
-    table: Table, positions: dict[Hashable, int], settings: Settings, fitted: Mapping[Hashable, Column]
+    table: Table,
+    positions: dict[Hashable, int],
+    settings: Settings,
+    fitted: Mapping[Hashable, Column],
+    with_index: bool = True,
 ) -> TypedTable:
     cells = {name: table.cells(position) for name, position in positions.items()}
     if not isinstance(table, ParsedTable):
@@ -187,12 +229,18 @@ def _read(
             options = read_options(settings, {name: fitted[name] for name in texts if name in fitted})
             cells |= parse_text(cells, texts, options, fitted)
         cells = {name: each if each.parsed else each.without(named[name]) for name, each in cells.items()}
-    return TypedTable(cells, table.rows, table.library, table.names, positions)
+    index = {name: read_pandas(level) for name, level in index_levels(table).items()} if with_index else {}
+    if ROW in table.names:  # of a streamed table's rows, which travel apart
+        row_numbers = (numbered := table.cells(table.names.index(ROW))).distinct[numbered.index]
+    else:
+        row_numbers = np.arange(table.rows)
+    names = tuple(name for name in table.names if name != ROW)
+    return TypedTable(cells, table.rows, table.library, names, positions, index, row_numbers)
 
 
 def _locate(schema: Schema, table: Table, need_ignored: bool) -> dict[Hashable, int]:
     """Where the table has each fitted column, in fitted order. An array's columns are matched by position."""
-    fitted = list(schema.by_name)
+    fitted = [column.name for column in schema.own_columns]
     if "numpy" in (schema.library, table.library):
         if len(table.names) != len(fitted):
             raise TrebError(
@@ -201,9 +249,14 @@ def _locate(schema: Schema, table: Table, need_ignored: bool) -> dict[Hashable, 
         return {name: position for position, name in enumerate(fitted)}
     places = {name: position for position, name in enumerate(table.names)}
     found = {name: places.get(name, places.get(str(name))) for name in fitted}  # a file's names are text
-    required = [column.name for column in schema.columns if need_ignored or column.kind is not Kind.IGNORED]
+    required = [
+        column.name for column in schema.own_columns if need_ignored or column.kind is not Kind.IGNORED
+    ]
     if missing := [name for name in required if found[name] is None]:
         raise TrebError(f"The table lacks columns that the imputer was fitted on: {listed(missing)}.")
+    found |= {
+        c.name: places.get(c.name) for c in schema.columns if c.outside and c.name != ROW
+    }  # once a column
     return {name: position for name, position in found.items() if position is not None}
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from numbers import Real
@@ -70,6 +70,9 @@ class Column:
     fences: Fences = field(default_factory=Fences)  # against wild values and codes, which no engine sees
     personal: bool = False  # whether its values say who a row is about: none is shown or shared
     neutral: float = 0  # with `complete`, a round number or time near the median
+    outside: bool = False  # an index level or the rows' order, which is no column of the table's own
+    direction: int = 0  # 1 if it only rises in time, as a running total does, and -1 if it only falls
+    circle: tuple[float, ...] = ()  # where an angle or a clock time starts, and after how much it wraps
     per_group: bool = False  # whether all the rows of a group have one value
 
     @property
@@ -101,6 +104,9 @@ class Keys:
     group: tuple[Hashable, ...] = ()
     time: tuple[Hashable, ...] = ()
     past_only: bool = False
+    found: tuple[Hashable, ...] = ()  # those that nobody stated. They keep their kinds, and may be filled.
+    period: int = 0  # the rows in each run, if the table is made of equal ones
+    loose: bool = False  # whether the found ones say too little to fill a row that is empty
 
 
 @dataclass(frozen=True)
@@ -123,6 +129,20 @@ class Schema:
     rows: int
     keys: Keys = field(default_factory=Keys)
     derived: tuple[DerivedFeature, ...] = ()
+
+    @cached_property
+    def own_columns(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if not column.outside)
+
+    @cached_property
+    def as_stated(self) -> "Schema":
+        """Without the links that were found."""
+        keys = self.keys
+        group, time = (
+            tuple(name for name in each if name not in keys.found) for each in (keys.group, keys.time)
+        )
+        columns = tuple(c for c in self.columns if not c.outside or c.name in (*group, *time))
+        return replace(self, columns=columns, keys=Keys(group, time, keys.past_only)) if keys.found else self
 
     @cached_property
     def by_name(self) -> dict[Hashable, Column]:

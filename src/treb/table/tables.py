@@ -32,6 +32,7 @@ from treb.table.values import Family, spelling, to_label
 from treb.table.writing import REBUILDERS, Patches
 
 PARSED, BLANKS = b"treb", "\0"  # mark a packed ParsedTable, and start the names of its columns of blanks
+INDEX = "(index)"
 
 
 class Table(Protocol):
@@ -112,6 +113,18 @@ def _one_column(column: Any) -> "Frame":
     if is_pandas_series(column) or is_polars_series(column):
         return Frame(column.to_frame(), "pandas" if is_pandas_series(column) else "polars", as_given)
     return Frame(pa.table({"values": column}), "pyarrow", as_given)
+
+
+def index_levels(table: Table) -> dict[Hashable, Any]:
+    """A pandas index's named levels, and one of dates with no name, each as a series."""
+    index = table.native.index if isinstance(table, Frame) and table.library == "pandas" else None
+    if index is None or (index.nlevels == 1 and index.name is None and index.dtype.kind not in "Mm"):
+        return {}
+    names = [INDEX if name is None and index.nlevels == 1 else name for name in index.names]
+    named = {plain_name(name): level for level, name in enumerate(names) if name is not None}
+    return {
+        name: index.get_level_values(at).to_series() for name, at in named.items() if name not in table.names
+    }
 
 
 def plain_name(name: object) -> Hashable:

@@ -19,7 +19,7 @@ from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.engines.protocol import Reader, Variable
 from treb.engines.rarity import FEWEST_ROWS, OFF_CENTRE
-from treb.features import Features, correlations
+from treb.features import Features, correlations, spans_magnitudes
 from treb.gaussian import Gaussian
 
 MOST_FEATURES = 16
@@ -200,10 +200,27 @@ class Ranges:
     """By column, how far the rows that gave it went. It holds no value that only a few rows have."""
 
     relations: dict[int, Regression] = field(default_factory=dict)
+    in_logs: tuple[int, ...] = ()  # the columns that span magnitudes, among which a line goes by ratios
 
     @classmethod
     def of(cls, values: FloatArray, variables: tuple[Variable, ...], times: Collection[int] = ()) -> Self:
         """The variables that are `times` always count as related."""
+        places = [place for place, variable in enumerate(variables) if variable.predicted]
+        columns = {
+            j: np.sort(values[~np.isnan(values[:, j]), j]) for j, v in enumerate(variables) if not v.labels
+        }
+        in_logs = tuple(j for j, column in columns.items() if j not in times and spans_magnitudes(column))
+        relations = cls._relations(values, variables, times, [j for j in places if j not in in_logs])
+        if in_logs:
+            logs = _logged(values, np.isin(np.arange(len(variables)), in_logs))
+            found = cls._relations(logs, variables, times, [j for j in places if j in in_logs])
+            relations |= {j: replace(each, floor=np.array([np.nan])) for j, each in found.items()}
+        return cls(relations, in_logs)
+
+    @staticmethod
+    def _relations(
+        values: FloatArray, variables: tuple[Variable, ...], times: Collection[int], places: list[int]
+    ) -> dict[int, Regression]:
         rng = np.random.default_rng(0)
         shuffled = rng.permutation(len(values))
         sample = values[shuffled[:SAMPLED_ROWS]]
@@ -220,7 +237,7 @@ class Ranges:
             order = ascending(source)
             return np.array([values[:, source][_first(rows, given[place])] for rows in (order, order[::-1])])
 
-        for place in (place for place, variable in enumerate(variables) if variable.predicted):
+        for place in places:
             own, others = (np.flatnonzero(common & ((features.column == place) == side)) for side in (1, 0))
             if not len(own) or not len(others):
                 continue
@@ -232,13 +249,14 @@ class Ranges:
             blanks = values[np.ix_(_first(shuffled, ~given[place], most_rows), source)]
             if found := _regression(rows, blanks, source, label, is_time[chosen], partial(extremes, place)):
                 relations[place] = found
-        return cls(relations)
+        return relations
 
     def beyond(self, values: FloatArray, links: Links | None, place: int, rows: IntArray) -> Beyond | None:
         """Among the `rows` of a column. A cell's linked neighbours that give the column extend its range."""
         if (relation := self.relations.get(place)) is None:
             return None
-        cells = values[rows[:, None], relation.source]
+        logged = np.isin(relation.source, self.in_logs) & (place in self.in_logs)
+        cells = _logged(values[rows[:, None], relation.source], logged)
         outside = (cells[:, :-1] < relation.edge[0]) | (cells[:, :-1] > relation.edge[1])
         if not len(at := np.flatnonzero(outside.any(axis=1))):
             return None
@@ -246,7 +264,9 @@ class Ranges:
         own, (least, most) = relation.excess(z), np.full((2, len(at), 1), np.nan)
         for near, found in _neighbours(~np.isnan(values[:, place]), links, rows[at]) if links else ():
             theirs = np.where(
-                found[:, None], relation.standard(values[near[:, None], relation.source]), np.nan
+                found[:, None],
+                relation.standard(_logged(values[near[:, None], relation.source], logged)),
+                np.nan,
             )
             least, most = np.fmin(least, relation.excess(theirs)), np.fmax(most, relation.excess(theirs))
             offset = np.where(found, theirs[:, -1] - relation.line(theirs), offset)
@@ -280,7 +300,19 @@ class Extrapolating:
 
     def _carried(self, place: int, rows: IntArray, forecast: Forecast) -> Forecast:
         beyond = self.ranges.beyond(self.values, self.links, place, rows)
-        return beyond.carried(forecast, self.variables[place].labels > 0) if beyond else forecast
+        if not beyond:
+            return forecast
+        if place not in self.ranges.in_logs:
+            return beyond.carried(forecast, self.variables[place].labels > 0)
+        logs = np.log(forecast.values.clip(min=np.finfo(float).tiny))
+        move = beyond.carried(Forecast(logs, forecast.weights), is_label=False).values - logs
+        with np.errstate(over="ignore"):
+            return Forecast(np.sort(np.nan_to_num(forecast.values * np.exp(move))), forecast.weights)
+
+
+def _logged(values: FloatArray, columns: BoolArray) -> FloatArray:
+    """A value that has no logarithm counts as a blank."""
+    return np.log(values, out=np.where(columns, np.nan, values), where=columns & (values > 0))
 
 
 def _regression(

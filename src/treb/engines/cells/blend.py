@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 from torch import Tensor
 
 from treb.arrays import FloatArray
@@ -25,6 +27,10 @@ JUDGED = np.arange(23, 104, 10)  # the few levels that weights are fitted on, fr
 STEPS, LR = 80, 0.2
 SHARED_PRIOR, COLUMN_PRIOR = 0.02, 0.15  # with few held-out cells, a column leans on the others
 NARROWEST = 0.01  # in the column's typical errors
+SMALLEST = 1e-3  # in logs, times the least value
+
+NETWORK_SAY, LABEL_FLOOR = 0.7, 0.003  # in the pool of a label's experts; and times a label's share
+POOL_PRIORS = 2.0, 6.0  # shared, and by column
 
 COMMON_LABELS = 256  # a rarer label is in a forecast only if a donor holds it
 ATOMS_AT_ONCE = 2**16
@@ -36,25 +42,34 @@ class ExpertQuantiles:
 
     book: ColumnCodebook
     quantiles: FloatArray  # (t, experts, LEVELS)
+    in_logs: bool  # over orders of magnitude, a slight weight on a large guess would swamp a small one
 
     @classmethod
-    def of(cls, book: ColumnCodebook, own: FloatArray, others: Sequence[FloatArray]) -> Self:
+    def of(cls, book: ColumnCodebook, own: FloatArray, others: Sequence[FloatArray], in_logs: bool) -> Self:
         # Averaging would smear a point mass, so on one the other experts defer, as do those that abstain.
         defer = np.isin(own, book.atoms[book.point_masses])
         others = [np.where(defer | np.isnan(other), own, other) for other in others]
         quantiles = np.stack([own, *others], axis=1)
         # Where a cell's neighbours lie beyond the fitted range, only their interpolation can follow them.
-        medians, margin = quantiles[..., MEDIAN], NARROWEST * book.deviation
-        cell, expert = np.nonzero((medians < book.atoms[0] - margin) | (medians > book.atoms[-1] + margin))
+        medians, (low, high) = quantiles[..., MEDIAN], book.atoms[[0, -1]]
+        below, above = NARROWEST * (book.atoms[[0, -1]] if in_logs else np.full(2, book.deviation))
+        cell, expert = np.nonzero((medians < low - below) | (medians > high + above))
         quantiles[cell] = quantiles[cell, expert, None]
-        return cls(book, quantiles)
+        return cls(book, quantiles.clip(min=low * SMALLEST) if in_logs else quantiles, in_logs)
+
+    def scaled(self, values: FloatArray) -> FloatArray:
+        return np.log(values.clip(min=self.book.atoms[0] * SMALLEST)) if self.in_logs else values
 
     def log_widths(self) -> FloatArray:
-        widths = np.abs(self.quantiles[..., JUDGED[-1]] - self.quantiles[..., JUDGED[0]])
-        return np.asarray(np.log(widths / self.book.deviation + NARROWEST))
+        ends = self.scaled(self.quantiles[..., JUDGED[[0, -1]]])
+        return np.asarray(np.log(np.abs(ends[..., 1] - ends[..., 0]) / self._unit() + NARROWEST))
 
     def misses(self, truth: FloatArray) -> FloatArray:
-        return (self.book.shrink(truth)[:, None, None] - self.quantiles[..., JUDGED]) / self.book.deviation
+        truth = self.scaled(self.book.shrink(truth))
+        return (truth[:, None, None] - self.scaled(self.quantiles[..., JUDGED])) / self._unit()
+
+    def _unit(self) -> float:
+        return 1.0 if self.in_logs else self.book.deviation
 
 
 @dataclass(frozen=True)
@@ -63,6 +78,7 @@ class Blend:
 
     terms: FloatArray  # (c, experts + 1): each expert's logit, then the power of the narrowness
     slices_follow: bool = False  # in a model of format 1, quantiles that cross keep their slices when sorted
+    in_logs: tuple[int, ...] = ()  # the columns that are blended so
 
     @classmethod
     def fitted(
@@ -86,17 +102,64 @@ class Blend:
             miss = (_weights((start + shared + own).index_select(0, column), widths) @ misses)[:, 0]
             pinball = 2 * torch.maximum(levels * miss, (levels - 1) * miss).mean(1).sum()
             optimizer.step(pinball + COLUMN_PRIOR * own.square().sum() + SHARED_PRIOR * shared.square().sum())
-        return cls((start + shared + own).detach().numpy())
+        in_logs = tuple(j for j in experts if experts[j].in_logs)
+        return cls((start + shared + own).detach().numpy(), in_logs=in_logs)
 
     def forecast(self, column: int, experts: ExpertQuantiles) -> Forecast:
         weights = _weights(torch.tensor(self.terms[column, None]), torch.tensor(experts.log_widths()))
         # As a move from the network's quantiles, so that where the experts agree the value stays exact.
         own, book = experts.quantiles[:, :1], experts.book
-        blended = (own + weights.numpy() @ (experts.quantiles - own))[:, 0]
+        move = weights.numpy() @ (experts.scaled(experts.quantiles) - experts.scaled(own))
+        blended = (own * np.exp(move) if experts.in_logs else own + move)[:, 0]
         blended = blended.clip(experts.quantiles.min(axis=1), experts.quantiles.max(axis=1))
         if self.slices_follow:
             return Forecast.of(book.expand(blended), SLICES[None])
         return Forecast(np.sort(book.expand(blended)), np.broadcast_to(SLICES, blended.shape))
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A label's odds are its share's, moved by each expert's evidence to a fitted power."""
+
+    powers: FloatArray  # (c, experts). The first expert is the network's.
+
+    @classmethod
+    def fitted(
+        cls,
+        books: Sequence[ColumnCodebook],
+        experts: Mapping[int, Sequence[FloatArray]],
+        truths: Mapping[int, FloatArray],
+        n_experts: int,
+    ) -> Self:
+        start = np.array([NETWORK_SAY, *[(1 - NETWORK_SAY) / max(1, n_experts - 1)] * (n_experts - 1)])
+        columns, powers = list(experts), np.tile(start, (len(books), 1))
+        evidence = [_evidence(books[j], experts[j]) for j in columns]
+        priors = np.array([POOL_PRIORS[0], *[POOL_PRIORS[1]] * len(columns)])[:, None]
+
+        def loss(flat: FloatArray) -> tuple[float, FloatArray]:
+            terms = flat.reshape(-1, n_experts)
+            total, slope = (priors * terms**2).sum(), 2 * priors * terms
+            for at, (j, each) in enumerate(zip(columns, evidence, strict=True), 1):
+                logs = log_softmax(each @ (start + terms[0] + terms[at]) + np.log(books[j].counts), axis=1)
+                true = np.arange(len(logs)), truths[j].astype(int)
+                total -= logs[true].sum()
+                slope[[0, at]] += np.tensordot(np.exp(logs), each, 2) - each[true].sum(axis=0)
+            return total, slope.ravel()
+
+        found = minimize(loss, np.zeros(priors.size * n_experts), jac=True, method="L-BFGS-B", tol=1e-6)
+        shared, *own = found.x.reshape(-1, n_experts)
+        powers[columns] += np.reshape(own, (len(columns), n_experts))
+        return cls(powers + shared)
+
+    def forecast(self, column: int, book: ColumnCodebook, experts: Sequence[FloatArray]) -> Forecast:
+        logits = (_evidence(book, experts) * self.powers[column]).sum(axis=2) + np.log(book.counts)
+        return Forecast.of(book.atoms[None], softmax(logits, axis=1))
+
+
+def _evidence(book: ColumnCodebook, experts: Sequence[FloatArray]) -> FloatArray:  # (t, labels, experts)
+    return np.asarray(
+        np.log(np.stack(experts, axis=2) / (book.counts / book.counts.sum())[:, None] + LABEL_FLOOR)
+    )
 
 
 def _weights(terms: Tensor, log_widths: Tensor) -> Tensor:  # (t, 1, experts)

@@ -74,7 +74,9 @@ class TrainingData:
         self._tokenize(books, device)
 
         self.predicted = np.array([variable.predicted for variable in training.variables])
-        comissing = CoMissingness.of(values, training.excluded)
+        # An empty row with no neighbours has nothing to be filled from, so it says nothing of other blanks.
+        told = np.full(len(values), bool(training.links)) | ~np.isnan(values).all(axis=1)
+        comissing = CoMissingness.of(values[told], training.excluded)
         self.masking = Masking(
             self.tensor(self.predicted),
             self.tensor(comissing.chance),

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from treb.engines.cells.attention import BATCH, AttentionTrainer, DonorAttention, Sources, correct_gate
-from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture
+from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture, Pool
 from treb.engines.cells.config import EFFORTS, Effort, Hyperparameters
 from treb.engines.cells.data import MaskedViews, TrainingData
-from treb.engines.cells.linear import Guesses, LinearExpert, fit_linear_experts
+from treb.engines.cells.linear import Guesses, LinearExpert, fit_lagged_expert, fit_linear_experts
 from treb.engines.cells.linked import fit_level, fit_trends, neighbourhood_of
 from treb.engines.cells.model import CellsModel, Components, forecasts_of
 from treb.engines.cells.neighbours import Neighbourhood
@@ -22,6 +22,7 @@ from treb.engines.cells.tokens import joined
 from treb.engines.cells.train import train_network
 from treb.engines.protocol import Fitted, HoldOut, Training
 from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device
+from treb.features import spans_magnitudes
 
 ATTENTION_ROUNDS, MOST_BATCHES_PER_ROUND = 12, 16  # of training, each after one search
 RECUT = 1 / 3  # the share of the rounds after which the leaves are cut again, by the learned distance
@@ -129,27 +130,31 @@ def _assembled(
     near = neighbourhood_of(data, network, linear, level)
     attention, sources = fit_attention(data, network, near, progress)
     mixtures = held_out_mixtures(data, network, attention, sources)
-    trends = fit_trends(data, level or network, linear, near, guesses) if near and linear else {}
+    lagged, trends = None, {}
+    if near and linear:
+        lagged = fit_lagged_expert(linear[-1].axes, training, data.held_out, near, guesses)
+        trends = fit_trends(data, level or network, linear, near, guesses)
 
-    held_out = data.held_out.targets
-    experts = {
-        j: ExpertQuantiles.of(
-            books[j],
-            np.vstack([mixture.quantiles(j, books[j]) for mixture in mixtures]),
-            [np.tile(guess, (len(mixtures), 1)) for guess in guesses[j]],
-        )
-        for j in guesses
-    }
+    held_out, n_experts = data.held_out.targets, 1 + len(linear) + bool(lagged)
     truths = {
-        j: np.tile(training.values[held_out.row[held_out.column == j], j], len(mixtures)) for j in experts
+        j: np.tile(training.values[held_out.row[held_out.column == j], j], len(mixtures)) for j in guesses
     }
-    n_experts = 1 + len(linear) + max(map(len, trends.values()), default=0)
-    blend = Blend.fitted(experts, truths, len(books), n_experts)
+    quantiles, chances = {}, {}
+    for j, book in ((j, books[j]) for j in guesses):
+        others = [np.tile(guess, (len(mixtures), 1)) for guess in guesses[j]]
+        if book.is_number:
+            own = np.vstack([mixture.quantiles(j, book) for mixture in mixtures])
+            quantiles[j] = ExpertQuantiles.of(book, own, others, spans_magnitudes(book.atoms, book.counts))
+        else:
+            chances[j] = [np.vstack([mixture.labels(j, book).weights for mixture in mixtures]), *others]
+    blend = Blend.fitted(quantiles, truths, len(books), n_experts + max(map(len, trends.values()), default=0))
+    pool = Pool.fitted(books, chances, truths, n_experts) if chances else None
     step = near.step if near else 0.0
-    parts = Components(network, attention, data.subset, sources.search, linear, blend, level, trends, step)
-    return Fitted(
-        CellsModel(parts.snapshot(), training.device), forecasts_of(books, mixtures[0], guesses, blend)
+    parts = Components(
+        network, attention, data.subset, sources.search, linear, lagged, blend, pool, level, trends, step
     )
+    model = CellsModel(parts.snapshot(), training.device)
+    return Fitted(model, forecasts_of(books, mixtures[0], guesses, blend, pool))
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.attention import DonorAttention, Sources
-from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture
-from treb.engines.cells.linear import Axes, LinearExpert
+from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture, Pool
+from treb.engines.cells.linear import Axes, LaggedExpert, LinearExpert
 from treb.engines.cells.linked import Trend, TrendReader, bin_values
 from treb.engines.cells.masking import Targets
 from treb.engines.cells.neighbours import Neighbourhood, RowPredictions
@@ -43,7 +43,9 @@ class Components:
     subset: FeatureSubset
     search: Search | None
     linear: list[LinearExpert]
+    lagged: LaggedExpert | None
     blend: Blend
+    pool: Pool | None
     level: Network | None  # if rows are linked by group alone
     trends: dict[int, list[Trend]]  # by number column, if rows are linked
     step: float  # the usual time between linked rows, or 0 if rows are not linked
@@ -57,11 +59,17 @@ class Components:
             "reach": self.search.reach if self.search else 0,
             "step": self.step,
             "slices_follow": self.blend.slices_follow,
+            "in_logs": list(self.blend.in_logs),
             "trends": [[j, len(experts)] for j, experts in self.trends.items()],
             "logarithmic": [expert.axes.logarithmic for expert in self.linear],
         }
         weights = {"blend": self.blend.terms, **_nested("network", _arrays(self.network.state_dict()))}
         weights |= _arrays({"focus": self.subset.columns})
+        if self.pool:
+            weights["pool"] = self.pool.powers
+        if self.lagged:
+            settings["lagged"] = self.lagged.columns
+            weights |= _nested("lagged", asdict(self.lagged.linear.gaussian))
         if self.level:
             weights |= _nested("level", _arrays(self.level.state_dict()))
         if self.attention:
@@ -103,7 +111,9 @@ class Components:
             LinearExpert(Axes(books, logarithmic), Gaussian(**_within(f"linear{i}", weights)))
             for i, logarithmic in enumerate(settings["logarithmic"])
         ]
-        search = None
+        lagged = search = None
+        if "lagged" in settings:
+            lagged = LaggedExpert.of(books, settings["lagged"], Gaussian(**_within("lagged", weights)))
         if size:
             leaves = {int(j): rows for j, rows in tensors(_within("leaves", snapshot.donors)).items()}
             donors = Donors(**tensors(_within("rows", snapshot.donors)))
@@ -117,7 +127,9 @@ class Components:
             subset,
             search,
             linear,
-            Blend(weights["blend"], settings.get("slices_follow", False)),
+            lagged,
+            Blend(weights["blend"], settings.get("slices_follow", False), tuple(settings.get("in_logs", ()))),
+            Pool(weights["pool"]) if "pool" in weights else None,
             level,
             trends,
             settings["step"],
@@ -181,15 +193,19 @@ class CellsReader:
         with torch.inference_mode(), denormals_flushed():
             queries = self._queries(table, asked, columns)
             mixture = self._mixture(queries, targets, None if own_donors is None else own_donors[asked])
-        linear = [expert.quantiles(values, wanted) for expert in self._parts.linear]
+        parts, books, near = self._parts, self._vocabulary.books, self._sources.neighbourhood
+        linear = [expert.guesses(values, wanted) for expert in parts.linear]
+        if parts.lagged:
+            assert near
+            linear.append(parts.lagged.guesses(near, rows, values, wanted))
         guesses = {j: [expert[j] for expert in linear] for j in set().union(*linear)}
         if self._trends:
-            for j, guess in guesses.items():
+            for j in (j for j in guesses if books[j].is_number):
                 cells = table[self._vocabulary.tensor(wanted[:, j])]
-                own = predict_column(self._parts.level or self._parts.network, cells, j)
-                trends, blank = self._parts.trends[j], wanted[wanted[:, j]]
-                guess += self._trends.quantiles(trends, j, targets[columns == j], own, blank)
-        return forecasts_of(self._vocabulary.books, mixture, guesses, self._parts.blend)
+                own = predict_column(parts.level or parts.network, cells, j)
+                blank = wanted[wanted[:, j]]
+                guesses[j] += self._trends.quantiles(parts.trends[j], j, targets[columns == j], own, blank)
+        return forecasts_of(books, mixture, guesses, parts.blend, parts.pool)
 
     def _mixture(self, queries: Queries, targets: Targets, own_donors: Tensor | None) -> Mixture:
         if (attention := self._parts.attention) is None:
@@ -213,14 +229,19 @@ def forecasts_of(
     mixture: Mixture,
     guesses: Mapping[int, Sequence[FloatArray]],
     blend: Blend,
+    pool: Pool | None,
 ) -> dict[int, Forecast]:
-    """By column. A label comes from the mixture alone, and a number from its blend with the `guesses`."""
-    return {
-        j: blend.forecast(j, ExpertQuantiles.of(books[j], mixture.quantiles(j, books[j]), guesses[j]))
-        if books[j].is_number
-        else mixture.labels(j, books[j])
-        for j in mixture.columns()
-    }
+    """By column, the `mixture` joined with the other experts' `guesses`."""
+
+    def forecast(j: int, book: ColumnCodebook) -> Forecast:
+        if book.is_number:
+            return blend.forecast(
+                j, ExpertQuantiles.of(book, mixture.quantiles(j, book), guesses[j], j in blend.in_logs)
+            )
+        own = mixture.labels(j, book)
+        return pool.forecast(j, book, [own.weights, *guesses[j]]) if pool and j in guesses else own
+
+    return {j: forecast(j, books[j]) for j in mixture.columns()}
 
 
 class CellsModel:

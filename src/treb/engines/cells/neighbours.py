@@ -1,6 +1,7 @@
 """The rows of one table as each other's neighbours, within a group and in time."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -79,6 +80,16 @@ class Neighbourhood:
         # Every given cell as `column * rows + position`, ascending, between two that match no target.
         given = np.flatnonzero(~np.isnan(values[links.order]).T)
         self._given = np.concatenate([[-1], given, [values.size]])
+
+    @cached_property
+    def adjacent(self) -> IntArray:
+        """(n, 2) the row that is one usual step before each, and after it, or -1."""
+        links = self.links
+        rows = np.hstack(links.nearest(np.ones((len(self.values), 1), bool)))
+        if links.time is None:
+            return np.full_like(rows, -1)
+        is_a_step = np.abs(np.abs(links.time[rows] - links.time[:, None]) / self.step - 1) < 0.5
+        return np.where(is_a_step & [True, not links.past_only], rows, -1)
 
     def around(self, targets: Targets) -> NearestRows:
         links, origin = self.links, targets.column * len(self.values)
