@@ -96,6 +96,8 @@ def conclusions(evaluation: Evaluation) -> Iterator[str]:
     if sum(trial.status is Status.DONE for trial in trials) > 2:
         if evaluation.texts_read:
             yield f"Only treb read the words in {listed(evaluation.texts_read)}."
+        if evaluation.order_read:
+            yield "Only treb read the order of the rows. For a like comparison, add --no-find-links."
         if evaluation.rules_kept:
             yield f"Only treb used the table's {counted(evaluation.rules_kept, 'rule')}."
     few = [name for name, score in ours.scores.items() if score.error.is_too_few]

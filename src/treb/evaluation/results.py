@@ -13,6 +13,7 @@ from treb.evaluation.scoring import Estimate
 from treb.evaluation.setup import Setup
 from treb.filling import Blanks
 from treb.fills import Fills
+from treb.table.keys import ROW
 from treb.table.schema import Column, Kind
 from treb.table.tables import result_table
 from treb.uncertainty.assessment import FEWEST_SCORED, TOO_FEW
@@ -110,6 +111,11 @@ class Evaluation:
         return list(
             dict.fromkeys(str(feature.column) for feature in self.blanks.schema.derived if feature.word)
         )
+
+    @property
+    def order_read(self) -> bool:
+        """Whether treb read the order in which the rows were saved, which no peer is given."""
+        return ROW in self.blanks.schema.keys.time
 
     @property
     def rules_kept(self) -> int:

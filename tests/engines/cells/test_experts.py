@@ -1,0 +1,42 @@
+"""What the linear experts add to the network, on tables where it alone does badly."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import treb
+
+pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+
+
+def test_a_wide_panel_is_filled_on_each_rows_own_scale():
+    rng = np.random.default_rng(0)
+    size = 10 ** rng.uniform(6, 12, (150, 1))
+    truth = pd.DataFrame(size * rng.lognormal(0.03, 0.01, (150, 10)).cumprod(axis=1)).round().add_prefix("y")
+    table = truth.mask(rng.random(truth.shape) < 0.1)
+    table.loc[size[:, 0] < 1e7, ["y0", "y1"]] = np.nan  # the small ones began to report late
+    table.loc[140:] = np.nan
+    result = treb.impute(table, effort="quick", verbose=False)
+    assert (result.table / truth - 1).abs().max().max() < 0.12
+    assert (result.accuracy.error < 0.2 * result.accuracy.baseline).all()
+
+
+def test_a_lagged_column_is_read_from_the_row_before(tmp_path):
+    rng = np.random.default_rng(0)
+    level = rng.normal(size=301).cumsum().round(3)
+    truth = pd.DataFrame({"day": range(300), "level": level[1:], "previous": level[:-1]})
+    blank = (np.arange(300) % 6 == 3) & (level[1:] > level.min()) & (level[1:] < level.max())
+    table = truth.assign(level=truth.level.mask(blank))
+    treb.Imputer(time="day", effort="quick").fit(table).save(tmp_path / "model.treb")
+    filled = treb.load(tmp_path / "model.treb").transform(table)
+    assert (filled.level - truth.level)[blank].abs().mean() < 0.15  # 0.56 by interpolation
+
+
+def test_a_label_that_many_numbers_each_hint_at():
+    rng = np.random.default_rng(0)
+    label = rng.integers(2, size=1080)
+    shared = rng.normal(size=(1080, 1))
+    values = 3 * shared + 0.3 * rng.normal(size=(1080, 8)) + 0.4 * label[:, None] * np.tile([1, -1], 4)
+    table = pd.DataFrame(values).add_prefix("x").assign(label=np.array(["a", "b"])[label])
+    filled = treb.Imputer(effort="quick").fit(table[:80]).transform(table[80:].assign(label=None))
+    assert (filled.label == table.label[80:]).mean() > 0.9

@@ -1,0 +1,124 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import treb
+from treb.pipeline.job import Job
+from treb.table.keys import ROW, RUN
+
+pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+
+
+def holed(table, *names):
+    rng = np.random.default_rng(1)
+    return table.assign(**{name: table[name].mask(rng.random(len(table)) < 0.2) for name in names})
+
+
+def links(table, **settings):
+    keys = Job(table, **settings).schema.keys
+    return keys.group, keys.time
+
+
+def shuffled(table):
+    return table.sample(frac=1, random_state=0)
+
+
+def series(rows=200):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame({"level": rng.normal(size=rows).cumsum(), "noise": rng.normal(size=rows)}).round(3)
+
+
+def stores():
+    rng, store = np.random.default_rng(0), np.repeat(np.arange(60), 6)
+    sales = 10 * rng.normal(size=60)[store] + rng.normal(size=360)
+    return pd.DataFrame({"store_id": 7000 + 13 * store, "staff": rng.normal(size=360), "sales": sales}).round(
+        2
+    )
+
+
+def test_the_saved_order_is_found_only_if_it_tells_something():
+    table = holed(series(), "level")
+    assert links(table) == ((), (ROW,))
+    assert links(shuffled(table)) == links(table, find_links=False) == ((), ())
+    assert links(holed(series(), "noise")) == ((), ())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_unrelated_rows_are_not_linked_however_their_blanks_arose(seed):
+    rng = np.random.default_rng(seed)
+    size = rng.lognormal(0, 2, (150, 1))
+    values = size * rng.lognormal(0, 0.02, (150, 8))
+    values[size[:, 0] < 0.6, :3] = np.nan
+    values[rng.random(values.shape) < 0.05] = np.nan
+    assert links(pd.DataFrame(values).add_prefix("x").assign(key=rng.integers(30, size=150))) == ((), ())
+
+
+def test_a_key_and_a_date_link_shuffled_rows():
+    assert links(shuffled(holed(stores(), "sales"))) == (("store_id",), ())
+    dated = holed(series(), "level").assign(when=pd.date_range("2020-01-01", periods=200))
+    assert links(shuffled(dated)) == ((), ("when",))
+
+
+def test_a_panel_without_its_key_is_found_by_its_runs():
+    rng = np.random.default_rng(0)
+    level = 20 * rng.normal(size=(30, 1)) + rng.normal(size=(30, 7)).cumsum(axis=1)
+    table = pd.DataFrame({"year": np.tile(np.arange(2001, 2008), 30), "level": level.ravel().round(2)})
+    assert links(holed(table, "year", "level")) == ((RUN,), (ROW,))
+
+
+def test_an_index_of_dates_is_found_and_kept():
+    truth = series().set_axis(pd.date_range("2020-01-01", periods=200))
+    table = shuffled(holed(truth, "level"))
+    result = treb.impute(table, effort="quick", verbose=False)
+    assert result.table.index.equals(table.index)
+    assert list(result.table) == list(table)
+    assert result.links[["role", "source"]].to_numpy().tolist() == [["time", "found"]]
+    assert (result.table.level - truth.level).abs()[table.level.isna()].mean() < 1  # 3 or more by a constant
+
+
+def test_group_may_name_an_index_level():
+    truth = stores().set_index("store_id", append=True)
+    table = holed(truth, "sales")
+    filled = treb.Imputer(effort="quick", group="store_id").fit_transform(table)
+    assert filled.index.equals(table.index)
+    assert (filled.sales - truth.sales).abs()[table.sales.isna()].mean() < 2  # 8 by a constant
+
+
+@pytest.mark.parametrize("ascending", [True, False])
+def test_an_order_that_only_gathered_the_blanks_at_one_end_is_not_used(ascending):
+    table = holed(shuffled(series()), "level").sort_values("level", ascending=ascending)
+    assert links(table) == ((), ())
+
+
+def test_an_order_that_sorts_a_hidden_column_is_not_used():
+    table = series().assign(outcome=lambda t: t.level + t.noise / 10)
+    table = holed(table, "level").sort_values("outcome")
+    assert links(table, columns={"outcome": "ignore"}) == ((), ())
+    assert links(table, exclude={"level": "outcome"}) == ((), ())
+
+
+def test_an_imputer_fills_row_by_row_and_suggests_the_links():
+    table = holed(series(), "level")
+    with pytest.warns(treb.TrebWarning, match="find_links=True"):
+        imputer = treb.Imputer(effort="quick").fit(table)
+    assert imputer.links_.empty
+    assert imputer.transform(shuffled(table)).sort_index().equals(imputer.transform(table))
+
+
+def test_past_only_reads_no_later_row():
+    table = holed(series(), "level")
+    imputer = treb.Imputer(effort="quick", find_links=True, past_only=True).fit(table)
+    changed = table.assign(level=table.level.where(table.index < 100, -table.level))
+    assert imputer.transform(changed)[:100].equals(imputer.transform(table)[:100])
+
+
+def test_an_empty_row_is_filled_only_if_its_neighbours_tell_much():
+    table = series()[["level"]].assign(double=lambda t: (t.level + 0.3 * series().noise).round(2))
+    table.loc[50] = np.nan
+    assert not Job(table).schema.keys.loose
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": 30 * rng.normal(size=200)}).assign(y=lambda t: t.x + series().level)
+    table.loc[50] = np.nan
+    result = treb.impute(holed(table, "y"), effort="quick", verbose=False)
+    assert len(result.links)
+    assert result.table.loc[50].isna().all()

@@ -1,0 +1,31 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import treb
+
+pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+
+
+def holed(values):
+    blank = np.random.default_rng(1).random(len(values)) < 0.25
+    blank[[0, -1]] = False
+    return pd.DataFrame({"day": np.arange(len(values)), "value": np.where(blank, np.nan, values)})
+
+
+def test_a_running_total_never_falls_in_fills_or_draws():
+    rng = np.random.default_rng(0)
+    table = holed((rng.exponential(5, 200) * (rng.random(200) < 0.5)).cumsum().round(1))
+    result = treb.impute(table, time="day", effort="quick", verbose=False)
+    for completed in (result.table, *result.draw(2)):
+        assert completed.value.is_monotonic_increasing
+
+
+@pytest.mark.parametrize(("start", "length"), [(0, 360), (-180, 360), (0, 24)])
+def test_an_angle_goes_the_short_way_round(start, length, tmp_path):
+    turns = np.random.default_rng(0).normal(0.03, 0.02, 300).cumsum()
+    truth = (start + turns % 1 * length).round(2)
+    table = holed(truth)
+    treb.Imputer(time="day", effort="quick").fit(table).save(tmp_path / "model.treb")
+    miss = (treb.load(tmp_path / "model.treb").transform(table).value - truth).abs() / length
+    assert np.minimum(miss, 1 - miss).max() < 0.1
