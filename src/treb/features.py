@@ -9,7 +9,6 @@ from treb.arrays import FloatArray, IntArray
 from treb.engines.protocol import Variable
 
 COMMON_LABELS = 8  # of a category; each gets a feature
-MAGNITUDES = 40  # from the first decile to the last
 FARTHEST = 4.0  # in standard deviations, so that an outlier has little leverage
 
 
@@ -49,13 +48,6 @@ def common_labels(codes: FloatArray) -> FloatArray:
     """The commonest first."""
     labels, counts = np.unique(codes, return_counts=True)
     return labels[(-counts).argsort(kind="stable")[:COMMON_LABELS]]
-
-
-def spans_magnitudes(values: FloatArray, counts: FloatArray | None = None) -> bool:
-    """Whether ascending `values` are positive, and so unlike that ratios mean more than differences."""
-    below = np.arange(1.0, len(values) + 1) if counts is None else counts.cumsum()
-    low, high = values[below.searchsorted(np.array([0.1, 0.9]) * below[-1])]
-    return bool(values[0] > 0 and high / MAGNITUDES > low)
 
 
 def most_related(features: FloatArray, outcomes: FloatArray, count: int) -> IntArray:

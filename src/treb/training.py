@@ -233,7 +233,8 @@ def _trained(
 
     def assessed(schema: Schema, fitted: Fitted) -> FittedModel:
         held_out = {j: each for j, each in fitted.held_out.items() if schema.informing[j].predicted}
-        for j in (j for j in held_out if links and schema.informing[j].circle):
+        for j in (j for j in held_out if schema.informing[j].circle):
+            assert links
             hidden = held_out_by[:, j] != NOT_HELD_OUT
             shown, circle = np.where(hidden, np.nan, values[:, j]), schema.informing[j].circle
             held_out[j] = around_circle(held_out[j], shown, np.flatnonzero(hidden), links, *circle)

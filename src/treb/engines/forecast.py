@@ -8,6 +8,15 @@ import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 
+MAGNITUDES = 40  # from the first decile to the last
+
+
+def spans_magnitudes(values: FloatArray, counts: FloatArray | None = None) -> bool:
+    """Whether ascending `values` are positive, and so unlike that ratios mean more than differences."""
+    below = np.arange(1.0, len(values) + 1) if counts is None else counts.cumsum()
+    low, high = values[below.searchsorted(np.array([0.1, 0.9]) * below[-1])]
+    return bool(values[0] > 0 and high / MAGNITUDES > low)
+
 
 @dataclass(frozen=True)
 class Forecast:

@@ -119,7 +119,11 @@ def linked(table: TypedTable, schema: Schema, keys: Keys) -> tuple[TypedTable, S
 
 def described(keys: Keys) -> str:
     """As in "rows ... inform each other"."""
-    groups = {(RUN,): f"in each run of {keys.period}", (PLACE,): f"{keys.period} apart", (): ""}
+    groups: dict[tuple[Hashable, ...], str] = {
+        (RUN,): f"in each run of {keys.period}",
+        (PLACE,): f"{keys.period} apart",
+        (): "",
+    }
     group = groups.get(keys.group, f"with the same {', '.join(map(str, keys.group))}")
     order = "as they were saved" if keys.time == (ROW,) else f"of {' and '.join(map(str, keys.time))}"
     return ", ".join(filter(None, (group, f"neighbours in the order {order}" if keys.time else "")))
@@ -334,7 +338,10 @@ def _is_sorted(cells: Cells) -> bool:
     numbers = cells.spread(np.fmax(cells.numbers(), cells.microseconds()))
     if len(cells.distinct) == cells.given.sum() and len(np.unique(np.diff(numbers))) == 1:
         return False  # it only counts the rows
-    return abs(_lean(numbers)) > SORTED or _repeats(cells.spread(np.arange(len(cells.distinct)))) > SORTED
+    return (
+        abs(_lean(numbers)) > SORTED
+        or _repeats(cells.spread(np.arange(len(cells.distinct), dtype=float))) > SORTED
+    )
 
 
 def _stranded(values: FloatArray, is_label: bool) -> IntArray:
@@ -346,7 +353,7 @@ def _stranded(values: FloatArray, is_label: bool) -> IntArray:
         return np.zeros(0, np.int64)
     before, after = (
         rows[:, 0]
-        for rows in Links(np.zeros(len(values), np.int64), np.arange(len(values)) * 1.0).nearest(
+        for rows in Links(np.zeros(len(values), np.int64), np.arange(len(values), dtype=float)).nearest(
             ~blank[:, None]
         )
     )

@@ -15,11 +15,11 @@ from scipy.special import logit
 from scipy.stats import rankdata
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.engines.forecast import Forecast
+from treb.engines.forecast import Forecast, spans_magnitudes
 from treb.engines.links import Links
 from treb.engines.protocol import Reader, Variable
 from treb.engines.rarity import FEWEST_ROWS, OFF_CENTRE
-from treb.features import Features, correlations, spans_magnitudes
+from treb.features import Features, correlations
 from treb.gaussian import Gaussian
 
 MOST_FEATURES = 16

@@ -20,9 +20,9 @@ from treb.engines.cells.network import Network
 from treb.engines.cells.search import Donors, Search
 from treb.engines.cells.tokens import joined
 from treb.engines.cells.train import train_network
+from treb.engines.forecast import spans_magnitudes
 from treb.engines.protocol import Fitted, HoldOut, Training
 from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device
-from treb.features import spans_magnitudes
 
 ATTENTION_ROUNDS, MOST_BATCHES_PER_ROUND = 12, 16  # of training, each after one search
 RECUT = 1 / 3  # the share of the rounds after which the leaves are cut again, by the learned distance
