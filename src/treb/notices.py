@@ -8,8 +8,8 @@ import numpy as np
 from treb.errors import warn
 from treb.filling import Blanks
 from treb.fills import Tally
-from treb.parse.limits import censored_texts
 from treb.links.finding import described
+from treb.parse.limits import censored_texts
 from treb.rules.book import Rulebook, broken_rules
 from treb.table.absent import Absent
 from treb.table.cells import Cells
