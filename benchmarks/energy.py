@@ -1,5 +1,7 @@
 """Do completed tables look like the real one? The energy distance of treb's draws, and of mice with trees."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import protocol
@@ -24,19 +26,21 @@ def energy(truth: pd.DataFrame, completions: list[pd.DataFrame]) -> np.ndarray:
 
 def main() -> None:
     parser = table_arguments(__doc__)
-    parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--draws", type=int, default=6)
     options, rows = parser.parse_args(), []
     use_one_thread()
     for name, table in protocol.tables(options.folder, options.tables):
         truth = table.dropna().sample(frac=1, random_state=0)[:MOST_ROWS].reset_index(drop=True)
         [holed] = protocol.holed_copies(truth, if_small=1)
-        imputer = treb.Imputer(structural="fill", verbose=False).fit(holed)
-        ours = energy(truth, imputer.draw(holed, options.draws))
+        draws = treb.impute(holed, structural="fill", verbose=False).draw(options.draws)
+        ours, own = energy(truth, draws), np.mean([energy(a, [b]) for a, b in pairwise(draws)])
         theirs = energy(truth, mice_draws([holed], options.draws, "cart")[0])
         ratio = ours.mean() / theirs.mean()
         error = ratio * np.hypot(*(each.std(ddof=1) / each.mean() for each in (ours, theirs)))
-        rows.append((name, ours.mean(), theirs.mean(), ratio, error / options.draws**0.5))
-    results = pd.DataFrame(rows, columns=["table", "treb", "mice, trees", "ratio", "±"])
+        rows.append((name, ours.mean(), theirs.mean(), ratio, error / options.draws**0.5, own))
+    results = pd.DataFrame(
+        rows, columns=["table", "treb", "mice, trees", "ratio", "±", "between treb's draws"]
+    )
     print_table(results, decimals=2)
     print_ratio("treb / mice", results.set_index("table").ratio)
 

@@ -7,26 +7,31 @@ import numpy as np
 import pandas as pd
 from frame_peers import miceforest_draws, scikit_learn_draws
 from harness import print_table, use_one_thread
-from simulations import SIMULATIONS, Estimand, Simulation
+from mice_peer import mice_draws
+from simulations import LIMIT, SIMULATIONS, Estimand, Simulation
 
 import treb
 
 DRAWS = 10
+PEERS = {"miceforest": miceforest_draws, "scikit-learn": scikit_learn_draws}
 
 
-def completions(simulation: Simulation, rows: int, seed: int, with_peers: bool) -> dict[str, list]:
-    complete, holed = simulation.tables(np.random.default_rng(seed), rows)
-    imputer = treb.Imputer(group=simulation.group, random_state=seed, verbose=False).fit(holed)
-    tables = {
+def completions(
+    simulation: Simulation, complete: pd.DataFrame, holed: pd.DataFrame, seed: int
+) -> dict[str, list]:
+    settings = {"structural": "fill", "censored": "fill", "random_state": seed, "verbose": False}
+    result = treb.impute(holed, group=simulation.group, **settings)
+    return {
         "no blanks": [complete],
-        "complete cases": [holed.dropna()],
-        "treb, one fill": [imputer.transform(holed)],
-        "treb, draws": imputer.draw(holed, DRAWS),
+        "complete cases": [substituted(holed).dropna()],
+        "treb, one fill": [result.table.infer_objects()],
+        "treb, draws": result.draw(DRAWS),
     }
-    if with_peers:
-        tables["miceforest"] = miceforest_draws(holed, DRAWS, seed)
-        tables["scikit-learn"] = scikit_learn_draws(holed, DRAWS, seed)
-    return tables
+
+
+def substituted(holed: pd.DataFrame) -> pd.DataFrame:
+    """The others know no intervals, so they get the usual stand-in: the limit over the root of 2."""
+    return holed.replace(f"<{LIMIT}", LIMIT / 2**0.5).infer_objects()
 
 
 def analyse(estimand: Estimand, tables: list[pd.DataFrame]) -> dict[str, float]:
@@ -34,13 +39,21 @@ def analyse(estimand: Estimand, tables: list[pd.DataFrame]) -> dict[str, float]:
     if len(fits) > 1:
         return dict(treb.pool(fits).set_index("term").loc[estimand.term])
     fit, term = fits[0], estimand.term
-    lower, upper = fit.conf_int().loc[term]
-    return {"estimate": fit.params[term], "std_error": fit.bse[term], "lower": lower, "upper": upper}
+    at = fit.model.exog_names.index(term)  # a Cox model's results have no names
+    (lower, upper), estimate, error = (np.asarray(each)[at] for each in (fit.conf_int(), fit.params, fit.bse))
+    return {"estimate": estimate, "std_error": error, "lower": lower, "upper": upper}
 
 
-def repeat(simulation: Simulation, rows: int, repeats: int, with_peers: bool) -> Iterator[dict]:
-    for seed in range(repeats):
-        for method, tables in completions(simulation, rows, seed, with_peers).items():
+def repeat(simulation: Simulation, rows: int, repeats: int, peers: list[str]) -> Iterator[dict]:
+    pairs = [simulation.tables(np.random.default_rng(seed), rows) for seed in range(repeats)]
+    plain = [substituted(holed) for _, holed in pairs]
+    by_mice = mice_draws(plain, DRAWS) if "mice" in peers else []
+    for seed, pair in enumerate(pairs):
+        completed = completions(simulation, *pair, seed)
+        completed |= {
+            name: by_mice[seed] if name == "mice" else PEERS[name](plain[seed], DRAWS, seed) for name in peers
+        }
+        for method, tables in completed.items():
             for estimand in simulation.estimands:
                 found = analyse(estimand, tables)
                 yield {
@@ -68,13 +81,16 @@ def summarise(runs: pd.DataFrame) -> pd.Series:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--simulations", nargs="+", choices=SIMULATIONS, default=list(SIMULATIONS))
-    parser.add_argument("--rows", type=int, default=500)
+    parser.add_argument("--rows", type=int, help="in place of each simulation's own")
     parser.add_argument("--repeats", type=int, default=200)
-    parser.add_argument("--no-peers", dest="with_peers", action="store_false")
+    parser.add_argument("--peers", nargs="*", choices=["mice", *PEERS], default=["mice", *PEERS])
     options = parser.parse_args()
     use_one_thread()
     for name in options.simulations:
-        runs = pd.DataFrame(repeat(SIMULATIONS[name], options.rows, options.repeats, options.with_peers))
+        simulation = SIMULATIONS[name]
+        runs = pd.DataFrame(
+            repeat(simulation, options.rows or simulation.rows, options.repeats, options.peers)
+        )
         print_table(runs.groupby(["estimand", "method"], sort=False).apply(summarise).reset_index())
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit, ndtri
 
 from treb.evaluation.hiding import logistic
 
-RATE = 0.3
+RATE, LIMIT = 0.3, 5
 COVARIATES = [f"x{number}" for number in range(15)]
 
 Tables = tuple[pd.DataFrame, pd.DataFrame]  # complete, and with blanks
@@ -116,8 +116,8 @@ def _limited(rng: np.random.Generator, rows: int) -> Tables:
     """A log-normal predictor with 30% below a detection limit, and a tenth blank besides."""
     x, z = _correlated(rng, rows)
     table = pd.DataFrame({"y": 0.5 * x + 0.5 * z + rng.standard_normal(rows), "z": z})
-    table["crp"] = np.exp(x + np.log(5) - ndtri(RATE)).round(2)
-    written = table.crp.astype(object).mask(table.crp < 5, "<5")
+    table["crp"] = np.exp(x + np.log(LIMIT) - ndtri(RATE)).round(2)
+    written = table.crp.astype(object).mask(table.crp < LIMIT, f"<{LIMIT}")
     return table, table.assign(crp=written.mask(logistic(z, 0.1, rng)))
 
 

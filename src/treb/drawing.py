@@ -118,6 +118,7 @@ class _TableSampler:
         self.columns, self.rng = blanks.schema.informing, np.random.default_rng([seed, tables])
         self.learned = blanks.model.censoring.stand_ins(blanks.values, blanks.censored)
         self.known = np.where(blanks.is_censored, self.learned, blanks.known)
+        self.least = np.fmin.reduce(self.known, initial=np.inf)
         self.features = Features.of(self.known, blanks.schema.variables)
         self.twins = twins_to_hide(self.learned, blanks.links, seed, blanks.schema.per_group)
         self.odds = {
@@ -151,7 +152,7 @@ class _TableSampler:
                     allowed = blanks.restricted(place, rows % len(seen), forecast)
                     tilted = self._tilted(tilts[place], allowed, stacked[rows], first + rows // len(seen))
                     domain, levels = blanks.domain(self.columns[place]), self.rng.random(len(rows))
-                    stacked[rows, place] = domain.legal(tilted.quantile(levels))
+                    stacked[rows, place] = self._legal(place, tilted, levels)
                     if moved is not None and place in self.odds:
                         shifted = self.odds[place].odds_moved(legalized(tilted, domain))
                         moved[rows, place] = shifted.quantile(levels)
@@ -160,6 +161,14 @@ class _TableSampler:
             copies[..., arms] = self.known[:, arms]
             others = [None] * len(copies) if moved is None else blanks.shared(moved.reshape(copies.shape))
             yield from zip(copies, others, strict=True)
+
+    def _legal(self, place: int, forecast: Forecast, levels: FloatArray) -> FloatArray:
+        """A widened tail may reach zero in a column that never does, whose logarithm an analysis may take."""
+        domain, least = self.blanks.domain(self.columns[place]), self.least[place]
+        drawn = domain.legal(forecast.quantile(levels))
+        if domain.low == 0 and 0 < least < np.inf:
+            drawn[drawn == 0] = domain.legal(np.array([least / 2]))[0] or least
+        return drawn
 
     def _with_censored(self, seen: FloatArray) -> FloatArray:
         """They are drawn first, so that the row's blanks follow them."""

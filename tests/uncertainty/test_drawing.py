@@ -115,3 +115,12 @@ def test_many_weak_predictors_do_not_inflate_a_rare_label():
     table.loc[:199, "rare"] = None
     drawn = treb.impute(table, effort="quick").draw(30)
     assert np.mean([each.rare[:200] == "yes" for each in drawn]) < 0.04  # of the given cells, 0.02
+
+
+def test_a_positive_column_is_never_drawn_as_zero_in_an_extreme_row():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    table = pd.DataFrame({"x": x, "crp": np.exp(1 + x / 2 + rng.normal(size=200)).round(2)})
+    table.loc[0] = x.min() - 0.7, None
+    drawn = simple_imputer().fit(table).draw(table, 200)
+    assert min(each.crp[0] for each in drawn) > 0
