@@ -73,7 +73,7 @@ class Sensitivity:
         reference = {}
         for typed, label in (scenario.reference or {}).items():
             column = schema.by_name[table.find(typed, "reference")]
-            if not column.informs or column.name in schema.keys.time:
+            if not column.informs or column.name in schema.as_stated.keys.time:
                 raise TrebError(f"`reference` names {typed!r}, which is no trial's arm ({column.why}).")
             reference[column.name] = _code(column, label, "reference")
         text = scenario.shift_if

@@ -52,8 +52,8 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
     first = read[0]
     modelled, blank = {}, {}
     if drawn and drawn.table.rows == first.rows:
-        modelled = {drawn.table.shown(name): drawn.schema.by_name[name] for name in drawn.table.cells}
-        blank = {drawn.table.shown(name): drawn.table.cells[name].blank for name in drawn.table.cells}
+        modelled = {drawn.table.shown(name): drawn.schema.by_name[name] for name in drawn.table.own_names}
+        blank = {drawn.table.shown(name): drawn.table.cells[name].blank for name in drawn.table.own_names}
     columns = {name: _column(name, first, modelled.get(name)) for name in first.names}
 
     by = None if by is None else first.find(by, "by")
