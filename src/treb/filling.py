@@ -15,9 +15,10 @@ from treb.engines.strata import StratifiedModel
 from treb.fills import BEYOND, ColumnFills, Fills, How
 from treb.links.series import WrappingReader, keep_direction
 from treb.parse.limits import read_limits
+from treb.rules.lookups import read_for
 from treb.rules.ruling import Ruling
 from treb.settings import Settings, several
-from treb.table.decoding import decode, fill_domain, legalized
+from treb.table.decoding import decode, expected_errors, fill_domain, legalized
 from treb.table.domain import Domain, OpenDomain
 from treb.table.encoding import engine_inputs
 from treb.table.keys import PLACE, RUN, group_sources, links_of
@@ -209,8 +210,7 @@ class Blanks:
             domain = self.domain(column)
             value[rows, place] = fill = decode(column, forecast, domain, self.settings.strategy)
             if errors is not None:
-                misses = np.abs(forecast.values - fill[:, None])
-                errors[rows, place] = (forecast.weights * (misses > 0.5 if column.labels else misses)).sum(1)
+                errors[rows, place] = expected_errors(column, forecast, fill)
             if not level:
                 continue
             sparsity = sparsity_of(self.known[rows], place)
@@ -367,7 +367,12 @@ class Blanks:
         owners = [*(column.name for column in schema.informing), *(each.column for each in schema.derived)]
         rows = np.flatnonzero(told[:, [name not in keys for name in owners]].any(axis=1))
         group = self.links.group if self.links and not schema.keys.loose else np.arange(len(told))
-        return ~np.isin(group, group[rows])
+        untold = ~np.isin(group, group[rows])
+        lookups = [lookup for rule in self.rulebook.rules for lookup in rule.lookups]
+        read = read_for(lookups, (), schema, self.cells) if untold.any() else {}  # identifiers and texts
+        for lookup in (each for each in lookups if read.keys() >= set(each.keys)):
+            untold &= np.isnan(lookup.at(read))
+        return untold
 
     def _gaps(self, column: Column) -> IntArray | None:
         """With a time, for each row, how many blanks in a row its gap has."""

@@ -20,7 +20,7 @@ from treb.errors import TrebError
 from treb.parse.labels import MARKERS
 from treb.rules.book import Rulebook, lookup_rules
 from treb.rules.columns import is_quantity, read_column, widened
-from treb.rules.lookups import Reading, column_of
+from treb.rules.lookups import column_of, read_for
 from treb.rules.parsing import NAME, Origin, Rule, parse, read, written
 from treb.settings import Settings, several
 from treb.table.cells import Cells
@@ -127,7 +127,7 @@ def shareable_rulebook(
     rules = []
     for rule in book.rules:
         if rule.lookups or (rule.is_found and rule.relations):  # an equation's weights are no row's values
-            rules += _common_lookups(rule, schema, shared, cells, values) if rule.lookups else [rule]
+            rules += _common_lookups(rule, schema, shared, cells) if rule.lookups else [rule]
             continue
         with suppress(TrebError):  # it rests on nothing but rare values
             text = _without_rare_values(rule, schema, values) if rule.source is Origin.FOUND else rule.text
@@ -142,21 +142,15 @@ def shareable_rulebook(
 
 
 def _common_lookups(
-    rule: Rule,
-    schema: Schema,
-    shared: Schema,
-    cells: Mapping[Hashable, Cells],
-    values: Mapping[Hashable, FloatArray],
+    rule: Rule, schema: Schema, shared: Schema, cells: Mapping[Hashable, Cells]
 ) -> list[Rule]:
     """The entries that many rows have. However many rows a person has, theirs stays private."""
-    keys = rule.lookups[0].keys
-    if any(schema.by_name[column_of(key)].personal for key in keys):
+    columns = [schema.by_name[name] for name in rule.names]
+    if any(schema.by_name[column_of(key)].personal for key in rule.lookups[0].keys):
         return []
-    read: dict[Hashable, FloatArray] = {
-        key: key.of(cells[key.column], schema.by_name) for key in keys if isinstance(key, Reading)
-    }
+    values = read_for(rule.lookups, columns, schema, cells)
     filled = (each for each in rule.lookups if shared.by_name[each.name].filled)
-    return lookup_rules(filter(None, (each.shareable({**values, **read}) for each in filled)), shared)
+    return lookup_rules(filter(None, (each.held_by(values, FEWEST_ROWS) for each in filled)), shared)
 
 
 def shareable_accuracy(accuracy: Accuracy) -> Accuracy:

@@ -17,6 +17,7 @@ from treb.links.finding import find_links, linked
 from treb.links.series import around_circle, with_shapes
 from treb.progress import progress_bar
 from treb.rules.book import Rulebook, found_rules, stated_rules
+from treb.rules.holdout import deduced_if_hidden
 from treb.rules.structural import find_structure
 from treb.settings import Settings
 from treb.sharing import shareable_accuracy, shareable_rulebook, shareable_schema
@@ -231,16 +232,20 @@ def _trained(
     times = [place for place, column in enumerate(schema.informing) if column.name in schema.keys.time]
     ranges = Ranges.of(values, schema.variables, times)
 
-    def assessed(schema: Schema, fitted: Fitted) -> FittedModel:
-        held_out = {j: each for j, each in fitted.held_out.items() if schema.informing[j].predicted}
+    def assessed(seen: Schema, fitted: Fitted, rules: Rulebook) -> FittedModel:
+        held_out = {j: each for j, each in fitted.held_out.items() if seen.informing[j].predicted}
         for j in (j for j in held_out if schema.informing[j].circle):
             assert links
-            hidden = held_out_by[:, j] != NOT_HELD_OUT
-            shown, circle = np.where(hidden, np.nan, values[:, j]), schema.informing[j].circle
-            held_out[j] = around_circle(held_out[j], shown, np.flatnonzero(hidden), links, *circle)
-        found = assess(schema, cells, training, held_out, settings.strategy, rng)
+            is_hidden = held_out_by[:, j] != NOT_HELD_OUT
+            shown, circle = np.where(is_hidden, np.nan, values[:, j]), schema.informing[j].circle
+            held_out[j] = around_circle(held_out[j], shown, np.flatnonzero(is_hidden), links, *circle)
+        hidden = {
+            schema.informing[j].name: np.flatnonzero(held_out_by[:, j] != NOT_HELD_OUT) for j in held_out
+        }
+        deduced = deduced_if_hidden(rules, schema, cells, hidden)
+        found = assess(seen, cells, training, held_out, settings.strategy, rng, deduced)
         return FittedModel(
-            schema,
+            seen,
             engine.name,
             found.calibration,
             fitted.model,
@@ -250,9 +255,9 @@ def _trained(
             censoring=censoring,
         )
 
-    model = assessed(schema, fitted)
+    model = assessed(schema, fitted, book)
     if fitted.shareable is None:
         return model
-    return replace(
-        model, shareable=assessed(shareable_schema(schema, cells, settings, book.rules), fitted.shareable)
-    )
+    shared = shareable_schema(schema, cells, settings, book.rules)
+    rules = shareable_rulebook(book, schema, shared, cells)
+    return replace(model, shareable=assessed(shared, fitted.shareable, rules))

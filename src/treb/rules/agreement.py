@@ -9,7 +9,7 @@ import numpy as np
 from treb.arrays import FloatArray
 from treb.rules.columns import UNSEEN
 from treb.rules.expressions import Values
-from treb.rules.lookups import Curve, Lookup
+from treb.rules.lookups import Bands, Curve, Lookup
 from treb.rules.solver import Free
 from treb.table.domain import Domain
 
@@ -29,10 +29,10 @@ class Agreement:
     def keyed_by(self, name: Hashable) -> list[Lookup]:
         return [each for each in self.lookups if name in each.keys and not isinstance(each, Curve)]
 
-    def contradicted(self, values: Values, name: Hashable) -> Any:
+    def contradicted(self, values: Values, name: Hashable, bands_only: bool = False) -> Any:
         """Where a key gives another result than its row has. The `values` may be broadcast."""
         contradicted: Any = False
-        for lookup in self.keyed_by(name):
+        for lookup in (each for each in self.keyed_by(name) if isinstance(each, Bands) or not bands_only):
             contradicted = contradicted | (self._miss(lookup, values) != 0)
         return contradicted
 

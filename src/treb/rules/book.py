@@ -11,11 +11,11 @@ import numpy as np
 from treb.arrays import BoolArray
 from treb.engines.protocol import Exclusions
 from treb.errors import TrebError
-from treb.rules.columns import read_column, read_columns
+from treb.rules.columns import is_flag, is_quantity, read_column, read_columns
 from treb.rules.dependence import find_lookups
 from treb.rules.equations import find_equations
 from treb.rules.expressions import Skip, Values
-from treb.rules.lookups import Bands, Lookup, column_of
+from treb.rules.lookups import Bands, Lookup, Reading, column_of
 from treb.rules.parsing import Origin, Rule, parse, written
 from treb.rules.rounding import Rounding
 from treb.rules.structural import Structure, find_structure
@@ -164,7 +164,7 @@ def found_rules(
     structure: Structure | None = None,
 ) -> list[Rule]:
     """The relations, and the rules of the table's `structure`, that add something to the `stated` ones."""
-    rules = _relations(schema, cells, stated)
+    rules = found_relations(schema, cells, stated)
     for text in (structure or find_structure(schema, cells)).rules:
         with suppress(TrebError):  # names or labels too long to write as a rule
             rules.append(parse(text, schema, Origin.FOUND))
@@ -234,15 +234,12 @@ def _bounds_text(name: Hashable, bounds: Number) -> str:
     return " <= ".join(terms) if low or high else ""
 
 
-def _relations(schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule]) -> list[Rule]:
-    numbers = [column for column in schema.informing if column.kind is Kind.NUMBER and not column.personal]
+def found_relations(
+    schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule] = ()
+) -> list[Rule]:
+    numbers = [c for c in schema.informing if (is_quantity(c) or is_flag(c)) and not c.personal]
     equations = find_equations(schema, {c.name: read_column(c, cells[c.name]) for c in numbers})
-    equalities = [r for r in (*stated, *equations) if any(each.symbol == "==" for each in r.relations)]
-    tied, nearly = list[set[Hashable]](), list[set[Hashable]]()
-    for rule in equalities:
-        is_partial = rule.rounded > 0 or rule.relations[0].condition is not None
-        (nearly if is_partial and rule.is_found else tied).append(set(rule.names))
-    lookups = find_lookups(schema, cells, tied, nearly)
+    lookups = find_lookups(schema, cells, [*stated, *equations])
     useful = [rule for rule in equations if any(schema.by_name[name].filled for name in rule.names)]
     return useful + lookup_rules(lookups, schema)
 
@@ -255,13 +252,17 @@ def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:
     rules = []
     for first, *rest in alike.values():
         names = ", ".join(written(each.name) for each in (first, *rest))
-        keys = " and ".join(written(column_of(key)) for key in first.keys)
+        keys = " and ".join(map(_key_text, first.keys))
         text = f"{names} {'are' if rest else 'is'} {first.verb} {keys}"
         key = schema.by_name[column_of(first.keys[0])]
         if isinstance(first, Bands) and key.kind is Kind.NUMBER and len(first.cuts) <= MOST_CUTS_SHOWN:
             text += f" {', '.join(first.shown_cuts(key.domain.decimals == 0))}"
         rules.append(Rule(text, Origin.FOUND, lookups=(first, *rest)))
     return rules
+
+
+def _key_text(key: Hashable) -> str:
+    return "the first word of " * (isinstance(key, Reading) and key.first_word) + written(column_of(key))
 
 
 def _measures(rule: Rule) -> dict[str, Any]:

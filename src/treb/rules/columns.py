@@ -22,6 +22,11 @@ def is_quantity(column: Column) -> bool:
     return column.kind in (Kind.NUMBER, Kind.DATE) or _is_constant_number(column)
 
 
+def is_flag(column: Column) -> bool:
+    """Whether its codes are the numbers that false and true count as."""
+    return column.kind is Kind.BOOLEAN and column.labels == (False, True)
+
+
 def is_movable(column: Column) -> bool:
     """Whether a rule may choose its fills."""
     return column.filled and not _is_constant_number(column)

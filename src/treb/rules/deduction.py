@@ -64,9 +64,20 @@ class Deduction:
                 values = {each: self.values[each][rows] for each in equation.names}
                 values[name] = _answer(equation, name, values, self._domains[name], self._wide[name])
                 margin = self._margin(equation, name, values, rows)
+                values[name] = self._as_written(rule, equation, name, values[name])
                 self._keep(name, rows, values[name], margin, rule.text, rule.exceptions, names)
         if (blanks > 1).any() and not rule.rounded:
             self._by_extremes(rule, equation, np.flatnonzero(blanks > 1))
+
+    def _as_written(self, rule: Rule, equation: Relation, name: Hashable, answers: FloatArray) -> FloatArray:
+        """Rounded as the column is, and without the noise of floats where it has a value that close."""
+        if not equation.rounding:
+            return answers
+        if rule.rounded < 2:
+            written = equation.rounding[name].applied(answers)
+            answers = np.where(np.isfinite(written), self._wide[name].legal(np.nan_to_num(written)), answers)
+        usual = self._domains[name].legal(np.nan_to_num(answers))
+        return np.where(np.abs(usual - answers) <= 10 * CLOSE * self._units.get(name, 0), usual, answers)
 
     @np.errstate(all="ignore")
     def _margin(self, equation: Relation, name: Hashable, values: Values, rows: IntArray) -> Any:
@@ -77,7 +88,7 @@ class Deduction:
         # Where the answer is itself rounded, any other doubt can tip it to the next number.
         own = equation.rounding[name].error(values[name]) if equation.rounding else 0
         margin = np.where(margin > RAREST_DOUBT * own, margin + own, margin)
-        size = np.abs(values[name]) + self._units.get(name, 0)
+        size = np.abs(values[name]) + 10 * self._units.get(name, 0)
         return np.where(margin <= np.maximum(0.501 * self._wide[name].spacing, CLOSE * size), 0, margin)
 
     def _by_extremes(self, rule: Rule, equation: Relation, rows: IntArray) -> None:

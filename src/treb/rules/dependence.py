@@ -16,15 +16,19 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.columns import is_quantity, read_column
 from treb.rules.evidence import LEAST_SURPRISE, surprise
 from treb.rules.lookups import Bands, Curve, Lookup, Mention, Reading, column_of
+from treb.rules.parsing import Rule
 from treb.rules.rounding import Rounding
 from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
+from treb.table.values import Family
 
 STAGES = (64, 512, 4_096)  # pairs of rows, after each of which more columns are ruled out
 SORTED_ROWS = 4_000  # that are searched for bands, curves and pairs of keys
 MOST_PAIRED = 24  # columns that are tried as one of two keys
 MOST_KEYS = 4  # for one column
-MOST_TRIALS = 3_000  # of each sort, whatever the table's width
+MOST_WORK = 1e9  # cells that the later stages read, after which a very wide table gets only the first
+CLEAR_MISSES = 8  # that chance would have made in it, for a column to be tried all the same
+MOST_TRIALS = 2_000  # of each sort, whatever the table's width
 FEWEST_TESTS = 20  # held-out cells
 MOST_BROKEN = 0.02  # of the held-out cells
 MOST_MISSES = 0.05  # of those that a guess would make
@@ -36,24 +40,16 @@ MOST_TEXTS = 2_000  # that are searched for labels
 
 
 @np.errstate(all="ignore")
-def find_lookups(
-    schema: Schema,
-    cells: Mapping[Hashable, Cells],
-    tied: Sequence[set[Hashable]],
-    nearly: Sequence[set[Hashable]],
-) -> list[Lookup]:
-    """Nothing is found that follows from the columns that equations have `tied`.
-
-    A lookup may still do better than an equation that ties them only `nearly`, or only in some rows.
-    """
+def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], rules: Sequence[Rule]) -> list[Lookup]:
+    """Nothing is found that the equations among the `rules` already give."""
     targets = [column for column in schema.informing if column.predicted]
     if not targets or len(cells[targets[0].name].index) < FEWEST_TESTS:
         return []
     search = _Search(schema, cells, targets)
-    search.tie(tied)
+    search.tie(rules, exactly=True)
     search.add_bands()
     search.add_single_keys()
-    search.tie(nearly)
+    search.tie(rules, exactly=False)
     search.add_curves()
     search.add_paired_keys()
     return [*search.found, *search.mentions()]
@@ -71,10 +67,17 @@ class _Search:
         }
         self.codes = {name: _codes(cells[name], each) for name, each in self.values.items()}
         self.codes |= {Reading(column.name): cells[column.name].index for column in self.named}
+        for column in (c for c in self.named if c.family is Family.TEXT and not c.personal):
+            words = self._read(key := Reading(column.name, first_word=True))
+            self.codes[key] = _codes(cells[column.name], words)
         self.sizes = {key: int(codes.max()) + 1 for key, codes in self.codes.items()}
-        self.table = np.column_stack([self.codes[column.name].astype(np.int32) for column in targets])
+        short = np.int16 if max(self.sizes[column.name] for column in targets) < 2**15 else np.int32
+        self.table = np.column_stack([self.codes[column.name].astype(short) for column in targets])
         self.shuffled = self.rng.permutation(len(self.table))
         self.chance = np.array([_agreement(codes) for codes in self.table.T])
+        # A column that seldom varies could never give evidence enough.
+        self.telling = np.flatnonzero(-np.log(self.chance) * (self.table >= 0).sum(axis=0) > LEAST_SURPRISE)
+        self.work = 0
         self.found: list[Lookup] = []
         self.counts = defaultdict[Hashable, int](int)
         self.steps = defaultdict[Hashable, list[tuple[set[Hashable], Hashable]]](list)  # by each column read
@@ -82,10 +85,15 @@ class _Search:
             c for c in self.informing if is_quantity(c) and not c.personal and self.sizes[c.name] > 3
         ]
 
-    def tie(self, equations: Sequence[set[Hashable]]) -> None:
-        for names in equations:
+    def tie(self, rules: Sequence[Rule], exactly: bool) -> None:
+        """A lookup may do better than an equation that holds only in some rows, or to another's rounding."""
+        for equation in (each for rule in rules for each in rule.relations if each.symbol == "=="):
+            names = set(equation.excess.names) & self.schema.by_name.keys()
+            rounded = {name for name, each in (equation.rounding or {}).items() if each.decimal or each.digit}
+            is_partial = equation.rounding and equation.condition
             for name in names:
-                self._add_step(names - {name}, name)
+                if not exactly or (rounded <= {name} and not is_partial):
+                    self._add_step(names - {name}, name)
 
     def add_single_keys(self) -> None:
         """Coarse keys go first, so that a town gives its county and the county its state."""
@@ -102,15 +110,15 @@ class _Search:
         keys = [key for key, size in self.sizes.items() if 1 < size <= len(self.table) / 4][:MOST_PAIRED]
         trials = 0
         for first, second in combinations(keys, 2):
-            one, other, rows = self.codes[first], self.codes[second], self.shuffled[: 5 * SORTED_ROWS]
-            codes = np.where((one < 0) | (other < 0), -1, one * self.sizes[second] + other)
-            rows = self._sorted(codes, rows)
-            same = np.flatnonzero(np.diff(codes[rows]) == 0)
+            one, other, rows = self.codes[first], self.codes[second], self.shuffled[: 3 * SORTED_ROWS]
+            codes = _paired(one[rows], other[rows], self.sizes[second])
+            order = self._sorted(codes, np.arange(len(rows)))
+            rows, same = rows[order], np.flatnonzero(np.diff(codes[order]) == 0)
             for name in self._agreeing(rows, same, {column_of(first), column_of(second)}):
                 if (trials := trials + 1) > MOST_TRIALS:
                     return
                 if not any(each.name == name and {*each.keys} < {first, second} for each in self.found):
-                    self._try_lookup(name, (first, second), codes)
+                    self._try_lookup(name, (first, second), _paired(one, other, self.sizes[second]))
 
     def add_bands(self) -> None:
         sizes, trials = np.array([self.sizes[column.name] for column in self.targets]), 0
@@ -156,7 +164,8 @@ class _Search:
 
     def _sorted(self, codes: IntArray, rows: IntArray) -> IntArray:
         rows = rows[codes[rows] >= 0]
-        return rows[codes[rows].argsort(kind="stable")]
+        some = codes[rows]  # short integers sort far faster
+        return rows[some.astype(np.min_scalar_type(some.max(initial=0))).argsort(kind="stable")]
 
     def _agreeing(
         self, rows: IntArray, pairs: IntArray, keys: set[Hashable], spare: IntArray | None = None
@@ -164,19 +173,20 @@ class _Search:
         """The columns in which the `pairs` of `rows`, each with the next, nearly all agree. Finest first."""
         if len(pairs) < FEWEST_TESTS:
             return
-        places, order = np.arange(len(self.targets)), self.rng.permutation(pairs)
+        places, order = self.telling, self.rng.choice(pairs, min(len(pairs), STAGES[-1]), replace=False)
         for stage in STAGES:
             first = order[:stage]
-            before, after = (
-                self.table[each] if stage == STAGES[0] else self.table[np.ix_(each, places)]
-                for each in (rows[first], rows[first + 1])
-            )
+            before, after = (self.table[each].take(places, axis=1) for each in (rows[first], rows[first + 1]))
+            self.work += len(first) * len(self.targets) * (stage > STAGES[0])
             both = (before >= 0) & (after >= 0)
             tests, misses = both.sum(axis=0), (both & (before != after)).sum(axis=0)
             allowed = tests * np.minimum(4 * MOST_BROKEN, 4 * MOST_MISSES * (1 - self.chance[places])) + 2
             allowed += 0 if spare is None else np.minimum(spare[places] * len(first) / len(pairs), tests / 3)
             places = places[misses <= allowed]
             if stage >= len(pairs) or len(places) <= len(keys):
+                break
+            if self.work > MOST_WORK:
+                places = places[tests[misses <= allowed] * (1 - self.chance[places]) > CLEAR_MISSES]
                 break
         names = sorted((self.targets[place].name for place in places), key=lambda name: -self.sizes[name])
         yield from (name for name in names if self._is_new(name, keys))
@@ -277,6 +287,10 @@ def _codes(cells: Cells, values: FloatArray) -> IntArray:
     by_distinct = np.full(len(cells.distinct) + 1, np.nan)
     by_distinct[cells.index[given]] = values[given]
     return np.where(given, np.unique(by_distinct, return_inverse=True)[1][cells.index], -1)
+
+
+def _paired(first: IntArray, second: IntArray, size: int) -> IntArray:
+    return np.where((first < 0) | (second < 0), -1, first * size + second)
 
 
 def _agreement(codes: IntArray) -> float:

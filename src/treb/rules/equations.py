@@ -5,13 +5,14 @@ are complete in just those. A close fit only proposes a rule, which is then meas
 """
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
+from sklearn.utils.extmath import randomized_svd
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.errors import TrebError
@@ -19,11 +20,13 @@ from treb.rules.evidence import LEAST_SURPRISE, surprise
 from treb.rules.expressions import Values, at_rows
 from treb.rules.parsing import Origin, Rule, parse, written
 from treb.rules.rounding import LONGEST_SCALE, SINGLE, Rounding
-from treb.table.schema import Schema
+from treb.table.schema import Kind, Schema
+from treb.table.values import DAY
 
 JUDGED_ROWS, POOL_ROWS, FIT_ROWS = 50_000, 4_000, 400
-MOST_CANDIDATES, ADJACENT = 64, 12  # for one column: those most like it, and those on either side of it
-MOST_STEPS = 2_500  # of each search, whatever the table's width. The likeliest columns go first.
+SCREEN_ROWS, SHARED_FACTORS = 1_000, 12
+MOST_CANDIDATES = 64  # for one column: those most like it, and those on either side of it
+MOST_STEPS = (1_000, 400)  # for sums and for each other form, whatever the table's width
 MOST_FACTORS, MOST_COPIES = 5, 3
 SPARE_ROWS = 8  # that differ, beyond one for each number that was fitted
 LEAST_GAIN = 0.04  # the share of the unexplained variance that the next column has to explain
@@ -32,6 +35,13 @@ EXACT = 1e-9  # of a column's spread
 LOOSEST = 2.0  # times the rounding, as when numbers were cut short
 VAGUEST = 0.15  # a rule that needs rounding may hold by chance in this share of the rows
 SHUFFLES = 4
+MOST_SHARED, SHARE_ROWS = 40, 48  # columns and rows that are searched for shares and changes
+# Formulas in which a column comes twice, each with the ratio of a to b that its result implies.
+SHARES: dict[str, Callable[[FloatArray], FloatArray]] = {
+    "{a} / ({a} + {b})": lambda share: share / (1 - share),
+    "({a} - {b}) / {b}": lambda change: 1 + change,
+    "({b} - {a}) / {b}": lambda margin: 1 - margin,
+}
 
 
 class Form(Enum):
@@ -45,32 +55,36 @@ class Term:
     name: Hashable
     is_log: bool = False
     offset: int = 0  # as in log(1 + x)
+    unit: float = 1  # dates are reckoned in days
 
     @np.errstate(all="ignore")
     def at(self, values: Values) -> FloatArray:
-        numbers = values[self.name]
+        numbers = values[self.name] / self.unit
         numbers = np.log(np.abs(numbers + self.offset)) if self.is_log else numbers
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     @np.errstate(all="ignore")
     def error(self, values: Values, rounding: Rounding) -> Any:
-        error = rounding.error(values[self.name])
+        error = rounding.error(values[self.name]) / self.unit
         return error / np.abs(values[self.name] + self.offset) + 1e-15 if self.is_log else error
 
 
 @np.errstate(all="ignore")
 def find_equations(schema: Schema, values: Values) -> list[Rule]:
-    """Among the number columns that have `values`. None follows from those before it."""
+    """Among the numbers, dates and flags that have `values`. None follows from those before it."""
     if len(values) < 2:
         return []
     rows = np.random.default_rng(0).permutation(len(next(iter(values.values()))))[:JUDGED_ROWS]
     judge = _Judge(schema, at_rows(values, rows))
     pool = at_rows(values, rows[:POOL_ROWS])
-    plain = [Term(name) for name in values]
-    varied = [name for name, each in pool.items() if len(np.unique(each[np.abs(each) > 0])) > 2]
+    plain = [Term(name, unit=DAY if schema.by_name[name].kind is Kind.DATE else 1) for name in values]
+    numbers = {term.name: pool[term.name] for term in plain if term.unit == 1}
+    varied = [name for name, each in numbers.items() if len(np.unique(each[np.abs(each) > 0])) > 2]
     logs = [Term(name, True) for name in varied]
     positive = [term for term in logs if not (pool[term.name] < 0).any()]
-    shifted = [Term(term.name, True, 1) for term in positive if (pool[term.name] < 10).any()]
+    shifted = [Term(term.name, True, 1) for term in positive if (pool[term.name] < 10).any()][
+        :MOST_CANDIDATES
+    ]
     searches = (
         (Form.SUM, plain, plain),
         (Form.PRODUCT, logs, logs),
@@ -85,6 +99,9 @@ def find_equations(schema: Schema, values: Values) -> list[Rule]:
                 if result := judge.equation(chosen, form):
                     found[result[0].text] = result
         rules += _independent(list(found.values()), rules)
+    for text in _shares({name: pool[name] for name in varied[:MOST_SHARED]}, judge):
+        if (rule := judge.measured(text, 0)) and not _is_tied(rule, rules):
+            rules.append(rule)
     return rules
 
 
@@ -96,7 +113,7 @@ def _independent(found: list[tuple[Rule, Weights]], earlier: list[Rule]) -> list
     places = {term: place for place, term in enumerate({t: 0 for _, weights in found for t in weights})}
     basis, kept = np.zeros((0, len(places))), list[Rule]()
     for rule, weights in sorted(
-        found, key=lambda each: (each[0].rounded > 1, len(each[1]), each[0].exceptions)
+        found, key=lambda each: (each[0].rounded > 1, len(each[1]), _clutter(each[0]))
     ):
         vector = np.zeros(len(places))
         vector[[places[term] for term in weights]] = list(weights.values())
@@ -106,6 +123,12 @@ def _independent(found: list[tuple[Rule, Weights]], earlier: list[Rule]) -> list
             basis = np.vstack([basis, left / np.linalg.norm(left)])
             kept.append(rule)
     return kept
+
+
+def _clutter(rule: Rule) -> int:
+    """The length of what is not a name. A sum or a product reads better than its inverse."""
+    inverses = rule.text.count("- ") + rule.text.count("/ ")
+    return len(rule.text) - sum(len(written(name)) for name in rule.names) + inverses
 
 
 def _is_tied(rule: Rule, others: Sequence[Rule]) -> bool:
@@ -120,6 +143,28 @@ def _is_tied(rule: Rule, others: Sequence[Rule]) -> bool:
     return False
 
 
+def _shares(pool: Values, judge: "_Judge") -> Iterator[str]:
+    """Rules that are worth measuring."""
+    if len(names := list(pool)) < 3:
+        return
+    table = np.array([pool[name][:SHARE_ROWS] for name in names])
+    ratios = (table[:, None] / table).astype(np.float32)  # (a, b, rows)
+    for place, name in enumerate(names):
+        error = 2 * judge.rounding(name).error(table[place]) + 1e-3 * np.abs(table[place])
+        for (formula, ratio), whole in product(SHARES.items(), (1, 100)):
+            low, high = np.sort([ratio((table[place] + side * error) / whole) for side in (-1, 1)], axis=0)
+            if (high - low < np.ptp(np.nan_to_num(low, nan=1)) / 10).sum() < SPARE_ROWS:
+                continue
+            within, outside = (
+                ((ratios >= low) & (ratios <= high)).sum(2),
+                ((ratios < low) | (ratios > high)).sum(2),
+            )
+            for a, b in np.argwhere(within >= SPARE_ROWS / 2 + 3 * outside).tolist()[:MOST_COPIES]:
+                if len({place, a, b}) == 3:
+                    text = formula.format(a=written(names[a]), b=written(names[b]))
+                    yield f"{written(name)} == {_scaled(text, whole)}"
+
+
 class _Search:
     """Forward selection, with each target in turn."""
 
@@ -129,18 +174,9 @@ class _Search:
         self.answers = self.table if targets is terms else _standardized(targets, pool)
 
     def proposals(self) -> Iterator[list[Term]]:
-        likeness = _likeness(self.answers[: 3 * FIT_ROWS], self.table[: 3 * FIT_ROWS])
-        numbers = {name: number for number, name in enumerate({t.name: 0 for t in self.targets + self.terms})}
-        own, source = (np.array([numbers[t.name] for t in each]) for each in (self.targets, self.terms))
-        likeness[own[:, None] == source] = 0
-        closest = -np.partition(-likeness, min(3, len(source) - 1), axis=1)[:, :4]
-        promise = -np.log1p(1e-6 - closest.clip(max=1)).sum(axis=1)
-        for target in np.argsort(-promise, kind="stable").tolist():
-            if self.steps > MOST_STEPS:
+        for target, near in self._shortlists():
+            if self.steps > MOST_STEPS[self.form is not Form.SUM]:
                 return
-            merit = likeness[target] + (np.abs(source - own[target]) <= ADJACENT)
-            near = np.sort(np.argsort(-merit, kind="stable")[:MOST_CANDIDATES])
-            near = near[source[near] != own[target]]
             for _ in range(MOST_COPIES):
                 if not len(near):
                     break
@@ -150,6 +186,28 @@ class _Search:
                     yield terms
                 # A copy in other units hides what else the target follows from.
                 near = np.delete(near, chosen[0] - 1) if len(chosen) == 1 else near[:0]
+
+    def _shortlists(self) -> Iterator[tuple[int, IntArray]]:
+        """Each target, the likeliest first, with the terms to try for it."""
+        numbers = {name: number for number, name in enumerate({t.name: 0 for t in self.targets + self.terms})}
+        own, source = (np.array([numbers[t.name] for t in each]) for each in (self.targets, self.terms))
+        if len(source) <= MOST_CANDIDATES:
+            yield from ((target, np.flatnonzero(source != name)) for target, name in enumerate(own))
+            return
+        answers, table = self.answers[:SCREEN_ROWS], self.table[:SCREEN_ROWS]
+        closest, ranks = [], []
+        # Where all columns share some factors, a part stands out only once those are taken away.
+        for pair in ((answers, table), _without_factors(answers, table)):
+            likeness = np.where(own[:, None] == source, 0, _likeness(*pair))
+            closest.append(
+                np.argpartition(-likeness, MOST_CANDIDATES // 4, axis=1)[:, : MOST_CANDIDATES // 4]
+            )
+            best = np.sort(np.take_along_axis(likeness, closest[-1], axis=1))[:, -4:].clip(max=0.999)
+            ranks.append(np.log1p(-best).sum(axis=1).argsort(kind="stable").argsort())
+        for target in np.minimum(*ranks).argsort(kind="stable").tolist():
+            adjacent = np.abs(source - own[target]).argsort(kind="stable")[: MOST_CANDIDATES // 2]
+            near = np.unique(np.concatenate([adjacent, *(each[target] for each in closest)]))
+            yield target, near[source[near] != own[target]]
 
     def _selected(self, table: FloatArray) -> list[int]:
         """The columns that explain nearly all of the first."""
@@ -189,6 +247,22 @@ def _standardized(terms: Sequence[Term], pool: Values) -> FloatArray:
     return table
 
 
+def _without_factors(answers: FloatArray, table: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Less the table's first principal components, which take turns with its blanks to be estimated."""
+    sides: list[FloatArray] = []
+    for each in (table, answers):
+        blank = np.isnan(each)
+        centred = np.nan_to_num(each - np.nansum(each, axis=0) / (~blank).sum(axis=0)).astype("f4")
+        fitted = np.zeros_like(centred)
+        for _ in range(3):
+            completed = np.where(blank, fitted, centred)
+            if not sides:
+                basis = randomized_svd(completed, SHARED_FACTORS, n_iter=1, random_state=0)[0]
+            fitted = basis @ (basis.T @ completed)
+        sides.append(np.where(blank, np.nan, centred - fitted))
+    return sides[1], sides[0]
+
+
 def _likeness(first: FloatArray, second: FloatArray) -> FloatArray:
     """Squared correlations, each on the rows that have both columns."""
     (a, has_a), (b, has_b) = (
@@ -197,7 +271,7 @@ def _likeness(first: FloatArray, second: FloatArray) -> FloatArray:
         for given in [~np.isnan(each)]
     )
     squared = (a.T @ b) ** 2 / (((a**2).T @ has_b) * (has_a.T @ b**2))
-    return np.asarray(np.nan_to_num(squared, posinf=0), float)
+    return np.asarray(np.nan_to_num(squared, posinf=0))
 
 
 def _fit(table: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -267,6 +341,11 @@ class _Judge:
             return None
         if form is Form.SUM:
             terms, line = self._with_rare_parts(terms, line)
+        needed = (
+            np.abs(line.weights[:-1]) * line.table[:, 1:].std(axis=0) > 100 * EXACT * line.table[:, 0].std()
+        )
+        if not needed.all():
+            return self.equation([terms[0], *compress(terms[1:], needed)], form) if needed.any() else None
         signs = np.sign(np.append(-1, line.weights[:-1]))
         alone = [place for place, sign in enumerate(signs) if (signs == sign).sum() == 1]
         subjects = [0] if form is Form.LOGARITHM else range(len(terms)) if len(terms) < 5 else alone or [0]
@@ -276,15 +355,20 @@ class _Judge:
             if turned := self._line(order):
                 weights, fitted = turned.rounded(form)
                 for text in self._texts(order, weights, form):
-                    if rule := self._measured(text, fitted):
+                    if rule := self.measured(text, fitted):
                         results.append((rule, dict(zip(order, [-1, *weights[:-1]], strict=True))))
                         break
         places = {name: place for place, name in enumerate(self.values)}
 
         def plainness(rule: Rule) -> tuple[Any, ...]:
-            signs = sum(map(rule.text.count, ("- ", "/ ")))
-            length = len(rule.text) - sum(len(written(name)) for name in rule.names)
-            return rule.rounded, round(rule.exceptions, 2), length + signs, -places[rule.names[0]]
+            subject = (rule.relations[0].rounding or {})[rule.names[0]]  # a rounded column was worked out
+            return (
+                rule.rounded,
+                not subject.decimal,
+                round(rule.exceptions, 2),
+                _clutter(rule),
+                -places[rule.names[0]],
+            )
 
         return min(results, key=lambda each: plainness(each[0]), default=None)
 
@@ -299,11 +383,11 @@ class _Judge:
     def _with_rare_parts(self, terms: list[Term], line: "_Line") -> tuple[list[Term], "_Line"]:
         """A part that is nearly always 0, such as a fee, first looks like a few rows that break the sum."""
         parts = zip(terms, [-1, *line.weights[:-1]], strict=True)
-        excess = sum(weight * self.values[term.name] for term, weight in parts) + line.weights[-1]
+        excess = sum(weight * term.at(self.values) for term, weight in parts) + line.weights[-1]
         off = np.abs(excess) > max(3 * np.abs(line.residuals(line.weights)).max(), 1e-6 * line.table.std())
         rare, known = [], ~np.isnan(excess)
         for name, column in self.values.items() if off.any() else ():
-            if Term(name) not in terms and (np.abs(column[off]) > 0).any():
+            if name not in (term.name for term in terms) and (np.abs(column[off]) > 0).any():
                 present = known & (np.abs(column) > 0)
                 if off[present].mean() > 1 - MOST_BROKEN:
                     rare.append(Term(name))
@@ -335,59 +419,62 @@ class _Judge:
             ordered = dict(sorted(zip(names, weights, strict=False), key=lambda part: order[part[0]]))
             yield f"{subject} == {_sum(list(ordered), [*ordered.values(), weights[-1]])}"
 
-    def _measured(self, text: str, fitted: int) -> Rule | None:
-        """With the least rounding under which nearly all rows keep it, if chance would not do as well."""
-        with suppress(TrebError):  # too long to write as a rule
+    def measured(self, text: str, fitted: int) -> Rule | None:
+        """The rule, if nearly all rows keep it and chance would not. It has that many `fitted` numbers."""
+        try:
             rule = parse(text, self.schema, Origin.FOUND)
-            relation, names = rule.relations[0], rule.names
-            values = {name: self.values[name] for name in names}
-            distinct = np.unique(
-                np.column_stack(list(at_rows(values, relation.known(values)).values())), axis=0
-            )
-            if len(distinct) < min(SPARE_ROWS, len(names)) + 3 * fitted:
-                return None
-            values = at_rows(values, relation.known(values))
-            excess, slopes, _ = relation.measure(values)
-            exact = {name: self.rounding(name).times(0) for name in names}
-            trials = [exact, *(exact | {name: self.rounding(name)} for name in names[:MOST_FACTORS])]
-            # Some programs work in single precision, and then write other digits than that has.
-            trials += [each | {names[0]: replace(each[names[0]], noise=3 * SINGLE)} for each in trials[:2]]
-            trials += [{name: self.rounding(name).times(by) for name in names} for by in (0.5, 1, LOOSEST)]
-            slacks = [replace(relation, rounding=each).tolerance(values, slopes) for each in trials]
-            broken = np.array([1 - np.mean(np.abs(excess) <= slack) for slack in slacks])
-            # Real exceptions lie far off, and are no reason for more slack.
-            enough = np.flatnonzero(broken <= broken.min() + 0.002)
-            best = min(enough.tolist(), key=lambda trial: float(np.mean(slacks[trial])))
-            relation, share = replace(relation, rounding=trials[best]), float(broken[best])
-            near = np.mean((np.abs(excess) > slacks[best]) & (np.abs(excess) < 3 * slacks[best]))
-            if share > MOST_BROKEN or near > 0.01:
-                return None
-            rng, rows = np.random.default_rng(0), len(excess)
-            again = at_rows(values, np.resize(np.arange(rows), min(SHUFFLES * rows, JUDGED_ROWS)))
-            chances = [
-                1 - relation.broken(again | {name: rng.permutation(again[name])}).mean() for name in names
-            ]
-            # Of one-hot columns each may be rare, so a long sum is judged by its most telling part.
-            chance = max(chances) if len(names) <= MOST_FACTORS or best else float(np.median(chances))
-            if best and (min(chances) > VAGUEST or len(distinct) < 2 * SPARE_ROWS):
-                return None
-            if best >= len(trials) - 3 and fitted and (len(distinct) < 50 * fitted or max(chances) > 0.5):
-                return None  # series that are smooth and coarsely rounded fit almost any such formula
-            # Few different rows are all that flags can have, but other numbers' repeats prove nothing.
-            are_flags = all(len(np.unique(column)) == 2 for column in distinct.T[1:])
-            is_varied = len(distinct) > max(LONGEST_SCALE, 2 * len(names)) or len(names) == 2 or are_flags
-            tests = (rows if is_varied else len(distinct)) - fitted
-            possible = math.log(math.comb(len(self.values), len(names)))
-            evidence = max(
-                surprise(tests, share, max(chance, 1 / rows)) - possible,
-                # Whole weights that hold to the last digit need few rows, though one part seldom varies.
-                0
-                if best or fitted
-                else surprise(len(distinct), share, max(min(chances), 1 / rows)) / 2 - possible,
-            )
-            if evidence >= LEAST_SURPRISE and share <= MOST_BROKEN * 2 * (1 - min(chances)):
-                return replace(rule, relations=(relation,), exceptions=share)
-        return None
+        except TrebError:  # too long to write as a rule
+            return None
+        values: Values = {name: self.values[name] for name in rule.names}
+        values = at_rows(values, rule.relations[0].known(values))
+        distinct = np.unique(np.column_stack(list(values.values())), axis=0)
+        if len(distinct) < min(SPARE_ROWS, len(values)) + 3 * fitted:
+            return None
+        tightest = self._with_least_rounding(rule, values)
+        return tightest if tightest and self._is_beyond_chance(tightest, values, distinct, fitted) else None
+
+    def _with_least_rounding(self, rule: Rule, values: Values) -> Rule | None:
+        relation, names = rule.relations[0], rule.names
+        exact = {name: self.rounding(name).times(0) for name in names}
+        trials = [exact, *(exact | {name: self.rounding(name)} for name in names[:MOST_FACTORS])]
+        # Some programs work in single precision, and then write other digits than that has.
+        trials += [each | {names[0]: replace(each[names[0]], noise=3 * SINGLE)} for each in trials[:2]]
+        trials += [{name: self.rounding(name).times(by) for name in names} for by in (0.5, 1, LOOSEST)]
+        excess, slopes, _ = relation.measure(values)
+        slacks = [replace(relation, rounding=each).tolerance(values, slopes) for each in trials]
+        broken = np.array([1 - np.mean(np.abs(excess) <= slack) for slack in slacks])
+        enough = np.flatnonzero(broken <= broken.min() + 0.002).tolist()
+        best = min(enough, key=lambda trial: float(np.median(slacks[trial])))
+        # Real exceptions lie far off. Many that lie just outside are the tail of a mere correlation.
+        near = np.mean((np.abs(excess) > slacks[best]) & (np.abs(excess) < 3 * slacks[best]))
+        if broken[best] > MOST_BROKEN or near > 0.01:
+            return None
+        relations = (replace(relation, rounding=trials[best]),)
+        return replace(rule, relations=relations, exceptions=float(broken[best]))
+
+    def _is_beyond_chance(self, rule: Rule, values: Values, distinct: FloatArray, fitted: int) -> bool:
+        """Each column is shuffled in turn, which shows how often the rule would hold without it."""
+        rng, rows, width = np.random.default_rng(0), len(values[rule.names[0]]), len(values)
+        again = at_rows(values, np.resize(np.arange(rows), min(SHUFFLES * rows, JUDGED_ROWS)))
+        shuffled = (again | {name: rng.permutation(again[name])} for name in values)
+        chances = np.array([1 - rule.relations[0].broken(each).mean() for each in shuffled]).clip(
+            min=1 / rows
+        )
+        if rule.exceptions > 2 * MOST_BROKEN * (1 - chances.min()):
+            return False
+        if rule.rounded and (chances.min() > VAGUEST or len(distinct) < 2 * SPARE_ROWS):
+            return False
+        if rule.rounded > 1 and fitted and (len(distinct) < 50 * fitted or chances.max() > 1 / 2):
+            return False  # series that are smooth and coarsely rounded fit almost any such formula
+        # Few different rows are all that flags can have, but other numbers' repeats prove nothing.
+        are_flags = all(len(np.unique(column)) == 2 for column in distinct.T[1:])
+        is_varied = len(distinct) > max(LONGEST_SCALE, 2 * width) or width == 2 or are_flags
+        # Every column has to matter, except that any one of a long sum's may be rare.
+        chance = chances.max() if width <= MOST_FACTORS or rule.rounded else np.median(chances)
+        evidence = surprise((rows if is_varied else len(distinct)) - fitted, rule.exceptions, chance)
+        if not (rule.rounded or fitted):  # plain weights that hold to the last digit need fewer rows
+            evidence = max(evidence, surprise(len(distinct), rule.exceptions, chances.min()) / 2)
+        return evidence >= LEAST_SURPRISE + math.log(math.comb(len(self.values), width))
 
 
 @dataclass(frozen=True)
@@ -405,7 +492,7 @@ class _Line:
         scaled = (table - np.median(table, axis=0)) / table.std(axis=0)
         if not np.isfinite(scaled).all():
             return None
-        low, high = np.quantile(scaled, [0.05, 0.95], axis=0)
+        low, high = np.quantile(scaled, [0.05, 0.95], axis=0, method="nearest")
         tame = np.flatnonzero(((np.abs(scaled) <= 5 * (high - low)) | (high == low)).all(axis=1))
         if len(tame) < table.shape[1] + 3:
             return None
@@ -484,6 +571,8 @@ def _scaled(text: str, factor: float) -> str:
 
 
 def _sum(names: list[str], weights: list[float]) -> str:
+    if len(names) > 1 and set(weights[:-1]) == {weights[0]} and 0 < weights[0] < 1:  # a mean
+        return _sum([f"({' + '.join(names)})"], weights[-2:])
     parts = [(weight < 0, _scaled(name, abs(weight))) for name, weight in zip(names, weights, strict=False)]
     parts += [(weights[-1] < 0, _number(abs(weights[-1])))] * (weights[-1] != 0)
     text = "".join(f" {'-' if minus else '+'} {part}" for minus, part in sorted(parts, key=lambda p: p[0]))

@@ -18,11 +18,11 @@ TRUE, UNKNOWN = 1.0, 0.5  # with 0 for false, "and" is the least, "or" the most,
 
 @dataclass(frozen=True)
 class Constant:
-    number: float
+    number: Any  # or one for each row
     names: tuple[Hashable, ...] = ()
 
     def at(self, values: Values) -> tuple[Any, Slopes]:
-        return np.float64(self.number), {}
+        return np.asarray(self.number, float)[()], {}
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,9 @@ def solve(expression: Expression, name: Hashable, result: Any, values: Values, s
         return np.nan
     in_left = name in expression.left.names
     if in_left and name in expression.right.names:
+        if expression.symbol == "/":  # a share, such as a / (a + b)
+            scaled = Operation("*", Constant(result), expression.right)
+            return _solve_linear(Operation("-", expression.left, scaled), name, 0, values)
         return _solve_linear(expression, name, result, values)
     inner, outer = (expression.left, expression.right) if in_left else (expression.right, expression.left)
     other, _ = outer.at(values)

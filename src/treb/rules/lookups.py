@@ -3,19 +3,20 @@
 import hashlib
 import math
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from treb.arrays import FloatArray, IntArray
-from treb.engines.rarity import FEWEST_ROWS, blurred
+from treb.engines.rarity import blurred
+from treb.rules.columns import read_columns
 from treb.rules.expressions import Values
 from treb.table.cells import Cells
-from treb.table.schema import Column
+from treb.table.schema import Column, Schema
 from treb.table.tables import plain_name
 from treb.table.values import spelling
 
@@ -24,6 +25,7 @@ FURTHEST = 0.1  # of a curve's span: how far it is carried on past its ends
 TINY = 1e-12  # a curve is only ever near
 EDGE_KNOTS = 4  # that set its slope there
 WORD = re.compile(r"\w+")
+LETTERS = re.compile(r"\W*([^\W\d_]+)")
 LONGEST_LABEL = 6  # words
 
 
@@ -31,14 +33,25 @@ LONGEST_LABEL = 6  # words
 class Reading:
     """The key in `Values` of what is read from an identifier or a text.
 
-    That is a digest of it, or else the code of the label of another column, `naming`, that it holds.
+    That is a digest of it or of its first word, or else the code of a label that it holds.
     """
 
     column: Hashable
-    naming: Hashable = None
+    naming: Hashable = None  # the column of those labels
+    first_word: bool = False
+
+    @classmethod
+    def restored(cls, plain: Mapping[str, Any]) -> Self:
+        naming = plain["naming"]
+        return cls(
+            plain_name(plain["column"]), None if naming is None else plain_name(naming), plain["first_word"]
+        )
 
     def of(self, cells: Cells, columns: Mapping[Hashable, Column]) -> FloatArray:
         texts = map(spelling, cells.distinct.tolist())
+        if self.first_word:
+            starts = (LETTERS.match(text.casefold()) for text in texts)
+            return cells.spread([_digest(start[1]) if start else math.nan for start in starts])
         if self.naming is None:
             return cells.spread([_digest(text) for text in texts])
         codes = {_words(spelling(label)): code for code, label in enumerate(columns[self.naming].labels)}
@@ -51,6 +64,7 @@ class Reading:
         return cells.spread([first_named(_words(text)) for text in texts])
 
 
+@lru_cache(maxsize=4096)
 def _digest(text: str) -> int:
     return int.from_bytes(hashlib.blake2s(text.encode(errors="replace"), digest_size=6).digest())
 
@@ -93,15 +107,12 @@ class Lookup:
         fitting = by_result.searchsorted(_joined([np.nan_to_num(values[self.name]), fills]))
         return np.hstack([near, by_result.take(fitting + NEARBY, mode="clip").imag])
 
-    def shareable(self, values: Values) -> Self | None:
-        """With only what many of the fitted rows have. None if that is nothing."""
+    def held_by(self, values: Values, rows: int) -> Self | None:
+        """With only what that many of the fitted rows have. None if that is nothing."""
         agreeing = _joined([values[key] for key in self.keys])[self.at(values) == values[self.name]]
-        common = np.bincount(self._index.searchsorted(agreeing), minlength=len(self._index)) >= FEWEST_ROWS
-        return (
-            replace(self, entries=self.entries[common], results=self.results[common])
-            if common.any()
-            else None
-        )
+        common = np.bincount(self._index.searchsorted(agreeing), minlength=len(self._index)) >= rows
+        kept = replace(self, entries=self.entries[common], results=self.results[common])
+        return kept if common.any() else None
 
     def plain(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -112,8 +123,7 @@ class Lookup:
     @staticmethod
     def restored(plain: Mapping[str, Any]) -> "Lookup":
         keys = tuple(
-            Reading(*map(plain_name, key.values())) if isinstance(key, dict) else plain_name(key)
-            for key in plain["keys"]
+            Reading.restored(key) if isinstance(key, dict) else plain_name(key) for key in plain["keys"]
         )
         rest = {**plain, "name": plain_name(plain["name"]), "keys": keys}
         rest |= {name: np.array(plain[name], float) for name in ("entries", "results")}
@@ -122,6 +132,17 @@ class Lookup:
     @cached_property
     def _index(self) -> Any:
         return _joined(list(self.entries.T))
+
+
+def read_for(
+    lookups: Iterable[Lookup], columns: Iterable[Column], schema: Schema, cells: Mapping[Hashable, Cells]
+) -> dict[Hashable, FloatArray]:
+    """Some columns, and what the `lookups` read from identifiers and texts, which new rows may lack."""
+    values = read_columns(columns, cells)
+    for key in {key for lookup in lookups for key in lookup.keys if isinstance(key, Reading)}:
+        absent = np.full(len(next(iter(cells.values())).index), np.nan)
+        values[key] = key.of(cells[key.column], schema.by_name) if key.column in cells else absent
+    return values
 
 
 def _joined(keys: list[FloatArray]) -> Any:
@@ -159,14 +180,14 @@ class Bands(Lookup):
     def choices(self, key: Hashable, values: Values) -> FloatArray:
         return np.broadcast_to(self.entries.ravel(), (len(values[key]), self.entries.size))
 
-    def shareable(self, values: Values) -> Self | None:
-        """A rare edge gives way to a stand-in a few rows further in."""
+    def held_by(self, values: Values, rows: int) -> Self | None:
+        """A rare edge gives way to a stand-in that many rows further in."""
         key, edges = values[self.keys[0]], []
         for (low, high), result in zip(self.entries, self.results, strict=True):
             inside = np.sort(key[(key >= low) & (key <= high) & (values[self.name] == result)])
-            if len(inside) < 2 * FEWEST_ROWS:
+            if len(inside) < 2 * rows:
                 return None
-            edges.append(blurred(inside[[FEWEST_ROWS - 1, -FEWEST_ROWS]], inside))
+            edges.append(blurred(inside[[rows - 1, -rows]], inside))
         return replace(self, entries=np.array(edges))
 
     @cached_property
@@ -229,7 +250,7 @@ class Curve(Lookup):
     def choices(self, key: Hashable, values: Values) -> FloatArray:
         return values[key]
 
-    def shareable(self, values: Values) -> None:
+    def held_by(self, values: Values, rows: int) -> None:
         return None
 
     @np.errstate(all="ignore")

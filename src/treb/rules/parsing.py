@@ -12,7 +12,7 @@ from itertools import chain, pairwise
 from typing import Any
 
 from treb.errors import TrebError
-from treb.rules.columns import answers, is_quantity, widened
+from treb.rules.columns import answers, is_flag, is_quantity, widened
 from treb.rules.expressions import (
     ColumnRef,
     Condition,
@@ -148,6 +148,12 @@ class Rule:
         """Blanks are found not to apply in spite of a few given cells, which are thus no errors."""
         return self.skip is not None and self.source is Origin.FOUND
 
+    @property
+    def keys(self) -> set[Hashable]:
+        """All that its relations and lookups read in `Values`."""
+        read = [*(each.names for each in self.relations), *((each.name, *each.keys) for each in self.lookups)]
+        return {key for keys in read for key in keys}
+
     @cached_property
     def names(self) -> tuple[Hashable, ...]:
         if self.lookups:
@@ -249,8 +255,8 @@ class _Compiler:
             raise TrebError("a condition compares with ==, !=, <, <=, >, >=, 'in' and a list, or 'is blank'")
         for side, other in ((left, right), (right, left)):
             column = self.syntax.columns.get(side.id) if isinstance(side, ast.Name) else None
-            is_flag = column and column.kind is Kind.BOOLEAN and isinstance(other, ast.Compare | ast.BoolOp)
-            if column and column.labels and not is_quantity(column) and not is_flag:
+            is_tested = column and column.kind is Kind.BOOLEAN and isinstance(other, ast.Compare | ast.BoolOp)
+            if column and column.labels and not is_quantity(column) and not is_tested:
                 return _among(column, type(sign), self._label(column, other), column_first=side is left)
         return self._relation(left, sign, right)
 
@@ -272,6 +278,8 @@ class _Compiler:
     def _number(self, node: ast.expr) -> Expression:
         match node:
             case ast.Name(key) if column := self.syntax.columns.get(key):
+                if is_flag(column):
+                    return ColumnRef(column.name)
                 if column.kind in (Kind.BOOLEAN, Kind.TICK_BOX):
                     return Indicator(self.condition(node))
                 if not is_quantity(column):

@@ -35,6 +35,13 @@ class Rounding:
         written = np.maximum(self.decimal, self.digit * _decade(numbers)) if self.digit else self.decimal
         return written + self.noise * np.abs(numbers)
 
+    @np.errstate(all="ignore")
+    def applied(self, numbers: FloatArray) -> FloatArray:
+        """As the column would have them written."""
+        step = 2 * np.maximum(self.decimal, self.digit * _decade(numbers))
+        numbers = np.where(step > 0, np.rint(numbers / step) / (1 / step), numbers)
+        return numbers.astype(np.float32).astype(float) if self.noise == SINGLE else numbers
+
     def times(self, factor: float) -> Self:
         return type(self)(factor * self.decimal, factor * self.digit, self.noise)
 

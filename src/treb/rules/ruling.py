@@ -16,18 +16,21 @@ from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.rules.agreement import Agreement
 from treb.rules.book import Rulebook
-from treb.rules.columns import is_movable, read_columns, widened
+from treb.rules.columns import is_flag, is_movable, widened
 from treb.rules.deduction import Deduction
 from treb.rules.expressions import Presence, Skip, Values, at_rows
-from treb.rules.lookups import Reading
+from treb.rules.lookups import read_for
 from treb.rules.parsing import Origin, Rule
 from treb.rules.solver import Constraints, Free, Solver
 from treb.table.cells import Cells
 from treb.table.decoding import fill_domain
+from treb.table.domain import Domain
 from treb.table.schema import Schema
 
 STARTS = (0, 1, -1)  # typical errors from the typical value
+FLAG = Domain(0, 1, 0, (0, 1))  # true or false, as a number
 TURNS = 2
+FEWEST_ATOMS = 12
 INAPPLICABLE = "does not apply"
 UNRECORDED = "does not apply, or was never recorded"  # a table alone cannot tell which
 
@@ -59,15 +62,13 @@ class Ruling:
         self._links = links
         self._open = {name: cells[name].blank & fillable.get(name, False) for name in columns}
 
-        given = read_columns(columns.values(), cells)
         lookups = [lookup for rule in self.rules for lookup in rule.lookups]
-        for key in {key for lookup in lookups for key in lookup.keys if isinstance(key, Reading)}:
-            absent = np.full(len(next(iter(cells.values())).index), np.nan)  # new rows may lack an identifier
-            given[key] = key.of(cells[key.column], schema.by_name) if key.column in cells else absent
+        given = read_for(lookups, columns.values(), schema, cells)
         self._open |= {key: np.zeros(len(given[key]), bool) for key in given.keys() - self._open.keys()}
         answered = {skip.name: cells[skip.name].given for skip in self.skips.values()}
         self._leave_structural(book, given, answered, fillable)
         domains = {n: fill_domain(c, cells[n], strategy) for n, c in columns.items() if is_movable(c)}
+        domains |= {name: FLAG for name in domains if is_flag(columns[name])}
         wide = {name: widened(columns[name], domain) for name, domain in domains.items()}
         stated = [relation for rule in self.rules if not rule.is_found for relation in rule.relations]
         self._found = [relation for rule in self.rules if rule.is_found for relation in rule.relations]
@@ -90,13 +91,24 @@ class Ruling:
         }
 
     def restricts(self, name: Hashable) -> bool:
-        return name in self._solver.constraints.names or bool(self._agreement.keyed_by(name))
+        return name in self._solver.constraints.names or bool(
+            name in self._solver.domains and self._agreement.keyed_by(name)
+        )
 
     def restricted(self, name: Hashable, rows: IntArray, forecast: Forecast) -> Forecast:
         """A forecast without the values that the rows' given ones rule out."""
         values = at_rows(self.known, rows[:, None]) | {name: forecast.values}
         refused = self._solver.constraints.contradicted(values, rows[:, None], name)
-        weights = np.where(refused | self._agreement.contradicted(values, name), 0, forecast.weights)
+        is_listed = bool(self._solver.domains[name].values)
+        missed = self._agreement.contradicted(values, name, bands_only=not is_listed)
+        if not is_listed:  # a few of its atoms are no forecast
+            missed = (
+                missed
+                & (np.broadcast_to(np.logical_not(missed), forecast.values.shape).sum(1) >= FEWEST_ATOMS)[
+                    :, None
+                ]
+            )
+        weights = np.where(refused | missed, 0, forecast.weights)
         total = weights.sum(axis=1, keepdims=True)
         return Forecast(forecast.values, np.divide(weights, total, forecast.weights.copy(), where=total > 0))
 

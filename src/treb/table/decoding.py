@@ -52,6 +52,16 @@ def decode(column: Column, forecast: Forecast, domain: Domain, strategy: str) ->
     return domain.legal(forecast.mean() if strategy == "mean" else forecast.quantile(0.5))
 
 
+def expected_errors(column: Column, forecast: Forecast, fills: FloatArray) -> FloatArray:
+    """The chance that each label is wrong, or how far off each number may well be."""
+    misses = np.abs(forecast.values - fills[:, None])
+    mean: FloatArray = (forecast.weights * (misses > 0.5 if column.labels else misses)).sum(axis=1)
+    if column.labels or len(column.domain.values) == 2:
+        return mean
+    # A long tail on a value that is nearly always 0 is no reason to move it.
+    return np.clip(forecast.quantile(0.8) / 2 - forecast.quantile(0.2) / 2, mean / 4, mean)
+
+
 def legalized(forecast: Forecast, domain: Domain) -> Forecast:
     return Forecast(domain.legal(forecast.values), forecast.weights)
 

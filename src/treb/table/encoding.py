@@ -25,7 +25,7 @@ FEWEST_CYCLES = 1.5  # within one cycle, a date's place in it says no more than 
 
 WORD = re.compile(r"[^\W\d_]+")
 FEWEST_TEXTS = 15  # different texts that must share a word: a rarer one might point to a person
-CANDIDATE_WORDS, MOST_WORDS = 400, 12
+CANDIDATE_WORDS, MOST_WORDS = 400, 40
 SAMPLED_ROWS = 20_000
 LEAST_EVIDENCE = 4.5  # standard errors of a word's strongest correlation with another column
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import entr
 from sklearn.linear_model import LogisticRegression
 
-from treb.arrays import FloatArray, IntArray
+from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
 from treb.features import Features, correlations
@@ -21,6 +21,7 @@ from treb.uncertainty.calibration import NOMINAL, Calibration, Trials, central, 
 MOST_ROWS = 5_000
 MOST_FEATURES = 12
 FEWEST_CELLS = 10  # blank or given; with fewer, nothing can be said of where blanks fall
+FEWEST_HARD = 3  # held-out cells that no rule fixes
 HEAVIEST = 10.0  # times the mean weight
 
 REPORTED_LEVEL = 0.9
@@ -121,21 +122,27 @@ def assess(
     held_out: Mapping[int, Forecast],
     strategy: str,
     rng: np.random.Generator,
+    deduced: Mapping[Hashable, tuple[FloatArray, BoolArray]] | None = None,
 ) -> Assessment:
+    """`deduced` has what rules make of each held-out cell, and which real blanks they fix."""
     values, columns = training.values, schema.informing
     propensity = Propensity(values, training.variables, rng)
-    numbers, labels, scored, examples, legal = {}, {}, {}, {}, {}
+    numbers, labels, scored, examples, legal, fixed = {}, {}, {}, {}, {}, {}
     for place, forecast in held_out.items():
         column, is_held_out = columns[place], training.held_out_by[:, place] != NOT_HELD_OUT
         rows, domain = np.flatnonzero(is_held_out), fill_domain(column, cells[column.name], strategy)
         truth, weight = values[rows, place], propensity.weights(place, rows)
         legal[place] = legalized(forecast, domain)
-        trial = (legal[place], truth, weight, sparsity_of(values[rows], place))
+        fills = decode(column, forecast, domain, strategy)
+        fixed[place], hard = np.zeros(len(rows), bool), weight
+        if deduced and column.name in deduced:
+            fixed[place], weight, hard = _with_deduced(*deduced[column.name], weight)
+            fills = np.where(fixed[place], deduced[column.name][0], fills)
+        trial = (legal[place], truth, hard, sparsity_of(values[rows], place))
         if column.labels:
             labels[place] = Trials.of_labels(*trial)
         else:
             numbers[place] = Trials.of_numbers(*trial)
-        fills = decode(column, forecast, domain, strategy)
         by, codes = training.held_out_by[:, place], training.twins.get(place)
         # From the cells that each member learned from, or the engine would gain just by seeing more.
         members, member = np.unique(by[rows], return_inverse=True)
@@ -150,12 +157,30 @@ def assess(
         trials, (lower, upper) = numbers[place], central(legal[place], NOMINAL[nominal])
         coverage = np.average(trials.hit[np.arange(len(nominal)), nominal], weights=trials.weight)
         scored[place] = replace(scored[place], coverage=min(1.0, float(coverage)))
+        lower, upper = (np.where(fixed[place], examples[place].fill, end) for end in (lower, upper))
         examples[place] = replace(examples[place], lower=lower, upper=upper)
     return Assessment(
         Calibration.fitted(numbers, labels, len(columns)).for_few(_examples_in(training)[: len(columns)]),
         tuple(scored.get(place, Accuracy(c.name)) for place, c in enumerate(columns) if c.predicted),
         {columns[place].name: each.sample() for place, each in examples.items()},
     )
+
+
+def _with_deduced(
+    answers: FloatArray, of_blanks: BoolArray, weight: FloatArray
+) -> tuple[BoolArray, FloatArray, FloatArray]:
+    """The held-out cells that count as deduced, the weights for the error, and those for the intervals.
+
+    Deduced cells weigh as much as they do among the real blanks, which is nothing for a total that is blank
+    only when a part is. The others are the harder ones, and alone say how wide an interval must be.
+    """
+    fixed = ~np.isnan(answers)
+    held = float(np.average(fixed, weights=weight))
+    share = float(of_blanks.mean()) if len(of_blanks) >= FEWEST_CELLS else held
+    if (~fixed).sum() < FEWEST_HARD or not fixed.any():
+        return fixed & (share > 0.9 * held), weight, weight
+    balanced = weight * np.where(fixed, share / held, (1 - share) / (1 - held))
+    return fixed, balanced, np.where(fixed, 1e-6, weight / weight[~fixed].mean())
 
 
 def _examples_in(training: Training) -> IntArray:
