@@ -1,4 +1,4 @@
-"""How many hidden cells the found relations fix, how many of those are right, and how long the search takes."""
+"""How many hidden cells the found relations fix, how many rightly, and how long the search takes."""
 
 import time
 from collections import Counter
@@ -73,3 +73,14 @@ def search_time(rows: int, columns: int) -> dict[str, object]:
     job = Job(pd.DataFrame(values).add_prefix("x").mask(rng.random(values.shape) < 0.2))
     rules, seconds = timed(partial(found_relations, job.schema, job.table.cells))
     return {"rows": rows, "columns": columns, "rules": len(rules), "seconds": seconds}
+
+
+def main() -> None:
+    options = table_arguments(__doc__).parse_args()
+    use_one_thread()
+    print_table(pd.DataFrame([measured(dict(protocol.tables(options.folder, options.tables)))]))
+    print_table(pd.DataFrame([search_time(*shape) for shape in SHAPES]))
+
+
+if __name__ == "__main__":
+    main()

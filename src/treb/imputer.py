@@ -56,7 +56,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         What holds in every fill and draw, such as "start <= end", "total == a + b" or
         'packs is blank if smoker == "no"'.
     find_rules : bool
-        Whether exact sums and blanks that do not apply are found in the table, and kept like stated rules.
+        Whether equations, lookups and blanks that do not apply are found, and kept like stated rules.
     structural : "leave", "fill" or a dict of those by column, optional
         What to do with blanks in rows unlike any that give the column. Unset, a single fill leaves them,
         and draws stop to ask.
@@ -164,7 +164,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         table, schema = (table, schema) if sample else training.with_links(table, schema, settings)
         self._said = notices.point_out_suspects(schema, table.cells)
         notices.point_out_links(None if sample else training.unused_links(table, schema, settings))
-        self.model_ = training.fit(table, schema, settings, sample, sharing=True)
+        self.model_ = training.fit(table, schema, settings, sharing=True)
         notices.point_out_weak(self.model_, table)
         return self
 

@@ -20,7 +20,7 @@ from treb.errors import TrebError
 from treb.parse.labels import MARKERS
 from treb.rules.book import Rulebook, lookup_rules
 from treb.rules.columns import is_quantity, read_column, widened
-from treb.rules.lookups import column_of, read_for
+from treb.rules.lookups import Reading, read_for
 from treb.rules.parsing import NAME, Origin, Rule, parse, read, written
 from treb.settings import Settings, several
 from treb.table.cells import Cells
@@ -144,9 +144,10 @@ def shareable_rulebook(
 def _common_lookups(
     rule: Rule, schema: Schema, shared: Schema, cells: Mapping[Hashable, Cells]
 ) -> list[Rule]:
-    """The entries that many rows have. However many rows a person has, theirs stays private."""
+    """The entries that many rows have. Those of an identifier stay private, however many rows it has."""
     columns = [schema.by_name[name] for name in rule.names]
-    if any(schema.by_name[column_of(key)].personal for key in rule.lookups[0].keys):
+    keys = rule.lookups[0].keys
+    if any(key.naming is None if isinstance(key, Reading) else schema.by_name[key].personal for key in keys):
         return []
     values = read_for(rule.lookups, columns, schema, cells)
     filled = (each for each in rule.lookups if shared.by_name[each.name].filled)

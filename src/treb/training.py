@@ -12,7 +12,6 @@ from treb.arrays import BoolArray, IntArray
 from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Model, Training
 from treb.engines.strata import fit_strata
 from treb.errors import TrebError
-from treb.large.sampling import Sample
 from treb.links.finding import find_links, linked
 from treb.links.series import around_circle, with_shapes
 from treb.progress import progress_bar
@@ -132,9 +131,7 @@ def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedMo
     return model
 
 
-def with_found_rules(
-    table: TypedTable, model: FittedModel, settings: Settings, sample: Sample | None = None
-) -> FittedModel:
+def with_found_rules(table: TypedTable, model: FittedModel, settings: Settings) -> FittedModel:
     """An `untrained` model, with all that the table itself says of its rows and blanks."""
     schema, rules = model.schema, list(model.rulebook.rules)
 
@@ -143,23 +140,17 @@ def with_found_rules(
         return {column.name: rows[place] for place, column in enumerate(schema.informing) if place in rows}
 
     structure = find_structure(schema.as_stated, table.cells, repeats)
-    found = found_rules(schema, table.cells, rules, structure) if settings.find_rules else []
-    rules += sample.upheld(found, schema, settings) if sample else found
+    rules += found_rules(schema, table.cells, rules, structure) if settings.find_rules else []
     return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}, structure))
 
 
-def fit(
-    table: TypedTable, schema: Schema, settings: Settings, sample: Sample | None = None, sharing: bool = False
-) -> FittedModel:
-    """`table` may be a `sample` of a larger one, all of whose rows must keep any rule that is found.
-
-    With `sharing`, the model has a `shareable` one beside it. Without `donors`, it is that one.
-    """
+def fit(table: TypedTable, schema: Schema, settings: Settings, sharing: bool = False) -> FittedModel:
+    """With `sharing`, the model has a `shareable` one beside it. Without `donors`, it is that one."""
     schema = with_neutral_values(schema, table.cells) if settings.complete else schema
     model, engine = untrained(table, schema, settings), settings.engine
     if not isinstance(engine, Engine):
         engine = engines.create(engine, settings.effort, settings.donors)
-    model = with_found_rules(table, model, settings, sample)
+    model = with_found_rules(table, model, settings)
     book, sharing = model.rulebook, sharing or not settings.donors
     if any(column.predicted for column in schema.columns):
         model = _trained(table, schema, engine, settings, book.in_force(schema, settings), sharing)

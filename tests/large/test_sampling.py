@@ -27,7 +27,7 @@ def sample_of(columns, size=3_000, seed=0, **keys):
 def fitted_on(columns):
     sample, settings = sample_of(columns), Settings(engine=SimpleEngine(donors=False))
     table = read_table(open_table(sample.table), settings, sample.scale)
-    return training.fit(table, learn_schema(table, settings), settings, sample)
+    return training.fit(table, learn_schema(table, settings), settings)
 
 
 def test_a_sample_is_bounded_even_and_the_same_for_any_parts():
@@ -80,12 +80,13 @@ def test_a_count_of_the_rows_is_still_an_identifier_and_a_sparse_measurement_is_
     assert [column.kind for column in schema.columns] == [Kind.IDENTIFIER, Kind.NUMBER]
 
 
-@pytest.mark.parametrize(("exceptions", "rules"), [(0, ["total == a + b"]), (1, [])])
-def test_a_rule_is_found_only_if_every_row_keeps_it(exceptions, rules):
+def test_a_rule_is_found_in_the_sample_though_a_row_outside_it_breaks_it():
     a, b = np.random.default_rng(0).integers(1, 500, (2, ROWS))
-    total = a + b + exceptions * (np.arange(ROWS) == 15_001)
+    total = a + b + (np.arange(ROWS) == 15_001)
     assert 15_001 not in sample_of({"a": a, "b": b, "total": total}).positions
-    assert [rule.text for rule in fitted_on({"a": a, "b": b, "total": total}).rulebook.rules] == rules
+    assert [rule.text for rule in fitted_on({"a": a, "b": b, "total": total}).rulebook.rules] == [
+        "total == a + b"
+    ]
 
 
 def test_scattered_groups_are_drawn_whole():

@@ -196,18 +196,20 @@ def test_a_row_with_only_its_identifier_is_filled(monkeypatch):
     assert quietly(treb.impute, table).table.seats[0] == table.seats[1]
 
 
-@pytest.mark.parametrize(("key", "shared"), [("plane_id", 1), ("customer_id", 0)])
-def test_a_saved_lookup_shares_only_common_entries_and_none_of_a_person(key, shared):
+@pytest.mark.parametrize(
+    ("key", "kind"), [("plane_id", "category"), ("plane_id", None), ("customer_id", None)]
+)
+def test_a_saved_lookup_shares_only_common_entries_and_none_of_an_identifier(key, kind):
     truth = flights().rename(columns={"plane_id": key})
-    model = simple_imputer().fit(truth).model_
+    model = simple_imputer(columns={key: kind} if kind else None).fit(truth).model_
     assert all("N0X" not in rule.text for rule in model.rulebook.rules)
-    entries = {
-        name: {lookup.name: len(lookup.entries) for rule in each.rulebook.rules for lookup in rule.lookups}
-        for name, each in (("whole", model), ("shared", model.shareable))
-    }
+    whole, shared = (
+        sum(len(e.entries) for r in each.rulebook.rules for e in r.lookups if e.name == "seats")
+        for each in (model, model.shareable)
+    )
     counts = truth[key].value_counts()
-    assert entries["whole"]["seats"] == len(counts)
-    assert entries["shared"].get("seats", 0) == shared * (counts >= 5).sum()
+    assert whole == len(counts)
+    assert shared == ((counts >= 5).sum() if kind else 0)
 
 
 def test_every_kind_survives_saving(tmp_path):
@@ -231,7 +233,7 @@ def products():
     brands = [
         f"{start}{end}"
         for start in ("Al", "Bor", "Cen", "Dov", "El ")
-        for end in "lux mar vio tek on ex".split()
+        for end in ["lux", "mar", "vio", "tek", "on", "ex"]
     ]
     brand, thing = rng.choice(brands, 240), rng.choice(["desk lamp", "drill", "rain jacket"], 240)
     titles = [f"New {b.upper()} {t} model {rng.integers(9999)}" for b, t in zip(brand, thing, strict=True)]

@@ -97,7 +97,8 @@ class Request:
         list[str], repeatable("--rule", "RULE", "What must hold, as in 'total == a + b'.", "--rules")
     ]
     no_find_rules: Annotated[
-        bool, option("--no-find-rules", None, "Do not look for sums, or for blanks that do not apply.")
+        bool,
+        option("--no-find-rules", None, "Do not look for equations, lookups or blanks that do not apply."),
     ] = False
     structural: Annotated[
         list[str],

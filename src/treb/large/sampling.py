@@ -10,15 +10,13 @@ from narwhals.dependencies import is_dask_dataframe
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.large.order import Hashes, KeySample, Parts, Places, chances, mixed, places_of, stored_cells
-from treb.rules.book import broken_rules
-from treb.rules.parsing import Rule
 from treb.settings import Settings
 from treb.table.cells import BLANK, Cells
 from treb.table.codes import LEAST_CELLS
 from treb.table.identifiers import MOST_INFERRED_LABELS, may_be_labels
 from treb.table.kinds import FEW_VALUES, MOST_LABELS
-from treb.table.matching import Declarations, TypedTable, read_columns, read_table
-from treb.table.schema import Keys, Schema
+from treb.table.matching import Declarations, TypedTable, read_table
+from treb.table.schema import Keys
 from treb.table.tables import open_table, plain_name
 
 MOST_SAMPLE_ROWS = 250_000  # the engine gives a longer table no more training
@@ -89,18 +87,6 @@ class Sample:
     @property
     def scale(self) -> float:
         return self.parts.rows / max(len(self.positions), 1)
-
-    def upheld(self, rules: Sequence[Rule], schema: Schema, settings: Settings) -> list[Rule]:
-        """Those that no row of the whole table breaks. One that allows exceptions is judged on the sample."""
-        if all(rule.allows_exceptions for rule in rules) or len(self.positions) == self.parts.rows:
-            return list(rules)
-        broken = set().union(*self.parts.map(partial(_broken, rules=rules, schema=schema, settings=settings)))
-        return [rule for rule in rules if rule.text not in broken]
-
-
-def _broken(part: Any, first_row: int, rules: Sequence[Rule], schema: Schema, settings: Settings) -> set[str]:
-    names = {name for rule in rules for name in rule.names}
-    return set(broken_rules(rules, schema, read_columns(open_table(part), names, settings, schema)))
 
 
 def read_or_sample(frame: Any, settings: Settings) -> tuple[TypedTable, Sample | None]:

@@ -150,7 +150,7 @@ class Job:
         return read_new_rows(table, schema, self.settings, extra_pass=True)
 
     def fit(self, sharing: bool = False) -> FittedModel:
-        return training.fit(self.table, self.schema, self.settings, self.sample, sharing)
+        return training.fit(self.table, self.schema, self.settings, sharing)
 
     def fit_to(self, destination: Destination) -> FittedModel:
         model = self.fit(sharing=True)
