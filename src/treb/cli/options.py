@@ -98,7 +98,7 @@ class Request:
     ]
     no_find_rules: Annotated[
         bool,
-        option("--no-find-rules", None, "Do not look for equations, lookups or blanks that do not apply."),
+        option("--no-find-rules", None, "Find no equations, lookups or blanks that do not apply."),
     ] = False
     structural: Annotated[
         list[str],

@@ -63,7 +63,7 @@ class Deduction:
             if len(rows := np.flatnonzero((blanks == 1) & self._open(name))):
                 values = {each: self.values[each][rows] for each in equation.names}
                 values[name] = _answer(equation, name, values, self._domains[name], self._wide[name])
-                margin = self._margin(equation, name, values, rows)
+                margin = self._margin(rule, equation, name, values, rows)
                 values[name] = self._as_written(rule, equation, name, values[name])
                 self._keep(name, rows, values[name], margin, rule.text, rule.exceptions, names)
         if (blanks > 1).any() and not rule.rounded:
@@ -80,7 +80,7 @@ class Deduction:
         return np.where(np.abs(usual - answers) <= 10 * CLOSE * self._units.get(name, 0), usual, answers)
 
     @np.errstate(all="ignore")
-    def _margin(self, equation: Relation, name: Hashable, values: Values, rows: IntArray) -> Any:
+    def _margin(self, rule: Rule, equation: Relation, name: Hashable, values: Values, rows: IntArray) -> Any:
         slopes = equation.measure(values)[1]
         margin = sum(np.abs(slope) * self.margins[each][rows] for each, slope in slopes.items())
         margin = margin + equation.tolerance(values, {**slopes, name: 0})
@@ -88,8 +88,9 @@ class Deduction:
         # Where the answer is itself rounded, any other doubt can tip it to the next number.
         own = equation.rounding[name].error(values[name]) if equation.rounding else 0
         margin = np.where(margin > RAREST_DOUBT * own, margin + own, margin)
-        size = np.abs(values[name]) + 10 * self._units.get(name, 0)
-        return np.where(margin <= np.maximum(0.501 * self._wide[name].spacing, CLOSE * size), 0, margin)
+        spacing, size = self._wide[name].spacing, np.abs(values[name])
+        floats = CLOSE * (size / 10 if rule.rounded else size + 10 * self._units.get(name, 0))
+        return np.where(margin <= np.maximum(0.501 * spacing, floats if spacing < 1 else 0), 0, margin)
 
     def _by_extremes(self, rule: Rule, equation: Relation, rows: IntArray) -> None:
         """Several blanks are fixed if a sum needs all that they can give, as beside a one-hot group's 1."""

@@ -32,7 +32,7 @@ SPARE_ROWS = 8  # that differ, beyond one for each number that was fitted
 LEAST_GAIN = 0.04  # the share of the unexplained variance that the next column has to explain
 MOST_BROKEN = 0.05
 EXACT = 1e-9  # of a column's spread
-LOOSEST = 2.0  # times the rounding, as when numbers were cut short
+LOOSEST = 2.0  # times the rounding: how far off a row may be while the weights are still being fitted
 VAGUEST = 0.15  # a rule that needs rounding may hold by chance in this share of the rows
 SHUFFLES = 4
 MOST_SHARED, SHARE_ROWS = 40, 48  # columns and rows that are searched for shares and changes
@@ -439,7 +439,7 @@ class _Judge:
         trials = [exact, *(exact | {name: self.rounding(name)} for name in names[:MOST_FACTORS])]
         # Some programs work in single precision, and then write other digits than that has.
         trials += [each | {names[0]: replace(each[names[0]], noise=3 * SINGLE)} for each in trials[:2]]
-        trials += [{name: self.rounding(name).times(by) for name in names} for by in (0.5, 1, LOOSEST)]
+        trials += [{name: self.rounding(name).times(by) for name in names} for by in (0.5, 1)]
         excess, slopes, _ = relation.measure(values)
         slacks = [replace(relation, rounding=each).tolerance(values, slopes) for each in trials]
         broken = np.array([1 - np.mean(np.abs(excess) <= slack) for slack in slacks])
