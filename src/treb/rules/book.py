@@ -237,6 +237,8 @@ def _bounds_text(name: Hashable, bounds: Number) -> str:
 def found_relations(
     schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule] = ()
 ) -> list[Rule]:
+    # The order of the rows is no cell of theirs, and a found group is a key like any other.
+    schema = replace(schema.as_stated, columns=schema.own_columns)
     numbers = [c for c in schema.informing if (is_quantity(c) or is_flag(c)) and not c.personal]
     equations = find_equations(schema, {c.name: read_column(c, cells[c.name]) for c in numbers})
     lookups = find_lookups(schema, cells, [*stated, *equations])

@@ -94,9 +94,12 @@ def find_equations(schema: Schema, values: Values) -> list[Rule]:
     for form, targets, terms in (search for search in searches if search[2]):
         found, known = {}, {frozenset(rule.names) for rule in rules}
         for chosen in _Search(targets, terms, pool, form).proposals():
-            if (names := frozenset(term.name for term in chosen)) not in known:
-                known.add(names)
+            if (names := frozenset(term.name for term in chosen)) not in known and frozenset(
+                chosen
+            ) not in known:
+                known.add(frozenset(chosen))
                 if result := judge.equation(chosen, form):
+                    known.add(names)
                     found[result[0].text] = result
         rules += _independent(list(found.values()), rules)
     for text in _shares({name: pool[name] for name in varied[:MOST_SHARED]}, judge):
