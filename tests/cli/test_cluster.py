@@ -67,14 +67,24 @@ def test_the_command_gives_the_local_bytes(client, treb, tmp_path, monkeypatch, 
     Path("data").mkdir()
     for part in range(3):
         pq.write_table(animals(80, seed=part), f"data/{part}.parquet")
-    local = treb("impute", "data/*.parquet", "-o", "local", "--cells", "local.csv")
+    local = treb("impute", "data/*.parquet", "-o", "local", "--cells", "local.csv", "--no-find-links")
     monkeypatch.setattr("treb.engines.create", lambda *settings: WatchedEngine(folder=tmp_path))
     if dies:
         Path("die").touch()
     client.wait_for_workers(2)
 
     address = client.scheduler.address
-    result = treb("impute", "data/*.parquet", "-o", "out/", "--cells", "out.csv", "--scheduler", address)
+    result = treb(
+        "impute",
+        "data/*.parquet",
+        "-o",
+        "out/",
+        "--cells",
+        "out.csv",
+        "--scheduler",
+        address,
+        "--no-find-links",
+    )
 
     assert result.status == 0, result.err
     assert local.said.partition("Wrote")[0].partition("Filled")[2] in result.said

@@ -104,7 +104,7 @@ def test_a_model_from_either_interface_fills_through_the_other(command):  # noqa
     texts.to_csv("table.csv", index=False)
     treb.Imputer().fit(texts).save("python.treb")
     command("fit", "table.csv", "-o", "command.treb")
-    expected = treb.impute(texts).table
+    expected = treb.impute(texts, find_links=False).table
     pd.testing.assert_frame_equal(treb.load("command.treb").transform(texts), expected)
     command("impute", "table.csv", "--model", "python.treb", "-o", "out.csv")
     pd.testing.assert_frame_equal(pd.read_csv("out.csv", dtype=str, keep_default_na=False), expected)
@@ -151,7 +151,7 @@ def test_cells_say_how_each_blank_was_settled():
 def test_a_row_that_tells_nothing_is_left_in_a_single_fill_but_drawn():
     table = animals().to_pandas().assign(name=[f"N{n}" for n in range(80)])
     table.iloc[3, :5] = None
-    result = treb.impute(table)
+    result = treb.impute(table, find_links=False)
     assert set(result.cells().query("how == 'left'").row) == {3}
     assert result.table.iloc[3, :5].isna().all()
     assert result.draw(2)[0].notna().all(axis=None)

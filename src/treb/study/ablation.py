@@ -89,7 +89,8 @@ def cells_filler(data: StudyData, seed: int, device: str) -> Filler:
     def as_table(values: FloatArray) -> pa.Table:
         return pa.table(list(values.T), names=list(kinds))
 
-    imputer = Imputer(columns=kinds, random_state=seed, device=device).fit(as_table(data.training))
+    imputer = Imputer(columns=kinds, structural="fill", random_state=seed, device=device)
+    imputer.fit(as_table(data.training))
 
     def fill(index: int) -> FloatArray:
         blanked = data.validation.copy()
