@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from tests.rules.support import clinic, holed, learned, quietly, trial
 from tests.support import simple_imputer
+from treb.pipeline.job import Job
 from treb.rules.parsing import parse
 from treb.rules.structural import find_structure
 
@@ -219,9 +220,10 @@ def test_a_repeated_row_is_no_further_evidence(wholly):
     table = people(120).assign(z=np.random.default_rng(2).normal(size=120).round(2))
     youngest = table.age.rank(method="first") <= 2
     table = blanked(blanked(table, youngest), table.noise > 0.8, "z")
-    table = table.loc[table.index.repeat(15)].reset_index(drop=True)
+    table = table.loc[table.index.repeat(15)].sample(frac=1, random_state=0).reset_index(drop=True)
     table = table if wholly else table.assign(amount=chance(table).round(3))
-    assert any(text.startswith("x is blank") for text in rules(table))
+    job = Job(table, find_links=False)
+    assert any(text.startswith("x is blank") for text in find_structure(job.schema, job.table.cells).rules)
     found = quietly(simple_imputer().fit, table).rules_.rule
     assert [text.split(" >")[0] for text in found if "blank" in text] == ["z is blank if noise"]
 
@@ -231,3 +233,20 @@ def test_a_label_that_is_spelled_in_several_columns_still_marks_blanks():
     table = pd.DataFrame({name: [f"{name}{each}" for each in kind] for name in ("code", "title", "shelf")})
     table["volts"] = np.where(kind < 3, np.nan, 12.0 * kind)
     assert quietly(simple_imputer().fit_transform, table).volts.isna().sum() == 360
+
+
+def test_an_optional_label_is_left_where_just_half_its_cells_are_blank():
+    table = people()
+    table["coupon"] = np.where(chance(table) < 0.45, np.random.default_rng(3).choice([*"ABC"], 1200), None)
+    table["discount"] = (table.x / 10).round(2).where(table.coupon.notna())
+    table["stage"] = (
+        pd.cut(table.age + 9 * table.noise, 3, labels=[*"abc"]).astype(str).where(chance(table, 2) < 0.45)
+    )
+    found = structure(table)
+    assert list(found.unfilled) == ["coupon"]
+    assert found.rules == ["discount is blank if coupon is blank"]
+
+
+def test_one_value_in_a_small_array_is_not_copied_down():
+    table = np.column_stack([np.arange(9) * 1.5, [3.2, *[np.nan] * 8]])
+    assert np.isnan(quietly(simple_imputer().fit_transform, table)[1:, 1]).all()

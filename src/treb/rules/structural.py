@@ -32,7 +32,8 @@ LONGEST_LIST = 8  # of labels, before `not in` is tried
 LEAST_STRETCHES = 5  # a region that is blank in fewer stretches of time is an outage
 MOSTLY = 0.9
 
-LEAST_BLANKS, ENOUGH_VALUES = 10, 30
+FEW_BLANKS, LEAST_BLANKS, ENOUGH_VALUES = 4, 10, 30
+LABELS_TRIED = 3  # the commonest, to see whether other columns tell a column's labels
 MOSTLY_BLANK, OFTEN_BLANK = 2 / 3, 0.4
 TELLING, LEAST_EVIDENCE = 0.3, 4.0  # a correlation, and its standard errors
 
@@ -79,7 +80,9 @@ class _StructureSearch:
         self.blank = {column.name: cells[column.name].blank[rows] for column in self.columns}
         self.given = {column.name: cells[column.name].answered[rows] for column in self.columns}
         self.targets = [column for column in self.columns if column.filled and column.blanks]
-        self.measures = dict(self._axes())
+        self.measures: dict[Axis, Measure] = {}
+        for axis, measure in self._axes():  # which blanks are axes depends on the axes of values
+            self.measures[axis] = measure
 
     def structure(self, repeats: Repeats) -> Structure:
         searches = dict(self._searches())
@@ -207,7 +210,7 @@ class _StructureSearch:
         blank = self.blank[column.name]
         rest = ~np.any([np.zeros_like(blank), *map(rows_of, found)], axis=0)
         given, blanks = int(self.given[column.name].sum()), int((blank & rest).sum())
-        if blanks >= LEAST_BLANKS and given < min(ENOUGH_VALUES, math.sqrt(blanks)):
+        if blanks >= FEW_BLANKS and given < min(ENOUGH_VALUES, math.sqrt(blanks)):
             return f"only {given} given {'value' if given == 1 else 'values'}: too few to learn from"
         # A status says whom the event befell. That the young are all alive says nothing of the others.
         axes = (region[0].axis for region in found if len(region) == 1)
@@ -230,17 +233,21 @@ class _StructureSearch:
         return float(np.quantile(others, 1 / 3, method="lower")) if len(others) else 1.0
 
     def _given_in_most_groups(self, column: Column) -> bool:
-        """As a patient's sex is, at the first visit only."""
+        """As a patient's sex is, at the first visit only. A district's fences differ, and so do not count."""
         if not (keys := self.schema.keys.group):
             return False
         index = np.column_stack([self.cells[name].index for name in keys])
-        having = index[self.cells[column.name].given]
-        return len(np.unique(having, axis=0)) >= MOSTLY_BLANK * len(np.unique(index, axis=0))
+        own = self.cells[column.name]
+        having = len(np.unique(index[own.given], axis=0))
+        values = len(np.unique(np.column_stack([index, own.index])[own.given], axis=0))
+        return having >= max(MOSTLY_BLANK * len(np.unique(index, axis=0)), MOSTLY * values)
 
     def _means_none(self, column: Column) -> bool:
         """Mostly blank, with no way of its own to say "none". But a number may be measured in a few rows."""
         given = 1 - column.blanks / self.schema.rows
-        if given > min(1 - MOSTLY_BLANK, (1 - self._usual_share(column)) / 2):
+        if given > (1 - self._usual_share(column)) / 2:
+            return False
+        if given > 1 - MOSTLY_BLANK and not self._is_optional_label(column):
             return False
         blank = self.blank[column.name]
         if self._given_in_most_groups(column) or _Outages(self._clocks, blank).explain(blank):
@@ -250,9 +257,18 @@ class _StructureSearch:
         values = self._values(column)
         if _are_years(column, values):
             return True
-        if self.schema.keys.time or (values <= 0).any():
+        if (self.schema.keys.time and not self.schema.keys.loose) or (values <= 0).any():
             return False
         return 0 < len(column.domain.values) <= 2 or not self._is_predictable(column, values)
+
+    def _is_optional_label(self, column: Column) -> bool:
+        """As a coupon is: one of several labels, of which the rest of the row says nothing."""
+        if column.kind is not Kind.CATEGORY or len(column.labels) <= 2:
+            return False
+        codes = self._values(column)
+        commonest = (-np.bincount(codes[~np.isnan(codes)].astype(int))).argsort()[:LABELS_TRIED]
+        marks = (np.where(np.isnan(codes), np.nan, codes == code) for code in commonest)
+        return not any(self._is_predictable(column, each) for each in marks)
 
     def _is_predictable(self, column: Column, values: FloatArray) -> bool:
         rows = np.flatnonzero(~np.isnan(values))
