@@ -296,3 +296,18 @@ def test_a_rule_with_a_condition_holds_only_there():
     cells = deduced(imputer, table, truth)
     assert {"fee", "band"} == set(cells.column)
     assert (cells.value == cells.truth).all()
+
+
+def test_a_column_that_is_blank_in_one_year_is_no_key_to_the_year():
+    table = base().assign(year=np.resize([1987, 1988, 1989], ROWS))
+    table = table.assign(last=(table.year == 1989) * 1, on=table.on.mask(table.year == 1987))
+    assert [rule for rule in found(table) if "looked up" in rule] == ["last is looked up from year"]
+
+
+def test_the_accuracy_of_a_total_that_is_blank_with_its_parts_is_not_that_of_the_sum():
+    table = holed(questionnaire()[["q0", "q2", "q3", "age"]], 0.15)
+    table["total"] = table.q0 + table.q2 + table.q3
+    table.loc[:60, "q0"] = np.nan
+    imputer = simple_imputer().fit(table)
+    assert "total == q0 + q2 + q3" in imputer.rules_.rule.tolist()
+    assert imputer.accuracy_.set_index("column").error.total > 0.3

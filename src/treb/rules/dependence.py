@@ -237,6 +237,15 @@ class _Search:
             totals - agreeing > 2 + 5 * broken * totals
         ).any():
             return
+        # Where one of two keys suffices, the other only picks out some rows by being given.
+        for alone in (_majorities(self.codes[key][rows], results) for key in keys if len(keys) > 1):
+            if (alone[1] == alone[2]).all():
+                return
+        # Common results that no given key has would be got wrong once such rows' keys were filled in.
+        everywhere = np.bincount(self.codes[name][self.codes[name] >= 0])
+        unmet = np.delete(everywhere, results)
+        if unmet[unmet >= FEWEST_TESTS].sum() > everywhere.sum() / 10:
+            return
         is_mostly_tested = (totals == 1).sum() <= (totals > 1).sum()
         if (broken or len(keys) > 1) and not is_mostly_tested:
             return

@@ -344,14 +344,17 @@ class _Judge:
             return None
         if form is Form.SUM:
             terms, line = self._with_rare_parts(terms, line)
-        needed = (
-            np.abs(line.weights[:-1]) * line.table[:, 1:].std(axis=0) > 100 * EXACT * line.table[:, 0].std()
-        )
+        # Once a fit is down to the rounding, any column may seem to explain a little more.
+        noise = max(2 * line.residuals(line.weights).std(), 100 * EXACT * line.table[:, 0].std())
+        needed = np.abs(line.weights[:-1]) * line.table[:, 1:].std(axis=0) > noise
         if not needed.all():
             return self.equation([terms[0], *compress(terms[1:], needed)], form) if needed.any() else None
         signs = np.sign(np.append(-1, line.weights[:-1]))
+        widest = int((np.abs(np.append(1, line.weights[:-1])) * line.table.std(axis=0)).argmax())
         alone = [place for place, sign in enumerate(signs) if (signs == sign).sum() == 1]
-        subjects = [0] if form is Form.LOGARITHM else range(len(terms)) if len(terms) < 5 else alone or [0]
+        subjects = (
+            [0] if form is Form.LOGARITHM else range(len(terms)) if len(terms) < 5 else alone or [widest]
+        )
         results = []
         for subject in reversed(subjects):
             order = [terms[subject], *terms[:subject], *terms[subject + 1 :]]
