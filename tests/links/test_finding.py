@@ -59,6 +59,13 @@ def test_a_key_and_a_date_link_shuffled_rows():
     assert links(shuffled(dated)) == ((), ("when",))
 
 
+def test_a_whole_number_is_a_key_only_if_its_neighbouring_values_say_little():
+    rng = np.random.default_rng(0)
+    number, noise = rng.integers(80, size=600), rng.normal(size=600)
+    for level, group in ((5 * rng.normal(size=80), ("firm",)), ((np.arange(80) - 40) ** 2 / 100, ())):
+        assert links(holed(pd.DataFrame({"firm": number, "y": level[number] + noise}), "y")) == (group, ())
+
+
 def test_a_panel_without_its_key_is_found_by_its_runs():
     rng = np.random.default_rng(0)
     level = 20 * rng.normal(size=(30, 1)) + rng.normal(size=(30, 7)).cumsum(axis=1)

@@ -36,6 +36,7 @@ ROBUSTLY = 2.0  # the same, by the cells' own spread, which a few rare values ca
 
 MOST_BLANK_KEYS = 0.05
 LEAST_GROUP_SIZE = 1.25  # on average; fewer repeats are likely mistakes
+MOST_LONE_ROWS, BLURRED_GAIN = 0.15, 0.6  # of a number that names groups; times its own gain
 MANY_CODES = 12  # the engine reads a number with no more values as well as it would a label
 TIME_WORDS = {
     "year",
@@ -85,15 +86,17 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
     period = _period(encode(schema, head.cells, head.rows)) if periodic and saved else 0
     head = head.extended([ROW, *[RUN, PLACE] * bool(period)], period)
     trial = _Trial(head, schema, columns)
-    groups = [stated.group] if stated.group else [(), *((name,) for name in _keys(head, columns, hidden))]
-    best = (trial.gain(stated.group, stated.time) or 0, stated.group, stated.time)
-    least = best[0]
+    keys = filter(trial.is_key, _keys(head, columns, hidden))
+    groups = [stated.group] if stated.group else [(), *((name,) for name in keys)]
+    least = (trial.gain(trial.links(stated.group, stated.time)) or 0) if stated.group or stated.time else 0
+    best = least, stated.group, stated.time
     for time in ([] if stated.time or needs_order else [()]) + orders:
         runs = [(RUN,), (PLACE,)] if period and time and not stated.group else []
         for group in groups + runs:
-            if (group, time) == (stated.group, stated.time) or not (time or _is_unseen(columns[group[0]])):
+            is_new = (group, time) != (stated.group, stated.time) and not set(group) & set(time)
+            if not is_new or not (time or _is_unseen(columns[group[0]])):
                 continue
-            gain, links = trial.gain(group, time) or 0, bool(best[1]) + bool(best[2])
+            gain, links = trial.gain(trial.links(group, time)) or 0, bool(best[1]) + bool(best[2])
             margin = FURTHER_GAIN * (1 - best[0]) if links else LEAST_GAIN
             if gain > best[0] + margin or (needs_order and not best[2]):
                 best = gain, group, time
@@ -163,6 +166,20 @@ class _Trial:
             group_codes(cells, group, self.table.rows, True), np.sum(times, axis=0) if time else None
         )
 
+    def is_key(self, name: Hashable) -> bool:
+        """A number names groups only if the rows with the next value are much less like its own."""
+        column = self.columns[name]
+        if column.labels or not column.informs or not _is_unseen(column):
+            return True
+        values = encode_column(column, self.table.cells[name])
+        if _repeats(values) > SORTED / 2:
+            return True
+        codes = np.unique(values, return_inverse=True, equal_nan=False)[1]
+        if (np.bincount(codes) == 1).sum() > MOST_LONE_ROWS * len(codes):
+            return False
+        blurred = codes + np.random.default_rng(0).integers(2, size=len(codes))
+        return (self.gain(Links(blurred)) or 0) < BLURRED_GAIN * (self.gain(Links(codes)) or 0)
+
     def is_telling(self, links: Links) -> bool:
         """Whether the neighbours say much of a row without its own cells."""
         values, near = np.nan_to_num(self.values), np.nan_to_num(_around(self.values, links))
@@ -171,11 +188,10 @@ class _Trial:
         sizes = np.square(values).sum(axis=0) * np.square(near).sum(axis=0)
         return not values.size or bool(np.mean(shared / sizes.clip(min=1e-9)) > TELLING)
 
-    def gain(self, group: tuple[Hashable, ...], time: tuple[Hashable, ...]) -> float | None:
+    def gain(self, links: Links) -> float | None:
         """By how much the neighbours cut the error, on average over the columns. None if chance might."""
-        if not (group or time) or not self.values.size:
+        if not self.values.size:
             return None
-        links = self.links(group, time)
         near, near_missed = (_around(each, links) for each in (self.values, self.missed))
         missed, own = np.nan_to_num(self.missed), self.values - self.missed
         terms = np.nan_to_num(np.stack([near_missed, near - own], axis=2))  # (rows, features, 2)

@@ -133,7 +133,8 @@ class Pool:
     ) -> Self:
         start = np.array([NETWORK_SAY, *[(1 - NETWORK_SAY) / max(1, n_experts - 1)] * (n_experts - 1)])
         columns, powers = list(experts), np.tile(start, (len(books), 1))
-        evidence = [_evidence(books[j], experts[j]) for j in columns]
+        known = {j: ~np.isnan(truths[j]) for j in columns}  # a shareable model lacks the rare labels
+        evidence = [_evidence(books[j], experts[j])[known[j]] for j in columns]
         priors = np.array([POOL_PRIORS[0], *[POOL_PRIORS[1]] * len(columns)])[:, None]
 
         def loss(flat: FloatArray) -> tuple[float, FloatArray]:
@@ -141,7 +142,7 @@ class Pool:
             total, slope = (priors * terms**2).sum(), 2 * priors * terms
             for at, (j, each) in enumerate(zip(columns, evidence, strict=True), 1):
                 logs = log_softmax(each @ (start + terms[0] + terms[at]) + np.log(books[j].counts), axis=1)
-                true = np.arange(len(logs)), truths[j].astype(int)
+                true = np.arange(len(logs)), truths[j][known[j]].astype(int)
                 total -= logs[true].sum()
                 slope[[0, at]] += np.tensordot(np.exp(logs), each, 2) - each[true].sum(axis=0)
             return total, slope.ravel()

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy.special import bdtrc, ndtr
 from torch import Tensor
 
 from treb.arrays import BoolArray, FloatArray, IntArray
@@ -15,7 +16,7 @@ from treb.engines.runtime import rand_like
 
 MOST_ROWS = 20_000
 SIGNIFICANT = 3.5  # standard errors, beyond which two columns' blanks are taken to go together
-FEWEST_TOGETHER = 10  # rows
+FEW_TOGETHER = 10  # rows. For fewer, that test is too rough, and the binomial tail is asked too.
 # How much of the chance applies where a part learns, since new rows may have lone blanks.
 FOR_NETWORK, FOR_OTHERS = 0.5, 0.85
 INPUT_MASKING = 0.05
@@ -40,7 +41,10 @@ class CoMissingness:
         with np.errstate(divide="ignore", invalid="ignore"):
             if_blank, if_given = both / blanks, (blanks.T - both) / givens
             real = if_blank - if_given > SIGNIFICANT * np.sqrt(lr * (1 - lr) * (1 / blanks + 1 / givens))
-            chance = np.where(real & (both >= FEWEST_TOGETHER), (if_blank - if_given) / (1 - if_given), 0)
+            first, second = np.nonzero(real & (both < FEW_TOGETHER))
+            tail = bdtrc(both[first, second] - 1, blanks[first, 0].astype(int), lr[0, second])
+            real[first, second] = (tail < ndtr(-SIGNIFICANT)) & (both[first, second] > 1)
+            chance = np.where(real, (if_blank - if_given) / (1 - if_given), 0)
         for column, others in (excluded or {}).items():
             chance[column, list(others)] = 1
         return cls(chance.astype(float), excluded or {})
