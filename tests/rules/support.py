@@ -10,7 +10,7 @@ from treb.pipeline.job import Job
 
 def learned(table, columns=None):
     """A table's schema and cells."""
-    job = Job(pd.DataFrame(table), columns=columns)
+    job = Job(pd.DataFrame(table), columns=columns, find_links=False)
     return job.schema, job.table.cells
 
 
