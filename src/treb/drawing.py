@@ -221,7 +221,7 @@ class _TableSampler:
         if (codes := self.twins.get(place)) is not None:
             # A hindcast would copy the cell's twin, and a set of twins teaches no more than one of them.
             given = given[np.bincount(codes)[codes[given]] == 1]
-            learned = learned * len(np.unique(codes[all_given])) // len(all_given)
+            learned = learned * len(np.unique(codes[all_given])) // max(len(all_given), 1)
         rows, unseen = np.concatenate([given, blank]), learned - len(given)
         if not len(rows):  # a reference arm with no cell to learn a tilt from
             return Tilts(terms, np.zeros((self.tables, *terms.prior_spread().shape)))

@@ -177,7 +177,7 @@ class _Trial:
         codes = np.unique(values, return_inverse=True, equal_nan=False)[1]
         if (np.bincount(codes) == 1).sum() > MOST_LONE_ROWS * len(codes):
             return False
-        blurred = codes + np.random.default_rng(0).integers(2, size=len(codes))
+        blurred = codes + codes.argsort(kind="stable").argsort() % 2  # every other row joins the next value
         return (self.gain(Links(blurred)) or 0) < BLURRED_GAIN * (self.gain(Links(codes)) or 0)
 
     def is_telling(self, links: Links) -> bool:

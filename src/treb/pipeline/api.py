@@ -131,7 +131,7 @@ def evaluate(
     Examples
     --------
     >>> import pandas as pd, treb
-    >>> table = pd.DataFrame({"animal": ["cat", "cow"] * 30, "kg": [4, 600] * 30})
+    >>> table = pd.DataFrame({"animal": ["cat", "cow"] * 60, "kg": [4, 600] * 60})
     >>> errors = treb.evaluate(table, hide="kg", against=[], effort="quick")
     >>> errors[errors["column"] == "kg"][["imputer", "relative"]]
         imputer  relative

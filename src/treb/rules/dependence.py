@@ -97,8 +97,9 @@ class _Search:
 
     def add_single_keys(self) -> None:
         """Coarse keys go first, so that a town gives its county and the county its state."""
-        trials = 0
-        for key in sorted(self.codes, key=self.sizes.__getitem__):
+        # New rows may be another series over the same times, so a series reads only those at hand.
+        trials, times = 0, () if self.schema.keys.group else self.schema.keys.time
+        for key in sorted((key for key in self.codes if key not in times), key=self.sizes.__getitem__):
             rows = self._sorted(self.codes[key], self.shuffled)
             same = np.flatnonzero(np.diff(self.codes[key][rows]) == 0)
             for name in self._agreeing(rows, same, {column_of(key)}):
