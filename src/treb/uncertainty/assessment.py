@@ -128,6 +128,7 @@ def assess(
     values, columns = training.values, schema.informing
     propensity = Propensity(values, training.variables, rng)
     numbers, labels, scored, examples, legal, fixed = {}, {}, {}, {}, {}, {}
+    weights: dict[int, FloatArray] = {}
     for place, forecast in held_out.items():
         column, is_held_out = columns[place], training.held_out_by[:, place] != NOT_HELD_OUT
         rows, domain = np.flatnonzero(is_held_out), fill_domain(column, cells[column.name], strategy)
@@ -138,6 +139,7 @@ def assess(
         if deduced and column.name in deduced:
             fixed[place], weight, hard = _with_deduced(*deduced[column.name], weight)
             fills = np.where(fixed[place], deduced[column.name][0], fills)
+        weights[place] = weight
         trial = (legal[place], truth, hard, sparsity_of(values[rows], place))
         if column.labels:
             labels[place] = Trials.of_labels(*trial)
@@ -155,7 +157,9 @@ def assess(
 
     for place, nominal in _nominal_levels(numbers, len(columns), rng).items():
         trials, (lower, upper) = numbers[place], central(legal[place], NOMINAL[nominal])
-        coverage = np.average(trials.hit[np.arange(len(nominal)), nominal], weights=trials.weight)
+        coverage = np.average(
+            trials.hit[np.arange(len(nominal)), nominal] | fixed[place], weights=weights[place]
+        )
         scored[place] = replace(scored[place], coverage=min(1.0, float(coverage)))
         lower, upper = (np.where(fixed[place], examples[place].fill, end) for end in (lower, upper))
         examples[place] = replace(examples[place], lower=lower, upper=upper)
