@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from treb.analysis.pooling import pool, pool_test
     from treb.imputer import Imputer, load
     from treb.pipeline.api import evaluate, impute, read
+    from treb.pipeline.checking import check
     from treb.pipeline.result import Result
     from treb.table.schema import Number
 
@@ -19,6 +20,7 @@ __all__ = [
     "Result",
     "TrebError",
     "TrebWarning",
+    "check",
     "describe",
     "evaluate",
     "impute",
@@ -33,6 +35,7 @@ _HOMES = {
     "Imputer": "treb.imputer",
     **dict.fromkeys(("evaluate", "impute", "read"), "treb.pipeline.api"),
     "describe": "treb.analysis.describing",
+    "check": "treb.pipeline.checking",
     "Result": "treb.pipeline.result",
     "load": "treb.imputer",
     "Number": "treb.table.schema",

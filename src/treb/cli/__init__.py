@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from treb.cli.commands import evaluate, fit, impute
+from treb.cli.commands import check, evaluate, fit, impute
 from treb.cli.paper import paper
 from treb.cli.terminal import in_options, visible
 from treb.errors import TrebError, TrebWarning
@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (impute, fit, evaluate, paper):
+for command in (impute, fit, evaluate, check, paper):
     app.command()(command)
 
 

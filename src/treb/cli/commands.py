@@ -1,4 +1,4 @@
-"""`treb impute`, `treb fit` and `treb evaluate`. Each turns options into a library call, and prints.
+"""`treb impute`, `fit`, `evaluate` and `check`. Each turns options into a library call, and prints.
 
 Outputs are checked before the heavy libraries load, and what was noticed is said before any training.
 """
@@ -56,6 +56,10 @@ RATE_HELP = f"The share of cells to hide, or for like-mine, of rows. [default: {
 AGAINST_HELP = f"Compare only with these, of {', '.join(Peer)}."
 BUDGET_HELP = f"Stop any other imputer after this long. [default: {TIME_BUDGET:g}]"
 ROWS_HELP = f"Sample a longer table. [default: {MAX_ROWS}]"
+LIST_HELP = (
+    "Write the list in any format or, from a workbook to a workbook, a copy with the cells highlighted."
+)
+FAIL_HELP = "Exit with status 1 if more than N cells are flagged."
 
 
 @with_request
@@ -161,6 +165,39 @@ def evaluate(
         target.write_text((as_json_text if as_json else as_text)(evaluation) + "\n", encoding="utf-8")
     if page:
         say(f"Wrote the report to {page}.")
+
+
+@with_request
+def check(
+    request: Request,
+    table: TableArgument,
+    *,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=LIST_HELP)] = None,
+    report: Annotated[Path | None, option("--report", "FILE", "Also write the list as a page.")] = None,
+    top: Annotated[int | None, option("--top", "N", "List the N worst cells, flagged or not.")] = None,
+    fail_above: Annotated[int | None, typer.Option(metavar="N", min=0, help=FAIL_HELP)] = None,
+    force: Force = False,
+) -> None:
+    """List the given cells that are probably wrong, and change nothing.
+
+    Here the default effort is quick.
+    """
+    if report == STANDARD_OUTPUT:
+        raise TrebError("The list goes to standard output, so --report needs a file.")
+    settings = request.settings()
+    inputs = _inputs(table, settings)
+    listing = Destination.beside(output, inputs, force).zipping(None) if output else None
+    page = Destination.beside(report, inputs, force, "report") if report else None
+    from treb.cli import summary
+    from treb.pipeline.checking import Findings, checking_job
+
+    job = checking_job(inputs, top, listing, page, **settings)
+    summary.before_training(job)
+    findings = Findings(job, top)
+    findings.write(listing, page)
+    summary.after_checking(findings, listing, page)
+    if fail_above is not None and findings.flagged > fail_above:
+        raise typer.Exit(1)
 
 
 def _inputs(table: Path, settings: dict[str, Any]) -> Inputs:

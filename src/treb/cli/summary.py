@@ -7,15 +7,26 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 import numpy as np
 
 from treb.arrays import FloatArray
-from treb.cli.terminal import MOST_LISTED, counted, listed, quoted, say, show_commands, show_table, suggest
+from treb.cli.terminal import (
+    MOST_LISTED,
+    counted,
+    listed,
+    quoted,
+    say,
+    show_commands,
+    show_table,
+    suggest,
+    visible,
+)
 from treb.files.source import Source
 from treb.filling import LOCKED
 from treb.fills import Tally
 from treb.links.finding import described
 from treb.parse.column import ParsedColumn, as_number, is_number
 from treb.parse.limits import censored_texts
+from treb.pipeline.checking import Findings
 from treb.pipeline.job import Job
-from treb.pipeline.paths import Destination, Outputs
+from treb.pipeline.paths import STANDARD_OUTPUT, Destination, Outputs
 from treb.pipeline.result import Result, Written
 from treb.rules.parsing import Origin
 from treb.table.encoding import limits_of, suspects
@@ -24,6 +35,7 @@ from treb.training import FittedModel, unused_links
 from treb.uncertainty.assessment import TOO_FEW, Accuracy
 
 SCORES = ("Typical error", "Median or mode", "Coverage")
+MOST_SUSPECTS, SUSPECT = 25, "{unit} {number}, {column}: {value}, expected {expected} (score {score:.2f})"
 
 Found = Mapping[str, Mapping[str, int]]  # by column, each text and its count
 
@@ -99,6 +111,24 @@ def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
     _show_leftovers(job, tally)
     _show_found(job, result.model, counts)
     _show_outputs(result, outputs, written, bool(counts))
+
+
+def after_checking(findings: Findings, listing: Destination | None, page: Destination | None) -> None:
+    say()
+    say(f"Flagged {findings.flagged:,} of {counted(findings.checked, 'cell')}.")
+    if findings.unchecked:
+        say(f"Not checked: {listed([f'{name} ({why})' for name, why in findings.unchecked.items()])}.")
+    if not listing:
+        entries = findings.described(findings.top or MOST_SUSPECTS)
+        text = "".join(
+            visible(SUSPECT.format(**each)) + "\n" + f"  {visible(each['reason'])}\n" for each in entries
+        )
+        with Destination(STANDARD_OUTPUT).writing() as target:
+            target.write_text(text, encoding="utf-8")
+        if len(entries) < len(findings.rows):
+            say(f"These are the worst {len(entries)}. To have them all, add -o FILE.")
+    for destination in filter(None, (listing, page)):
+        say(f"Wrote {destination}.")
 
 
 def after_fitting(job: Job, model: FittedModel, destination: Destination) -> None:

@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from itertools import islice
@@ -116,17 +116,23 @@ class WorkbookSource(GridSource):
             self._check_size(characters := characters + sum(map(len, texts)))  # equal texts are stored once
             yield texts
 
-    def _is_patched(self, name: Path) -> bool:
+    def is_patched(self, name: Path) -> bool:
         return extension(name) == (".xlsx" if self._extension in READ_ONLY else self._extension)
 
     def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
-        if not self._is_patched(name):
+        if not self.is_patched(name):
             return super().write(filled, name, target, modelled)
         fills = [fill for column in self.columns for fill in self._fills(column, filled)]
         return patch_workbook(self._data, self._parts, fills, target)
 
+    def write_marked(self, cells: Iterable[tuple[int, str]], target: Path) -> None:
+        """A copy in which the cells, each a row and a column's name, are highlighted."""
+        rows, positions = self.layout.rows.tolist(), self.layout.positions
+        marks = [SheetFill(rows[row], positions[name], None, None, is_mark=True) for row, name in cells]
+        patch_workbook(self._data, self._parts, marks, target)
+
     def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
-        if is_new or not self._is_patched(name):
+        if is_new or not self.is_patched(name):
             return []
         if self._is_rebuilt:
             return ["The workbook keeps the values of every sheet, but not their styles, charts or formulas."]

@@ -73,6 +73,7 @@ class SheetFill:
     column: int
     value: Stored
     example: int | None  # a row whose cell in this column holds such a value
+    is_mark: bool = False  # whether the cell keeps what it holds, and is only highlighted
 
 
 def storable(text: str) -> str:
@@ -216,7 +217,11 @@ def with_fills(xml: bytes, fills: list[SheetFill], highlighted: Callable[[int, i
         for fill in by_row[index]:
             example = examples[fill.example][fill.column] if fill.example is not None else None
             style = highlighted(_style(cells.get(fill.column, example)), _style(example))
-            content[fill.column] = _cell(fill, style, prefix, example).encode()
+            content[fill.column] = (
+                _restyled(cells[fill.column], style)
+                if fill.is_mark
+                else _cell(fill, style, prefix, example).encode()
+            )
         yield xml[end : row.start()]
         yield b"<%brow%b>" % (row["prefix"], _SPANS.sub(b"", row["attributes"]))  # spans may have grown
         yield from (content[column] for column in sorted(content))
@@ -239,6 +244,11 @@ def _with_rows(xml: bytes, needed: Container[int]) -> Iterator[bytes]:
 
 def _style(cell: re.Match[bytes] | None) -> int:
     return int(_attribute(cell, "s") or 0) if cell else 0
+
+
+def _restyled(cell: re.Match[bytes], style: int) -> bytes:
+    x, attributes = cell["prefix"], re.sub(rb"""\ss=["'][^"']*["']""", b"", cell["attributes"])
+    return b'<%bc%b s="%d">%b</%bc>' % (x, attributes, style, cell["content"] or b"", x)
 
 
 def _cell(fill: SheetFill, style: int, x: str, example: re.Match[bytes] | None) -> str:

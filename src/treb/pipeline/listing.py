@@ -23,11 +23,10 @@ def list_blanks(source: Source, fills: Fills, first_row: int = 0) -> pa.Table:
     """Rows count from 1. `source` may be a chunk."""
     listed, by_name = fills.listed(), {column.name: column for column in source.columns}
     columns = [by_name[each] for each in listed["column"]]
-    listed |= {field: list(map(_answer, listed[field], columns)) for field in ANSWERS}
     table = {
         "row": first_row + listed["row"] + 1,
         "column": pa.array(listed["column"], pa.string()),
-        **{field: _answers(listed[field]) for field in ANSWERS},
+        **{field: as_in_file(listed[field], columns) for field in ANSWERS},
         "probability": pa.array(listed["probability"].round(PROBABILITY_DECIMALS), from_pandas=True),
         "reason": pa.array(listed["reason"], pa.string()),
     }
@@ -49,7 +48,9 @@ def _answer(value: Any, column: ParsedColumn) -> float | str | None:
     return text_of(value)
 
 
-def _answers(values: Sequence[Any]) -> pa.Array:
+def as_in_file(values: Sequence[Any], columns: Sequence[ParsedColumn]) -> pa.Array:
+    """Values of several columns, as one column of a list."""
+    values = list(map(_answer, values, columns))
     numbers = pa.array([None if isinstance(value, str) else value for value in values], pa.float64())
     texts = pa.array([value if isinstance(value, str) else None for value in values], pa.string())
     return numbers if texts.null_count == len(texts) else mixed(numbers, texts)

@@ -1,6 +1,6 @@
 """One HTML page on a table's blanks, their fills, and how far to trust them."""
 
-from treb.report.page import Report, evaluation_report, render
+from treb.report.page import Report, evaluation_report, render, suspects_report
 from treb.report.subject import Subject
 
-__all__ = ["Report", "Subject", "evaluation_report", "render"]
+__all__ = ["Report", "Subject", "evaluation_report", "render", "suspects_report"]

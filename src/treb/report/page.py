@@ -88,6 +88,12 @@ def evaluation_report(evaluation: Evaluation, title: str | None = None, first_ro
     return render(Subject(evaluation.blanks, evaluation.fills, title, first_row, *sample), evaluation)
 
 
+def suspects_report(title: str, **facts: Any) -> Report:
+    """The page of `treb check`."""
+    title = wording.shown(title)
+    return Report(title, _environment().get_template("suspects.html").render(title=title, **facts))
+
+
 def _held_out_scores(subject: Subject) -> list[Score]:
     """Of the columns that get fills or, in a table that needs none, of all that could."""
     predicted = [field for field in subject.fields if field.column.predicted]

@@ -1,0 +1,1 @@
+"""Find the given cells that are probably wrong."""

@@ -1,0 +1,264 @@
+"""Judge every given cell by its forecast and by the table's rules, and blame one cell where several look odd.
+
+A first, quick model screens the cells. The most surprising are then made blank, and a second model is fitted.
+It has neither memorised them nor been misled by them, and it has the last word on them.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from treb import training
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.checking.odds import MIX_UP, Odds
+from treb.engines.exclusion import excluding
+from treb.engines.links import Links
+from treb.engines.protocol import Reader, reader_of
+from treb.filling import CHUNK_CELLS
+from treb.links.series import WrappingReader
+from treb.rules.columns import read_columns, widened
+from treb.rules.expressions import Values, solve
+from treb.rules.lookups import Reading, column_of
+from treb.rules.parsing import Rule
+from treb.settings import USUAL_LEVEL, Settings
+from treb.table.codes import Fences
+from treb.table.decoding import decode
+from treb.table.encoding import encode, engine_inputs
+from treb.table.keys import links_of
+from treb.table.matching import TypedTable
+from treb.table.schema import Keys, Kind, Schema
+from treb.training import FittedModel
+from treb.uncertainty.calibration import sparsity_of
+
+SCREENED = 0.05  # the share of the cells that the second model judges, besides all that look wrong
+FLAGGED, GLARING, ODD = 1.0, 0.2, 0.05  # the odds from which a cell is listed, not screened on, or blamed
+FIRST_SAY = 0.25
+ROUNDS = 2  # of blaming, so that a row may have two wrong cells
+RUNNER_UP = 0.5  # the odds left to a cell that might as well have been blamed
+SURE = 1e4  # the odds against a wild value, and what a rule that hardly any row breaks multiplies them by
+VOUCHED = 0.01  # what an equation that holds multiplies them by
+INPUT = 0.2  # other things equal, a total is blamed before its parts, and a lookup before its keys
+MARGINS = 3  # by which a cell may miss a curve
+
+# A part of a rule: its columns, the rows that it judges, those that break it, and what would keep it.
+Test = tuple[tuple[Hashable, ...], BoolArray, BoolArray, Values]
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """Each array is (rows, informing columns). A cell that was not judged has NaN."""
+
+    odds: FloatArray  # that it is wrong
+    expected: FloatArray
+    lower: FloatArray
+    upper: FloatArray
+    rule: NDArray[np.object_]  # the text of one that it breaks
+
+    @classmethod
+    def none(cls, shape: tuple[int, ...]) -> Self:
+        odds, expected, lower, upper = np.full((4, *shape), np.nan)
+        return cls(odds, expected, lower, upper, np.full(shape, None, object))
+
+    def take(self, other: Self, cells: BoolArray) -> None:
+        for name, array in vars(self).items():
+            np.copyto(array, getattr(other, name), where=cells)
+
+
+class Examination:
+    """Matrices are (rows, informing columns). A *place* is a column of theirs."""
+
+    def __init__(self, table: TypedTable, schema: Schema, settings: Settings) -> None:
+        self.table, self.schema, self.settings = table, schema, settings
+        self._unfenced = replace(schema, columns=tuple(replace(c, fences=Fences()) for c in schema.columns))
+        self.values = encode(self._unfenced, table.cells, table.rows)  # with the wild ones
+        self.checked = ~np.isnan(self.values) & np.array([c.predicted for c in schema.informing], bool)
+        self._wild = self.checked & np.isnan(encode(schema, table.cells, table.rows))
+        self._places = {column.name: place for place, column in enumerate(schema.informing)}
+        self.odds = {
+            place: Odds(column, self.values[self.checked[:, place], place])
+            for place, column in enumerate(schema.informing)
+            if column.predicted
+        }
+        self._glaring = self._wild.copy()  # numbers that look like slips even without their rows
+        for place, odds in self.odds.items():
+            if not odds.column.labels:
+                rows = self.checked[:, place]
+                self._glaring[rows, place] |= odds.by_itself(self.values[rows, place]) > GLARING
+        self._plausible = self._without(self._glaring)
+        self._links = links_of(schema, self._plausible.cells, table.rows)
+
+    def verdicts(self) -> Verdicts:
+        if not self.checked.any():
+            return Verdicts.none(self.values.shape)
+        nothing = np.zeros_like(self.checked)
+        screen = training.fit(self._plausible, self.schema, replace(self.settings, effort="quick"))
+        verdicts = self._judged(screen, self.checked, nothing)
+        doubted = verdicts.odds > min(FLAGGED, np.nanquantile(verdicts.odds, 1 - SCREENED))
+        doubted |= self._glaring
+        model = training.fit(self._without(doubted), self.schema, self.settings)
+        first = verdicts.odds.copy()
+        verdicts.take(self._judged(model, doubted, nothing), doubted)
+        # Without the surprising cells the table is too regular, so the first model keeps a say.
+        verdicts.odds[doubted] = (verdicts.odds ** (1 - FIRST_SAY) * first**FIRST_SAY)[doubted]
+        self._blame(model, verdicts, doubted)
+        return verdicts
+
+    def reason(self, verdicts: Verdicts, row: int, place: int) -> str:
+        at, column = (row, place), self.schema.informing[place]
+        value, lower, upper = self.values[at], verdicts.lower[at], verdicts.upper[at]
+        context = "its row and the rows linked to it" if self._links else "the rest of its row"
+        if rule := verdicts.rule[at]:
+            finding = f"breaks the rule {rule}"
+        elif self._wild[at]:
+            finding = "far from all the other values"
+        elif value == verdicts.expected[at] or lower <= value <= upper:
+            return "as expected"
+        elif column.labels:
+            finding = f"unlikely, given {context}"
+        else:
+            words = ("earlier", "later") if column.kind is Kind.DATE else ("lower", "higher")
+            finding = f"{words[bool(value > upper)]} than expected from {context}"
+        cause = self.odds[place].cause(value, lower, upper)
+        return f"{finding}; {cause}" if cause else finding
+
+    def _blame(self, model: FittedModel, verdicts: Verdicts, doubted: BoolArray) -> None:
+        """In place. A wrong cell makes those around it look odd, but only it is still odd without them."""
+        odd, blamed = doubted & (verdicts.odds > ODD), np.zeros_like(doubted)
+        rivals = odd & (self._around(odd * 1.0) > 0)
+        alone = np.where(rivals, self._judged(model, rivals, odd).odds, 1)
+        alone *= 1 + np.linspace(0, 1e-6, alone.size).reshape(alone.shape)  # so that none tie
+        for _ in range(ROUNDS):
+            merit = np.where(odd, verdicts.odds * alone, 0)
+            best = self._around(merit)
+            blamed |= merit > best
+            again = doubted & ~blamed & (self._around((odd & blamed) * 1.0) > 0)
+            cleared = self._judged(model, again, blamed, verdicts.expected[blamed])
+            doubt = (
+                RUNNER_UP * verdicts.odds.clip(max=1) * np.sqrt(merit / np.maximum(best, merit).clip(1e-300))
+            )
+            odd = cleared.odds > ODD
+            np.copyto(verdicts.odds, doubt, where=(is_close := doubt > cleared.odds))
+            verdicts.take(cleared, again & ~is_close)
+
+    @cached_property
+    def _unlinked(self) -> FittedModel:
+        """For the columns that were found to link the rows. The linked rows would give their values away."""
+        settings = replace(self.settings, effort="quick", find_rules=False, past_only=False, max_gap=None)
+        schema = replace(self.schema, keys=Keys())
+        return training.fit(self._plausible, schema, settings)
+
+    def _around(self, amounts: FloatArray) -> FloatArray:
+        """For each cell, the greatest of the others in its row, and of those before and after it in time."""
+        ordered = np.sort(np.c_[np.zeros(len(amounts)), amounts], axis=1)
+        most = np.where(amounts == ordered[:, -1:], ordered[:, -2:-1], ordered[:, -1:])
+        for rows in self._links.nearest(self.checked) if self._links and self._links.time is not None else ():
+            most = np.maximum(most, np.take_along_axis(amounts, rows, axis=0) * (rows >= 0))
+        return most
+
+    def _without(self, hidden: BoolArray) -> TypedTable:
+        """A column keeps a cell to learn from."""
+        hidden = hidden & (self.checked & ~self._wild & ~hidden).any(axis=0)
+        by_name = {name: hidden[:, place] for name, place in self._places.items()}
+        flags = [by_name.get(name, np.zeros(len(hidden), bool)) for name in self.table.cells]
+        return self.table.take(np.arange(len(hidden)), np.transpose(flags))
+
+    def _judged(
+        self, model: FittedModel, asked: BoolArray, hidden: BoolArray, instead: float | FloatArray = np.nan
+    ) -> Verdicts:
+        """Each `asked` cell as though it were blank. The `hidden` ones are blank too, or hold values `instead`."""
+        verdicts, readers = Verdicts.none(asked.shape), dict[bool, Reader]()
+        for place in np.flatnonzero(asked.any(axis=0)).tolist():
+            is_key = self.schema.informing[place].name in self.schema.keys.found
+            own, wanted = self._unlinked if is_key else model, np.flatnonzero(asked[:, place])
+            if is_key not in readers:
+                readers[is_key] = self._reader(own, hidden, instead, None if is_key else self._links)
+            column = own.schema.informing[place]
+            for rows in np.split(wanted, np.arange(CHUNK_CELLS, len(wanted), CHUNK_CELLS)):
+                forecast, at = readers[is_key].hindcast(rows, place), (rows, place)
+                verdicts.odds[at] = self.odds[place].of(forecast, self.values[at])
+                verdicts.expected[at] = decode(column, forecast, column.domain, "median")
+                if not column.labels:
+                    sparsity = sparsity_of(self.values[rows], place)
+                    ends = own.calibration.interval(place, forecast, sparsity, USUAL_LEVEL)
+                    verdicts.lower[at], verdicts.upper[at] = map(column.domain.legal, ends)
+        self._apply_rules(model, verdicts, hidden)
+        np.maximum(verdicts.odds, SURE * self._wild, out=verdicts.odds)
+        return verdicts
+
+    def _reader(
+        self, model: FittedModel, hidden: BoolArray, instead: float | FloatArray, links: Links | None
+    ) -> Reader:
+        shown = engine_inputs(model.schema, self.table.cells, self.table.rows)
+        shown[:, : hidden.shape[1]][hidden] = instead
+        circles = {place: c.circle for place, c in enumerate(model.schema.informing) if c.circle}
+
+        def read(values: FloatArray) -> Reader:
+            assert model.predictor
+            reader = reader_of(model.predictor, values, links)
+            return WrappingReader(reader, values, links, circles) if circles and links else reader
+
+        return excluding(read, shown, model.rules_in_force(self.settings).exclusions(model.schema))
+
+    def _apply_rules(self, model: FittedModel, verdicts: Verdicts, hidden: BoolArray) -> None:
+        """In place. A rule that was found counts for less, the more rows break it."""
+        cells, columns = self.table.cells, self._unfenced.by_name
+        for rule in model.rules_in_force(self.settings).rules:
+            values: dict[Hashable, FloatArray] = read_columns(map(columns.__getitem__, rule.names), cells)
+            for key in (key for each in rule.lookups for key in each.keys if isinstance(key, Reading)):
+                values[key] = key.of(cells[key.column], columns)
+            for names, known, broken, answers in self._tests(rule, values):
+                rate = broken.sum() / max(1, known.sum()) * rule.is_found
+                places = {name: self._places[name] for name in names if name in self._places}
+                unseen = hidden[:, list(places.values())].sum(axis=1)
+                for name, place in places.items():
+                    rows = known & (unseen == hidden[:, place]) & ~np.isnan(verdicts.odds[:, place])
+                    kept = VOUCHED if answers and not rule.lookups else 1
+                    verdicts.odds[rows & ~broken, place] *= kept
+                    at = np.flatnonzero(rows & broken), place
+                    # A forecast that leans on the rule says much the same again, so it counts for half.
+                    verdicts.odds[at] = np.sqrt(MIX_UP * verdicts.odds[at].clip(min=MIX_UP))
+                    verdicts.odds[at] *= (1 if name == names[0] else INPUT) / (rate**2 + 1 / SURE)
+                    verdicts.rule[at] = rule.text
+                    if name in answers and len(at[0]):
+                        self._mend(verdicts, at[0], place, answers[name][at[0]])
+
+    def _mend(self, verdicts: Verdicts, rows: IntArray, place: int, answers: FloatArray) -> None:
+        """In place. A cell is less to blame if the value that would keep the rule is odd itself."""
+        column = self.schema.informing[place]
+        domain = widened(column, column.domain)
+        is_legal = (answers >= domain.low - domain.spacing / 2) & (answers <= domain.high)
+        verdicts.odds[rows[~is_legal], place] *= VOUCHED
+        at, answers = (rows[is_legal], place), domain.legal(answers[is_legal])
+        verdicts.expected[at] = answers
+        if not column.labels:
+            verdicts.lower[at] = verdicts.upper[at] = answers
+            verdicts.odds[at] /= 1 + self.odds[place].by_itself(answers) / MIX_UP
+
+    @np.errstate(all="ignore")
+    def _tests(self, rule: Rule, values: Values) -> list[Test]:
+        tests: list[Test] = []
+        if rule.skip and not rule.allows_exceptions:
+            given = self.table.cells[rule.skip.name].given
+            tests.append((rule.names, given, given & rule.skip.applies(values), {}))
+        for relation in rule.relations:
+            zeros = np.zeros(self.table.rows)
+            answers = {
+                name: zeros + solve(relation.excess, name, zeros, values, signed=True)
+                for name in relation.excess.names
+                if relation.symbol == "=="
+            }
+            tests.append((relation.names, relation.known(values), relation.broken(values), answers))
+        for lookup in rule.lookups:
+            answer, name = lookup.at(values), lookup.name
+            miss, names = np.abs(answer - values[name]), (name, *map(column_of, lookup.keys))
+            broken = miss > MARGINS * lookup.margin(values)
+            # Exceptions that agree with each other are no slips.
+            entries = np.column_stack([values[key][broken] for key in (name, *lookup.keys)])
+            _, entry, counts = np.unique(entries, axis=0, return_inverse=True, return_counts=True)
+            broken[broken] = counts[entry.ravel()] == 1
+            tests.append((names, ~np.isnan(miss), broken, {name: answer}))
+        return tests

@@ -1,0 +1,198 @@
+"""`treb.check`: the suspect cells of a table, as a frame, a file or a page."""
+
+from collections import Counter
+from dataclasses import replace
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from treb.checking.suspects import FLAGGED, Examination
+from treb.errors import TrebError
+from treb.files.export import check_exportable, export
+from treb.files.source import GridSource
+from treb.files.workbook import WorkbookSource
+from treb.pipeline.job import Job
+from treb.pipeline.listing import PROBABILITY_DECIMALS, as_in_file
+from treb.pipeline.paths import Destination, Inputs, check_apart
+from treb.settings import several
+from treb.table.decoding import to_values
+from treb.table.matching import Declarations
+from treb.table.schema import Kind, Schema
+from treb.table.tables import result_table
+
+ANSWERS = ("value", "expected", "lower", "upper")
+FEWEST_CELLS = 10  # in a column: fewer say nothing of what is usual
+
+
+def check(
+    table: Any, *, top: int | None = None, report: str | PathLike[str] | None = None, **settings: Any
+) -> Any:
+    """List the given cells that are probably wrong, worst first. The table is not changed.
+
+    The result has `row` (a position, from 0), `column`, `value`, `expected`, the 90% interval from `lower` to
+    `upper`, `score` and `reason`. A score runs from 0 to 1, and a cell is flagged above 0.5.
+
+    Parameters
+    ----------
+    table : a path or a table, as `impute` takes it
+    top : int, optional
+        List this many cells, flagged or not.
+    report : a path, optional
+        Where to write the list as a page.
+    **settings
+        Those of `impute`, such as `rules`, `only`, `group` and `time`. Here `effort` is "quick" by default.
+
+    Examples
+    --------
+    >>> import pandas as pd, treb
+    >>> table = pd.DataFrame({"animal": ["cat", "cow"] * 30, "kg": [4, 600, 5, 620, 4, 590] * 10})
+    >>> table.loc[7, "kg"] = 6000
+    >>> treb.check(table)[["row", "column", "value"]]
+       row column   value
+    0    7     kg  6000.0
+    """
+    inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
+    page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
+    findings = Findings(checking_job(inputs or table, top, None, page, **settings), top)
+    findings.write(None, page)
+    return findings.frame()
+
+
+def checking_job(
+    table: Any, top: int | None, listing: Destination | None, page: Destination | None, **settings: Any
+) -> Job:
+    """Refuses now what could not be done after the training."""
+    if top is not None and (not isinstance(top, Integral) or top < 1):
+        raise TrebError(f"`top` is a number of cells, from 1, not {top!r}.")
+    if "model" in settings:
+        raise TrebError("Checking fits models of its own, which must not have seen the suspect cells.")
+    if listing and page:
+        check_apart("report", page.path, {"output": listing.path})
+    job = Job(table, **{"effort": "quick"} | settings)
+    if job.sample and job.sample.scale > 1:
+        raise TrebError(
+            f"Checking reads the table whole, and this one has {job.sample.parts.rows:,} rows. "
+            f"Check parts of up to {job.table.rows:,} rows, or in Python a frame in memory."
+        )
+    if listing and not _marks(job, listing):
+        check_exportable(0, listing.name)
+    return job
+
+
+def _marks(job: Job, listing: Destination) -> bool:
+    return isinstance(job.source, WorkbookSource) and job.source.is_patched(listing.name)
+
+
+def _for_checking(job: Job) -> Schema:
+    """Dates are checked, though they are filled only on request."""
+    declared, columns = Declarations.of(job.settings, job.table.known_names), list(job.schema.columns)
+    times = (*declared.keys.time, *job.schema.keys.time)
+    for at, column in enumerate(columns):
+        is_asked = not (
+            several(job.settings.only) or column.outside or column.name in (*declared.kinds, *times)
+        )
+        if job.table.cells[column.name].given.sum() < FEWEST_CELLS and column.informs:
+            columns[at] = replace(column, filled=False, reason="too few values")
+        elif column.kind is Kind.DATE and is_asked:
+            columns[at] = replace(column, filled=True)
+    return replace(job.schema, columns=tuple(columns))
+
+
+class Findings:
+    """The cells to list, worst first."""
+
+    def __init__(self, job: Job, top: int | None) -> None:
+        self.job, self.top, schema = job, top, _for_checking(job)
+        examination = Examination(job.table, schema, job.settings)
+        verdicts, is_checked = examination.verdicts(), examination.checked
+        odds = verdicts.odds[is_checked]
+        self.checked, self.flagged = len(odds), int((odds > FLAGGED).sum())
+        self.unchecked = {job.table.shown(c.name): c.why for c in schema.own_columns if not c.predicted}
+        order = (-odds).argsort(kind="stable")[: top or self.flagged]
+        self.rows, self._places = at = tuple(each[order] for each in is_checked.nonzero())
+        self.columns = [schema.informing[place] for place in self._places]
+        self.names = [job.table.shown(column.name) for column in self.columns]
+        self.scores = odds[order] / (1 + odds[order])
+        self.reasons = [examination.reason(verdicts, row, place) for row, place in zip(*at, strict=True)]
+        arrays = (examination.values, verdicts.expected, verdicts.lower, verdicts.upper)
+        self._numbers = {field: array[at] for field, array in zip(ANSWERS, arrays, strict=True)}
+
+    def frame(self) -> Any:
+        are_numbers = all(column.kind is Kind.NUMBER for column in self.columns)
+        has_dates = any(column.kind is Kind.DATE for column in self.columns)
+        floats = ANSWERS if are_numbers else () if has_dates else ("lower", "upper")
+        answers = {
+            field: self._numbers[field] if field in floats else self._values(field) for field in ANSWERS
+        }
+        listed = {"row": self.rows, "column": self.names, **answers, "score": self.scores}
+        return result_table(listed | {"reason": self.reasons}, self.job.library)
+
+    def described(self, most: int) -> list[dict[str, Any]]:
+        """For reading: with the row numbers that an editor shows, and no personal value."""
+        from treb.report.wording import cell
+
+        source, unit, numbers = self.job.source, "row", self.rows + bool(self.job.inputs)
+        if isinstance(source, GridSource):
+            unit = "row" if isinstance(source, WorkbookSource) else "line"
+            numbers = source.layout.numbers[self.rows]
+        entries = []
+        for at, column in enumerate(self.columns[:most]):
+            value, expected, lower, upper = (
+                None if np.isnan(each[at]) else cell(float(each[at]), column, 12 if field == "value" else 8)
+                for field, each in self._numbers.items()
+            )
+            said = {
+                "value": value,
+                "expected": expected if lower == upper else f"{expected}, from {lower} to {upper}",
+            }
+            said["reason"] = self.reasons[at]
+            entry = {"unit": unit, "number": numbers[at], "column": self.names[at], "score": self.scores[at]}
+            entries.append(entry | (dict.fromkeys(said, "(personal)") if column.personal else said))
+        return entries
+
+    def write(self, listing: Destination | None, page: Destination | None) -> None:
+        source = self.job.source
+        if listing:
+            with listing.writing() as target:
+                if isinstance(source, WorkbookSource) and _marks(self.job, listing):
+                    source.write_marked(zip(self.rows.tolist(), map(str, self.names), strict=True), target)
+                else:
+                    export(self._for_file(), listing.name, target)
+        if page:
+            from treb.report.page import MOST_TABLE_ROWS, suspects_report
+
+            title = self.job.inputs.name.name if self.job.inputs else "Suspect cells"
+            counts = Counter(self.names[: self.flagged]).most_common()
+            report = suspects_report(
+                title, findings=self, entries=self.described(MOST_TABLE_ROWS), counts=counts
+            )
+            with page.writing() as target:
+                target.write_text(report.html, encoding="utf-8")
+
+    def _for_file(self) -> pa.Table:
+        """Rows count from 1, as in the list of a file's blanks."""
+        source = self.job.source
+        assert source
+        by_name = {column.name: column for column in source.columns}
+        parsed = [by_name[str(name)] for name in self.names]
+        table = {
+            "row": self.rows + 1,
+            "column": pa.array(self.names, pa.string()),
+            **{field: as_in_file(self._values(field), parsed) for field in ANSWERS},
+            "score": self.scores.round(PROBABILITY_DECIMALS),
+            "reason": pa.array(self.reasons, pa.string()),
+        }
+        if isinstance(source, GridSource):
+            table["line"] = source.layout.numbers[self.rows]
+        return pa.table(table)
+
+    def _values(self, field: str) -> list[Any]:
+        numbers, values = self._numbers[field], np.full(len(self.rows), None, object)
+        for place, column in dict(zip(self._places.tolist(), self.columns, strict=True)).items():
+            at = (self._places == place) & ~np.isnan(numbers)
+            values[at] = to_values(column, self.job.table.cells[column.name], numbers[at], spelled=False)
+        return list(values)

@@ -1,0 +1,95 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import treb
+from tests.support import LIBRARIES, SimpleEngine, animals, as_lists, convert
+from treb import training
+
+
+def check(table, **settings):
+    return treb.check(table, engine=SimpleEngine(), **settings)
+
+
+def cells(found):
+    return set(zip(found["row"], found["column"], strict=True))
+
+
+def bills(rows=120):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"net": rng.integers(100, 900, rows), "tax": rng.integers(10, 90, rows)})
+    table = table.assign(total=table["net"] + table["tax"], city=rng.choice(list("ABCDEF"), rows))
+    return table.assign(region=table["city"].map(dict(zip("ABCDEF", "nnssee", strict=True))))
+
+
+def test_a_broken_total_or_lookup_is_blamed_on_one_cell():
+    table = bills()
+    right = table.copy()
+    table.loc[5, "total"] += 3
+    table.loc[9, "tax"] *= 100
+    table.loc[33, "region"] = "s" if table.loc[33, "region"] == "n" else "n"
+    before, found = table.copy(), treb.check(table)
+    assert cells(found) == {(5, "total"), (9, "tax"), (33, "region")}
+    assert found["expected"].tolist() == [
+        right.loc[at] for at in zip(found["row"], found["column"], strict=True)
+    ]
+    assert found["reason"].str.startswith("breaks the rule").all()
+    assert found["score"].is_monotonic_decreasing
+    pd.testing.assert_frame_equal(table, before)
+
+
+def test_a_spike_is_blamed_and_its_neighbours_are_not():
+    noise = np.random.default_rng(0).normal(size=(2, 150))
+    table = pd.DataFrame({"level": 50 + 20 * np.sin(np.arange(150) / 12) + noise[0] / 4, "other": noise[1]})
+    table.loc[60, "level"] += 22
+    found = treb.check(table.round(2))
+    assert cells(found) == {(60, "level")}
+    assert found.loc[0, "expected"] == pytest.approx(table.loc[60, "level"] - 22, abs=1.5)
+
+
+def test_the_last_word_on_a_listed_cell_is_from_a_model_that_never_saw_it(monkeypatch):
+    table, fit, seen = bills(), training.fit, []
+    table.loc[5, "total"] += 3
+    monkeypatch.setattr(training, "fit", lambda table, *rest: seen.append(table) or fit(table, *rest))
+    assert (5, "total") in cells(check(table))
+    assert not seen[-1].cells["total"].given[5]
+
+
+def test_a_stated_rule_a_code_and_a_date():
+    table = bills().assign(due=pd.date_range("2024-01-01", periods=120))
+    table.loc[3, "due"], table.loc[8, "net"] = pd.Timestamp("1924-01-04"), -99_999
+    found = check(table.drop(columns="total"), rules="tax <= 88").set_index(["row", "column"])
+    assert set(found.index) >= {
+        (3, "due"),
+        (8, "net"),
+        *((row, "tax") for row in table.index[table["tax"] > 88]),
+    }
+    assert found.loc[(3, "due"), "value"].year == 1924
+    assert "code for no answer" in found.loc[(8, "net"), "reason"]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_top_lists_cells_that_are_not_flagged(library):
+    found = as_lists(check(table := convert(animals(), library), top=1000))
+    assert list(found) == ["row", "column", "value", "expected", "lower", "upper", "score", "reason"]
+    assert len(found["row"]) == sum(cell is not None for each in as_lists(table).values() for cell in each)
+    assert found["reason"][-1] == "as expected"
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        {"x": [1.0, 50.0]},
+        {"x": [3] * 20, "id": [f"P{n}" for n in range(20)]},
+        {"x": list(np.arange(20) % 7 / 2)},
+    ],
+)
+def test_a_table_that_says_little_has_no_suspects(table):
+    assert check(pd.DataFrame(table)).empty
+
+
+def test_refusals():
+    with pytest.raises(treb.TrebError, match="`top` is a number"):
+        check(bills(), top=0)
+    with pytest.raises(treb.TrebError, match="models of its own"):
+        check(bills(), model="model.treb")
