@@ -95,7 +95,7 @@ def test_the_python_example():
 
 def test_the_commands():
     load_penguins().to_csv("penguins.csv", index=False)
-    for command in re.findall(r"^treb (?:evaluate|impute|fit) .*", README, re.MULTILINE):
+    for command in re.findall(r"^treb (?:evaluate|impute|check|fit) .*", README, re.MULTILINE):
         result = CliRunner().invoke(app, shlex.split(command, comments=True)[1:])
         assert result.exit_code == 0, result.output
     assert "MissForest" in Path("page.html").read_text(encoding="utf-8")

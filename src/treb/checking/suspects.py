@@ -169,7 +169,7 @@ class Examination:
     def _judged(
         self, model: FittedModel, asked: BoolArray, hidden: BoolArray, instead: float | FloatArray = np.nan
     ) -> Verdicts:
-        """Each `asked` cell as though it were blank. The `hidden` ones are blank too, or hold values `instead`."""
+        """Each `asked` cell as though it were blank, with the `hidden` ones replaced by `instead`."""
         verdicts, readers = Verdicts.none(asked.shape), dict[bool, Reader]()
         for place in np.flatnonzero(asked.any(axis=0)).tolist():
             is_key = self.schema.informing[place].name in self.schema.keys.found
