@@ -29,3 +29,17 @@ def test_an_angle_goes_the_short_way_round(start, length, tmp_path):
     treb.Imputer(time="day", effort="quick").fit(table).save(tmp_path / "model.treb")
     miss = (treb.load(tmp_path / "model.treb").transform(table).value - truth).abs() / length
     assert np.minimum(miss, 1 - miss).max() < 0.1
+
+
+def spikes(rng):
+    return np.where(np.isin(np.arange(200), [50, 51, 120]), 6.2, rng.exponential(0.2, 200).round(2))
+
+
+def hours_open(rng):
+    return rng.choice([0, 24, 8, 12, *range(1, 12)], 200, p=[0.35, 0.35, 0.04, 0.04, *[0.02] * 11])
+
+
+@pytest.mark.parametrize("quantity", [spikes, hours_open])
+def test_a_range_that_happens_to_span_a_circle_does_not_wrap(quantity):
+    imputer = treb.Imputer(time="day", effort="quick").fit(holed(quantity(np.random.default_rng(0))))
+    assert not imputer.schema_.by_name["value"].circle

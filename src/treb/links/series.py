@@ -17,6 +17,7 @@ from treb.table.values import DAY, Family
 
 FEWEST_STEPS, MOST_TURNS = 20, 0.02  # of a running total, which may be reset now and then
 CIRCLES = ((0, 360), (-180, 360), (0, 2 * math.pi), (-math.pi, 2 * math.pi), (0, 24))  # start and length
+FEWEST_CROSSINGS, MOST_AT_ENDS = 5, 0.05
 LEAST_GAIN = 0.2  # of the error of plain interpolation
 LEVELS = (np.arange(127) + 0.5) / 127
 
@@ -125,6 +126,11 @@ def _wraps(values: FloatArray, before: FloatArray, after: FloatArray, start: flo
         return False
     known = ~np.isnan(values + before + after)
     values, before, after = values[known], before[known], after[known]
+    # A few spikes, or a quantity that is often at its least and its most, would pass for wrapping too.
+    crossings = (np.abs(values - before) > 0.75 * length).sum()
+    at_ends = min((values == start).sum(), (values == start + length).sum())
+    if crossings < FEWEST_CROSSINGS or at_ends > MOST_AT_ENDS * len(values):
+        return False
     plain = np.abs(_short_way(values - (before + after) / 2, length)).sum()
     wrapped = np.abs(_short_way(values - before - _short_way(after - before, length) / 2, length)).sum()
     return bool(known.sum() >= FEWEST_STEPS and wrapped < (1 - LEAST_GAIN) * plain)
