@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import statsmodels.formula.api as smf
+from scipy.signal import lfilter
 from scipy.special import expit, ndtri
 
 from treb.evaluation.hiding import logistic
@@ -79,6 +80,13 @@ def _clustered(rng: np.random.Generator, rows: int) -> Tables:
     return table, table.assign(y=table.y.mask(logistic(x, RATE, rng)))
 
 
+def _series(rng: np.random.Generator, rows: int) -> Tables:
+    """A predictor that drifts down the rows, which nothing declares. Its blanks follow the outcome."""
+    x = lfilter([0.6], [1, -0.8], rng.standard_normal(rows))
+    table = pd.DataFrame({"y": 0.5 * x + rng.standard_normal(rows), "x": x})
+    return table, table.assign(x=table.x.mask(logistic(table.y.to_numpy(), RATE, rng)))
+
+
 def _trial(rng: np.random.Generator, rows: int) -> Tables:
     """Four visits. After each, those who fare worse are likelier to leave for good: about 30% in all."""
     drug, level = rng.integers(2, size=rows), rng.standard_normal(rows)
@@ -140,6 +148,7 @@ SIMULATIONS = {
     "clustered": Simulation(
         _clustered, (Estimand("treatment", "y ~ treated + x + I(x ** 2)", "treated", 0.5, _mixed),), "group"
     ),
+    "series": Simulation(_series, (Estimand("slope in a series", "y ~ x", "x", 0.5),), rows=200),
     "trial": Simulation(
         _trial, (Estimand("effect after dropout", "y3 ~ arm + y0", "arm[T.drug]", -0.5),), rows=300
     ),
