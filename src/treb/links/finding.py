@@ -86,8 +86,8 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
     period = _period(encode(schema, head.cells, head.rows)) if periodic and saved else 0
     head = head.extended([ROW, *[RUN, PLACE] * bool(period)], period)
     trial = _Trial(head, schema, columns)
-    keys = filter(trial.is_key, _keys(head, columns, hidden))
-    groups = [stated.group] if stated.group else [(), *((name,) for name in keys)]
+    names = filter(trial.is_key, _keys(head, columns, hidden))
+    groups = [stated.group] if stated.group else [(), *((name,) for name in names)]
     least = (trial.gain(trial.links(stated.group, stated.time)) or 0) if stated.group or stated.time else 0
     best = least, stated.group, stated.time
     for time in ([] if stated.time or needs_order else [()]) + orders:
