@@ -20,7 +20,7 @@ from treb.errors import TrebError
 from treb.parse.labels import MARKERS
 from treb.rules.book import Rulebook, lookup_rules
 from treb.rules.columns import is_quantity, read_column, widened
-from treb.rules.lookups import Reading, read_for
+from treb.rules.lookups import TextKey, read_for
 from treb.rules.parsing import NAME, Origin, Rule, parse, read, written
 from treb.settings import Settings, several
 from treb.table.cells import Cells
@@ -147,7 +147,7 @@ def _common_lookups(
     """The entries that many rows have. Those of an identifier stay private, however many rows it has."""
     columns = [schema.by_name[name] for name in rule.names]
     keys = rule.lookups[0].keys
-    if any(key.naming is None if isinstance(key, Reading) else schema.by_name[key].personal for key in keys):
+    if any(key.naming is None if isinstance(key, TextKey) else schema.by_name[key].personal for key in keys):
         return []
     values = read_for(rule.lookups, columns, schema, cells)
     filled = (each for each in rule.lookups if shared.by_name[each.name].filled)

@@ -22,7 +22,7 @@ from treb.filling import CHUNK_CELLS
 from treb.links.series import WrappingReader
 from treb.rules.columns import read_columns, widened
 from treb.rules.expressions import Values, solve
-from treb.rules.lookups import Reading, column_of
+from treb.rules.lookups import TextKey, column_of
 from treb.rules.parsing import Rule
 from treb.settings import USUAL_LEVEL, Settings
 from treb.table.codes import Fences
@@ -208,7 +208,7 @@ class Examination:
         cells, columns = self.table.cells, self._unfenced.by_name
         for rule in model.rules_in_force(self.settings).rules:
             values: dict[Hashable, FloatArray] = read_columns(map(columns.__getitem__, rule.names), cells)
-            for key in (key for each in rule.lookups for key in each.keys if isinstance(key, Reading)):
+            for key in (key for each in rule.lookups for key in each.keys if isinstance(key, TextKey)):
                 values[key] = key.of(cells[key.column], columns)
             for names, known, broken, answers in self._tests(rule, values):
                 rate = broken.sum() / max(1, known.sum()) * rule.is_found

@@ -15,7 +15,7 @@ from treb.rules.columns import is_flag, is_quantity, read_column, read_columns
 from treb.rules.dependence import find_lookups
 from treb.rules.equations import find_equations
 from treb.rules.expressions import Skip, Values
-from treb.rules.lookups import Bands, Lookup, Reading, column_of
+from treb.rules.lookups import Bands, Lookup, TextKey, column_of
 from treb.rules.parsing import Origin, Rule, parse, written
 from treb.rules.rounding import Rounding
 from treb.rules.structural import Structure, find_structure
@@ -264,7 +264,7 @@ def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:
 
 
 def _key_text(key: Hashable) -> str:
-    return "the first word of " * (isinstance(key, Reading) and key.first_word) + written(column_of(key))
+    return "the first word of " * (isinstance(key, TextKey) and key.first_word) + written(column_of(key))
 
 
 def _measures(rule: Rule) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import numpy as np
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.columns import is_quantity, read_column
 from treb.rules.evidence import LEAST_SURPRISE, surprise
-from treb.rules.lookups import Bands, Curve, Lookup, Mention, Reading, column_of
+from treb.rules.lookups import Bands, Curve, Lookup, Mention, TextKey, column_of
 from treb.rules.parsing import Rule
 from treb.rules.rounding import Rounding
 from treb.table.cells import Cells
@@ -45,7 +45,7 @@ def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], rules: Sequenc
     targets = [column for column in schema.informing if column.predicted]
     if not targets or len(cells[targets[0].name].index) < FEWEST_TESTS:
         return []
-    search = _Search(schema, cells, targets)
+    search = _LookupSearch(schema, cells, targets)
     search.tie(rules, exactly=True)
     search.add_bands()
     search.add_single_keys()
@@ -55,7 +55,7 @@ def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], rules: Sequenc
     return [*search.found, *search.mentions()]
 
 
-class _Search:
+class _LookupSearch:
     def __init__(self, schema: Schema, cells: Mapping[Hashable, Cells], targets: list[Column]) -> None:
         self.schema, self.cells, self.targets, self.rng = schema, cells, targets, np.random.default_rng(0)
         # A table's one group has its own way to share a value, which also serves new groups.
@@ -66,9 +66,9 @@ class _Search:
             c.name: read_column(c, cells[c.name]) for c in self.informing
         }
         self.codes = {name: _codes(cells[name], each) for name, each in self.values.items()}
-        self.codes |= {Reading(column.name): cells[column.name].index for column in self.named}
+        self.codes |= {TextKey(column.name): cells[column.name].index for column in self.named}
         for column in (c for c in self.named if c.family is Family.TEXT and not c.personal):
-            words = self._read(key := Reading(column.name, first_word=True))
+            words = self._read(key := TextKey(column.name, first_word=True))
             self.codes[key] = _codes(cells[column.name], words)
         self.sizes = {key: int(codes.max()) + 1 for key, codes in self.codes.items()}
         short = np.int16 if max(self.sizes[column.name] for column in targets) < 2**15 else np.int32
@@ -153,7 +153,7 @@ class _Search:
         labelled = [c for c in self.targets if c.labels and not c.personal][:MOST_PAIRED]
         rows = self.shuffled[:MOST_TEXTS]
         for text, column in product(texts[:MOST_PAIRED], labelled):
-            key, some = Reading(text.name, column.name), self.cells[text.name].take(rows, np.zeros(1, bool))
+            key, some = TextKey(text.name, column.name), self.cells[text.name].take(rows, np.zeros(1, bool))
             named, truth = key.of(some, self.schema.by_name), self.values[column.name][rows]
             tested = ~np.isnan(named + truth)
             if tested.sum() >= FEWEST_TESTS / 2:
@@ -260,7 +260,7 @@ class _Search:
         self._add(lookup, totals[totals > 1].sum() >= WHOLE * len(rows))
 
     def _read(self, key: Hashable) -> FloatArray:
-        if isinstance(key, Reading) and key not in self.values:
+        if isinstance(key, TextKey) and key not in self.values:
             self.values[key] = key.of(self.cells[key.column], self.schema.by_name)
         return self.values[key]
 

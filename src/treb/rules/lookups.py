@@ -30,7 +30,7 @@ LONGEST_LABEL = 6  # words
 
 
 @dataclass(frozen=True)
-class Reading:
+class TextKey:
     """The key in `Values` of what is read from an identifier or a text.
 
     That is a digest of it or of its first word, or else the code of a label that it holds.
@@ -74,7 +74,7 @@ def _words(text: str) -> tuple[str, ...]:
 
 
 def column_of(key: Hashable) -> Hashable:
-    return key.column if isinstance(key, Reading) else key
+    return key.column if isinstance(key, TextKey) else key
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,14 +116,14 @@ class Lookup:
 
     def plain(self) -> dict[str, Any]:
         plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        keys = [vars(key) if isinstance(key, Reading) else key for key in self.keys]
+        keys = [vars(key) if isinstance(key, TextKey) else key for key in self.keys]
         arrays = {name: plain[name].tolist() for name in ("entries", "results")}
         return plain | arrays | {"keys": keys, "sort": type(self).__name__}
 
     @staticmethod
     def restored(plain: Mapping[str, Any]) -> "Lookup":
         keys = tuple(
-            Reading.restored(key) if isinstance(key, dict) else plain_name(key) for key in plain["keys"]
+            TextKey.restored(key) if isinstance(key, dict) else plain_name(key) for key in plain["keys"]
         )
         rest = {**plain, "name": plain_name(plain["name"]), "keys": keys}
         rest |= {name: np.array(plain[name], float) for name in ("entries", "results")}
@@ -139,7 +139,7 @@ def read_for(
 ) -> dict[Hashable, FloatArray]:
     """Some columns, and what the `lookups` read from identifiers and texts, which new rows may lack."""
     values = read_columns(columns, cells)
-    for key in {key for lookup in lookups for key in lookup.keys if isinstance(key, Reading)}:
+    for key in {key for lookup in lookups for key in lookup.keys if isinstance(key, TextKey)}:
         absent = np.full(len(next(iter(cells.values())).index), np.nan)
         values[key] = key.of(cells[key.column], schema.by_name) if key.column in cells else absent
     return values
