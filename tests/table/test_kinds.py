@@ -222,3 +222,10 @@ def test_an_identifier_declared_as_input_stays_an_identifier():
 def test_a_declaration_that_cannot_hold_names_the_column(declared, values, message):
     with pytest.raises(treb.TrebError, match=f"'a' is declared as {declared}.*{message}"):
         column_of(pa.table({"a": values}), columns={"a": declared})
+
+
+def test_a_rank_is_not_said_to_be_declared(tmp_path):
+    rows = [f"{at + 1 if at < 27 else ''},{'abc'[at % 3]},{90 - at * 1.5}" for at in range(30)]
+    (path := tmp_path / "t.csv").write_text("\n".join(["rank,team,score", *rows]) + "\n")
+    assert "rank, date or group the rows" in Job(path).schema.by_name["rank"].reason
+    assert "declared" in Job(path, columns={"rank": "input"}).schema.by_name["rank"].reason

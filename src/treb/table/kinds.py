@@ -50,6 +50,7 @@ def decide(
     """Dates are filled only if they are declared or `requested`. The `table` has all the columns."""
     bounds = declared if isinstance(declared, Number) else Number()
     details = None if in_array else personal_details(name, cells)
+    why_input = "declared as input only" if declared else "in this file they rank, date or group the rows"
     if declared is None and cells.parsed and (not details or cells.parsed.kind == "ignore"):
         declared = cells.parsed.kind  # what the file says, which does not overrule as a user does
     if declared == "ignore":
@@ -69,7 +70,7 @@ def decide(
     column = Column(name, kind, reason, int(cells.blank.sum()), cells.family, personal=bool(details))
     column = describe(_as_read(column, cells), cells, bounds)
     if declared == "input":
-        return replace(column, filled=False, reason=f"{column.reason}; declared as input only")
+        return replace(column, filled=False, reason=f"{column.reason}; {why_input}")
     if kind is Kind.DATE and declared is None and not requested:
         return replace(column, filled=False, reason=f"{column.reason}, which are filled only on request")
     return column
