@@ -94,3 +94,26 @@ def test_the_command_says_so_and_keeps_the_spellings(tmp_path, monkeypatch):
     filled = (tmp_path / "t.filled.csv").read_text().splitlines()
     assert filled[:9] + filled[10:] == lines[:9] + lines[10:]
     assert filled[9].startswith("18/01/2024;")
+
+
+def test_a_found_group_serves_where_times_repeat():
+    whole, missed = visits()
+    job = Job(whole[~missed], add_rows=True, time="visit")
+    assert as_lists(job.frame) == as_lists(whole.assign(y=whole.y.mask(missed)))
+
+
+def test_keys_in_the_index_stay_there():
+    whole, missed = visits()
+    whole = whole.set_index(["patient", "visit"])
+    longer = Job(whole[~missed], add_rows=True, **KEYS).frame
+    pd.testing.assert_frame_equal(longer, whole.assign(y=whole.y.mask(missed)))
+
+
+def test_a_series_and_a_lazy_frame_come_back_as_such():
+    days = pd.date_range("2024-03-10", periods=40, tz="Europe/Paris", name="day")
+    whole = pd.Series(np.arange(40.0), days, name="level")
+    longer = Job(whole.drop(days[[5, 30]]), add_rows=True, time="day").frame
+    pd.testing.assert_series_equal(longer, whole.mask(whole.isin([5, 30])), check_freq=False)
+    whole, missed = visits()
+    lazy = convert(whole[~missed].to_dict("list"), "polars").lazy()
+    assert len(Job(lazy, add_rows=True, **KEYS).frame.collect()) == len(whole)

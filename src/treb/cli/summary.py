@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 
@@ -84,9 +84,11 @@ def before_training(job: Job) -> None:
         )
 
 
-def show_absent(job: Job) -> None:
+def show_absent(job: Job, add_rows: bool) -> None:
     if job.added:
         say(f"Added {job.added.said()}.")
+    elif add_rows:
+        say("No row was added: none is absent, or the times keep to no schedule.")
     elif absent := job.absent:
         say(f"The table lacks {absent.said()}. They are no blanks, so nothing is filled or drawn for them.")
         say("To add them as rows and fill them, add --add-rows.")
@@ -302,7 +304,7 @@ def _show_leftovers(job: Job, tally: Tally) -> None:
         suggest("To fill dates, train with", "--date", [str(job.table.shown(c.name)) for c in dates])
 
 
-def _show_found(job: Job, model: FittedModel, filled: Container[Hashable]) -> None:
+def _show_found(job: Job, model: FittedModel, filled: Collection[Hashable]) -> None:
     """A rule among columns that get no fill has nothing to do with this run."""
     book = model.rules_in_force(job.settings)
     bearing = (rule for rule in book.rules if rule.skip or any(name in filled for name in rule.names))
@@ -313,7 +315,7 @@ def _show_found(job: Job, model: FittedModel, filled: Container[Hashable]) -> No
         *book.choices
     }:
         say("If blanks that seem not to apply are unknown values, add --structural fill (or COL=fill).")
-    if (keys := model.schema.keys).found:
+    if (keys := model.schema.keys).found and filled:
         say(f"Rows inform each other: {described(keys)}. To fill each by itself, add --no-find-links.")
         if keys.time and not keys.past_only:
             say("Fills read later rows too. For a backtest, add --past-only.")

@@ -107,7 +107,7 @@ class Job:
         """The rows that a table with a stated `time` lacks. A sample cannot tell."""
         if self.settings.time is None or self.sample or self.stream or is_dask_dataframe(self.frame):
             return None
-        return absent_rows(self.schema.as_stated, self.table.cells, self.table.rows)
+        return absent_rows(self.schema, self.table.cells, self.table.rows)
 
     @property
     def table(self) -> TypedTable:
@@ -232,12 +232,11 @@ class Job:
             raise TrebError("`add_rows` needs the whole table in memory, and this one is read in parts.")
         if not (absent := self.absent):
             return None
-        keys = self.schema.as_stated.keys
         if self.inputs and self.source:
             options = _file_options(self.settings, self.fitted, of_files)
-            self.source = longer_source(self.source, self.inputs.typed, options, self.table, keys, absent)
+            self.source = longer_source(self.source, self.inputs.typed, options, self.table, absent)
         else:
-            self.frame = longer_frame(self.frame, self.table, keys, absent)
+            self.frame = longer_frame(self.frame, self.table, absent)
         table = ParsedTable(self.source.columns) if self.source else open_table(self.frame)
         self.as_read = self.new_rows(table) if self.fitted else read_table(table, self.settings)
         del self._prepared

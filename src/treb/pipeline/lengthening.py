@@ -19,22 +19,22 @@ from treb.parse.options import ReadOptions
 from treb.table.absent import NO_ROW, Absent
 from treb.table.decoding import to_patch, to_values
 from treb.table.matching import TypedTable
-from treb.table.schema import Keys
-from treb.table.tables import open_table
+from treb.table.tables import INDEX, Frame, index_levels, open_table
 
 
-def longer_frame(frame: Any, table: TypedTable, keys: Keys, absent: Absent) -> Any:
-    """A pandas frame gets a new index."""
-    if table.library == "numpy" or not {*keys.group, *keys.time} <= {*map(table.shown, table.cells)} & {
-        *table.names
-    }:
-        raise TrebError("`add_rows` needs a data frame, with the `group` and `time` among its columns.")
-    sources = _sources(table, keys, absent)
+def longer_frame(data: Any, table: TypedTable, absent: Absent) -> Any:
+    """A pandas frame gets a new index, unless a key is among its levels."""
+    opened = open_table(data)
+    if not isinstance(opened, Frame):
+        raise TrebError("`add_rows` needs a data frame.")
+    frame, sources, time = opened.native, _sources(table, absent), absent.time_column.name
+    levels = index_levels(opened) if table.index.keys() & set(absent.keys) else {}
     if table.library == "pandas":
         import pandas as pd
 
-        columns = {at: frame.iloc[:, at].array.take(rows, allow_fill=True) for at, rows in enumerate(sources)}
-        longer = pd.DataFrame(columns).set_axis(frame.columns, axis=1)
+        sources += [absent.sources(table.index[name], name in absent.keys) for name in levels]
+        pairs = zip([*(each for _, each in frame.items()), *levels.values()], sources, strict=True)
+        longer = pd.DataFrame(dict(enumerate(each.array.take(rows, allow_fill=True) for each, rows in pairs)))
     elif table.library == "polars":
         import polars as pl
 
@@ -44,13 +44,19 @@ def longer_frame(frame: Any, table: TypedTable, keys: Keys, absent: Absent) -> A
         longer = pa.table(
             list(map(pa.ChunkedArray.take, frame.columns, map(_indices, sources))), frame.schema.names
         )
-    column, (rows, times) = absent.time_column, _added(absent)
-    patch = to_patch(column, table.cells[column.name], rows, times)
-    return open_table(longer).rebuilt(range(len(sources)), {table.positions[column.name]: patch}, {})
+    width = len(table.names)
+    at = width + list(levels).index(time) if time in levels else table.positions[time]
+    patch = to_patch(absent.time_column, table.cells[time], *_added(absent))
+    longer = open_table(longer).rebuilt(range(len(sources)), {at: patch}, {})
+    if levels:
+        names = [None if name == INDEX else name for name in levels]
+        longer = longer.set_index(list(range(width, len(sources))))
+        longer.index.names = names
+    return opened.as_given(longer.set_axis(frame.columns, axis=1) if table.library == "pandas" else longer)
 
 
 def longer_source(
-    source: Source, path: Path, options: ReadOptions, table: TypedTable, keys: Keys, absent: Absent
+    source: Source, path: Path, options: ReadOptions, table: TypedTable, absent: Absent
 ) -> Source:
     """The longer table is written in the file's format and read again, so that any writer can take it."""
     kind = format_of(path)
@@ -58,7 +64,7 @@ def longer_source(
     own = source.completed_for(source.table, name, source.inexact({}))
     columns = [
         each.combine_chunks().take(_indices(rows))
-        for each, rows in zip(own.columns, _sources(table, keys, absent), strict=True)
+        for each, rows in zip(own.columns, _sources(table, absent), strict=True)
     ]
 
     column, (rows, times) = absent.time_column, _added(absent)
@@ -86,10 +92,10 @@ def longer_source(
     return longer
 
 
-def _sources(table: TypedTable, keys: Keys, absent: Absent) -> list[IntArray]:
+def _sources(table: TypedTable, absent: Absent) -> list[IntArray]:
     """By the columns' positions."""
     names = sorted(table.cells, key=table.positions.__getitem__)[: len(table.names)]
-    return [absent.sources(table.cells[name], name in (*keys.group, *keys.time)) for name in names]
+    return [absent.sources(table.cells[name], name in absent.keys) for name in names]
 
 
 def _added(absent: Absent) -> tuple[IntArray, Any]:

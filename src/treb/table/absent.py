@@ -8,7 +8,7 @@ import numpy as np
 from treb.arrays import FloatArray, IntArray
 from treb.engines.links import Links
 from treb.table.cells import Cells
-from treb.table.keys import is_constant_within, links_of
+from treb.table.keys import PLACE, RUN, is_constant_within, links_of
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
 
@@ -25,6 +25,7 @@ class Absent:
     """The absent rows, by group and then by time."""
 
     time_column: Column
+    keys: tuple[Hashable, ...]  # the group's columns and the time
     links: Links
     beside: IntArray  # the row of its group that each follows, or precedes if there is none before it
     time: FloatArray
@@ -67,8 +68,14 @@ class Absent:
 
 def absent_rows(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Absent | None:
     """None if the times keep to no schedule, or if no row is absent."""
+    if len(schema.keys.time) != 1:
+        return None
+    # A found group counts only where it tells apart the rows of one time, as a panel's key does.
+    times = cells[schema.keys.time[0]]
+    if len(times.distinct) >= MOSTLY * times.given.sum() or {RUN, PLACE} & {*schema.keys.group}:
+        schema = schema.as_stated
     links = links_of(schema, cells, rows)
-    if not links or links.time is None or len(schema.keys.time) != 1:
+    if not links or links.time is None:
         return None
     column, is_placed = schema.by_name[schema.keys.time[0]], ~np.isnan(links.time)
     for name in schema.keys.group:
@@ -84,7 +91,8 @@ def absent_rows(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> A
         return None
     # A row whose time is blank may be the very one that seems absent.
     is_sure = ~np.isin(group[found[0]], links.group[np.isnan(links.time)])
-    return Absent(column, links, order[found[0][is_sure]], found[1][is_sure]) if is_sure.any() else None
+    keys = (*schema.keys.group, column.name)
+    return Absent(column, keys, links, order[found[0][is_sure]], found[1][is_sure]) if is_sure.any() else None
 
 
 def _missed_visits(group: IntArray, time: FloatArray) -> tuple[IntArray, FloatArray] | None:

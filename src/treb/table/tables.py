@@ -162,7 +162,7 @@ class Frame:
         self, native: Any, library: str, as_given: Callable[[Any], Any] = lambda frame: frame
     ) -> None:
         """`as_given` turns a copy into what the user passed, such as a Series."""
-        self._as_given = as_given
+        self.as_given = as_given
         if library not in REBUILDERS:
             raise _not_a_table(library)
         self.native, self.library, self.rows = native, library, len(native)
@@ -181,7 +181,7 @@ class Frame:
         return [column for _, column in self.native.items()]
 
     def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
-        return self._as_given(REBUILDERS[self.library](self.native, positions, patches, extra))
+        return self.as_given(REBUILDERS[self.library](self.native, positions, patches, extra))
 
 
 class ParsedTable:
