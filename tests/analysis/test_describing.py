@@ -59,3 +59,9 @@ def test_what_cannot_be_described_is_explained():
     ]:
         with pytest.raises(treb.TrebError, match=message):
             treb.describe(tables, by)
+
+
+def test_by_may_name_an_index_level():
+    index = pd.Index(["a", "a", "b", "b"], name="arm")
+    tables = [pd.DataFrame({"age": [30, 40, 50, age]}, index) for age in (60, 80)]
+    assert treb.describe(tables, by="arm")[["arm", "mean"]].to_numpy().tolist() == [["a", 35], ["b", 60]]

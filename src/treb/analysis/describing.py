@@ -49,12 +49,13 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
         raise TrebError(f"Pooling needs at least 2 tables, not {len(read)}.")
     if len({(each.names, each.rows) for each in read}) > 1:
         raise TrebError("The tables must have the same columns, and equally many rows.")
+    read = [each.extended([name for name in each.index if name == by], 0) for each in read]
     first = read[0]
     modelled, blank = {}, {}
     if drawn and drawn.table.rows == first.rows:
         modelled = {drawn.table.shown(name): drawn.schema.by_name[name] for name in drawn.table.own_names}
         blank = {drawn.table.shown(name): drawn.table.cells[name].blank for name in drawn.table.own_names}
-    columns = {name: _column(name, first, modelled.get(name)) for name in first.names}
+    columns = {name: _column(name, first, modelled.get(name)) for name in first.cells}
 
     by = None if by is None else first.find(by, "by")
     groups: dict[object, BoolArray] = {None: np.ones((len(read), first.rows), bool)}
