@@ -15,7 +15,7 @@ from treb.rules.columns import is_flag, is_quantity, read_column, read_columns
 from treb.rules.dependence import find_lookups
 from treb.rules.equations import find_equations
 from treb.rules.expressions import Skip, Values
-from treb.rules.lookups import Bands, Lookup, TextKey, column_of
+from treb.rules.lookups import Bands, Curve, Lookup, TextKey, column_of, read_for
 from treb.rules.parsing import Origin, Rule, parse, written
 from treb.rules.rounding import Rounding
 from treb.rules.structural import Structure, find_structure
@@ -187,10 +187,21 @@ def broken_rules(
     rules: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
 ) -> dict[str, BoolArray]:
     """By rule, the rows whose given values break it. A rule that none breaks is left out."""
-    rules = [rule for rule in rules if not (rule.allows_exceptions or rule.lookups or rule.exceptions)]
-    values = _read({name for rule in rules for name in rule.names}, schema, cells)
+    rules = [rule for rule in rules if not (rule.allows_exceptions or rule.exceptions)]
+    exact = {
+        rule.text: [each for each in rule.lookups if not (each.exceptions or isinstance(each, Curve))]
+        for rule in rules
+    }
+    rules = [
+        rule for rule in rules if not rule.lookups or (exact[rule.text] and cells.keys() >= {*rule.names})
+    ]
+    named = {name for rule in rules for name in rule.names} & cells.keys()
+    lookups = [each for rule in rules for each in exact[rule.text]]
+    values = read_for(lookups, (c for c in schema.columns if c.name in named), schema, cells)
 
     def breaking(rule: Rule) -> BoolArray:
+        if rule.lookups:
+            return np.asarray(np.any([each.contradicted(values) for each in exact[rule.text]], axis=0))
         if rule.skip:
             return rule.skip.applies(values) & cells[rule.skip.name].given
         seen = values

@@ -149,7 +149,8 @@ class Deduction:
             legal = self._wide[lookup.name].legal(np.nan_to_num(answers))
             answers = np.where(np.isnan(answers), np.nan, legal)
             margin = margin + np.zeros(len(rows))
-            self._keep(lookup.name, rows, answers, margin, rule.text, lookup.exceptions, lookup.keys)
+            text = f"the rule that {rule.text}"
+            self._keep(lookup.name, rows, answers, margin, text, lookup.exceptions, lookup.keys)
 
     def _keep(
         self,

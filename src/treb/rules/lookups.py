@@ -95,6 +95,11 @@ class Lookup:
         places = self._index.searchsorted(wanted).clip(max=len(self._index) - 1)
         return np.where(self._index[places] == wanted, self.results[places], np.nan)
 
+    def contradicted(self, values: Values) -> Any:
+        """Where a row has another result than its keys give."""
+        own = values[self.name]
+        return np.abs(self.at(values) - own) > 1e-7 * np.abs(own)  # which allows for narrower floats
+
     def margin(self, values: Values) -> Any:
         """How far off each result may be."""
         return 0.0

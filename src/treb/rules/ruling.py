@@ -16,15 +16,16 @@ from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.rules.agreement import Agreement
 from treb.rules.book import Rulebook
-from treb.rules.columns import is_flag, is_movable, widened
+from treb.rules.columns import UNSEEN, is_flag, is_movable, widened
 from treb.rules.deduction import Deduction
 from treb.rules.expressions import Presence, Skip, Values, at_rows
-from treb.rules.lookups import read_for
+from treb.rules.lookups import Lookup, read_for
 from treb.rules.parsing import Origin, Rule
 from treb.rules.solver import Constraints, Free, Solver
 from treb.table.cells import Cells
 from treb.table.decoding import fill_domain
 from treb.table.domain import Domain
+from treb.table.keys import group_sources
 from treb.table.schema import Schema
 
 STARTS = (0, 1, -1)  # typical errors from the typical value
@@ -67,6 +68,8 @@ class Ruling:
         self._open |= {key: np.zeros(len(given[key]), bool) for key in given.keys() - self._open.keys()}
         answered = {skip.name: cells[skip.name].given for skip in self.skips.values()}
         self._leave_structural(book, given, answered, fillable)
+        for lookup in (each for each in lookups if each.name in self._per_group) if links else ():
+            given[lookup.name] = self._from_groups(lookup, given)
         domains = {n: fill_domain(c, cells[n], strategy) for n, c in columns.items() if is_movable(c)}
         domains |= {name: FLAG for name in domains if is_flag(columns[name])}
         wide = {name: widened(columns[name], domain) for name, domain in domains.items()}
@@ -199,6 +202,13 @@ class Ruling:
     @property
     def _free(self) -> dict[Hashable, BoolArray]:
         return {name: rows & np.isnan(self.known[name]) for name, rows in self._open.items()}
+
+    def _from_groups(self, lookup: Lookup, given: Values) -> FloatArray:
+        """A group's own value outranks a lookup, which was read off other rows and may be out of date."""
+        assert self._links
+        own = given[lookup.name]
+        shared = own[group_sources(own[:, None], 0, self._open[lookup.name] & np.isnan(own), self._links)]
+        return np.where(lookup.contradicted({**given, lookup.name: shared}) & (shared != UNSEEN), shared, own)
 
     def _solved(self, book: Rulebook) -> dict[Hashable, FloatArray]:
         """An answer for each row that has one. There are several starts, as a curve may be flat at one."""
