@@ -129,3 +129,33 @@ def test_an_empty_row_is_filled_only_if_its_neighbours_tell_much():
     result = treb.impute(holed(table, "y"), effort="quick", verbose=False)
     assert len(result.links)
     assert result.table.loc[50].isna().all()
+
+
+def test_a_time_is_not_chosen_for_predicting_itself():
+    patient, visit = np.divmod(np.arange(400), 4)
+    rng = np.random.default_rng(0)
+    y = rng.normal(20, 3, 100)[patient] - visit + rng.normal(size=400) * 2
+    table = pd.DataFrame({"patient": patient, "arm": np.where(patient % 2, "a", "b"), "visit": visit, "y": y})
+    assert links(table[rng.random(400) > 0.2])[0] == ("patient",)
+
+
+def test_a_series_with_a_nameless_index_is_written_and_reported_in_words(tmp_path):
+    level = holed(series(), "level").level.set_axis(pd.date_range("2020-01-01", periods=200))
+    result = treb.impute(level, effort="quick", verbose=False)
+    result.write(tmp_path / "out.csv", cells=tmp_path / "cells.csv")
+    written = pd.read_csv(tmp_path / "out.csv")
+    np.testing.assert_allclose(written.level, result.table)
+    assert written.iloc[0, 1].startswith("2020-01-01")
+    assert "Rows were ordered by the index," in result.report().html
+
+
+def test_new_rows_that_contradict_a_lookup_are_pointed_out_and_their_group_decides():
+    table = stores()
+    town = table.store_id % 6
+    table = table.assign(town=town.map(dict(enumerate("abcdef"))), zone=np.where(town < 3, "north", "south"))
+    imputer = treb.Imputer(effort="quick", group="store_id", verbose=False).fit(table)
+    moved = table[table.town == "a"].head(6).assign(zone=["south"] * 5 + [None])
+    with pytest.warns(treb.TrebWarning, match="break .*zone is looked up from town"):
+        assert imputer.transform(moved).zone.tolist() == ["south"] * 6
+    reason = imputer.cells(moved.assign(zone=None)).reason[0]
+    assert reason == "follows from the rule that zone is looked up from town"

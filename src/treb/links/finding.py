@@ -85,7 +85,7 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
 
     period = _period(encode(schema, head.cells, head.rows)) if periodic and saved else 0
     head = head.extended([ROW, *[RUN, PLACE] * bool(period)], period)
-    trial = _Trial(head, schema, columns)
+    trial = _Trial(head, schema, columns, {name for each in orders for name in each})
     names = filter(trial.is_key, _keys(head, columns, hidden))
     groups = [stated.group] if stated.group else [(), *((name,) for name in names)]
     least = (trial.gain(trial.links(stated.group, stated.time)) or 0) if stated.group or stated.time else 0
@@ -140,7 +140,9 @@ def _with(stated: Keys, group: tuple[Hashable, ...], time: tuple[Hashable, ...])
 class _Trial:
     """The columns with blanks, as (rows, features) of ranks, and what their own rows leave unexplained."""
 
-    def __init__(self, table: TypedTable, schema: Schema, columns: dict[Hashable, Column]) -> None:
+    def __init__(
+        self, table: TypedTable, schema: Schema, columns: dict[Hashable, Column], times: set[Hashable]
+    ) -> None:
         self.table, self.columns = table, columns
         values = encode(schema, table.cells, table.rows)
         for place, variable in enumerate(schema.variables):
@@ -150,7 +152,10 @@ class _Trial:
         z, owner = features(values), features.column
         predicted = [place for place, column in enumerate(schema.informing) if column.predicted]
         wanted = sorted(predicted, key=lambda place: -schema.informing[place].blanks)
-        wanted = [place for place in wanted if schema.informing[place].blanks] or wanted
+        # With no blank to go by, any column counts but a possible time, which would only predict itself.
+        wanted = [place for place in wanted if schema.informing[place].blanks] or [
+            place for place in wanted if schema.informing[place].name not in times
+        ]
         common = np.minimum((z > 0).sum(axis=0), (z < 0).sum(axis=0)) >= FEWEST_MARKS
         targets = np.array([at for place in wanted for at in np.flatnonzero((owner == place) & common)], int)
         targets = targets[: MOST_CELLS // table.rows]

@@ -312,7 +312,8 @@ class Result:
 
     def _moved_to(self, source: Source, every: list[Fills]) -> list[Fills]:
         """A frame's fills, for the same cells as a file holds them."""
-        table = self.job.new_rows(ParsedTable(source.columns), self.blanks.schema)
+        schema = replace(self.blanks.schema, columns=self.blanks.schema.own_columns)  # a file has no index
+        table = self.job.new_rows(ParsedTable(source.columns), schema)
         return [replace(fills, table=table) for fills in every]
 
     def _report(self, draws: Draws | None) -> "Report":

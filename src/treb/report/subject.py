@@ -13,9 +13,18 @@ from treb.filling import Blanks
 from treb.fills import ColumnFills, Fills, Tally
 from treb.report.wording import counted
 from treb.settings import Settings
+from treb.table.keys import PLACE, ROW, RUN
 from treb.table.matching import markers
 from treb.table.schema import Column
+from treb.table.tables import INDEX
 from treb.training import FittedModel
+
+IN_WORDS: dict[Hashable, str] = {
+    ROW: "the row's position",
+    RUN: "the run that the row is in",
+    PLACE: "the row's place in its run",
+    INDEX: "the index",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +169,7 @@ class Subject:
         return int(row if self.positions is None else self.positions[row]) + self.first_row
 
     def name_of(self, fitted_name: Hashable) -> str:
-        return str(self.blanks.table.shown(fitted_name))
+        return IN_WORDS.get(fitted_name) or str(self.blanks.table.shown(fitted_name))
 
     def given(self, each: Field) -> FloatArray:
         """The given cells of a field that the model reads, as numbers or label codes."""
