@@ -68,6 +68,14 @@ def test_a_stated_rule_a_code_and_a_date():
     assert "code for no answer" in found.loc[(8, "net"), "reason"]
 
 
+def test_a_garbled_number_is_listed_and_a_limit_is_not():
+    table = bills()[["net", "tax"]].astype({"net": str, "tax": float})
+    table.loc[[2, 4], "net"], table.loc[6, "tax"] = ["1O2", "<100"], np.inf
+    found = check(table)
+    assert set(found.loc[found["reason"] == "cannot be read as a number", "value"]) == {"1O2", "infinity"}
+    assert (4, "net") not in cells(found)
+
+
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_top_lists_cells_that_are_not_flagged(library):
     found = as_lists(check(table := convert(animals(), library), top=1000))

@@ -4,6 +4,7 @@ A first, quick model screens the cells. The most surprising are then made blank,
 It has neither memorised them nor been misled by them, and it has the last word on them.
 """
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,12 +26,13 @@ from treb.rules.expressions import Values, solve
 from treb.rules.lookups import TextKey, column_of
 from treb.rules.parsing import Rule
 from treb.settings import USUAL_LEVEL, Settings
+from treb.table.cells import Cells
 from treb.table.codes import Fences
 from treb.table.decoding import decode
 from treb.table.encoding import encode, engine_inputs
 from treb.table.keys import links_of
 from treb.table.matching import TypedTable
-from treb.table.schema import Keys, Kind, Schema
+from treb.table.schema import Column, Keys, Kind, Schema
 from treb.training import FittedModel
 from treb.uncertainty.calibration import sparsity_of
 
@@ -43,6 +45,7 @@ SURE = 1e4  # the odds against a wild value, and what a rule that hardly any row
 VOUCHED = 0.01  # what an equation that holds multiplies them by
 INPUT = 0.2  # other things equal, a total is blamed before its parts, and a lookup before its keys
 MARGINS = 3  # by which a cell may miss a curve
+GARBLED = re.compile(r"[^<>≤≥]*\d")
 
 # A part of a rule: its columns, the rows that it judges, those that break it, and what would keep it.
 Test = tuple[tuple[Hashable, ...], BoolArray, BoolArray, Values]
@@ -68,6 +71,19 @@ class Verdicts:
             np.copyto(array, getattr(other, name), where=cells)
 
 
+def _garbled(column: Column, cells: Cells) -> dict[int, str]:
+    """By row, entries such as 12O and infinity. A word, or a limit such as <5, is an answer."""
+    found = (
+        dict.fromkeys(np.flatnonzero(np.isinf(cells.spread(cells.numbers()))).tolist(), "infinity")
+        if column.kind is Kind.NUMBER
+        else {}
+    )
+    if cells.parsed and cells.parsed.strays and cells.parsed.stray_texts is not None:
+        texts = enumerate(cells.parsed.stray_texts.to_pylist())
+        found |= {row: text for row, text in texts if text and GARBLED.match(text)}
+    return found
+
+
 class Examination:
     """Matrices are (rows, informing columns). A *place* is a column of theirs."""
 
@@ -88,6 +104,13 @@ class Examination:
             if not odds.column.labels:
                 rows = self.checked[:, place]
                 self._glaring[rows, place] |= odds.by_itself(self.values[rows, place]) > GLARING
+        self.garbled = {
+            (row, place): text
+            for place, odds in self.odds.items()
+            for row, text in _garbled(odds.column, table.cells[odds.column.name]).items()
+        }
+        for at in self.garbled:
+            self.checked[at] = self._wild[at] = self._glaring[at] = True
         self._plausible = self._without(self._glaring)
         self._links = links_of(schema, self._plausible.cells, table.rows)
 
@@ -111,6 +134,8 @@ class Examination:
         at, column = (row, place), self.schema.informing[place]
         value, lower, upper = self.values[at], verdicts.lower[at], verdicts.upper[at]
         context = "its row and the rows linked to it" if self._links else "the rest of its row"
+        if at in self.garbled:
+            return f"cannot be read as a {column.kind}"
         if rule := verdicts.rule[at]:
             finding = f"breaks the rule {rule}"
         elif self._wild[at]:
@@ -186,7 +211,7 @@ class Examination:
                     ends = own.calibration.interval(place, forecast, sparsity, USUAL_LEVEL)
                     verdicts.lower[at], verdicts.upper[at] = map(column.domain.legal, ends)
         self._apply_rules(model, verdicts, hidden)
-        np.maximum(verdicts.odds, SURE * self._wild, out=verdicts.odds)
+        np.fmax(verdicts.odds, SURE, out=verdicts.odds, where=self._wild & asked)
         return verdicts
 
     def _reader(

@@ -118,11 +118,12 @@ class Findings:
         self.names = [job.table.shown(column.name) for column in self.columns]
         self.scores = odds[order] / (1 + odds[order])
         self.reasons = [examination.reason(verdicts, row, place) for row, place in zip(*at, strict=True)]
+        self._garbled = [examination.garbled.get(cell) for cell in zip(*at, strict=True)]
         arrays = (examination.values, verdicts.expected, verdicts.lower, verdicts.upper)
         self._numbers = {field: array[at] for field, array in zip(ANSWERS, arrays, strict=True)}
 
     def frame(self) -> Any:
-        are_numbers = all(column.kind is Kind.NUMBER for column in self.columns)
+        are_numbers = all(column.kind is Kind.NUMBER for column in self.columns) and not any(self._garbled)
         has_dates = any(column.kind is Kind.DATE for column in self.columns)
         floats = ANSWERS if are_numbers else () if has_dates else ("lower", "upper")
         answers = {
@@ -146,7 +147,7 @@ class Findings:
                 for field, each in self._numbers.items()
             )
             said = {
-                "value": value,
+                "value": self._garbled[at] or value,
                 "expected": expected if lower == upper else f"{expected}, from {lower} to {upper}",
             }
             said["reason"] = self.reasons[at]
@@ -195,4 +196,7 @@ class Findings:
         for place, column in dict(zip(self._places.tolist(), self.columns, strict=True)).items():
             at = (self._places == place) & ~np.isnan(numbers)
             values[at] = to_values(column, self.job.table.cells[column.name], numbers[at], spelled=False)
-        return list(values)
+        return [
+            text if text and field == "value" else value
+            for text, value in zip(self._garbled, values, strict=True)
+        ]
