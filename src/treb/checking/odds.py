@@ -62,7 +62,7 @@ class Odds:
         """The odds of a slip, with the column as the forecast."""
         count = len(self._ordinary)
         column = Forecast(self._ordinary[None], np.full((1, count), 1 / count))
-        return self._slips(column, values) * (values != 0)
+        return np.where(values == 0, 0, self._slips(column, values))
 
     def _ranks(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         below, through = self.given.searchsorted(values), self.given.searchsorted(values, side="right")
@@ -85,7 +85,9 @@ class Odds:
         step = STEP * self._step * self._slope(forecast.quantile(0.5))
         sides = [np.hypot(WIDTH * (high - low) + SIDE * side, step) for side in (centre - low, high - centre)]
         least, middle, most = np.quantile(self._scaled(self._ordinary), [0.05, 0.5, 0.95])
-        spread = np.hypot((most - least) / 3.3, STEP * self._step * self._slope(np.median(self._ordinary)))
+        spread = np.hypot(
+            (most - least) / 3.3, STEP * self._step * self._slope(np.asarray(np.median(self._ordinary)))
+        )
         # As with an amount that is mostly nil, the forecast may have weight where the curve has none.
         elsewhere = FAR + (low == high) * (1 - own.between(low, high))
 
@@ -93,7 +95,7 @@ class Odds:
             at = self._scaled(numbers)
             near = _student((at - centre) / np.where(at < centre, *sides)) * 2 / (sides[0] + sides[1])
             far = _student((at - middle) / spread) / spread
-            return (np.nan_to_num(near) + elsewhere * np.nan_to_num(far)) * self._slope(numbers)
+            return np.asarray((np.nan_to_num(near) + elsewhere * np.nan_to_num(far)) * self._slope(numbers))
 
         if_wrong = WILD / WILD_SPAN * self._slope(values)
         for factor, prior in SLIPS.items() if self.column.kind is Kind.NUMBER else ():

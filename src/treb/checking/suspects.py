@@ -153,14 +153,14 @@ class Examination:
     def _blame(self, model: FittedModel, verdicts: Verdicts, doubted: BoolArray) -> None:
         """In place. A wrong cell makes those around it look odd, but only it is still odd without them."""
         odd, blamed = doubted & (verdicts.odds > ODD), np.zeros_like(doubted)
-        rivals = odd & (self._around(odd * 1.0) > 0)
+        rivals = odd & (self._around(odd.astype(float)) > 0)
         alone = np.where(rivals, self._judged(model, rivals, odd).odds, 1)
         alone *= 1 + np.linspace(0, 1e-6, alone.size).reshape(alone.shape)  # so that none tie
         for _ in range(ROUNDS):
             merit = np.where(odd, verdicts.odds * alone, 0)
             best = self._around(merit)
             blamed |= merit > best
-            again = doubted & ~blamed & (self._around((odd & blamed) * 1.0) > 0)
+            again = doubted & ~blamed & (self._around((odd & blamed).astype(float)) > 0)
             cleared = self._judged(model, again, blamed, verdicts.expected[blamed])
             doubt = (
                 RUNNER_UP * verdicts.odds.clip(max=1) * np.sqrt(merit / np.maximum(best, merit).clip(1e-300))

@@ -72,7 +72,8 @@ def checking_job(
         raise TrebError("Checking fits models of its own, which must not have seen the suspect cells.")
     if listing and page:
         check_apart("report", page.path, {"output": listing.path})
-    job = Job(table, **{"effort": "quick"} | settings)
+    settings.setdefault("effort", "quick")
+    job = Job(table, **settings)
     if job.sample and job.sample.scale > 1:
         raise TrebError(
             f"Checking reads the table whole, and this one has {job.sample.parts.rows:,} rows. "
