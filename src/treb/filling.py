@@ -285,7 +285,10 @@ class Blanks:
         if column.name in self.censored_names:
             place, whole = self.places[column.name], np.full(len(self.values), np.nan)
             whole[rows] = fills.value  # a limit is given, so it outranks any rule
-            fills.value[:] = self.censored.inside(place, whole)[rows]
+            inside, limits = self.censored.inside(place, whole), self.censored.limits[place]
+            below = limits.rows[limits.is_below & (limits.limit > 0)]
+            inside[below[self._deduced[below, place] == 0]] = 0  # only an estimate is kept above zero
+            fills.value[:] = inside[rows]
             censored = at[self.is_censored[rows[at], place]]
             fills.how[censored], fills.reason[censored] = How.ESTIMATED, CENSORED
         if beyond := self.beyond.get(column.name):

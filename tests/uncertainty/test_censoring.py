@@ -168,3 +168,11 @@ def test_a_sum_fixes_a_censored_part_and_its_limit_outranks_the_sum():
     [drawn] = result.draw(1)
     assert drawn.crp[wrong] == 4.9
     assert drawn.crp.drop(wrong).tolist() == pytest.approx(np.delete(crp, wrong))
+
+
+def test_a_censored_cell_that_a_rule_fixes_at_zero_is_zero():
+    table, truth = assays()
+    truth[(row := np.flatnonzero(table.crp == "<5")[0])] = 0
+    table = table.assign(total=(table.age + truth).round(1))
+    result = treb.impute(table, engine=SimpleEngine(), rules=["total == age + crp"], censored="fill")
+    assert float(result.table.crp[row]) == 0
