@@ -159,3 +159,10 @@ def test_new_rows_that_contradict_a_lookup_are_pointed_out_and_their_group_decid
         assert imputer.transform(moved).zone.tolist() == ["south"] * 6
     reason = imputer.cells(moved.assign(zone=None)).reason[0]
     assert reason == "follows from the rule that zone is looked up from town"
+
+
+def test_a_key_with_a_few_blanks_is_not_chosen_for_predicting_itself():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers(1, 6, (200, 4)).astype(float), columns=list("abcd"))
+    table.loc[rng.permutation(200)[:6], "a"] = np.nan
+    assert links(holed(table.assign(reversed=6 - table.a), "b")) == ((), ())

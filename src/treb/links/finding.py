@@ -4,7 +4,7 @@ Each way of linking is tried without the engine. Every given cell is held out in
 its own row, and the links are kept if its neighbours explain a clear share of what that missed.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from treb.settings import Settings, several
 from treb.table.cells import Cells
 from treb.table.encoding import encode, encode_column
 from treb.table.identifiers import CALENDAR_YEARS, name_words
-from treb.table.keys import PLACE, ROW, RUN, group_codes, outside_column
+from treb.table.keys import PLACE, ROW, RUN, group_codes, is_constant_within, outside_column
 from treb.table.matching import TypedTable
 from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.values import DAY, TEMPORAL, Family
@@ -85,7 +85,7 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
 
     period = _period(encode(schema, head.cells, head.rows)) if periodic and saved else 0
     head = head.extended([ROW, *[RUN, PLACE] * bool(period)], period)
-    trial = _Trial(head, schema, columns, {name for each in orders for name in each})
+    trial = _Trial(head, schema, columns)
     names = filter(trial.is_key, _keys(head, columns, hidden))
     groups = [stated.group] if stated.group else [(), *((name,) for name in names)]
     least = (trial.gain(trial.links(stated.group, stated.time)) or 0) if stated.group or stated.time else 0
@@ -96,7 +96,8 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
             is_new = (group, time) != (stated.group, stated.time) and not set(group) & set(time)
             if not is_new or not (time or _is_unseen(columns[group[0]])):
                 continue
-            gain, links = trial.gain(trial.links(group, time)) or 0, bool(best[1]) + bool(best[2])
+            gain = trial.gain(trial.links(group, time), trial.circular(group, time)) or 0
+            links = bool(best[1]) + bool(best[2])
             margin = FURTHER_GAIN * (1 - best[0]) if links else LEAST_GAIN
             if gain > best[0] + margin or (needs_order and not best[2]):
                 best = gain, group, time
@@ -140,9 +141,7 @@ def _with(stated: Keys, group: tuple[Hashable, ...], time: tuple[Hashable, ...])
 class _Trial:
     """The columns with blanks, as (rows, features) of ranks, and what their own rows leave unexplained."""
 
-    def __init__(
-        self, table: TypedTable, schema: Schema, columns: dict[Hashable, Column], times: set[Hashable]
-    ) -> None:
+    def __init__(self, table: TypedTable, schema: Schema, columns: dict[Hashable, Column]) -> None:
         self.table, self.columns = table, columns
         values = encode(schema, table.cells, table.rows)
         for place, variable in enumerate(schema.variables):
@@ -152,14 +151,12 @@ class _Trial:
         z, owner = features(values), features.column
         predicted = [place for place, column in enumerate(schema.informing) if column.predicted]
         wanted = sorted(predicted, key=lambda place: -schema.informing[place].blanks)
-        # With no blank to go by, any column counts but a possible time, which would only predict itself.
-        wanted = [place for place in wanted if schema.informing[place].blanks] or [
-            place for place in wanted if schema.informing[place].name not in times
-        ]
+        wanted = [place for place in wanted if schema.informing[place].blanks] or wanted
         common = np.minimum((z > 0).sum(axis=0), (z < 0).sum(axis=0)) >= FEWEST_MARKS
         targets = np.array([at for place in wanted for at in np.flatnonzero((owner == place) & common)], int)
         targets = targets[: MOST_CELLS // table.rows]
         self.values, self.owner = z[:, targets], owner[targets]
+        self.names = [schema.informing[place].name for place in self.owner]
         self.missed = self.values - _from_own_rows(z, owner, targets)
 
     def links(self, group: tuple[Hashable, ...], time: tuple[Hashable, ...]) -> Links:
@@ -193,25 +190,39 @@ class _Trial:
         sizes = np.square(values).sum(axis=0) * np.square(near).sum(axis=0)
         return not values.size or bool(np.mean(shared / sizes.clip(min=1e-9)) > TELLING)
 
-    def gain(self, links: Links) -> float | None:
+    def circular(self, group: tuple[Hashable, ...], time: tuple[Hashable, ...]) -> set[Hashable]:
+        """The columns that only seem to gain. A blank key finds no neighbours, unless it lies in a run."""
+        codes = self.links(group, ()).group
+        if not group or _repeats(codes.astype(float)) > SORTED / 2:
+            return {*time}
+        if any(name not in self.columns or _is_unseen(self.columns[name]) for name in group):
+            return {*group, *time}
+        # What follows from a key that the engine reads needs no neighbours.
+        pairs = zip(self.names, self.values.T, strict=True)
+        varying = {name for name, values in pairs if not is_constant_within(values, codes)}
+        return {*group, *time, *({*self.names} - varying)}
+
+    def gain(self, links: Links, uncounted: Container[Hashable] = ()) -> float | None:
         """By how much the neighbours cut the error, on average over the columns. None if chance might."""
-        if not self.values.size:
+        counted = np.array([name not in uncounted for name in self.names], bool)
+        values, unexplained, owner = self.values[:, counted], self.missed[:, counted], self.owner[counted]
+        if not values.size:
             return None
-        near, near_missed = (_around(each, links) for each in (self.values, self.missed))
-        missed, own = np.nan_to_num(self.missed), self.values - self.missed
+        near, near_missed = (_around(each, links) for each in (values, unexplained))
+        missed, own = np.nan_to_num(unexplained), values - unexplained
         terms = np.nan_to_num(np.stack([near_missed, near - own], axis=2))  # (rows, features, 2)
-        near = np.nan_to_num(near) * ~np.isnan(self.values)
+        near = np.nan_to_num(near) * ~np.isnan(values)
         # Once the rows are surely alike, it takes less to show that this adds to what a row says itself.
-        needed = PLAIN_LINK if _evidence(np.nan_to_num(self.values), near) > 1 else 1
+        needed = PLAIN_LINK if _evidence(np.nan_to_num(values), near) > 1 else 1
         if max(_evidence(missed, near), _evidence(missed, terms[..., 0])) <= needed:
             return None
         gram, cross = np.einsum("nfa,nfb->fab", terms, terms), np.einsum("nfa,nf->fa", terms, missed)
         explained = (np.linalg.solve(gram + np.eye(2), cross[..., None])[..., 0] * cross).sum(axis=1)
-        total, counts = np.square(missed).sum(axis=0), (~np.isnan(self.values)).sum(axis=0)
+        total, counts = np.square(missed).sum(axis=0), (~np.isnan(values)).sum(axis=0)
         explained -= 4 * total / counts  # what chance explains
-        column = np.unique(self.owner, return_inverse=True)[1]
+        column = np.unique(owner, return_inverse=True)[1]
         share = np.bincount(column, explained) / np.bincount(column, total).clip(min=1e-9)
-        return float(np.mean(1 - np.sqrt(1 - share.clip(0, 1))))
+        return float(np.sum(1 - np.sqrt(1 - share.clip(0, 1))) / len(np.unique(self.owner)))
 
 
 def _from_own_rows(z: FloatArray, owner: IntArray, targets: IntArray) -> FloatArray:
