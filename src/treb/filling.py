@@ -21,7 +21,7 @@ from treb.settings import Settings, several
 from treb.table.decoding import decode, expected_errors, fill_domain, legalized
 from treb.table.domain import Domain, OpenDomain
 from treb.table.encoding import engine_inputs
-from treb.table.keys import PLACE, RUN, group_sources, links_of
+from treb.table.keys import IN_WORDS, PLACE, RUN, group_sources, links_of
 from treb.table.kinds import withheld
 from treb.table.matching import TypedTable, check_order, read_new_rows
 from treb.table.schema import Column, Kind, Schema
@@ -295,7 +295,9 @@ class Blanks:
             far, cause = rows.searchsorted(beyond.rows), beyond.cause
             for place in np.unique(cause).tolist():
                 name = self.table.shown(self.schema.source_of(place))
-                fills.reason[far[cause == place]] = f"{BEYOND} of {name!r}, so less sure"
+                fills.reason[far[cause == place]] = (
+                    f"{BEYOND} of {IN_WORDS.get(name) or repr(name)}, so less sure"
+                )
         for reason, flags in self.ruling.deduced.get(column.name, {}).items():
             fills.reason[flags[rows]] = reason
             fills.how[(flags & self.ruling.deduction.is_rough(column.name))[rows]] = How.ESTIMATED

@@ -166,3 +166,9 @@ def test_a_key_with_a_few_blanks_is_not_chosen_for_predicting_itself():
     table = pd.DataFrame(rng.integers(1, 6, (200, 4)).astype(float), columns=list("abcd"))
     table.loc[rng.permutation(200)[:6], "a"] = np.nan
     assert links(holed(table.assign(reversed=6 - table.a), "b")) == ((), ())
+
+
+def test_blanks_after_the_last_value_are_explained_in_words():
+    level = series(100).level.mask(np.arange(100) >= 70)
+    result = treb.impute(level, effort="quick", verbose=False)
+    assert "of the row's position," in result.cells().reason.iloc[-1]

@@ -13,18 +13,10 @@ from treb.filling import Blanks
 from treb.fills import ColumnFills, Fills, Tally
 from treb.report.wording import counted
 from treb.settings import Settings
-from treb.table.keys import PLACE, ROW, RUN
+from treb.table.keys import IN_WORDS
 from treb.table.matching import markers
 from treb.table.schema import Column
-from treb.table.tables import INDEX
 from treb.training import FittedModel
-
-IN_WORDS: dict[Hashable, str] = {
-    ROW: "the row's position",
-    RUN: "the run that the row is in",
-    PLACE: "the row's place in its run",
-    INDEX: "the index",
-}
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,9 +14,16 @@ from treb.table.encoding import encode_column
 from treb.table.kinds import decide
 from treb.table.personal import personal_details
 from treb.table.schema import Column, Keys, Kind, Schema
+from treb.table.tables import INDEX
 from treb.table.values import Family
 
 ROW, RUN, PLACE = "(row order)", "(run of rows)", "(place in the run)"
+IN_WORDS: dict[Hashable, str] = {
+    ROW: "the row's position",
+    RUN: "the run that the row is in",
+    PLACE: "the row's place in its run",
+    INDEX: "the index",
+}
 
 # A column is constant within groups only if, by chance, it would have differed within this many of them.
 EVIDENCE_OF_CONSTANCY = 8
