@@ -114,7 +114,12 @@ def test_the_methods_follow_the_settings(monkeypatch, simple_engine_by_name):
     table = people(60).assign(clinic=np.arange(60) % 3, day=np.arange(60))
     settings = {"group": "clinic", "time": "day", "past_only": True, "max_gap": 2, "donors": False}
     imputer = treb.Imputer(
-        effort="best", strategy="mean", rules=["weight <= height"], random_state=7, **settings
+        effort="best",
+        strategy="mean",
+        rules=["weight <= height"],
+        random_state=7,
+        find_rules=False,
+        **settings,
     )
     methods = said(imputer.fit(table).report(table), "methods")
     for phrase in (
@@ -130,8 +135,8 @@ def test_the_methods_follow_the_settings(monkeypatch, simple_engine_by_name):
     assert "similar rows" not in methods
 
 
-def test_the_methods_claim_nothing_that_was_not_used(page):
-    methods = said(page, "methods")
+def test_the_methods_claim_nothing_that_was_not_used():
+    methods = said(simple_imputer(find_rules=False).fit(people()).report(people()), "methods")
     assert "a custom engine, simple" in methods
     assert not re.search("effort|neural|ordered by|informed each other|keep|drawn", methods)
 
