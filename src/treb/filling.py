@@ -218,7 +218,7 @@ class Blanks:
                 promised = legalized(forecast, domain).between(fill, fill)
                 probability[rows, place] = calibration.probability(promised, sparsity)
             else:
-                ends = calibration.interval(place, forecast, sparsity, level)
+                ends = calibration.interval(place, forecast, sparsity, level, legalized(forecast, domain))
                 lower[rows, place], upper[rows, place] = map(domain.legal, ends)
         decoded = self.by_column(self.shared(value))
         expected = None if errors is None else self.by_column(errors)

@@ -21,6 +21,7 @@ SPARSITIES = np.array([0.0, 0.2, 0.5, 1.0])  # shares of a row's other cells tha
 DOUBT_OVERALL, DOUBT_PART = 20, 150
 PROBABILITY_PRIOR = 3.0
 SUREST = 1e-4
+NARROWEST = 2.5  # a power of the level: a 90% interval holds at least 77% of its own forecast
 # A forecast from n cells stays within their range and fits them too well. Intervals widen by this over n.
 SMALL_SAMPLE, ENOUGH_CELLS = 7.0, 100
 
@@ -104,9 +105,18 @@ class Calibration:
         return np.asarray(len(NOMINAL) - 1 - np.abs(covered - level)[:, ::-1].argmin(axis=1))
 
     def interval(
-        self, column: int, forecast: Forecast, sparsity: FloatArray, level: float
+        self,
+        column: int,
+        forecast: Forecast,
+        sparsity: FloatArray,
+        level: float,
+        legal: Forecast | None = None,
     ) -> tuple[FloatArray, FloatArray]:
-        lower, upper = central(forecast, NOMINAL[self.nominal(column, sparsity, level)])
+        """`legal` is the `forecast` with its values rounded as the interval's ends will be."""
+        nominal, legal = NOMINAL[self.nominal(column, sparsity, level)], legal or forecast
+        # Where most held-out cells were certain, a very low level covered them. It says nothing of the rest.
+        promised = legal.between(*central(legal, nominal))
+        lower, upper = central(forecast, np.where(promised < level**NARROWEST, level, nominal))
         if self.widening is None:
             return lower, upper
         with np.errstate(over="ignore"):

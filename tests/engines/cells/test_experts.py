@@ -40,3 +40,14 @@ def test_a_label_that_many_numbers_each_hint_at():
     table = pd.DataFrame(values).add_prefix("x").assign(label=np.array(["a", "b"])[label])
     filled = treb.Imputer(effort="quick").fit(table[:80]).transform(table[80:].assign(label=None))
     assert (filled.label == table.label[80:]).mean() > 0.9
+
+
+def test_a_series_is_unsure_when_two_parts_of_its_sum_are_blank():
+    rng = np.random.default_rng(0)
+    parts = (rng.normal(size=(400, 3)).cumsum(axis=0) + 5 * rng.normal(size=(400, 3))).round(2)
+    truth = pd.DataFrame(parts, columns=["a", "b", "c"]).assign(total=parts.sum(axis=1), day=range(400))
+    imputer = treb.Imputer(time="day", effort="quick").fit(truth)
+    table = truth.copy()
+    table.loc[5::10, ["a", "b"]] = np.nan
+    cells = imputer.cells(table).query("column == 'a'").set_index("row")
+    assert truth.a[cells.index].between(cells.lower, cells.upper).mean() > 0.75

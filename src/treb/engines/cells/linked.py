@@ -8,7 +8,7 @@ noise. Taking it out leaves a much clearer view of how the columns relate, and s
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -59,6 +59,7 @@ class TrendTerms:
     moves: FloatArray  # (t, moves) ways in which the cell may lie off the base
     difficulty: FloatArray  # (t, facts) what makes the error large
     alone: BoolArray  # (t,) where there is no neighbour
+    lacking: BoolArray  # (t, related) the row's other numbers that are blank
 
     @classmethod
     def of(
@@ -112,7 +113,7 @@ class TrendTerms:
             np.isnan(shown).sum(axis=1) / max(1, len(related)),
         ]
         by_case = [moves, moves * far[:, None], moves * (one_sided * timed)[:, None], jumps]
-        return cls(base, np.hstack(by_case), np.column_stack(difficulty), count == 0)
+        return cls(base, np.hstack(by_case), np.column_stack(difficulty), count == 0, np.isnan(shown))
 
 
 def _normalized(weights: FloatArray) -> FloatArray:
@@ -151,6 +152,7 @@ class Trend:
     centre: FloatArray  # (moves,)
     width: FloatArray  # (facts,) of the log of the spread
     shape: FloatArray  # (LEVELS,) the error's quantiles, in spreads
+    leaning: FloatArray = field(default_factory=lambda: np.zeros(1))  # (related,) each jump's usual effect
 
     @classmethod
     def fitted(cls, terms: TrendTerms, truth: FloatArray, moving: bool) -> Self:
@@ -166,13 +168,18 @@ class Trend:
             centre = _ridge(moves, off, 1 / (spread * np.maximum(miss, 0.3 * spread)), MOVE_PRIOR)
         shape = np.quantile((off - moves @ centre) / spread, LEVELS)
         # Centred, so that interpolation leaves the fitted range only where the neighbours do.
-        return cls(centre, width, shape - shape[MEDIAN])
+        jumps = (moves * centre)[:, moves.shape[1] - terms.lacking.shape[1] :]
+        leaning = np.abs(jumps).sum(axis=0) / (~terms.lacking).sum(axis=0).clip(min=1)
+        return cls(centre, width, shape - shape[MEDIAN], leaning)
 
     def quantiles(self, terms: TrendTerms) -> FloatArray:
         """NaN, which abstains, for a cell without neighbours."""
         spread = np.exp((terms.difficulty @ self.width).clip(max=np.log(TREND_CLIP)))
         centre = np.where(terms.alone, np.nan, terms.base + terms.moves @ self.centre)
-        return np.asarray(centre[:, None] + spread[:, None] * self.shape)
+        # Without a number that it leans on it is no surer than that, though no example may have lacked one.
+        least = np.linalg.norm(terms.lacking * self.leaning, axis=1, keepdims=True) * ndtri(LEVELS)
+        fitted = spread[:, None] * self.shape
+        return np.asarray(centre[:, None] + np.where(np.abs(least) > np.abs(fitted), least, fitted))
 
 
 def _ridge(design: FloatArray, outcome: FloatArray, weight: FloatArray, prior: float) -> FloatArray:
