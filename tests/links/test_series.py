@@ -26,7 +26,9 @@ def test_an_angle_goes_the_short_way_round(start, length, tmp_path):
     turns = np.random.default_rng(0).normal(0.03, 0.02, 300).cumsum()
     truth = (start + turns % 1 * length).round(2)
     table = holed(truth)
-    treb.Imputer(time="day", effort="quick").fit(table).save(tmp_path / "model.treb")
+    imputer = treb.Imputer(time="day", effort="quick").fit(table)
+    assert imputer.accuracy_.error[0] < 0.03 * length
+    imputer.save(tmp_path / "model.treb")
     miss = (treb.load(tmp_path / "model.treb").transform(table).value - truth).abs() / length
     assert np.minimum(miss, 1 - miss).max() < 0.1
 

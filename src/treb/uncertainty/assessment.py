@@ -216,6 +216,11 @@ def _accuracy(
         (guess != truth) * 1.0 if column.labels else np.abs(guess / unit - truth / unit)
         for guess in (fills, constant)
     )
+    if column.circle:
+        turn = column.circle[1] / unit
+        misses, constant_misses = (
+            np.minimum(each, np.abs(turn - each)) for each in (misses, constant_misses)
+        )
     share, gain = weight / weight.sum(), constant_misses - misses
     figures = (
         share @ misses,
