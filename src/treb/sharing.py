@@ -122,7 +122,7 @@ def shareable_schema(
 def shareable_rulebook(
     book: Rulebook, schema: Schema, shared: Schema, cells: Mapping[Hashable, Cells]
 ) -> Rulebook:
-    named = {name for rule in book.rules for name in rule.names}
+    named = {name for rule in book.rules for name in rule.names} | book.typical.keys()
     values = {c.name: read_column(c, cells[c.name]) for c in schema.columns if c.name in named}
     rules = []
     for rule in book.rules:

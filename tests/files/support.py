@@ -24,12 +24,14 @@ def read_column(folder, cells, beside=None, **options):
 
 
 def filled_with(source, **fills):
-    """The table as an imputer would give it back: every null of the named columns gets the value."""
+    """The table as an imputer would give it back: every blank of the named columns gets the value."""
     columns = {}
     for column in source.columns:
-        values = column.values.to_pylist()
+        cells = zip(column.values.to_pylist(), column.blank, strict=True)
         fill = fills.get(column.name)
-        columns[column.name] = pa.array([fill if v is None else v for v in values], column.values.type)
+        columns[column.name] = pa.array(
+            [fill if blank else value for value, blank in cells], column.values.type
+        )
     return pa.table(columns)
 
 

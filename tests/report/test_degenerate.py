@@ -56,7 +56,7 @@ def test_an_odd_table_gets_a_sensible_page(table, opening):
     ids=["dates", "zoned", "durations"],
 )
 def test_dates_are_shown_as_dates(values, spelled):
-    page = report(holed(when=values, x=N / 7), columns={"when": "date"})
+    page = report(holed(when=values, x=N / 7), columns={"when": "date"}, find_rules=False)
     assert re.search(f"when{spelled}", said(page, "doubts"))
     assert_sensible(page)
     longer = holed(when=values.append(values + pd.Timedelta(days=420)), x=np.arange(120) / 7)

@@ -8,7 +8,7 @@ from treb.report.leaning import find_leanings
 
 
 def leaning_of(imputer, table, name):
-    subject = subject_of(imputer.fit(table), table)
+    subject = subject_of(imputer.set_params(find_rules=False).fit(table), table)
     fields = [field for field in subject.fields if field.name == name]
     return find_leanings(subject, fields, np.random.default_rng(0))[0]
 

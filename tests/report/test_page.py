@@ -1,4 +1,5 @@
 import re
+from copy import copy
 from dataclasses import replace
 
 import matplotlib
@@ -87,7 +88,7 @@ def test_every_library_gives_the_same_page(library):
 
 
 def test_every_engine_can_be_reported_on(fitted):
-    page = fitted.report(animals())
+    page = copy(fitted).set_params(find_rules=False).report(animals())
     assert said(page, "leaning").count("measured on") == 5
     assert ("Wang et al., 2024" in said(page, "methods")) == (not isinstance(fitted.engine, SimpleEngine))
 

@@ -81,9 +81,9 @@ class _LookupSearch:
         self.found: list[Lookup] = []
         self.counts = defaultdict[Hashable, int](int)
         self.steps = defaultdict[Hashable, list[tuple[set[Hashable], Hashable]]](list)  # by each column read
-        self.numbers = [
-            c for c in self.informing if is_quantity(c) and not c.personal and self.sizes[c.name] > 3
-        ]
+        numbers = (c for c in self.informing if is_quantity(c) and not c.personal and self.sizes[c.name] > 3)
+        # Past these sizes a slope would overflow.
+        self.numbers = [c for c in numbers if 1e-100 < np.nanmax(np.abs(self.values[c.name])) < 1e100]
 
     def tie(self, rules: Sequence[Rule], exactly: bool) -> None:
         """A lookup may do better than an equation that holds only in some rows, or to another's rounding."""

@@ -218,6 +218,11 @@ def _roundest(low: float, high: float) -> float:
     return high
 
 
+def _slope(x: FloatArray, y: FloatArray) -> float:
+    centred = x - x.mean()
+    return float(centred @ (y - y[0]) / (centred @ centred))
+
+
 @dataclass(frozen=True, eq=False)
 class Curve(Lookup):
     """The entries are knots. It is smooth on the scale of the numbers, or on that of their logarithms."""
@@ -233,7 +238,7 @@ class Curve(Lookup):
     def at(self, values: Values) -> Any:
         key, (knots, heights) = self._key(values), self._knots
         within = key.clip(knots[0], knots[-1])
-        slopes = [np.polyfit(knots[end], heights[end], 1)[0] for end in np.s_[:EDGE_KNOTS, -EDGE_KNOTS:]]
+        slopes = [_slope(knots[end], heights[end]) for end in np.s_[:EDGE_KNOTS, -EDGE_KNOTS:]]
         result = self._spline(within) + (key - within) * np.where(key < within, *slopes)
         result = np.where(np.abs(key - within) <= FURTHEST * np.ptp(knots), result, np.nan)
         return np.exp(result) if self.log_result else result

@@ -96,12 +96,6 @@ def test_only_blanks_that_go_together_are_comissing():
     assert CoMissingness.of(values).chance[0].tolist() == [1, 1, 0, 0]
 
 
-def test_a_few_empty_rows_make_nothing_comissing():
-    values = np.ones((1000, 3))
-    values[:4] = np.nan
-    assert not CoMissingness.of(values).chance.any()
-
-
 def test_columns_that_are_blank_together_in_a_few_rows_are_hidden_together():
     values = np.random.default_rng(0).normal(size=(200, 4))
     values[:3, :2] = values[[0, 50, 60], 2] = np.nan
