@@ -4,6 +4,7 @@ import socket
 from collections import Counter
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import pandas as pd
 import pyarrow.parquet as pq
@@ -19,6 +20,8 @@ from treb import Imputer
 @pytest.fixture(scope="module")
 def client():
     with (
+        # It would drop a worker's copy of the model whenever a slow machine leaves that worker idle.
+        dask.config.set({"distributed.scheduler.active-memory-manager.start": False}),
         LocalCluster(
             host="127.0.0.1",
             processes=True,

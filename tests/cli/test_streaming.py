@@ -112,7 +112,7 @@ def test_a_sample_is_learned_from_and_the_whole_file_is_counted(treb, tmp_path, 
     (tmp_path / "t.csv").write_text("serial,label,size\n" + "\n".join(lines) + "\n")
 
     monkeypatch.setattr("treb.progress.QUIET_SECONDS", 0)
-    said = treb("impute", "t.csv", "--report", "r.html").said
+    said = treb("impute", "t.csv", "--report", "r.html", "--no-find-links").said
 
     assert "Read t.csv: 2,000 rows, 3 columns. The model learns from a sample of " in said
     assert "Filling: 100%" in said

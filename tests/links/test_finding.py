@@ -172,3 +172,8 @@ def test_blanks_after_the_last_value_are_explained_in_words():
     level = series(100).level.mask(np.arange(100) >= 70)
     result = treb.impute(level, effort="quick", verbose=False)
     assert "of the row's position," in result.cells().reason.iloc[-1]
+
+
+def test_rows_are_not_linked_for_a_column_that_its_own_row_fixes():
+    table = pd.DataFrame({"party": ["left", "right"] * 15 + [None] * 2, "age": [20, 70] * 15 + [70, 20]})
+    assert links(table) == ((), ())

@@ -30,6 +30,7 @@ FEWEST_ROWS, FEWEST_MARKS = 12, 5
 LEAST_GAIN = 0.01  # of the error
 FURTHER_GAIN = 0.02  # of what is left, for a link that is added to another
 SURE, SURE_ALONE = 3.5, 4.5  # standard errors, of all the columns together or of the best one
+FIXED = 0.99995  # a correlation
 PLAIN_LINK = 0.7  # of those
 TELLING = 0.3  # the share of the variance that neighbours must explain, if an empty row is to be filled
 ROBUSTLY = 2.0  # the same, by the cells' own spread, which a few rare values cannot inflate
@@ -157,7 +158,12 @@ class _Trial:
         targets = targets[: MOST_CELLS // table.rows]
         self.values, self.owner = z[:, targets], owner[targets]
         self.names = [schema.informing[place].name for place in self.owner]
-        self.missed = self.values - _from_own_rows(z, owner, targets)
+        own = _from_own_rows(z, owner, targets)
+        # Where a row's own cells fix a column, all that is missed is the ridge's shrinkage.
+        values = np.nan_to_num(self.values)
+        sizes = np.linalg.norm(values, axis=0) * np.linalg.norm(own, axis=0)
+        is_fixed = (values * own).sum(axis=0) > FIXED * sizes
+        self.missed = (self.values - own) * ~is_fixed
 
     def links(self, group: tuple[Hashable, ...], time: tuple[Hashable, ...]) -> Links:
         cells = self.table.cells
