@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from treb import engines
-from treb.arrays import BoolArray, IntArray
-from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Model, Training
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Model, Training, Variable
 from treb.engines.strata import fit_strata
 from treb.errors import TrebError
 from treb.links.finding import find_links, linked
@@ -177,8 +177,12 @@ def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
 
 
 def _held_out_by(engine: Engine, rng: np.random.Generator, own: Training) -> IntArray:
-    candidates = ~np.isnan(own.values) & np.array([variable.predicted for variable in own.variables])
+    candidates = _candidates(own.values, own.variables)
     return split(candidates, engine.hold_out(*own.values.shape), rng, own.links, own.twins)
+
+
+def _candidates(values: FloatArray, variables: tuple[Variable, ...]) -> BoolArray:
+    return np.asarray(~np.isnan(values) & np.array([variable.predicted for variable in variables]))
 
 
 def _trained(
@@ -198,7 +202,7 @@ def _trained(
     censored = Censored(limits, domains, links)
     censoring = Censoring.fitted(values, schema.variables, censored, book.exclusions(schema), settings.seed)
     values = censoring.stand_ins(values, censored)
-    candidates = ~np.isnan(values) & np.array([variable.predicted for variable in schema.variables])
+    candidates = _candidates(values, schema.variables)
     twins = twins_to_hide(values, links, settings.seed, schema.per_group)
     held_out_by = split(candidates, engine.hold_out(*values.shape), rng, links, twins)
     with progress_bar(settings.verbose, "Learning the table") as progress:

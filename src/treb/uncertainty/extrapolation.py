@@ -470,11 +470,5 @@ def _first(rows: IntArray, flags: BoolArray, count: int = FEWEST_ROWS) -> IntArr
 
 def _neighbours(given: BoolArray, links: Links, rows: IntArray) -> list[tuple[IntArray, BoolArray]]:
     """The nearest other row of each one's series that is `given`, and whether there is one: after, before."""
-    positions = np.concatenate([[-1], np.flatnonzero(given[links.order]), [len(given)]])
-    own, (first, last) = links.position[rows], (end[rows] for end in links.series)
-    after, before = (
-        positions[positions.searchsorted(own, "right")],
-        positions[positions.searchsorted(own) - 1],
-    )
-    sides = [(after, (after <= last) & (not links.past_only)), (before, before >= first)]
-    return [(links.order.take(position, mode="clip"), found) for position, found in sides]
+    before, after = (side[rows, 0] for side in links.nearest(given[:, None]))
+    return [(after, (after >= 0) & (not links.past_only)), (before, before >= 0)]
