@@ -5,9 +5,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import Progress as Bar
-
 QUIET_SECONDS = 30
 
 Progress = Callable[[float], None]  # takes the share done
@@ -23,6 +20,9 @@ def progress_bar(verbose: bool | str, title: str) -> Iterator[Progress]:
     if not (sys.stderr.isatty() if verbose == "auto" else verbose):
         yield unshown
         return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
     with Bar(console=Console(stderr=True), redirect_stdout=False) as bar:
         task = bar.add_task(title, total=1)
         yield lambda share_done: bar.update(task, completed=share_done)

@@ -1,5 +1,7 @@
 """The command line. Its modules import the heavy libraries only once a command runs, so help is quick."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -26,6 +28,7 @@ for command in (impute, fit, evaluate, check, paper):
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python takes half a second to free what the system is about to
     # These unwind the stack as Ctrl-C does, which removes any partial file. Ctrl-C's status is 130.
     for ending in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
         if signal.getsignal(ending) is not signal.SIG_IGN:  # as nohup leaves it

@@ -24,6 +24,7 @@ from treb.cli.options import (
 from treb.cli.terminal import say
 from treb.errors import TrebError
 from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Missing, Peer, Setup
+from treb.importing import collector_paused
 from treb.parse.options import FILE_OPTIONS, ReadOptions
 from treb.pipeline.paths import (
     STANDARD_OUTPUT,
@@ -93,9 +94,10 @@ def impute(
     output = output or (filled_name if draws is None else draws_name)(inputs.name)
     scenario = Scenario(parse_shifts(shift), shift_if, parse_reference(reference))
     outputs = Outputs.checked(inputs, output, cells, report, draws, scenario, force, model)
-    from treb.cli import summary
-    from treb.pipeline.job import Job
-    from treb.pipeline.result import Result
+    with collector_paused():
+        from treb.cli import summary
+        from treb.pipeline.job import Job
+        from treb.pipeline.result import Result
 
     job = Job(inputs, model, scheduler, add_rows=add_rows, **settings)
     scenario = replace(scenario, shift=by_label(scenario.shift or {}, job.table.names))
@@ -120,8 +122,9 @@ def fit(
         raise TrebError("A model is written to a file. Name one with -o.")
     destination = Destination.beside(output or model_name(inputs.name), inputs, force)
     Destination.beside(Path(f"{destination.path}.rows"), inputs, force)
-    from treb.cli import summary
-    from treb.pipeline.job import Job
+    with collector_paused():
+        from treb.cli import summary
+        from treb.pipeline.job import Job
 
     job = Job(inputs, new_rows=True, **settings)
     summary.before_training(job)
@@ -151,10 +154,11 @@ def evaluate(
     settings = request.settings()
     inputs = _inputs(table, settings)
     page = Destination.beside(report, inputs, force, "report") if report else None
-    from treb.cli import summary
-    from treb.cli.evaluation import as_json_text, as_text
-    from treb.pipeline.api import evaluated
-    from treb.pipeline.job import Job
+    with collector_paused():
+        from treb.cli import summary
+        from treb.cli.evaluation import as_json_text, as_text
+        from treb.pipeline.api import evaluated
+        from treb.pipeline.job import Job
 
     job = Job(inputs, **settings)
     for name in hide:
@@ -188,8 +192,9 @@ def check(
     inputs = _inputs(table, settings)
     listing = Destination.beside(output, inputs, force).zipping(None) if output else None
     page = Destination.beside(report, inputs, force, "report") if report else None
-    from treb.cli import summary
-    from treb.pipeline.checking import Findings, checking_job
+    with collector_paused():
+        from treb.cli import summary
+        from treb.pipeline.checking import Findings, checking_job
 
     job = checking_job(inputs, top, listing, page, **settings)
     summary.before_training(job)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -24,7 +25,6 @@ from treb.fills import Tally
 from treb.links.finding import described
 from treb.parse.column import ParsedColumn, as_number, is_number
 from treb.parse.limits import censored_texts
-from treb.pipeline.checking import Findings
 from treb.pipeline.job import Job
 from treb.pipeline.paths import STANDARD_OUTPUT, Destination, Outputs
 from treb.pipeline.result import Result, Written
@@ -33,6 +33,9 @@ from treb.table.encoding import limits_of, suspects
 from treb.table.schema import Column, Kind
 from treb.training import FittedModel, unused_links
 from treb.uncertainty.assessment import TOO_FEW, Accuracy
+
+if TYPE_CHECKING:
+    from treb.pipeline.checking import Findings
 
 SCORES = ("Typical error", "Median or mode", "Coverage")
 MOST_SUSPECTS, SUSPECT = 25, "{unit} {number}, {column}: {value}, expected {expected} (score {score:.2f})"
@@ -115,7 +118,7 @@ def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
     _show_outputs(result, outputs, written, bool(counts))
 
 
-def after_checking(findings: Findings, listing: Destination | None, page: Destination | None) -> None:
+def after_checking(findings: "Findings", listing: Destination | None, page: Destination | None) -> None:
     say()
     say(f"Flagged {findings.flagged:,} of {counted(findings.checked, 'cell')}.")
     if findings.unchecked:

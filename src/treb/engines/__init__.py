@@ -2,11 +2,13 @@
 
 from treb.engines.protocol import Engine, Model, Snapshot
 from treb.errors import TrebError, require_extra
+from treb.importing import collector_paused
 
 ENGINES = ("cells", "paper")
 EFFORTS = ("quick", "normal", "best")
 
 
+@collector_paused()
 def create(name: str, effort: str, donors: bool) -> Engine:
     if name == "cells":
         from treb.engines.cells import CellsEngine
@@ -18,6 +20,7 @@ def create(name: str, effort: str, donors: bool) -> Engine:
     return PaperEngine.for_effort(effort)
 
 
+@collector_paused()
 def restore(name: str, snapshot: Snapshot, device: str = "auto") -> Model:
     if name == "cells":
         from treb.engines.cells import CellsModel

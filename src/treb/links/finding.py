@@ -8,11 +8,10 @@ from collections.abc import Container, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.stats import rankdata
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
-from treb.features import Features, correlations
+from treb.features import Features, correlations, ranks_of
 from treb.settings import Settings, several
 from treb.table.cells import Cells
 from treb.table.encoding import encode, encode_column
@@ -147,7 +146,7 @@ class _Trial:
         values = encode(schema, table.cells, table.rows)
         for place, variable in enumerate(schema.variables):
             if not variable.labels:
-                values[:, place] = rankdata(values[:, place], nan_policy="omit")
+                values[:, place] = ranks_of(values[:, place])
         features = Features.of(values, schema.variables)
         z, owner = features(values), features.column
         predicted = [place for place, column in enumerate(schema.informing) if column.predicted]

@@ -20,7 +20,6 @@ from treb.files.export import check_exportable
 from treb.files.formats import Format, extension, format_of
 from treb.files.source import GridSource, Source
 from treb.filling import Blanks, schema_in_force
-from treb.imputer import Imputer
 from treb.large.sampling import Sample, read_or_sample
 from treb.links.finding import linked, order_misleads
 from treb.parse.options import FILE_OPTIONS, ReadOptions, split_setting
@@ -290,11 +289,11 @@ def _loaded(model: Any, options: dict[str, Any]) -> tuple[FittedModel, Settings,
         raise TrebError(
             f"`columns` names {declared[0]!r}, whose kind a `model` has settled. Give it when fitting."
         )
-    if isinstance(model, Imputer):
-        model.schema_  # noqa: B018 (which says if it is not fitted)
-        saved, fitted, warning = model.get_params(deep=False), model.model_, None
-    else:
+    if isinstance(model, str | PathLike):
         saved, fitted, warning = model_file.load(Path(model), options.get("device", "auto"))
+    else:
+        model.schema_  # noqa: B018 (which says if the Imputer is not fitted)
+        saved, fitted, warning = model.get_params(deep=False), model.model_, None
     settings = Settings(**{**saved, "add_indicator": False, "complete": False, **options})
     na = [*na_entries(saved["na"]), *na_entries(options["na"])] if "na" in options else settings.na
     return fitted, replace(settings, columns=columns or None, na=na), warning

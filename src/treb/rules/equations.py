@@ -12,7 +12,6 @@ from itertools import compress, product
 from typing import Any
 
 import numpy as np
-from sklearn.utils.extmath import randomized_svd
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.errors import TrebError
@@ -260,10 +259,17 @@ def _without_factors(answers: FloatArray, table: FloatArray) -> tuple[FloatArray
         for _ in range(3):
             completed = np.where(blank, fitted, centred)
             if not sides:
-                basis = randomized_svd(completed, SHARED_FACTORS, n_iter=1, random_state=0)[0]
+                basis = _first_components(completed)
             fitted = basis @ (basis.T @ completed)
         sides.append(np.where(blank, np.nan, centred - fitted))
     return sides[1], sides[0]
+
+
+def _first_components(table: FloatArray) -> FloatArray:
+    """A randomised SVD's left vectors. scikit-learn's would cost every run half a second of imports."""
+    probes = np.random.default_rng(0).standard_normal((table.shape[1], 2 * SHARED_FACTORS), "f4")
+    span = np.linalg.qr(table @ (table.T @ (table @ probes)))[0]
+    return np.asarray(span @ np.linalg.svd(span.T @ table, full_matrices=False)[0][:, :SHARED_FACTORS])
 
 
 def _likeness(first: FloatArray, second: FloatArray) -> FloatArray:

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy.interpolate import PchipInterpolator
+import scipy
 
 from treb.arrays import FloatArray, IntArray
 from treb.engines.rarity import blurred
@@ -274,4 +274,4 @@ class Curve(Lookup):
 
     @cached_property
     def _spline(self) -> Any:
-        return PchipInterpolator(*self._knots)
+        return scipy.interpolate.PchipInterpolator(*self._knots)

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.sparse import csc_array
 from scipy.special import xlogy
 
 from treb.arrays import BoolArray, FloatArray, IntArray
@@ -91,7 +91,8 @@ def shortlists(axes: Sequence[Axis], blank: BoolArray, own: Sequence[Sequence[in
     for place, axis in enumerate(axes):
         bins = axis.bin[rows]
         sizes = np.bincount(bins, minlength=BINS)[:-1].astype(np.float32)
-        excess = (csc_array((ones, bins, starts), shape=(BINS, len(rows))) @ sample)[:-1][sizes > 0]
+        members = scipy.sparse.csc_array((ones, bins, starts), shape=(BINS, len(rows)))
+        excess = (members @ sample)[:-1][sizes > 0]
         sizes = sizes[sizes > 0]
         for sign in axis.signs:
             total, size = (excess[::sign].cumsum(0), sizes[::sign].cumsum()) if sign else (abs(excess), sizes)

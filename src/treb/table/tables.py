@@ -10,6 +10,7 @@ from typing import Any, Protocol, Self
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
+import scipy
 from narwhals.dependencies import (
     is_dask_dataframe,
     is_pandas_dataframe,
@@ -19,8 +20,6 @@ from narwhals.dependencies import (
     is_polars_series,
 )
 from narwhals.exceptions import DuplicateError
-from scipy.sparse import issparse
-from sklearn.utils import check_array
 
 from treb.arrays import BoolArray
 from treb.errors import TrebError
@@ -83,7 +82,7 @@ def open_table(data: Any) -> Table:
         raise TrebError(f"The table is a lazy {type(data).__name__}. Collect it first.")
     if isinstance(frame, nw.DataFrame):
         return Frame(frame.to_native(), frame.implementation.value)
-    if issparse(data):
+    if scipy.sparse.issparse(data):
         raise TrebError(
             f"The table is a sparse matrix ({type(data).__name__}), whose absent cells are zeros. "
             "Make it dense with .toarray(), and mark its blanks with NaN."
@@ -224,6 +223,8 @@ class Array:
     library = "numpy"
 
     def __init__(self, data: Any) -> None:
+        from sklearn.utils import check_array
+
         try:
             self._values = check_array(data, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
         except ValueError as error:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import entr
-from sklearn.linear_model import LogisticRegression
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
-from treb.features import Features, correlations
+from treb.features import Features, correlations, logistic_regression
 from treb.table.cells import Cells
 from treb.table.decoding import decode, fill_domain, legalized
 from treb.table.schema import Column, Kind, Schema
@@ -49,13 +48,14 @@ class Propensity:
         if min(blank.sum(), (~blank).sum()) < FEWEST_CELLS or not len(others):
             return np.ones(len(rows))
         used = others[(-self._strength[others, column]).argsort(kind="stable")[:MOST_FEATURES]]
-        model = LogisticRegression(solver="newton-cholesky").fit(self._design[:, used], blank)
+        design = np.c_[np.ones(len(blank)), self._design[:, used]]
+        terms = logistic_regression(design, blank, np.r_[0.0, np.ones(len(used))])
         # Keep only the share of the fit that chance, choosing among all the features, would not explain.
-        against = np.where(blank, -1, 1) * model.decision_function(self._design[:, used])
+        against = np.where(blank, -1, 1) * (design @ terms)
         gain = 2 * (entr([blank.mean(), 1 - blank.mean()]).sum() - np.logaddexp(0, against)).sum()
         by_chance = len(used) * (1 + 2 * np.log(len(others) / len(used)))
         real = max(0, 1 - by_chance / max(gain, 1e-9))
-        log_odds = real * model.decision_function(self._describe(self._values[rows])[:, used])
+        log_odds = real * (self._describe(self._values[rows])[:, used] @ terms[1:])
         odds = np.exp(log_odds - log_odds.max())
         odds = np.minimum(odds, HEAVIEST * odds.mean())
         return np.asarray(odds / odds.mean())

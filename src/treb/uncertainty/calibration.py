@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
+from treb.features import logistic_regression
 
 NOMINAL = np.sin(np.linspace(0, np.pi / 2, 101))  # closer together near 1, where levels are asked for
 SPARSITIES = np.array([0.0, 0.2, 0.5, 1.0])  # shares of a row's other cells that are blank
@@ -155,10 +155,6 @@ def _label_design(promised: FloatArray, sparsity: FloatArray) -> FloatArray:
 
 
 def _fit_labels(trials: Trials) -> FloatArray:
-    design, sign = _label_design(trials.promised[:, 0], trials.sparsity), np.where(trials.hit[:, 0], -1, 1)
-
-    def loss(terms: FloatArray) -> float:
-        surprise = np.logaddexp(0, sign * (design[:, 1] + design @ terms))
-        return float(trials.weight @ surprise + PROBABILITY_PRIOR * terms @ terms)
-
-    return np.asarray(minimize(loss, np.zeros(3)).x)
+    design = _label_design(trials.promised[:, 0], trials.sparsity)
+    precision = np.full(3, 2 * PROBABILITY_PRIOR)
+    return logistic_regression(design, trials.hit[:, 0], precision, trials.weight, offset=design[:, 1])

@@ -10,9 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from scipy.optimize import approx_fprime, minimize
+import scipy
 from scipy.special import log_ndtr
-from scipy.stats import norm, skew, truncnorm
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
@@ -59,7 +58,7 @@ class Tobit:
         (design, doubt), theta = self._design(inputs), self.estimate + self.root @ noise
         mean, deviation = design @ theta[:-2], np.exp(doubt @ theta[-2:])
         a, b = ((self._standard(end) - mean) / deviation for end in (low, high))
-        z = truncnorm.ppf(level.clip(1e-6, 1 - 1e-6), a, b)
+        z = scipy.stats.truncnorm.ppf(level.clip(1e-6, 1 - 1e-6), a, b)
         z = np.where(np.isnan(z), a, z)  # of an interval with no width
         bent = self.centre + self.spread * (mean + deviation * z)
         return np.asarray(np.exp(bent.clip(max=700)) if self.is_logged else bent).clip(low, high)
@@ -86,13 +85,14 @@ class Tobit:
             log_deviation = (doubt @ theta[-2:]).clip(-20, 20)
             z = (y - design @ theta[:-2]) / np.exp(log_deviation)
             beyond = log_ndtr(-side * z)
-            misfit = np.where(exact, log_deviation - norm.logpdf(z), -beyond)
-            slope = np.where(exact, z, side * np.exp((norm.logpdf(z) - beyond).clip(max=50)))  # by z
+            density = scipy.stats.norm.logpdf(z)
+            misfit = np.where(exact, log_deviation - density, -beyond)
+            slope = np.where(exact, z, side * np.exp((density - beyond).clip(max=50)))  # by z
             gradient = [-(slope / np.exp(log_deviation)) @ design, (exact - slope * z) @ doubt]
             return misfit.sum() + np.square(theta / prior).sum() / 2, np.hstack(gradient) + theta / prior**2
 
-        found = minimize(loss, np.zeros(len(prior)), jac=True, method="L-BFGS-B")
-        curvature = approx_fprime(found.x, lambda theta: loss(theta)[1], 1e-6)
+        found = scipy.optimize.minimize(loss, np.zeros(len(prior)), jac=True, method="L-BFGS-B")
+        curvature = scipy.optimize.approx_fprime(found.x, lambda theta: loss(theta)[1], 1e-6)
         sizes, axes = np.linalg.eigh((curvature + curvature.T) / 2)
         stretch = exact.sum() * np.log(scaled.spread) + (np.log(value[exact]).sum() if self.is_logged else 0)
         root = axes / np.sqrt(sizes.clip(min=CENTRE_SPREAD**-2))
@@ -244,7 +244,7 @@ def _is_skewed(column: FloatArray) -> bool:
     given = column[~np.isnan(column)]
     if len(np.unique(given)) < FEWEST_ROWS or given.min() <= 0:
         return False
-    return bool(abs(skew(np.log(given))) < abs(skew(given / given.max())))
+    return bool(abs(scipy.stats.skew(np.log(given))) < abs(scipy.stats.skew(given / given.max())))
 
 
 def _blurred(number: float, spread: float) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+import scipy
 from scipy.special import softmax
 
 from treb.arrays import FloatArray, IntArray
@@ -124,10 +124,10 @@ class Tilts:
         for _ in range(NEWTON_STEPS):
             weights = _tilted(forecast, aspects, design @ estimate.reshape(spread.shape))
             surplus = design.T @ (observed - (weights[:, None] @ aspects)[:, 0])
-            factor = cho_factor(prior + _information(design, aspects, weights))
-            step = cho_solve(factor, surplus.ravel() - prior @ estimate)
+            factor = scipy.linalg.cho_factor(prior + _information(design, aspects, weights))
+            step = scipy.linalg.cho_solve(factor, surplus.ravel() - prior @ estimate)
             estimate += step * LONGEST_STEP / np.abs(step).max(initial=LONGEST_STEP)
-        noise = solve_triangular(factor[0], rng.standard_normal((tables, spread.size)).T).T
+        noise = scipy.linalg.solve_triangular(factor[0], rng.standard_normal((tables, spread.size)).T).T
         some = slice(CENTRING_ROWS)
         sample = design[some], aspects[some], forecast[some], estimate.reshape(spread.shape)
         centred = 1 if terms.labels is None else len(terms.labels)

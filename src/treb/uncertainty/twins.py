@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import hypergeom
+from scipy.special import betaln
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
@@ -50,11 +50,22 @@ class _Matches(NamedTuple):
         given, matched, _, _, blanks, blanks_matched = (
             -(-count // 2) for count in self
         )  # they come in pairs
-        if hypergeom.cdf(blanks_matched, given + blanks, matched + blanks_matched, blanks) > RARE:
+        if _chance_of_so_few(blanks_matched, given + blanks, matched + blanks_matched, blanks) > RARE:
             return 0.0
         unmatched = (1 - self.blanks_matched / self.blanks) / (1 - self.by_chance / (self.given + 1))
         share = 1 - (1 - unmatched) * self.given / self.by_twin
         return 0.0 if share < NEARLY else 1.0 if share > 1 - NEARLY else share
+
+
+def _chance_of_so_few(found: int, total: int, marked: int, drawn: int) -> float:
+    """The hypergeometric distribution function, without the wait for `scipy.stats`."""
+
+    def log_ways(among: int, taken: IntArray | int) -> FloatArray:
+        return np.asarray(-np.log1p(among) - betaln(among - taken + 1, taken + 1))
+
+    counts = np.arange(max(0, drawn + marked - total), min(found, marked, drawn) + 1)
+    ways = log_ways(marked, counts) + log_ways(total - marked, drawn - counts)
+    return float(np.exp(ways - log_ways(total, drawn)).sum())
 
 
 def twins_to_hide(
