@@ -1,4 +1,4 @@
-"""Wall time of fitting and filling on one thread, on two, and on a GPU where there is one."""
+"""Wall time of fitting and filling on one thread and on two."""
 
 import time
 
@@ -24,7 +24,6 @@ def measure(truth: pd.DataFrame, device: str, threads: int) -> dict[str, float]:
 def main() -> None:
     options = table_arguments(__doc__).parse_args()
     setups = {"one thread": ("cpu", 1), "two threads": ("cpu", 2)}
-    setups |= {"GPU": ("cuda", 2)} if torch.cuda.is_available() else {}
     results = pd.DataFrame(
         {"table": name, "on": setup} | measure(truth, *setups[setup])
         for name, truth in protocol.tables(options.folder, options.tables)

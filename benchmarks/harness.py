@@ -2,6 +2,10 @@
 
 import argparse
 import os
+import resource
+import shlex
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -39,6 +43,22 @@ def timed(work: Callable[..., Result], *arguments: object) -> tuple[Result, floa
     """The result, and the seconds of CPU time, which other programs on the machine disturb least."""
     start = time.process_time()
     return work(*arguments), time.process_time() - start
+
+
+def children_seconds() -> float:
+    """The CPU time of the processes that this one has started and seen end."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def timed_process(arguments: str, folder: Path, source: Path, status: int = 0) -> float:
+    """The CPU time of Python from start to exit, run in `folder` with the treb that is in `source`."""
+    start, environment = children_seconds(), os.environ | {"PYTHONPATH": str(source)}
+    command = [sys.executable, *shlex.split(arguments)]
+    ran = subprocess.run(command, cwd=folder, env=environment, capture_output=True)
+    if ran.returncode != status:
+        sys.exit(f"{arguments} ended with status {ran.returncode}:\n{ran.stderr.decode()}")
+    return children_seconds() - start
 
 
 def peak_gigabytes() -> float:

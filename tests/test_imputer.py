@@ -180,11 +180,6 @@ def test_a_bad_setting_is_named(settings, message):
         simple_imputer().set_params(**settings).fit(animals())
 
 
-def test_importing_treb_loads_nothing_heavy():
-    script = "import sys, treb; print(*sorted({'torch', 'sklearn', 'pyarrow', 'pandas'} & set(sys.modules)))"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
-
-
 def test_works_without_pandas():
     script = """
 import sys

@@ -1,5 +1,6 @@
 import sys
 from datetime import date, timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -219,3 +220,16 @@ def test_options_reach_every_setting(command):  # noqa: F811
 def test_a_mistake_is_named(options, cause):
     with pytest.raises(treb.TrebError, match=cause):
         treb.impute(animals(), **options)
+
+
+@pytest.mark.usefixtures("simple_engine_by_name")
+@pytest.mark.parametrize(
+    ("name", "read"), [("out.csv", pd.read_csv), ("out.xlsx", partial(pd.read_excel, engine="calamine"))]
+)
+@pytest.mark.parametrize("is_file", [False, True])
+def test_an_unnamed_index_is_written_as_pandas_writes_it(tmp_path, name, read, is_file):
+    frame = pd.DataFrame({"a": [1.5, 2.5, None, 4.5], "b": list("uvuv")}, index=[7, 3, 9, 20])
+    frame.to_parquet(tmp_path / "in.parquet")
+    treb.impute(tmp_path / "in.parquet" if is_file else frame).write(tmp_path / name)
+    written = read(tmp_path / name, index_col=0)
+    assert (written.index.name, list(written.index), list(written)) == (None, [7, 3, 9, 20], ["a", "b"])

@@ -14,6 +14,7 @@ from treb.cli.terminal import in_options, visible
 from treb.errors import TrebError, TrebWarning
 
 MENDABLE = 2
+FULL_COLLECTION_AFTER = 100  # lesser ones, from 10. Each looks at all of the libraries' objects.
 
 app = typer.Typer(
     help="Fill the blanks in a table. Start with: treb impute survey.csv",
@@ -28,6 +29,7 @@ for command in (impute, fit, evaluate, check, paper):
 
 
 def main() -> None:
+    gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTION_AFTER)
     atexit.register(gc.freeze)  # or Python takes half a second to free what the system is about to
     # These unwind the stack as Ctrl-C does, which removes any partial file. Ctrl-C's status is 130.
     for ending in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):

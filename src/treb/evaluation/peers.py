@@ -1,24 +1,23 @@
-"""The other imputers: what each is given, how it fills, and the way from its answer to legal fills."""
+"""The other imputers. Importing this loads their libraries, so that no clock counts that."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from lightgbm import LGBMClassifier, LGBMRegressor
 from sklearn import config_context
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 
-from treb.arrays import BoolArray, FloatArray
+from treb.arrays import FloatArray
 from treb.evaluation.scoring import Coded
-from treb.table.domain import Domain, decimals_used
-from treb.table.kinds import FEW_VALUES
+from treb.evaluation.task import MOST_CLASSES, Task
 
-MOST_CLASSES = 256  # a classifier's memory and time grow with each label that it may give
+with suppress(ModuleNotFoundError):  # it is no dependency, and only its own peer needs it
+    import_module("lightgbm")
 
 MOST_INDICATOR_CELLS = 2**25
 DISTANCE_MEGABYTES = 64  # for a chunk of KNN's distances, of which it holds several copies
@@ -30,80 +29,7 @@ NUMBER_TREES, LABEL_TREES, LEARNING_RATE = 300, 100, 0.05
 LEAF_ROWS, FEWEST_LEAF_ROWS = 20, 3  # LightGBM's own 20 would let a small table split nowhere
 
 
-@dataclass(frozen=True)
-class Task:
-    table: Coded
-    wanted: Sequence[int] | None = None  # the table's columns whose fills are scored; by default, all
-    median: bool = True  # whether to aim at a number's median, where the peer can, or at its mean
-    seed: int = 0
-    threads: int = 1
-
-    @cached_property
-    def values(self) -> FloatArray:
-        """The columns that vary, as z-scores or as codes 0, 1, ..., which say nothing of hidden labels."""
-        values = self.table.standardised()
-        for place, labels in self._labels.items():
-            given = self.table.given[:, place]
-            values[given, place] = np.searchsorted(labels, values[given, place])
-        return values[:, self.table.varies]
-
-    @cached_property
-    def is_label(self) -> BoolArray:
-        return self.table.is_label[self.table.varies]
-
-    @cached_property
-    def blank(self) -> BoolArray:
-        return np.asarray(np.isnan(self.values))
-
-    @property
-    def targets(self) -> list[int]:
-        """The wanted columns of `values` that have blanks."""
-        wanted = True if self.wanted is None else np.isin(np.flatnonzero(self.table.varies), self.wanted)
-        return [int(place) for place in np.flatnonzero(self.blank.any(axis=0) & wanted)]
-
-    def commonest(self, place: int, count: int = MOST_CLASSES) -> FloatArray:
-        """The codes of a column's commonest labels, ascending."""
-        counts = np.bincount(self.values[~self.blank[:, place], place].astype(int))
-        return np.sort(np.argsort(-counts, kind="stable")[:count]).astype(float)
-
-    def training_rows(self, place: int) -> BoolArray:
-        """The rows from which a model of one column learns."""
-        if self.is_label[place]:
-            return np.isin(self.values[:, place], self.commonest(place))
-        return ~self.blank[:, place]
-
-    def restored(self, answer: FloatArray) -> FloatArray:
-        """From a peer's filled `values` to the table's own columns, codes and ranges."""
-        scores = np.full(self.table.values.shape, np.nan)
-        scores[:, self.table.varies] = answer
-        for place, labels in self._labels.items():
-            filled = ~np.isnan(scores[:, place])
-            scores[filled, place] = labels.take(np.rint(scores[filled, place]).astype(int), mode="clip")
-        return np.where(self.table.given, self.table.values, self.table.from_standard(scores))
-
-    def legal(self, answer: FloatArray) -> FloatArray:
-        return rounded(self.restored(answer), self.table)
-
-    @cached_property
-    def _labels(self) -> dict[int, FloatArray]:
-        places = np.flatnonzero(self.table.is_label & self.table.varies).tolist()
-        return {place: np.unique(self.table.values[self.table.given[:, place], place]) for place in places}
-
-
 PeerFunction = Callable[[Task], FloatArray]
-
-
-def rounded(fills: FloatArray, table: Coded) -> FloatArray:
-    """To the decimals or the few values that each of the table's number columns uses."""
-    fills = fills.copy()
-    for place in np.flatnonzero(table.varies & ~table.is_label):
-        given = table.given[:, place]
-        distinct, filled = np.unique(table.values[given, place]), ~given & ~np.isnan(fills[:, place])
-        few = tuple(distinct.tolist()) if len(distinct) <= min(FEW_VALUES, given.sum() / 2) else ()
-        fills[filled, place] = Domain(decimals=decimals_used(distinct), values=few).legal(
-            fills[filled, place]
-        )
-    return fills
 
 
 def knn(task: Task) -> FloatArray:
@@ -163,6 +89,8 @@ def _fitted_forest(task: Task, place: int, others: FloatArray) -> Any:
 
 def lightgbm(task: Task, quantile: float | None = None) -> FloatArray:
     """A number gets its median or its mean, as the task says, unless a `quantile` is named."""
+    from lightgbm import LGBMClassifier
+
     filled = task.values.copy()
     for place in task.targets:
         rows, blank, others = (
@@ -191,6 +119,8 @@ def lightgbm(task: Task, quantile: float | None = None) -> FloatArray:
 
 
 def _regressor(task: Task, quantile: float | None) -> Any:
+    from lightgbm import LGBMRegressor
+
     if quantile is not None:
         return LGBMRegressor(n_estimators=NUMBER_TREES, objective="quantile", alpha=quantile)
     return LGBMRegressor(n_estimators=NUMBER_TREES, objective="l1" if task.median else "l2")

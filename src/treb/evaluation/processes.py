@@ -4,6 +4,7 @@ That process runs this module, never the caller's script, so notebooks and ungua
 """
 
 import faulthandler
+import gc
 import os
 import pickle
 import pkgutil
@@ -14,8 +15,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from treb.arrays import FloatArray
-from treb.evaluation.peers import Task
 from treb.evaluation.setup import LONGEST_BUDGET, Peer
+from treb.evaluation.task import Task
+from treb.importing import collector_paused
 
 PEERS: dict[str, str] = {
     Peer.KNN: "treb.evaluation.peers:knn",
@@ -62,11 +64,13 @@ def serve() -> None:
     with os.fdopen(os.dup(sys.stdout.fileno()), "wb") as answer:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints must not reach the answer
         pickle.dump(_attempt(*pickle.load(sys.stdin.buffer)), answer)
+    gc.freeze()  # for a quick exit
 
 
 def _attempt(peer: str, task: Task, budget: float) -> Outcome:
     try:
-        fill = pkgutil.resolve_name(peer)
+        with collector_paused():
+            fill = pkgutil.resolve_name(peer)
         # This watchdog needs no interpreter lock, so it stops compiled code too, even if the caller is gone.
         faulthandler.dump_traceback_later(budget, exit=True)
         start = time.perf_counter()

@@ -14,11 +14,11 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.evaluation.hiding import hide
-from treb.evaluation.peers import Task
 from treb.evaluation.processes import PEERS, Outcome, Status, run_peer
 from treb.evaluation.results import LEVEL, OURS, Evaluation, HiddenCells, Trial, TrialScore
 from treb.evaluation.scoring import Coded, Scorer, are_harder
 from treb.evaluation.setup import Peer, Setup
+from treb.evaluation.task import Task
 from treb.filling import Blanks
 from treb.fills import Fills
 from treb.large.sampling import Sample

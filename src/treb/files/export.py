@@ -30,6 +30,7 @@ from treb.parse.texts import matches
 BATCH_ROWS, FEATHER_BATCH_ROWS = 10_000, 2**16
 JSON_NUMBER = "-?(0|[1-9][0-9]*)(\\.[0-9]+)?([eE][-+]?[0-9]+)?"
 
+_UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
 _FORMULA = "(?s)^ *[-=+@\t\r]."
 _NUMBER = "^ *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *$"
 
@@ -63,7 +64,7 @@ def export(table: pa.Table, name: Path, target: Path, metadata: Metadata = NO_ME
         case Format.WORKBOOK:
             from treb.files.workbook_write import write_workbook
 
-            write_workbook(table, target)
+            write_workbook(_labels_first(table), target)
         case Format.SPSS | Format.STATA:
             from treb.files.stats_write import write_stats
 
@@ -89,6 +90,19 @@ def export_pieces(
             for table in filter(len, chain([first], tables)):
                 writer.write_table(_for_parquet(table, metadata))
     return None
+
+
+def row_labels(schema: pa.Schema) -> set[str]:
+    """The columns in which pandas has stored an index with no name."""
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return {name for name in schema.names if name in index and name.startswith(_UNNAMED_INDEX)}
+
+
+def _labels_first(table: pa.Table) -> pa.Table:
+    """And with no name, as pandas writes its index in text and in sheets."""
+    labels, names = row_labels(table.schema), table.column_names
+    order = sorted(range(len(names)), key=lambda at: names[at] not in labels)
+    return table.select(order).rename_columns(["" if names[at] in labels else names[at] for at in order])
 
 
 def _retyped(
@@ -132,7 +146,7 @@ def _text(tables: Iterable[pa.Table], name: Path, metadata: Metadata) -> Iterato
         rows = pc.binary_join_element_wise(*fields, pa.scalar(style.delimiter, pa.large_string()))
         return style.line_end.join([*rows.to_pylist(), ""]).encode(style.encoding)
 
-    for place, table in enumerate(tables):
+    for place, table in enumerate(map(_labels_first, tables)):
         if not place:
             yield style.bom.encode(style.encoding) + lines([pa.array([each]) for each in table.column_names])
         yield from (lines(batch.columns) for batch in table.to_batches(BATCH_ROWS))

@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 from treb.errors import TrebError
 from treb.files import limits
 from treb.files.draws import Modelled
+from treb.files.export import row_labels
 from treb.files.formats import Format, Metadata, format_of
 from treb.files.records import unpacked
 from treb.files.source import UNMODELLED, Source, Stream, reading
@@ -26,7 +27,6 @@ from treb.parse.typed import count_labels, sketch_of, text_readers, typed_column
 from treb.progress import Progress, unshown
 
 _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4"}  # the others are read and written under one name
-_UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
 READ_BUFFER = 2**20  # without one, a column's whole row group is loaded, however large
 
 BLANK_FOLDER = "__HIVE_DEFAULT_PARTITION__"
@@ -137,12 +137,6 @@ class ParquetSource(Source):
                 f"{self.file.path}: Column {column.name!r} is {cells.type}, which cannot hold its fills. "
                 "Save it with a wider type."
             ) from error
-
-
-def row_labels(schema: pa.Schema) -> set[str]:
-    """The columns in which pandas has stored an index with no name."""
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    return {name for name in schema.names if name in index and name.startswith(_UNNAMED_INDEX)}
 
 
 def _readers(

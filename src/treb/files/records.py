@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import chardet
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -52,6 +51,7 @@ ENCODINGS = (
     *(f"cp{page}" for page in (874, 932, 949, *range(1250, 1258))),
     *("gb18030", "big5"),
 )
+PLAIN_BYTES = bytes(range(32, 127)) + b"\t\r\n"
 BOM = "\ufeff"
 READ_BLOCK = 2**22
 
@@ -128,11 +128,15 @@ def detect_dialect(lines: list[str], delimiter: str | None) -> Dialect:
 def _candidates(sample: list[str], delimiter: str | None) -> Iterator[Dialect]:
     """The usual quoting comes first, since one apostrophe or backslash can talk CleverCSV out of it."""
     text, delimiters = "".join(sample), [delimiter] if delimiter else list(DELIMITERS)
+    usual, in_first = Dialect(","), [each for each in delimiters if each in text.partition("\n")[0]]
+    if in_first == [","] and not re.search(r"['\\\t]", text) and _fit(sample, usual) == (1, True):
+        yield usual  # without the tenth of a second that CleverCSV takes to load
+        return
+    import clevercsv
+
     found = clevercsv.Detector().detect(text, delimiters=delimiters)
-    if found is None:  # several were equally good
-        delimiters = [each for each in delimiters if each in text.partition("\n")[0]] or delimiters[:1]
-    else:
-        delimiters = [delimiter or found.delimiter or ","]
+    # It finds none if several are equally good.
+    delimiters = (in_first or delimiters[:1]) if found is None else [delimiter or found.delimiter or ","]
     if not delimiter and 2 * sum("\t" in line.strip() for line in sample) > len(sample):
         delimiters.insert(0, "\t")  # which, unlike a comma, is seldom part of a cell
     quotes = ['"']
@@ -233,9 +237,10 @@ def telling_bytes(path: Path) -> bytes:
 
 def codec_of(data: bytes, encoding: str | None) -> str:
     """The codec that keeps any byte-order mark in the text, and gives the same bytes back."""
-    encoding = (
-        encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
-    )
+    if not encoding and data.translate(None, PLAIN_BYTES):
+        encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+    elif not encoding:
+        encoding = "ascii"
     if encoding is None:
         raise TrebError("The file is not text. Give it the extension of its format, or name its `encoding`.")
     name = codec_named(encoding)

@@ -13,8 +13,8 @@ import torch
 from treb.arrays import FloatArray
 from treb.engines.paper.model import word_forecasts
 from treb.engines.paper.network import MaskedLM
-from treb.evaluation.peers import Task
 from treb.evaluation.scoring import Coded
+from treb.evaluation.task import Task
 from treb.imputer import Imputer
 from treb.study.data import StudyData
 from treb.table.schema import Column
