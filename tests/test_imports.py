@@ -10,15 +10,6 @@ import treb
 from tests.support import animals
 
 UNUSED = {"clevercsv", "jinja2", "lightgbm", "matplotlib", "openpyxl", "scipy.stats", "sklearn"}
-    "lightgbm",
-    "clevercsv",
-    "jinja2",
-    "matplotlib",
-    "openpyxl",
-    "scipy.stats",
-    "sklearn",
-    "torch._dynamo",
-}
 HEAVY = {"pandas", "pyarrow", "scipy", "sklearn", "torch"}
 COMMAND = "from treb.cli import main; main()"
 
