@@ -7,9 +7,34 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import FloatArray, IntArray
+from treb.arrays import BoolArray, FloatArray, IntArray
 
 MATRIX_CELLS_AT_ONCE = 2**21
+
+
+@dataclass(frozen=True)
+class Patterns:
+    """Rows with equally many blanks. Those with the same ones share the work."""
+
+    blanks: IntArray  # (patterns, count) axes
+    pattern: IntArray  # (rows,)
+    cells: IntArray  # (rows, count) the blanks' places in the flattened table
+
+    @classmethod
+    def each_of(cls, blank: BoolArray) -> Iterator[Self]:
+        counts, packed = blank.sum(1), np.ascontiguousarray(np.packbits(blank, axis=1))
+        spelled = packed.view(f"V{packed.shape[1]}").ravel() if packed.size else counts
+        for count in np.unique(counts[counts > 0]):
+            alike = np.flatnonzero(counts == count)
+            for start in range(0, len(alike), step := 1 + MATRIX_CELLS_AT_ONCE // count**2):
+                rows = alike[start : start + step]
+                _, first, pattern = np.unique(spelled[rows], return_index=True, return_inverse=True)
+                blanks = blank[rows[first]].nonzero()[1].reshape(len(first), count)
+                yield cls(blanks, pattern, rows[:, None] * blank.shape[1] + blanks[pattern])
+
+    def pairs(self, axes: int) -> IntArray:
+        """(patterns, count, count) places in a flattened covariance."""
+        return self.blanks[:, :, None] * axes + self.blanks[:, None]
 
 
 @dataclass(frozen=True)
@@ -21,43 +46,45 @@ class Gaussian:
     def standard(cls, axes: int) -> Self:
         return cls(np.zeros(axes), np.eye(axes))
 
-    def refitted(self, z: FloatArray, shrink: float, rounds: int) -> Self:
-        """EM from this Gaussian, with `shrink` imaginary rows that have no correlations."""
-        fitted, axes = self, z.shape[1]
+    def refitted(self, z: FloatArray, shrink: float, rounds: int, tolerance: float = 0) -> Self:
+        """EM from this Gaussian, with `shrink` imaginary rows that have no correlations.
+
+        It stops early once no axis's variance given the others changes by more than the share `tolerance`.
+        """
+        fitted, axes, groups = self, z.shape[1], list(Patterns.each_of(np.isnan(z)))
         for _ in range(rounds):
-            filled, doubt = z.copy(), np.zeros(axes * axes)
-            for rows, blanks, means, covariances in fitted._conditionals(z):
-                filled[rows[:, None], blanks] = means
-                pairs = blanks[:, :, None] * axes + blanks[:, None]
-                doubt += np.bincount(pairs.ravel(), covariances.ravel(), len(doubt))
-            mean = filled.mean(0)
-            scatter = (filled - mean).T @ (filled - mean) + doubt.reshape(axes, axes)
-            fitted = type(self)(mean, (scatter + shrink * np.eye(axes)) / (len(z) + shrink))
+            (filled, pull), doubt = fitted._start(z), np.zeros(axes * axes)
+            for group in groups:
+                each = fitted._condition(group, filled, pull) * np.bincount(group.pattern)[:, None, None]
+                doubt += np.bincount(group.pairs(axes).ravel(), each.ravel(), len(doubt))
+            filled -= (mean := filled.mean(0))
+            scatter = filled.T @ filled + doubt.reshape(axes, axes)
+            before, fitted = fitted, type(self)(mean, (scatter + shrink * np.eye(axes)) / (len(z) + shrink))
+            change = fitted._precision.diagonal() / before._precision.diagonal() - 1
+            if (np.abs(change) < tolerance).all():
+                break
         return fitted
 
     def predict(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
         """The mean and standard deviation of every cell of `z`, given the rest of its row."""
-        mean, variance = z.copy(), np.zeros_like(z)
-        for rows, blanks, means, covariances in self._conditionals(z):
-            mean[rows[:, None], blanks] = means
-            variance[rows[:, None], blanks] = covariances.diagonal(axis1=1, axis2=2)
+        (mean, pull), variance = self._start(z), np.zeros(z.shape)
+        for group in Patterns.each_of(np.isnan(z)):
+            covariances = self._condition(group, mean, pull)
+            variance.put(group.cells, covariances.diagonal(axis1=1, axis2=2)[group.pattern])
         return mean, np.sqrt(variance.clip(min=0))
 
     @cached_property
     def _precision(self) -> FloatArray:
         return np.asarray(np.linalg.inv(self.covariance))
 
-    def _conditionals(self, z: FloatArray) -> Iterator[tuple[IntArray, IntArray, FloatArray, FloatArray]]:
-        """For rows with equally many blanks: the rows, their blanks, and the blanks' joint distribution."""
-        precision, blank = self._precision, np.isnan(z)
-        pull = np.where(blank, 0, z - self.mean) @ precision
-        counts = blank.sum(1)
-        for count in np.unique(counts[counts > 0]):
-            alike = np.flatnonzero(counts == count)
-            for rows in np.array_split(
-                alike, min(len(alike), 1 + len(alike) * count**2 // MATRIX_CELLS_AT_ONCE)
-            ):
-                blanks = blank[rows].nonzero()[1].reshape(len(rows), count)
-                covariances = np.linalg.inv(precision[blanks[:, :, None], blanks[:, None]])
-                shift = (covariances @ pull[rows[:, None], blanks][..., None])[..., 0]
-                yield rows, blanks, self.mean[blanks] - shift, np.asarray(covariances, float)
+    def _start(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """`z` with its blanks at the mean, and how the given cells pull on each axis."""
+        filled = np.ascontiguousarray(np.where(np.isnan(z), self.mean, z))
+        return filled, (filled - self.mean) @ self._precision
+
+    def _condition(self, group: Patterns, filled: FloatArray, pull: FloatArray) -> FloatArray:
+        """Moves the group's blanks in `filled` to their means, and gives each pattern's covariance."""
+        covariances = np.linalg.inv(self._precision.take(group.pairs(len(self.mean))))
+        shift = np.einsum("rij,rj->ri", covariances[group.pattern], pull.take(group.cells))
+        filled.reshape(-1)[group.cells] -= shift
+        return np.asarray(covariances)

@@ -24,7 +24,7 @@ from treb.table.decoding import fill_domain, with_neutral_values
 from treb.table.encoding import engine_inputs, limits_of, with_derived_features
 from treb.table.keys import links_of, with_group_constants
 from treb.table.matching import Declarations, TypedTable, check_order
-from treb.table.schema import Keys, Schema, listed
+from treb.table.schema import Column, Keys, Schema, listed
 from treb.table.tables import result_table
 from treb.uncertainty.assessment import NO_BETTER, Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
@@ -144,14 +144,27 @@ def with_found_rules(table: TypedTable, model: FittedModel, settings: Settings) 
     return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}, structure))
 
 
-def fit(table: TypedTable, schema: Schema, settings: Settings, sharing: bool = False) -> FittedModel:
-    """With `sharing`, the model has a `shareable` one beside it. Without `donors`, it is that one."""
+def needs_fills(column: Column, table: TypedTable) -> bool:
+    return column.filled and bool(column.blanks or limits_of(column, table.cells[column.name]))
+
+
+def fit(
+    table: TypedTable, schema: Schema, settings: Settings, sharing: bool = False, new_rows: bool = True
+) -> FittedModel:
+    """With `sharing`, the model has a `shareable` one beside it. Without `donors`, it is that one.
+
+    Unless it is for `new_rows`, it learns to fill only the columns that need it in this table.
+    """
     schema = with_neutral_values(schema, table.cells) if settings.complete else schema
     model, engine = untrained(table, schema, settings), settings.engine
     if not isinstance(engine, Engine):
         engine = engines.create(engine, settings.effort, settings.donors)
     model = with_found_rules(table, model, settings)
     book, sharing = model.rulebook, sharing or not settings.donors
+    if not new_rows:
+        schema = replace(
+            schema, columns=tuple(replace(c, filled=needs_fills(c, table)) for c in schema.columns)
+        )
     if any(column.predicted for column in schema.columns):
         model = _trained(table, schema, engine, settings, book.in_force(schema, settings), sharing)
     elif sharing:

@@ -131,7 +131,7 @@ def run_evaluation(
 
     start, holed = time.perf_counter(), table.take(known.rows, taken)
     holed, schema = training.with_links(holed, _holed_schema(holed, known, settings), settings, periodic=True)
-    blanks = Blanks(holed, training.fit(holed, schema, settings), settings)
+    blanks = Blanks(holed, training.fit(holed, schema, settings, new_rows=False), settings)
     fills = blanks.fill(LEVEL)
     seconds, (ours, *doubts) = time.perf_counter() - start, _as_matrices(fills, columns)
     outcomes = [(OURS, Outcome(Status.DONE, ours, seconds)), *_fill_with_peers(scorer, setup, settings, seed)]

@@ -32,7 +32,6 @@ from treb.rules.book import broken_rules
 from treb.sensitivity import Sensitivity
 from treb.settings import SETTING_NAMES, Settings, several
 from treb.table.absent import Absent, absent_rows
-from treb.table.encoding import limits_of
 from treb.table.keys import ROW
 from treb.table.matching import (
     TypedTable,
@@ -148,11 +147,8 @@ class Job:
         schema = schema or (self.fitted.schema if self.fitted else self.schema)
         return read_new_rows(table, schema, self.settings, extra_pass=True)
 
-    def fit(self, sharing: bool = False) -> FittedModel:
-        return training.fit(self.table, self.schema, self.settings, sharing)
-
     def fit_to(self, destination: Destination) -> FittedModel:
-        model = self.fit(sharing=True)
+        model = training.fit(self.table, self.schema, self.settings, sharing=True)
         destination.check_unchanged()
         model_file.save(destination.path, self.settings.as_dict(), model, destination.access)
         return model
@@ -165,9 +161,10 @@ class Job:
             )
         if self.fitted:
             return self.fitted
-        filled = [column for column in self.schema.columns if column.filled]
-        if any(c.blanks or limits_of(c, self.table.cells[c.name]) for c in filled):  # a sample has some too
-            return replace(self.fit(), leaves_empty_rows=True)
+        # A sample has blanks in every column in which its table has.
+        if any(training.needs_fills(column, self.table) for column in self.schema.columns):
+            model = training.fit(self.table, self.schema, self.settings, new_rows=False)
+            return replace(model, leaves_empty_rows=True)
         return self._untrained
 
     def broken_rules(self) -> list[BrokenRule]:

@@ -4,9 +4,16 @@ import torch
 
 from tests.engines.cells.support import mixed_values, vocabulary_of
 from treb.engines.cells.network import Network, Shape
-from treb.engines.cells.queries import MOST_COLUMNS, FeatureSubset, Queries, Space, predict_proba
+from treb.engines.cells.queries import (
+    MOST_COLUMNS,
+    FeatureSubset,
+    Queries,
+    Space,
+    predict_each_cell,
+    predict_proba,
+)
 from treb.engines.cells.search import DOUBT_COST, NOBODY, Donors, Search, leaves_of
-from treb.engines.cells.tokens import select
+from treb.engines.cells.tokens import joined, select
 
 ASKED, COUNT = 60, 8
 
@@ -16,9 +23,17 @@ class Scene:
 
     def __init__(self, values, reach):
         vocabulary = vocabulary_of(values, labels=[values.shape[1] - 1])
-        network, space = Network(vocabulary, Shape(1, row_width=16, attention_layers=0)), Space(vocabulary)
+        network, space = (
+            Network(
+                vocabulary, Shape(1, row_width=16, attention_layers=0), torch.arange(len(vocabulary.books))
+            ),
+            Space(vocabulary),
+        )
         cells = vocabulary.tokenize(values)
-        subset, donors = FeatureSubset.of(space, cells), Donors.of(cells, network, space)
+        subset, donors = (
+            FeatureSubset.of(space, cells),
+            joined([Donors.of(each, vocabulary) for each in predict_each_cell(network, space, cells)]),
+        )
         self.own = own = torch.arange(min(ASKED, len(values)))
         probabilities = predict_proba(network, cells[own])
         self.queries = Queries.of(subset, cells[own], probabilities, own, torch.zeros_like(own))

@@ -12,6 +12,7 @@ from treb.engines.cells.train import RANKED, Loss, NetworkTrainer, Schedule, tra
 VALUES = mixed_values(300)
 VOCABULARY = vocabulary_of(VALUES, labels=[3], dtype=torch.float32)
 CELLS = VOCABULARY.tokenize(VALUES)
+ALL = torch.arange(4)
 
 
 def batches(known=None, predicted=(True,) * 4):
@@ -36,7 +37,9 @@ class Operations(TorchDispatchMode):
 
 def operations_of_a_step(shape):
     trainer, batch = (
-        NetworkTrainer(Network(VOCABULARY, shape), Schedule(2, 32, dropout=0.1), runtime.seeded_generator(0)),
+        NetworkTrainer(
+            Network(VOCABULARY, shape, ALL), Schedule(2, 32, dropout=0.1), runtime.seeded_generator(0)
+        ),
         next(batches()),
     )
     with Operations() as operations:
@@ -49,14 +52,14 @@ def test_a_scored_cell_is_hidden_and_is_one_that_the_member_may_learn_from():
     known = torch.stack([CELLS.visible, CELLS.visible & (torch.arange(4) != 1)])
     batch = next(batches(known, predicted=(False, True, True, True)))
     scored = batch.weight > 0
-    assert scored.any(2).tolist() == [[False, True, True, True], [False, False, True, True]]
-    assert not batch.cells.visible.flatten()[batch.place[scored]].any()
+    assert scored.any(2).tolist() == [[True, True, True], [False, True, True]]
+    assert not batch.cells.visible[..., 1:].flatten()[batch.place[scored]].any()
     assert not batch.cells.visible[1, :, 1].any()
-    assert torch.equal(batch.cells.bin.flatten()[batch.place[scored]], batch.truth[scored])
+    assert torch.equal(batch.cells.bin[..., 1:].flatten()[batch.place[scored]], batch.truth[scored])
 
 
 def test_the_written_gradient_equals_autograds():
-    batch, loss = next(batches()), Loss(VOCABULARY)
+    batch, loss = next(batches()), Loss(VOCABULARY, ALL)
     logits = (
         torch.randn(*batch.truth.shape, VOCABULARY.bins) + VOCABULARY.log_prior[:, None]
     ).requires_grad_()

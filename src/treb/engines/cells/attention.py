@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from treb.arrays import FloatArray, IntArray
 from treb.engines.cells.masking import Targets
-from treb.engines.cells.neighbours import EACH_SIDE, NearestRows, Neighbourhood
+from treb.engines.cells.neighbours import NearestRows, Neighbourhood
 from treb.engines.cells.network import weights
 from treb.engines.cells.queries import FeatureSubset, Queries
 from treb.engines.cells.search import NOBODY, Donors, Search, lift, tilts
@@ -32,7 +32,7 @@ PAIRS_AT_ONCE = 2**17  # of a target's cell and another row's: few enough to sta
 BATCH, LR = 256, 0.04
 REUSE = 2  # passes over each round's batches, since a search costs more than a step
 SURPRISE = 0.15  # weight of the log loss beside the ranked error
-CORRECTION_BATCH, CORRECTION_STEPS, CORRECTION_LR = 1024, 30, 0.1
+CORRECTION_BATCH, CORRECTION_STEPS, CORRECTION_LR = 1024, 16, 0.15
 
 # Gaussian priors, each worth this much loss on one cell. They fade as a table grows.
 DISTANCE_PRIOR, GATE_PRIOR = 0.15, 1.0
@@ -68,11 +68,12 @@ class HeadOutputs:
 
 
 class DonorAttention(nn.Module):
-    def __init__(self, subset: FeatureSubset, shortlist: int, linked: bool) -> None:
-        """It has heads for a `shortlist` of donors unless that is 0, and for neighbours if `linked`."""
+    def __init__(self, subset: FeatureSubset, shortlist: int, each_side: int) -> None:
+        """It has heads for a `shortlist` of donors and for neighbours to `each_side`, unless that is 0."""
         super().__init__()
         vocabulary, (c, m) = subset.space.vocabulary, subset.columns.shape
-        self.vocabulary, self.subset, self.size = vocabulary, subset, shortlist
+        self.vocabulary, self.subset, self.size, self.each_side = vocabulary, subset, shortlist, each_side
+        linked = each_side > 0
         self.others = subset.columns != torch.arange(c, device=vocabulary.device)[:, None]
         sharpness = [*DONOR_SHARPNESS * bool(shortlist), *NEIGHBOUR_SHARPNESS * linked]
         self.heads, self.timing_facts = len(sharpness), TIMING_FACTS * linked
@@ -190,7 +191,7 @@ class Sources:
     ) -> Iterator[Shortlist]:
         """For `step` targets at a time. `own_donor` (t,) is the target's own row, which it may not copy."""
         donors = self._donors(self.search, attention, queries, targets, own_donor) if self.search else None
-        rows = attention.size + 2 * EACH_SIDE * bool(self.neighbourhood)
+        rows = attention.size + 2 * attention.each_side * bool(self.neighbourhood)
         step = step or max(1, PAIRS_AT_ONCE // (rows * self.subset.columns.shape[1]))
         for start in range(0, len(targets.row), step):
             at = slice(start, start + step)
@@ -208,7 +209,7 @@ class Sources:
             usable.append(donors != NOBODY)
             timing.append(queries.own.new_zeros(*donors.shape, attention.timing_facts))
         if self.neighbourhood:
-            around = self.neighbourhood.around(targets)
+            around = self.neighbourhood.around(targets, attention.each_side)
             found = tensor(around.row).flatten(1)
             parts.append(_compare(self.subset, self.neighbourhood.pool, queries, found))
             usable.append(tensor(around.usable).flatten(1))
@@ -258,7 +259,7 @@ def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
 
 
 def _timing(around: NearestRows) -> FloatArray:
-    """(t, 2, EACH_SIDE, TIMING_FACTS): how far, how many neighbours are nearer, which side, and how few."""
+    """(t, 2, each side, TIMING_FACTS): how far, how many neighbours are nearer, which side, and how few."""
     nearer = np.broadcast_to(np.arange(around.row.shape[2]), around.row.shape)
     later = np.broadcast_to(np.arange(2.0)[:, None], around.row.shape)
     few = np.broadcast_to(1 / around.usable.sum(axis=(1, 2), keepdims=True).clip(min=1), around.row.shape)

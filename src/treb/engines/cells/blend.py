@@ -6,8 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 from torch import Tensor
 
 from treb.arrays import FloatArray
@@ -24,7 +23,7 @@ LEVELS, SLICES = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
 MEDIAN = len(LEVELS) // 2
 JUDGED = np.arange(23, 104, 10)  # the few levels that weights are fitted on, from 8% to 92%
 
-STEPS, LR = 80, 0.2
+STEPS, LR, POOL_LR = 50, 0.3, 0.08
 SHARED_PRIOR, COLUMN_PRIOR = 0.02, 0.15  # with few held-out cells, a column leans on the others
 NARROWEST = 0.01  # in the column's typical errors
 SMALLEST = 1e-3  # in logs, times the least value
@@ -95,15 +94,22 @@ class Blend:
         misses = torch.tensor(np.concatenate([experts[j].misses(truths[j]) for j in experts]))
         widths = torch.tensor(np.concatenate([experts[j].log_widths() for j in experts]))
         column = torch.tensor(np.concatenate([np.full(len(truths[j]), j) for j in experts]))
-        levels = torch.tensor(LEVELS[JUDGED])
-        shared, own = (torch.zeros_like(terms, requires_grad=True) for terms in (start[0], start))
+        levels, shared, own = (
+            torch.tensor(LEVELS[JUDGED]),
+            torch.zeros_like(start[0]),
+            torch.zeros_like(start),
+        )
         optimizer = Optimizer([shared, own], LR, STEPS)
-        for _ in range(STEPS):
-            miss = (_weights((start + shared + own).index_select(0, column), widths) @ misses)[:, 0]
-            pinball = 2 * torch.maximum(levels * miss, (levels - 1) * miss).mean(1).sum()
-            optimizer.step(pinball + COLUMN_PRIOR * own.square().sum() + SHARED_PRIOR * shared.square().sum())
+        for _ in range(STEPS):  # down the slope of twice the pinball loss, and of the priors
+            weights = _weights((start + shared + own).index_select(0, column), widths)
+            by_level = (levels - ((weights @ misses) < 0).double()) * (2 / len(levels))
+            by_logit = (weights * (by_level @ misses.mT))[:, 0]
+            by_logit -= weights[:, 0] * by_logit.sum(1, keepdim=True)
+            by_term = torch.cat([by_logit, -(by_logit * widths).sum(1, keepdim=True)], 1)
+            slope = torch.zeros_like(own).index_add_(0, column, by_term)
+            optimizer.follow([slope.sum(0) + 2 * SHARED_PRIOR * shared, slope + 2 * COLUMN_PRIOR * own])
         in_logs = tuple(j for j in experts if experts[j].in_logs)
-        return cls((start + shared + own).detach().numpy(), in_logs=in_logs)
+        return cls((start + shared + own).numpy(), in_logs=in_logs)
 
     def forecast(self, column: int, experts: ExpertQuantiles) -> Forecast:
         weights = _weights(torch.tensor(self.terms[column, None]), torch.tensor(experts.log_widths()))
@@ -137,18 +143,16 @@ class Pool:
         evidence = [_evidence(books[j], experts[j])[known[j]] for j in columns]
         priors = np.array([POOL_PRIORS[0], *[POOL_PRIORS[1]] * len(columns)])[:, None]
 
-        def loss(flat: FloatArray) -> tuple[float, FloatArray]:
-            terms = flat.reshape(-1, n_experts)
-            total, slope = (priors * terms**2).sum(), 2 * priors * terms
+        terms = np.zeros((len(priors), n_experts))
+        optimizer = Optimizer([torch.from_numpy(terms)], POOL_LR, STEPS)
+        for _ in range(STEPS):
+            slope = 2 * priors * terms
             for at, (j, each) in enumerate(zip(columns, evidence, strict=True), 1):
-                logs = log_softmax(each @ (start + terms[0] + terms[at]) + np.log(books[j].counts), axis=1)
-                true = np.arange(len(logs)), truths[j][known[j]].astype(int)
-                total -= logs[true].sum()
-                slope[[0, at]] += np.tensordot(np.exp(logs), each, 2) - each[true].sum(axis=0)
-            return total, slope.ravel()
-
-        found = minimize(loss, np.zeros(priors.size * n_experts), jac=True, method="L-BFGS-B", tol=1e-6)
-        shared, *own = found.x.reshape(-1, n_experts)
+                miss = softmax(each @ (start + terms[0] + terms[at]) + np.log(books[j].counts), axis=1)
+                miss[np.arange(len(miss)), truths[j][known[j]].astype(int)] -= 1
+                slope[[0, at]] += np.tensordot(miss, each, 2)
+            optimizer.follow([torch.from_numpy(slope)])
+        shared, *own = terms
         powers[columns] += np.reshape(own, (len(columns), n_experts))
         return cls(powers + shared)
 

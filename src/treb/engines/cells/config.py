@@ -35,7 +35,9 @@ EFFORTS = {
     "quick": Effort(
         0.35, 0.67, members=(2, 1), self_attention=False, shortlist=16, reach=1024, donors=32_768
     ),
-    "normal": Effort(1.0, 1.0, members=(4, 1), self_attention=True, shortlist=32, reach=2048, donors=131_072),
+    "normal": Effort(
+        1.0, 1.0, members=(4, 1), self_attention=False, shortlist=16, reach=2048, donors=131_072
+    ),
     "best": Effort(2.0, 1.17, members=(8, 2), self_attention=True, shortlist=64, reach=8192, donors=262_144),
 }
 
@@ -48,11 +50,12 @@ class Hyperparameters:
     held_out_share: float
     attention_batches: int
     shortlist: int
+    each_side: int  # how many neighbours the attention reads
     reach: int
     donors: int
 
     @classmethod
-    def of(cls, effort: Effort, rows: int, columns: int, on_gpu: bool = False) -> Self:
+    def of(cls, effort: Effort, rows: int, columns: int, outputs: int, on_gpu: bool = False) -> Self:
         def by_rows(*points: float) -> float:
             """Interpolate between the values for 10, 50, 300, 1,000, 5,000, 20,000 and 200,000 rows."""
             return float(np.interp(math.log(rows), np.log([10, 50, 300, 1e3, 5e3, 2e4, 2e5]), points))
@@ -63,11 +66,11 @@ class Hyperparameters:
         attends = effort.self_attention and large and columns <= MOST_ATTENDING_COLUMNS
         breadth = np.clip(columns / USUAL_COLUMNS, 0.7, 1.5) if small and rows > 600 else 1.0
         work = effort.work * breadth
-        steps = by_rows(40, 90, 140, 250, 750, 1600, 3000)
+        steps = by_rows(40, 70, 100, 175, 600, 1400, 3000)
         schedule = Schedule(
             steps=round(max(work * steps, min(steps, ALWAYS_AFFORDABLE))),
             batch=16 * round(by_rows(1, 2, 5, 8, 16, 32, 32)),
-            lr=by_rows(4, 4, 5, 6, 6, 4, 4) / 1000 / max(1, breadth),
+            lr=by_rows(6, 6, 7.5, 9, 8, 6, 5) / 1000 / max(1, breadth),
             dropout=by_rows(0.2, 0.2, 0.2, 0.2, 0.15, 0, 0),
         )
         if on_gpu and large:  # a GPU takes about as long over a small batch as over a large one
@@ -79,13 +82,16 @@ class Hyperparameters:
             shape=Shape(
                 members,
                 cell_width=16 if attends else 8,
-                row_width=16 * round(effort.width * by_rows(4, 6, 6, 6, 10, 12, 16)),
+                row_width=16 * round(effort.width * by_rows(4, 4, 4, 4, 7, 8, 12)),
+                head_width=8,
+                row_layers=1 if small else 2,
                 attention_layers=int(attends),
             ),
             schedule=schedule,
             held_out_share=min(0.1 if small else 0.06, enough / rows / members),
-            attention_batches=max(4, round(work * by_rows(4, 12, 24, 48, 110, 180, 280))),
+            attention_batches=max(4, round(work * by_rows(4, 8, 14, 24, 60, 100, 200))),
             shortlist=effort.shortlist,
+            each_side=3 * effort.shortlist // 8,
             reach=effort.reach,
             donors=min(effort.donors, MOST_DONOR_CELLS // columns),
         )

@@ -8,17 +8,19 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 
+from treb.arrays import IntArray
 from treb.engines.cells.attention import BATCH, AttentionTrainer, DonorAttention, Sources, correct_gate
 from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture, Pool
 from treb.engines.cells.config import EFFORTS, Effort, Hyperparameters
 from treb.engines.cells.data import MaskedViews, TrainingData
 from treb.engines.cells.linear import Guesses, LinearExpert, fit_lagged_expert, fit_linear_experts
-from treb.engines.cells.linked import fit_level, fit_trends, neighbourhood_of
+from treb.engines.cells.linked import bin_values, fit_level, fit_trends
 from treb.engines.cells.model import CellsModel, Components, forecasts_of
-from treb.engines.cells.neighbours import Neighbourhood
+from treb.engines.cells.neighbours import Neighbourhood, RowPredictions, usual_step
 from treb.engines.cells.network import Network
+from treb.engines.cells.queries import predict_each_cell
 from treb.engines.cells.search import Donors, Search
-from treb.engines.cells.tokens import joined
+from treb.engines.cells.tokens import joined, select
 from treb.engines.cells.train import train_network
 from treb.engines.forecast import spans_magnitudes
 from treb.engines.protocol import Fitted, HoldOut, Training
@@ -30,19 +32,38 @@ RECUT = 1 / 3  # the share of the rounds after which the leaves are cut again, b
 NETWORK_DONE, ATTENTION_DONE = 0.6, 0.92  # shares of a fit's time
 
 
+def other_rows(
+    data: TrainingData, network: Network, linear: list[LinearExpert], level: Network | None, order: IntArray
+) -> tuple[Donors | None, Neighbourhood | None]:
+    """The first rows in that `order` as donors, and all as neighbours. One look at each cell serves both."""
+    rows, links, space = data.tensor(order[: data.config.donors]), data.training.links, data.space
+    if links is None:
+        batches = predict_each_cell(network, space, data.cells[rows]) if len(rows) else ()
+        return joined([Donors.of(batch, data.vocabulary) for batch in batches]) if len(rows) else None, None
+    scales, donors, neighbours = bin_values(data.vocabulary, linear), [], []
+    for batch in predict_each_cell(network, space, data.cells):
+        donors += [Donors.of(batch, data.vocabulary)] if len(rows) else []
+        neighbours.append(RowPredictions.of(batch, data.vocabulary.place, scales))
+    predictions = joined(neighbours).levelled(data.cells, level, space, scales)
+    near = Neighbourhood(space, predictions, data.training.values, links, usual_step(links))
+    return select(joined(donors), rows) if donors else None, near
+
+
 def fit_attention(
-    data: TrainingData, network: Network, near: Neighbourhood | None, progress: Callable[[float], None]
+    data: TrainingData,
+    network: Network,
+    donors: Donors | None,
+    near: Neighbourhood | None,
+    order: IntArray,
+    progress: Callable[[float], None],
 ) -> tuple[DonorAttention | None, Sources]:
     """There is no attention if there are no rows to attend to."""
     config, rng, subset = data.config, data.rng, data.subset
-    order = rng.permutation(len(data.cells))
     sources = Sources(subset, None, near, order, data.in_order(data.training_twins, order))
     if not (config.donors or near):
         return None, sources
     with LayersDrawFrom(data.generator):
-        attention = DonorAttention(subset, config.shortlist if config.donors else 0, linked=near is not None)
-    rows = data.cells[data.tensor(order[: config.donors])]
-    donors = Donors.of(rows, network, data.space) if config.donors else None
+        attention = DonorAttention(subset, config.shortlist * bool(donors), config.each_side * bool(near))
 
     size = BATCH * min(math.ceil(config.attention_batches / ATTENTION_ROUNDS), MOST_BATCHES_PER_ROUND)
     rounds, cells = math.ceil(config.attention_batches * BATCH / size), np.flatnonzero(data.trainable)
@@ -101,7 +122,7 @@ def fit(data: TrainingData) -> Fitted:
         return lambda share: training.progress(start + share * (end - start))
 
     with LayersDrawFrom(data.generator):
-        network = Network(data.vocabulary, config.shape)
+        network = Network(data.vocabulary, config.shape, data.tensor(np.flatnonzero(data.predicted)))
     held_out_by = data.tensor(training.held_out_by)
     train_network(network, data.cells, data.masking, held_out_by, config.schedule, stage(0, NETWORK_DONE))
     linear, guesses = fit_linear_experts(data.books, training, data.held_out)
@@ -127,8 +148,9 @@ def _assembled(
 ) -> Fitted:
     """Fits the attention, the trends and the blend."""
     training, books = data.training, data.books
-    near = neighbourhood_of(data, network, linear, level)
-    attention, sources = fit_attention(data, network, near, progress)
+    order = data.rng.permutation(len(data.cells))
+    donors, near = other_rows(data, network, linear, level, order)
+    attention, sources = fit_attention(data, network, donors, near, order, progress)
     mixtures = held_out_mixtures(data, network, attention, sources)
     lagged, trends = None, {}
     if near and linear:
@@ -168,12 +190,13 @@ class CellsEngine:
         return cls(EFFORTS[effort], donors)
 
     def hold_out(self, rows: int, columns: int) -> HoldOut:
-        config = Hyperparameters.of(self.effort, rows, columns)
+        config = Hyperparameters.of(self.effort, rows, columns, columns)
         return HoldOut(config.shape.members, config.held_out_share)
 
     def fit(self, training: Training) -> Fitted:
         device, (rows, columns) = pick_device(training.device), training.values.shape
-        config = Hyperparameters.of(self.effort, rows, columns, device.type == "cuda")
+        outputs = sum(variable.predicted for variable in training.variables)
+        config = Hyperparameters.of(self.effort, rows, columns, outputs, device.type == "cuda")
         if not self.donors or (training.links and training.links.past_only):  # a donor may be a later row
             config = replace(config, donors=0)
         with denormals_flushed(), torch.inference_mode(False):

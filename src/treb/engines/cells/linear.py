@@ -30,6 +30,7 @@ ROWS_PER_AXIS = 60  # beyond which little shrinkage is needed
 SHRINKS, FEW_SHRINKS = (20, 5, 1, 0.1, 0.003), (1, 0.001)
 ROUNDS = 25  # of EM, shared among the shrinks, since each starts from the one before
 FINAL_ROUNDS = 12
+SETTLED = 0.05  # the change in a round at which EM stops early
 
 LABEL_NOISE, SUREST = 0.02, 8.0  # a share of an indicator's variance, and a logit
 FEWEST_PAIRS = 20
@@ -216,13 +217,15 @@ def _fit(axes: Axes, training: Training, held_out: MaskedViews) -> tuple[LinearE
     for shrink in shrinks:
         means, deviations = np.zeros((2, *asked.shape))
         for i, own in enumerate(held_out.member == members[:, None]):
-            gaussians[i] = gaussians[i].refitted(tables[i], shrink, ROUNDS // len(shrinks))
+            gaussians[i] = gaussians[i].refitted(tables[i], shrink, ROUNDS // len(shrinks), SETTLED)
             means[own], deviations[own] = gaussians[i].predict(asked[own])
         guess = {j: axes.guess(j, means, deviations, held_out.view[at]) for j, at in cells.items()}
         loss = sum(_loss(axes.books[j], guess[j], truth[at]) for j, at in cells.items())
-        best = min((loss, shrink, guess, next(iter(gaussians), start)), best, key=lambda each: each[0])
+        if loss >= best[0]:  # less shrinkage still would only overfit more
+            break
+        best = loss, shrink, guess, next(iter(gaussians), start)
     _, shrink, guess, start = best
-    return LinearExpert(axes, start.refitted(whole, shrink, FINAL_ROUNDS)), guess
+    return LinearExpert(axes, start.refitted(whole, shrink, FINAL_ROUNDS, SETTLED / 2)), guess
 
 
 def _within_range(books: Sequence[ColumnCodebook], values: FloatArray) -> FloatArray:

@@ -22,7 +22,7 @@ from treb.engines.cells.blend import LEVELS, MEDIAN
 from treb.engines.cells.data import TrainingData
 from treb.engines.cells.linear import Axes, Guesses, LinearExpert
 from treb.engines.cells.masking import Masking, Targets
-from treb.engines.cells.neighbours import NearestRows, Neighbourhood, RowPredictions, usual_step
+from treb.engines.cells.neighbours import NearestRows, Neighbourhood, RowPredictions
 from treb.engines.cells.network import Network
 from treb.engines.cells.queries import predict_column
 from treb.engines.cells.tokens import Tokens, Vocabulary
@@ -102,7 +102,9 @@ class TrendTerms:
         )
         nearest = np.where(usable[:, :, 0], around.distance[:, :, 0], np.inf).min(axis=1)
         far = np.where(count > 0, 1 - 4 / (nearest + 4) if timed else 1 / count.clip(min=1), 0)
-        jumps = _jumps(readings, related, shown, around.row, between) * (count > 0)[:, None]
+        read = slice(1 if timed else None)  # the neighbours that `between` can weigh
+        jumps = _jumps(readings, related, shown, around.row[..., read], between[..., read])
+        jumps *= (count > 0)[:, None]
         roughness = [average(near, np.abs(off)), np.abs(extended), np.abs(jumps).sum(axis=1), spread]
         difficulty = [
             np.ones(len(shown)),
@@ -276,9 +278,10 @@ def levelled(
         """Each member has its own `rows` (e, b) and `target` cells (e, b, c)."""
         visible = cells.visible[rows] & (held_out_by[rows] != member) & ~target
         logits = network(replace(cells[rows], visible=visible))
-        means = (logits.softmax(-1) @ bins[..., None])[..., 0].mT
-        errors = functional.huber_loss(means, goal[rows].nan_to_num(), reduction="none", delta=OUTLIER)
-        return (errors * target).sum() / target.sum().clamp(min=1)
+        means = (logits.softmax(-1) @ bins[network.outputs, :, None])[..., 0].mT
+        goal = goal[rows][..., network.outputs].nan_to_num()
+        errors = functional.huber_loss(means, goal, reduction="none", delta=OUTLIER)
+        return (errors * target[..., network.outputs]).sum() / target.sum().clamp(min=1)
 
     second, steps = copy.deepcopy(network), max(1, schedule.steps // LEVEL_ROUNDS)
     optimizer = Optimizer(second.parameters(), LEVEL_LR, LEVEL_ROUNDS * steps, schedule.weight_decay)
@@ -343,19 +346,8 @@ def fit_level(data: TrainingData, network: Network, linear: list[LinearExpert]) 
         tensor(training.held_out_by),
         data.config.schedule,
         data.masking,
-        lambda each: RowPredictions.of(data.cells, each, data.space, bins).expected[..., 0],
+        lambda each: RowPredictions.of_table(data.cells, each, data.space, bins).expected[..., 0],
     )
-
-
-def neighbourhood_of(
-    data: TrainingData, network: Network, linear: list[LinearExpert], level: Network | None
-) -> Neighbourhood | None:
-    if (links := data.training.links) is None:
-        return None
-    predictions = RowPredictions.of(
-        data.cells, network, data.space, bin_values(data.vocabulary, linear), level
-    )
-    return Neighbourhood(data.space, predictions, data.training.values, links, usual_step(links))
 
 
 def fit_trends(

@@ -54,7 +54,9 @@ class Components:
         books = self.network.vocabulary.books
         settings = {
             "shape": asdict(self.network.shape),
+            "outputs": self.network.outputs.tolist(),
             "shortlist": self.attention.size if self.attention else 0,
+            "each_side": self.attention.each_side if self.attention else 0,
             "columns": [{"is_number": book.is_number, "exponent": book.exponent} for book in books],
             "reach": self.search.reach if self.search else 0,
             "step": self.step,
@@ -97,11 +99,12 @@ class Components:
             return {name: vocabulary.tensor(array) for name, array in arrays.items()}
 
         subset = FeatureSubset(Space(vocabulary), vocabulary.tensor(weights["focus"]))
-        size, linked = settings["shortlist"], settings["step"] > 0
+        size, each_side = settings["shortlist"], settings.get("each_side", 16 * (settings["step"] > 0))
+        outputs = vocabulary.tensor(np.array(settings.get("outputs", range(len(books)))))
         with LayersDrawFrom(seeded_generator(0)):  # building a module draws its starting weights
-            network = Network(vocabulary, Shape(**settings["shape"]))
-            attention = DonorAttention(subset, size, linked) if size or linked else None
-            level = Network(vocabulary, network.shape) if _within("level", weights) else None
+            network = Network(vocabulary, Shape(**settings["shape"]), outputs)
+            attention = DonorAttention(subset, size, each_side) if size or each_side else None
+            level = Network(vocabulary, network.shape, outputs) if _within("level", weights) else None
         for name, module in {"network": network, "attention": attention, "level": level}.items():
             if module:
                 module.load_state_dict(tensors(_within(name, weights)))
@@ -267,12 +270,8 @@ class CellsModel:
     def reader(self, values: FloatArray, links: Links) -> CellsReader:
         parts, space = self._parts, self._parts.subset.space
         vocabulary, values = space.vocabulary, space.vocabulary.readable(values)
-        predictions = RowPredictions.of(
-            vocabulary.tokenize(values),
-            parts.network,
-            space,
-            bin_values(vocabulary, parts.linear),
-            parts.level,
-        )
+        cells, scales = vocabulary.tokenize(values), bin_values(vocabulary, parts.linear)
+        predictions = RowPredictions.of_table(cells, parts.network, space, scales)
+        predictions = predictions.levelled(cells, parts.level, space, scales)
         neighbourhood = Neighbourhood(space, predictions, values, links, parts.step)
         return CellsReader(parts, replace(self._sources, neighbourhood=neighbourhood), values)

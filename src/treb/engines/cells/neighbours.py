@@ -11,7 +11,7 @@ from torch import Tensor
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.masking import Targets
 from treb.engines.cells.network import Network
-from treb.engines.cells.queries import Space, predict_each_cell
+from treb.engines.cells.queries import CellPredictions, Space, predict_each_cell
 from treb.engines.cells.search import Donors
 from treb.engines.cells.tokens import Tokens, each_tensor, joined
 from treb.engines.links import Links
@@ -22,7 +22,7 @@ FARTHEST = 1e6  # in steps of time
 
 @dataclass(frozen=True)
 class NearestRows:
-    """The nearest rows that hold each target's column, as (t, 2, EACH_SIDE): before, then after."""
+    """The nearest rows that hold each target's column, as (t, 2, each side): before, then after."""
 
     row: IntArray
     usable: BoolArray
@@ -39,22 +39,20 @@ class RowPredictions:
     expected: Tensor  # (n, c, scales)
 
     @classmethod
-    def of(
-        cls, cells: Tokens, network: Network, space: Space, scales: Tensor, level: Network | None = None
-    ) -> Self:
-        """`scales` (c, k, scales) gives each bin's value. A `level` network has the say on those."""
-        place = network.vocabulary.place
-        powers = torch.stack([place, place.square()], 2)
-        batches = [
-            cls(position, doubt, *((probabilities @ each).transpose(0, 1) for each in (powers, scales)))
-            for _, position, doubt, probabilities in predict_each_cell(network, space, cells)
-        ]
-        predictions = joined(batches)
-        return (
-            replace(predictions, expected=cls.of(cells, level, space, scales).expected)
-            if level
-            else predictions
-        )
+    def of(cls, batch: CellPredictions, place: Tensor, scales: Tensor) -> Self:
+        """`place` (c, k) and `scales` (c, k, scales) give each bin's value."""
+        by_bin = torch.cat([place[..., None], place.square()[..., None], scales], 2)
+        means = (batch.probabilities @ by_bin).transpose(0, 1)
+        return cls(batch.position, batch.doubt, means[..., :2], means[..., 2:])
+
+    @classmethod
+    def of_table(cls, cells: Tokens, network: Network, space: Space, scales: Tensor) -> Self:
+        batches = predict_each_cell(network, space, cells)
+        return joined([cls.of(batch, space.vocabulary.place, scales) for batch in batches])
+
+    def levelled(self, cells: Tokens, level: Network | None, space: Space, scales: Tensor) -> Self:
+        """A `level` network has the say on what is expected."""
+        return replace(self, expected=self.of_table(cells, level, space, scales).expected) if level else self
 
     def repeated(self, copies: int) -> Self:
         return each_tensor(self, lambda tensor: torch.cat([tensor] * copies))
@@ -91,9 +89,9 @@ class Neighbourhood:
         is_a_step = np.abs(np.abs(links.time[rows] - links.time[:, None]) / self.step - 1) < 0.5
         return np.where(is_a_step & [True, not links.past_only], rows, -1)
 
-    def around(self, targets: Targets) -> NearestRows:
+    def around(self, targets: Targets, each_side: int = EACH_SIDE) -> NearestRows:
         links, origin = self.links, targets.column * len(self.values)
-        key, steps = origin + links.position[targets.row], np.arange(EACH_SIDE)
+        key, steps = origin + links.position[targets.row], np.arange(each_side)
         before = np.searchsorted(self._given, key - targets.before)[:, None] - 1 - steps
         after = np.searchsorted(self._given, key + targets.after, side="right")[:, None] + steps
         position = self._given.take(np.stack([before, after], 1), mode="clip") - origin[:, None, None]

@@ -28,6 +28,7 @@ class Shape:
     head_width: int = 16
     attention_layers: int = 1
     row_layers: int = 2
+    passes: int = 8  # to see what is expected of every cell, each pass hiding its share of the outputs
 
 
 def weights(*shape: int, spread: float = 0.0) -> nn.Parameter:
@@ -46,6 +47,13 @@ class Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:  # (e, b, inputs)
         return torch.baddbmm(self.bias, x, self.weight)
+
+    def part(self, x: Tensor, width: int, groups: slice) -> Tensor:
+        """Some of the groups of `width` outputs."""
+        bias, weight = (
+            p.unflatten(2, (-1, width))[:, :, groups].flatten(2) for p in (self.bias, self.weight)
+        )
+        return torch.baddbmm(bias, x, weight)
 
 
 class CellAttention(nn.Module):
@@ -89,10 +97,11 @@ class RowLayer(nn.Module):
 
 
 class Network(nn.Module):
-    def __init__(self, vocabulary: Vocabulary, shape: Shape) -> None:
+    def __init__(self, vocabulary: Vocabulary, shape: Shape, outputs: Tensor) -> None:
+        """It reads every column, and predicts the `outputs`, (o,) ascending."""
         super().__init__()
-        self.vocabulary, self.shape = vocabulary, shape
-        e, c, w = shape.members, len(vocabulary.books), shape.cell_width
+        self.vocabulary, self.shape, self.outputs = vocabulary, shape, outputs
+        e, c, w, o = shape.members, len(vocabulary.books), shape.cell_width, len(outputs)
         # Labels, and numbers with few values, have an embedding for each value.
         counts = vocabulary.tensor(vocabulary.atom_counts) * ~vocabulary.smooth
         self.first_label, self.no_label = c + 1 + counts.cumsum(0) - counts, torch.arange(c).to(counts)
@@ -104,49 +113,62 @@ class Network(nn.Module):
         self.attention = nn.Sequential(*(CellAttention(e, w) for _ in range(shape.attention_layers)))
         self.gather = Linear(e, c * w, shape.row_width)
         self.layers = nn.ModuleList(RowLayer(e, shape.row_width) for _ in range(shape.row_layers))
-        self.scatter = Linear(e, shape.row_width, c * shape.head_width)
-        self.wave_head = weights(e, c, shape.head_width, WAVES)
-        self.free_head = weights(e, c, shape.head_width, vocabulary.bins)
+        self.scatter = Linear(e, shape.row_width, o * shape.head_width)
+        self.wave_head = weights(e, o, shape.head_width, WAVES)
+        self.free_head = weights(e, o, shape.head_width, vocabulary.bins)
         self.to(vocabulary.device, vocabulary.dtype)
 
         self.piece_middles = torch.arange(PIECES).to(vocabulary.place)[:, None] + 0.5
         wave = torch.arange(1, WAVES + 1).to(vocabulary.place)[:, None]
         position = (torch.arange(vocabulary.bins).to(wave) + 0.5) / vocabulary.sizes[:, None, None]
-        self.waves = vocabulary.is_number[:, None, None] * 4 / wave * torch.cos(math.pi * wave * position)
+        waves = vocabulary.is_number[:, None, None] * 4 / wave * torch.cos(math.pi * wave * position)
+        self.waves, self.distinct = waves[outputs], vocabulary.distinct[outputs, None].to(waves)
+        self.log_prior = vocabulary.log_prior[outputs, None]
 
     @torch.no_grad()
     def shareable(self, vocabulary: Vocabulary) -> "Network":
         """A copy for a shareable `vocabulary`. A rare label's own weights describe its few rows, and go."""
         with LayersDrawFrom(seeded_generator(0)):
-            network = Network(vocabulary, self.shape)
+            network = Network(vocabulary, self.shape, self.outputs)
         network.load_state_dict(self.state_dict())
         withheld = np.concatenate([[False], *(b.withheld for b in vocabulary.books if not b.is_smooth)])
         network.labels[:, vocabulary.tensor(withheld)] = 0
         known = [book.bin_means((~book.withheld).astype(float)) for book in vocabulary.books]
-        network.free_head.mul_(vocabulary.padded(known)[:, None] > 0)
+        network.free_head.mul_(vocabulary.padded(known)[self.outputs, None] > 0)
         return network
 
-    def forward(self, cells: Tokens, columns: slice = slice(None)) -> Tensor:
-        """Cells (e or 1, b, c) to the logits of the `columns`, (e, columns, b, k)."""
-        return self._logits(self.states(cells)[:, :, columns].transpose(1, 2), columns)
+    def forward(self, cells: Tokens, outputs: slice = slice(None)) -> Tensor:
+        """Cells (e or 1, b, c) to the logits of some of the outputs, (e, o, b, k)."""
+        width = self.shape.head_width
+        states = self.scatter.part(self._row(cells, None), width, outputs).unflatten(2, (-1, width))
+        return self._logits(states.transpose(1, 2), outputs)
 
-    def states(self, cells: Tokens, dropout: Dropout | None = None) -> Tensor:  # (e, b, c, head width)
-        row = self.gather(self.attention(self._embed(cells)).flatten(2))
-        for layer in self.layers:
-            row = layer(row, dropout)
-        states: Tensor = self.scatter(normalized(row)).unflatten(2, (-1, self.shape.head_width))
+    def states(self, cells: Tokens, dropout: Dropout | None = None) -> Tensor:  # (e, b, o, head width)
+        states: Tensor = self.scatter(self._row(cells, dropout)).unflatten(2, (-1, self.shape.head_width))
         return states
 
     def logits_at(self, states: Tensor, places: Tensor) -> Tensor:
-        """(e, c, t, k) for `places` (e, c, t) among the flattened cells."""
+        """(e, o, t, k) for `places` (e, o, t) among the flattened states."""
         chosen = states.flatten(0, 2).index_select(0, places.flatten()).to(self.waves.dtype)
         return self._logits(chosen.view(*places.shape, -1), slice(None))
 
-    def _logits(self, states: Tensor, columns: slice) -> Tensor:
-        vocabulary = self.vocabulary
-        head = self.wave_head[:, columns] @ self.waves[columns]
-        head = head.addcmul(self.free_head[:, columns], vocabulary.distinct[columns, None])
-        return (functional.silu(states) @ head).add_(vocabulary.log_prior[columns, None])
+    def by_column(self, probabilities: Tensor) -> Tensor:
+        """From (o, b, k) to (c, b, k). Of a column that is no output, only its frequencies are known."""
+        frequency = self.vocabulary.frequency[:, None]
+        if len(probabilities) == len(frequency):
+            return probabilities
+        return frequency.repeat(1, probabilities.shape[1], 1).index_copy_(0, self.outputs, probabilities)
+
+    def _row(self, cells: Tokens, dropout: Dropout | None) -> Tensor:  # (e, b, row width)
+        row = self.gather(self.attention(self._embed(cells)).flatten(2))
+        for layer in self.layers:
+            row = layer(row, dropout)
+        return normalized(row)
+
+    def _logits(self, states: Tensor, outputs: slice) -> Tensor:
+        head = self.wave_head[:, outputs] @ self.waves[outputs]
+        head = head.addcmul(self.free_head[:, outputs], self.distinct[outputs])
+        return (functional.silu(states) @ head).add_(self.log_prior[outputs])
 
     def _embed(self, cells: Tokens) -> Tensor:  # (e, b, c, w)
         vocabulary, visible = self.vocabulary, cells.visible.mT.contiguous()

@@ -20,7 +20,6 @@ MOST_COLUMNS = 64  # so that a cell's cost does not grow with the table's width
 SAMPLED_ROWS = 5000
 
 CELLS_AT_ONCE, FEWEST_ROWS_AT_ONCE = 2**12, 32
-PASSES = 8  # to see what is expected of every cell, each pass hiding its share of the columns
 
 
 class Space:
@@ -150,28 +149,36 @@ def rows_at_once(network: Network) -> int:
     return max(FEWEST_ROWS_AT_ONCE, CELLS_AT_ONCE // len(network.vocabulary.books))
 
 
-def predict_each_cell(
-    network: Network, space: Space, cells: Tokens
-) -> Iterator[tuple[Tokens, Tensor, Tensor, Tensor]]:
-    """In batches of rows: the cells, where they lie, the doubt, and (c, b, k) for each cell while hidden."""
+@dataclass(frozen=True)
+class CellPredictions:
+    """What the network expects of each cell of a batch of rows, from the rest of its row."""
+
+    cells: Tokens
+    position: Tensor  # (b, d)
+    doubt: Tensor  # (b, c)
+    probabilities: Tensor  # (c, b, k) for each output while it is hidden
+
+
+def predict_each_cell(network: Network, space: Space, cells: Tokens) -> Iterator[CellPredictions]:
     for part in _batches(network, cells):
         probabilities = predict_proba(network, part)
         position, doubt = space.locate(part, probabilities)
-        for turn in range(min(PASSES, len(probabilities))):
-            probabilities[turn::PASSES] = _predict_hiding(network, part, slice(turn, None, PASSES))
-        yield part, position, doubt, probabilities
+        for turn in range(min(passes := network.shape.passes, len(network.outputs))):
+            hidden = slice(turn, None, passes)
+            probabilities[network.outputs[hidden]] = _predict_hiding(network, part, hidden)
+        yield CellPredictions(part, position, doubt, probabilities)
 
 
 def predict_column(network: Network, cells: Tokens, column: int) -> Tensor:
     """(b, k) for one column while it is hidden."""
-    hidden = slice(column, column + 1)
+    hidden = slice(output := network.outputs.tolist().index(column), output + 1)
     return torch.cat([_predict_hiding(network, part, hidden)[0] for part in _batches(network, cells)])
 
 
-def _predict_hiding(network: Network, cells: Tokens, columns: slice) -> Tensor:
+def _predict_hiding(network: Network, cells: Tokens, outputs: slice) -> Tensor:
     hidden = torch.zeros_like(cells.visible[0])
-    hidden[columns] = True
-    return predict_proba(network, cells.hiding(hidden), columns)
+    hidden[network.outputs[outputs]] = True
+    return _mean_probabilities(network, cells.hiding(hidden), outputs)
 
 
 def _batches(network: Network, cells: Tokens) -> Iterator[Tokens]:
@@ -179,10 +186,14 @@ def _batches(network: Network, cells: Tokens) -> Iterator[Tokens]:
     return (cells[start : start + step] for start in range(0, len(cells), step))
 
 
+def predict_proba(network: Network, cells: Tokens) -> Tensor:
+    """Cells (b, c) to the members' mean probabilities, (c, b, k)."""
+    return network.by_column(_mean_probabilities(network, cells, slice(None)))
+
+
 @torch.no_grad()
-def predict_proba(network: Network, cells: Tokens, columns: slice = slice(None)) -> Tensor:
-    """Cells (b, c) to the members' mean probabilities, (columns, b, k)."""
-    logits: Tensor = network(cells[None], columns)
+def _mean_probabilities(network: Network, cells: Tokens, outputs: slice) -> Tensor:
+    logits: Tensor = network(cells[None], outputs)
     return logits.softmax(3).mean(0) if len(logits) > 1 else logits[0].softmax(2)
 
 
@@ -192,5 +203,4 @@ def predict_by_member(network: Network, cells: Tokens, member: Tensor) -> Tensor
     chosen = member == torch.arange(network.shape.members, device=member.device)[:, None]
     rows = (~chosen).byte().argsort(dim=1, stable=True)[:, : int(chosen.sum(1).max())]
     turn = chosen.cumsum(1).gather(0, member[None])[0] - 1
-    probabilities: Tensor = network(cells[rows]).softmax(3).transpose(0, 1)[:, member, turn]
-    return probabilities
+    return network.by_column(network(cells[rows]).softmax(3).transpose(0, 1)[:, member, turn])

@@ -10,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.engines.cells.network import Network
-from treb.engines.cells.queries import FeatureSubset, Queries, Space, predict_each_cell
-from treb.engines.cells.tokens import Tokens
+from treb.engines.cells.queries import CellPredictions, FeatureSubset, Queries
+from treb.engines.cells.tokens import Tokens, Vocabulary
 
 LEAF = 128  # rows, within a factor of the square root of 2
 POWER_ROUNDS = 3
@@ -43,15 +42,11 @@ class Donors:
     expectedness: Tensor  # the log probability that the network gave it, less the prior's
 
     @classmethod
-    def of(cls, cells: Tokens, network: Network, space: Space) -> Self:
-        vocabulary, parts = network.vocabulary, []
-        for part, position, doubt, probabilities in predict_each_cell(network, space, cells):
-            at = part.bin.T[..., None]
-            tilt = tilts(probabilities).gather(2, at)[..., 0].T * vocabulary.is_number
-            frequency = vocabulary.frequency.gather(1, part.bin.T)
-            expectedness = lift(probabilities.gather(2, at)[..., 0], frequency).T
-            parts.append((position, doubt, tilt, expectedness))
-        return cls(cells.visible, cells.atom, cells.bin, *map(torch.cat, zip(*parts, strict=True)))
+    def of(cls, batch: CellPredictions, vocabulary: Vocabulary) -> Self:
+        cells, probabilities, at = batch.cells, batch.probabilities, batch.cells.bin.T[..., None]
+        tilt = tilts(probabilities).gather(2, at)[..., 0].T * vocabulary.is_number
+        expectedness = lift(probabilities.gather(2, at)[..., 0], vocabulary.frequency.gather(1, cells.bin.T))
+        return cls(cells.visible, cells.atom, cells.bin, batch.position, batch.doubt, tilt, expectedness.T)
 
     def __len__(self) -> int:
         return len(self.visible)

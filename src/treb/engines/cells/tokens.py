@@ -1,8 +1,8 @@
 """A table as tensors: one token per cell.
 
-Shapes, here and in the rest of the engine: e members, n or b rows, c columns, t target cells,
-k bins, w width, s shortlisted donors, h heads, d axes of a row's position, m and a the columns and axes
-of a target's feature subset.
+Shapes, here and in the rest of the engine: e members, n or b rows, c columns, o those of them that
+are predicted, t target cells, k bins, w width, s shortlisted donors, h heads, d axes of a row's position,
+m and a the columns and axes of a target's feature subset.
 """
 
 from collections.abc import Callable, Sequence

@@ -44,9 +44,10 @@ class Optimizer:
         self.squares = [torch.zeros_like(p) for p in self.parameters]
         self.counts = [torch.zeros((), dtype=torch.float32, device=p.device) for p in self.parameters]
 
-    def step(self, output: Tensor, slope: Tensor | None = None) -> None:
-        """The `output` is the loss itself, or else comes with the loss's `slope` in it."""
-        gradients = torch.autograd.grad(output, self.parameters, slope, materialize_grads=True)
+    def step(self, loss: Tensor) -> None:
+        self.follow(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+
+    def follow(self, gradients: Iterable[Tensor]) -> None:
         warm_up = min(WARM_UP_STEPS, self.steps / 10)
         pace = min((self.done + 1) / warm_up, 1, (1 - self.done / self.steps) / DECAYING_SHARE)
         self.done += 1
@@ -71,22 +72,23 @@ class Optimizer:
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows with cells hidden. Each member and column has the same number of slots, t, for its targets."""
+    """Rows with cells hidden. Each member and output has the same number of slots, t, for its targets."""
 
     cells: Tokens  # (e, b, c)
-    place: Tensor  # (e, c, t) among the flattened cells
-    truth: Tensor  # (e, c, t) bins
-    weight: Tensor  # (e, c, t) 0 in an empty slot, and summing to 1
+    place: Tensor  # (e, o, t) among the network's flattened states
+    truth: Tensor  # (e, o, t) bins
+    weight: Tensor  # (e, o, t) 0 in an empty slot, and summing to 1
 
     @classmethod
-    def each_of(cls, cells: Tokens, targets: Tensor, slots: int) -> Iterator[Self]:
+    def each_of(cls, cells: Tokens, targets: Tensor, outputs: Tensor, slots: int) -> Iterator[Self]:
         """From (batches, e, b, c). A column's targets beyond its slots stay hidden, but are not scored."""
-        batches, e, b, c = targets.shape
-        turn = targets.mT.cumsum(3)
-        slot = turn * (targets.mT & (turn <= slots))  # slot 0 takes all that is not scored
-        place = torch.arange(e * b * c, device=targets.device).view(e, b, c).mT.expand_as(slot)
-        place = slot.new_zeros(batches, e, c, slots + 1).scatter_(3, slot, place)[..., 1:].contiguous()
-        truth = cells.bin.flatten(1).gather(1, place.flatten(1)).view_as(place)
+        targets = targets.mT[:, :, outputs]
+        batches, e, o, b = targets.shape
+        turn = targets.cumsum(3)
+        slot = turn * (targets & (turn <= slots))  # slot 0 takes all that is not scored
+        place = torch.arange(e * b * o, device=targets.device).view(e, b, o).mT.expand_as(slot)
+        place = slot.new_zeros(batches, e, o, slots + 1).scatter_(3, slot, place)[..., 1:].contiguous()
+        truth = cells.bin[..., outputs].flatten(1).gather(1, place.flatten(1)).view_as(place)
         used = (torch.arange(slots, device=targets.device) < turn[..., -1:]).float()
         weight = used / used.sum((1, 2, 3), keepdim=True).clamp(min=1)
         return (cls(cells[i], place[i], truth[i] * (weight[i] > 0), weight[i]) for i in range(batches))
@@ -97,7 +99,7 @@ def training_batches(cells: Tokens, known: Tensor, masking: Masking, rows: int) 
     members, _, columns = known.shape
     member = torch.arange(members, device=known.device)[:, None]
     batches = max(1, CELLS_AT_ONCE // (members * rows * columns))
-    slots = 0
+    outputs, slots = masking.predicted.nonzero()[:, 0], 0
     while True:
         drawn = torch.randint(
             len(cells), (batches, members, rows), generator=masking.generator, device=known.device
@@ -105,13 +107,14 @@ def training_batches(cells: Tokens, known: Tensor, masking: Masking, rows: int) 
         given = known[member, drawn]
         targets = masking.targets(given & masking.predicted)
         slots = slots or min(rows, 1 + int(SPARE_SLOTS * targets.sum(2).float().mean((0, 1)).max()))
-        yield from Batch.each_of(replace(cells[drawn], visible=masking.shown(given, targets)), targets, slots)
+        shown = replace(cells[drawn], visible=masking.shown(given, targets))
+        yield from Batch.each_of(shown, targets, outputs, slots)
 
 
 class Loss:
-    """Logits are (e, c, t, k), for a batch's slots."""
+    """Logits are (e, o, t, k), for a batch's slots."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, outputs: Tensor) -> None:
         self.vocabulary, device = vocabulary, vocabulary.device
         away = torch.arange(-BLUR_REACH, BLUR_REACH + 1, device=device)
         near = torch.arange(vocabulary.bins, device=device)[:, None] + away  # (k, reach)
@@ -123,7 +126,8 @@ class Loss:
         )
         self._near = near.clamp(0, vocabulary.bins - 1)
         self._blur = blur / blur.sum(2, keepdim=True).clamp(min=1e-9)  # (c, k, reach)
-        self._column = torch.arange(len(blur), device=device)[:, None]
+        self._column = outputs[:, None]
+        self._gap, self._brier = vocabulary.gap[self._column], vocabulary.brier[self._column, None]
 
     def ranked_error(self, logits: Tensor, batch: Batch) -> Tensor:
         errors = self.vocabulary.ranked_error(logits.softmax(3), self._column, batch.truth)
@@ -132,14 +136,11 @@ class Loss:
     @torch.no_grad()
     def gradient(self, logits: Tensor, batch: Batch) -> Tensor:
         """Written out, since autograd would take several times as many passes over the logits."""
-        vocabulary, truth = self.vocabulary, batch.truth[..., None]
-        probabilities = logits.softmax(3)
+        probabilities, truth = logits.softmax(3), batch.truth[..., None]
         miss = probabilities.scatter_add(3, truth, logits.new_full(truth.shape, -1))
-        below = miss.cumsum(3).mul_(vocabulary.gap[:, None])
+        below = miss.cumsum(3).mul_(self._gap)
         # Half the ranked error's slope in each probability, up to a constant that the softmax cancels.
-        slope = (
-            below.sub_(below.cumsum(3)).addcmul_(miss, vocabulary.brier[:, None, None]).mul_(probabilities)
-        )
+        slope = below.sub_(below.cumsum(3)).addcmul_(miss, self._brier).mul_(probabilities)
         slope.addcmul_(probabilities, slope.sum(3, keepdim=True), value=-1)
         gradient = probabilities.add_(slope, alpha=2 * RANKED)
         gradient.scatter_add_(3, self._near[batch.truth], -self._blur[self._column, batch.truth])
@@ -161,7 +162,7 @@ class NetworkTrainer:
 
     def __init__(self, network: Network, schedule: Schedule, generator: torch.Generator) -> None:
         self.network, self.average = copy.deepcopy(network), copy.deepcopy(network)
-        self.loss, self.steps = Loss(network.vocabulary), schedule.steps
+        self.loss, self.steps = Loss(network.vocabulary, network.outputs), schedule.steps
         self.optimizer = Optimizer(
             self.network.parameters(), schedule.lr, schedule.steps, schedule.weight_decay
         )
@@ -174,7 +175,8 @@ class NetworkTrainer:
         with self.precision:
             states = self.network.states(batch.cells, self.dropout)
         logits = self.network.logits_at(states, batch.place)
-        self.optimizer.step(logits, self.loss.gradient(logits, batch))
+        # A loss with the true one's gradient. Passing that to autograd itself would import SymPy.
+        self.optimizer.step(logits.flatten() @ self.loss.gradient(logits, batch).flatten())
         if (done := self.optimizer.done) % STEPS_PER_AVERAGE == 0 or done == self.steps:
             span = min(done / 4, AVERAGING * self.steps)
             _move(self.average, self.network, min(1, STEPS_PER_AVERAGE / span))
@@ -197,7 +199,7 @@ def train_network(
     held_out = held_out_by == torch.arange(network.shape.members, device=held_out_by.device)[:, None, None]
     known = cells.visible & ~held_out  # (e, n, c)
     trainer = NetworkTrainer(network, schedule, masking.generator)
-    validation = _validation_batch(cells, known, held_out, masking.generator)
+    validation = _validation_batch(cells, known, held_out, network.outputs, masking.generator)
     checks = {round(schedule.steps * (check + 1) / CHECKS) for check in range(CHECKS)}
     batches, least_error, idle_checks = training_batches(cells, known, masking, schedule.batch), torch.inf, 0
     for step in range(1, schedule.steps + 1):
@@ -212,14 +214,16 @@ def train_network(
             break
 
 
-def _validation_batch(cells: Tokens, known: Tensor, held_out: Tensor, generator: torch.Generator) -> Batch:
+def _validation_batch(
+    cells: Tokens, known: Tensor, held_out: Tensor, outputs: Tensor, generator: torch.Generator
+) -> Batch:
     """For each member, some of the rows that have its held-out cells."""
     members, _, columns = known.shape
     count = int(held_out.any(2).sum(1).max().clamp(1, min(CHECKED_ROWS, CELLS_AT_ONCE // columns)))
     rows = (rand_like(known[..., 0], generator) + held_out.any(2)).topk(count).indices[None]
     member = torch.arange(members, device=known.device)[:, None]
     targets, shown = held_out[member, rows], replace(cells[rows], visible=known[member, rows])
-    return next(Batch.each_of(shown, targets, max(1, int(targets.sum(2).max()))))
+    return next(Batch.each_of(shown, targets, outputs, max(1, int(targets.sum(2).max()))))
 
 
 @torch.no_grad()
