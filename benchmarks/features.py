@@ -42,8 +42,8 @@ class Case:
 
 CASES = {
     "small": Case("Ecdat", "Produc", 816, "hwy <= pcap", "state", "year"),
-    "large": Case("stevedata", "gss_wages", 6_000, "childs <= age", "occ10", "year"),
-    "tenfold": Case("stevedata", "gss_wages", 60_000, "childs <= age", "occ10", "year"),
+    "large": Case("stevedata", "gss_wages", 4_000, "childs <= age", "occ10", "year"),
+    "tenfold": Case("stevedata", "gss_wages", 40_000, "childs <= age", "occ10", "year"),
 }
 
 
