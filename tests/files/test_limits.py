@@ -53,6 +53,15 @@ def test_endless_empty_or_long_rows_are_refused(tmp_path, monkeypatch, line):
         streamed(tmp_path / "t.csv.gz")
 
 
+@pytest.mark.parametrize("route", [read, streamed])
+@pytest.mark.parametrize("end", [b"\n", b"\r\n", b"\r"])
+def test_endless_empty_lines_are_refused_before_they_are_split(tmp_path, monkeypatch, route, end):
+    monkeypatch.delattr("treb.files.records.cell_lists")
+    (tmp_path / "t.csv").write_bytes(b"a,b" + end + (b"1,2" + end) * 600 + end * 20_001)
+    with pytest.raises(TrebError, match="20,000 lines"):
+        route(tmp_path / "t.csv")
+
+
 def test_an_endless_quote_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MOST_CHUNK_BYTES", 10_000)
     (tmp_path / "t.csv").write_bytes(b'a,b\n1,2\n3,"' + b"x\n" * 20_000 + b'"\n')

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from io import BufferedIOBase
-from itertools import accumulate, chain, product
+from itertools import accumulate, product
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -282,24 +282,20 @@ class Records:
         """Of about `size` characters. There is at least one."""
         with self._text() as file, self._opener() as raw:
             preface, number = file.read(len(self._preface)), self._first_number
-            lines = _lines(file, size)
+            text = _lines(file, size)
             while True:
-                more = _lines(file, size)
-                grid, first_lines = self._split(lines, number, is_last=not more)
-                done = int(first_lines[-1])
-                text = preface + "".join(lines[:done])
-                starts = np.fromiter(chain([len(preface)], map(len, lines)), np.int64).cumsum()[first_lines]
-                data = raw.read(len(text.encode(self.encoding)) if more else -1)
-                yield Block(data, text, starts, grid)
+                more, line_starts = _lines(file, size), _line_starts(text)
+                grid, first_lines = self._split(text, line_starts, number, is_last=not more)
+                done, starts = int(first_lines[-1]), line_starts[first_lines]
+                own, rest = preface + text[: starts[-1]], text[starts[-1] :]
+                data = raw.read(len(own.encode(self.encoding)) if more else -1)
+                yield Block(data, own, len(preface) + starts, grid)
                 if not more:
                     return
                 progress(_share_read(raw))
-                if (
-                    len(lines) - done > limits.MOST_RECORD_LINES
-                    or sum(map(len, lines[done:])) > LONGEST_RECORD
-                ):
+                if len(line_starts) - 1 - done > limits.MOST_RECORD_LINES or len(rest) > LONGEST_RECORD:
                     raise _unclosed(number + done)
-                preface, number, lines = "", number + done, lines[done:] + more
+                preface, number, text = "", number + done, rest + more
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
@@ -311,20 +307,21 @@ class Records:
                 message = f"The file is not {self.encoding} at byte {byte:,}. Name its `encoding`."
                 raise TrebError(message) from None
 
-    def _split(self, lines: list[str], number: int, is_last: bool) -> tuple[Grid, IntArray]:
+    def _split(self, text: str, starts: IntArray, number: int, is_last: bool) -> tuple[Grid, IntArray]:
         """The records' fields, and the line that each starts on and one more would."""
-        places = np.arange(len(lines) + 1)
+        places = np.arange(len(starts))
+        if columns := self._columns(text, starts):
+            return ColumnGrid(columns, places[:-1] + number), places
+        lines = io.StringIO(text, newline="").readlines()
         if alignment := self.dialect.alignment:
             return Grid(cell_lists(map(alignment.cells, lines)), places[:-1] + number), places
-        if columns := self._columns(lines):
-            return ColumnGrid(columns, places[:-1] + number), places
         first_lines = [0]
         lists = cell_lists(self._records(lines, first_lines, number, is_last))
         return Grid(lists, np.array(first_lines)[:-1] + number), np.array(first_lines)
 
-    def _columns(self, lines: list[str]) -> list[pa.Array] | None:
+    def _columns(self, text: str, starts: IntArray) -> list[pa.Array] | None:
         """Where each line is a record of the same length, Arrow splits them many times as fast."""
-        dialect, text = self.dialect, "".join(lines)
+        dialect, lines = self.dialect, len(starts) - 1
         if (
             not text
             or text[0] == BOM
@@ -333,8 +330,8 @@ class Records:
             or dialect.escape
         ):
             return None
-        names = list(map(str, range(len(next(dialect.reader(lines))))))
-        if not 1 < len(names) <= MOST_COLUMNS or not dialect.is_well_quoted(lines[-1:]):
+        names = list(map(str, range(len(next(dialect.reader([text[: starts[1]]]))))))
+        if not 1 < len(names) <= MOST_COLUMNS or not dialect.is_well_quoted([text[starts[-2] :]]):
             return None
         try:
             table = arrow_csv.read_csv(
@@ -355,7 +352,7 @@ class Records:
         if is_indented := any(pc.starts_with(column, " ").true_count for column in columns):
             columns = [pc.utf8_ltrim(column, " ") for column in columns]
         # To Arrow, a quote after a space opens nothing.
-        return columns if len(table) == len(lines) and not (is_indented and dialect.quote in text) else None
+        return columns if len(table) == lines and not (is_indented and dialect.quote in text) else None
 
     def _records(
         self, lines: list[str], firsts: list[int], number: int, is_last: bool
@@ -372,10 +369,23 @@ class Records:
             yield fields
 
 
-def _lines(file: TextIO, size: int) -> list[str]:
-    """As `readlines` gives them, which reads the file in far smaller pieces."""
+def _lines(file: TextIO, size: int) -> str:
+    """Whole ones. An endless run of empty lines is refused before it takes seconds to split."""
     text = file.read(-1 if size == WHOLE else size) + file.readline()
-    return io.StringIO(text, newline="").readlines()
+    ending = text[len(text.rstrip("\r\n")) :]
+    limits.check_held(0, max(map(ending.count, "\r\n")) - 1)
+    return text
+
+
+def _line_starts(text: str) -> IntArray:
+    """And where one more would start. Python takes as long to make the lines as Arrow to split them."""
+    encoding, width = ("ascii", np.uint8) if text.isascii() else ("utf-32-le", np.uint32)
+    codes = np.frombuffer(text.encode(encoding), width)
+    is_last = codes == ord("\n")
+    if "\r" in text:
+        is_last[:-1] |= (codes[:-1] == ord("\r")) & ~is_last[1:]
+    is_last[-1:] = True
+    return np.append(0, np.flatnonzero(is_last) + 1)
 
 
 def _share_read(file: io.BufferedIOBase) -> float:
