@@ -46,10 +46,11 @@ class Clock:
 
 def run_tests() -> dict[str, object]:
     command = [sys.executable, "-m", "pytest", "-q", *TESTS]
-    ran = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True)
-    if ran.returncode:
-        sys.exit(ran.stdout)
-    return {"summary": ran.stdout.splitlines()[-1]}
+    ran = subprocess.run(
+        command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    # A failure is kept and shown at each call, and does not cost the rest of the time on the GPU.
+    return {"summary": ran.stdout if ran.returncode else ran.stdout.splitlines()[-1]}
 
 
 def short_pieces(options: argparse.Namespace) -> Iterator[tuple[str, Callable[[], dict]]]:

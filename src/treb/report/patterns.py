@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.stats import hypergeom
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.report.subject import Field
@@ -82,7 +82,9 @@ def _links(blank: BoolArray, names: NDArray[np.object_]) -> Iterator[Link]:
     correlation[np.diag(twins == 1)] = 0
     strongest = (-correlation).argsort(axis=None, kind="stable")[:MOST_TESTED]
     one, other = np.divmod(strongest[correlation.flat[strongest] >= LEAST_CORRELATION], len(first))
-    odds = hypergeom.sf(together[one, other] - 1, rows, counts[one], counts[other])
+    if not len(one):  # then scipy.stats need not load
+        return
+    odds = scipy.stats.hypergeom.sf(together[one, other] - 1, rows, counts[one], counts[other])
     for at in np.flatnonzero(odds * math.comb(len(names), 2) < CHANCE)[:MOST_LISTED]:
         pair = one[at], other[at]
         yield Link(names[np.isin(twin_of, pair)].tolist(), int(together[pair]), float(by_chance[pair]))
