@@ -10,7 +10,7 @@ import numpy as np
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.exclusion import excluding, hiding
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import Exclusions, Reader, reader_of
+from treb.engines.protocol import Exclusions, JointModel, Reader, reader_of
 from treb.engines.strata import StratifiedModel
 from treb.fills import BEYOND, ColumnFills, Fills, How
 from treb.links.series import WrappingReader, keep_direction
@@ -48,6 +48,14 @@ def forecasts(reader: Reader, wanted: BoolArray) -> Iterator[tuple[int, IntArray
         chunk = rows[chunk_of_row == number]
         for place, forecast in sorted(reader.forecast(chunk, wanted[chunk]).items()):
             yield place, chunk[wanted[chunk, place]], forecast
+
+
+def forecasts_by_column(reader: Reader, wanted: BoolArray) -> Iterator[tuple[int, IntArray, Forecast]]:
+    """The same, with each column in one piece, for a reader that has read all its rows already."""
+    rows, chunk_of_column = np.arange(len(wanted)), (wanted.sum(axis=0).cumsum() - 1) // CHUNK_CELLS
+    for number in np.unique(chunk_of_column):
+        for place, forecast in sorted(reader.forecast(rows, wanted & (chunk_of_column == number)).items()):
+            yield place, wanted[:, place].nonzero()[0], forecast
 
 
 def schema_in_force(table: TypedTable, fitted: Schema, settings: Settings) -> Schema:
@@ -183,7 +191,8 @@ class Blanks:
 
     def forecasts(self) -> Iterator[tuple[int, IntArray, Forecast]]:
         if reader := self.reader():
-            for place, rows, forecast in forecasts(reader, self.wanted):
+            asked = forecasts_by_column if isinstance(self.model.predictor, JointModel) else forecasts
+            for place, rows, forecast in asked(reader, self.wanted):
                 yield place, rows, self.restricted(place, rows, forecast)
 
     def restricted(self, place: int, rows: IntArray, forecast: Forecast) -> Forecast:
@@ -205,6 +214,7 @@ class Blanks:
         errors = np.full_like(value, np.nan) if self.ruling.rules else None
         if level and self.censored.limits:
             lower, upper = self._censored_at((1 - level) / 2), self._censored_at((1 + level) / 2)
+        sparsities = sparsity_of(self.known, None)
         for place, rows, forecast in self.forecasts():
             column = self.schema.informing[place]
             domain = self.domain(column)
@@ -213,7 +223,7 @@ class Blanks:
                 errors[rows, place] = expected_errors(column, forecast, fill)
             if not level:
                 continue
-            sparsity = sparsity_of(self.known[rows], place)
+            sparsity = sparsities[rows]
             if column.labels:
                 promised = legalized(forecast, domain).between(fill, fill)
                 probability[rows, place] = calibration.probability(promised, sparsity)

@@ -163,13 +163,17 @@ class Tally:
 
     def add(self, fills: Fills) -> None:
         for name, each in fills.columns.items():
-            is_left = each.how == How.LEFT
-            self.filled += Counter({name: int((~is_left).sum())})
-            self.deduced += Counter({name: int((each.how == How.DEDUCED).sum())})
-            reasons = each.reason[(each.how == How.ESTIMATED) & each.reason.astype(bool)]
-            self.beyond += Counter({name: sum(reason.startswith(BEYOND) for reason in reasons)})
-            if is_left.any():
-                self.left[name].update(each.reason[is_left].tolist())
+            counts = np.bincount(each.how, minlength=len(How)).tolist()
+            if filled := len(each) - counts[How.LEFT]:
+                self.filled[name] += filled
+            if counts[How.DEDUCED]:
+                self.deduced[name] += counts[How.DEDUCED]
+            if counts[How.LEFT]:
+                self.left[name].update(each.reason[each.how == How.LEFT].tolist())
+            if any(each.reason):
+                reasons = filter(None, each.reason[each.how == How.ESTIMATED])
+                if beyond := sum(reason.startswith(BEYOND) for reason in reasons):
+                    self.beyond[name] += beyond
 
     def left_together(self, names: Iterable[Hashable]) -> list[tuple[list[Hashable], int, str]]:
         """Columns, their count of blanks, and why those were left. Many with one reason are one entry."""

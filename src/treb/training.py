@@ -9,7 +9,7 @@ import numpy as np
 
 from treb import engines
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Model, Training, Variable
+from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, JointModel, Model, Training, Variable
 from treb.engines.strata import fit_strata
 from treb.errors import TrebError
 from treb.links.finding import find_links, linked
@@ -17,8 +17,8 @@ from treb.links.series import around_circle, with_shapes
 from treb.progress import progress_bar
 from treb.rules.book import Rulebook, found_rules, stated_rules
 from treb.rules.holdout import deduced_if_hidden
-from treb.rules.structural import find_structure
-from treb.settings import Settings
+from treb.rules.structural import annotations_of, find_structure, scarce
+from treb.settings import Settings, several
 from treb.sharing import shareable_accuracy, shareable_rulebook, shareable_schema
 from treb.table.decoding import fill_domain, with_neutral_values
 from treb.table.encoding import engine_inputs, limits_of, with_derived_features
@@ -30,10 +30,11 @@ from treb.uncertainty.assessment import NO_BETTER, Accuracy, Examples, assess
 from treb.uncertainty.calibration import Calibration
 from treb.uncertainty.censoring import Censored, Censoring
 from treb.uncertainty.extrapolation import Ranges
-from treb.uncertainty.holdout import split
+from treb.uncertainty.holdout import split, tested_columns
 from treb.uncertainty.twins import repeated_rows, twins_to_hide
 
 NOTABLE_GAIN = 0.15
+NOT_FOR_WIDE = ("group", "time", "past_only", "max_gap", "by")
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,29 @@ class FittedModel:
         return result_table(stated, library)
 
 
+def engine_for(schema: Schema, settings: Settings) -> str:
+    """The default engine hands a wide table over, unless a setting needs it and it can take the table."""
+    name: str = settings.engine.name if isinstance(settings.engine, Engine) else settings.engine
+    columns = len(schema.informing)
+    needs = [f"`{each}`" for each in NOT_FOR_WIDE if _is_set(getattr(settings, each))]
+    needs += ["`donors=False`"] * (not settings.donors)
+    if name == "wide" and needs:
+        raise TrebError(f"{needs[0]} needs the cells engine, not 'wide'.")
+    if name != "wide" and columns > engines.MOST_NARROW and (needs or settings.engine != "cells"):
+        raise TrebError(
+            f"{needs[0] if needs else f'The {name} engine'} takes at most {engines.MOST_NARROW:,} columns, "
+            f"and the table has {columns:,}. Leave it out, or ignore some columns."
+        )
+    hands_over = settings.engine == "cells" and not needs and engines.is_wide(schema.rows, columns)
+    return "wide" if hands_over else name
+
+
 def with_links(
     table: TypedTable, schema: Schema, settings: Settings, periodic: bool = False
 ) -> tuple[TypedTable, Schema]:
     """With any links that the settings ask to be found."""
-    found = find_links(table, schema, settings, periodic) if settings.find_links else None
+    is_asked = settings.find_links and engine_for(schema, settings) == "cells"
+    found = find_links(table, schema, settings, periodic) if is_asked else None
     return linked(table, schema, found.keys) if found else (table, schema)
 
 
@@ -112,13 +131,13 @@ def unused_links(table: TypedTable, schema: Schema, settings: Settings) -> Keys 
     """Links that would cut the error by much, if a table with blanks is learned row by row."""
     if settings.find_links or not any(column.filled and column.blanks for column in schema.columns):
         return None
-    found = find_links(table, schema, settings, periodic=False)
+    found = find_links(table, schema, settings, False) if engine_for(schema, settings) == "cells" else None
     return found.keys if found and found.gain >= NOTABLE_GAIN else None
 
 
 def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedModel:
     """The model of a table with nothing to predict. Making it checks the settings against the table."""
-    engine = settings.engine.name if isinstance(settings.engine, Engine) else settings.engine
+    engine = engine_for(schema, settings)
     if (schema.keys.group or schema.keys.time) and engine != "cells":
         raise TrebError(f"`group` and `time` need the cells engine, not {engine!r}.")
     check_order(settings, schema.keys)
@@ -134,6 +153,8 @@ def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedMo
 def with_found_rules(table: TypedTable, model: FittedModel, settings: Settings) -> FittedModel:
     """An `untrained` model, with all that the table itself says of its rows and blanks."""
     schema, rules = model.schema, list(model.rulebook.rules)
+    if model.engine == "wide":
+        schema = annotations_of(schema)
 
     def repeats() -> dict[Hashable, BoolArray]:
         rows = repeated_rows(engine_inputs(schema, table.cells, table.rows))
@@ -141,7 +162,10 @@ def with_found_rules(table: TypedTable, model: FittedModel, settings: Settings) 
 
     structure = find_structure(schema.as_stated, table.cells, repeats)
     rules += found_rules(schema, table.cells, rules, structure) if settings.find_rules else []
-    return replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}, structure))
+    structure.unfilled.update(
+        scarce((c for c in model.schema.columns if c.name not in schema.by_name), table.cells)
+    )
+    return replace(model, rulebook=Rulebook.of(rules, model.schema, table.cells, {}, structure))
 
 
 def needs_fills(column: Column, table: TypedTable) -> bool:
@@ -158,7 +182,7 @@ def fit(
     schema = with_neutral_values(schema, table.cells) if settings.complete else schema
     model, engine = untrained(table, schema, settings), settings.engine
     if not isinstance(engine, Engine):
-        engine = engines.create(engine, settings.effort, settings.donors)
+        engine = engines.create(model.engine, settings.effort, settings.donors)
     model = with_found_rules(table, model, settings)
     book, sharing = model.rulebook, sharing or not settings.donors
     if not new_rows:
@@ -189,6 +213,10 @@ def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
     return {name: f"{name}_was_blank" for name in marked} if settings.add_indicator else {}
 
 
+def _is_set(setting: Any) -> bool:
+    return setting is not False and bool(several(setting))
+
+
 def _held_out_by(engine: Engine, rng: np.random.Generator, own: Training) -> IntArray:
     candidates = _candidates(own.values, own.variables)
     return split(candidates, engine.hold_out(*own.values.shape), rng, own.links, own.twins)
@@ -216,8 +244,15 @@ def _trained(
     censoring = Censoring.fitted(values, schema.variables, censored, book.exclusions(schema), settings.seed)
     values = censoring.stand_ins(values, censored)
     candidates = _candidates(values, schema.variables)
-    twins = twins_to_hide(values, links, settings.seed, schema.per_group)
-    held_out_by = split(candidates, engine.hold_out(*values.shape), rng, links, twins)
+    hold_out = engine.hold_out(*values.shape)
+    if hold_out.columns is None:
+        twins = twins_to_hide(values, links, settings.seed, schema.per_group)
+    else:
+        tested = tested_columns(candidates, schema.variables, hold_out.columns, rng)
+        candidates[:, ~np.isin(np.arange(values.shape[1]), tested)] = False
+        found = twins_to_hide(values[:, tested], None, settings.seed)
+        twins = {int(tested[at]): codes for at, codes in found.items()}
+    held_out_by = split(candidates, hold_out, rng, links, twins)
     with progress_bar(settings.verbose, "Learning the table") as progress:
         training = Training(
             values,
@@ -238,7 +273,8 @@ def _trained(
             training, fitted = fit_strata(engine, training, by, partial(_held_out_by, engine, rng))
             held_out_by = training.held_out_by
     times = [place for place, column in enumerate(schema.informing) if column.name in schema.keys.time]
-    ranges = Ranges.of(values, schema.variables, times)
+    # The wide engine's regressions go on past the fitted ranges by themselves.
+    ranges = Ranges() if isinstance(fitted.model, JointModel) else Ranges.of(values, schema.variables, times)
 
     def assessed(seen: Schema, fitted: Fitted, rules: Rulebook) -> FittedModel:
         held_out = {j: each for j, each in fitted.held_out.items() if seen.informing[j].predicted}

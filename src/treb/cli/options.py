@@ -48,6 +48,7 @@ class Strategy(StrEnum):
 
 class EngineName(StrEnum):
     cells = "cells"
+    wide = "wide"
     paper = "paper"
 
 

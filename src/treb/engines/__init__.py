@@ -4,8 +4,14 @@ from treb.engines.protocol import Engine, Model, Snapshot
 from treb.errors import TrebError, require_extra
 from treb.importing import collector_paused
 
-ENGINES = ("cells", "paper")
+ENGINES = ("cells", "wide", "paper")
 EFFORTS = ("quick", "normal", "best")
+FEWEST_WIDE, MOST_NARROW = 64, 2_000  # columns
+
+
+def is_wide(rows: int, columns: int) -> bool:
+    """Whether the `cells` engine would hand a table over to the `wide` one."""
+    return columns > MOST_NARROW or (columns > rows and columns >= FEWEST_WIDE)
 
 
 @collector_paused()
@@ -14,6 +20,10 @@ def create(name: str, effort: str, donors: bool) -> Engine:
         from treb.engines.cells import CellsEngine
 
         return CellsEngine.for_effort(effort, donors)
+    if name == "wide":
+        from treb.engines.wide import WideEngine
+
+        return WideEngine.for_effort(effort)
     _require_paper(name)
     from treb.engines.paper import PaperEngine
 
@@ -26,6 +36,10 @@ def restore(name: str, snapshot: Snapshot, device: str = "auto") -> Model:
         from treb.engines.cells import CellsModel
 
         return CellsModel(snapshot, device)
+    if name == "wide":
+        from treb.engines.wide import WideModel
+
+        return WideModel.restore(snapshot)
     _require_paper(name)
     from treb.engines.paper import PaperModel
 

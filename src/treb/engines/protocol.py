@@ -34,6 +34,7 @@ class HoldOut:
 
     members: int
     share: float
+    columns: int | None = None  # at most, if a sample of them is enough to judge the model by
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,18 @@ class LinkedModel(Protocol):
     def reader(self, values: FloatArray, links: Links) -> Reader: ...
 
 
+class JointReader(Reader, Protocol):
+    def levels(self, wanted: BoolArray, tables: int, rng: np.random.Generator) -> FloatArray:
+        """(tables, wanted cells, column by column): where in its forecast each cell of a draw lies."""
+
+
+@runtime_checkable
+class JointModel(Protocol):
+    """A model of very many columns. It reads each row once, and draws all the blanks together."""
+
+    def read(self, values: FloatArray) -> JointReader: ...
+
+
 @dataclass(frozen=True)
 class RowByRow:
     """The reader of a table whose rows are not linked."""
@@ -114,6 +127,8 @@ class RowByRow:
 
 
 def reader_of(model: Model, values: FloatArray, links: Links | None) -> Reader:
+    if isinstance(model, JointModel):
+        return model.read(values)
     return (
         model.reader(values, links) if links and isinstance(model, LinkedModel) else RowByRow(model, values)
     )

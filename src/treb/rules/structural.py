@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,7 @@ from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, Family, spelling
 
 MOST_ROWS = 250_000
+MOST_SEARCHED, NEAR = 256, 8  # columns of a wide table
 MOST_PAIRS, LEAST_OVERLAP = 60, 0.3  # columns that are compared, as a visit's day is with the day of death
 FEW_CODES = 5  # a number with no more values is taken for a label
 LONGEST_LIST = 8  # of labels, before `not in` is tried
@@ -70,6 +71,32 @@ def find_structure(schema: Schema, cells: Mapping[Hashable, Cells], repeats: Rep
     if not any(column.filled and column.blanks for column in schema.columns):
         return Structure()
     return _StructureSearch(schema, cells).structure(repeats)
+
+
+def annotations_of(schema: Schema) -> Schema:
+    """The columns of a wide table that are searched: any that are no plain numbers, and those near them.
+
+    Among thousands of measurements on a few rows, any rule would hold somewhere by chance.
+    """
+    if len(schema.columns) <= MOST_SEARCHED:
+        return schema
+    is_odd = np.array([column.kind is not Kind.NUMBER and column.informs for column in schema.columns])
+    is_odd &= is_odd.sum() <= MOST_SEARCHED
+    near = np.flatnonzero(np.convolve(is_odd, np.ones(2 * NEAR + 1), "same"))[:MOST_SEARCHED]
+    return replace(schema, columns=tuple(schema.columns[at] for at in near))
+
+
+def scarce(columns: Iterable[Column], cells: Mapping[Hashable, Cells]) -> dict[Hashable, str]:
+    """As `Structure.unfilled`, for columns that are not searched."""
+    holed = (c for c in columns if c.filled and c.blanks and c.reason != "declared")
+    reasons = {c.name: _too_few(np.count_nonzero(cells[c.name].answered), c.blanks) for c in holed}
+    return {name: reason for name, reason in reasons.items() if reason}
+
+
+def _too_few(given: int, blanks: int) -> str | None:
+    if blanks >= FEW_BLANKS and given < min(ENOUGH_VALUES, math.sqrt(blanks)):
+        return f"only {given} given {'value' if given == 1 else 'values'}: too few to learn from"
+    return None
 
 
 class _StructureSearch:
@@ -210,8 +237,8 @@ class _StructureSearch:
         blank = self.blank[column.name]
         rest = ~np.any([np.zeros_like(blank), *map(rows_of, found)], axis=0)
         given, blanks = int(self.given[column.name].sum()), int((blank & rest).sum())
-        if blanks >= FEW_BLANKS and given < min(ENOUGH_VALUES, math.sqrt(blanks)):
-            return f"only {given} given {'value' if given == 1 else 'values'}: too few to learn from"
+        if reason := _too_few(given, blanks):
+            return reason
         # A status says whom the event befell. That the young are all alive says nothing of the others.
         axes = (region[0].axis for region in found if len(region) == 1)
         has_status = any(self._is_label(axis) and not self.measures[axis].presence for axis in axes)

@@ -20,7 +20,7 @@ from treb.table.tables import ParsedTable, Table, index_levels, plain_name
 from treb.table.text import needs_parsing, parse_text
 from treb.table.values import NUMERIC, Family, spelling
 
-MOST_COLUMNS = 2_000
+MOST_COLUMNS = 50_000
 
 
 @dataclass(frozen=True)

@@ -153,7 +153,7 @@ class Schema:
         """The columns that the engine sees, in its order."""
         return tuple(column for column in self.columns if column.informs)
 
-    @property
+    @cached_property
     def variables(self) -> tuple[Variable, ...]:
         """All that the engine sees."""
         return (
@@ -161,7 +161,7 @@ class Schema:
             *(feature.variable for feature in self.derived),
         )
 
-    @property
+    @cached_property
     def per_group(self) -> list[int]:
         """The variables that have one value for a whole group."""
         return [place for place, column in enumerate(self.informing) if column.per_group]

@@ -1,12 +1,14 @@
 """What the held-out cells say of a fitted model: its error, and how to calibrate it."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import entr
 
+from treb import engines
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
@@ -126,13 +128,16 @@ def assess(
 ) -> Assessment:
     """`deduced` has what rules make of each held-out cell, and which real blanks they fix."""
     values, columns = training.values, schema.informing
-    propensity = Propensity(values, training.variables, rng)
+    # Where only a sample of the columns is tested, they stand for the rest.
+    is_sampled = engines.is_wide(*values.shape) and len(held_out) > 0
+    among = sorted(held_out) if is_sampled else list(range(values.shape[1]))
+    propensity = Propensity(values[:, among], tuple(training.variables[j] for j in among), rng)
     numbers, labels, scored, examples, legal, fixed = {}, {}, {}, {}, {}, {}
     weights: dict[int, FloatArray] = {}
     for place, forecast in held_out.items():
         column, is_held_out = columns[place], training.held_out_by[:, place] != NOT_HELD_OUT
         rows, domain = np.flatnonzero(is_held_out), fill_domain(column, cells[column.name], strategy)
-        truth, weight = values[rows, place], propensity.weights(place, rows)
+        truth, weight = values[rows, place], propensity.weights(bisect_left(among, place), rows)
         legal[place] = legalized(forecast, domain)
         fills = decode(column, forecast, domain, strategy)
         fixed[place], hard = np.zeros(len(rows), bool), weight

@@ -132,10 +132,12 @@ def central(forecast: Forecast, nominal: float | FloatArray) -> tuple[FloatArray
     return forecast.quantile((1 - nominal) / 2), forecast.quantile((1 + nominal) / 2)
 
 
-def sparsity_of(values: FloatArray, column: int) -> FloatArray:
-    """For each row, the share of its other cells that are blank."""
+def sparsity_of(values: FloatArray, column: int | None) -> FloatArray:
+    """For each row, the share of its other cells that are blank. No `column` stands for any blank one."""
     blank = np.isnan(values)
-    return np.asarray((blank.sum(axis=1) - blank[:, column]) / max(1, values.shape[1] - 1))
+    return np.asarray(
+        (blank.sum(axis=1) - (1 if column is None else blank[:, column])) / max(1, values.shape[1] - 1)
+    )
 
 
 def _nearness(sparsity: FloatArray) -> FloatArray:

@@ -1,14 +1,24 @@
 """Choose the given cells that each member of an engine must not learn from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from treb.arrays import BoolArray, IntArray
 from treb.engines.links import Links
-from treb.engines.protocol import NOT_HELD_OUT, HoldOut
+from treb.engines.protocol import NOT_HELD_OUT, HoldOut, Variable
 
 FEWEST_RUNS = 8  # for each member: a longer gap is held out as a shorter run
+
+
+def tested_columns(
+    candidates: BoolArray, variables: Sequence[Variable], count: int, rng: np.random.Generator
+) -> IntArray:
+    """A sample of the columns, each as likely as it has blanks. A few labels among numbers are always in."""
+    given, is_label = candidates.sum(axis=0), np.array([variable.labels > 0 for variable in variables])
+    waits = rng.exponential(size=len(given)) / (len(candidates) - given + 1e-6)
+    waits[is_label & (is_label.sum() <= count / 4)] = 0
+    return np.sort(np.flatnonzero(given > 1)[waits[given > 1].argsort()[:count]])
 
 
 def split(
@@ -20,7 +30,8 @@ def split(
 ) -> IntArray:
     """Deal a share of each column's candidate cells to each member, always leaving the column one cell."""
     held_out_by = np.full(candidates.shape, NOT_HELD_OUT)
-    for place, given in enumerate(candidates.T):
+    for place in np.flatnonzero(candidates.any(axis=0)).tolist():
+        given = candidates[:, place]
         count = min(round(hold_out.members * hold_out.share * given.sum()), max(given.sum() - 1, 0))
         codes = twins.get(place) if twins else None
         if count and links is not None and links.time is not None:

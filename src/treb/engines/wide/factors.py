@@ -1,0 +1,45 @@
+"""A first guess at every blank, from a few factors (probabilistic principal components)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from treb.arrays import BoolArray, FloatArray
+
+MOST_FACTORS, ROWS_PER_FACTOR = 24, 4
+ROUNDS = 4
+LEAST_NOISE = 1e-6
+
+
+@dataclass(frozen=True)
+class Factors:
+    loadings: FloatArray  # (features, factors)
+    centre: FloatArray  # (features,)
+    noise: FloatArray  # (1,) the variance that the factors leave
+
+    @classmethod
+    def fitted(cls, z: FloatArray, speaks: BoolArray) -> Self:
+        """Only the features that `speak` say where a row lies."""
+        filled, count = np.nan_to_num(z), int(np.clip(len(z) // ROWS_PER_FACTOR, 1, MOST_FACTORS))
+        for done in range(1, ROUNDS + 1):
+            centred = filled - (centre := filled.mean(axis=0))
+            sizes, scores = np.linalg.eigh((heard := centred[:, speaks]) @ heard.T / max(speaks.sum(), 1))
+            noise = max(sizes[:-count].sum() / max(len(z) - count - 1, 1), LEAST_NOISE)
+            shrunk = scores[:, -count:] * np.sqrt((1 - noise / sizes[-count:].clip(min=noise)) / len(z))
+            factors = cls(centred.T @ shrunk, centre, np.array([noise]))
+            if done < ROUNDS:
+                filled = np.where(np.isnan(z), factors.guess(z, speaks)[0], z)
+        return factors
+
+    def guess(self, z: FloatArray, speaks: BoolArray) -> tuple[FloatArray, FloatArray]:
+        """Each cell's mean and, for a blank, the variance that comes of not knowing its row's factors."""
+        unheard, loadings = np.isnan(z) | ~speaks, self.loadings
+        pull = np.where(unheard, 0, z - self.centre) @ loadings
+        whole = loadings.T @ loadings + self.noise * np.eye(loadings.shape[1])
+        doubt = np.zeros_like(z)
+        for row, lacking in enumerate(unheard):
+            lost = loadings[lacking]
+            inverse = np.linalg.inv(whole - lost.T @ lost)
+            pull[row], doubt[row, lacking] = inverse @ pull[row], (lost @ inverse * lost).sum(axis=1)
+        return pull @ loadings.T + self.centre, self.noise * doubt.clip(min=0)
