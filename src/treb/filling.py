@@ -175,7 +175,7 @@ class Blanks:
     def beyond(self) -> dict[Hashable, Beyond]:
         """By column, the wanted cells whose rows lie beyond all the fitted ones that gave it."""
         found = {}
-        for place in np.flatnonzero(self.wanted.any(axis=0)).tolist():
+        for place in (place for place in sorted(self.model.ranges.relations) if self.wanted[:, place].any()):
             values, rows = (
                 hiding(self.known, self.exclusions.get(place, ())),
                 self.wanted[:, place].nonzero()[0],
@@ -228,8 +228,8 @@ class Blanks:
                 promised = legalized(forecast, domain).between(fill, fill)
                 probability[rows, place] = calibration.probability(promised, sparsity)
             else:
-                ends = calibration.interval(place, forecast, sparsity, level, legalized(forecast, domain))
-                lower[rows, place], upper[rows, place] = map(domain.legal, ends)
+                ends = calibration.interval(place, forecast, sparsity, level, domain)
+                lower[rows, place], upper[rows, place] = domain.legal(np.array(ends))
         decoded = self.by_column(self.shared(value))
         expected = None if errors is None else self.by_column(errors)
         fills = self.explained(values := self.ruling.enforced(decoded, self.censored_names, errors=expected))

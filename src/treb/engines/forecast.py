@@ -8,6 +8,7 @@ import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 
+TINY = np.finfo(float).tiny
 MAGNITUDES = 40  # from the first decile to the last
 
 
@@ -50,7 +51,7 @@ class Forecast:
     def quantile(self, level: float | FloatArray) -> FloatArray:
         """The least value whose cumulative weight reaches `level`, which is one number or one per cell."""
         below = self.weights.cumsum(axis=1)
-        wanted = np.clip(np.reshape(level, (-1, 1)), np.finfo(float).tiny, 1) * below[:, -1:]
+        wanted = np.minimum(np.maximum(level, TINY), 1).reshape(-1, 1) * below[:, -1:]
         return self._at((below < wanted).sum(axis=1))
 
     def mean(self) -> FloatArray:

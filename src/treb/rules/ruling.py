@@ -260,8 +260,8 @@ class Ruling:
                 )
 
     def _leave(self, name: Hashable, rows: BoolArray, reason: str, found: bool = False) -> None:
-        if found and name not in self._choices:
-            self.unsettled += Counter({name: int((rows & self._open[name]).sum())})
+        if found and name not in self._choices and (count := int((rows & self._open[name]).sum())):
+            self.unsettled[name] += count
         self.left[name][reason] = rows & self._open[name] | self.left[name].get(reason, False)
         self._open[name] = self._open[name] & ~rows
 

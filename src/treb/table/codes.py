@@ -48,6 +48,9 @@ class Fences:
 
     def exclude(self, numbers: FloatArray) -> BoolArray:
         """Which of the finite `numbers` are wild values or codes."""
+        inner = (max(self.low, self.nines_low) <= numbers) & (numbers <= min(self.high, self.nines_high))
+        if inner.all():
+            return ~inner
         finite = np.isfinite(numbers)
         excluded: BoolArray = finite & ((numbers < self.low) | (numbers > self.high))
         far = finite & ~excluded & ((numbers < self.nines_low) | (numbers > self.nines_high))
@@ -75,11 +78,11 @@ class _Tail:
             place, past = divmod(share * (len(values) - 1), 1)
             return values[int(place)] * (1 - past) + values[int(place) + 1] * past  # type: ignore[no-any-return]
 
-        middle = at(0.5)
+        middle, depth = at(0.5), at(0.1)
         # One or two outliers make no long tail, and must not hide a wilder value behind them.
         end, body = values[-1] - middle, values[-3 if len(values) > SOME_VALUES else -1] - middle
-        stretch = max(body, middle - at(0.1)) / (2 * (middle - at(0.25)))
-        return cls(middle, max(end, middle - at(0.1)), max(1, stretch), len(values))
+        stretch = max(body, middle - depth) / (2 * (middle - at(0.25)))
+        return cls(middle, max(end, middle - depth), max(1, stretch), len(values))
 
     @property
     def code(self) -> float:

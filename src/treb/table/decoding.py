@@ -70,6 +70,9 @@ def to_values(column: Column, cells: Cells, numbers: FloatArray, spelled: bool =
     """Legal `numbers` as values of the cells' own type. Those of a frame's text are `spelled` like it."""
     if _needs_new_type(column, cells) or (cells.family is Family.MIXED and not len(cells.distinct)):
         cells = replace(cells, family=column.family, limits=Domain())
+    is_plain = cells.family is Family.FLOAT and cells.categories is None and not (cells.spell and spelled)
+    if is_plain and column.kind is Kind.NUMBER:
+        return list(numbers.tolist())
     declared = {spelling(category): category for category in cells.categories or ()}
     distinct, places = np.unique(numbers, return_inverse=True)
     fills = [_meaning(column, number) for number in distinct.tolist()]

@@ -13,6 +13,7 @@ import numpy as np
 from treb.arrays import BoolArray, FloatArray
 
 LARGEST = sys.float_info.max
+EXACT_POWERS = 22  # of ten, that a float holds
 MEAN_DECIMALS = 2  # a mean gets this many more decimals than its column uses
 LONGEST_SCALE = 12  # values: a column with more has just not happened to take any others
 DECIMALS_SAMPLE = 5_000  # a sample can only find too few decimals, and those are legal too
@@ -60,6 +61,8 @@ class Domain:
 
     def within(self, limits: "Domain") -> Self:
         """What is legal here and also fits the `limits` of a dtype."""
+        if limits.decimals is None and limits.low <= self.low <= self.high <= limits.high:
+            return self
         low, high = (float(min(max(end, limits.low), limits.high)) for end in (self.low, self.high))
         decimals = min((each for each in (self.decimals, limits.decimals) if each is not None), default=None)
         return replace(self, low=low, high=high, decimals=decimals)
@@ -104,6 +107,11 @@ def _rounded(numbers: FloatArray, decimals: int) -> FloatArray:
     """NumPy's round is exact only while floats hold the scale and the scaled numbers. Python's is slow."""
     if 0 <= decimals <= 15 and (np.abs(numbers) < 10.0 ** (15 - decimals)).all():
         return numbers.round(decimals)
+    if 0 <= decimals <= EXACT_POWERS:  # at the limit of a float's digits, where many are round already
+        scale, is_coarse = 10.0**decimals, np.abs(numbers) >= 2**53 / 10.0**decimals
+        steps = np.rint(np.where(is_coarse, 0, numbers) * scale)
+        is_round = is_coarse | ((steps - 1) / scale == numbers) | ((steps + 1) / scale == numbers)
+        return np.where(is_round, numbers, steps / scale)
     return np.reshape([round(number, decimals) for number in numbers.ravel().tolist()], numbers.shape)
 
 
@@ -111,7 +119,12 @@ def decimals_used(distinct: FloatArray) -> int:
     """The most decimals that any of the numbers prints with."""
     fractions = distinct[distinct != np.rint(distinct)]
     sample = fractions[:: len(fractions) // DECIMALS_SAMPLE + 1].tolist()
-    return max((-int(Decimal(repr(number)).as_tuple().exponent) for number in sample), default=0)
+    texts = map(repr, sample)
+    return max([len(t) - t.find(".") - 1 if "e" not in t else _decimals_of(t) for t in texts], default=0)
+
+
+def _decimals_of(text: str) -> int:
+    return -int(Decimal(text).as_tuple().exponent)
 
 
 def _nearest(values: FloatArray, numbers: FloatArray) -> FloatArray:

@@ -63,11 +63,11 @@ INITIALLED = re.compile(r"([A-Z]\. ?){1,2}[A-Z][a-z]{2,}|[A-Z][a-z]{2,}, ([A-Z]\
 
 def personal_details(name: Hashable, cells: Cells) -> str | None:
     """What the column holds, such as "e-mail addresses", if it is personal."""
-    heading = _Heading(name)
     if digits := digit_strings(cells):
-        return _in_digits(heading, digits, cells)
+        return _in_digits(_Heading(name), digits, cells)
     if cells.family not in (Family.TEXT, Family.MIXED):
         return None
+    heading = _Heading(name)
     texts = [spelling(value).strip()[: LONGEST + 1] for value in some(cells.distinct).tolist()]
     plain = [folded(text) if len(text) <= LONGEST else "" for text in texts]
     for what, pattern in PATTERNS.items():

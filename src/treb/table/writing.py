@@ -3,6 +3,7 @@
 Where a dtype has no quicker way, the values are appended to the column and the rows are taken in order.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,13 +39,14 @@ Patches = Mapping[int, Patch]  # by the column's position
 def _rebuild_arrow(
     table: Any, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]
 ) -> Any:
-    for position, patch in patches.items():
-        column = _patch_arrow(table.column(position), patch)
-        table = table.set_column(position, table.field(position).with_type(column.type), column)
-    table = table.select(positions)
-    for name, flags in extra.items():
-        table = table.append_column(name, [flags])
-    return table
+    import pyarrow as pa
+
+    if not (len(positions) or extra):
+        return table.select([])  # which keeps its number of rows
+    columns = [_patch_arrow(table[at], patches[at]) if at in patches else table[at] for at in positions]
+    fields = [table.field(at).with_type(column.type) for at, column in zip(positions, columns, strict=True)]
+    fields += [pa.field(name, pa.bool_()) for name in extra]
+    return pa.table([*columns, *extra.values()], schema=pa.schema(fields, table.schema.metadata))
 
 
 def _patch_arrow(column: Any, patch: Patch) -> Any:
@@ -97,9 +99,17 @@ def _rebuild_pandas(
 ) -> Any:
     import pandas as pd
 
-    table = table.copy()
+    table, dtypes, plain = table.copy(), table.dtypes.tolist(), defaultdict[Any, list[int]](list)
     for position, patch in patches.items():
-        table.isetitem(position, _patch_pandas(table.iloc[:, position], patch))
+        if isinstance(dtype := dtypes[position], np.dtype) and dtype.kind in "biuf" and not patch.retyped:
+            plain[dtype].append(position)
+        else:
+            table.isetitem(position, _patch_pandas(table.iloc[:, position], patch))
+    for alike in plain.values():  # at once, since each change takes a time that grows with the columns
+        block = table.iloc[:, alike].to_numpy(copy=True)
+        for numbers, position in zip(block.T, alike, strict=True):
+            numbers[patches[position].rows] = patches[position].values
+        table.isetitem(alike, block)
     if list(positions) != list(range(table.shape[1])):
         table = table.take(positions, axis=1)
     if not extra:
@@ -114,10 +124,6 @@ def _patch_pandas(column: Any, patch: Patch) -> Any:
 
     if patch.retyped:
         return pd.Series(patch.values, column.index)
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
-        numbers = column.to_numpy(copy=True)
-        numbers[patch.rows] = patch.values
-        return numbers
     if isinstance(column.dtype, pd.StringDtype) and column.dtype.storage == "pyarrow":
         return pd.array(_patch_arrow(column.array.__arrow_array__(), patch), column.dtype)
     if isinstance(column.dtype, pd.ArrowDtype):

@@ -13,6 +13,8 @@ from scipy.special import expit, logit
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
+from treb.table.decoding import legalized
+from treb.table.domain import LARGEST, Domain
 from treb.features import logistic_regression
 
 NOMINAL = np.sin(np.linspace(0, np.pi / 2, 101))  # closer together near 1, where levels are asked for
@@ -110,18 +112,21 @@ class Calibration:
         forecast: Forecast,
         sparsity: FloatArray,
         level: float,
-        legal: Forecast | None = None,
+        domain: Domain | None = None,
     ) -> tuple[FloatArray, FloatArray]:
-        """`legal` is the `forecast` with its values rounded as the interval's ends will be."""
-        nominal, legal = NOMINAL[self.nominal(column, sparsity, level)], legal or forecast
+        """The `domain` is what the interval's ends will be rounded to."""
+        nominal = NOMINAL[self.nominal(column, sparsity, level)]
         # Where most held-out cells were certain, a very low level covered them. It says nothing of the rest.
-        promised = legal.between(*central(legal, nominal))
-        lower, upper = central(forecast, np.where(promised < level**NARROWEST, level, nominal))
-        if self.widening is None:
+        if nominal.min(initial=1) < level**NARROWEST:
+            legal = legalized(forecast, domain) if domain else forecast
+            promised = legal.between(*central(legal, nominal))
+            nominal = np.where(promised < level**NARROWEST, level, nominal)
+        lower, upper = central(forecast, nominal)
+        if self.widening is None or not self.widening[column]:
             return lower, upper
         with np.errstate(over="ignore"):
             margin = self.widening[column] * (upper / 2 - lower / 2)
-            return np.nan_to_num(lower - margin), np.nan_to_num(upper + margin)
+            return np.maximum(lower - margin, -LARGEST), np.minimum(upper + margin, LARGEST)
 
     def probability(self, promised: FloatArray, sparsity: FloatArray) -> FloatArray:
         design = _label_design(promised, sparsity)
@@ -142,7 +147,8 @@ def sparsity_of(values: FloatArray, column: int | None) -> FloatArray:
 
 def _nearness(sparsity: FloatArray) -> FloatArray:
     """(cells, SPARSITIES): the weights that interpolate between them."""
-    return np.column_stack([np.interp(sparsity, SPARSITIES, one) for one in np.eye(len(SPARSITIES))])
+    places = np.arange(len(SPARSITIES))
+    return np.maximum(1 - np.abs(np.interp(sparsity, SPARSITIES, places)[:, None] - places), 0)
 
 
 def _shrunk_mean(per_cell: FloatArray, weight: FloatArray, doubt: float) -> FloatArray:

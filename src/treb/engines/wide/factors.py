@@ -8,7 +8,7 @@ import numpy as np
 from treb.arrays import BoolArray, FloatArray
 
 MOST_FACTORS, ROWS_PER_FACTOR = 24, 4
-ROUNDS = 4
+ROUNDS = 6
 LEAST_NOISE = 1e-6
 
 
@@ -21,8 +21,9 @@ class Factors:
     @classmethod
     def fitted(cls, z: FloatArray, speaks: BoolArray) -> Self:
         """Only the features that `speak` say where a row lies."""
-        filled, count = np.nan_to_num(z), int(np.clip(len(z) // ROWS_PER_FACTOR, 1, MOST_FACTORS))
-        for done in range(1, ROUNDS + 1):
+        filled, most = np.nan_to_num(z), np.clip(len(z) // ROWS_PER_FACTOR, 1, MOST_FACTORS)
+        # A few at first, or the weaker ones would settle on the errors of the first fills.
+        for done, count in enumerate(np.geomspace(1, most, ROUNDS).round().astype(int).tolist(), 1):
             centred = filled - (centre := filled.mean(axis=0))
             sizes, scores = np.linalg.eigh((heard := centred[:, speaks]) @ heard.T / max(speaks.sum(), 1))
             noise = max(sizes[:-count].sum() / max(len(z) - count - 1, 1), LEAST_NOISE)

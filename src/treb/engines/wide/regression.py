@@ -12,10 +12,10 @@ import scipy
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 
-PARTNERS, SHARPNESS = 48, 6  # a partner's prior variance goes by this power of its correlation
+PARTNERS, SHARPNESS = 48, 8  # a partner's prior variance goes by this power of its correlation
 FOLDS = 8  # of the columns. Each is predicted from a likeness of rows that was measured on the others.
-MOST_AXES = 160
-LINEAR, WIDTH, LEVEL = 0.2, 0.4, 0.3  # of the kernel: its linear share, the bell's width, and a constant
+MOST_AXES = 256
+LINEAR, WIDTH, LEVEL = 0.4, 0.5, 0.3  # of the kernel: its linear share, the bell's width, and a constant
 CELLS_AT_ONCE = 2**18  # few enough to stay in the processor's cache
 PAIRS_AT_ONCE = 2**22
 
