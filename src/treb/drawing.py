@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -9,11 +10,11 @@ import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import Reader
+from treb.engines.protocol import JointModel, Reader
 from treb.engines.strata import strata_rows
 from treb.errors import TrebError
 from treb.features import Features
-from treb.filling import Blanks, forecasts
+from treb.filling import Blanks, forecasts, forecasts_by_column
 from treb.fills import Fills
 from treb.progress import progress_bar
 from treb.sensitivity import Sensitivity
@@ -100,7 +101,8 @@ def draw(blanks: Blanks, m: int, scenario: Scenario | None = None) -> Draws:
     )
     draws, at_new_odds, shifted, shortfalls = [], [], dict[Hashable, int](), list[str]()
     with progress_bar(blanks.settings.verbose, "Drawing tables") as progress:
-        for completed, moved in _TableSampler(blanks, sensitivity, int(m), seed).draw(progress):
+        sampler = _JointSampler if isinstance(blanks.model.predictor, JointModel) else _TableSampler
+        for completed, moved in sampler(blanks, sensitivity, int(m), seed).draw(progress):
             draws.append(blanks.by_column(completed))
             at_new_odds.append(draws[-1] if moved is None else blanks.by_column(moved))
     if sensitivity.shifts:
@@ -119,11 +121,18 @@ class _TableSampler:
         self.learned = blanks.model.censoring.stand_ins(blanks.values, blanks.censored)
         self.known = np.where(blanks.is_censored, self.learned, blanks.known)
         self.least = np.fmin.reduce(self.known, initial=np.inf)
-        self.features = Features.of(self.known, blanks.schema.variables)
-        self.twins = twins_to_hide(self.learned, blanks.links, seed, blanks.schema.per_group)
+        self.seed = seed
         self.odds = {
             blanks.places[name]: shift for name, shift in sensitivity.shifts.items() if shift.moves_odds
         }
+
+    @cached_property
+    def features(self) -> Features:
+        return Features.of(self.known, self.blanks.schema.variables)
+
+    @cached_property
+    def twins(self) -> dict[int, IntArray]:
+        return twins_to_hide(self.learned, self.blanks.links, self.seed, self.blanks.schema.per_group)
 
     def draw(self, progress: Callable[[float], None]) -> Iterator[tuple[FloatArray, FloatArray | None]]:
         """Each completed table and, if any odds are shifted, what its cells would be at the new odds."""
@@ -227,6 +236,28 @@ class _TableSampler:
             return Tilts(terms, np.zeros((self.tables, *terms.prior_spread().shape)))
         forecast = reader.hindcast(rows, place)
         return Tilts.drawn(terms, values[rows], forecast, values[rows, place], unseen, self.rng, self.tables)
+
+
+class _JointSampler(_TableSampler):
+    """A row of a wide table has too many blanks to take turns, so its model says how they go together."""
+
+    def draw(self, progress: Callable[[float], None]) -> Iterator[tuple[FloatArray, FloatArray | None]]:
+        blanks, wanted, model = self.blanks, self.blanks.wanted, self.blanks.model.predictor
+        assert isinstance(model, JointModel)
+        seen = self.sensitivity.seen(blanks, self.known)
+        copies = np.array([self._with_censored(self.known) for _ in range(self.tables)])
+        moved = copies.copy() if self.odds else None
+        if reader := blanks.reader(seen):
+            levels, done = model.read(seen).levels(wanted, self.tables, self.rng), 0
+            for place, rows, forecast in forecasts_by_column(reader, wanted):
+                each = blanks.restricted(place, rows, forecast)[np.tile(np.arange(len(rows)), self.tables)]
+                own = levels[:, done : (done := done + len(rows))].ravel()
+                copies[:, rows, place] = self._legal(place, each, own).reshape(self.tables, -1)
+                if moved is not None and place in self.odds:
+                    shifted = self.odds[place].odds_moved(legalized(each, blanks.domain(self.columns[place])))
+                    moved[:, rows, place] = shifted.quantile(own).reshape(self.tables, -1)
+                progress(done / levels.shape[1])
+        yield from zip(copies, [None] * self.tables if moved is None else moved, strict=True)
 
 
 def _forecasts(

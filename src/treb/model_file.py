@@ -73,7 +73,12 @@ def save(path: Path, settings: Mapping[str, Any], model: FittedModel, access: Ac
     except OSError as error:
         raise TrebError(f"Cannot write {path}: {error.strerror}.") from None
     if not shareable:
-        warn(f"All of this model is in {rows_path(path)}, which is private. Fit it again to share it.")
+        why = (
+            "A wide table has no model that can be shared."
+            if model.engine == "wide"
+            else "Fit it again to share it."
+        )
+        warn(f"All of this model is in {rows_path(path)}, which is private. {why}")
 
 
 class Loaded(NamedTuple):
@@ -234,7 +239,7 @@ def _described(settings: Mapping[str, Any], model: FittedModel) -> _Contents:
     snapshot = model.predictor.snapshot() if model.predictor else None
     groups = {"weights": snapshot.weights, "donors": snapshot.donors} if snapshot else {}
     arrays = {f"{group}/{name}": array for group, each in groups.items() for name, array in each.items()}
-    settings = {**settings, "engine": model.engine}
+    settings = {**settings} if isinstance(settings["engine"], str) else {**settings, "engine": model.engine}
     settings.pop("device", None)  # it belongs to the machine
     if not isinstance(settings["random_state"], int | np.integer):
         settings["random_state"] = None

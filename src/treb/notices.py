@@ -19,7 +19,7 @@ from treb.table.schema import Keys, Kind, Schema, listed
 from treb.training import FittedModel
 
 MOST_SUSPECTS = 8  # of a column
-MOST_LISTED = 8
+MOST_LISTED, MOST_PLACES = 8, 20
 
 
 def point_out_suspects(schema: Schema, cells: Mapping[Hashable, Cells], said: int | None = None) -> int:
@@ -30,10 +30,13 @@ def point_out_suspects(schema: Schema, cells: Mapping[Hashable, Cells], said: in
 
     def found(codes: bool) -> str:
         values = {name: [*suspects(schema.by_name[name], each, codes)] for name, each in cells.items()}
-        return "; ".join(
-            f"{', '.join(each[:MOST_SUSPECTS])}{', ...' * (len(each) > MOST_SUSPECTS)} in {name!r}"
-            for name, each in values.items()
-            if each
+        return _joined(
+            "; ",
+            [
+                f"{', '.join(each[:MOST_SUSPECTS])}{', ...' * (len(each) > MOST_SUSPECTS)} in {name!r}"
+                for name, each in values.items()
+                if each
+            ],
         )
 
     codes, wild = found(codes=True), found(codes=False)
@@ -72,13 +75,17 @@ def point_out_unfilled(schema: Schema, book: Rulebook, max_gap: int | None) -> N
     places += [f"where {rule.text}" for rule in book.rules if rule.skip]
     places += [f"in gaps of more than {max_gap} rows"] * (max_gap is not None)
     if places:
-        warn(f"Blanks will remain {', '.join(places)}.")
+        warn(f"Blanks will remain {_joined(', ', places)}.")
 
 
 def point_out_weak(model: FittedModel, table: TypedTable, filled: Container[Hashable] | None = None) -> None:
     """Of the `filled` columns or, if they are yet to be filled, of those that had blanks when fitting."""
     if filled is None:
         filled = {c.name for c in model.schema.columns if c.blanks} - model.rulebook.unfilled.keys()
+    if (overall := model.overall(filled)) and overall.is_weak:
+        warn(
+            "In half of the columns or more, the fills are no better than the median or the commonest label."
+        )
     if weak := list(map(table.shown, model.weak_among(filled))):
         warn(
             f"The fills of {listed(weak, MOST_LISTED)} are no better than a constant, the median or the "
@@ -125,26 +132,31 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
     ]
     sentences = []
     if left:
-        sentences.append(f"Blanks remain in {', '.join(left)}.")
+        sentences.append(f"Blanks remain in {_joined(', ', left)}.")
     if any(
         c.kind not in (Kind.GROUP, Kind.EMPTY) and not c.personal and c.name not in blanks.schema.keys.time
         for c in unfilled
     ):
         sentences.append("To fill a column, declare its kind in `columns`.")
     if partly:
-        sentences.append(f"Some blanks were left: {', '.join(partly)}.")
+        sentences.append(f"Some blanks were left: {_joined(', ', partly)}.")
     if partly and blanks.ruling.unsettled:
         sentences.append('If those are unknown values, set `structural="fill"`.')
     if broken:
         sentences.append(f"Given values break these rules or bounds, and stay: {'; '.join(broken)}.")
     if unread:
         sentences.append(
-            f"These entries are not numbers or dates, and stay as they are: {'; '.join(unread)}. "
+            f"These entries are not numbers or dates, and stay as they are: {_joined('; ', unread)}. "
             "To fill them, name them in `na`."
         )
     sentences += _on_censored(blanks)
     if sentences:
         warn(" ".join(sentences))
+
+
+def _joined(separator: str, places: list[str]) -> str:
+    more = [f"and {len(places) - MOST_PLACES:,} more"] * (len(places) > MOST_PLACES)
+    return separator.join([*places[:MOST_PLACES], *more])
 
 
 def _on_censored(blanks: Blanks) -> Iterator[str]:
@@ -156,8 +168,8 @@ def _on_censored(blanks: Blanks) -> Iterator[str]:
             (learned if name in blanks.censored_names else unlearned).append(entries)
     if learned and blanks.settings.censored == "leave":
         yield (
-            f"These censored values are learned from as intervals, and stay: {'; '.join(learned)}. "
+            f"These censored values are learned from as intervals, and stay: {_joined('; ', learned)}. "
             'Draws replace them, as does a single fill with `censored="fill"`.'
         )
     if unlearned:
-        yield f"These censored values stay, and nothing is learned from them: {'; '.join(unlearned)}."
+        yield f"These censored values stay, and nothing is learned from them: {_joined('; ', unlearned)}."

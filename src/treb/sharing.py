@@ -44,7 +44,7 @@ PUBLIC: dict[type, str] = {
     "neutral outside direction circle",
     Domain: "decimals",
     Rulebook: "unfilled markers choices excluded",
-    Accuracy: "column held_out",
+    Accuracy: "column held_out is_tested",
 }
 # Fields that this module rewrites, or leaves out.
 PRIVATE: dict[type, str] = {

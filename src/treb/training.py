@@ -26,7 +26,7 @@ from treb.table.keys import links_of, with_group_constants
 from treb.table.matching import Declarations, TypedTable, check_order
 from treb.table.schema import Column, Keys, Schema, listed
 from treb.table.tables import result_table
-from treb.uncertainty.assessment import NO_BETTER, Accuracy, Examples, assess
+from treb.uncertainty.assessment import NO_BETTER, Accuracy, Examples, Overall, assess
 from treb.uncertainty.calibration import Calibration
 from treb.uncertainty.censoring import Censored, Censoring
 from treb.uncertainty.extrapolation import Ranges
@@ -62,8 +62,14 @@ class FittedModel:
         return self.rulebook.in_force(self.schema, settings)
 
     def weak_among(self, names: Container[Hashable]) -> list[Hashable]:
-        """The columns whose fills are no better than a constant."""
-        return [row.column for row in self.accuracy if row.column in names and row.note == NO_BETTER]
+        """The columns whose fills are no better than a constant. A sample of many would name some by chance."""
+        weak = [row.column for row in self.accuracy if row.column in names and row.note == NO_BETTER]
+        return [] if self.overall(names) else weak
+
+    def overall(self, names: Container[Hashable]) -> Overall | None:
+        """For those columns together, if only a sample of them was tested."""
+        rows = [row for row in self.accuracy if row.column in names]
+        return None if all(row.is_tested for row in rows) else Overall.of(rows)
 
     def columns_table(self, library: str) -> Any:
         described = {
@@ -244,14 +250,14 @@ def _trained(
     censoring = Censoring.fitted(values, schema.variables, censored, book.exclusions(schema), settings.seed)
     values = censoring.stand_ins(values, censored)
     candidates = _candidates(values, schema.variables)
-    hold_out = engine.hold_out(*values.shape)
+    hold_out, tested = engine.hold_out(*values.shape), None
     if hold_out.columns is None:
         twins = twins_to_hide(values, links, settings.seed, schema.per_group)
     else:
-        tested = tested_columns(candidates, schema.variables, hold_out.columns, rng)
+        tested = tested_columns(candidates, schema.variables, hold_out.columns, rng).tolist()
         candidates[:, ~np.isin(np.arange(values.shape[1]), tested)] = False
         found = twins_to_hide(values[:, tested], None, settings.seed)
-        twins = {int(tested[at]): codes for at, codes in found.items()}
+        twins = {tested[at]: codes for at, codes in found.items()}
     held_out_by = split(candidates, hold_out, rng, links, twins)
     with progress_bar(settings.verbose, "Learning the table") as progress:
         training = Training(
@@ -287,7 +293,7 @@ def _trained(
             schema.informing[j].name: np.flatnonzero(held_out_by[:, j] != NOT_HELD_OUT) for j in held_out
         }
         deduced = deduced_if_hidden(rules, schema, cells, hidden)
-        found = assess(seen, cells, training, held_out, settings.strategy, rng, deduced)
+        found = assess(seen, cells, training, held_out, settings.strategy, rng, deduced, tested)
         return FittedModel(
             seen,
             engine.name,

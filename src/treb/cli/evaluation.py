@@ -15,6 +15,7 @@ from treb.evaluation.setup import Missing
 
 MARKS = {1: " +", -1: " -", 0: "  "}
 WIDEST_NAME = 20  # with six imputers, the table still fits in 80 columns
+MOST_COLUMNS = 100  # the JSON has them all
 LEGEND = (
     "Lower is better, and ± is one standard error. Overall is the mean over the columns of the error divided "
     "by the constant fill's. + marks an error clearly above treb's on the same cells, and - one clearly "
@@ -70,10 +71,12 @@ def error_table(evaluation: Evaluation) -> Iterator[str]:
     """No figure is ever cut short to fit, and a long name gets a line to itself."""
     trials = [trial for trial in evaluation.trials if trial.status is Status.DONE]
     lines: list[Line] = [("", [trial.imputer for trial in trials])]
-    for cells in evaluation.hidden:
+    for cells in evaluation.hidden[:MOST_COLUMNS]:
         name, measure = visible(str(cells.column.name)), cells.measure.removeprefix("share ")
         scores = [trial.scores[cells.column.name] for trial in trials]
         lines += _two_lines(name, f"  {measure}, n={len(cells.rows):,}", scores)
+    if (more := len(evaluation.hidden) - MOST_COLUMNS) > 0:
+        lines.append((f"and {more:,} more", []))
     lines += [("", []), *_two_lines("Overall", "", [trial.overall for trial in trials if trial.overall])]
     lines.append(("Seconds", [f"{trial.seconds:.1f}  " for trial in trials]))
     margin = min(WIDEST_NAME, max(cell_len(title) for title, _ in lines))
@@ -100,7 +103,7 @@ def conclusions(evaluation: Evaluation) -> Iterator[str]:
             yield "Only treb read the order of the rows. For a like comparison, add --no-find-links."
         if evaluation.rules_kept:
             yield f"Only treb used the table's {counted(evaluation.rules_kept, 'rule')}."
-    few = [name for name, score in ours.scores.items() if score.error.is_too_few]
+    few = {name: None for name, score in ours.scores.items() if score.error.is_too_few}
     if weak := [name for name, score in constant.scores.items() if score.sign < 1 and name not in few]:
         yield f"treb is not clearly better than a constant in {listed(list(map(str, weak)))}."
     if few:

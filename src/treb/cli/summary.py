@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,6 +38,7 @@ from treb.uncertainty.assessment import TOO_FEW, Accuracy
 if TYPE_CHECKING:
     from treb.pipeline.checking import Findings
 
+MOST_LINES = 25  # under one heading
 SCORES = ("Typical error", "Median or mode", "Coverage")
 MOST_SUSPECTS, SUSPECT = 25, "{unit} {number}, {column}: {value}, expected {expected} (score {score:.2f})"
 
@@ -52,7 +54,7 @@ def before_training(job: Job) -> None:
         say(f"The model learns from a sample of {counted(source.rows, 'row')}, drawn from all of them.")
     for remark in (*filter(None, [job.model_warning]), *source.remarks):
         say(remark)
-    markers = sum((Counter(column.markers) for column in source.columns), Counter[str]())
+    markers = _total(column.markers for column in source.columns)
     say(f"Read as blank: empty cells{', and ' + _tally(markers, len(markers)) if markers else ' only'}.")
     used = [column for column in source.columns if columns[column.name].kind is not Kind.IGNORED]
 
@@ -76,7 +78,7 @@ def before_training(job: Job) -> None:
     counted_in = f" (counted in {source.rows:,} rows)" * source.is_sample
     fate = f"They stay, and nothing is learned from them{counted_in}:"
     if _show(f"These look like codes for no answer. {fate}", codes):
-        suggest("To fill them", "--na", _code_settings(codes, used))
+        suggest("To fill them", "--na", _code_settings(dict(islice(codes.items(), MOST_LINES)), codes, used))
     _show(f"These lie far from all the other values. {fate}", wild)
     if broken:
         say("Given values break these rules or bounds, and stay as they are:")
@@ -144,11 +146,14 @@ def after_fitting(job: Job, model: FittedModel, destination: Destination) -> Non
     _show_accuracy(job, model, "Blanks", fillable)
     if others := [column for column in columns if not column.filled]:
         say("It does not fill:")
-        for column in others:
-            say(f"{column.name} ({column.why})", indent=2)
+        _show_lines([f"{column.name} ({column.why})" for column in others])
     _show_found(job, model, fillable)
-    say(f"Wrote {destination}. It holds no rows and no rare values, so it can be shared.")
-    if not model.is_shareable:
+    if model.is_shareable or model.shareable:
+        say(f"Wrote {destination}. It holds no rows and no rare values, so it can be shared.")
+    else:
+        say(f"Wrote {destination}, and beside it {destination}.rows, without which it fills nothing.")
+        say("That holds the table's rows, so keep it private. A wide table has no model that can be shared.")
+    if model.shareable:
         say(f"Wrote {destination}.rows, which holds them. Keep it private, and beside the model.")
     suggest("To use it", "treb impute TABLE --model", [str(destination)])
 
@@ -195,10 +200,24 @@ def _show(heading: str, found: Found) -> bool:
         groups.setdefault(frozenset(counts), []).append(name)
     if groups:
         say(heading)
-    for names in groups.values():
-        total = sum((Counter(found[name]) for name in names), Counter[str]())
-        say(f"{_tally(total)} in {listed(names)}", indent=2)
+    _show_lines(
+        [f"{_tally(_total(found[n] for n in names))} in {listed(names)}" for names in groups.values()]
+    )
     return bool(groups)
+
+
+def _total(parts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    total = Counter[str]()
+    for part in parts:
+        total.update(part)
+    return +total
+
+
+def _show_lines(lines: Sequence[str]) -> None:
+    for line in lines[:MOST_LINES]:
+        say(line, indent=2)
+    if len(lines) > MOST_LINES:
+        say(f"and {len(lines) - MOST_LINES:,} more", indent=2)
 
 
 def _settings(found: Found, is_stray: bool) -> list[str]:
@@ -211,7 +230,7 @@ def _numbers(column: ParsedColumn) -> FloatArray:
     return np.asarray(column.values.to_numpy(zero_copy_only=False), dtype=float)
 
 
-def _code_settings(codes: Found, columns: Sequence[ParsedColumn]) -> list[str]:
+def _code_settings(shown: Found, codes: Found, columns: Sequence[ParsedColumn]) -> list[str]:
     """A code is named for the whole table, unless some column holds it as an ordinary value."""
 
     def is_ordinary_somewhere(code: str) -> bool:
@@ -223,8 +242,8 @@ def _code_settings(codes: Found, columns: Sequence[ParsedColumn]) -> list[str]:
             for column in others
         )
 
-    ordinary = {code for code in set().union(*codes.values()) if is_ordinary_somewhere(code)}
-    return [f"{name}={code}" if code in ordinary else code for name, found in codes.items() for code in found]
+    ordinary = {code for code in set().union(*shown.values()) if is_ordinary_somewhere(code)}
+    return [f"{name}={code}" if code in ordinary else code for name, found in shown.items() for code in found]
 
 
 def _show_outputs(result: Result, outputs: Outputs, written: Written, filled: bool) -> None:
@@ -252,6 +271,23 @@ def _show_outputs(result: Result, outputs: Outputs, written: Written, filled: bo
 
 def _show_accuracy(job: Job, model: FittedModel, title: str, counts: Mapping[Hashable, int]) -> None:
     columns, scores = model.schema.by_name, {row.column: row.reported() for row in model.accuracy}
+    if overall := model.overall(counts):
+        covered = (
+            ""
+            if overall.coverage is None
+            else f", and {overall.coverage:.0%} of the numbers lay inside their 90% intervals"
+        )
+        say(
+            f"To test the model, {counted(overall.cells, 'given cell')} in a sample of "
+            f"{counted(overall.columns, 'column')} were hidden from it. In the typical column its error was "
+            f"{overall.ratio:.2f} times that of filling in the median or the commonest label{covered}."
+        )
+        labels = [
+            name
+            for name in counts
+            if columns[name].labels and name in scores and scores[name].error is not None
+        ]
+        counts = {name: counts[name] for name in labels[:MOST_LISTED]}
     shown = {name: str(job.table.shown(name)) for name in counts}
     rows = [
         (shown[name], columns[name].kind, f"{count:,}", *_scores(columns[name], scores.get(name)))
@@ -295,8 +331,12 @@ def _show_leftovers(job: Job, tally: Tally) -> None:
     left = {name: tally.left[name] for name in job.table.own_names if name in tally.left}
     if left:
         say("Left blank:")
-    for names, count, why in tally.left_together(left):
-        say(f"{listed([str(job.table.shown(n)) for n in names])}: {counted(count, 'cell')} ({why})", indent=2)
+    _show_lines(
+        [
+            f"{listed([str(job.table.shown(n)) for n in names])}: {counted(count, 'cell')} ({why})"
+            for names, count, why in tally.left_together(left)
+        ]
+    )
     columns = (job.schema.by_name[name] for name, reasons in left.items() if reasons.keys() - {LOCKED})
     dates = [
         c

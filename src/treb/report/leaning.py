@@ -12,7 +12,7 @@ import numpy as np
 from treb.arrays import FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.engines.protocol import Model, reader_of
+from treb.engines.protocol import JointModel, Model, reader_of
 from treb.features import Features, most_related
 from treb.filling import Blanks
 from treb.report.profiles import half_spread
@@ -46,8 +46,8 @@ class Leaning:
 
 
 def find_leanings(subject: Subject, fields: list[Field], rng: np.random.Generator) -> list[Leaning]:
-    if not (subject.fit and (model := subject.fit.model.predictor)):
-        return []
+    if not (subject.fit and (model := subject.fit.model.predictor)) or isinstance(model, JointModel):
+        return []  # among thousands of columns, no one moves a fill by much
     blanks, predicted = subject.fit.blanks, [field for field in fields if field.column.predicted]
     asked = {f: np.flatnonzero(blanks.wanted[:, blanks.places[f.column.name]] & f.blank) for f in predicted}
     asked = {field: rows for field, rows in asked.items() if len(rows)}

@@ -66,6 +66,8 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
     with charts.house_style():
         on_blanks, on_fills = _on_blanks(own.fields, rng), _on_fills(subject, own, scores, evaluation, rng)
         diagnostics = diagnose(subject.draws, rng) if subject.draws else None
+    asked = {field.column.name for field in subject.filled or subject.fields}
+    overall = subject.fit.model.overall(asked) if subject.fit and not compared else None
     template = _environment().get_template("page.html")
     html = template.render(
         **on_blanks,
@@ -77,7 +79,8 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
         fit=subject.fit,
         compared=compared,
         scores=scores,
-        coverage=overall_coverage(scores),
+        overall=overall,
+        coverage=overall.coverage if overall else overall_coverage(scores),
         versions=_versions(compared),
     )
     return Report(title, html)
@@ -98,7 +101,8 @@ def _held_out_scores(subject: Subject) -> list[Score]:
     """Of the columns that get fills or, in a table that needs none, of all that could."""
     predicted = [field for field in subject.fields if field.column.predicted]
     filled = [field for field in predicted if len(field.fills)]
-    return held_out_scores(subject.fit.model, filled or predicted) if subject.fit else []
+    scores = held_out_scores(subject.fit.model, filled or predicted) if subject.fit else []
+    return [score for score in scores if score.accuracy.is_tested]
 
 
 def _on_blanks(fields: Sequence[Field], rng: np.random.Generator) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from treb.report.subject import Field
 STRETCHES = 240  # of rows, along a column's strip
 MOST_ROWS, MOST_CELLS = 100_000, 15_000_000  # that patterns are counted in
 MOST_LISTED = 8
+MOST_PAIRED = 1_000  # columns, from the first
 MOST_TESTED = 1_000  # pairs
 LEAST_CORRELATION = 0.1
 CHANCE = 0.01  # of listing any pair in a table whose blanks are scattered
@@ -46,7 +47,9 @@ class Patterns:
 
 def shares_along(blank: BoolArray) -> FloatArray:
     """The share of blanks in each stretch of a column, from the first row to the last."""
-    return np.array([stretch.mean() for stretch in np.array_split(blank, min(STRETCHES, len(blank)))])
+    size, longer = divmod(len(blank), count := min(STRETCHES, len(blank)))
+    sizes = size + (np.arange(count) < longer)
+    return np.asarray(np.add.reduceat(blank, sizes.cumsum() - sizes, dtype=float) / sizes)
 
 
 def find_patterns(fields: Sequence[Field], rng: np.random.Generator) -> Patterns:
@@ -61,7 +64,7 @@ def find_patterns(fields: Sequence[Field], rng: np.random.Generator) -> Patterns
     if len(counts) > MOST_LISTED:  # one row's pattern is no more common than the rest
         listed = listed[counts[listed] > 1]
     commonest = [Pattern(names[holed[first[each]]].tolist(), int(counts[each])) for each in listed]
-    links = list(_links(blank, names))
+    links = list(_links(blank[:, :MOST_PAIRED], names[:MOST_PAIRED]))
     return Patterns(int(anywhere.sum()), len(counted), len(counts), commonest, links)
 
 

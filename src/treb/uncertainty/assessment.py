@@ -2,13 +2,12 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import entr
 
-from treb import engines
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
@@ -31,6 +30,7 @@ MOST_EXAMPLES = 2000
 
 FEWEST_SCORED = 10  # cells: no error or coverage is given from fewer
 TOO_FEW, NO_BETTER = "too few cells", "no better than a constant"
+UNTESTED = "not among the columns tested"
 CLEAR = 2  # standard errors
 SLIGHT = 0.05  # of the constant's error: a smaller gain counts only if it is clear
 
@@ -76,10 +76,15 @@ class Accuracy:
     baseline: float | None = None  # of the median or the commonest label
     coverage: float | None = None  # of a number's intervals
     gain_error: float | None = None  # the standard error of the baseline less the error
+    is_tested: bool = True  # False outside the sample of a wide table's columns
 
     def reported(self) -> "Accuracy":
         """Without any figure that rests on too few cells."""
-        return self if self.held_out >= FEWEST_SCORED else Accuracy(self.column, self.held_out)
+        return (
+            self
+            if self.held_out >= FEWEST_SCORED
+            else Accuracy(self.column, self.held_out, is_tested=self.is_tested)
+        )
 
     @property
     def is_clear(self) -> bool:
@@ -92,8 +97,32 @@ class Accuracy:
     @property
     def note(self) -> str | None:
         if self.reported().error is None:
-            return TOO_FEW
+            return TOO_FEW if self.is_tested else UNTESTED
         return NO_BETTER if self.baseline and not self.gains(self.is_clear) else None
+
+
+@dataclass(frozen=True)
+class Overall:
+    """The accuracy of many columns together, where each has too few cells to say much."""
+
+    columns: int
+    cells: int
+    ratio: float  # of the error to a constant's, in the median column
+    coverage: float | None
+
+    @classmethod
+    def of(cls, accuracy: Iterable[Accuracy]) -> "Overall | None":
+        rows = [row for row in accuracy if row.error is not None]
+        ratios = [(row.error or 0) / row.baseline for row in rows if row.baseline]
+        if (cells := sum(row.held_out for row in rows)) < FEWEST_SCORED or not ratios:
+            return None
+        covered = np.reshape([(r.coverage, r.held_out) for r in rows if r.coverage is not None], (-1, 2))
+        coverage = float(np.average(covered[:, 0], weights=covered[:, 1])) if len(covered) else None
+        return cls(len(rows), cells, float(np.median(ratios)), coverage)
+
+    @property
+    def is_weak(self) -> bool:
+        return self.ratio > 1 - SLIGHT
 
 
 @dataclass(frozen=True)
@@ -125,12 +154,14 @@ def assess(
     strategy: str,
     rng: np.random.Generator,
     deduced: Mapping[Hashable, tuple[FloatArray, BoolArray]] | None = None,
+    tested: Sequence[int] | None = None,
 ) -> Assessment:
-    """`deduced` has what rules make of each held-out cell, and which real blanks they fix."""
+    """`deduced` has what rules make of each held-out cell, and which real blanks they fix.
+
+    If only some ascending columns were `tested`, they stand for the rest.
+    """
     values, columns = training.values, schema.informing
-    # Where only a sample of the columns is tested, they stand for the rest.
-    is_sampled = engines.is_wide(*values.shape) and len(held_out) > 0
-    among = sorted(held_out) if is_sampled else list(range(values.shape[1]))
+    among = range(values.shape[1]) if tested is None else tested
     propensity = Propensity(values[:, among], tuple(training.variables[j] for j in among), rng)
     numbers, labels, scored, examples, legal, fixed = {}, {}, {}, {}, {}, {}
     weights: dict[int, FloatArray] = {}
@@ -170,7 +201,11 @@ def assess(
         examples[place] = replace(examples[place], lower=lower, upper=upper)
     return Assessment(
         Calibration.fitted(numbers, labels, len(columns)).for_few(_examples_in(training)[: len(columns)]),
-        tuple(scored.get(place, Accuracy(c.name)) for place, c in enumerate(columns) if c.predicted),
+        tuple(
+            scored.get(place) or Accuracy(column.name, is_tested=tested is None or place in tested)
+            for place, column in enumerate(columns)
+            if column.predicted
+        ),
         {columns[place].name: each.sample() for place, each in examples.items()},
     )
 
