@@ -62,7 +62,7 @@ class FittedModel:
         return self.rulebook.in_force(self.schema, settings)
 
     def weak_among(self, names: Container[Hashable]) -> list[Hashable]:
-        """The columns whose fills are no better than a constant. A sample of many would name some by chance."""
+        """The columns whose fills are no better than a constant. Among very many, chance would name some."""
         weak = [row.column for row in self.accuracy if row.column in names and row.note == NO_BETTER]
         return [] if self.overall(names) else weak
 

@@ -140,7 +140,7 @@ def test_masked_cells_none_and_na_are_blank_in_an_array():
         (np.ones(3), "2D"),
         ("survey.csv", "not a str"),
         (as_lists(animals()), "not a dict"),
-        (np.ones((2, 2001)), "limit is 2,000"),
+        (np.ones((2, 50_001)), "limit is 50,000"),
     ],
 )
 def test_what_is_no_usable_table(table, message):

@@ -32,6 +32,7 @@ class Status(StrEnum):
     DONE = "done"
     FAILED = "failed"
     OVER_BUDGET = "over its time budget"
+    TOO_WIDE = "not run on so many columns"
     NOT_INSTALLED = "not installed"
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from treb import training
 from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines import MOST_NARROW
 from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.evaluation.hiding import hide
@@ -190,7 +191,9 @@ def _fill_with_peers(
     median, threads = settings.strategy == "median", torch.get_num_threads()
     task = Task(scorer.shown, scorer.places, median, seed % SEEDS, threads)
     for name in dict.fromkeys(map(str, setup.against)):
-        if name in PEERS:
+        if name in PEERS and name != Peer.KNN and len(task.is_label) > MOST_NARROW:
+            yield name, Outcome(Status.TOO_WIDE, note="it fits a model of each column on all the others")
+        elif name in PEERS:
             with progress_bar(settings.verbose, f"Filling with {name}"):
                 outcome = run_peer(PEERS[name], task, setup.time_budget)
             yield name, outcome

@@ -45,7 +45,8 @@ class ParsedColumn:
 
     def fills(self, filled: pa.Table) -> tuple[IntArray, pa.Array]:
         """The rows that get a fill, and the fills."""
-        values = filled[self.name].combine_chunks() if self.name in filled.column_names else self.values
+        is_filled = filled.schema.get_field_index(self.name) >= 0
+        values = filled[self.name].combine_chunks() if is_filled else self.values
         is_open = self.blank if self.stray_texts is None else self.blank | given(self.stray_texts)  # as <5 is
         rows = np.flatnonzero(is_open & given(values))
         return rows, values.take(rows)

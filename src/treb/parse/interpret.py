@@ -176,6 +176,8 @@ class Draft(Entries):
         read = given(reading.values)
         if has_flag(self.entries)[read].any() and self._are_grades(reading):
             return False
+        if read.any() and not self._strays(reading).any():
+            return True
         excused = among(self.entries, SHEET_ERRORS) | matches(self.entries, f"{PUNCTUATION}(?:{FLAG}|[A-Z])")
         stray = self._strays(reading) & ~excused  # ": c" is a blank with a reason
         if read.sum() >= MANY_NUMBERS:  # a laboratory may have many detection limits

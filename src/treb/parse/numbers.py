@@ -43,7 +43,7 @@ def looks_like_number(text: str) -> bool:
 
 
 def has_flag(texts: pa.Array) -> BoolArray:
-    return flags(pc.match_substring_regex(texts, _FLAGGED))
+    return matches(texts, f"(?s:.*)(?:{_FLAGGED})")
 
 
 def unflagged(texts: pa.Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """A column of text as its distinct values, so that each is looked at only once."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from treb.arrays import BoolArray, IntArray
 
 SAMPLE_SIZE = 500
+FEW_TEXTS, FEW_BYTES = 200, 6_000
 NARROW = {0x3000: " "} | {0xFF01 + step: chr(0x21 + step) for step in range(94)}  # from full-width forms
 
 
@@ -60,7 +62,11 @@ def without(values: pa.Array, hidden: BoolArray) -> pa.Array:
 
 
 def matches(texts: pa.Array, pattern: str) -> BoolArray:
-    return flags(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+    """Arrow compiles a pattern at each call, which for a few short texts takes longer than matching them."""
+    if len(texts) > FEW_TEXTS or texts.nbytes > FEW_BYTES or r"\p" in pattern:
+        return flags(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+    fits = re.compile(pattern, re.ASCII).fullmatch
+    return np.array([not (text is None or fits(text) is None) for text in texts.to_numpy(False)], bool)
 
 
 def among(texts: pa.Array, wanted: Iterable[str]) -> BoolArray:

@@ -1,7 +1,8 @@
 """Decide each column's kind, by declaration or by its cells, and learn what a legal fill of it is."""
 
 import re
-from collections.abc import Collection, Hashable, Mapping
+from collections import Counter
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from treb.errors import TrebError
 from treb.parse.labels import MARKERS
 from treb.parse.limits import read_limits
 from treb.table.cells import Cells
-from treb.table.codes import Fences
+from treb.table.codes import Fences, is_code_like
 from treb.table.domain import LARGEST, LONGEST_SCALE, Domain, decimals_used
 from treb.table.identifiers import (
     EXACT_INTEGERS,
@@ -30,6 +31,7 @@ MOST_LABELS = 10_000
 FEW_VALUES = 32
 MOST_STRATA, SMALLEST_STRATUM = 30, 10
 FEWEST_STEPS = 5  # from zero to a detection limit
+SHORT_CODES, HABIT = 100, 0.02  # a code below the first must be in that share of a wide table's columns
 STRAY_BLANKS = 0.05  # as a share of the rows
 
 PERCENT = re.compile(r"%|percent|(?<![a-z])pct(?![a-z])")
@@ -81,6 +83,19 @@ def withheld(column: Column, only: Collection[Hashable]) -> Column:
     if not only or column.name in only or not column.filled:
         return column
     return replace(column, filled=False, reason=f"{column.reason}; not among the columns to fill")
+
+
+def without_chance_codes(columns: Sequence[Column], table: Mapping[Hashable, Cells]) -> tuple[Column, ...]:
+    """Among thousands of counts, some have a lone 9 or 98. Such a code must be the table's habit."""
+    short = {}
+    for column in (c for c in columns if c.kind is Kind.NUMBER and c.fences.high < SHORT_CODES):
+        numbers = table[column.name].numbers()
+        found = numbers[column.fences.exclude(numbers)].tolist()
+        if found and all(0 < number < SHORT_CODES and is_code_like(number) for number in found):
+            short[column.name] = found
+    holders = Counter(number for found in short.values() for number in found)
+    chance = {name for name, found in short.items() if max(holders[n] for n in found) < HABIT * len(columns)}
+    return tuple(replace(c, fences=Fences()) if c.name in chance else c for c in columns)
 
 
 def stratifying(column: Column, cells: Cells) -> Column:

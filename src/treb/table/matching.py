@@ -13,14 +13,14 @@ from treb.parse.options import KnownColumn, ReadOptions, match_name
 from treb.settings import Settings, several
 from treb.table.cells import Cells
 from treb.table.keys import PLACE, ROW, RUN, key_column, position_cells
-from treb.table.kinds import DECLARATIONS, Declaration, decide, stratifying, withheld
+from treb.table.kinds import DECLARATIONS, Declaration, decide, stratifying, withheld, without_chance_codes
 from treb.table.reading import read_pandas
 from treb.table.schema import Column, Keys, Kind, Number, Schema, listed
 from treb.table.tables import ParsedTable, Table, index_levels, plain_name
 from treb.table.text import needs_parsing, parse_text
 from treb.table.values import NUMERIC, Family, spelling
 
-MOST_COLUMNS = 50_000
+MANY_COLUMNS, MOST_COLUMNS = 256, 50_000
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,10 @@ def learn_schema(table: TypedTable, settings: Settings) -> Schema:
         )
         return stratifying(found, cells) if name == by else withheld(found, only)
 
-    return Schema(tuple(map(column, table.cells, table.cells.values())), table.library, table.rows, keys)
+    columns = tuple(map(column, table.cells, table.cells.values()))
+    if len(columns) > max(table.rows, MANY_COLUMNS):
+        columns = without_chance_codes(columns, table.cells)
+    return Schema(columns, table.library, table.rows, keys)
 
 
 def read_new_rows(

@@ -13,9 +13,9 @@ from scipy.special import expit, logit
 
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
+from treb.features import logistic_regression
 from treb.table.decoding import legalized
 from treb.table.domain import LARGEST, Domain
-from treb.features import logistic_regression
 
 NOMINAL = np.sin(np.linspace(0, np.pi / 2, 101))  # closer together near 1, where levels are asked for
 SPARSITIES = np.array([0.0, 0.2, 0.5, 1.0])  # shares of a row's other cells that are blank

@@ -118,7 +118,7 @@ class WideModel:
         for _ in range(NEW_ROW_ROUNDS):
             expected = self.regressions.expect(filled := np.where(blank, expected, z))
         unusual = self.errors.of_rows(z, expected, self.optimism[0])
-        # The given cells of a fitted row that was changed a little are matched too well to tell of its blanks.
+        # In a fitted row that was changed a little, the given cells fit too well to tell of the blanks.
         marks = likeness.landmarks
         apart = np.add.outer((filled**2).sum(axis=1), (marks**2).sum(axis=1)) - 2 * filled @ marks.T
         is_same = apart.min(axis=1) < SAME_ROW * likeness.width * z.shape[1]
