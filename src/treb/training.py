@@ -191,7 +191,7 @@ def fit(
         engine = engines.create(model.engine, settings.effort, settings.donors)
     model = with_found_rules(table, model, settings)
     book, sharing = model.rulebook, sharing or not settings.donors
-    if not new_rows:
+    if not new_rows and model.engine != "wide":  # which tests itself on complete columns too
         schema = replace(
             schema, columns=tuple(replace(c, filled=needs_fills(c, table)) for c in schema.columns)
         )

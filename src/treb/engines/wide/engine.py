@@ -94,10 +94,9 @@ class _Fit:
         # Blanks are filled from one another, so a column that one may not lean on informs none.
         self.speaks = ~np.isin(coding.column, [j for each in training.excluded.values() for j in each])
         self.factors = Factors.fitted(z[:MOST_LANDMARKS], self.speaks)
-        self.expected = self.guess = self.factors.guess(z, self.speaks)[0]
-        self.noise = np.nanmean((z - self.guess) ** 2, axis=0) / NOISE
-        self.weight = self._weights(z - self.guess, np.arange(z.shape[1]))
-        self.expected = self.guess.copy()
+        self.expected = self.factors.guess(z, self.speaks)[0]
+        self.noise = np.nanmean((z - self.expected) ** 2, axis=0) / NOISE
+        self.weight = self._weights(z - self.expected, np.arange(z.shape[1]))
         self.partners, self.shares = np.zeros((0, 0), np.int64), np.zeros((0, 0))
         self.slopes = np.zeros((0, 0))
 
@@ -142,7 +141,7 @@ class _Fit:
             self.coding,
             self.factors,
             Regressions(self.likeness, self.partners, self.slopes),
-            Errors.of(self.z, self.guess, self.expected),
+            Errors.of(self.z, self.factors.tested(self.filled[:MOST_LANDMARKS], self.speaks), self.expected),
             self.z,
             self.expected,
             np.concatenate(counts).astype(np.int64),

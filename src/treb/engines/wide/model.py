@@ -57,15 +57,13 @@ class Regressions:
 class Errors:
     """Mean absolute errors on the fitted table's given cells."""
 
-    alone: FloatArray  # (features,) of the factors
+    alone: FloatArray  # (features,) of the factors, as `Factors.tested`
     left_out: FloatArray  # (features,) of the regressions
 
     @classmethod
     def of(cls, z: FloatArray, guess: FloatArray, expected: FloatArray) -> Self:
-        """As though one more cell had been missed by the usual amount, since a column may have few."""
-        missed, cells = np.nansum(np.abs([z - guess, z - expected]), axis=1), (~np.isnan(z)).sum(axis=0)
-        usual = np.median(missed / cells.clip(min=1), axis=1, keepdims=True)
-        return cls(*((missed + usual) / (cells + 1)).clip(min=LEAST_ERROR))
+        """The `guess` may be of just the first rows."""
+        return cls(_mean_size(z[: len(guess)] - guess), _mean_size(z - expected))
 
     def of_rows(self, z: FloatArray, expected: FloatArray, optimism: float = 1) -> FloatArray:
         """How many times the usual error each row's given cells have."""
@@ -203,7 +201,7 @@ class WideReader:
         usual, alone = errors.left_out[features] * unusual, errors.alone[features] * unusual
         lost = self.model.regressions.unsupported(self.blank, rows, features)
         more = (alone**2 - usual**2).clip(min=0) + self.doubt[rows, features] * 2 / np.pi
-        return np.array([usual, np.sqrt(usual**2 + lost**2 * more)])
+        return np.array([usual, np.sqrt(usual**2 + lost**4 * more)])
 
     def _forecasts(self, rows: IntArray, columns: IntArray) -> dict[int, Forecast]:
         """For cells that come column by column."""
@@ -221,6 +219,12 @@ class WideReader:
                 chances = self.chances(rows[own], column) ** model.sharpness
                 found[column] = Forecast.of(np.arange(chances.shape[1], dtype=float)[None], chances)
         return found
+
+
+def _mean_size(errors: FloatArray) -> FloatArray:
+    """By feature, as though one more cell had been missed by the usual amount, since it may have few."""
+    missed, cells = np.nansum(np.abs(errors), axis=0), (~np.isnan(errors)).sum(axis=0)
+    return np.asarray((missed + np.median(missed / cells.clip(min=1))) / (cells + 1)).clip(min=LEAST_ERROR)
 
 
 def _all(cells: IntArray) -> IntArray:
