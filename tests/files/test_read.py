@@ -64,7 +64,7 @@ def test_too_many_columns_are_refused_but_padding_is_not(tmp_path):
     with pytest.raises(TrebError, match="50,001 columns, and the limit is 50,000"):
         read_text(tmp_path, ",".join(names) + "\n" + ",".join("1" * len(names)))
     pq.write_table(pa.table(dict.fromkeys(names, pa.array([1]))), tmp_path / "wide.parquet")
-    with pytest.raises(TrebError, match="2,001 columns"):
+    with pytest.raises(TrebError, match="50,001 columns"):
         read(tmp_path / "wide.parquet")
     padding = "," * 16_382
     assert read_text(tmp_path, f"a,b{padding}\n1,2{padding}\n").table.shape == (1, 2)

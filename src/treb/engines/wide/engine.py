@@ -147,7 +147,7 @@ class _Fit:
             np.concatenate(counts).astype(np.int64),
             np.cumsum([0, *map(len, counts)]),
             optimism=np.ones(1),
-            terms=np.zeros(3),
+            terms=np.zeros(2),
             sharpness=np.ones(1),
         )
 

@@ -9,7 +9,7 @@ from treb.arrays import BoolArray, FloatArray
 
 MOST_FACTORS, ROWS_PER_FACTOR = 24, 4
 ROUNDS = 6
-FOLDS, STRETCHES = 5, 3  # of the rows and of the columns, in the test
+FOLDS, STRETCHES = 5, 2  # of the rows and of the columns, in the test
 LEAST_NOISE = 1e-6
 
 

@@ -177,9 +177,9 @@ class WideReader:
 
     def design(self, rows: IntArray, features: IntArray) -> tuple[FloatArray, FloatArray]:
         """For some cells: the error to expect before any is held out, and the terms that correct it."""
-        usual, whole = self._errors(rows, features)
+        whole = self._errors(rows, features)[1]
         far = np.log1p(np.abs(self.expected[rows, features]))
-        return whole, np.column_stack([np.ones(len(rows)), far - 0.4, np.log(whole / usual)])
+        return whole, np.column_stack([np.ones(len(rows)), far - 0.4])
 
     def chances(self, rows: IntArray, column: int) -> FloatArray:
         """(rows, labels), before they are sharpened."""
