@@ -120,7 +120,11 @@ def engine_for(schema: Schema, settings: Settings) -> str:
             f"{needs[0] if needs else f'The {name} engine'} takes at most {engines.MOST_NARROW:,} columns, "
             f"and the table has {columns:,}. Leave it out, or ignore some columns."
         )
-    hands_over = settings.engine == "cells" and not needs and engines.is_wide(schema.rows, columns)
+    hands_over = (
+        settings.engine == "cells"
+        and not (needs or schema.keys.found)
+        and engines.is_wide(schema.rows, columns)
+    )
     return "wide" if hands_over else name
 
 
@@ -147,7 +151,8 @@ def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedMo
     if (schema.keys.group or schema.keys.time) and engine != "cells":
         raise TrebError(f"`group` and `time` need the cells engine, not {engine!r}.")
     check_order(settings, schema.keys)
-    if taken := [name for name in indicator_names(schema, settings).values() if name in table.names]:
+    names = set(table.names)
+    if taken := [name for name in indicator_names(schema, settings).values() if name in names]:
         raise TrebError(f"`add_indicator` would add {listed(taken)}, which the table already has.")
     rules = stated_rules(settings.rules, Declarations.of(settings, table.known_names).kinds, schema)
     calibration = Calibration.fitted({}, {}, len(schema.informing))
@@ -256,8 +261,8 @@ def _trained(
     else:
         tested = tested_columns(candidates, schema.variables, hold_out.columns, rng).tolist()
         candidates[:, ~np.isin(np.arange(values.shape[1]), tested)] = False
-        found = twins_to_hide(values[:, tested], None, settings.seed)
-        twins = {tested[at]: codes for at, codes in found.items()}
+        among = twins_to_hide(values[:, tested], None, settings.seed)
+        twins = {tested[at]: codes for at, codes in among.items()}
     held_out_by = split(candidates, hold_out, rng, links, twins)
     with progress_bar(settings.verbose, "Learning the table") as progress:
         training = Training(

@@ -9,6 +9,7 @@ from treb import engines
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
 from treb.engines.wide import WideEngine
 from treb.engines.wide.regression import solve
+from treb.files import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
@@ -79,7 +80,7 @@ def test_draws_keep_the_spread_and_move_a_blank_module_together(fitted):
     assert (draws[:, :, 10:] == new.to_numpy()[:, 10:]).all()
     moves = (draws - draws.mean(axis=0))[:, :, :10].reshape(-1, 10)
     assert draws[:, :, :10].std() == pytest.approx(truth.iloc[:, :10].to_numpy().std(), rel=0.25)
-    assert np.corrcoef(moves.T)[np.triu_indices(10, 1)].mean() > 0.4
+    assert np.corrcoef(moves.T)[np.triu_indices(10, 1)].mean() > 0.45
 
 
 def test_the_model_is_all_in_its_private_file(fitted, tmp_path):
@@ -177,6 +178,17 @@ def test_a_lone_count_is_no_code_unless_the_table_has_that_habit():
     coded = table.assign(**{f"q{number}": table["count"] for number in range(10)})
     for each, is_code in ((table, False), (coded, True)):
         assert (treb.impute(each).model.schema.by_name["count"].fences.high < 9) is is_code
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
+def test_a_streamed_file_is_filled_as_a_whole_one_is(name, tmp_path, monkeypatch):
+    table, path = holed(expression(30, 80)[0]), tmp_path / name
+    table.to_csv(path, index=False) if name == "t.csv" else table.to_parquet(path)
+    whole = treb.impute(path).table
+    monkeypatch.setattr(limits, "STREAMED_ABOVE", limits.Size(100, 100))
+    streamed = treb.impute(path)
+    assert not streamed.is_in_memory
+    pd.testing.assert_frame_equal(streamed.table, whole)
 
 
 def test_evaluate_beats_the_constant():

@@ -164,11 +164,13 @@ class DelimitedSource(GridSource):
 
     def _spelled(self, copy: pa.Table, filled: pa.Table, metadata: Metadata) -> pa.Table:
         mark = metadata.text_style.decimal if metadata.text_style else "."
-        for place, (column, values) in enumerate(zip(self.columns, copy.columns, strict=True)):
-            if is_plain_number(values.type):
-                texts = plain_numbers(values.combine_chunks(), self._as_text(column, filled), mark)
-                copy = copy.set_column(place, column.name, texts)
-        return copy
+        spelled = [
+            plain_numbers(values.combine_chunks(), self._as_text(column, filled), mark)
+            if is_plain_number(values.type)
+            else values
+            for column, values in zip(self.columns, copy.columns, strict=True)
+        ]
+        return pa.table(spelled, copy.column_names, metadata=copy.schema.metadata)
 
     def spliced(self, filled: pa.Table) -> Iterator[bytes]:
         """The bytes between edits are copied, since some code pages have two spellings of one character."""

@@ -185,15 +185,14 @@ def json_values(values: pa.Array) -> list[str]:
 
 
 def _for_parquet(table: pa.Table, metadata: Metadata) -> pa.Table:
-    for position, field in enumerate(table.schema):
-        column = table.column(position)
+    fields, columns = [], []
+    for field, column in zip(table.schema, table.columns, strict=True):
         if pa.types.is_union(field.type):
             column = pa.chunked_array(map(unmixed, column.chunks), pa.string())
         notes = {"label": metadata.column_labels.get(field.name)}
         if labels := metadata.value_labels.get(field.name):
             notes["value_labels"] = json.dumps({text_of(code): label for code, label in labels.items()})
         known = (field.metadata or {}) | {key: note for key, note in notes.items() if note}
-        table = table.set_column(
-            position, pa.field(field.name, column.type, field.nullable, known or None), column
-        )
-    return table
+        fields.append(pa.field(field.name, column.type, field.nullable, known or None))
+        columns.append(column)
+    return pa.table(columns, schema=pa.schema(fields, table.schema.metadata))

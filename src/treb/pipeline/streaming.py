@@ -34,7 +34,7 @@ from treb.table.keys import ROW
 from treb.table.matching import Declarations, TypedTable, learn_schema, read_new_rows, read_table
 from treb.table.schema import Keys
 from treb.table.tables import ParsedTable
-from treb.training import FittedModel
+from treb.training import FittedModel, engine_for
 
 TALLIES = ("markers", "doubtful", "respelled", "strays")
 MOST_TALLIED = 10_000  # different texts of one sort in a column
@@ -184,6 +184,8 @@ class StreamedTable:
         try:
             schema = learn_schema(table, self._settings)
         except TrebError:  # a declared column may have no value yet
+            return None
+        if engine_for(replace(schema, rows=self.rows), self._settings) != "cells":
             return None
         found = find_links(table, schema, self._settings, periodic)
         return found.keys if found else None

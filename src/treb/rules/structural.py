@@ -89,7 +89,7 @@ def annotations_of(schema: Schema) -> Schema:
 def scarce(columns: Iterable[Column], cells: Mapping[Hashable, Cells]) -> dict[Hashable, str]:
     """As `Structure.unfilled`, for columns that are not searched."""
     holed = (c for c in columns if c.filled and c.blanks and c.reason != "declared")
-    reasons = {c.name: _too_few(np.count_nonzero(cells[c.name].answered), c.blanks) for c in holed}
+    reasons = {c.name: _too_few(int(cells[c.name].answered.sum()), c.blanks) for c in holed}
     return {name: reason for name, reason in reasons.items() if reason}
 
 

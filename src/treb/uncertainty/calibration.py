@@ -148,7 +148,7 @@ def sparsity_of(values: FloatArray, column: int | None) -> FloatArray:
 def _nearness(sparsity: FloatArray) -> FloatArray:
     """(cells, SPARSITIES): the weights that interpolate between them."""
     places = np.arange(len(SPARSITIES))
-    return np.maximum(1 - np.abs(np.interp(sparsity, SPARSITIES, places)[:, None] - places), 0)
+    return np.asarray(np.maximum(1 - np.abs(np.interp(sparsity, SPARSITIES, places)[:, None] - places), 0))
 
 
 def _shrunk_mean(per_cell: FloatArray, weight: FloatArray, doubt: float) -> FloatArray:

@@ -85,7 +85,7 @@ def _indicated(cells: FloatArray, label: FloatArray) -> FloatArray:
 
 
 def _bent(raw: FloatArray, shift: FloatArray) -> FloatArray:
-    return np.log(raw.clip(min=0) + shift, out=raw.copy(), where=~np.isnan(shift))
+    return np.asarray(np.log(raw.clip(min=0) + shift, out=raw.copy(), where=~np.isnan(shift)))
 
 
 def _moments(cells: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -10,7 +10,7 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, Training
 from treb.engines.wide.coding import Coding
 from treb.engines.wide.factors import Factors
-from treb.engines.wide.model import Errors, Regressions, WideModel, WideReader
+from treb.engines.wide.model import Corrections, Errors, Regressions, WideModel, WideReader
 from treb.engines.wide.regression import FOLDS, Likeness, batches, find_partners, solve
 
 ROUNDS = {"quick": 2, "normal": 2, "best": 4}
@@ -22,6 +22,7 @@ NOISE, LEAST_NOISE = 2.0, 1e-7  # times the measured variance, which partners th
 FREEDOM = 3  # of the t distribution by which a cell that is far off loses weight
 TERMS_PRIOR = 10.0
 SHARPNESSES = np.geomspace(0.5, 4, 13)
+UNCORRECTED = Corrections(np.ones(1), np.zeros(2), np.ones(1))
 
 
 class Prior(NamedTuple):
@@ -59,7 +60,7 @@ class WideEngine:
         shown = np.where(is_hidden, np.nan, values)
         coding = Coding.of(shown, training.variables)
         fit, truth = _Fit(coding, coding(shown), training), coding(values)
-        every, tested = np.arange(len(coding.column)), np.flatnonzero(is_hidden.any(axis=0)[coding.column])
+        every, tested = np.arange(len(coding.column)), np.flatnonzero(is_hidden[:, coding.column].any(axis=0))
         fit.find_partners(every)
         training.progress(1 / (self.rounds + 1))
         for done in range(2, self.rounds + 1):
@@ -71,9 +72,9 @@ class WideEngine:
         prior = fit.best_prior(tested, truth) if len(tested) else PRIORS[0]
         before = fit.expected.copy(), fit.noise.copy(), fit.weight.copy()
         fit.regress(tested, prior)
-        trial = fit.model(shown).read(shown)
-        learned = _learned(trial, values, truth, is_hidden)
-        held_out = replace(trial, model=replace(trial.model, **learned))
+        trial = fit.model(shown, UNCORRECTED).read(shown)
+        corrections = _corrections(trial, values, truth, is_hidden)
+        held_out = replace(trial, model=replace(trial.model, corrections=corrections))
         forecasts = held_out.forecast(order.argsort(), training.held_out_by != NOT_HELD_OUT)
 
         fit.coding = coding.reaching(truth)
@@ -83,7 +84,7 @@ class WideEngine:
         fit.place_rows()
         fit.regress(every, prior)
         training.progress(1.0)
-        return Fitted(replace(fit.model(values), **learned), forecasts)
+        return Fitted(fit.model(values, corrections), forecasts)
 
 
 class _Fit:
@@ -132,23 +133,25 @@ class _Fit:
 
         return min(PRIORS, key=error)
 
-    def model(self, values: FloatArray) -> WideModel:
+    def model(self, values: FloatArray, corrections: Corrections) -> WideModel:
         counts = [
             np.bincount(codes[~np.isnan(codes)].astype(int), minlength=each.labels) if each.labels else ()
             for codes, each in zip(values.T, self.variables, strict=True)
         ]
+        guess = self.factors.tested(self.filled[:MOST_LANDMARKS], self.speaks)
+        given = self.z[: len(guess)]
+        trust = np.clip(np.nansum(guess * given) / (np.sum(guess**2, where=~np.isnan(given)) + 1e-9), 0, 1)
         return WideModel(
             self.coding,
             self.factors,
             Regressions(self.likeness, self.partners, self.slopes),
-            Errors.of(self.z, self.factors.tested(self.filled[:MOST_LANDMARKS], self.speaks), self.expected),
+            Errors.of(self.z, trust * guess, self.expected),
+            np.array([trust]),
             self.z,
             self.expected,
             np.concatenate(counts).astype(np.int64),
             np.cumsum([0, *map(len, counts)]),
-            optimism=np.ones(1),
-            terms=np.zeros(2),
-            sharpness=np.ones(1),
+            corrections,
         )
 
     def _solved(self, features: IntArray, prior: Prior) -> tuple[FloatArray, FloatArray, FloatArray]:
@@ -174,10 +177,10 @@ class _Fit:
         return np.asarray(np.nan_to_num(weight / np.nanmean(weight, axis=0), nan=1))
 
 
-def _learned(
+def _corrections(
     reader: WideReader, values: FloatArray, truth: FloatArray, is_hidden: BoolArray
-) -> dict[str, FloatArray]:
-    """The model's last fields, from the cells that the `reader` has not seen."""
+) -> Corrections:
+    """From the cells that the `reader` has not seen."""
     coding = reader.model.coding
     rows, features = (is_hidden[:, coding.column] & coding.is_number).nonzero()
     error, design = reader.design(rows, features)
@@ -191,10 +194,10 @@ def _learned(
 
     terms = scipy.optimize.minimize(loss, np.zeros(design.shape[1]), jac=True).x
     surprise = np.log(SHARPNESSES) ** 2
-    for column in np.unique(coding.column[is_hidden.any(axis=0)[coding.column] & ~coding.is_number]):
+    for column in np.unique(coding.column[is_hidden[:, coding.column].any(axis=0) & ~coding.is_number]):
         rows = np.flatnonzero(is_hidden[:, column])
         chances = (reader.chances(rows, column) + 1e-4) ** SHARPNESSES[:, None, None]
         right = chances[:, np.arange(len(rows)), values[rows, column].astype(int)]
         surprise -= np.log(right / chances.sum(axis=2)).sum(axis=1)
     optimism = ((missed / error).sum() + TERMS_PRIOR) / (len(missed) + TERMS_PRIOR)
-    return {"optimism": np.array([optimism]), "terms": terms, "sharpness": SHARPNESSES[[surprise.argmin()]]}
+    return Corrections(np.array([optimism]), terms, SHARPNESSES[[surprise.argmin()]])

@@ -48,9 +48,12 @@ class Regressions:
 
     def unsupported(self, blank: BoolArray, rows: IntArray, features: IntArray) -> FloatArray:
         """For some cells, the share of their partners' say that is blank in their rows."""
-        say = np.abs(self.slopes[:, -self.partners.shape[1] :][features])
-        lost = say * blank[rows[:, None], self.partners[features]]
-        return np.asarray(lost.sum(axis=1) / (say.sum(axis=1) + 1e-30))
+        shares, count = np.empty(len(rows)), self.partners.shape[1]
+        for at in batches(np.arange(len(rows)), count):
+            say = np.abs(self.slopes[features[at], -count:])
+            lost = say * blank[rows[at, None], self.partners[features[at]]]
+            shares[at] = lost.sum(axis=1) / (say.sum(axis=1) + 1e-30)
+        return shares
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,15 @@ class Errors:
 
 
 @dataclass(frozen=True)
+class Corrections:
+    """What held-out cells teach."""
+
+    optimism: FloatArray  # (1,) their error over the leave-one-out error, whose cell helped to pick partners
+    terms: FloatArray  # (2,) of a log-linear model of a cell's error
+    sharpness: FloatArray  # (1,) a power of the labels' chances
+
+
+@dataclass(frozen=True)
 class WideModel:
     """All of it is private: with more columns than rows, the weights alone would give the rows away."""
 
@@ -79,14 +91,12 @@ class WideModel:
     factors: Factors
     regressions: Regressions
     errors: Errors
+    trust: FloatArray  # (1,) how much of the factors' guess holds in a new row
     rows: FloatArray  # (rows, features) the fitted ones, with their blanks
     expected: FloatArray  # (rows, features) each without itself
     counts: IntArray  # of each label of each column in turn
     labels: IntArray  # (columns + 1,) where each column's `counts` begin
-    # The rest is learned from held-out cells.
-    optimism: FloatArray  # (1,) their error over the leave-one-out error, whose cell helped to pick partners
-    terms: FloatArray  # of a log-linear model of a cell's error
-    sharpness: FloatArray  # (1,) a power of the labels' chances
+    corrections: Corrections
 
     def read(self, values: FloatArray) -> "WideReader":
         z, speaks = self.coding(values), self.regressions.likeness.speaks
@@ -94,7 +104,7 @@ class WideModel:
         own = np.array([self._places.get(_key(row), -1) for row in z[:, speaks]], np.int64)
         expected, unusual = self.expected[own], self._unusual[own]
         if (new := own < 0).any():
-            expected[new], unusual[new] = self._of_new_rows(z[new], guess[new])
+            expected[new], unusual[new] = self._of_new_rows(z[new], self.trust * guess[new])
         return WideReader(self, np.isnan(z), expected, unusual, doubt)
 
     def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
@@ -115,7 +125,7 @@ class WideModel:
         blank, likeness = np.isnan(z), self.regressions.likeness
         for _ in range(NEW_ROW_ROUNDS):
             expected = self.regressions.expect(filled := np.where(blank, expected, z))
-        unusual = self.errors.of_rows(z, expected, self.optimism[0])
+        unusual = self.errors.of_rows(z, expected, self.corrections.optimism[0])
         # In a fitted row that was changed a little, the given cells fit too well to tell of the blanks.
         marks = likeness.landmarks
         apart = np.add.outer((filled**2).sum(axis=1), (marks**2).sum(axis=1)) - 2 * filled @ marks.T
@@ -159,8 +169,7 @@ class WideReader:
         """
         model, (columns, rows) = self.model, wanted.T.nonzero()
         features, likeness = model.coding.starts[columns], model.regressions.likeness
-        usual, whole = np.hstack([self._errors(rows[at], features[at]) for at in batches(_all(rows), 64)])
-        with_row = 1 - (usual / whole) ** 2
+        with_row = model.regressions.unsupported(self.blank, rows, features) ** 2
         marks = likeness.landmarks / (np.linalg.norm(likeness.landmarks, axis=0) + 1e-9)
         axes = np.column_stack([np.ones(len(self.blank)), self.expected @ model.factors.loadings[:, ::-1]])
         axes = np.linalg.qr(axes[:, :SHARED_AXES])[0][rows] * np.sqrt(len(self.blank))
@@ -177,9 +186,8 @@ class WideReader:
 
     def design(self, rows: IntArray, features: IntArray) -> tuple[FloatArray, FloatArray]:
         """For some cells: the error to expect before any is held out, and the terms that correct it."""
-        whole = self._errors(rows, features)[1]
         far = np.log1p(np.abs(self.expected[rows, features]))
-        return whole, np.column_stack([np.ones(len(rows)), far - 0.4])
+        return self._error(rows, features), np.column_stack([np.ones(len(rows)), far - 0.4])
 
     def chances(self, rows: IntArray, column: int) -> FloatArray:
         """(rows, labels), before they are sharpened."""
@@ -195,20 +203,23 @@ class WideReader:
             chances[:, 0] = 1 - chances[:, 1]
         return np.asarray(chances + RARE_ODDS * share)
 
-    def _errors(self, rows: IntArray, features: IntArray) -> FloatArray:
-        """(2, cells) with the usual support, and with theirs. Without partners, only the factors are left."""
+    def _error(self, rows: IntArray, features: IntArray) -> FloatArray:
+        """As a cell's partners go blank, only the factors are left. A few partners make up for the rest."""
         errors, unusual = self.model.errors, self.unusual[rows]
         usual, alone = errors.left_out[features] * unusual, errors.alone[features] * unusual
         lost = self.model.regressions.unsupported(self.blank, rows, features)
         more = (alone**2 - usual**2).clip(min=0) + self.doubt[rows, features] * 2 / np.pi
-        return np.array([usual, np.sqrt(usual**2 + lost**4 * more)])
+        return np.asarray(np.sqrt(usual**2 + lost**4 * more))
 
     def _forecasts(self, rows: IntArray, columns: IntArray) -> dict[int, Forecast]:
         """For cells that come column by column."""
         model, found = self.model, {}
         features = model.coding.starts[columns]
         error, design = self.design(rows, features)
-        z = self.expected[rows, features, None] + (error * np.exp(design @ model.terms))[:, None] * ATOMS
+        z = (
+            self.expected[rows, features, None]
+            + (error * np.exp(design @ model.corrections.terms))[:, None] * ATOMS
+        )
         values, weights = model.coding.restored(z, features), np.broadcast_to(WEIGHTS, z.shape)
         places, firsts = np.unique(columns, return_index=True)
         ends = [*firsts[1:].tolist(), len(columns)][: len(places)]
@@ -216,7 +227,7 @@ class WideReader:
             if model.coding.is_number[features[own.start]]:
                 found[column] = Forecast(values[own], weights[own])
             else:
-                chances = self.chances(rows[own], column) ** model.sharpness
+                chances = self.chances(rows[own], column) ** model.corrections.sharpness
                 found[column] = Forecast.of(np.arange(chances.shape[1], dtype=float)[None], chances)
         return found
 
@@ -225,10 +236,6 @@ def _mean_size(errors: FloatArray) -> FloatArray:
     """By feature, as though one more cell had been missed by the usual amount, since it may have few."""
     missed, cells = np.nansum(np.abs(errors), axis=0), (~np.isnan(errors)).sum(axis=0)
     return np.asarray((missed + np.median(missed / cells.clip(min=1))) / (cells + 1)).clip(min=LEAST_ERROR)
-
-
-def _all(cells: IntArray) -> IntArray:
-    return np.arange(len(cells))
 
 
 def _key(row: FloatArray) -> bytes:
