@@ -1,11 +1,8 @@
-"""What a fitted model's fills cost: by the table's size, for donors, and for one row. Also `treb --help`."""
+"""What a fitted model's fills cost: by the table's size, for donors, and for one row."""
 
 import argparse
 import cProfile
 import pstats
-import subprocess
-import sys
-import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +17,7 @@ from treb.engines.cells.search import Search
 
 FITTED_ROWS = (10_000, 100_000)
 ASKED_ROWS = (3000, 30_000)
-SINGLE_ROWS, HELP_RUNS = 300, 9
+SINGLE_ROWS = 300
 
 
 def loaded(table: pd.DataFrame, effort: str, donors: bool) -> treb.Imputer:
@@ -43,12 +40,6 @@ def share_spent_searching(imputer: treb.Imputer, rows: pd.DataFrame) -> float:
 def milliseconds_for_one_row(imputer: treb.Imputer, rows: pd.DataFrame) -> float:
     singles = [rows.iloc[[i]] for i in np.flatnonzero(rows.isna().any(axis=1))[:SINGLE_ROWS]]
     return 1000 * float(np.median([timed(imputer.transform, row)[1] for row in singles]))
-
-
-def seconds_for_help() -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "treb", "--help"], check=True, capture_output=True)
-    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -74,7 +65,6 @@ def main() -> None:
             }
         )
     print_table(pd.DataFrame(results), decimals=1)
-    print(f"treb --help: {np.median([seconds_for_help() for _ in range(HELP_RUNS)]):.2f} s")
 
 
 if __name__ == "__main__":
