@@ -1,7 +1,7 @@
 """Draws from R's mice, which needs Rscript with the mice and rpart packages."""
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,7 +10,7 @@ import pandas as pd
 SCRIPT = """
 given <- commandArgs(TRUE)
 for (file in given[-(1:2)]) {
-  set.seed(match(file, given))
+  set.seed(as.integer(tools::file_path_sans_ext(basename(file))))
   table <- read.csv(file, na.strings = "", stringsAsFactors = TRUE)
   chains <- mice::mice(
     table, m = as.integer(given[1]), method = if (given[2] != "default") given[2],
@@ -21,11 +21,13 @@ for (file in given[-(1:2)]) {
 """
 
 
-def mice_draws(tables: Sequence[pd.DataFrame], m: int, method: str = "default") -> list[list[pd.DataFrame]]:
-    """`m` completions of each table, from one run of R."""
+def mice_draws(
+    tables: Mapping[int, pd.DataFrame], m: int, method: str = "default"
+) -> list[list[pd.DataFrame]]:
+    """`m` completions of each table, with its key as the seed, from one run of R."""
     with TemporaryDirectory() as folder:
-        files = [Path(folder) / f"{number}.csv" for number in range(len(tables))]
-        for table, file in zip(tables, files, strict=True):
+        files = [Path(folder) / f"{seed}.csv" for seed in tables]
+        for table, file in zip(tables.values(), files, strict=True):
             table.set_axis([f"x{at}" for at in range(table.shape[1])], axis=1).to_csv(file, index=False)
         subprocess.run(["Rscript", "-e", SCRIPT, str(m), method, *files], check=True)
         stacks = [pd.read_csv(file, keep_default_na=False, na_values=[""]) for file in files]
@@ -34,5 +36,5 @@ def mice_draws(tables: Sequence[pd.DataFrame], m: int, method: str = "default") 
             copy.drop(columns=[".imp", ".id"]).set_axis(table.columns, axis=1).set_axis(table.index)
             for _, copy in stack.groupby(".imp")
         ]
-        for table, stack in zip(tables, stacks, strict=True)
+        for table, stack in zip(tables.values(), stacks, strict=True)
     ]
