@@ -176,3 +176,15 @@ def test_a_censored_cell_that_a_rule_fixes_at_zero_is_zero():
     table = table.assign(total=(table.age + truth).round(1))
     result = treb.impute(table, engine=SimpleEngine(), rules=["total == age + crp"], censored="fill")
     assert float(result.table.crp[row]) == 0
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.2])
+def test_long_censored_runs_neither_run_away_nor_cling_to_the_limit(noise):
+    rng = np.random.default_rng(3)
+    x = 1.4 * np.sin(np.arange(300) / 19) + noise * rng.normal(size=300)
+    level, above = np.exp(1 + x).round(2), x > -0.3
+    written = np.where(above, ">2", level.astype(str))
+    table = pd.DataFrame({"day": range(300), "level": written, "y": (x + rng.normal(size=300)).round(2)})
+    result = treb.impute(table, time="day", censored="fill", effort="quick")
+    depths = [np.log(each.level[above] / 2).mean() for each in result.draw(10)]
+    assert depths == pytest.approx([np.log(level[above] / 2).mean()] * 10, rel=0.55)

@@ -3,6 +3,9 @@
 An engine learns from values, so each censored cell gets a stand-in that is drawn inside its interval.
 Forecasts for true blanks then reach past the limit as often as the column does. The cell's own draws come
 from the regression, with coefficients from their posterior, since the engine has seen its stand-in.
+
+Where rows are linked, a second regression also reads the column in the related rows, and serves the cells
+beside a measured one. It never reads a draw, or a long censored run would feed on itself.
 """
 
 from collections.abc import Mapping
@@ -20,11 +23,12 @@ from treb.engines.rarity import FEWEST_ROWS
 from treb.features import Features, correlations
 from treb.parse.limits import Limits
 from treb.table.domain import Domain
-from treb.uncertainty.tilting import PRODUCT_SHARE, Terms
+from treb.uncertainty.tilting import Terms
 
 MOST_ROWS = 8_000  # that a regression is fitted on
 SWEEPS = 4  # where censored cells inform each other
 PRIOR_SPREAD, CENTRE_SPREAD, SCALE_SPREAD = 0.7, 10.0, 2.0  # in the column's standard deviations, or logs
+PRODUCT_SHARE = 0.25  # of PRIOR_SPREAD, for a square or a product
 INSIDE = 0.51  # steps from a limit: no nearer value is sure to round to its own side
 
 
@@ -52,10 +56,12 @@ class Tobit:
         return min(fits, key=lambda each: each[0])[1]
 
     def quantile(
-        self, inputs: FloatArray, low: FloatArray, high: FloatArray, level: FloatArray, noise: FloatArray
+        self, inputs: FloatArray, low: FloatArray, high: FloatArray, level: FloatArray, seed: int | None
     ) -> FloatArray:
-        """Inside each cell's interval. `noise` is standard normal, or zero for the likeliest coefficients."""
-        (design, doubt), theta = self._design(inputs), self.estimate + self.root @ noise
+        """Inside each cell's interval. The coefficients are drawn with the `seed`, or are the likeliest."""
+        (design, doubt), theta = self._design(inputs), self.estimate
+        if seed is not None:
+            theta = theta + self.root @ np.random.default_rng(seed).standard_normal(len(theta))
         mean, deviation = design @ theta[:-2], np.exp(doubt @ theta[-2:])
         a, b = ((self._standard(end) - mean) / deviation for end in (low, high))
         z = scipy.stats.truncnorm.ppf(level.clip(1e-6, 1 - 1e-6), a, b)
@@ -106,6 +112,7 @@ class Censoring:
     regressions: Mapping[int, Tobit] = field(default_factory=dict)
     logged: tuple[int, ...] = ()  # the predictors that enter as logarithms
     seed: int = 0  # of the stand-ins
+    linked: Mapping[int, Tobit] = field(default_factory=dict)  # those that also read related rows
 
     @classmethod
     def fitted(
@@ -121,21 +128,24 @@ class Censoring:
             return cls()
         values, rng = cells.at_limits(values), np.random.default_rng(seed)
         numbers = (place for place, variable in enumerate(variables) if not variable.labels)
-        model = cls({}, tuple(place for place in numbers if _is_skewed(values[:, place])), seed)
+        regressions, linked = dict[int, Tobit](), dict[int, Tobit]()
+        model = cls(regressions, tuple(j for j in numbers if _is_skewed(values[:, j])), seed, linked)
         for _ in range(cells.sweeps):
             for place, limits in cells.limits.items():
-                inputs, value, side = (
-                    model._inputs(values, place, cells.links),
-                    values[:, place].copy(),
-                    0 * values[:, place],
-                )
+                inputs, value = model._inputs(values, place, cells), values[:, place].copy()
+                side = np.zeros(len(value))
                 value[limits.rows], side[limits.rows] = limits.limit, np.where(limits.is_below, -1, 1)
-                rows = rng.permutation(np.flatnonzero(~np.isnan(value)))[:MOST_ROWS]
-                features = _features(inputs[rows], (*variables, Variable()))
-                terms = Terms.of(features, inputs[rows], place, False, excluded.get(place, ()))
-                tobit = Tobit.fitted(terms, inputs[rows], value[rows], side[rows])
-                model = replace(model, regressions={**model.regressions, place: tobit})
-                model._redraw(values, cells, place, rng.random(len(limits.rows)), 0 * tobit.estimate)
+                every = rng.permutation(np.flatnonzero(~np.isnan(value)))
+                beside = every[~np.isnan(inputs[every, -1])]
+                forms = [(regressions, every, inputs[:, :-1])]
+                if np.count_nonzero(side[beside]) >= FEWEST_ROWS <= len(np.unique(value[beside])):
+                    forms.append((linked, beside, inputs))
+                for fitted, rows, read in forms:
+                    rows = rows[:MOST_ROWS]
+                    features = _features(read[rows], (*variables, Variable())[: read.shape[1]])
+                    terms = Terms.of(features, read[rows], place, False, excluded.get(place, ()))
+                    fitted[place] = Tobit.fitted(terms, read[rows], value[rows], side[rows])
+                model._redraw(values, cells, place, rng.random(len(limits.rows)))
         return model
 
     def stand_ins(self, values: FloatArray, cells: "Censored") -> FloatArray:
@@ -149,13 +159,10 @@ class Censoring:
         if not cells.limits:
             return values
         values = cells.at_limits(values)
-        noise = {
-            place: rng.standard_normal(len(self.regressions[place].estimate)) * from_posterior
-            for place in cells.limits
-        }
+        seeds = {place: int(rng.integers(2**32)) if from_posterior else None for place in cells.limits}
         for _ in range(cells.sweeps):
             for place, limits in cells.limits.items():
-                self._redraw(values, cells, place, rng.random(len(limits.rows)), noise[place])
+                self._redraw(values, cells, place, rng.random(len(limits.rows)), seeds[place])
         return cells.legal(values)
 
     def quantiles(self, values: FloatArray, cells: "Censored", level: float = 0.5) -> FloatArray:
@@ -165,28 +172,38 @@ class Censoring:
         medians = cells.at_limits(values)
         for _ in range(SWEEPS):  # however many columns these rows have censored, so that a row stands alone
             for place in cells.limits:
-                self._redraw(medians, cells, place, np.array(0.5), 0 * self.regressions[place].estimate)
+                self._redraw(medians, cells, place, np.array(0.5))
         values = medians.copy()
         for place in cells.limits:
             moved = medians.copy()
-            self._redraw(moved, cells, place, np.array(level), 0 * self.regressions[place].estimate)
+            self._redraw(moved, cells, place, np.array(level))
             values[:, place] = moved[:, place]
         return cells.legal(values)
 
     def _redraw(
-        self, values: FloatArray, cells: "Censored", place: int, level: FloatArray, noise: FloatArray
+        self, values: FloatArray, cells: "Censored", place: int, level: FloatArray, seed: int | None = None
     ) -> None:
         """In place."""
         rows = cells.limits[place].rows
-        inputs = self._inputs(values, place, cells.links)[rows]
-        values[rows, place] = self.regressions[place].quantile(inputs, *cells.interval(place), level, noise)
+        inputs, asked = self._inputs(values, place, cells)[rows], (*cells.interval(place), level, seed)
+        drawn = self.regressions[place].quantile(inputs, *asked)
+        if linked := self.linked.get(place):
+            drawn = np.where(np.isnan(inputs[:, -1]), drawn, linked.quantile(inputs, *asked))
+        values[rows, place] = drawn
 
-    def _inputs(self, values: FloatArray, place: int, links: Links | None) -> FloatArray:
-        """The table, and then the column's own level in each row's related rows."""
-        inputs, logged = np.column_stack([values, np.full(len(values), np.nan)]), list(self.logged)
-        inputs[:, logged] = np.log(np.where(values[:, logged] > 0, values[:, logged], np.nan))
-        if links:
-            inputs[:, -1] = _nearby(inputs[:, place], links)
+    def _inputs(self, values: FloatArray, place: int, cells: "Censored") -> FloatArray:
+        """The table, and then the column's level in each row's related rows, if any of them measured it."""
+        inputs = np.column_stack([values, cells.at_limits(values)[:, place]])
+        logged = [*self.logged, -1] if place in self.logged else list(self.logged)
+        inputs[:, logged] = np.log(np.where(inputs[:, logged] > 0, inputs[:, logged], np.nan))
+        if links := cells.links:
+            measured = inputs[:, -1].copy()
+            measured[cells.limits[place].rows] = np.nan
+            inputs[:, -1] = np.where(
+                np.isnan(_nearby(measured, links)), np.nan, _nearby(inputs[:, -1], links)
+            )
+        else:
+            inputs[:, -1] = np.nan
         return inputs
 
 
@@ -200,7 +217,7 @@ class Censored:
 
     @property
     def sweeps(self) -> int:
-        return SWEEPS if len(self.limits) > 1 or self.links else 1
+        return SWEEPS if len(self.limits) > 1 else 1
 
     def interval(self, place: int) -> tuple[FloatArray, FloatArray]:
         limits, domain = self.limits[place], self.domains[place]
