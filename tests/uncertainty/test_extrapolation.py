@@ -150,3 +150,13 @@ def test_a_row_in_a_long_tail_is_only_widened_and_is_no_drift():
     assert far.upper - far.lower > 2 * (edge.upper - edge.lower)
     with warnings.catch_warnings(action="error"):
         imputer.transform(rows)
+
+
+def test_a_chance_bend_in_a_loose_relation_leaves_the_interval_on_the_columns_scale():
+    widths = []
+    for seed in range(12):
+        y, noise = np.random.default_rng(seed).normal(size=(2, 120))
+        table = pd.DataFrame({"x": 0.5 * y + noise, "y": y}).query("x < 1.2")
+        cell = simple_imputer().fit(table).cells(pd.DataFrame({"x": [2.8], "y": [np.nan]})).iloc[0]
+        widths.append(cell.upper - cell.lower)
+    assert max(widths) < 12

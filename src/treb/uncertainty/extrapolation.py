@@ -29,6 +29,7 @@ RELATED = 3.0  # standard errors. How far an unrelated feature goes does not mat
 END_SHARE, FEWEST_AT_END = 0.15, 8  # of the rows, which show how the relation bends
 OUTLYING = 3.0  # times the range of all but the outermost rows
 CLEAR_BEND = 3.0  # standard errors
+USUAL_BEND = 0.3  # a bend that is measured with more error than this is mostly chance, and widens less
 EXACT_LINE = 0.05  # a line with so little noise is followed even by a row that is extreme by chance
 # A tail runs from the fifth row to the last. A row this many tails out starts to be, and is, past chance,
 TAILS = (3, 6)
@@ -170,7 +171,8 @@ class Beyond:
         square += say * (1 - say) * (score * (middle - gone - at_edge)) ** 2
         square *= 1 + (PER_DISTANCE * distance) ** 2
         per_move = PER_MOVE + OVERSHOOT * (score * move > 0) * (relation.noise / EXACT).clip(max=1)
-        square += score**2 * ((per_move * move) ** 2 + (PER_BEND * bend) ** 2 + doubt**2)
+        belief = 1 / (1 + (_root_mean_square(errors, shares) / USUAL_BEND) ** 2)
+        square += score**2 * ((per_move * move) ** 2 + belief * ((PER_BEND * bend) ** 2 + doubt**2))
         with np.errstate(over="ignore"):
             return np.asarray(
                 np.nan_to_num(centre + spread * np.sort(moved + np.sign(score) * np.sqrt(square)))
