@@ -188,11 +188,12 @@ class _TableSampler:
         return np.where(blanks.is_censored, drawn, seen)
 
     def _tilted(
-        self, tilts: dict[float, Tilts], forecast: Forecast, rows: FloatArray, table: IntArray
+        self, tilts: dict[float, Tilts | None], forecast: Forecast, rows: FloatArray, table: IntArray
     ) -> Forecast:
-        weights = np.empty(forecast.values.shape)
+        weights = forecast.weights.copy()
         for code, at in strata_rows(rows, self.blanks.by).items():
-            weights[at] = tilts[code].apply(forecast[at], rows[at], table[at]).weights
+            if tilt := tilts[code]:
+                weights[at] = tilt.apply(forecast[at], rows[at], table[at])
         return Forecast(forecast.values, weights)
 
     def _turns(self) -> list[BoolArray]:
@@ -213,7 +214,7 @@ class _TableSampler:
             turn = turn + wanted.shape[1] * row_turns[among % len(row_turns), None]
         return [wanted & (turn == number) for number in np.unique(turn[wanted])]
 
-    def _tilts(self, reader: Reader, place: int, among: IntArray) -> Tilts:
+    def _tilts(self, reader: Reader, place: int, among: IntArray) -> Tilts | None:
         """For the model of the rows `among` which it is fitted."""
         values, column, links = self.known, self.columns[place], self.blanks.links
         all_given = among[~np.isnan(self.learned[among, place])]
@@ -233,7 +234,7 @@ class _TableSampler:
             learned = learned * len(np.unique(codes[all_given])) // max(len(all_given), 1)
         rows, unseen = np.concatenate([given, blank]), learned - len(given)
         if not len(rows):  # a reference arm with no cell to learn a tilt from
-            return Tilts(terms, np.zeros((self.tables, *terms.prior_spread().shape)))
+            return None
         forecast = reader.hindcast(rows, place)
         return Tilts.drawn(terms, values[rows], forecast, values[rows, place], unseen, self.rng, self.tables)
 

@@ -28,7 +28,8 @@ def test_each_label_has_its_own_model(imputer):
     truth, table = arms()
     for filled in (imputer.transform(table), *imputer.draw(table, 2)):
         assert (filled.y - truth.y).abs()[table.y.isna()].mean() < 0.6
-        assert ((filled.reaction == "none") == (truth.arm == "control")).all()
+        # A label that an arm never had keeps a chance of under one in a thousand.
+        assert ((filled.reaction == "none") != (truth.arm == "control")).sum() <= 1
         assert (filled.dose[truth.arm == "control"] == 0).all()
     assert imputer.accuracy_.set_index("column").error["y"] < 0.6
 
