@@ -39,7 +39,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     effort : "quick", "normal" or "best"
     strategy : "median" or "mean"
         Which fill a number gets. A category always gets its likeliest label.
-    engine : "cells", "paper" or an engine object, which carries its own settings
+    engine : "cells", "wide", "paper" or an engine object, which carries its own settings
+        "cells" hands a table with more columns than rows over to "wide".
     columns : dict, optional
         From a column's name to "number", "category", "ordered", "boolean", "date", `treb.Number(low, high)`,
         a list of labels in order, "input" (informs the others, never filled) or "ignore" (neither). The

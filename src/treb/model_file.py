@@ -239,7 +239,8 @@ def _described(settings: Mapping[str, Any], model: FittedModel) -> _Contents:
     snapshot = model.predictor.snapshot() if model.predictor else None
     groups = {"weights": snapshot.weights, "donors": snapshot.donors} if snapshot else {}
     arrays = {f"{group}/{name}": array for group, each in groups.items() for name, array in each.items()}
-    settings = {**settings} if isinstance(settings["engine"], str) else {**settings, "engine": model.engine}
+    was_handed_over = (settings["engine"], model.engine) == ("cells", "wide")
+    settings = {**settings, "engine": "cells" if was_handed_over else model.engine}
     settings.pop("device", None)  # it belongs to the machine
     if not isinstance(settings["random_state"], int | np.integer):
         settings["random_state"] = None

@@ -20,7 +20,7 @@ from treb.evaluation.setup import Peer
 from treb.report import charts, comparison, wording
 from treb.report.diagnostics import diagnose
 from treb.report.leaning import find_leanings
-from treb.report.patterns import find_patterns, shares_along
+from treb.report.patterns import MOST_PAIRED, find_patterns, shares_along
 from treb.report.profiles import least_certain, profile
 from treb.report.scores import Score, Verdict, held_out_scores, overall_coverage
 from treb.report.subject import Field, Subject
@@ -67,7 +67,8 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
         on_blanks, on_fills = _on_blanks(own.fields, rng), _on_fills(subject, own, scores, evaluation, rng)
         diagnostics = diagnose(subject.draws, rng) if subject.draws else None
     asked = {field.column.name for field in subject.filled or subject.fields}
-    overall = subject.fit.model.overall(asked) if subject.fit and not compared else None
+    if overall := subject.fit.model.overall(asked) if subject.fit and not compared else None:
+        on_fills["flattered"] = []  # among so many columns with so few cells, chance would name some
     template = _environment().get_template("page.html")
     html = template.render(
         **on_blanks,
@@ -165,5 +166,10 @@ def _environment() -> Environment:
     )
     environment.filters |= {name: getattr(wording, name) for name in FILTERS}
     outcomes = {"WIN": comparison.WIN, "TIE": comparison.TIE, "LOSS": comparison.LOSS}
-    environment.globals |= {"Verdict": Verdict, "MOST_TABLE_ROWS": MOST_TABLE_ROWS, **outcomes}
+    environment.globals |= {
+        "Verdict": Verdict,
+        "MOST_TABLE_ROWS": MOST_TABLE_ROWS,
+        "MOST_PAIRED": MOST_PAIRED,
+        **outcomes,
+    }
     return environment

@@ -199,8 +199,11 @@ def assess(
         scored[place] = replace(scored[place], coverage=min(1.0, float(coverage)))
         lower, upper = (np.where(fixed[place], examples[place].fill, end) for end in (lower, upper))
         examples[place] = replace(examples[place], lower=lower, upper=upper)
+    calibration = Calibration.fitted(numbers, labels, len(columns))
+    if tested is None:  # or else many columns, each as short as the rest, have shown what few cells cost
+        calibration = calibration.for_few(_examples_in(training)[: len(columns)])
     return Assessment(
-        Calibration.fitted(numbers, labels, len(columns)).for_few(_examples_in(training)[: len(columns)]),
+        calibration,
         tuple(
             scored.get(place) or Accuracy(column.name, is_tested=tested is None or place in tested)
             for place, column in enumerate(columns)
