@@ -194,12 +194,11 @@ def fit(
     model, engine = untrained(table, schema, settings), settings.engine
     if not isinstance(engine, Engine):
         engine = engines.create(model.engine, settings.effort, settings.donors)
-    model = with_found_rules(table, model, settings)
-    book, sharing = model.rulebook, sharing or not settings.donors
     if not new_rows and model.engine != "wide":  # which tests itself on complete columns too
-        schema = replace(
-            schema, columns=tuple(replace(c, filled=needs_fills(c, table)) for c in schema.columns)
-        )
+        columns = tuple(replace(column, filled=needs_fills(column, table)) for column in schema.columns)
+        schema = replace(schema, columns=columns)
+    model = with_found_rules(table, replace(model, schema=schema), settings)
+    book, sharing = model.rulebook, sharing or not settings.donors
     if any(column.predicted for column in schema.columns):
         model = _trained(table, schema, engine, settings, book.in_force(schema, settings), sharing)
     elif sharing:

@@ -415,12 +415,15 @@ def _period(values: FloatArray) -> int:
         changes = np.flatnonzero(np.diff(column[rows]))
         if len(changes) < 2 or 2 * len(np.unique(column[rows])) > len(rows):
             continue
-        last, first = rows[changes, None], rows[changes + 1, None]
-        fits = (last // periods != first // periods).all(axis=0)
-        surprise += fits * -np.log(np.minimum((first - last) / periods, 1)).sum(axis=0)
-        for at, period in enumerate(periods.tolist()):
+        last, first, fits = rows[changes, None], rows[changes + 1, None], np.arange(len(periods))
+        for some in (slice(FEWEST_ROWS), slice(None)):  # a few changes rule out most periods
+            fits = fits[(last[some] // periods[fits] != first[some] // periods[fits]).all(axis=0)]
+        surprise[fits] -= np.log(np.minimum((first - last) / periods[fits], 1)).sum(axis=0)
+        head = np.arange(min(FEWEST_ROWS, len(column) - periods[-1]))
+        differs = (np.abs(column[head + periods[:, None]] - column[head]) > 0).any(axis=1)
+        for at, period in zip(np.flatnonzero(~differs), periods[~differs].tolist(), strict=True):
             steps = column[period:] - column[:-period]
-            if not (np.abs(steps[:FEWEST_ROWS]) > 0).any() and not (np.abs(steps) > 0).any():
+            if not (np.abs(steps) > 0).any():
                 surprise[at] += (steps == 0).sum() * len(changes) / len(rows)
                 break
     return int(periods[surprise.argmax()]) if surprise.max(initial=0) > LEAST_SURPRISE else 0

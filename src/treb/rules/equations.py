@@ -93,9 +93,8 @@ def find_equations(schema: Schema, values: Values) -> list[Rule]:
     for form, targets, terms in (search for search in searches if search[2]):
         found, known = {}, {frozenset(rule.names) for rule in rules}
         for chosen in _Search(targets, terms, pool, form).proposals():
-            if (names := frozenset(term.name for term in chosen)) not in known and frozenset(
-                chosen
-            ) not in known:
+            names = frozenset(term.name for term in chosen)
+            if not (known & {names, frozenset(chosen)}) and any(schema.by_name[n].filled for n in names):
                 known.add(frozenset(chosen))
                 if result := judge.equation(chosen, form):
                     known.add(names)

@@ -50,7 +50,7 @@ class Shortlist:
     atom: Tensor  # (t, s) what the donor holds
     bin: Tensor  # (t, s)
     tilt: Tensor  # (t, s)
-    differences: Tensor  # (t, s, kinds of difference * m)
+    differences: Tensor  # (kinds of difference, t, s, m)
     facts: Tensor  # (t, s, facts)
 
 
@@ -118,7 +118,8 @@ class DonorAttention(nn.Module):
 
     def forward(self, shortlist: Shortlist) -> HeadOutputs:
         column, own = shortlist.column, shortlist.own
-        distance = self.distance_weights().flatten(2).index_select(0, column) @ shortlist.differences.mT
+        by_kind = self.distance_weights().permute(2, 0, 1, 3).index_select(1, column)
+        distance = (by_kind @ shortlist.differences.mT).sum(0)
         appeal = (self.by_fact + self.by_target_fact / 2).index_select(0, column) @ shortlist.facts.mT
         scores = (appeal - distance).masked_fill(~shortlist.usable, -1e9)
         attention = scores.softmax(2) * shortlist.usable  # (t, h, s)
@@ -214,7 +215,7 @@ class Sources:
             parts.append(_compare(self.subset, self.neighbourhood.pool, queries, found))
             usable.append(tensor(around.usable).flatten(1))
             timing.append(tensor(_timing(around)).flatten(1, 2))
-        atom, bins, tilt, differences, facts = map(_side_by_side, zip(*parts, strict=True))
+        atom, bins, tilt, differences, facts = zip(*parts, strict=True)
         source = np.repeat(np.arange(len(usable)), [each.shape[1] for each in usable])
         own_heads = tensor(np.arange(attention.heads)[:, None] // HEADS == source)
         return Shortlist(
@@ -222,11 +223,11 @@ class Sources:
             queries.own,
             queries.visible_share,
             _side_by_side(usable)[:, None] & own_heads,
-            atom,
-            bins,
-            tilt,
-            differences,
-            torch.cat([facts, _side_by_side(timing)], 2),
+            _side_by_side(atom),
+            _side_by_side(bins),
+            _side_by_side(tilt),
+            _side_by_side(differences, 2),
+            torch.cat([_side_by_side(facts), _side_by_side(timing)], 2),
         )
 
     def _donors(
@@ -254,8 +255,8 @@ class Sources:
         return None if self.order is None else self.order.argsort()
 
 
-def _side_by_side(parts: Sequence[Tensor]) -> Tensor:
-    return torch.cat(list(parts), 1) if len(parts) > 1 else parts[0]
+def _side_by_side(parts: Sequence[Tensor], axis: int = 1) -> Tensor:
+    return torch.cat(list(parts), axis) if len(parts) > 1 else parts[0]
 
 
 def _timing(around: NearestRows) -> FloatArray:
@@ -276,20 +277,16 @@ def _compare(subset: FeatureSubset, pool: Donors, queries: Queries, found: Tenso
     def held(per_column: Tensor) -> Tensor:
         return per_column.take(found * per_column.shape[1] + column[:, None])
 
+    differences = queries.own.new_empty(len(DIFFERENCES), *found.shape, subset.columns.shape[1])
+    square_given, log_given, unequal, square, log, doubt = differences
     gaps = subset.axes_of(pool.position, found, column).sub_(queries.position[:, None])
-    square = subset.by_column(gaps.square_(), column)
-    log = (square / NEAR**2).add_(1).log_().div_(2)
+    square.copy_(subset.by_column(gaps.square_(), column))
+    torch.add(square.new_ones(()), square, alpha=NEAR**-2, out=log).log_().mul_(0.5)
     both = (of(pool.visible) & queries.visible[:, None]).to(square)
-    unequal = (of(pool.atom) != queries.atom[:, None]).to(square).mul_(both)
-    square_given, log_given = square * both, log * both
-    differences = [
-        square_given,
-        log_given,
-        unequal,
-        square.sub_(square_given),
-        log.sub_(log_given),
-        of(pool.doubt),
-    ]
+    torch.ne(of(pool.atom), queries.atom[:, None], out=unequal).mul_(both)
+    square.sub_(torch.mul(square, both, out=square_given))
+    log.sub_(torch.mul(log, both, out=log_given))
+    doubt.copy_(of(pool.doubt))
 
     rarity = -vocabulary.log_prior[subset.columns[column], queries.bin]  # (t, m)
     coincidence = ((both - unequal) @ rarity[..., None])[..., 0].log1p()
@@ -304,7 +301,7 @@ def _compare(subset: FeatureSubset, pool: Donors, queries: Queries, found: Tenso
         mismatches / compared,
         log_given @ ones / compared,
     ]
-    return held(pool.atom), bins, held(pool.tilt), torch.cat(differences, 2), torch.stack(facts, 2)
+    return held(pool.atom), bins, held(pool.tilt), differences, torch.stack(facts, 2)
 
 
 class AttentionTrainer:

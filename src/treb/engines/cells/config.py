@@ -16,6 +16,8 @@ USUAL_COLUMNS = 10  # a small table with more has more relations to learn, and t
 ENOUGH_HELD_OUT = (12_000, 40_000)  # cells: 2% of the table, within these bounds
 ENOUGH_PER_COLUMN = 100  # in a wide table
 MOST_DONOR_CELLS = 2_000_000
+FOCUS = 0.7  # the steps fall by this power of the share of the columns that are predicted
+TREND_EXAMPLES = 2500
 ALWAYS_AFFORDABLE = 100  # steps: fewer would save a moment and lose plain relations
 GPU_BATCH, GPU_STEPS = 4, 0.5  # times the CPU's, on a large table
 
@@ -29,6 +31,7 @@ class Effort:
     shortlist: int
     reach: int  # how many donors a search reads
     donors: int
+    passes: int = 4
 
 
 EFFORTS = {
@@ -36,7 +39,7 @@ EFFORTS = {
         0.35, 0.67, members=(2, 1), self_attention=False, shortlist=16, reach=1024, donors=32_768
     ),
     "normal": Effort(
-        1.0, 1.0, members=(4, 1), self_attention=False, shortlist=16, reach=2048, donors=131_072
+        1.0, 1.0, members=(4, 1), self_attention=False, shortlist=32, reach=2048, donors=131_072
     ),
     "best": Effort(2.0, 1.17, members=(8, 2), self_attention=True, shortlist=64, reach=8192, donors=262_144),
 }
@@ -51,6 +54,7 @@ class Hyperparameters:
     attention_batches: int
     shortlist: int
     each_side: int  # how many neighbours the attention reads
+    trend_examples: int  # for each column
     reach: int
     donors: int
 
@@ -65,10 +69,10 @@ class Hyperparameters:
         enough = max(np.clip(0.02 * rows * columns, *ENOUGH_HELD_OUT) / columns, ENOUGH_PER_COLUMN)
         attends = effort.self_attention and large and columns <= MOST_ATTENDING_COLUMNS
         breadth = np.clip(columns / USUAL_COLUMNS, 0.7, 1.5) if small and rows > 600 else 1.0
-        work = effort.work * breadth
-        steps = by_rows(40, 70, 100, 175, 600, 1400, 3000)
+        work, share = effort.work * breadth, outputs / columns
+        steps = by_rows(40, 70, 100, 175, 500, 1150, 2600)
         schedule = Schedule(
-            steps=round(max(work * steps, min(steps, ALWAYS_AFFORDABLE))),
+            steps=round(max(work * share**FOCUS * steps, min(steps, ALWAYS_AFFORDABLE))),
             batch=16 * round(by_rows(1, 2, 5, 8, 16, 32, 32)),
             lr=by_rows(6, 6, 7.5, 9, 8, 6, 5) / 1000 / max(1, breadth),
             dropout=by_rows(0.2, 0.2, 0.2, 0.2, 0.15, 0, 0),
@@ -84,14 +88,16 @@ class Hyperparameters:
                 cell_width=16 if attends else 8,
                 row_width=16 * round(effort.width * by_rows(4, 4, 4, 4, 7, 8, 12)),
                 head_width=8,
-                row_layers=1 if small else 2,
+                row_layers=2 if attends else 1,
+                passes=effort.passes if not small else 2 * effort.passes,
                 attention_layers=int(attends),
             ),
             schedule=schedule,
             held_out_share=min(0.1 if small else 0.06, enough / rows / members),
-            attention_batches=max(4, round(work * by_rows(4, 8, 14, 24, 60, 100, 200))),
-            shortlist=effort.shortlist,
-            each_side=3 * effort.shortlist // 8,
+            attention_batches=max(4, round(work * share * by_rows(4, 8, 14, 24, 100, 170, 280))),
+            shortlist=effort.shortlist // (2 if small else 1),
+            each_side=2 + effort.shortlist // 8,
+            trend_examples=round(effort.work * TREND_EXAMPLES),
             reach=effort.reach,
             donors=min(effort.donors, MOST_DONOR_CELLS // columns),
         )

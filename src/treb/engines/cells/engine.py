@@ -27,7 +27,7 @@ from treb.engines.protocol import Fitted, HoldOut, Training
 from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device
 
 ATTENTION_ROUNDS, MOST_BATCHES_PER_ROUND = 12, 16  # of training, each after one search
-RECUT = 1 / 3  # the share of the rounds after which the leaves are cut again, by the learned distance
+RECUT = 1 / 2  # the share of the rounds after which the leaves are cut again, by the learned distance
 
 NETWORK_DONE, ATTENTION_DONE = 0.6, 0.92  # shares of a fit's time
 
@@ -80,8 +80,7 @@ def fit_attention(
         queries = views.queries(network, subset, data.cells)
         trainer.train(sources.shortlists(attention, queries, targets, step=BATCH), data.bins(targets))
         progress((done + 1) / rounds)
-    twins = data.in_order(data.training.twins, order)
-    return attention, replace(sources, search=_search(data, donors, attention), twins=twins)
+    return attention, replace(sources, twins=data.in_order(data.training.twins, order))
 
 
 def held_out_mixtures(

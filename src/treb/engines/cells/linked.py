@@ -34,7 +34,7 @@ LONGEST_REACH = 3  # a slope is carried no further than this many times the stre
 SMOOTHEST = 1e-3  # in standard deviations
 
 RELATED = 12  # other columns whose jumps a column may follow
-FEWEST_EXAMPLES, MOST_EXAMPLES = 20, 4000  # for each column
+FEWEST_EXAMPLES = 20  # for each column
 TREND_ROUNDS = 6
 MOVE_PRIOR, WIDTH_PRIOR = 2.0, 3.0  # in cells
 TREND_CLIP = 50.0  # in standard deviations
@@ -357,7 +357,7 @@ def fit_trends(
     reader, trends = TrendReader(near, linear, bin_values(data.vocabulary, linear)), {}
     tensor, held_out, asked = data.tensor, data.held_out, data.held_out_queries(network)
     for j in (j for j in linear[0].axes.numbers if data.predicted[j]):
-        rows = data.rng.permutation(np.flatnonzero(data.trainable[:, j]))[:MOST_EXAMPLES]
+        rows = data.rng.permutation(np.flatnonzero(data.trainable[:, j]))[: data.config.trend_examples]
         examples = data.in_gaps(rows, np.full_like(rows, j))
         hidden = data.training_comissing.hidden_with(examples.column, data.rng)
         own = predict_column(network, data.cells[tensor(rows)].hiding(tensor(hidden)), j)

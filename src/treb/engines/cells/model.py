@@ -204,8 +204,9 @@ class CellsReader:
         guesses = {j: [expert[j] for expert in linear] for j in set().union(*linear)}
         if self._trends:
             for j in (j for j in guesses if books[j].is_number):
-                cells = table[self._vocabulary.tensor(wanted[:, j])]
-                own = predict_column(parts.level or parts.network, cells, j)
+                own = queries.own[queries.column == j]
+                if parts.level:
+                    own = predict_column(parts.level, table[self._vocabulary.tensor(wanted[:, j])], j)
                 blank = wanted[wanted[:, j]]
                 guesses[j] += self._trends.quantiles(parts.trends[j], j, targets[columns == j], own, blank)
         return forecasts_of(books, mixture, guesses, parts.blend, parts.pool)

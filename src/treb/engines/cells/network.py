@@ -6,6 +6,7 @@ table still gives the CPU large operations.
 
 import math
 import random
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -137,15 +138,26 @@ class Network(nn.Module):
         network.free_head.mul_(vocabulary.padded(known)[self.outputs, None] > 0)
         return network
 
-    def forward(self, cells: Tokens, outputs: slice = slice(None)) -> Tensor:
-        """Cells (e or 1, b, c) to the logits of some of the outputs, (e, o, b, k)."""
-        width = self.shape.head_width
-        states = self.scatter.part(self._row(cells, None), width, outputs).unflatten(2, (-1, width))
-        return self._logits(states.transpose(1, 2), outputs)
+    def forward(self, cells: Tokens) -> Tensor:
+        """Cells (e or 1, b, c) to logits (e, o, b, k)."""
+        return self._logits(self.states(cells).transpose(1, 2), slice(None))
+
+    def hiding(self, cells: Tokens, turns: Iterable[slice]) -> Iterator[Tensor]:
+        """The logits of each turn's outputs, while those are hidden."""
+        tokens, masks, width = (
+            self._embed(cells),
+            self.column + self.mask.transpose(1, 2),
+            self.shape.head_width,
+        )
+        for outputs in turns:
+            shown, hidden = tokens.clone(), self.outputs[outputs]
+            shown[:, :, hidden] = masks[:, :, hidden]
+            states = self.scatter.part(self._row(shown, None), width, outputs).unflatten(2, (-1, width))
+            yield self._logits(states.transpose(1, 2), outputs)
 
     def states(self, cells: Tokens, dropout: Dropout | None = None) -> Tensor:  # (e, b, o, head width)
-        states: Tensor = self.scatter(self._row(cells, dropout)).unflatten(2, (-1, self.shape.head_width))
-        return states
+        states: Tensor = self.scatter(self._row(self._embed(cells), dropout))
+        return states.view(*states.shape[:2], -1, self.shape.head_width)
 
     def logits_at(self, states: Tensor, places: Tensor) -> Tensor:
         """(e, o, t, k) for `places` (e, o, t) among the flattened states."""
@@ -159,8 +171,8 @@ class Network(nn.Module):
             return probabilities
         return frequency.repeat(1, probabilities.shape[1], 1).index_copy_(0, self.outputs, probabilities)
 
-    def _row(self, cells: Tokens, dropout: Dropout | None) -> Tensor:  # (e, b, row width)
-        row = self.gather(self.attention(self._embed(cells)).flatten(2))
+    def _row(self, tokens: Tensor, dropout: Dropout | None) -> Tensor:  # (e, b, row width)
+        row = self.gather(self.attention(tokens).flatten(2))
         for layer in self.layers:
             row = layer(row, dropout)
         return normalized(row)

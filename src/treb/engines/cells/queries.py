@@ -159,26 +159,26 @@ class CellPredictions:
     probabilities: Tensor  # (c, b, k) for each output while it is hidden
 
 
+@torch.no_grad()
 def predict_each_cell(network: Network, space: Space, cells: Tokens) -> Iterator[CellPredictions]:
+    outputs, passes = network.outputs, network.shape.passes
+    turns = [slice(turn, None, passes) for turn in range(min(passes, len(outputs)))]
     for part in _batches(network, cells):
-        probabilities = predict_proba(network, part)
-        position, doubt = space.locate(part, probabilities)
-        for turn in range(min(passes := network.shape.passes, len(network.outputs))):
-            hidden = slice(turn, None, passes)
-            probabilities[network.outputs[hidden]] = _predict_hiding(network, part, hidden)
-        yield CellPredictions(part, position, doubt, probabilities)
+        hidden = network.log_prior.new_empty(len(outputs), len(part), network.vocabulary.bins)
+        for turn, logits in zip(turns, network.hiding(part[None], turns), strict=True):
+            hidden[turn] = _mean_probabilities(logits)
+        hidden = network.by_column(hidden)
+        # A pass that hides one column alone sees that column's blanks just as they are.
+        as_they_are = hidden if len(turns) == len(outputs) else predict_proba(network, part)
+        yield CellPredictions(part, *space.locate(part, as_they_are), hidden)
 
 
+@torch.no_grad()
 def predict_column(network: Network, cells: Tokens, column: int) -> Tensor:
     """(b, k) for one column while it is hidden."""
-    hidden = slice(output := network.outputs.tolist().index(column), output + 1)
-    return torch.cat([_predict_hiding(network, part, hidden)[0] for part in _batches(network, cells)])
-
-
-def _predict_hiding(network: Network, cells: Tokens, outputs: slice) -> Tensor:
-    hidden = torch.zeros_like(cells.visible[0])
-    hidden[network.outputs[outputs]] = True
-    return _mean_probabilities(network, cells.hiding(hidden), outputs)
+    turn = slice(output := network.outputs.tolist().index(column), output + 1)
+    logits = (next(network.hiding(part[None], [turn])) for part in _batches(network, cells))
+    return torch.cat([_mean_probabilities(each)[0] for each in logits])
 
 
 def _batches(network: Network, cells: Tokens) -> Iterator[Tokens]:
@@ -186,14 +186,13 @@ def _batches(network: Network, cells: Tokens) -> Iterator[Tokens]:
     return (cells[start : start + step] for start in range(0, len(cells), step))
 
 
+@torch.no_grad()
 def predict_proba(network: Network, cells: Tokens) -> Tensor:
     """Cells (b, c) to the members' mean probabilities, (c, b, k)."""
-    return network.by_column(_mean_probabilities(network, cells, slice(None)))
+    return network.by_column(_mean_probabilities(network(cells[None])))
 
 
-@torch.no_grad()
-def _mean_probabilities(network: Network, cells: Tokens, outputs: slice) -> Tensor:
-    logits: Tensor = network(cells[None], outputs)
+def _mean_probabilities(logits: Tensor) -> Tensor:
     return logits.softmax(3).mean(0) if len(logits) > 1 else logits[0].softmax(2)
 
 

@@ -14,10 +14,10 @@ from treb.engines.cells.queries import CellPredictions, FeatureSubset, Queries
 from treb.engines.cells.tokens import Tokens, Vocabulary
 
 LEAF = 128  # rows, within a factor of the square root of 2
-POWER_ROUNDS = 3
+POWER_ROUNDS, DIRECTION_ROWS = 3, 256  # that settle where a part is cut
 NOBODY = -1
 
-LARGEST_TILE = 32  # queries that are scored against one leaf together
+LARGEST_TILE = 64  # queries that are scored against one leaf together
 
 DOUBT_COST = 0.3  # a guessed cell adds this share of its variance to a donor's distance
 TIE_BREAK = 1e-4  # added across the donors in order, so that rounding never settles a tie
@@ -69,14 +69,15 @@ def leaves_of(points: Tensor) -> Tensor:
     points = torch.cat([points, points[:padding]])
     for _ in range(depth):  # halve each part across the direction in which it spreads most
         part = points.index_select(0, order.flatten()).view(*order.shape, -1)
-        part = part - part.mean(1, keepdim=True)
-        scatter = part.mT @ part
+        few = part[:, :: 1 + part.shape[1] // DIRECTION_ROWS]
+        few = few - few.mean(1, keepdim=True)
+        scatter = few.mT @ few
         direction = scatter.diagonal(dim1=1, dim2=2)[..., None]
         for _ in range(POWER_ROUNDS):
             direction = torch.nn.functional.normalize(scatter @ direction, dim=1)
-        order = order.gather(1, (part @ direction)[..., 0].argsort(dim=1, stable=True)).view(
-            2 * len(order), -1
-        )
+        along = (direction.mT @ part.mT)[:, 0].cpu().numpy()
+        halves = torch.from_numpy(along.argpartition(along.shape[1] // 2)).to(order.device)
+        order = order.gather(1, halves).view(2 * len(order), -1)
     return order.masked_fill(order >= len(points) - padding, NOBODY)
 
 
