@@ -10,6 +10,7 @@ import numpy as np
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.exclusion import excluding, hiding
 from treb.engines.forecast import Forecast
+from treb.engines.links import Links
 from treb.engines.protocol import Exclusions, JointModel, Reader, reader_of
 from treb.engines.strata import StratifiedModel
 from treb.fills import BEYOND, ColumnFills, Fills, How
@@ -56,6 +57,19 @@ def forecasts_by_column(reader: Reader, wanted: BoolArray) -> Iterator[tuple[int
     for number in np.unique(chunk_of_column):
         for place, forecast in sorted(reader.forecast(rows, wanted & (chunk_of_column == number)).items()):
             yield place, wanted[:, place].nonzero()[0], forecast
+
+
+def model_reader(model: FittedModel, table: FloatArray, links: Links | None, excluded: Exclusions) -> Reader:
+    """The engine's, carried on beyond the fitted ranges and around circles."""
+    circles = {place: c.circle for place, c in enumerate(model.schema.informing) if c.circle}
+
+    def read(values: FloatArray) -> Reader:
+        assert model.predictor
+        reader = reader_of(model.predictor, values, links)
+        reader = Extrapolating(reader, model.ranges, model.schema.variables, values, links)
+        return WrappingReader(reader, values, links, circles) if circles and links else reader
+
+    return excluding(read, table, excluded)
 
 
 def schema_in_force(table: TypedTable, fitted: Schema, settings: Settings) -> Schema:
@@ -160,16 +174,9 @@ class Blanks:
 
     def reader(self, table: FloatArray | None = None) -> Reader | None:
         """Of what is known, or of another `table` with the same blanks. None if there is nothing to ask."""
-        if not (predictor := self.model.predictor) or not self.wanted.any():
+        if not self.model.predictor or not self.wanted.any():
             return None
-
-        def read(values: FloatArray) -> Reader:
-            reader = reader_of(predictor, values, self.links)
-            reader = Extrapolating(reader, self.model.ranges, self.schema.variables, values, self.links)
-            circles = {place: c.circle for place, c in enumerate(self.schema.informing) if c.circle}
-            return WrappingReader(reader, values, self.links, circles) if circles and self.links else reader
-
-        return excluding(read, self.known if table is None else table, self.exclusions)
+        return model_reader(self.model, self.known if table is None else table, self.links, self.exclusions)
 
     @cached_property
     def beyond(self) -> dict[Hashable, Beyond]:

@@ -29,6 +29,7 @@ NEARBY = 0.25  # of an interval's width: how far outside it a mended value may l
 
 BLUR, LEAST_BLUR, FREEDOM = 0.3, 0.02, 5  # of a forecast's spread; in normal scores; and of Student's t
 UNFORESEEN = 0.001  # the share of right cells that no forecast would foresee
+CARELESS = 0.03  # the share of a column that mix-ups may take
 FAR = 0.01  # the share that are only like their column
 SIDE, WIDTH, STEP = 0.4, 0.1, 0.4  # a side's scale: from that side, the whole interval, and the last digit
 OFF_GRID = 0.01  # a slip that needs more decimals than the column has is so much less likely
@@ -41,18 +42,24 @@ class Odds:
 
     def __init__(self, column: Column, given: FloatArray) -> None:
         self.column, self.given = column, np.sort(given)
+        self._unforeseen = UNFORESEEN
+
+    def allow_for(self, surprises: int) -> None:
+        """More of them than a careless table would have are the forecasts' fault."""
+        most = CARELESS * len(self.given)
+        self._unforeseen = max(UNFORESEEN, (surprises - most - 2 * most**0.5 - 1) / len(self.given))
 
     @np.errstate(all="ignore")
     def of(self, forecast: Forecast, values: FloatArray) -> FloatArray:
         forecast, (below, through) = legalized(forecast, self.column.domain), self._ranks(values)
         share = through - below
         if self.column.variable.labels:
-            odds = MIX_UP * share / (forecast.between(values, values) + UNFORESEEN * share)
+            odds = MIX_UP * share / (forecast.between(values, values) + self._unforeseen * share)
             for label, meant in self.respellings.items() if self.column.kind is Kind.CATEGORY else ():
                 at = values == label
                 odds[at] += MISSPELT * forecast[at].between(*np.full((2, at.sum()), meant))
             return odds
-        odds = MIX_UP * share / (self._chance(forecast, below, through) + UNFORESEEN * share)
+        odds = MIX_UP * share / (self._chance(forecast, below, through) + self._unforeseen * share)
         if not self.column.labels:
             odds += self._slips(forecast, values)
         return np.asarray(odds)
@@ -114,6 +121,11 @@ class Odds:
     def _scaled(self, values: FloatArray) -> FloatArray:
         """Like a logarithm, which also takes zero and negative numbers."""
         return np.asarray(np.arcsinh((values - self._origin) / self._unit))
+
+    @cached_property
+    def novelty(self) -> float:
+        """The chance that a right value is none of the others, by Good and Turing's estimate."""
+        return float(((np.unique(self.given, return_counts=True)[1] == 1).sum() + 0.5) / len(self.given))
 
     @cached_property
     def _ordinary(self) -> FloatArray:

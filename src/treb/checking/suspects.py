@@ -5,9 +5,9 @@ It has neither memorised them nor been misled by them, and it has the last word 
 """
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -16,14 +16,12 @@ from numpy.typing import NDArray
 from treb import training
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.checking.odds import MIX_UP, Odds
-from treb.engines.exclusion import excluding
-from treb.engines.links import Links
-from treb.engines.protocol import Reader, reader_of
-from treb.filling import CHUNK_CELLS
-from treb.links.series import WrappingReader
-from treb.rules.columns import read_columns, widened
+from treb.engines.protocol import Reader
+from treb.filling import CHUNK_CELLS, model_reader
+from treb.rules.book import lookup_rules
+from treb.rules.columns import widened
 from treb.rules.expressions import Values, solve
-from treb.rules.lookups import TextKey, column_of
+from treb.rules.lookups import column_of, read_for
 from treb.rules.parsing import Rule
 from treb.settings import USUAL_LEVEL, Settings
 from treb.table.cells import Cells
@@ -44,11 +42,12 @@ RUNNER_UP = 0.5  # the odds left to a cell that might as well have been blamed
 SURE = 1e4  # the odds against a wild value, and what a rule that hardly any row breaks multiplies them by
 VOUCHED = 0.01  # what an equation that holds multiplies them by
 INPUT = 0.2  # other things equal, a total is blamed before its parts, and a lookup before its keys
+NOVEL = 0.05  # in a column with fewer new values than this share, a new one is odd
 MARGINS = 3  # by which a cell may miss a curve
 GARBLED = re.compile(r"[^<>≤≥]*\d")
 
-# A part of a rule: its columns, the rows that it judges, those that break it, and what would keep it.
-Test = tuple[tuple[Hashable, ...], BoolArray, BoolArray, Values]
+# A rule, the columns of one part, the rows that it judges, those that break it, and what would keep it.
+Test = tuple[Rule, tuple[Hashable, ...], BoolArray, BoolArray, Values]
 
 
 @dataclass(frozen=True)
@@ -111,6 +110,7 @@ class Examination:
         }
         for at in self.garbled:
             self.checked[at] = self._wild[at] = self._glaring[at] = True
+        self._keys = (*schema.keys.group, *schema.keys.time)
         self._plausible = self._without(self._glaring)
         self._links = links_of(schema, self._plausible.cells, table.rows)
 
@@ -125,7 +125,10 @@ class Examination:
         model = training.fit(self._without(doubted), self.schema, self.settings)
         first = verdicts.odds.copy()
         verdicts.take(self._judged(model, doubted, nothing), doubted)
-        # Without the surprising cells the table is too regular, so the first model keeps a say.
+        # Without the surprising cells the table is too regular, so the first model keeps a say,
+        # and a column in which too many are still surprising was forecast too boldly.
+        for place, odds in self.odds.items():
+            odds.allow_for(int((verdicts.odds[:, place] > FLAGGED).sum()))
         verdicts.odds[doubted] = (verdicts.odds ** (1 - FIRST_SAY) * first**FIRST_SAY)[doubted]
         self._blame(model, verdicts, doubted)
         return verdicts
@@ -156,25 +159,25 @@ class Examination:
         rivals = odd & (self._around(odd.astype(float)) > 0)
         alone = np.where(rivals, self._judged(model, rivals, odd).odds, 1)
         alone *= 1 + np.linspace(0, 1e-6, alone.size).reshape(alone.shape)  # so that none tie
-        for _ in range(ROUNDS):
+        for turn in range(ROUNDS):
             merit = np.where(odd, verdicts.odds * alone, 0)
             best = self._around(merit)
             blamed |= merit > best
-            again = doubted & ~blamed & (self._around((odd & blamed).astype(float)) > 0)
-            cleared = self._judged(model, again, blamed, verdicts.expected[blamed])
-            doubt = (
-                RUNNER_UP * verdicts.odds.clip(max=1) * np.sqrt(merit / np.maximum(best, merit).clip(1e-300))
-            )
-            odd = cleared.odds > ODD
-            np.copyto(verdicts.odds, doubt, where=(is_close := doubt > cleared.odds))
-            verdicts.take(cleared, again & ~is_close)
+            # At first the blamed are judged again too, since a linked row may have misled their forecasts.
+            again = odd & ~blamed if turn else odd
+            cleared = self._judged(model, again, blamed)
+            doubt = RUNNER_UP * verdicts.odds.clip(max=1) * np.sqrt(merit / best.clip(1e-300)) * ~blamed
+            most = np.where((self._around(blamed.astype(float)) > 0) & again & ~blamed, np.inf, verdicts.odds)
+            odds = np.fmin(most, np.maximum(cleared.odds, doubt))
+            verdicts.take(cleared, cleared.odds >= doubt)
+            verdicts.odds[:], odd = odds, (cleared.odds > ODD) & ~blamed
 
     @cached_property
     def _unlinked(self) -> FittedModel:
-        """For the columns that were found to link the rows. The linked rows would give their values away."""
+        """For the columns that link the rows. The linked rows would give their values away."""
         settings = replace(self.settings, effort="quick", find_rules=False, past_only=False, max_gap=None)
-        schema = replace(self.schema, keys=Keys())
-        return training.fit(self._plausible, schema, settings)
+        columns = tuple(replace(c, filled=c.filled and c.name in self._keys) for c in self.schema.columns)
+        return training.fit(self._plausible, replace(self.schema, columns=columns, keys=Keys()), settings)
 
     def _around(self, amounts: FloatArray) -> FloatArray:
         """For each cell, the greatest of the others in its row, and of those before and after it in time."""
@@ -191,92 +194,81 @@ class Examination:
         flags = [by_name.get(name, np.zeros(len(hidden), bool)) for name in self.table.cells]
         return self.table.take(np.arange(len(hidden)), np.transpose(flags))
 
-    def _judged(
-        self, model: FittedModel, asked: BoolArray, hidden: BoolArray, instead: float | FloatArray = np.nan
-    ) -> Verdicts:
-        """Each `asked` cell as though it were blank, with the `hidden` ones replaced by `instead`."""
-        verdicts, readers = Verdicts.none(asked.shape), dict[bool, Reader]()
+    def _judged(self, model: FittedModel, asked: BoolArray, hidden: BoolArray) -> Verdicts:
+        """Each `asked` cell as though it were blank, as the `hidden` ones are."""
+        verdicts = Verdicts.none(asked.shape)
+
+        @cache
+        def reading(is_key: bool) -> tuple[FittedModel, Reader]:
+            own, links = (self._unlinked, None) if is_key else (model, self._links)
+            shown = engine_inputs(own.schema, self.table.cells, self.table.rows)
+            shown[:, : hidden.shape[1]][hidden] = np.nan
+            return own, model_reader(
+                own, shown, links, own.rules_in_force(self.settings).exclusions(own.schema)
+            )
+
         for place in np.flatnonzero(asked.any(axis=0)).tolist():
-            is_key = self.schema.informing[place].name in self.schema.keys.found
-            own, wanted = self._unlinked if is_key else model, np.flatnonzero(asked[:, place])
-            if is_key not in readers:
-                readers[is_key] = self._reader(own, hidden, instead, None if is_key else self._links)
-            column = own.schema.informing[place]
+            own, reader = reading(self.schema.informing[place].name in self._keys)
+            column, wanted = own.schema.informing[place], np.flatnonzero(asked[:, place])
             for rows in np.split(wanted, np.arange(CHUNK_CELLS, len(wanted), CHUNK_CELLS)):
-                forecast, at = readers[is_key].hindcast(rows, place), (rows, place)
+                forecast, at = reader.hindcast(rows, place), (rows, place)
                 verdicts.odds[at] = self.odds[place].of(forecast, self.values[at])
                 verdicts.expected[at] = decode(column, forecast, column.domain, "median")
                 if not column.labels:
-                    sparsity = sparsity_of(self.values[rows], place)
-                    ends = own.calibration.interval(place, forecast, sparsity, USUAL_LEVEL)
+                    sparsity = sparsity_of(np.where(hidden[rows], np.nan, self.values[rows]), place)
+                    ends = own.calibration.interval(place, forecast, sparsity, USUAL_LEVEL, column.domain)
                     verdicts.lower[at], verdicts.upper[at] = map(column.domain.legal, ends)
-        self._apply_rules(model, verdicts, hidden)
+        for rule in reversed(model.rules_in_force(self.settings).rules):  # the first has the last word
+            for test in self._tests(rule):
+                self._apply(test, verdicts, hidden)
         np.fmax(verdicts.odds, SURE, out=verdicts.odds, where=self._wild & asked)
         return verdicts
 
-    def _reader(
-        self, model: FittedModel, hidden: BoolArray, instead: float | FloatArray, links: Links | None
-    ) -> Reader:
-        shown = engine_inputs(model.schema, self.table.cells, self.table.rows)
-        shown[:, : hidden.shape[1]][hidden] = instead
-        circles = {place: c.circle for place, c in enumerate(model.schema.informing) if c.circle}
-
-        def read(values: FloatArray) -> Reader:
-            assert model.predictor
-            reader = reader_of(model.predictor, values, links)
-            return WrappingReader(reader, values, links, circles) if circles and links else reader
-
-        return excluding(read, shown, model.rules_in_force(self.settings).exclusions(model.schema))
-
-    def _apply_rules(self, model: FittedModel, verdicts: Verdicts, hidden: BoolArray) -> None:
+    def _apply(self, test: Test, verdicts: Verdicts, hidden: BoolArray) -> None:
         """In place. A rule that was found counts for less, the more rows break it."""
-        cells, columns = self.table.cells, self._unfenced.by_name
-        for rule in model.rules_in_force(self.settings).rules:
-            values: dict[Hashable, FloatArray] = read_columns(map(columns.__getitem__, rule.names), cells)
-            for key in (key for each in rule.lookups for key in each.keys if isinstance(key, TextKey)):
-                values[key] = key.of(cells[key.column], columns)
-            for names, known, broken, answers in self._tests(rule, values):
-                rate = broken.sum() / max(1, known.sum()) * rule.is_found
-                places = {name: self._places[name] for name in names if name in self._places}
-                unseen = hidden[:, list(places.values())].sum(axis=1)
-                for name, place in places.items():
-                    rows = known & (unseen == hidden[:, place]) & ~np.isnan(verdicts.odds[:, place])
-                    kept = VOUCHED if answers and not rule.lookups else 1
-                    verdicts.odds[rows & ~broken, place] *= kept
-                    at = np.flatnonzero(rows & broken), place
-                    # A forecast that leans on the rule says much the same again, so it counts for half.
-                    verdicts.odds[at] = np.sqrt(MIX_UP * verdicts.odds[at].clip(min=MIX_UP))
-                    verdicts.odds[at] *= (1 if name == names[0] else INPUT) / (rate**2 + 1 / SURE)
-                    verdicts.rule[at] = rule.text
-                    if name in answers and len(at[0]):
-                        self._mend(verdicts, at[0], place, answers[name][at[0]])
+        rule, names, known, broken, answers = test
+        rate = broken.sum() / max(1, known.sum()) * rule.is_found
+        places = {name: self._places[name] for name in names if name in self._places}
+        unseen = hidden[:, list(places.values())].sum(axis=1)
+        for name, place in places.items():
+            rows = known & (unseen == hidden[:, place]) & ~np.isnan(verdicts.odds[:, place])
+            verdicts.odds[rows & ~broken, place] *= VOUCHED if answers and not rule.lookups else 1
+            at = np.flatnonzero(rows & broken), place
+            # A forecast that leans on the rule says much the same again, so it counts for half.
+            verdicts.odds[at] = np.sqrt(MIX_UP * verdicts.odds[at].clip(min=MIX_UP))
+            verdicts.odds[at] *= (1 if name == names[0] else INPUT) / (rate**2 + 1 / SURE)
+            verdicts.rule[at] = rule.text
+            if name in answers and len(at[0]):
+                self._mend(verdicts, at[0], place, answers[name][at[0]])
 
     def _mend(self, verdicts: Verdicts, rows: IntArray, place: int, answers: FloatArray) -> None:
-        """In place. A cell is less to blame if the value that would keep the rule is odd itself."""
-        column = self.schema.informing[place]
-        domain = widened(column, column.domain)
-        is_legal = (answers >= domain.low - domain.spacing / 2) & (answers <= domain.high)
+        """In place. A cell is less to blame if no value would keep the rule, or only an odd one."""
+        odds, is_legal = self.odds[place], ~np.isnan(answers)
         verdicts.odds[rows[~is_legal], place] *= VOUCHED
-        at, answers = (rows[is_legal], place), domain.legal(answers[is_legal])
+        at, answers = (rows[is_legal], place), answers[is_legal]
         verdicts.expected[at] = answers
-        if not column.labels:
+        verdicts.odds[at] *= np.where(np.isin(answers, odds.given), 1, min(1, odds.novelty / NOVEL))
+        if not odds.column.labels:
             verdicts.lower[at] = verdicts.upper[at] = answers
-            verdicts.odds[at] /= 1 + self.odds[place].by_itself(answers) / MIX_UP
+            verdicts.odds[at] /= 1 + odds.by_itself(answers) / MIX_UP
 
     @np.errstate(all="ignore")
-    def _tests(self, rule: Rule, values: Values) -> list[Test]:
-        tests: list[Test] = []
+    def _tests(self, rule: Rule) -> Iterator[Test]:
+        columns = map(self._unfenced.by_name.__getitem__, rule.names)
+        values = read_for(rule.lookups, columns, self._unfenced, self.table.cells)
+
+        def legal(name: Hashable, numbers: FloatArray) -> FloatArray:
+            return widened(column := self.schema.by_name[name], column.domain).legal(numbers)
+
         if rule.skip and not rule.allows_exceptions:
             given = self.table.cells[rule.skip.name].given
-            tests.append((rule.names, given, given & rule.skip.applies(values), {}))
+            yield rule, rule.names, given, given & rule.skip.applies(values), {}
         for relation in rule.relations:
-            zeros = np.zeros(self.table.rows)
-            answers = {
-                name: zeros + solve(relation.excess, name, zeros, values, signed=True)
-                for name in relation.excess.names
-                if relation.symbol == "=="
-            }
-            tests.append((relation.names, relation.known(values), relation.broken(values), answers))
+            answers, zeros = {}, np.zeros(self.table.rows)
+            for name in relation.excess.names if relation.symbol == "==" else ():
+                answer = legal(name, zeros + solve(relation.excess, name, zeros, values, signed=True))
+                answers[name] = np.where(relation.broken({**values, name: answer}), np.nan, answer)
+            yield rule, relation.names, relation.known(values), relation.broken(values), answers
         for lookup in rule.lookups:
             answer, name = lookup.at(values), lookup.name
             miss, names = np.abs(answer - values[name]), (name, *map(column_of, lookup.keys))
@@ -285,5 +277,10 @@ class Examination:
             entries = np.column_stack([values[key][broken] for key in (name, *lookup.keys)])
             _, entry, counts = np.unique(entries, axis=0, return_inverse=True, return_counts=True)
             broken[broken] = counts[entry.ravel()] == 1
-            tests.append((names, ~np.isnan(miss), broken, {name: answer}))
-        return tests
+            yield (
+                lookup_rules([lookup], self.schema)[0],
+                names,
+                ~np.isnan(miss),
+                broken,
+                {name: legal(name, answer)},
+            )
