@@ -16,18 +16,22 @@ from treb.arrays import BoolArray, FloatArray
 from treb.engines.forecast import Forecast
 from treb.table.codes import is_code_like
 from treb.table.decoding import legalized
+from treb.table.encoding import YEAR
 from treb.table.schema import Column, Kind
+from treb.table.values import DAY
 
 # The priors: some other value of the column, any number at all, and a slip, by the factor that mends it.
 # They are a few times what a careless table has, since a miss costs more than a second look.
 MIX_UP, WILD = 0.015, 0.002
 SLIPS = {0.1: 0.025, 10: 0.002, 0.01: 0.004, 100: 0.001, 0.001: 0.004, 1000: 0.001, -1: 0.003}
+WRONG_YEAR, WRONG_YEARS = 0.002, (-1, 1)
 MISSPELT = 20.0  # the odds, if the row calls for the label that it resembles
 RARE_SHARE, RARER, ALIKE, MOST_SPELLINGS = 0.02, 5, 0.75, 200  # the third is difflib's ratio
 SHORT_OR_DIGITS = re.compile(r"\d+|\b\w{1,2}\b|[-+<>]")
 NEARBY = 0.25  # of an interval's width: how far outside it a mended value may lie
 
 BLUR, LEAST_BLUR, FREEDOM = 0.3, 0.02, 5  # of a forecast's spread; in normal scores; and of Student's t
+END, PILED = 1.9, 0.8  # a normal score, and a share of a forecast's weight
 UNFORESEEN = 0.001  # the share of right cells that no forecast would foresee
 CARELESS = 0.03  # the share of a column that mix-ups may take
 FAR = 0.01  # the share that are only like their column
@@ -79,8 +83,16 @@ class Odds:
         """Of a rank from `below` to `through`. Ranks take in any shape of column, and point masses too."""
         distinct = np.unique(self.given)
         scores = np.interp(forecast.values, distinct, ndtri(np.mean(self._ranks(distinct), axis=0)))
-        centred = scores - (scores * forecast.weights).sum(axis=1, keepdims=True)
-        blur = BLUR * np.sqrt((centred**2 * forecast.weights).sum(axis=1, keepdims=True)) + LEAST_BLUR
+        centre = (scores * forecast.weights).sum(axis=1, keepdims=True)
+        spread = np.sqrt(((scores - centre) ** 2 * forecast.weights).sum(axis=1, keepdims=True))
+        # A forecast that is piled up at an end of the column was cut off there, and is not sure.
+        piled = np.maximum(
+            *(
+                (forecast.weights * (end < LEAST_BLUR)).sum(axis=1)
+                for end in (scores - scores[:, :1], scores[:, -1:] - scores)
+            )
+        )
+        blur = np.where((np.abs(centre) > END) & (piled[:, None] > PILED), 1, BLUR * spread + LEAST_BLUR)
         low, high = ((ndtri(end)[:, None] - scores) / blur for end in (below, through))
         inside = (high / np.sqrt(2 + high**2) - low / np.sqrt(2 + low**2)) / 2  # Student's t, with 2 degrees
         return np.asarray((forecast.weights * inside).sum(axis=1))
@@ -113,6 +125,8 @@ class Odds:
                 is_round = _on_grid(self._ordinary * factor, self._step).mean()
                 weight = weight * np.where(_on_grid(mended, self._step), 1 / max(is_round, factor), OFF_GRID)
             if_wrong += prior * weight * density(mended)
+        for years in WRONG_YEARS if self.column.kind is Kind.DATE else ():
+            if_wrong += WRONG_YEAR * density(values - years * YEAR)
         return np.nan_to_num(if_wrong / density(values)).clip(max=SUREST)
 
     def _slope(self, values: FloatArray) -> FloatArray:
@@ -169,6 +183,10 @@ class Odds:
         if self.column.kind is Kind.CATEGORY:
             meant = self.respellings.get(int(value))
             return None if meant is None else f"perhaps a misspelling of {self.column.labels[meant]!r}"
+        if self.column.kind is Kind.DATE:
+            years = np.rint((value - (lower + upper) / 2) / YEAR)
+            is_near = lower - DAY <= value - years * YEAR <= upper + DAY and upper - lower < YEAR / 4
+            return "perhaps the wrong year" if years and is_near else None
         if self.column.kind is not Kind.NUMBER:
             return None
         if self.column.fences.exclude(np.array([value]))[0] and is_code_like(value):
@@ -177,7 +195,8 @@ class Odds:
         if abs(value - np.clip(value, lower, upper)) <= reach:
             return None
         for mended, slip in _mendings(value):
-            if lower - reach <= mended <= upper + reach and abs(mended) >= self._step / 2:
+            is_typable = not self._step or _on_grid(np.array(mended), self._step)
+            if lower - reach <= mended <= upper + reach and mended and is_typable:
                 return f"perhaps {mended:.12g} {slip}"
         return None
 

@@ -5,7 +5,7 @@ It has neither memorised them nor been misled by them, and it has the last word 
 """
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Self
@@ -124,13 +124,17 @@ class Examination:
         doubted |= self._glaring
         model = training.fit(self._without(doubted), self.schema, self.settings)
         first = verdicts.odds.copy()
-        verdicts.take(self._judged(model, doubted, nothing), doubted)
-        # Without the surprising cells the table is too regular, so the first model keeps a say,
-        # and a column in which too many are still surprising was forecast too boldly.
+
+        def judged(asked: BoolArray, hidden: BoolArray) -> Verdicts:
+            """Without the surprising cells the table is too regular, so the first model has a say."""
+            second = self._judged(model, asked, hidden)
+            np.minimum(second.odds, second.odds ** (1 - FIRST_SAY) * first**FIRST_SAY, out=second.odds)
+            return second
+
+        verdicts.take(judged(doubted, nothing), doubted)
         for place, odds in self.odds.items():
             odds.allow_for(int((verdicts.odds[:, place] > FLAGGED).sum()))
-        verdicts.odds[doubted] = (verdicts.odds ** (1 - FIRST_SAY) * first**FIRST_SAY)[doubted]
-        self._blame(model, verdicts, doubted)
+        self._blame(judged, verdicts, doubted & (verdicts.odds > ODD))
         return verdicts
 
     def reason(self, verdicts: Verdicts, row: int, place: int) -> str:
@@ -153,24 +157,24 @@ class Examination:
         cause = self.odds[place].cause(value, lower, upper)
         return f"{finding}; {cause}" if cause else finding
 
-    def _blame(self, model: FittedModel, verdicts: Verdicts, doubted: BoolArray) -> None:
+    def _blame(
+        self, judged: Callable[[BoolArray, BoolArray], Verdicts], verdicts: Verdicts, odd: BoolArray
+    ) -> None:
         """In place. A wrong cell makes those around it look odd, but only it is still odd without them."""
-        odd, blamed = doubted & (verdicts.odds > ODD), np.zeros_like(doubted)
-        rivals = odd & (self._around(odd.astype(float)) > 0)
-        alone = np.where(rivals, self._judged(model, rivals, odd).odds, 1)
+        rivals, blamed = odd & (self._around(odd.astype(float)) > 0), np.zeros_like(odd)
+        alone = np.where(rivals, judged(rivals, odd).odds, 1)
         alone *= 1 + np.linspace(0, 1e-6, alone.size).reshape(alone.shape)  # so that none tie
-        for turn in range(ROUNDS):
+        for _ in range(ROUNDS):
             merit = np.where(odd, verdicts.odds * alone, 0)
             best = self._around(merit)
             blamed |= merit > best
-            # At first the blamed are judged again too, since a linked row may have misled their forecasts.
-            again = odd & ~blamed if turn else odd
-            cleared = self._judged(model, again, blamed)
+            cleared = judged(
+                odd, blamed
+            )  # the newly blamed too, whose forecasts a linked row may have misled
             doubt = RUNNER_UP * verdicts.odds.clip(max=1) * np.sqrt(merit / best.clip(1e-300)) * ~blamed
-            most = np.where((self._around(blamed.astype(float)) > 0) & again & ~blamed, np.inf, verdicts.odds)
-            odds = np.fmin(most, np.maximum(cleared.odds, doubt))
+            odds = np.where(blamed, np.minimum(verdicts.odds, cleared.odds), np.maximum(doubt, cleared.odds))
             verdicts.take(cleared, cleared.odds >= doubt)
-            verdicts.odds[:], odd = odds, (cleared.odds > ODD) & ~blamed
+            verdicts.odds[odd], odd = odds[odd], (cleared.odds > ODD) & ~blamed
 
     @cached_property
     def _unlinked(self) -> FittedModel:

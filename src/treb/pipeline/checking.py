@@ -1,5 +1,6 @@
 """`treb.check`: the suspect cells of a table, as a frame, a file or a page."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from numbers import Integral
@@ -10,9 +11,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from treb import files
 from treb.checking.suspects import FLAGGED, Examination
 from treb.errors import TrebError
 from treb.files.export import check_exportable, export
+from treb.files.limits import Size
 from treb.files.source import GridSource
 from treb.files.workbook import WorkbookSource
 from treb.pipeline.job import Job
@@ -26,6 +29,9 @@ from treb.table.tables import result_table
 
 ANSWERS = ("value", "expected", "lower", "upper")
 FEWEST_CELLS = 10  # in a column: fewer say nothing of what is usual
+WIDTH_DIGITS = 3
+MOST_CELLS, MOST_BYTES = 10_000_000, 200_000_000
+IN_PARTS = "Check it in parts, or leave out some columns."
 
 
 def check(
@@ -62,6 +68,15 @@ def check(
     return findings.frame()
 
 
+class _WholeJob(Job):
+    def _is_large(self, path: Path) -> bool:
+        if files.exceeds(path, Size(MOST_BYTES, MOST_CELLS)):
+            raise TrebError(
+                f"{path} is too large. Checking takes up to {MOST_CELLS:,} cells and {MOST_BYTES / 1e6:g} MB of text. {IN_PARTS}"
+            )
+        return False
+
+
 def checking_job(
     table: Any, top: int | None, listing: Destination | None, page: Destination | None, **settings: Any
 ) -> Job:
@@ -73,12 +88,11 @@ def checking_job(
     if listing and page:
         check_apart("report", page.path, {"output": listing.path})
     settings.setdefault("effort", "quick")
-    job = Job(table, **settings)
+    job = _WholeJob(table, **settings)
     if job.sample and job.sample.scale > 1:
-        raise TrebError(
-            f"Checking reads the table whole, and this one has {job.sample.parts.rows:,} rows. "
-            f"Check parts of up to {job.table.rows:,} rows, or in Python a frame in memory."
-        )
+        raise TrebError("Checking reads a table whole. Check each of its parts, or a frame in memory.")
+    if (cells := job.as_read.rows * len(job.as_read.own_names)) > MOST_CELLS:
+        raise TrebError(f"The table has {cells:,} cells, and checking takes up to {MOST_CELLS:,}. {IN_PARTS}")
     if listing and not _marks(job, listing):
         check_exportable(0, listing.name)
     return job
@@ -91,16 +105,19 @@ def _marks(job: Job, listing: Destination) -> bool:
 def _for_checking(job: Job) -> Schema:
     """Dates are checked, though they are filled only on request."""
     declared, columns = Declarations.of(job.settings, job.table.known_names), list(job.schema.columns)
-    times = (*declared.keys.time, *job.schema.keys.time)
+    only = [job.table.find(name, "only") for name in several(job.settings.only)]
     for at, column in enumerate(columns):
-        is_asked = not (
-            several(job.settings.only) or column.outside or column.name in (*declared.kinds, *times)
-        )
+        is_asked = column.name in only if only else not (column.outside or column.name in declared.kinds)
         if job.table.cells[column.name].given.sum() < FEWEST_CELLS and column.informs:
             columns[at] = replace(column, filled=False, reason="too few values")
-        elif column.kind is Kind.DATE and is_asked:
+        elif column.kind is Kind.DATE and is_asked and column.name not in declared.keys.time:
             columns[at] = replace(column, filled=True)
     return replace(job.schema, columns=tuple(columns))
+
+
+def _why_unchecked(column: Column) -> str:
+    """The reasons of other kinds speak of filling."""
+    return column.reason if column.informs and column.kind is not Kind.TICK_BOX else str(column.kind)
 
 
 class Findings:
@@ -112,7 +129,9 @@ class Findings:
         verdicts, is_checked = examination.verdicts(), examination.checked
         odds = verdicts.odds[is_checked]
         self.checked, self.flagged = len(odds), int((odds > FLAGGED).sum())
-        self.unchecked = {job.table.shown(c.name): c.why for c in schema.own_columns if not c.predicted}
+        self.unchecked = {
+            job.table.shown(c.name): _why_unchecked(c) for c in schema.own_columns if not c.predicted
+        }
         order = (-odds).argsort(kind="stable")[: top or self.flagged]
         self.rows, self._places = at = tuple(each[order] for each in is_checked.nonzero())
         self.columns = [schema.informing[place] for place in self._places]
@@ -135,26 +154,42 @@ class Findings:
 
     def described(self, most: int) -> list[dict[str, Any]]:
         """For reading: with the row numbers that an editor shows, and no personal value."""
-        from treb.report.wording import cell
-
         source, unit, numbers = self.job.source, "row", self.rows + bool(self.job.inputs)
         if isinstance(source, GridSource):
             unit = "row" if isinstance(source, WorkbookSource) else "line"
             numbers = source.layout.numbers[self.rows]
         entries = []
         for at, column in enumerate(self.columns[:most]):
-            value, expected, lower, upper = (
-                None if np.isnan(each[at]) else cell(float(each[at]), column, 12 if field == "value" else 8)
-                for field, each in self._numbers.items()
-            )
+            value, expected, lower, upper = (self._shown(field, at) for field in ANSWERS)
             said = {
-                "value": self._garbled[at] or value,
+                "value": value,
                 "expected": expected if lower == upper else f"{expected}, from {lower} to {upper}",
             }
             said["reason"] = self.reasons[at]
             entry = {"unit": unit, "number": numbers[at], "column": self.names[at], "score": self.scores[at]}
             entries.append(entry | (dict.fromkeys(said, "(personal)") if column.personal else said))
         return entries
+
+    def _shown(self, field: str, at: int) -> str | None:
+        """Spelled as its column is. An estimate has no more digits than its interval calls for."""
+        from treb.report.wording import cell
+
+        column, number, source = self.columns[at], float(self._numbers[field][at]), self.job.source
+        cells, width = (
+            self.job.table.cells[column.name],
+            self._numbers["upper"][at] - self._numbers["lower"][at],
+        )
+        if field == "value" and isinstance(source, GridSource):
+            return str(source.layout.cells[str(self.names[at])][self.rows[at]]).strip()
+        if field == "value" and self._garbled[at]:
+            return self._garbled[at]
+        if np.isnan(number):
+            return None
+        if field != "value" and column.kind is Kind.NUMBER and 0 < width < np.inf:
+            number = round(number, max(0, WIDTH_DIGITS - math.ceil(math.log10(width))))
+        if cells.parsed and cells.parsed.spell is not str:
+            return cells.parsed.spell(to_values(column, cells, np.array([number]), spelled=False)[0])
+        return cell(number, column)
 
     def write(self, listing: Destination | None, page: Destination | None) -> None:
         source = self.job.source

@@ -238,12 +238,15 @@ class Job:
         del self._prepared
         return absent
 
+    def _is_large(self, path: Path) -> bool:
+        return files.exceeds(path, limits.STREAMED_ABOVE)
+
     def _read_files(self, inputs: Inputs, options: ReadOptions) -> None:
         if self.scheduler and not all(map(files.can_stream, inputs.paths)):
             raise TrebError(
                 f"`scheduler` takes a file of delimited text or Parquet, which {inputs.typed} is not."
             )
-        if self.scheduler or inputs.root is not None or files.exceeds(inputs.typed, limits.STREAMED_ABOVE):
+        if self.scheduler or inputs.root is not None or self._is_large(inputs.typed):
             self.stream = StreamedTable(
                 inputs, options, self.settings, self.fitted, self.scheduler, not self.for_new_rows
             )
