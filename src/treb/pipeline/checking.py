@@ -24,7 +24,7 @@ from treb.pipeline.paths import Destination, Inputs, check_apart
 from treb.settings import several
 from treb.table.decoding import to_values
 from treb.table.matching import Declarations
-from treb.table.schema import Kind, Schema
+from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import result_table
 
 ANSWERS = ("value", "expected", "lower", "upper")
@@ -72,7 +72,8 @@ class _WholeJob(Job):
     def _is_large(self, path: Path) -> bool:
         if files.exceeds(path, Size(MOST_BYTES, MOST_CELLS)):
             raise TrebError(
-                f"{path} is too large. Checking takes up to {MOST_CELLS:,} cells and {MOST_BYTES / 1e6:g} MB of text. {IN_PARTS}"
+                f"{path} is too large. Checking takes up to {MOST_CELLS:,} cells "
+                f"and {MOST_BYTES / 1e6:g} MB of text. {IN_PARTS}"
             )
         return False
 
@@ -116,8 +117,10 @@ def _for_checking(job: Job) -> Schema:
 
 
 def _why_unchecked(column: Column) -> str:
-    """The reasons of other kinds speak of filling."""
-    return column.reason if column.informs and column.kind is not Kind.TICK_BOX else str(column.kind)
+    """Without the words about filling."""
+    if column.kind is Kind.TICK_BOX or not column.informs:
+        return str(column.kind)
+    return "not asked for" if "fill" in (reason := column.reason.split("; ")[-1]) else reason
 
 
 class Findings:
