@@ -4,6 +4,7 @@ Each kind of mistake has a prior, which is multiplied by how much better it expl
 forecast does. So a rare value is suspect only if its row speaks against it, or a slip would account for it.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -24,7 +25,7 @@ from treb.table.values import DAY
 # They are a few times what a careless table has, since a miss costs more than a second look.
 MIX_UP, WILD = 0.015, 0.002
 SLIPS = {0.1: 0.025, 10: 0.002, 0.01: 0.004, 100: 0.001, 0.001: 0.004, 1000: 0.001, -1: 0.003}
-WRONG_YEAR, WRONG_YEARS = 0.002, (-1, 1)
+WRONG_YEAR, WRONG_YEARS = 0.002, (-100, -10, -1, 1, 10, 100)
 MISSPELT = 20.0  # the odds, if the row calls for the label that it resembles
 RARE_SHARE, RARER, ALIKE, MOST_SPELLINGS = 0.02, 5, 0.75, 200  # the third is difflib's ratio
 SHORT_OR_DIGITS = re.compile(r"\d+|\b\w{1,2}\b|[-+<>]")
@@ -77,7 +78,8 @@ class Odds:
 
     def _ranks(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
         below, through = self.given.searchsorted(values), self.given.searchsorted(values, side="right")
-        return (below + 0.5) / (len(self.given) + 1), (through + 0.5) / (len(self.given) + 1)
+        new = 0.4 * (below == through)  # a value that the column lacks has some room too
+        return (below + 0.5 - new) / (len(self.given) + 1), (through + 0.5 + new) / (len(self.given) + 1)
 
     def _chance(self, forecast: Forecast, below: FloatArray, through: FloatArray) -> FloatArray:
         """Of a rank from `below` to `through`. Ranks take in any shape of column, and point masses too."""
@@ -171,7 +173,8 @@ class Odds:
         common, found = (-counts).argsort(kind="stable")[:MOST_SPELLINGS].tolist(), {}
         for rare in np.flatnonzero(counts <= max(1, RARE_SHARE * len(self.given))).tolist():
             likes = {texts[code]: code for code in common if counts[code] >= RARER * counts[rare]}
-            close = get_close_matches(texts[rare], likes, 1, ALIKE)
+            close = [each for each in _swaps(texts[rare]) if each in likes]
+            close = close or get_close_matches(texts[rare], likes, 1, ALIKE)
             # "Site 12" and "Site 13" are two labels, and so are "Type A" and "Type B".
             if close and SHORT_OR_DIGITS.findall(close[0]) == SHORT_OR_DIGITS.findall(texts[rare]):
                 found[rare] = likes[close[0]]
@@ -207,10 +210,16 @@ def _mendings(value: float) -> Iterator[tuple[float, str]]:
     for power in (10, 100, 1000, 10**6):
         yield value / power, f"times {power:,}"
         yield value * power, f"divided by {power:,}"
-    text = f"{value:.12g}"
+    for text in _swaps(f"{abs(value):.12g}"):
+        if "e" not in text:
+            yield math.copysign(float(text), value), "with two digits swapped"
+
+
+def _swaps(text: str) -> Iterator[str]:
+    """With two neighbouring letters or digits in the other order."""
     for at in range(len(text) - 1):
-        if text[at : at + 2].isdigit() and "e" not in text:
-            yield float(text[:at] + text[at + 1] + text[at] + text[at + 2 :]), "with two digits swapped"
+        if text[at : at + 2].isalnum():
+            yield text[:at] + text[at + 1] + text[at] + text[at + 2 :]
 
 
 def _student(misses: FloatArray) -> FloatArray:

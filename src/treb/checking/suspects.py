@@ -18,6 +18,7 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.checking.odds import MIX_UP, Odds
 from treb.engines.protocol import Reader
 from treb.filling import CHUNK_CELLS, model_reader
+from treb.progress import Progress, bar_or_lines, unshown
 from treb.rules.book import lookup_rules
 from treb.rules.columns import widened
 from treb.rules.expressions import Values, solve
@@ -119,7 +120,8 @@ class Examination:
             return Verdicts.none(self.values.shape)
         nothing = np.zeros_like(self.checked)
         screen = training.fit(self._plausible, self.schema, replace(self.settings, effort="quick"))
-        verdicts = self._judged(screen, self.checked, nothing)
+        with bar_or_lines(self.settings.verbose, "Checking") as progress:
+            verdicts = self._judged(screen, self.checked, nothing, progress=progress)
         doubted = verdicts.odds > min(FLAGGED, np.nanquantile(verdicts.odds, 1 - SCREENED))
         doubted |= self._glaring
         model = training.fit(self._without(doubted), self.schema, self.settings)
@@ -134,13 +136,17 @@ class Examination:
         verdicts.take(judged(doubted, nothing), doubted)
         for place, odds in self.odds.items():
             odds.allow_for(int((verdicts.odds[:, place] > FLAGGED).sum()))
-        self._blame(judged, verdicts, doubted & (verdicts.odds > ODD))
+        self._blame(model, judged, verdicts, doubted & (verdicts.odds > ODD))
         return verdicts
 
     def reason(self, verdicts: Verdicts, row: int, place: int) -> str:
         at, column = (row, place), self.schema.informing[place]
         value, lower, upper = self.values[at], verdicts.lower[at], verdicts.upper[at]
-        context = "its row and the rows linked to it" if self._links else "the rest of its row"
+        context = (
+            "its row and the rows linked to it"
+            if self._links and column.name not in self._keys
+            else "the rest of its row"
+        )
         if at in self.garbled:
             return f"cannot be read as a {column.kind}"
         if rule := verdicts.rule[at]:
@@ -158,11 +164,17 @@ class Examination:
         return f"{finding}; {cause}" if cause else finding
 
     def _blame(
-        self, judged: Callable[[BoolArray, BoolArray], Verdicts], verdicts: Verdicts, odd: BoolArray
+        self,
+        model: FittedModel,
+        judged: Callable[[BoolArray, BoolArray], Verdicts],
+        verdicts: Verdicts,
+        odd: BoolArray,
     ) -> None:
         """In place. A wrong cell makes those around it look odd, but only it is still odd without them."""
         rivals, blamed = odd & (self._around(odd.astype(float)) > 0), np.zeros_like(odd)
-        alone = np.where(rivals, judged(rivals, odd).odds, 1)
+        is_solved = verdicts.rule.astype(bool) & (verdicts.lower == verdicts.upper)
+        mended = np.where(is_solved, verdicts.expected, np.nan)
+        alone = np.where(rivals, self._judged(model, rivals, odd, mended).odds, 1)
         alone *= 1 + np.linspace(0, 1e-6, alone.size).reshape(alone.shape)  # so that none tie
         for _ in range(ROUNDS):
             merit = np.where(odd, verdicts.odds * alone, 0)
@@ -198,13 +210,24 @@ class Examination:
         flags = [by_name.get(name, np.zeros(len(hidden), bool)) for name in self.table.cells]
         return self.table.take(np.arange(len(hidden)), np.transpose(flags))
 
-    def _judged(self, model: FittedModel, asked: BoolArray, hidden: BoolArray) -> Verdicts:
-        """Each `asked` cell as though it were blank, as the `hidden` ones are."""
+    def _judged(
+        self,
+        model: FittedModel,
+        asked: BoolArray,
+        hidden: BoolArray,
+        mended: FloatArray | None = None,
+        progress: Progress = unshown,
+    ) -> Verdicts:
+        """Each `asked` cell as though it were blank, as the `hidden` ones are.
+
+        Where there is a `mended` value, the odds say how much odder than that one the cell is.
+        """
         verdicts = Verdicts.none(asked.shape)
 
         @cache
         def reading(is_key: bool) -> tuple[FittedModel, Reader]:
-            own, links = (self._unlinked, None) if is_key else (model, self._links)
+            own, keys = self._unlinked if is_key else model, self._without(hidden | self._glaring).cells
+            links = links_of(own.schema, keys, self.table.rows)
             shown = engine_inputs(own.schema, self.table.cells, self.table.rows)
             shown[:, : hidden.shape[1]][hidden] = np.nan
             return own, model_reader(
@@ -217,11 +240,16 @@ class Examination:
             for rows in np.split(wanted, np.arange(CHUNK_CELLS, len(wanted), CHUNK_CELLS)):
                 forecast, at = reader.hindcast(rows, place), (rows, place)
                 verdicts.odds[at] = self.odds[place].of(forecast, self.values[at])
+                if mended is not None and (has := ~np.isnan(mended[at])).any():
+                    verdicts.odds[rows[has], place] *= MIX_UP / self.odds[place].of(
+                        forecast[has], mended[at][has]
+                    )
                 verdicts.expected[at] = decode(column, forecast, column.domain, "median")
                 if not column.labels:
                     sparsity = sparsity_of(np.where(hidden[rows], np.nan, self.values[rows]), place)
                     ends = own.calibration.interval(place, forecast, sparsity, USUAL_LEVEL, column.domain)
                     verdicts.lower[at], verdicts.upper[at] = map(column.domain.legal, ends)
+            progress((place + 1) / asked.shape[1])
         for rule in reversed(model.rules_in_force(self.settings).rules):  # the first has the last word
             for test in self._tests(rule):
                 self._apply(test, verdicts, hidden)

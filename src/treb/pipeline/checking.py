@@ -111,16 +111,15 @@ def _for_checking(job: Job) -> Schema:
         is_asked = column.name in only if only else not (column.outside or column.name in declared.kinds)
         if job.table.cells[column.name].given.sum() < FEWEST_CELLS and column.informs:
             columns[at] = replace(column, filled=False, reason="too few values")
-        elif column.kind is Kind.DATE and is_asked and column.name not in declared.keys.time:
+        elif column.kind is Kind.DATE and is_asked:
             columns[at] = replace(column, filled=True)
     return replace(job.schema, columns=tuple(columns))
 
 
 def _why_unchecked(column: Column) -> str:
     """Without the words about filling."""
-    if column.kind is Kind.TICK_BOX or not column.informs:
-        return str(column.kind)
-    return "not asked for" if "fill" in (reason := column.reason.split("; ")[-1]) else reason
+    is_usable = column.informs and column.kind is not Kind.TICK_BOX
+    return column.reason.split("; ")[-1] if is_usable else str(column.kind)
 
 
 class Findings:
@@ -132,9 +131,8 @@ class Findings:
         verdicts, is_checked = examination.verdicts(), examination.checked
         odds = verdicts.odds[is_checked]
         self.checked, self.flagged = len(odds), int((odds > FLAGGED).sum())
-        self.unchecked = {
-            job.table.shown(c.name): _why_unchecked(c) for c in schema.own_columns if not c.predicted
-        }
+        unchecked = (c for c in schema.own_columns if not (c.predicted or job.settings.only))
+        self.unchecked = {job.table.shown(column.name): _why_unchecked(column) for column in unchecked}
         order = (-odds).argsort(kind="stable")[: top or self.flagged]
         self.rows, self._places = at = tuple(each[order] for each in is_checked.nonzero())
         self.columns = [schema.informing[place] for place in self._places]
