@@ -41,10 +41,57 @@ def test_a_broken_total_or_lookup_is_blamed_on_one_cell():
 def test_a_spike_is_blamed_and_its_neighbours_are_not():
     noise = np.random.default_rng(0).normal(size=(2, 150))
     table = pd.DataFrame({"level": 50 + 20 * np.sin(np.arange(150) / 12) + noise[0] / 4, "other": noise[1]})
-    table.loc[60, "level"] += 22
+    table.loc[60, "level"] += 9
     found = treb.check(table.round(2))
     assert cells(found) == {(60, "level")}
-    assert found.loc[0, "expected"] == pytest.approx(table.loc[60, "level"] - 22, abs=1.5)
+    assert found.loc[0, "expected"] == pytest.approx(table.loc[60, "level"] - 9, abs=1.5)
+
+
+def test_a_wrong_cell_does_not_make_suspects_of_the_rows_linked_to_it():
+    rng, rows = np.random.default_rng(0), 120
+    table = pd.DataFrame(
+        100 + rng.normal(size=(rows, 3)).cumsum(axis=0) + rng.normal(size=(rows, 1)).cumsum(axis=0)
+    )
+    table, wrong = table.round(1), {(20, 0), (50, 1), (51, 2), (90, 0)}
+    for at in wrong:
+        table.loc[at] *= 10
+    assert cells(treb.check(table)) == wrong
+
+
+def test_a_part_is_not_blamed_if_no_value_of_its_column_would_keep_the_rule():
+    table = bills()[["net"]].assign(post=np.random.default_rng(1).choice([0, 45, 99], 120))
+    table["total"] = table["net"] + table["post"]
+    table.loc[[5, 50], "total"] += 7
+    assert cells(treb.check(table)) == {(5, "total"), (50, "total")}
+
+
+def test_a_reason_names_only_the_lookup_that_is_broken():
+    table = bills().assign(zone=lambda each: each["city"].map(dict(zip("ABCDEF", "xyzxyz", strict=True))))
+    table.loc[33, "region"] = "s" if table.loc[33, "region"] == "n" else "n"
+    assert treb.check(table)["reason"].tolist() == ["breaks the rule region is looked up from city"]
+
+
+@pytest.mark.parametrize("stated", [{}, {"time": "ordered"}])
+def test_a_wrong_year_is_found_even_in_the_dates_that_order_the_rows(stated):
+    rng = np.random.default_rng(0)
+    ordered = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.sort(rng.integers(0, 300, 150)), "D")
+    table = pd.DataFrame(
+        {"ordered": ordered, "sent": ordered + pd.to_timedelta(rng.integers(1, 6, 150), "D")}
+    )
+    table.loc[40, "ordered"] += pd.DateOffset(years=10)
+    table.loc[90, "sent"] -= pd.DateOffset(years=1)
+    found = treb.check(table, **stated)
+    assert cells(found) == {(40, "ordered"), (90, "sent")}
+    assert found["reason"].str.endswith("perhaps the wrong year").all()
+
+
+def test_a_table_with_more_columns_than_rows():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(
+        50 + 3 * rng.normal(size=(40, 2)) @ rng.normal(size=(2, 250)) + rng.normal(size=(40, 250)) / 2
+    )
+    table.loc[3, 5] *= 10
+    assert cells(treb.check(table.round(2))) == {(3, 5)}
 
 
 def test_the_last_word_on_a_listed_cell_is_from_a_model_that_never_saw_it(monkeypatch):

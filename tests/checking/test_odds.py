@@ -24,6 +24,19 @@ def test_a_usual_value_is_flagged_if_its_row_speaks_against_it():
     assert odds_of(3500, MASSES, np.linspace(3400, 3600, 50)) < 0.01
 
 
+def test_a_forecast_that_was_cut_off_at_an_end_of_the_column_flags_nothing():
+    assert odds_of(4000, MASSES, np.full(50, MASSES.max())) < 1
+
+
+def test_a_column_with_too_many_surprises_is_forecast_badly():
+    odds = Odds(Column("x", Kind.CATEGORY, "", labels=("cat", "owl")), np.arange(500.0) % 2)
+    sure = Forecast.of(np.zeros((1, 1)), np.ones((1, 1)))
+    odds.allow_for(10)
+    assert odds.of(sure, np.ones(1)) > 1
+    odds.allow_for(50)
+    assert odds.of(sure, np.ones(1)) < 1
+
+
 def test_zeros_and_rare_amounts_are_both_usual_in_a_column_of_them():
     amounts = np.append(np.zeros(190), np.geomspace(20, 3000, 10).round())
     assert max(odds_of(value, amounts, amounts) for value in (0, 20, 3000)) < 1
@@ -36,6 +49,7 @@ def test_zeros_and_rare_amounts_are_both_usual_in_a_column_of_them():
         (3.75, "perhaps 3750 divided by 1,000"),
         (-3750, "perhaps 3750 with the wrong sign"),
         (7350, "perhaps 3750 with two digits swapped"),
+        (375.01, None),
         (5111, None),
         (3910, None),
     ],
@@ -48,6 +62,8 @@ def test_causes(value, cause):
     ("common", "rare", "is_misspelt"),
     [
         ("Adelie", "Adelei", True),
+        ("yes", "yse", True),
+        ("USA", "AUS", False),
         ("Site 12", "Site 13", False),
         ("Type A", "Type B", False),
         ("cat", "owl", False),

@@ -1,8 +1,12 @@
+import re
 from pathlib import Path
 
 import openpyxl
 import pandas as pd
 import pytest
+
+from treb.files import limits
+from treb.pipeline import checking
 
 
 @pytest.fixture
@@ -19,6 +23,24 @@ def test_the_list_is_printed_and_nothing_is_written(treb, herd):
     assert result.out.startswith("line 9, kg: 6000, expected 6")
     assert "perhaps 600 times 10" in result.out
     assert "Flagged 1 of 120 cells." in result.said
+
+
+def test_values_are_spelled_as_their_column_is(treb, herd):
+    herd.assign(kg=herd["kg"].map("${:,.2f}".format)).to_csv("herd.csv", index=False)
+    assert re.match(r"line 9, kg: \$6,000.00, expected \$6\d\d.00, from \$", treb("check", "herd.csv").out)
+
+
+def test_a_file_that_impute_would_stream_is_checked_whole(treb, herd, monkeypatch):
+    monkeypatch.setattr(limits, "STREAMED_ABOVE", limits.Size(10, 10))
+    assert treb("check", "herd.csv").out.startswith("line 9, kg: 6000")
+
+
+@pytest.mark.parametrize(("limit", "said"), [("MOST_BYTES", "MB of text"), ("MOST_CELLS", "has 120 cells")])
+def test_a_table_past_a_limit_is_refused(treb, herd, monkeypatch, limit, said):
+    monkeypatch.setattr(checking, limit, 100)
+    result = treb("check", "herd.csv")
+    assert result.status == 2
+    assert said in result.said
 
 
 def test_the_status_counts_flagged_cells_and_not_listed_ones(treb, herd):

@@ -25,13 +25,13 @@ from treb.table.values import DAY
 # They are a few times what a careless table has, since a miss costs more than a second look.
 MIX_UP, WILD = 0.015, 0.002
 SLIPS = {0.1: 0.025, 10: 0.002, 0.01: 0.004, 100: 0.001, 0.001: 0.004, 1000: 0.001, -1: 0.003}
-WRONG_YEAR, WRONG_YEARS = 0.002, (-100, -10, -1, 1, 10, 100)
+WRONG_YEAR, WRONG_YEARS = 0.006, (-100, -10, -1, 1, 10, 100)
 MISSPELT = 20.0  # the odds, if the row calls for the label that it resembles
 RARE_SHARE, RARER, ALIKE, MOST_SPELLINGS = 0.02, 5, 0.75, 200  # the third is difflib's ratio
 SHORT_OR_DIGITS = re.compile(r"\d+|\b\w{1,2}\b|[-+<>]")
 NEARBY = 0.25  # of an interval's width: how far outside it a mended value may lie
 
-BLUR, LEAST_BLUR, FREEDOM = 0.3, 0.02, 5  # of a forecast's spread; in normal scores; and of Student's t
+BLUR, LEAST_BLUR = 0.4, 0.02  # of a forecast's spread, and in normal scores
 END, PILED = 1.9, 0.8  # a normal score, and a share of a forecast's weight
 UNFORESEEN = 0.001  # the share of right cells that no forecast would foresee
 CARELESS = 0.03  # the share of a column that mix-ups may take
@@ -96,8 +96,7 @@ class Odds:
         )
         blur = np.where((np.abs(centre) > END) & (piled[:, None] > PILED), 1, BLUR * spread + LEAST_BLUR)
         low, high = ((ndtri(end)[:, None] - scores) / blur for end in (below, through))
-        inside = (high / np.sqrt(2 + high**2) - low / np.sqrt(2 + low**2)) / 2  # Student's t, with 2 degrees
-        return np.asarray((forecast.weights * inside).sum(axis=1))
+        return np.asarray((forecast.weights * (_student_below(high) - _student_below(low))).sum(axis=1))
 
     def _slips(self, forecast: Forecast, values: FloatArray) -> FloatArray:
         """Ranks cannot say how far out a value lies, so here the forecast is a curve with long tails."""
@@ -223,7 +222,14 @@ def _swaps(text: str) -> Iterator[str]:
 
 
 def _student(misses: FloatArray) -> FloatArray:
-    return np.asarray(0.38 * (1 + misses**2 / FREEDOM) ** (-(FREEDOM + 1) / 2))
+    """The density of Student's t, with 5 degrees of freedom."""
+    return np.asarray(0.38 * (1 + misses**2 / 5) ** -3)
+
+
+def _student_below(misses: FloatArray) -> FloatArray:
+    """The distribution function, less a half, with 4 degrees: that one has a quick closed form."""
+    bounded = misses / np.sqrt(4 + misses**2)
+    return np.asarray(bounded * (3 - bounded**2) / 4)
 
 
 def _on_grid(values: FloatArray, step: float) -> BoolArray:

@@ -40,7 +40,8 @@ if TYPE_CHECKING:
 
 MOST_LINES = 25  # under one heading
 SCORES = ("Typical error", "Median or mode", "Coverage")
-MOST_SUSPECTS, SUSPECT = 25, "{unit} {number}, {column}: {value}, expected {expected} (score {score:.2f})"
+MOST_SUSPECTS = 25
+SUSPECT = "{unit} {number}, {column}: {value}, expected {expected}{span} (score {score:.2f})"
 
 Found = Mapping[str, Mapping[str, int]]  # by column, each text and its count
 
@@ -127,9 +128,10 @@ def after_checking(findings: "Findings", listing: Destination | None, page: Dest
         say(f"Not checked: {listed([f'{name} ({why})' for name, why in findings.unchecked.items()])}.")
     if not listing:
         entries = findings.described(findings.top or MOST_SUSPECTS)
-        text = "".join(
-            visible(SUSPECT.format(**each)) + "\n" + f"  {visible(each['reason'])}\n" for each in entries
-        )
+        text = ""
+        for each in entries:
+            finding = SUSPECT.format(**each, span=each["interval"] and f", from {each['interval']}")
+            text += f"{visible(finding)}\n  {visible(each['reason'])}\n"
         with Destination(STANDARD_OUTPUT).writing() as target:
             target.write_text(text, encoding="utf-8")
         if len(entries) < len(findings.rows):

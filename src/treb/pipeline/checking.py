@@ -162,13 +162,12 @@ class Findings:
         entries = []
         for at, column in enumerate(self.columns[:most]):
             value, expected, lower, upper = (self._shown(field, at) for field in ANSWERS)
-            said = {
-                "value": value,
-                "expected": expected if lower == upper else f"{expected}, from {lower} to {upper}",
-            }
-            said["reason"] = self.reasons[at]
+            interval = "" if lower == upper else f"{lower} to {upper}"
+            said = {"value": value, "expected": expected, "interval": interval, "reason": self.reasons[at]}
             entry = {"unit": unit, "number": numbers[at], "column": self.names[at], "score": self.scores[at]}
-            entries.append(entry | (dict.fromkeys(said, "(personal)") if column.personal else said))
+            entries.append(
+                entry | (dict.fromkeys(said, "(personal)") | {"interval": ""} if column.personal else said)
+            )
         return entries
 
     def _shown(self, field: str, at: int) -> str | None:
