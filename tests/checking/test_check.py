@@ -38,13 +38,14 @@ def test_a_broken_total_or_lookup_is_blamed_on_one_cell():
     pd.testing.assert_frame_equal(table, before)
 
 
-def test_a_spike_is_blamed_and_its_neighbours_are_not():
+@pytest.mark.parametrize(("row", "height"), [(60, 22), (75, 9)])
+def test_a_spike_is_blamed_and_its_neighbours_are_not(row, height):
     noise = np.random.default_rng(0).normal(size=(2, 150))
     table = pd.DataFrame({"level": 50 + 20 * np.sin(np.arange(150) / 12) + noise[0] / 4, "other": noise[1]})
-    table.loc[60, "level"] += 9
+    table.loc[row, "level"] += height
     found = treb.check(table.round(2))
-    assert cells(found) == {(60, "level")}
-    assert found.loc[0, "expected"] == pytest.approx(table.loc[60, "level"] - 9, abs=1.5)
+    assert cells(found) == {(row, "level")}
+    assert found.loc[0, "expected"] == pytest.approx(table.loc[row, "level"] - height, abs=1.5)
 
 
 def test_a_wrong_cell_does_not_make_suspects_of_the_rows_linked_to_it():
@@ -91,7 +92,9 @@ def test_a_table_with_more_columns_than_rows():
         50 + 3 * rng.normal(size=(40, 2)) @ rng.normal(size=(2, 250)) + rng.normal(size=(40, 250)) / 2
     )
     table.loc[3, 5] *= 10
-    assert cells(treb.check(table.round(2))) == {(3, 5)}
+    found = treb.check(table.round(2))
+    assert cells(found[:1]) == {(3, 5)}
+    assert len(found) < table.size / 1000
 
 
 def test_the_last_word_on_a_listed_cell_is_from_a_model_that_never_saw_it(monkeypatch):

@@ -37,7 +37,7 @@ from treb.uncertainty.calibration import sparsity_of
 
 SCREENED = 0.05  # the share of the cells that the second model judges, besides all that look wrong
 FLAGGED, GLARING, ODD = 1.0, 0.2, 0.05  # the odds from which a cell is listed, not screened on, or blamed
-FIRST_SAY = 0.25
+FIRST_SAY = 0.25  # the first model's weight, where its odds are the lower
 ROUNDS = 2  # of blaming, so that a row may have two wrong cells
 RUNNER_UP = 0.5  # the odds left to a cell that might as well have been blamed
 SURE = 1e4  # the odds against a wild value, and what a rule that hardly any row breaks multiplies them by
@@ -73,11 +73,8 @@ class Verdicts:
 
 def _garbled(column: Column, cells: Cells) -> dict[int, str]:
     """By row, entries such as 12O and infinity. A word, or a limit such as <5, is an answer."""
-    found = (
-        dict.fromkeys(np.flatnonzero(np.isinf(cells.spread(cells.numbers()))).tolist(), "infinity")
-        if column.kind is Kind.NUMBER
-        else {}
-    )
+    is_infinite = np.isinf(cells.spread(cells.numbers())) if column.kind is Kind.NUMBER else False
+    found = dict.fromkeys(np.flatnonzero(is_infinite).tolist(), "infinity")
     if cells.parsed and cells.parsed.strays and cells.parsed.stray_texts is not None:
         texts = enumerate(cells.parsed.stray_texts.to_pylist())
         found |= {row: text for row, text in texts if text and GARBLED.match(text)}
@@ -142,11 +139,8 @@ class Examination:
     def reason(self, verdicts: Verdicts, row: int, place: int) -> str:
         at, column = (row, place), self.schema.informing[place]
         value, lower, upper = self.values[at], verdicts.lower[at], verdicts.upper[at]
-        context = (
-            "its row and the rows linked to it"
-            if self._links and column.name not in self._keys
-            else "the rest of its row"
-        )
+        is_linked = self._links and column.name not in self._keys
+        context = "its row and the rows linked to it" if is_linked else "the rest of its row"
         if at in self.garbled:
             return f"cannot be read as a {column.kind}"
         if rule := verdicts.rule[at]:
@@ -180,9 +174,8 @@ class Examination:
             merit = np.where(odd, verdicts.odds * alone, 0)
             best = self._around(merit)
             blamed |= merit > best
-            cleared = judged(
-                odd, blamed
-            )  # the newly blamed too, whose forecasts a linked row may have misled
+            # The newly blamed are judged again too, since a linked row may have misled their forecasts.
+            cleared = judged(odd, blamed)
             doubt = RUNNER_UP * verdicts.odds.clip(max=1) * np.sqrt(merit / best.clip(1e-300)) * ~blamed
             odds = np.where(blamed, np.minimum(verdicts.odds, cleared.odds), np.maximum(doubt, cleared.odds))
             verdicts.take(cleared, cleared.odds >= doubt)
