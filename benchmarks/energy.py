@@ -1,5 +1,6 @@
 """Do completed tables look like the real one? The energy distance of treb's draws, and of mice with trees."""
 
+import warnings
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -51,7 +52,7 @@ def distances(truths: list[pd.DataFrame], m: int, is_normal: bool = False) -> pd
     for truth, (seed, table), trees in zip(truths, holed.items(), mice_draws(holed, m, "cart"), strict=True):
         draws = treb.impute(table, structural="fill", random_state=seed, verbose=False).draw(m)
         row = {"treb": energy(truth, draws), "mice": energy(truth, trees)}
-        row["between"] = np.mean([energy(a, [b]) for a, b in pairwise(draws)])
+        row["own"] = np.mean([energy(a, [b]) for a, b in pairwise(draws)])
         if is_normal:
             row["the true distribution"] = energy(truth, [*true_draws(table, m, np.random.default_rng(seed))])
         rows.append(row)
@@ -79,11 +80,12 @@ def main() -> None:
     parser.add_argument("--floor", action="store_true", help="also draw normal tables from their true law")
     options, rows = parser.parse_args(), []
     use_one_thread()
+    warnings.simplefilter("ignore", treb.TrebWarning)
     for name, table in protocol.tables(options.folder, options.tables):
         truth = table.dropna().sample(frac=1, random_state=0)[:MOST_ROWS].reset_index(drop=True)
         found = distances([truth] * np.clip(ROWS_IN_ALL // len(truth), *MASKS), options.draws)
         means = found.mean()
-        rows.append((name, len(found), means.treb, means.mice, *ratio(found, "treb"), means.between))
+        rows.append((name, len(found), means.treb, means.mice, *ratio(found, "treb"), means.own))
     columns = ["table", "masks", "treb", "mice, trees", "ratio", "±", "between treb's draws"]
     print_table(results := pd.DataFrame(rows, columns=columns), decimals=2)
     print_ratio("treb / mice", results.set_index("table").ratio)

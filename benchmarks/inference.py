@@ -4,6 +4,7 @@ Each repeat's results are added to a CSV, and a later run does only those that t
 """
 
 import argparse
+import warnings
 from collections.abc import Callable, Iterator
 from itertools import product
 from pathlib import Path
@@ -76,6 +77,7 @@ def analyse(estimand: Estimand, tables: list[pd.DataFrame]) -> list[float]:
 
 def run(name: str, rows: int, imputer: str, seeds: list[int]) -> pd.DataFrame:
     use_one_thread()
+    warnings.simplefilter("ignore", treb.TrebWarning)
     simulation = SIMULATIONS[name]
     repeats = {seed: simulation.tables(np.random.default_rng(seed), rows) for seed in seeds}
     found = [

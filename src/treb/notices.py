@@ -1,5 +1,6 @@
 """The warnings that tell a user what was done with the cells that were not simply read or filled."""
 
+import re
 import zlib
 from collections.abc import Container, Hashable, Iterator, Mapping
 
@@ -18,6 +19,7 @@ from treb.table.matching import TypedTable
 from treb.table.schema import Keys, Kind, Schema, listed
 from treb.training import FittedModel
 
+UNSTATED_LIMIT = re.compile(r"<\D+|n\.?d\.?|bdl|blq|lo[dq]", re.IGNORECASE)
 MOST_SUSPECTS = 8  # of a column
 MOST_LISTED, MOST_PLACES = 8, 20
 
@@ -149,6 +151,10 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
             f"These entries are not numbers or dates, and stay as they are: {_joined('; ', unread)}. "
             "To fill them, name them in `na`."
         )
+    if any(
+        UNSTATED_LIMIT.fullmatch(str(each)) for column, found in present for each in strays(column, found)
+    ):
+        sentences.append("But where one means below a limit, write the limit in its place, as in <0.5.")
     sentences += _on_censored(blanks)
     if sentences:
         warn(" ".join(sentences))

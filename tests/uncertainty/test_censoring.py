@@ -188,3 +188,11 @@ def test_long_censored_runs_neither_run_away_nor_cling_to_the_limit(noise):
     result = treb.impute(table, time="day", censored="fill", effort="quick")
     depths = [np.log(each.level[above] / 2).mean() for each in result.draw(10)]
     assert depths == pytest.approx([np.log(level[above] / 2).mean()] * 10, rel=0.55)
+
+
+@pytest.mark.parametrize(("entry", "is_advised"), [("<LOD", True), ("ND", True), ("refused", False)])
+def test_an_entry_that_hides_its_limit_gets_advice_to_write_it(entry, is_advised):
+    table = assays()[0].query("crp != '>30'").replace("<5", entry)
+    with pytest.warns(treb.TrebWarning, match="stay as they are") as caught:
+        treb.impute(table, engine=SimpleEngine(), columns={"crp": "number"})
+    assert any("write the limit" in str(each.message) for each in caught) == is_advised
