@@ -137,7 +137,7 @@ class _TableSampler:
     def draw(self, progress: Callable[[float], None]) -> Iterator[tuple[FloatArray, FloatArray | None]]:
         """Each completed table and, if any odds are shifted, what its cells would be at the new odds."""
         blanks, wanted, turns = self.blanks, self.blanks.wanted, self._turns()
-        seen, reader = self.sensitivity.seen(blanks, self.known), blanks.reader(self.known)
+        seen, reader = self.sensitivity.seen(blanks, self.known), blanks.reader(self.learned)
         places = np.flatnonzero(wanted.any(axis=0)).tolist()
         per_tilt = min(len(seen), MOST_GIVEN)
         done, work, tilts = 0, len(places) * per_tilt + self.tables * wanted.sum(), {}  # in forecasts
@@ -148,7 +148,7 @@ class _TableSampler:
                 code: self._tilts(reader, place, own.get(code, NO_ROWS)) for code in needed if reader
             }
             progress((done := done + per_tilt) / work)
-        reader = blanks.reader(seen) if self.sensitivity.reference else reader
+        reader = reader if np.array_equal(seen, self.learned, equal_nan=True) else blanks.reader(seen)
         arms = [blanks.places[name] for name in self.sensitivity.reference]
         at_once = max(1, CELLS_AT_ONCE // max(1, seen.size))
         for first in range(0, self.tables, at_once):
@@ -215,9 +215,12 @@ class _TableSampler:
         return [wanted & (turn == number) for number in np.unique(turn[wanted])]
 
     def _tilts(self, reader: Reader, place: int, among: IntArray) -> Tilts | None:
-        """For the model of the rows `among` which it is fitted."""
-        values, column, links = self.known, self.columns[place], self.blanks.links
-        all_given = among[~np.isnan(self.learned[among, place])]
+        """For the model of the rows `among` which it is fitted.
+
+        It reads them as the engine learned them. With a deduced cell, a row would copy itself as a donor.
+        """
+        values, column, links = self.learned, self.columns[place], self.blanks.links
+        all_given = among[~np.isnan(values[among, place])]
         blank = among[self.blanks.wanted[among, place]]
         given = self.rng.permutation(all_given)[: 0 if column.per_group else MOST_GIVEN]
         if links and links.past_only and links.time is not None:

@@ -5,6 +5,7 @@ import statsmodels.formula.api as smf
 
 import treb
 from tests.support import animals, as_lists, convert, dtypes, simple_imputer
+from treb.engines.cells.search import Search
 
 
 def test_draws_keep_the_given_cells_are_legal_differ_and_repeat(fitted):
@@ -124,3 +125,17 @@ def test_a_positive_column_is_never_drawn_as_zero_in_an_extreme_row():
     table.loc[0] = x.min() - 0.7, None
     drawn = simple_imputer().fit(table).draw(table, 200)
     assert min(each.crp[0] for each in drawn) > 0
+
+
+def test_a_row_with_a_deduced_cell_is_still_known_as_its_own_donor(monkeypatch):
+    """Or its hindcast would copy it, and the tilt would narrow the draws."""
+    rng = np.random.default_rng(0)
+    part = rng.integers(100, size=200)
+    table = pd.DataFrame({"part": part, "rest": 100 - part, "y": (part + rng.normal(size=200)).round(2)})
+    table = table.mask(rng.random(table.shape) < [0, 0.5, 0.3])
+    result, found = treb.impute(table, rules="part + rest == 100", effort="quick"), []
+    own_rows = Search.own_rows
+    monkeypatch.setattr(Search, "own_rows", lambda *given: found.append(own_rows(*given)) or found[-1])
+    result.draw(1)
+    assert found
+    assert all((rows >= 0).all() for rows in found)
