@@ -82,6 +82,7 @@ def measured(truth: pd.DataFrame, holed: pd.DataFrame) -> dict[str, object]:
         "wrong": sum(map(_differ, deduced.value, deduced.truth, (truth[name] for name in deduced.column))),
         "coverage": ranged.truth.between(ranged.lower, ranged.upper).mean(),
         "seconds": seconds,
+        "LightGBM's seconds": timed(lightgbm, Task(protocol.coded(holed)))[1],
     }
 
 
@@ -129,7 +130,7 @@ def main() -> None:
         print_table(table := pd.DataFrame.from_dict(rows, orient="index").reset_index(names="table"))
         for ratio in table.filter(like="over "):
             print_ratio(f"Error {ratio}", table.set_index("table")[ratio])
-        print(table[["hidden", "deduced", "wrong", "seconds"]].sum().round().to_dict())
+        print(table[["hidden", "deduced", "wrong", "seconds", "LightGBM's seconds"]].sum().round(1).to_dict())
         print("Coverage of 90% intervals:", table.coverage.describe().round(3).to_dict())
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from treb.arrays import FloatArray
 from treb.engines.cells.attention import DonorAttention, HeadOutputs
+from treb.engines.cells.optimizers import Optimizer
 from treb.engines.cells.queries import Queries
 from treb.engines.cells.tokens import ColumnCodebook, joined
-from treb.engines.cells.train import Optimizer
 from treb.engines.forecast import Forecast
 
 # A number's forecast is its quantiles in the middles of these slices, which are thin in the tails so that

@@ -17,6 +17,7 @@ ENOUGH_HELD_OUT = (12_000, 40_000)  # cells: 2% of the table, within these bound
 ENOUGH_PER_COLUMN = 100  # in a wide table
 MOST_DONOR_CELLS = 2_000_000
 FOCUS = 0.7  # the steps fall by this power of the share of the columns that are predicted
+SOAP_PACE = 2.2  # times the learning rate
 TREND_EXAMPLES = 2500
 ALWAYS_AFFORDABLE = 100  # steps: fewer would save a moment and lose plain relations
 GPU_BATCH, GPU_STEPS = 4, 0.5  # times the CPU's, on a large table
@@ -24,24 +25,20 @@ GPU_BATCH, GPU_STEPS = 4, 0.5  # times the CPU's, on a large table
 
 @dataclass(frozen=True)
 class Effort:
-    work: float  # multiplies the training steps
-    width: float  # multiplies the row layers' width
+    steps: float  # multiplies the network's training
+    examples: float  # multiplies those that the attention and the trends learn from
+    width: float  # multiplies the row layer's
     members: tuple[int, int]  # on a small table, and on others
-    self_attention: bool  # on a large table
-    shortlist: int
+    shortlist: int  # of which a small table gets half
     reach: int  # how many donors a search reads
     donors: int
-    passes: int = 4
+    self_attention: bool = False  # on a large table
 
 
 EFFORTS = {
-    "quick": Effort(
-        0.35, 0.67, members=(2, 1), self_attention=False, shortlist=16, reach=1024, donors=32_768
-    ),
-    "normal": Effort(
-        1.0, 1.0, members=(4, 1), self_attention=False, shortlist=32, reach=2048, donors=131_072
-    ),
-    "best": Effort(2.0, 1.17, members=(8, 2), self_attention=True, shortlist=64, reach=8192, donors=262_144),
+    "quick": Effort(0.55, 0.3, 0.67, (2, 1), shortlist=16, reach=1024, donors=32_768),
+    "normal": Effort(1.0, 1.0, 1.0, (4, 1), shortlist=32, reach=2048, donors=131_072),
+    "best": Effort(2.0, 2.0, 1.5, (8, 2), shortlist=64, reach=8192, donors=262_144, self_attention=True),
 }
 
 
@@ -69,13 +66,15 @@ class Hyperparameters:
         enough = max(np.clip(0.02 * rows * columns, *ENOUGH_HELD_OUT) / columns, ENOUGH_PER_COLUMN)
         attends = effort.self_attention and large and columns <= MOST_ATTENDING_COLUMNS
         breadth = np.clip(columns / USUAL_COLUMNS, 0.7, 1.5) if small and rows > 600 else 1.0
-        work, share = effort.work * breadth, outputs / columns
-        steps = by_rows(40, 70, 100, 175, 500, 1150, 2600)
+        share = outputs / columns
+        steps = by_rows(40, 70, 100, 175, 450, 950, 2400)
         schedule = Schedule(
-            steps=round(max(work * share**FOCUS * steps, min(steps, ALWAYS_AFFORDABLE))),
+            steps=round(max(effort.steps * breadth * share**FOCUS * steps, min(steps, ALWAYS_AFFORDABLE))),
             batch=16 * round(by_rows(1, 2, 5, 8, 16, 32, 32)),
-            lr=by_rows(6, 6, 7.5, 9, 8, 6, 5) / 1000 / max(1, breadth),
+            lr=by_rows(6, 6, 7.5, 9, 8, 6, 5) / 1000 / max(1, breadth) * (SOAP_PACE if large else 1),
             dropout=by_rows(0.2, 0.2, 0.2, 0.2, 0.15, 0, 0),
+            masking=0.5 if large else 0.4,
+            soap=large,
         )
         if on_gpu and large:  # a GPU takes about as long over a small batch as over a large one
             schedule = replace(
@@ -87,17 +86,19 @@ class Hyperparameters:
                 members,
                 cell_width=16 if attends else 8,
                 row_width=16 * round(effort.width * by_rows(4, 4, 4, 4, 7, 8, 12)),
-                head_width=8,
-                row_layers=2 if attends else 1,
-                passes=effort.passes if not small else 2 * effort.passes,
+                head_width=16 if large else 8,
+                row_layers=1,
+                passes=8 if small else 4,
                 attention_layers=int(attends),
             ),
             schedule=schedule,
             held_out_share=min(0.1 if small else 0.06, enough / rows / members),
-            attention_batches=max(4, round(work * share * by_rows(4, 8, 14, 24, 100, 170, 280))),
+            attention_batches=max(
+                4, round(effort.examples * breadth * share * by_rows(4, 8, 14, 24, 100, 170, 280))
+            ),
             shortlist=effort.shortlist // (2 if small else 1),
             each_side=2 + effort.shortlist // 8,
-            trend_examples=round(effort.work * TREND_EXAMPLES),
+            trend_examples=round(effort.examples * TREND_EXAMPLES),
             reach=effort.reach,
             donors=min(effort.donors, MOST_DONOR_CELLS // columns),
         )

@@ -24,9 +24,10 @@ from treb.engines.cells.linear import Axes, Guesses, LinearExpert
 from treb.engines.cells.masking import Masking, Targets
 from treb.engines.cells.neighbours import NearestRows, Neighbourhood, RowPredictions
 from treb.engines.cells.network import Network
+from treb.engines.cells.optimizers import Optimizer
 from treb.engines.cells.queries import predict_column
 from treb.engines.cells.tokens import Tokens, Vocabulary
-from treb.engines.cells.train import CHECKED_ROWS, Optimizer, Schedule
+from treb.engines.cells.train import CHECKED_ROWS, Schedule
 from treb.engines.protocol import NOT_HELD_OUT
 from treb.engines.runtime import rand_like
 

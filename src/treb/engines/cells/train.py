@@ -1,21 +1,18 @@
 """Trains the network as BERT is trained: hide cells, and predict them from the rest of the row."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 from treb.engines.cells.masking import Masking
 from treb.engines.cells.network import Dropout, Network
+from treb.engines.cells.optimizers import Optimizer, Soap
 from treb.engines.cells.tokens import Tokens, Vocabulary
 from treb.engines.runtime import fast_precision, rand_like
-
-WARM_UP_STEPS = 20
-DECAYING_SHARE = 0.7
 
 CELLS_AT_ONCE = 2**18  # many small batches are dealt together
 SPARE_SLOTS = 1.1  # times the mean count of targets in the column that has most
@@ -30,44 +27,6 @@ CHECKED_ROWS = 2048
 AVERAGING = 0.05  # share of the steps that the running average of the weights spans
 STEPS_PER_AVERAGE = 3
 WIDE_ENOUGH_FOR_BFLOAT16 = 128  # narrower layers gain less than the casts cost
-
-
-class Optimizer:
-    """Calls the functional AdamW: torch.optim's class imports the compiler, which outlasts a small fit."""
-
-    def __init__(
-        self, parameters: Iterable[Tensor], lr: float, steps: int, weight_decay: float = 0.0
-    ) -> None:
-        self.parameters = list(parameters)
-        self.lr, self.steps, self.weight_decay, self.done = lr, steps, weight_decay, 0
-        self.means = [torch.zeros_like(p) for p in self.parameters]
-        self.squares = [torch.zeros_like(p) for p in self.parameters]
-        self.counts = [torch.zeros((), dtype=torch.float32, device=p.device) for p in self.parameters]
-
-    def step(self, loss: Tensor) -> None:
-        self.follow(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
-
-    def follow(self, gradients: Iterable[Tensor]) -> None:
-        warm_up = min(WARM_UP_STEPS, self.steps / 10)
-        pace = min((self.done + 1) / warm_up, 1, (1 - self.done / self.steps) / DECAYING_SHARE)
-        self.done += 1
-        with torch.no_grad():
-            adamw(
-                self.parameters,
-                [gradient.contiguous() for gradient in gradients],
-                self.means,
-                self.squares,
-                [],
-                self.counts,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.99,
-                lr=self.lr * pace,
-                weight_decay=self.weight_decay,
-                eps=1e-8,
-                maximize=False,
-            )
 
 
 @dataclass(frozen=True)
@@ -155,6 +114,7 @@ class Schedule:
     weight_decay: float = 0.05
     dropout: float = 0.0
     masking: float = 0.4
+    soap: bool = False
 
 
 class NetworkTrainer:
@@ -163,7 +123,7 @@ class NetworkTrainer:
     def __init__(self, network: Network, schedule: Schedule, generator: torch.Generator) -> None:
         self.network, self.average = copy.deepcopy(network), copy.deepcopy(network)
         self.loss, self.steps = Loss(network.vocabulary, network.outputs), schedule.steps
-        self.optimizer = Optimizer(
+        self.optimizer = (Soap if schedule.soap else Optimizer)(
             self.network.parameters(), schedule.lr, schedule.steps, schedule.weight_decay
         )
         shape, device = network.shape, network.vocabulary.device
