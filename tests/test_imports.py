@@ -1,5 +1,6 @@
 """Imports are most of a small job's time, so each route loads only the slow libraries that it uses."""
 
+import os
 import subprocess
 import sys
 
@@ -44,3 +45,17 @@ def test_a_route_loads_only_what_it_uses(folder, code, arguments, status, unwant
     assert ran.returncode == status, ran.stderr
     assert "treb" in loaded
     assert not loaded & unwanted
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="GNU's OpenMP")
+@pytest.mark.parametrize(("chosen", "spins"), [({}, "3000"), ({"GOMP_SPINCOUNT": "77"}, "77")])
+def test_idle_threads_spin_briefly_unless_the_user_chose(folder, chosen, spins):
+    code = (
+        "import os, treb; treb.impute('animals.csv', model='model.treb'); print(os.getenv('GOMP_SPINCOUNT'))"
+    )
+    environment = os.environ | {"OMP_DISPLAY_ENV": "VERBOSE"} | chosen
+    ran = subprocess.run(
+        [sys.executable, "-c", code], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert f"GOMP_SPINCOUNT = '{spins}'" in ran.stderr
+    assert ran.stdout.strip() == str(chosen.get("GOMP_SPINCOUNT"))

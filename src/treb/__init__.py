@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from treb.errors import TrebError, TrebWarning
-from treb.importing import collector_paused
+from treb.importing import loading_libraries
 
 if TYPE_CHECKING:
     from treb.analysis.describing import describe
@@ -47,7 +47,7 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'treb' has no attribute {name!r}")
-    with collector_paused():
+    with loading_libraries():
         return getattr(import_module(_HOMES[name]), name)
 
 

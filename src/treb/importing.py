@@ -1,20 +1,28 @@
-"""Load large libraries without the garbage collector, which would spend a third of the time on them."""
+"""Load large libraries without the garbage collector, and with threads that do not hog a busy machine."""
 
 import gc
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 MANY_OBJECTS = 10_000
+# PyTorch's idle threads spin for milliseconds, so where another program wants a core, a fit of small
+# operations takes dozens of times as long. OpenMP reads these once, as it loads.
+BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """For imports, whose hundreds of thousands of new objects all stay alive."""
+def loading_libraries() -> Iterator[None]:
+    """For imports, whose many new objects all stay alive. Looking at them would take a third of the time."""
     was_enabled = gc.isenabled()
+    added = [name for name in BRIEF_SPIN if not {name, "OMP_WAIT_POLICY"} & os.environ.keys()]
+    os.environ.update({name: BRIEF_SPIN[name] for name in added})
     gc.disable()
     try:
         yield
     finally:
+        for name in added:
+            os.environ.pop(name, None)
         if gc.get_count()[0] > MANY_OBJECTS and not gc.get_freeze_count():
             gc.freeze()  # The pair moves them to the oldest generation, without looking at each.
             gc.unfreeze()

@@ -145,7 +145,7 @@ def test_a_series_with_a_nameless_index_is_written_and_reported_in_words(tmp_pat
     result.write(tmp_path / "out.csv", cells=tmp_path / "cells.csv")
     written = pd.read_csv(tmp_path / "out.csv")
     np.testing.assert_allclose(written.level, result.table)
-    assert written.iloc[0, 1].startswith("2020-01-01")
+    assert written.iloc[0, 0].startswith("2020-01-01")
     assert "Rows were ordered by the index," in result.report().html
 
 

@@ -24,7 +24,7 @@ from treb.cli.options import (
 from treb.cli.terminal import say
 from treb.errors import TrebError
 from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Missing, Peer, Setup
-from treb.importing import collector_paused
+from treb.importing import loading_libraries
 from treb.parse.options import FILE_OPTIONS, ReadOptions
 from treb.pipeline.paths import (
     STANDARD_OUTPUT,
@@ -94,7 +94,7 @@ def impute(
     output = output or (filled_name if draws is None else draws_name)(inputs.name)
     scenario = Scenario(parse_shifts(shift), shift_if, parse_reference(reference))
     outputs = Outputs.checked(inputs, output, cells, report, draws, scenario, force, model)
-    with collector_paused():
+    with loading_libraries():
         from treb.cli import summary
         from treb.pipeline.job import Job
         from treb.pipeline.result import Result
@@ -122,7 +122,7 @@ def fit(
         raise TrebError("A model is written to a file. Name one with -o.")
     destination = Destination.beside(output or model_name(inputs.name), inputs, force)
     Destination.beside(Path(f"{destination.path}.rows"), inputs, force)
-    with collector_paused():
+    with loading_libraries():
         from treb.cli import summary
         from treb.pipeline.job import Job
 
@@ -154,7 +154,7 @@ def evaluate(
     settings = request.settings()
     inputs = _inputs(table, settings)
     page = Destination.beside(report, inputs, force, "report") if report else None
-    with collector_paused():
+    with loading_libraries():
         from treb.cli import summary
         from treb.cli.evaluation import as_json_text, as_text
         from treb.pipeline.api import evaluated
@@ -192,7 +192,7 @@ def check(
     inputs = _inputs(table, settings)
     listing = Destination.beside(output, inputs, force).zipping(None) if output else None
     page = Destination.beside(report, inputs, force, "report") if report else None
-    with collector_paused():
+    with loading_libraries():
         from treb.cli import summary
         from treb.pipeline.checking import Findings, checking_job
 

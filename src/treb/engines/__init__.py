@@ -2,7 +2,7 @@
 
 from treb.engines.protocol import Engine, Model, Snapshot
 from treb.errors import TrebError, require_extra
-from treb.importing import collector_paused
+from treb.importing import loading_libraries
 
 ENGINES = ("cells", "wide", "paper")
 EFFORTS = ("quick", "normal", "best")
@@ -14,7 +14,7 @@ def is_wide(rows: int, columns: int) -> bool:
     return columns > MOST_NARROW or (columns > rows and columns >= FEWEST_WIDE)
 
 
-@collector_paused()
+@loading_libraries()
 def create(name: str, effort: str, donors: bool) -> Engine:
     if name == "cells":
         from treb.engines.cells import CellsEngine
@@ -30,7 +30,7 @@ def create(name: str, effort: str, donors: bool) -> Engine:
     return PaperEngine.for_effort(effort)
 
 
-@collector_paused()
+@loading_libraries()
 def restore(name: str, snapshot: Snapshot, device: str = "auto") -> Model:
     if name == "cells":
         from treb.engines.cells import CellsModel

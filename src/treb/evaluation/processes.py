@@ -17,7 +17,7 @@ from enum import StrEnum
 from treb.arrays import FloatArray
 from treb.evaluation.setup import LONGEST_BUDGET, Peer
 from treb.evaluation.task import Task
-from treb.importing import collector_paused
+from treb.importing import loading_libraries
 
 PEERS: dict[str, str] = {
     Peer.KNN: "treb.evaluation.peers:knn",
@@ -70,7 +70,7 @@ def serve() -> None:
 
 def _attempt(peer: str, task: Task, budget: float) -> Outcome:
     try:
-        with collector_paused():
+        with loading_libraries():
             fill = pkgutil.resolve_name(peer)
         # This watchdog needs no interpreter lock, so it stops compiled code too, even if the caller is gone.
         faulthandler.dump_traceback_later(budget, exit=True)

@@ -98,3 +98,23 @@ def test_columns_that_go_blank_together_are_judged_without_each_other(rng, time)
 def test_a_wide_table_copies_from_its_twins(rng):
     table = pd.DataFrame(np.tile(rng.standard_normal((60, 70)).round(2), (3, 1))).add_prefix("x")
     assert hidden_error(table, "x69") < 0.2
+
+
+def test_a_rows_hindcast_does_not_copy_the_row_itself_when_a_column_is_withheld():
+    values = np.random.default_rng(0).normal(size=(150, 4))
+    search = treb.Imputer(effort="quick").fit(values).model_.predictor._parts.search
+    tokenize = search.subset.space.vocabulary.tokenize
+    whole = search.own_rows(tokenize(values))
+    assert sorted(whole.tolist()) == list(range(150))
+    assert search.own_rows(tokenize(np.where([0, 0, 0, 1], np.nan, values))).tolist() == whole.tolist()
+
+
+def test_one_table_is_learned_only_in_the_columns_that_have_blanks():
+    a, b, noise = np.random.default_rng(0).normal(size=(3, 400))
+    truth = pd.DataFrame({"a": a, "b": b, "c": a * b + noise / 10, "d": np.where(a > b, "x", "y")})
+    table = truth.assign(c=truth.c.mask(np.arange(400) % 5 == 0))
+    result = treb.impute(table, verbose=False)
+    assert result.accuracy.column.tolist() == ["c"]
+    assert (result.table.c - truth.c).abs()[table.c.isna()].mean() < 0.25
+    assert result.table.drop(columns="c").equals(truth.drop(columns="c"))
+    assert treb.Imputer(effort="quick").fit(table).accuracy_.column.tolist() == list(truth)

@@ -7,6 +7,7 @@ from tests.engines.cells.support import mixed_values, vocabulary_of
 from treb.engines import runtime
 from treb.engines.cells.masking import CoMissingness, Masking
 from treb.engines.cells.network import Network, Shape
+from treb.engines.cells.optimizers import Optimizer, Soap
 from treb.engines.cells.train import RANKED, Loss, NetworkTrainer, Schedule, training_batches
 
 VALUES = mixed_values(300)
@@ -104,3 +105,28 @@ def test_columns_that_are_blank_together_in_a_few_rows_are_hidden_together():
     values[:3, :2] = values[[0, 50, 60], 2] = np.nan
     chance = CoMissingness.of(values).chance
     assert (chance[0, 1], chance[0, 2], chance[0, 3]) == (1, 0, 0)
+
+
+def test_soap_solves_a_correlated_regression_far_sooner_than_adamw():
+    generator = runtime.seeded_generator(0)
+    x = torch.randn(200, 12, generator=generator).cumsum(1).cumsum(1) / 10
+    y = x @ torch.randn(12, 3, generator=generator)
+
+    def error_left(kind):
+        weight = torch.zeros(1, 12, 3, requires_grad=True)
+        optimizer = kind([weight], 0.1, 100)
+        for _ in range(100):
+            optimizer.step(loss := (x @ weight - y).square().mean())
+        return loss.item()
+
+    assert error_left(Soap) < error_left(Optimizer) / 10
+
+
+def test_hiding_outputs_in_turn_is_the_same_as_showing_rows_without_them():
+    outputs = torch.tensor([0, 2, 3])
+    network = Network(VOCABULARY, Shape(2, row_width=16), outputs)
+    torch.nn.init.normal_(network.wave_head), torch.nn.init.normal_(network.free_head)
+    turns = [slice(0, None, 2), slice(1, None, 2)]
+    for turn, logits in zip(turns, network.hiding(CELLS[None], turns), strict=True):
+        shown = CELLS.hiding(torch.isin(ALL, outputs[turn]))
+        assert torch.allclose(logits, network(shown[None])[:, turn], atol=1e-3)

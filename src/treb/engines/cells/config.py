@@ -10,7 +10,9 @@ from treb.engines.cells.network import Shape
 from treb.engines.cells.train import Schedule
 
 SMALL_TABLE = 2500  # rows: below this, one member's held-out cells are too few to steer by
-LARGE_TABLE = 10_000  # rows: from here self-attention repays its time
+FEW_ROWS = 500  # below this, half the shortlist and narrow heads do as well
+FEW_OUTPUTS = 12  # with more, wide heads are most of a small network's work
+LARGE_TABLE = 10_000  # rows: from here the steps limit the network more than the rows do
 MOST_ATTENDING_COLUMNS = 64  # its cost grows with their square
 USUAL_COLUMNS = 10  # a small table with more has more relations to learn, and takes them more gently
 ENOUGH_HELD_OUT = (12_000, 40_000)  # cells: 2% of the table, within these bounds
@@ -29,7 +31,7 @@ class Effort:
     examples: float  # multiplies those that the attention and the trends learn from
     width: float  # multiplies the row layer's
     members: tuple[int, int]  # on a small table, and on others
-    shortlist: int  # of which a small table gets half
+    shortlist: int
     reach: int  # how many donors a search reads
     donors: int
     self_attention: bool = False  # on a large table
@@ -86,7 +88,7 @@ class Hyperparameters:
                 members,
                 cell_width=16 if attends else 8,
                 row_width=16 * round(effort.width * by_rows(4, 4, 4, 4, 7, 8, 12)),
-                head_width=16 if large else 8,
+                head_width=16 if large or (rows >= FEW_ROWS and outputs <= FEW_OUTPUTS) else 8,
                 row_layers=1,
                 passes=8 if small else 4,
                 attention_layers=int(attends),
@@ -94,9 +96,9 @@ class Hyperparameters:
             schedule=schedule,
             held_out_share=min(0.1 if small else 0.06, enough / rows / members),
             attention_batches=max(
-                4, round(effort.examples * breadth * share * by_rows(4, 8, 14, 24, 100, 170, 280))
+                4, round(effort.examples * breadth * share * by_rows(4, 8, 14, 32, 100, 170, 280))
             ),
-            shortlist=effort.shortlist // (2 if small else 1),
+            shortlist=effort.shortlist // (2 if rows < FEW_ROWS else 1),
             each_side=2 + effort.shortlist // 8,
             trend_examples=round(effort.examples * TREND_EXAMPLES),
             reach=effort.reach,

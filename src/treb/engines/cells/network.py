@@ -52,7 +52,7 @@ class Linear(nn.Module):
     def part(self, x: Tensor, width: int, groups: slice) -> Tensor:
         """Some of the groups of `width` outputs."""
         bias, weight = (
-            p.unflatten(2, (-1, width))[:, :, groups].flatten(2) for p in (self.bias, self.weight)
+            torch.unflatten(p, 2, (-1, width))[:, :, groups].flatten(2) for p in (self.bias, self.weight)
         )
         return torch.baddbmm(bias, x, weight)
 
@@ -152,8 +152,8 @@ class Network(nn.Module):
         for outputs in turns:
             shown, hidden = tokens.clone(), self.outputs[outputs]
             shown[:, :, hidden] = masks[:, :, hidden]
-            states = self.scatter.part(self._row(shown, None), width, outputs).unflatten(2, (-1, width))
-            yield self._logits(states.transpose(1, 2), outputs)
+            states = self.scatter.part(self._row(shown, None), width, outputs)
+            yield self._logits(torch.unflatten(states, 2, (-1, width)).transpose(1, 2), outputs)
 
     def states(self, cells: Tokens, dropout: Dropout | None = None) -> Tensor:  # (e, b, o, head width)
         states: Tensor = self.scatter(self._row(self._embed(cells), dropout))

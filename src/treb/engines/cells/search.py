@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -134,6 +133,7 @@ class Search:
         self._rough_keys = self._keys.float()
         ends = torch.arange(keys.shape[1] - 2, keys.shape[1], device=keys.device).expand(len(subset.axes), 2)
         self._terms = torch.cat([subset.axes, donors.position.shape[1] + subset.columns, ends], 1)
+        self._places: tuple[list[bool], dict[bytes, int]] = [], {}  # the last that `own_rows` needed
         self._centres = {j: self._centres_of(j) for j, each in self.leaves.items() if len(each) > 1}
 
     @classmethod
@@ -151,13 +151,13 @@ class Search:
         return cls(donors, subset, leaves, reach)
 
     def own_rows(self, cells: Tokens) -> Tensor:
-        """For each row, a donor that equals it, or else NOBODY."""
-        places = [self._places.get(row, NOBODY) for row in _spelled(cells.atom, cells.visible)]
-        return torch.tensor(places, device=cells.atom.device)
-
-    @cached_property
-    def _places(self) -> dict[bytes, int]:
-        return {row: place for place, row in enumerate(_spelled(self.donors.atom, self.donors.visible))}
+        """For each row, a donor that equals it, or else NOBODY. Columns that no row shows may be excluded."""
+        shown, (shown_before, places) = cells.visible.any(0), self._places
+        if shown.tolist() != shown_before:
+            donors = _spelled(self.donors.atom, self.donors.visible & shown)
+            self._places = shown.tolist(), (places := {row: place for place, row in enumerate(donors)})
+        found = [places.get(row, NOBODY) for row in _spelled(cells.atom, cells.visible)]
+        return torch.tensor(found, device=cells.atom.device)
 
     @torch.no_grad()
     def nearest(
