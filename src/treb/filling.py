@@ -299,15 +299,16 @@ class Blanks:
             is_open = np.isnan(self.known[rows[at], self.places[column.name]])
             fills.reason[at] = FROM_GROUP
             fills.how[at[is_open]], fills.reason[at[is_open]] = How.ESTIMATED, None
+        censored = at[:0]
         if column.name in self.censored_names:
             place, whole = self.places[column.name], np.full(len(self.values), np.nan)
             whole[rows] = fills.value  # a limit is given, so it outranks any rule
             inside, limits = self.censored.inside(place, whole), self.censored.limits[place]
             below = limits.rows[limits.is_below & (limits.limit > 0)]
             inside[below[self._deduced[below, place] == 0]] = 0  # only an estimate is kept above zero
+            is_overruled = inside[rows[at]] != fills.value[at]
             fills.value[:] = inside[rows]
-            censored = at[self.is_censored[rows[at], place]]
-            fills.how[censored], fills.reason[censored] = How.ESTIMATED, CENSORED
+            censored = at[self.is_censored[rows[at], place] | is_overruled & ~np.isnan(values)]
         if beyond := self.beyond.get(column.name):
             far, cause = rows.searchsorted(beyond.rows), beyond.cause
             for place in np.unique(cause).tolist():
@@ -318,6 +319,7 @@ class Blanks:
         for reason, flags in self.ruling.deduced.get(column.name, {}).items():
             fills.reason[flags[rows]] = reason
             fills.how[(flags & self.ruling.deduction.is_rough(column.name))[rows]] = How.ESTIMATED
+        fills.how[censored], fills.reason[censored] = How.ESTIMATED, CENSORED
         if len(dropped := at[np.isnan(values)]):
             fills.how[dropped], fills.reason[dropped] = How.LEFT, self.ruling.why_dropped(column.name)
         return fills
@@ -343,8 +345,8 @@ class Blanks:
             if column.labels:  # one that a rule chose has no probability
                 own.probability[at] = np.where(value == decoded[name], sure[name], np.nan)
             else:
-                own.lower[at] = np.minimum(self.ruling.reach(decoded, name, lower[name]), value)
-                own.upper[at] = np.maximum(self.ruling.reach(decoded, name, upper[name]), value)
+                own.lower[at] = np.minimum(self.ruling.reach(decoded, name, lower[name]), own.value[at])
+                own.upper[at] = np.maximum(self.ruling.reach(decoded, name, upper[name]), own.value[at])
 
     def _left(self, column: Column) -> dict[str, BoolArray]:
         """By reason, the blanks that a filled column keeps."""

@@ -15,6 +15,8 @@ from treb.rules.book import Rulebook, broken_rules
 from treb.table.absent import Absent
 from treb.table.cells import Cells
 from treb.table.encoding import strays, suspects
+from treb.table.keys import IN_WORDS
+from treb.table.kinds import WITHHELD
 from treb.table.matching import TypedTable
 from treb.table.schema import Keys, Kind, Schema, listed
 from treb.training import FittedModel
@@ -105,7 +107,7 @@ def point_out_drift(blanks: Blanks) -> None:
             causes |= dict.fromkeys(map(blanks.schema.source_of, np.unique(beyond.cause).tolist()))
     if counts:
         shown = ", ".join(counts[:MOST_LISTED]) + ", ..." * (len(counts) > MOST_LISTED)
-        names = listed(list(map(blanks.table.shown, causes)), MOST_LISTED)
+        names = _joined(", ", [IN_WORDS.get(name) or repr(blanks.table.shown(name)) for name in causes])
         warn(
             f"Some rows have drifted beyond the fitted range of {names}. "
             f"Their fills ({shown}) carry on from its edge, with wider intervals, and are less sure than the "
@@ -138,6 +140,7 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
     if any(
         c.kind not in (Kind.GROUP, Kind.EMPTY) and not c.personal and c.name not in blanks.schema.keys.time
         for c in unfilled
+        if not c.reason.endswith(WITHHELD)
     ):
         sentences.append("To fill a column, declare its kind in `columns`.")
     if partly:

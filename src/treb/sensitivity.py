@@ -69,7 +69,7 @@ class Sensitivity:
     @classmethod
     def of(cls, scenario: Scenario, table: TypedTable, schema: Schema) -> Self:
         named = {table.find(name, "shift"): each for name, each in (scenario.shift or {}).items()}
-        shifts = {name: _shift(schema, name, each) for name, each in named.items()}
+        shifts = {name: _shift(schema, table, name, each) for name, each in named.items()}
         reference = {}
         for typed, label in (scenario.reference or {}).items():
             column = schema.by_name[table.find(typed, "reference")]
@@ -105,7 +105,12 @@ class Sensitivity:
     ) -> tuple[dict[Hashable, int], list[str]]:
         """In place. Gives how many cells of each column are shifted, on average, and any shortfalls."""
         rows = [self._rows(blanks, drawn) for drawn in draws]
-        counts, shortfalls = {}, []
+        counts, names = {}, {column.name for column in blanks.columns}
+        shortfalls = [
+            f"No draw of {name!r} was shifted: it has no blank to draw."
+            for name in self.shifts
+            if name not in names
+        ]
         for column in (column for column in blanks.columns if column.name in self.shifts):
             name, shift = column.name, self.shifts[column.name]
             chosen = np.array(rows)[:, blanks.rows(column)] & _free(blanks, column)
@@ -139,9 +144,14 @@ class Sensitivity:
         return self.condition.applies(values)
 
 
-def _shift(schema: Schema, name: Hashable, given: Any) -> Shift:
+def _shift(schema: Schema, table: TypedTable, name: Hashable, given: Any) -> Shift:
     column = schema.by_name[name]
-    if not column.filled or column.kind is Kind.DATE or (column.labels and not column.informs):
+    is_complete = column.informs and not table.cells[name].blank.any()  # a model may not have learned it
+    if (
+        not (column.filled or is_complete)
+        or column.kind is Kind.DATE
+        or (column.labels and not column.informs)
+    ):
         numbers = [each.name for each in schema.columns if each.filled and each.kind is Kind.NUMBER]
         raise TrebError(
             f"`shift` names {name!r} ({column.why}). It takes a drawn category, or one of the filled "

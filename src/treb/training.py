@@ -34,6 +34,7 @@ from treb.uncertainty.holdout import split, tested_columns
 from treb.uncertainty.twins import repeated_rows, twins_to_hide
 
 NOTABLE_GAIN = 0.15
+FEW_COLUMNS = 8
 NOT_FOR_WIDE = ("group", "time", "past_only", "max_gap", "by")
 
 
@@ -67,9 +68,10 @@ class FittedModel:
         return [] if self.overall(names) else weak
 
     def overall(self, names: Container[Hashable]) -> Overall | None:
-        """For those columns together, if only a sample of them was tested."""
+        """For those columns together, in a wide table, unless they are few and each has its own figure."""
         rows = [row for row in self.accuracy if row.column in names]
-        return None if all(row.is_tested for row in rows) else Overall.of(rows)
+        are_few = len(rows) <= FEW_COLUMNS and all(row.reported().error is not None for row in rows)
+        return None if self.engine != "wide" or are_few else Overall.of(rows)
 
     def columns_table(self, library: str) -> Any:
         described = {

@@ -151,3 +151,21 @@ def test_refusals():
         check(bills(), top=0)
     with pytest.raises(treb.TrebError, match="models of its own"):
         check(bills(), model="model.treb")
+
+
+def test_pages_hide_a_date_of_birth_and_show_other_dates(tmp_path):
+    person = np.arange(200) % 25
+    days = pd.Timestamp("1960-03-04") + pd.to_timedelta(person * 431, "D")
+    table = pd.DataFrame({"person": person, "dateOfBirth": days, "joined": days + pd.Timedelta(days=9000)})
+    table.loc[7, "dateOfBirth"], table.loc[8, "joined"] = (
+        pd.Timestamp("1868-06-07"),
+        pd.Timestamp("1894-02-03"),
+    )
+    found = check(table, report=tmp_path / "page.html", top=20)
+    assert {(7, "dateOfBirth"), (8, "joined")} <= cells(found)
+    page = (tmp_path / "page.html").read_text()
+    assert "1894-02-03" in page
+    assert not any(day in page for day in table["dateOfBirth"].dt.strftime("%Y-%m-%d"))
+    table.loc[::3, "dateOfBirth"] = pd.NaT
+    page = treb.impute(table, only="dateOfBirth", engine=SimpleEngine()).report().html
+    assert "No values are shown of" in page

@@ -102,7 +102,7 @@ def test_a_sample_of_the_columns_speaks_for_all(fitted):
     notes = imputer.accuracy_["note"]
     assert (notes == "not among the columns tested").sum() == 300 - 120
     page = imputer.report(holed(truth[:50])).html
-    assert "in a sample of 120 columns" in page
+    assert "in 120 columns" in page
     assert "Gaussian process" in page
 
 
@@ -194,3 +194,11 @@ def test_a_streamed_file_is_filled_as_a_whole_one_is(name, tmp_path, monkeypatch
 def test_evaluate_beats_the_constant():
     errors = treb.evaluate(expression()[0], against=[])
     assert errors.query("column == '(overall)' and imputer == 'treb'")["relative"].item() < 0.55
+
+
+@pytest.mark.parametrize(("rows", "holes", "is_one"), [(40, 70, True), (20, 3, True), (60, 3, False)])
+def test_one_figure_stands_for_columns_that_are_many_or_have_too_few_cells(rows, holes, is_one):
+    table = expression(rows, 70)[0]
+    for at in range(holes):
+        table.iloc[at % rows, at] = np.nan
+    assert ("In the typical column" in treb.impute(table).report().html) == is_one

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import treb
 from tests.cli.conftest import treb as command  # noqa: F401
 from tests.large.support import use_chunks
-from tests.support import SimpleModel, animals, as_lists, convert
+from tests.support import SimpleEngine, SimpleModel, animals, as_lists, convert
 
 pytestmark = [pytest.mark.usefixtures("command"), pytest.mark.filterwarnings("ignore::treb.TrebWarning")]
 
@@ -233,3 +233,53 @@ def test_an_unnamed_index_is_written_as_pandas_writes_it(tmp_path, name, read, i
     treb.impute(tmp_path / "in.parquet" if is_file else frame).write(tmp_path / name)
     written = read(tmp_path / name, index_col=0)
     assert (written.index.name, list(written.index), list(written)) == (None, [7, 3, 9, 20], ["a", "b"])
+
+
+def visits():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"person": np.arange(120) // 4, "visit": np.arange(120) % 4})
+    return table.assign(dose=rng.integers(1, 90, 120), score=rng.normal(50, 9, 120).round(1))
+
+
+def test_a_shift_of_a_complete_column_moves_nothing_and_says_so():
+    table = visits()
+    table.loc[::7, "score"] = np.nan
+    result = treb.impute(table, engine=SimpleEngine())
+    with pytest.warns(treb.TrebWarning, match="No draw of 'dose' was shifted: it has no blank"):
+        shifted = result.draw(2, shift={"dose": 5})
+    pd.testing.assert_frame_equal(shifted[1], result.draw(2)[1])
+
+
+def test_a_column_that_only_leaves_out_is_not_said_to_need_a_kind():
+    table = visits()
+    table.loc[::7, ["score", "dose"]] = np.nan
+    with pytest.warns(treb.TrebWarning) as caught:
+        treb.impute(table, only="score", engine=SimpleEngine())
+    said = " ".join(str(each.message) for each in caught)
+    assert "not among the columns to fill" in said
+    assert "declare its kind" not in said
+
+
+def test_the_methods_paragraph_counts_the_added_rows():
+    table = visits().drop(index=[5, 18, 43])
+    result = treb.impute(table, group="person", time="visit", add_rows=True, effort="quick")
+    assert "includes 3 rows that were added" in result.report().html
+
+
+def test_a_limit_that_overrules_an_equation_is_the_reason_and_lies_in_the_interval():
+    table = visits().assign(total=lambda t: t.dose + t.visit).astype({"total": str})
+    table.loc[row := table.dose.idxmax(), "total"] = "<5"
+    result = treb.impute(table, rules="total == dose + visit", censored="fill", engine=SimpleEngine())
+    cell = result.cells().set_index("row").loc[row]
+    assert cell["lower"] <= float(cell["value"]) < 5
+    assert (cell["how"], cell["reason"]) == ("estimated", "censored, so estimated beyond its limit")
+
+
+def test_the_interval_of_a_deduced_cell_allows_for_rounding_in_the_last_digit():
+    parts = np.random.default_rng(0).uniform(1, 9, (200, 3))
+    truth = pd.DataFrame(parts, columns=list("abc")).assign(mean=parts.mean(axis=1)).round(9)
+    cells = treb.impute(truth.assign(a=truth.a.mask(truth.index < 30)), engine=SimpleEngine()).cells()
+    assert set(cells["how"]) == {"deduced"}
+    assert (cells["value"] != truth.a[:30]).any()
+    assert truth.a[:30].between(cells["lower"], cells["upper"]).all()
+    assert (cells["upper"] - cells["lower"]).max() < 1e-8

@@ -79,6 +79,32 @@ def test_transform_warns_once_of_a_drift_but_not_of_a_row_just_past_the_edge(dou
         doubling.transform(asked(10, 50, 103))
 
 
+def test_one_odd_row_among_several_is_no_drift(doubling):
+    with warnings.catch_warnings(action="error"):
+        doubling.transform(asked(10, 30, 50, 70, 200))
+
+
+def test_rows_that_are_each_the_extreme_of_another_column_are_no_drift():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 1)) + rng.normal(size=(60, 6)) / 2
+    table = pd.DataFrame(x, columns=list("abcdef")).assign(y=x.sum(axis=1) + rng.normal(size=60) / 10)
+    imputer, new = simple_imputer(find_rules=False).fit(table), table.head(6).assign(y=np.nan)
+    for row, name in enumerate("abcdef"):
+        new.loc[row, name] = table[name].max() + 1.5
+    assert imputer.cells(new).reason.str.startswith("beyond").sum() >= 5
+    with warnings.catch_warnings(action="error"):
+        imputer.transform(new)
+
+
+def test_a_found_order_is_named_in_words():
+    level = np.arange(300) + np.sin(np.arange(300) / 5) * 20
+    table = pd.DataFrame({"level": level.round(2), "noise": np.random.default_rng(0).normal(size=300)})
+    table.loc[50:250:10, "level"] = np.nan
+    page = treb.impute(table, effort="quick").report().html
+    assert "the row&#39;s position" in page
+    assert "(row order)" not in page
+
+
 def test_the_range_is_that_of_the_rows_that_give_the_column():
     table = pd.DataFrame({"x": X, "y": np.where(X > 70, np.nan, noisy(2 * X))})
     cells = simple_imputer(structural="fill").fit(table).cells(table)

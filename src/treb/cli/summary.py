@@ -280,7 +280,7 @@ def _show_accuracy(job: Job, model: FittedModel, title: str, counts: Mapping[Has
             else f", and {overall.coverage:.0%} of the numbers lay inside their 90% intervals"
         )
         say(
-            f"To test the model, {counted(overall.cells, 'given cell')} in a sample of "
+            f"To test the model, {counted(overall.cells, 'given cell')} in "
             f"{counted(overall.columns, 'column')} were hidden from it. In the typical column its error was "
             f"{overall.ratio:.2f} times that of filling in the median or the commonest label{covered}."
         )

@@ -24,6 +24,7 @@ from treb.pipeline.paths import Destination, Inputs, check_apart
 from treb.settings import several
 from treb.table.decoding import to_values
 from treb.table.matching import Declarations
+from treb.table.personal import is_unshown
 from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import result_table
 
@@ -166,7 +167,7 @@ class Findings:
             said = {"value": value, "expected": expected, "interval": interval, "reason": self.reasons[at]}
             entry = {"unit": unit, "number": numbers[at], "column": self.names[at], "score": self.scores[at]}
             entries.append(
-                entry | (dict.fromkeys(said, "(personal)") | {"interval": ""} if column.personal else said)
+                entry | (dict.fromkeys(said, "(personal)") | {"interval": ""} if is_unshown(column) else said)
             )
         return entries
 

@@ -331,6 +331,7 @@ class Result:
             first_row=int(bool(job.inputs)),  # as in the list of a file's cells
             total_rows=sample.parts.rows if sample else None,
             positions=sample.positions if sample else None,
+            added_rows=len(job.added or ()),
             draws=draws,
         )
         return replace(render(subject), access=job.inputs.access if job.inputs else OPEN)

@@ -14,6 +14,7 @@ from treb.features import Features, common_labels, most_related
 from treb.report import charts, wording
 from treb.report.charts import Ruler
 from treb.report.profiles import Chart, LabelShare, label_shares, listed_codes, middle_half
+from treb.table.personal import is_unshown
 from treb.table.schema import Column, Kind
 
 MOST_CHARTED, MOST_MEASURED = 24, 200  # columns
@@ -82,7 +83,7 @@ def diagnose(draws: Draws, rng: np.random.Generator) -> Diagnostics:
         copies, is_drawn = table.copies(place), np.isnan(blanks.values[rows, place])
         each = Diagnosis(str(blanks.table.shown(name)), column, counts[name], _between(column, copies))
         drawn = copies[:, is_drawn]
-        if rank < MOST_CHARTED and not column.personal and not np.isnan(drawn).all():
+        if rank < MOST_CHARTED and not is_unshown(column) and not np.isnan(drawn).all():
             given = copies[0, ~is_drawn]
             each = _beside_given(each, given, [copy[~np.isnan(copy)] for copy in drawn])
             if (other := table.best_predictor(place)) is not None:
@@ -102,7 +103,7 @@ class _Completed:
         values = self._blanks.values[rows, : len(columns)]
         self._features = Features.of(values, tuple(column.variable for column in columns))
         self._z = self._features(values)
-        self._is_shown = np.array([not c.personal and c.kind is not Kind.TICK_BOX for c in columns])
+        self._is_shown = np.array([not is_unshown(c) and c.kind is not Kind.TICK_BOX for c in columns])
 
     def copies(self, place: int) -> FloatArray:
         """(tables, rows), with NaN where a blank is left."""

@@ -24,6 +24,7 @@ from treb.report.patterns import MOST_PAIRED, find_patterns, shares_along
 from treb.report.profiles import least_certain, profile
 from treb.report.scores import Score, Verdict, held_out_scores, overall_coverage
 from treb.report.subject import Field, Subject
+from treb.table.personal import is_unshown
 
 MOST_PROFILES = 24
 MOST_TABLE_ROWS = 500
@@ -128,7 +129,7 @@ def _on_fills(
     charted = [score for score in scores if score.field in fullest]
     fields = [score.field for score in charted]
     # Hiding can take the values that tell, so the column from before it counts too.
-    private = [score.field for score in charted if score.column.personal or score.field.column.personal]
+    private = [score.field for score in charted if is_unshown(score.column) or is_unshown(score.field.column)]
     names = {field.name for field in private}
     doubted = [field for field in (own if own.filled else subject).fields if field.name not in names]
     shown = [score for score in charted if score.field not in private]

@@ -76,8 +76,8 @@ class Fit:
             "effort": settings.effort if by_name else None,
             "strategy": settings.strategy,
             "seed": "not recorded" if self.seed is None else self.seed,
-            "group": ", ".join(map(str, keys.group)) or None,
-            "time": ", ".join(map(str, keys.time)) or None,
+            "group": ", ".join(str(IN_WORDS.get(name, name)) for name in keys.group) or None,
+            "time": ", ".join(str(IN_WORDS.get(name, name)) for name in keys.time) or None,
             "links found": "yes" if keys.found else None,
             "past only": "yes" if keys.past_only else None,
             "max gap": settings.max_gap,
@@ -101,6 +101,7 @@ class Subject:
     total_rows: int | None = None  # of a longer table, from which these rows were sampled
     positions: IntArray | None = None  # of the rows in that table
     draws: Draws | None = None
+    added_rows: int = 0  # for absent visits or times
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:

@@ -31,6 +31,7 @@ class Deduction:
         self.values = {name: column.copy() for name, column in given.items()}
         rows = len(next(iter(given.values()), ()))
         self.margins = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
+        self._blurs = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))  # margins too slight to count
         self.doubts = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))  # that a row is an exception
         self.reasons = defaultdict[Hashable, dict[str, BoolArray]](dict)
         self._fillable, self._domains, self._wide, self._units = fillable, domains, wide, units
@@ -49,7 +50,7 @@ class Deduction:
 
     def doubts_of(self, name: Hashable, rows: IntArray) -> tuple[FloatArray, FloatArray]:
         """How far off each value may be, and the chance that its row is an exception."""
-        return self.margins[name][rows], self.doubts[name][rows]
+        return self.margins[name][rows] + self._blurs[name][rows], self.doubts[name][rows]
 
     def _open(self, name: Hashable) -> Any:
         return name in self._domains and self._fillable[name] & np.isnan(self.values[name])
@@ -63,9 +64,10 @@ class Deduction:
             if len(rows := np.flatnonzero((blanks == 1) & self._open(name))):
                 values = {each: self.values[each][rows] for each in equation.names}
                 values[name] = _answer(equation, name, values, self._domains[name], self._wide[name])
-                margin = self._margin(rule, equation, name, values, rows)
+                margin, blur = self._margin(rule, equation, name, values, rows)
                 values[name] = self._as_written(rule, equation, name, values[name])
                 self._keep(name, rows, values[name], margin, rule.text, rule.exceptions, names)
+                self._blurs[name][rows] = np.where(np.isnan(self.values[name][rows]), 0, blur)
         if (blanks > 1).any() and not rule.rounded:
             self._by_extremes(rule, equation, np.flatnonzero(blanks > 1))
 
@@ -81,6 +83,7 @@ class Deduction:
 
     @np.errstate(all="ignore")
     def _margin(self, rule: Rule, equation: Relation, name: Hashable, values: Values, rows: IntArray) -> Any:
+        """The margin that makes a value rough, and any in its last digits, which only its interval shows."""
         slopes = equation.measure(values)[1]
         margin = sum(np.abs(slope) * self.margins[each][rows] for each, slope in slopes.items())
         margin = margin + equation.tolerance(values, {**slopes, name: 0})
@@ -90,7 +93,11 @@ class Deduction:
         margin = np.where(margin > RAREST_DOUBT * own, margin + own, margin)
         spacing, size = self._wide[name].spacing, np.abs(values[name])
         floats = CLOSE * (size / 10 if rule.rounded else size + 10 * self._units.get(name, 0))
-        return np.where(margin <= np.maximum(0.501 * spacing, floats if spacing < 1 else 0), 0, margin)
+        is_slight = margin <= np.maximum(0.501 * spacing, floats if spacing < 1 else 0)
+        blur = sum(np.abs(slope) * self._blurs[each][rows] for each, slope in slopes.items())
+        blur = np.nan_to_num(blur / np.abs(slopes[name]), posinf=0)
+        blur += np.where(is_slight & bool(rule.rounded), margin, 0)
+        return np.where(is_slight, 0, margin), np.where(blur > 0.501 * spacing, blur, 0)
 
     def _by_extremes(self, rule: Rule, equation: Relation, rows: IntArray) -> None:
         """Several blanks are fixed if a sum needs all that they can give, as beside a one-hot group's 1."""

@@ -24,6 +24,7 @@ from treb.rules.regions import (
 from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, Family, spelling
+from treb.table.vocabulary import BIRTH
 
 MOST_ROWS = 250_000
 MOST_SEARCHED, NEAR = 256, 8  # columns of a wide table
@@ -41,7 +42,6 @@ TELLING, LEAST_EVIDENCE = 0.3, 4.0  # a correlation, and its standard errors
 YEAR_WORDS = {"year", "yr"}
 TIME_WORDS = YEAR_WORDS | {"quarter", "month", "week", "day", "hour", "date", "time", "timestamp", "period"}
 COUNTING_WORDS = TIME_WORDS | {"visit", "wave", "age"}
-BIRTH_WORDS = {"birth", "born", "dob", "birthday"}
 EVENT_WORD = re.compile(
     r"death|died|dead|deceased|divorced?|widowed|retire(d|ment)|relapsed?|recurrence|churn(ed)?|cancel\w*"
     r"|terminat\w+|exit|quit|left|end(ed)?|closed?|closure|dissolved|demolished|withdr\w+|dropout|event"
@@ -369,7 +369,7 @@ class _Clock:
     def of(cls, column: Column, values: FloatArray, is_key: bool) -> Iterator["_Clock"]:
         words, known = _words(column.name), ~np.isnan(values)
         steps = np.diff(values[known])
-        if not steps.any() or words & BIRTH_WORDS or _names_an_event(column):
+        if not steps.any() or words & BIRTH or _names_an_event(column):
             return
         steady = (steps > 0).all() or (steps < 0).all()
         counts_rows = steady and np.isclose(steps, np.median(steps)).mean() >= MOSTLY

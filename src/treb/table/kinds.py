@@ -34,6 +34,8 @@ FEWEST_STEPS = 5  # from zero to a detection limit
 SHORT_CODES, HABIT = 100, 0.02  # a code below the first must be in that share of a wide table's columns
 STRAY_BLANKS = 0.05  # as a share of the rows
 
+WITHHELD = "not among the columns to fill"
+
 PERCENT = re.compile(r"%|percent|(?<![a-z])pct(?![a-z])")
 UNBOUNDED = re.compile(r"change|chg|growth|increase|gain|return|diff|index|gdp")  # may pass 100%
 EDGE, CROWD, LEAST_CROWD = 0.05, 0.15, 10  # so much of the range holds this share of the cells, and so many
@@ -82,7 +84,7 @@ def withheld(column: Column, only: Collection[Hashable]) -> Column:
     """If `only` names any columns, the others just inform them."""
     if not only or column.name in only or not column.filled:
         return column
-    return replace(column, filled=False, reason=f"{column.reason}; not among the columns to fill")
+    return replace(column, filled=False, reason=f"{column.reason}; {WITHHELD}")
 
 
 def without_chance_codes(columns: Sequence[Column], table: Mapping[Hashable, Cells]) -> tuple[Column, ...]:

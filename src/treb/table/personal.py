@@ -21,6 +21,7 @@ from treb.table.identifiers import (
     name_words,
     some,
 )
+from treb.table.schema import Column, Kind
 from treb.table.values import Family, spelling
 
 _Item = TypeVar("_Item")
@@ -85,6 +86,12 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
     if heading.account and (serial or (heading.numbered and _share(_digits, texts) >= MOST)):
         return "account numbers"
     return "people's identifiers" if heading.person and (heading.numbered or serial) else None
+
+
+def is_unshown(column: Column) -> bool:
+    """Whether pages hide its values. A date of birth is learned from, as an age is, but it names a person."""
+    is_birth = column.kind is Kind.DATE and not vocabulary.BIRTH.isdisjoint(name_words(column.name))
+    return column.personal or is_birth
 
 
 class _Heading:

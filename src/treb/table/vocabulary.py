@@ -96,6 +96,10 @@ airport award brand city college company country county district firm hospital h
 model park product region school shop species stadium state station store storm team town university venue
 marke stadt marque ville marca ciudad
 """)
+BIRTH = _words("""
+birth born dob birthday birthdate dateofbirth bday geburtsdatum geburtstag geboren naissance nacimiento
+nascita nascimento geboortedatum рождения 出生日期 生年月日 생년월일
+""")
 PHONE = _words("""
 phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone telefoon handy mobil
 movil celular cellulare portable телефон 电话 手机 電話 電話番号 전화번호

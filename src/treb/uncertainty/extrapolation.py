@@ -112,8 +112,11 @@ class Beyond:
         """Whether, among that many `cells`, these are more or farther out than chance would make them."""
         low, high = self.relation.inner
         far = (np.abs(self.excess) > FAR * (high - low).clip(min=1)).any(axis=1) & (self._unusual()[:, 0] > 0)
-        alone = np.isnan(self.offset).sum()  # the end of a series is no drift
-        return bool(far.sum() >= SOME * cells or alone >= max(FEWEST_ROWS, MANY * cells))
+        excess = self.excess[np.isnan(self.offset)]  # the end of a series is no drift
+        # In a short table, many rows are the extreme one of some feature. A drift takes them past one end.
+        alone = np.sum([excess < 0, excess > 0], axis=1).max()
+        least = max(SOME * cells, min(2, cells / 2))  # one odd row among several is none either
+        return bool(far.sum() >= least or alone >= max(FEWEST_ROWS, MANY * cells))
 
     def carried(self, forecast: Forecast, is_label: bool) -> Forecast:
         """The `forecast` of all the cells, with these changed."""
