@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import treb
+from treb.engines.cells.blend import LEVELS, Blend, ExpertQuantiles
+from treb.engines.cells.tokens import ColumnCodebook
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
@@ -51,3 +53,10 @@ def test_a_series_is_unsure_when_two_parts_of_its_sum_are_blank():
     table.loc[5::10, ["a", "b"]] = np.nan
     cells = imputer.cells(table).query("column == 'a'").set_index("row")
     assert truth.a[cells.index].between(cells.lower, cells.upper).mean() > 0.75
+
+
+def test_an_expert_that_was_clipped_to_an_end_of_the_range_has_no_say():
+    book = ColumnCodebook.of_numbers(np.arange(35.0, 374), 32)
+    own, clipped = book.shrink(90 + 25 * LEVELS)[None], np.full((1, len(LEVELS)), book.atoms[-1])
+    experts = ExpertQuantiles.of(book, own, [clipped], in_logs=False)
+    assert Blend(np.array([[0.0, 0, 1]])).forecast(0, experts).quantile(0.5) == pytest.approx(102.5)

@@ -113,7 +113,7 @@ class DonorAttention(nn.Module):
         """(t, m) for a squared distance that ranks donors much as the heads will."""
         square, log, unequal, guessed_square, guessed_log, _ = self.distance_weights()[:, :HEADS].unbind(2)
         given, guessed = square + 4 * log + 2 * unequal, guessed_square + 4 * guessed_log
-        reach = torch.where(visible[:, None], given[column], guessed[column])
+        reach = torch.where(visible[:, None], given.index_select(0, column), guessed.index_select(0, column))
         return (reach / reach.sum(2, keepdim=True).clamp(min=1e-30)).sum(1)  # each head has an equal say
 
     def forward(self, shortlist: Shortlist) -> HeadOutputs:
@@ -270,12 +270,13 @@ def _timing(around: NearestRows) -> FloatArray:
 def _compare(subset: FeatureSubset, pool: Donors, queries: Queries, found: Tensor) -> tuple[Tensor, ...]:
     """The Shortlist's atom, bin, tilt, differences and facts for the `found` rows of the pool."""
     vocabulary, column = subset.space.vocabulary, queries.column
+    own_cells = (found * pool.atom.shape[1] + column[:, None]).flatten()
 
     def of(per_column: Tensor) -> Tensor:
         return subset.cells_of(per_column, found, column)
 
     def held(per_column: Tensor) -> Tensor:
-        return per_column.take(found * per_column.shape[1] + column[:, None])
+        return per_column.reshape(-1).index_select(0, own_cells).view_as(found)
 
     differences = queries.own.new_empty(len(DIFFERENCES), *found.shape, subset.columns.shape[1])
     square_given, log_given, unequal, square, log, doubt = differences

@@ -44,7 +44,19 @@ class ExpertQuantiles:
     in_logs: bool  # over orders of magnitude, a slight weight on a large guess would swamp a small one
 
     @classmethod
-    def of(cls, book: ColumnCodebook, own: FloatArray, others: Sequence[FloatArray], in_logs: bool) -> Self:
+    def of(
+        cls,
+        book: ColumnCodebook,
+        own: FloatArray,
+        others: Sequence[FloatArray],
+        in_logs: bool,
+        ends_abstain: bool = True,
+    ) -> Self:
+        if ends_abstain and book.is_smooth:  # one that was clipped to an end is narrow, but not sure
+            at_end = (np.isclose(each[:, MEDIAN, None], book.atoms[[0, -1]], 1e-9, 0) for each in others)
+            others = [
+                np.where(at.any(1, keepdims=True), own, each) for at, each in zip(at_end, others, strict=True)
+            ]
         # Averaging would smear a point mass, so on one the other experts defer, as do those that abstain.
         defer = np.isin(own, book.atoms[book.point_masses])
         others = [np.where(defer | np.isnan(other), own, other) for other in others]
@@ -78,6 +90,7 @@ class Blend:
     terms: FloatArray  # (c, experts + 1): each expert's logit, then the power of the narrowness
     slices_follow: bool = False  # in a model of format 1, quantiles that cross keep their slices when sorted
     in_logs: tuple[int, ...] = ()  # the columns that are blended so
+    ends_abstain: bool = True  # but not in a model of format 1 or 2
 
     @classmethod
     def fitted(
@@ -114,8 +127,8 @@ class Blend:
     def forecast(self, column: int, experts: ExpertQuantiles) -> Forecast:
         weights = _weights(torch.tensor(self.terms[column, None]), torch.tensor(experts.log_widths()))
         # As a move from the network's quantiles, so that where the experts agree the value stays exact.
-        own, book = experts.quantiles[:, :1], experts.book
-        move = weights.numpy() @ (experts.scaled(experts.quantiles) - experts.scaled(own))
+        own, book, scaled = experts.quantiles[:, :1], experts.book, experts.scaled(experts.quantiles)
+        move = weights.numpy()[..., 1:] @ (scaled[:, 1:] - scaled[:, :1])
         blended = (own * np.exp(move) if experts.in_logs else own + move)[:, 0]
         blended = blended.clip(experts.quantiles.min(axis=1), experts.quantiles.max(axis=1))
         if self.slices_follow:
@@ -171,6 +184,15 @@ def _weights(terms: Tensor, log_widths: Tensor) -> Tensor:  # (t, 1, experts)
     return (terms[:, :-1] - terms[:, -1:] * log_widths).softmax(1)[:, None]
 
 
+def _searchsorted(ascending: Tensor, wanted: Tensor) -> Tensor:
+    """By row, for values up to its last. Having no branches, it takes half the time of PyTorch's."""
+    places, size = torch.zeros_like(wanted, dtype=torch.int64), ascending.shape[1]
+    while half := size // 2:
+        places.add_(ascending[:, half - 1 :].gather(1, places) < wanted, alpha=half)
+        size -= half
+    return places
+
+
 @dataclass(frozen=True)
 class Mixture:
     """For each target cell, `own` and `weight` together sum to 1."""
@@ -205,7 +227,7 @@ class Mixture:
         for at in torch.split(torch.arange(len(own)), ATOMS_AT_ONCE // len(bins)):
             mass = own[at].double().gather(1, bins.expand(len(at), -1)).mul_(share_of_bin)
             below = mass.scatter_add_(1, atom[at], weight[at].double()).cumsum_(1)
-            found.append(torch.searchsorted(below, torch.tensor(LEVELS) * below[:, -1:]).numpy())
+            found.append(_searchsorted(below, torch.tensor(LEVELS) * below[:, -1:]).numpy())
         return np.asarray(book.atoms[np.concatenate(found)])
 
     def labels(self, column: int, book: ColumnCodebook) -> Forecast:

@@ -47,6 +47,9 @@ class Donors:
         expectedness = lift(probabilities.gather(2, at)[..., 0], vocabulary.frequency.gather(1, cells.bin.T))
         return cls(cells.visible, cells.atom, cells.bin, batch.position, batch.doubt, tilt, expectedness.T)
 
+    def __post_init__(self) -> None:
+        vars(self).update({name: each.contiguous() for name, each in vars(self).items()})  # read row by row
+
     def __len__(self) -> int:
         return len(self.visible)
 
@@ -204,14 +207,20 @@ class Search:
             return leaves[0][smallest(distance, count)]
         size, to_centres = leaves.shape[1], vectors @ self._centres[column].T
         probed = smallest(to_centres.float(), self._seen(leaves) // size).sort(1).values  # (t, probes)
-        best = smallest(self._distances(column, vectors.float(), probed).view(len(vectors), -1), count)
+        distances, slots = self._distances(column, vectors.float(), probed)
+        blocks = torch.split(slots.view_as(probed), max(1, KEYS_AT_ONCE // 2 // self._seen(leaves)))
+        best = torch.cat(
+            [smallest(distances.index_select(0, at.flatten()).view(len(at), -1), count) for at in blocks]
+        )
         return leaves[probed.gather(1, best // size), best % size]
 
-    def _distances(self, column: int, vectors: Tensor, probed: Tensor) -> Tensor:
-        """From each query to each donor of its `probed` leaves."""
+    def _distances(self, column: int, vectors: Tensor, probed: Tensor) -> tuple[Tensor, Tensor]:
+        """From a query to each donor of a leaf, (slots, size), and the slot of each of the `probed` leaves."""
         leaves, keys = self.leaves[column], self._rough_keys
         if len(vectors) == 1:
-            return self._keys_of(keys, leaves[probed], column) @ vectors[0]
+            return self._keys_of(keys, leaves[probed[0]], column) @ vectors[0], torch.arange(
+                probed.numel()
+            ).to(probed)
         tile_leaf, tile_query, slot = tiles_of(probed, len(leaves))
         if not self.subset.is_whole and len(tile_leaf) * leaves.shape[1] > len(keys):
             keys = keys.index_select(1, self._terms[column])
@@ -220,7 +229,7 @@ class Search:
         parts = (torch.split(each, step) for each in (vectors[tile_query], leaves[tile_leaf], distance))
         for asked, rows, out in zip(*parts, strict=True):
             torch.bmm(asked, self._keys_of(keys, rows, column).mT, out=out)
-        return distance.flatten(0, 1).index_select(0, slot)
+        return distance.flatten(0, 1), slot
 
     def _seen(self, leaves: Tensor) -> int:
         count, size = leaves.shape
