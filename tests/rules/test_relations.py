@@ -311,3 +311,12 @@ def test_the_accuracy_of_a_total_that_is_blank_with_its_parts_is_not_that_of_the
     imputer = simple_imputer().fit(table)
     assert "total == q0 + q2 + q3" in imputer.rules_.rule.tolist()
     assert imputer.accuracy_.set_index("column").error.total > 0.3
+
+
+def test_a_column_that_is_nearly_always_zero_is_no_smooth_function_of_another():
+    rng = np.random.default_rng(0)
+    common = np.where(np.arange(3000) < 600, rng.lognormal(size=3000).round(2), 0)
+    rare = np.where(np.arange(3000) >= 2820, rng.lognormal(size=3000).round(2), 0)
+    rare[rng.choice(600, 3)] = 1.5
+    table = pd.DataFrame({"common": common, "rare": rare}).sample(frac=1, random_state=0, ignore_index=True)
+    assert not simple_imputer().fit(holed(table, 0.1)).rules_.rule.str.contains("smooth").any()

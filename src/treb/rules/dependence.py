@@ -327,7 +327,8 @@ def _curve(name: Hashable, key: Hashable, numbers: FloatArray, results: FloatArr
     given = ~np.isnan(numbers + results)
     numbers, results = numbers[given], results[given]
     knots, first = np.unique(numbers, return_index=True)
-    if len(knots) < FEWEST_KNOTS or len(np.unique(results)) < min(len(knots), MOST_KNOTS) / 2:
+    # It has to vary along the knots, or a flat line would pass for a column that is nearly always 0.
+    if len(knots) < FEWEST_KNOTS or len(np.unique(results[first])) < min(len(knots), MOST_KNOTS) / 2:
         return None
     first = first[np.unique(np.linspace(0, len(knots) - 1, MOST_KNOTS).round().astype(int))]
     fitted = np.append(first[:-1:2], first[-1])

@@ -215,7 +215,7 @@ class Search:
         return leaves[probed.gather(1, best // size), best % size]
 
     def _distances(self, column: int, vectors: Tensor, probed: Tensor) -> tuple[Tensor, Tensor]:
-        """From a query to each donor of a leaf, (slots, size), and the slot of each of the `probed` leaves."""
+        """From a query to each donor of a leaf, (slots, size), and each `probed` leaf's slot."""
         leaves, keys = self.leaves[column], self._rough_keys
         if len(vectors) == 1:
             return self._keys_of(keys, leaves[probed[0]], column) @ vectors[0], torch.arange(
