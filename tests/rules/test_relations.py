@@ -313,10 +313,9 @@ def test_the_accuracy_of_a_total_that_is_blank_with_its_parts_is_not_that_of_the
     assert imputer.accuracy_.set_index("column").error.total > 0.3
 
 
-def test_a_column_that_is_nearly_always_zero_is_no_smooth_function_of_another():
-    rng = np.random.default_rng(0)
-    common = np.where(np.arange(3000) < 600, rng.lognormal(size=3000).round(2), 0)
-    rare = np.where(np.arange(3000) >= 2820, rng.lognormal(size=3000).round(2), 0)
-    rare[rng.choice(600, 3)] = 1.5
-    table = pd.DataFrame({"common": common, "rare": rare}).sample(frac=1, random_state=0, ignore_index=True)
-    assert not simple_imputer().fit(holed(table, 0.1)).rules_.rule.str.contains("smooth").any()
+@pytest.mark.parametrize("usual", [0, 100])
+def test_unrelated_columns_that_nearly_always_have_one_value_have_no_relations(usual):
+    rng = np.random.default_rng(1)
+    differs = rng.random((3000, 6)) < [0.2, 0.2, 0.2, 0.03, 0.03, 0.03]
+    table = pd.DataFrame(np.where(differs, rng.integers(1, 100, differs.shape) / 10, usual)).add_prefix("x")
+    assert simple_imputer().fit(holed(table, 0.1)).rules_.empty
