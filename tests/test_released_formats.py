@@ -12,9 +12,9 @@ FORMATS = Path(__file__).parent / "formats"
 
 
 @pytest.mark.filterwarnings("ignore::treb.TrebWarning")
-@pytest.mark.parametrize("name", ["1-grouped", "1-timed", "1-mean", "2-timed"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in FORMATS.glob("*.json")))
 def test_a_released_model_still_gives_its_fills_and_intervals(name):
-    """Each was fitted on a simulated table: with a group, a word and a rule; a time; or a point mass."""
+    """Each was fitted on a simulated table. `3-shared` is `3-linked` without its private file."""
     imputer = treb.load(FORMATS / f"{name}.treb", device="cpu")
     recorded = json.loads((FORMATS / f"{name}.json").read_text(encoding="utf-8"))
     cells = imputer.cells(pd.DataFrame(recorded["rows"]))
