@@ -225,7 +225,11 @@ class Blanks:
         for place, rows, forecast in self.forecasts():
             column = self.schema.informing[place]
             domain = self.domain(column)
-            value[rows, place] = fill = decode(column, forecast, domain, self.settings.strategy)
+            fill = decode(column, forecast, domain, self.settings.strategy)
+            if self.settings.strategy == "mean" and (beyond := self.beyond.get(column.name)):
+                far = np.isin(rows, beyond.rows)  # the long tails that they gain are doubt, and no evidence
+                fill[far] = decode(column, forecast[far], domain, "median")
+            value[rows, place] = fill
             if errors is not None:
                 errors[rows, place] = expected_errors(column, forecast, fill)
             if not level:

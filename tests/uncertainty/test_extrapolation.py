@@ -186,3 +186,15 @@ def test_a_chance_bend_in_a_loose_relation_leaves_the_interval_on_the_columns_sc
         cell = simple_imputer().fit(table).cells(pd.DataFrame({"x": [2.8], "y": [np.nan]})).iloc[0]
         widths.append(cell.upper - cell.lower)
     assert max(widths) < 12
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+def test_the_doubt_about_a_far_row_does_not_inflate_its_mean():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400)
+    table = pd.DataFrame({"x": x, "y": np.exp(4 + 0.6 * x + 2 * rng.normal(size=400))})
+    imputer = treb.Imputer(effort="quick", strategy="mean").fit(table)
+    means = imputer.transform(rows := pd.DataFrame({"x": [0.0, 9.0], "y": np.nan})).y
+    medians = imputer.set_params(strategy="median").transform(rows).y
+    assert means[0] > 2 * medians[0]
+    assert means[1] == pytest.approx(medians[1], rel=0.01)
