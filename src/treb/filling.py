@@ -59,14 +59,16 @@ def forecasts_by_column(reader: Reader, wanted: BoolArray) -> Iterator[tuple[int
             yield place, wanted[:, place].nonzero()[0], forecast
 
 
-def model_reader(model: FittedModel, table: FloatArray, links: Links | None, excluded: Exclusions) -> Reader:
+def model_reader(
+    model: FittedModel, table: FloatArray, links: Links | None, excluded: Exclusions, for_draws: bool = False
+) -> Reader:
     """The engine's, carried on beyond the fitted ranges and around circles."""
     circles = {place: c.circle for place, c in enumerate(model.schema.informing) if c.circle}
 
     def read(values: FloatArray) -> Reader:
         assert model.predictor
         reader = reader_of(model.predictor, values, links)
-        reader = Extrapolating(reader, model.ranges, model.schema.variables, values, links)
+        reader = Extrapolating(reader, model.ranges, model.schema.variables, values, links, for_draws)
         return WrappingReader(reader, values, links, circles) if circles and links else reader
 
     return excluding(read, table, excluded)
@@ -172,11 +174,12 @@ class Blanks:
             matrix[..., place] = matrix[..., source, place]
         return matrix
 
-    def reader(self, table: FloatArray | None = None) -> Reader | None:
-        """Of what is known, or of another `table` with the same blanks. None if there is nothing to ask."""
+    def reader(self, drawn_from: FloatArray | None = None) -> Reader | None:
+        """Of what is known, or for draws of a table with the same blanks. None if there is nothing to ask."""
         if not self.model.predictor or not self.wanted.any():
             return None
-        return model_reader(self.model, self.known if table is None else table, self.links, self.exclusions)
+        table = self.known if drawn_from is None else drawn_from
+        return model_reader(self.model, table, self.links, self.exclusions, drawn_from is not None)
 
     @cached_property
     def beyond(self) -> dict[Hashable, Beyond]:

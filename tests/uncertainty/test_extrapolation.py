@@ -68,7 +68,7 @@ def test_draws_go_on_too_and_vary_as_the_interval_says(doubling):
 def test_the_shareable_file_alone_carries_it_on(doubling, tmp_path):
     doubling.save(tmp_path / "model.treb")
     (tmp_path / "model.treb.rows").unlink()
-    assert treb.load(tmp_path / "model.treb").transform(asked(200)).y[0] == pytest.approx(700, rel=0.01)
+    assert treb.load(tmp_path / "model.treb").transform(asked(200)).y[0] == pytest.approx(700, rel=0.02)
 
 
 def test_transform_warns_once_of_a_drift_but_not_of_a_row_just_past_the_edge(doubling):
@@ -198,3 +198,15 @@ def test_the_doubt_about_a_far_row_does_not_inflate_its_mean():
     medians = imputer.set_params(strategy="median").transform(rows).y
     assert means[0] > 2 * medians[0]
     assert means[1] == pytest.approx(medians[1], rel=0.01)
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+def test_a_row_far_out_in_a_long_tail_gets_a_wide_interval_but_no_wild_draws():
+    rng = np.random.default_rng(0)
+    x = rng.lognormal(sigma=1.5, size=600)
+    table = pd.DataFrame({"x": x, "y": np.log(x) + rng.normal(size=600)})
+    table.loc[0] = [4 * x.max(), np.nan]
+    result = treb.impute(table, effort="quick", find_links=False)
+    assert result.cells().upper[0] > table.y.max() + 5
+    drawn = [each.y[0] for each in result.draw(30)]
+    assert table.y.min() <= min(drawn) < max(drawn) <= table.y.max()

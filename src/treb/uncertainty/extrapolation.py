@@ -118,7 +118,7 @@ class Beyond:
         least = max(SOME * cells, min(2, cells / 2))  # one odd row among several is none either
         return bool(far.sum() >= least or alone >= max(FEWEST_ROWS, MANY * cells))
 
-    def carried(self, forecast: Forecast, is_label: bool) -> Forecast:
+    def carried(self, forecast: Forecast, is_label: bool, for_draws: bool = False) -> Forecast:
         """The `forecast` of all the cells, with these changed."""
         values, weights = forecast.values.copy(), forecast.weights.copy()
         distance = (self._shares() * np.abs(self.excess)).sum(axis=1, keepdims=True)
@@ -126,10 +126,10 @@ class Beyond:
             tempered = weights[self.at] ** (1 / np.hypot(1, PER_DISTANCE * distance))
             weights[self.at] = tempered / tempered.sum(axis=1, keepdims=True)
         else:
-            values[self.at] = self._numbers(forecast[self.at], distance)
+            values[self.at] = self._numbers(forecast[self.at], distance, for_draws)
         return Forecast(values, weights)
 
-    def _numbers(self, forecast: Forecast, distance: FloatArray) -> FloatArray:
+    def _numbers(self, forecast: Forecast, distance: FloatArray, for_draws: bool) -> FloatArray:
         """Figures for a cell are (cells, 1)."""
         relation, shares = self.relation, self._shares()
         centre, spread = relation.centre[-1], relation.spread[-1]
@@ -176,10 +176,11 @@ class Beyond:
         per_move = PER_MOVE + OVERSHOOT * (score * move > 0) * (relation.noise / EXACT).clip(max=1)
         belief = 1 / (1 + (_root_mean_square(errors, shares) / USUAL_BEND) ** 2)
         square += score**2 * ((per_move * move) ** 2 + belief * ((PER_BEND * bend) ** 2 + doubt**2))
+        widened = np.sort(moved + np.sign(score) * np.sqrt(square))
+        if for_draws:  # one wild draw in a row that is extreme by chance would swamp a whole analysis
+            widened = np.where(trust > 0, widened, widened.clip(own.values[:, :1], own.values[:, -1:]))
         with np.errstate(over="ignore"):
-            return np.asarray(
-                np.nan_to_num(centre + spread * np.sort(moved + np.sign(score) * np.sqrt(square)))
-            )
+            return np.asarray(np.nan_to_num(centre + spread * widened))
 
     def _unusual(self) -> FloatArray:
         """(cells, 1) from 0 to 1: whether a row lies farther out than the long tail of a sample would."""
@@ -290,6 +291,7 @@ class Extrapolating:
     variables: tuple[Variable, ...]
     values: FloatArray
     links: Links | None
+    for_draws: bool = False
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         found = self.reader.forecast(rows, wanted)
@@ -307,9 +309,9 @@ class Extrapolating:
         if not beyond:
             return forecast
         if place not in self.ranges.in_logs:
-            return beyond.carried(forecast, self.variables[place].labels > 0)
+            return beyond.carried(forecast, self.variables[place].labels > 0, self.for_draws)
         logs = np.log(forecast.values.clip(min=np.finfo(float).tiny))
-        move = beyond.carried(Forecast(logs, forecast.weights), is_label=False).values - logs
+        move = beyond.carried(Forecast(logs, forecast.weights), False, self.for_draws).values - logs
         with np.errstate(over="ignore"):
             return Forecast(np.sort(np.nan_to_num(forecast.values * np.exp(move))), forecast.weights)
 
