@@ -319,3 +319,12 @@ def test_unrelated_columns_that_nearly_always_have_one_value_have_no_relations(u
     differs = rng.random((3000, 6)) < [0.2, 0.2, 0.2, 0.03, 0.03, 0.03]
     table = pd.DataFrame(np.where(differs, rng.integers(1, 100, differs.shape) / 10, usual)).add_prefix("x")
     assert simple_imputer().fit(holed(table, 0.1)).rules_.empty
+
+
+@pytest.mark.parametrize(("power", "is_found"), [(2, True), (20, False)])
+def test_a_product_with_wildly_unlike_powers_is_no_formula(power, is_found):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"year": rng.integers(1990, 2024, 200), "gas": rng.lognormal(size=200).round(2)})
+    table["y"] = (500 * (2000 / table.year) ** power * table.gas**0.1).round(2)
+    rules = simple_imputer().fit(holed(table, 0.1)).rules_.rule
+    assert rules.str.contains("**", regex=False).any() == is_found

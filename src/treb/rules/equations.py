@@ -33,6 +33,7 @@ MOST_BROKEN = 0.05
 EXACT = 1e-9  # of a column's spread
 LOOSEST = 2.0  # times the rounding: how far off a row may be while the weights are still being fitted
 VAGUEST = 0.15  # a rule that needs rounding may hold by chance in this share of the rows
+UNLIKE_POWERS = 50  # in a product: a formula has none so unlike, but a fit among smooth series does
 SHUFFLES = 4
 MOST_SHARED, SHARE_ROWS = 40, 48  # columns and rows that are searched for shares and changes
 # Formulas in which a column comes twice, each with the ratio of a to b that its result implies.
@@ -354,8 +355,11 @@ class _Judge:
         needed = np.abs(line.weights[:-1]) * line.table[:, 1:].std(axis=0) > noise
         if not needed.all():
             return self.equation([terms[0], *compress(terms[1:], needed)], form) if needed.any() else None
+        powers = np.abs(np.append(1, line.weights[:-1]))
+        if form is Form.PRODUCT and len(terms) > 2 and powers.max() > UNLIKE_POWERS * powers.min():
+            return None
         signs = np.sign(np.append(-1, line.weights[:-1]))
-        widest = int((np.abs(np.append(1, line.weights[:-1])) * line.table.std(axis=0)).argmax())
+        widest = int((powers * line.table.std(axis=0)).argmax())
         alone = [place for place, sign in enumerate(signs) if (signs == sign).sum() == 1]
         subjects = (
             [0] if form is Form.LOGARITHM else range(len(terms)) if len(terms) < 5 else alone or [widest]
