@@ -1,8 +1,6 @@
 """What a fitted model's fills cost: by the table's size, for donors, and for one row."""
 
 import argparse
-import cProfile
-import pstats
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +11,6 @@ from flights import flights
 from harness import print_table, timed, use_one_thread
 
 import treb
-from treb.engines.cells.search import Search
 
 FITTED_ROWS = (10_000, 100_000)
 ASKED_ROWS = (3000, 30_000)
@@ -28,13 +25,6 @@ def loaded(table: pd.DataFrame, effort: str, donors: bool) -> treb.Imputer:
 
 def microseconds_per_blank(imputer: treb.Imputer, rows: pd.DataFrame) -> float:
     return 1e6 * timed(imputer.transform, rows)[1] / rows.isna().sum(axis=None)
-
-
-def share_spent_searching(imputer: treb.Imputer, rows: pd.DataFrame) -> float:
-    with cProfile.Profile() as profile:
-        imputer.transform(rows)
-    spent = pstats.Stats(profile).get_stats_profile()
-    return spent.func_profiles[Search.nearest.__name__].cumtime / spent.total_tt
 
 
 def milliseconds_for_one_row(imputer: treb.Imputer, rows: pd.DataFrame) -> float:
@@ -54,13 +44,11 @@ def main() -> None:
         costs = {
             f"µs per blank, in {n:,} rows": microseconds_per_blank(imputer, new.head(n)) for n in ASKED_ROWS
         }
-        without, whole = microseconds_per_blank(alone, new), [*costs.values()][-1]
         results.append(
             {
                 "fitted rows": rows,
                 **costs,
-                "donors=False": without,
-                "the search alone": share_spent_searching(imputer, new) * whole,
+                "donors=False": microseconds_per_blank(alone, new),
                 "one row, ms": milliseconds_for_one_row(imputer, new),
             }
         )
