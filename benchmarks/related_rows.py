@@ -1,4 +1,4 @@
-"""What groups, time, words and sums gain, beside the simple fills that use the same knowledge."""
+"""What groups, time and sums gain, beside the simple fills that use the same knowledge."""
 
 import argparse
 import warnings
@@ -133,15 +133,6 @@ def random_intercept(seed: int, rows: int = 5000) -> dict[str, float]:
     }
 
 
-def words(data: Path, seed: int) -> dict[str, float]:
-    truth = pd.read_csv(data / "tables/titanic.csv")
-    holed = truth.assign(Age=truth.Age.mask(np.random.default_rng(seed).random(len(truth)) < protocol.RATE))
-    tables = {"with Name": holed, "without": holed.drop(columns="Name")}
-    fills = {name: treb.Imputer(verbose=False).fit_transform(table).Age for name, table in tables.items()}
-    errors = {name: (fill - truth.Age)[holed.Age.isna()].abs().mean() for name, fill in fills.items()}
-    return errors | {"gain": errors["without"] - errors["with Name"]}
-
-
 def print_means(repeats: Iterable[dict[str, float]]) -> None:
     print_table(pd.DataFrame(repeats).agg(["mean", "sem"]).reset_index(names=""))
 
@@ -149,7 +140,7 @@ def print_means(repeats: Iterable[dict[str, float]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder that holds tables/ and as-published/")
-    parser.add_argument("--only", nargs="+", help="some of: intercept, words and the tables' names")
+    parser.add_argument("--only", nargs="+", help="some of: intercept and the tables' names")
     parser.add_argument("--no-peers", dest="with_peers", action="store_false")
     options = parser.parse_args()
     use_one_thread()
@@ -161,9 +152,6 @@ def main() -> None:
     if chosen("intercept"):
         print("Random intercept, RMSE:")
         print_means(map(random_intercept, range(REPEATS)))
-    if chosen("words"):
-        print("titanic, MAE of Age in years:")
-        print_means(words(options.data, seed) for seed in range(REPEATS))
     if rows := [compare(panel, options.with_peers) for panel in panels(options.data) if chosen(panel.name)]:
         print_table(pd.DataFrame(rows))
 

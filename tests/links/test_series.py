@@ -3,6 +3,10 @@ import pandas as pd
 import pytest
 
 import treb
+from treb.engines.forecast import Forecast
+from treb.table.decoding import decode
+from treb.table.domain import Domain
+from treb.table.schema import Column, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
@@ -45,3 +49,18 @@ def hours_open(rng):
 def test_a_range_that_happens_to_span_a_circle_does_not_wrap(quantity):
     imputer = treb.Imputer(time="day", effort="quick").fit(holed(quantity(np.random.default_rng(0))))
     assert not imputer.schema_.by_name["value"].circle
+
+
+def test_weekdays_from_0_to_6_are_not_taken_for_radians():
+    truth = pd.DataFrame({"hour": np.arange(1500), "weekday": np.arange(1500) // 24 % 7})
+    table = truth.assign(weekday=truth.weekday.mask(np.random.default_rng(0).random(1500) < 0.2))
+    result = treb.impute(table, time="hour", effort="quick", verbose=False)
+    assert "wraps" not in result.columns.reason.iloc[1]
+    assert (result.table.weekday == 0)[(truth.weekday == 0) & table.weekday.isna()].mean() > 0.8
+
+
+def test_an_hour_just_before_midnight_is_rounded_to_0():
+    hours = Domain(values=tuple(np.arange(24.0)))
+    column = Column("hour", Kind.NUMBER, "", circle=(0, 24))
+    forecast = Forecast.of(np.array([[23.9], [23.2], [0.2]]), np.ones((1, 1)))
+    assert decode(column, forecast, hours, "median").tolist() == [0, 23, 0]

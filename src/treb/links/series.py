@@ -124,6 +124,8 @@ def _wraps(values: FloatArray, before: FloatArray, after: FloatArray, start: flo
     low, high = np.nanmin(values), np.nanmax(values)
     if not (start <= low <= start + 0.1 * length and start + 0.9 * length <= high <= start + length):
         return False
+    if length % 1 and not (values % 1 > 0).any():  # weekdays from 0 to 6 are no radians
+        return False
     known = ~np.isnan(values + before + after)
     values, before, after = values[known], before[known], after[known]
     # A few spikes, or a quantity that is often at its least and its most, would pass for wrapping too.

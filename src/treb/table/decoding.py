@@ -48,7 +48,11 @@ def decode(column: Column, forecast: Forecast, domain: Domain, strategy: str) ->
         turn = np.angle(
             (forecast.weights * np.exp(2j * np.pi * (forecast.values - start) / length)).sum(axis=1)
         )
-        return domain.legal(start + turn / (2 * np.pi) % 1 * length)
+        angle = start + turn / (2 * np.pi) % 1 * length
+        near, first = domain.legal(angle), domain.legal(np.full_like(angle, start))
+        return np.where(
+            first + length - angle < np.abs(angle - near), first, near
+        )  # 23.9 is nearer 0 than 23
     return domain.legal(forecast.mean() if strategy == "mean" else forecast.quantile(0.5))
 
 
