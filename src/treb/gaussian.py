@@ -60,8 +60,7 @@ class Gaussian:
             filled -= (mean := filled.mean(0))
             scatter = filled.T @ filled + doubt.reshape(axes, axes)
             before, fitted = fitted, type(self)(mean, (scatter + shrink * np.eye(axes)) / (len(z) + shrink))
-            change = fitted._precision.diagonal() / before._precision.diagonal() - 1
-            if (np.abs(change) < tolerance).all():
+            if tolerance and fitted._is_near(before, tolerance):
                 break
         return fitted
 
@@ -76,6 +75,9 @@ class Gaussian:
     @cached_property
     def _precision(self) -> FloatArray:
         return np.asarray(np.linalg.inv(self.covariance))
+
+    def _is_near(self, other: Self, tolerance: float) -> bool:
+        return bool((np.abs(self._precision.diagonal() / other._precision.diagonal() - 1) < tolerance).all())
 
     def _start(self, z: FloatArray) -> tuple[FloatArray, FloatArray]:
         """`z` with its blanks at the mean, and how the given cells pull on each axis."""

@@ -118,18 +118,14 @@ def point_out_drift(blanks: Blanks) -> None:
 def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
     """One warning for the blanks that remain, the entries that could not be read, and broken rules."""
     cells, rules, columns = blanks.cells, blanks.rulebook.rules, blanks.schema.by_name
-    present = [(columns[name], found) for name, found in cells.items()]
+    stray = {name: entries for name, found in cells.items() if (entries := strays(columns[name], found))}
     unfilled = [columns[name] for name in tally.left if not columns[name].filled]
     left = [f"{column.name!r} ({column.why})" for column in unfilled]
     partly = [
         f"{count} in {listed(names, MOST_LISTED)} ({reason})"
         for names, count, reason in tally.left_together(name for name in tally.left if columns[name].filled)
     ]
-    unread = [
-        f"{listed(entries, most=3)} in {column.name!r}"
-        for column, found in present
-        if (entries := strays(column, found))
-    ]
+    unread = [f"{listed(entries, most=3)} in {name!r}" for name, entries in stray.items()]
     broken = [
         f"{text} (at positions {listed(np.flatnonzero(rows).tolist(), most=5)})"
         for text, rows in broken_rules(rules, blanks.schema, cells).items()
@@ -154,9 +150,7 @@ def point_out_leftovers(blanks: Blanks, tally: Tally) -> None:
             f"These entries are not numbers or dates, and stay as they are: {_joined('; ', unread)}. "
             "To fill them, name them in `na`."
         )
-    if any(
-        UNSTATED_LIMIT.fullmatch(str(each)) for column, found in present for each in strays(column, found)
-    ):
+    if any(UNSTATED_LIMIT.fullmatch(str(each)) for entries in stray.values() for each in entries):
         sentences.append("But where one means below a limit, write the limit in its place, as in <0.5.")
     sentences += _on_censored(blanks)
     if sentences:

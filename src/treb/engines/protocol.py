@@ -134,6 +134,11 @@ def reader_of(model: Model, values: FloatArray, links: Links | None) -> Reader:
     )
 
 
+def indicated(cells: FloatArray, label: FloatArray) -> FloatArray:
+    """Whether each cell holds its column's `label`. A blank stays, as does a number, whose `label` is NaN."""
+    return np.where(np.isnan(label) | np.isnan(cells), cells, cells == label)
+
+
 def asking_for(values: FloatArray, column: int) -> tuple[FloatArray, BoolArray]:
     """The `values` and `wanted` that ask for one whole column."""
     wanted = np.broadcast_to(np.arange(values.shape[1]) == column, values.shape).copy()

@@ -50,9 +50,8 @@ def decode(column: Column, forecast: Forecast, domain: Domain, strategy: str) ->
         )
         angle = start + turn / (2 * np.pi) % 1 * length
         near, first = domain.legal(angle), domain.legal(np.full_like(angle, start))
-        return np.where(
-            first + length - angle < np.abs(angle - near), first, near
-        )  # 23.9 is nearer 0 than 23
+        is_nearer = first + length - angle < np.abs(angle - near)  # 23.9 is nearer 0 than 23
+        return np.where(is_nearer, first, near)
     return domain.legal(forecast.mean() if strategy == "mean" else forecast.quantile(0.5))
 
 

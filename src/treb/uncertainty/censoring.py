@@ -193,17 +193,17 @@ class Censoring:
 
     def _inputs(self, values: FloatArray, place: int, cells: "Censored") -> FloatArray:
         """The table, and then the column's level in each row's related rows, if any of them measured it."""
-        inputs = np.column_stack([values, cells.at_limits(values)[:, place]])
+        inputs, rows = np.column_stack([values, np.full(len(values), np.nan)]), cells.limits[place].rows
+        if cells.links:
+            inputs[:, -1], inputs[rows, -1] = values[:, place], cells.limits[place].limit
         logged = [*self.logged, -1] if place in self.logged else list(self.logged)
         inputs[:, logged] = np.log(np.where(inputs[:, logged] > 0, inputs[:, logged], np.nan))
         if links := cells.links:
             measured = inputs[:, -1].copy()
-            measured[cells.limits[place].rows] = np.nan
+            measured[rows] = np.nan
             inputs[:, -1] = np.where(
                 np.isnan(_nearby(measured, links)), np.nan, _nearby(inputs[:, -1], links)
             )
-        else:
-            inputs[:, -1] = np.nan
         return inputs
 
 

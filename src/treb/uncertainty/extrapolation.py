@@ -16,7 +16,7 @@ from scipy.special import logit
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast, spans_magnitudes
 from treb.engines.links import Links
-from treb.engines.protocol import Reader, Variable
+from treb.engines.protocol import Reader, Variable, indicated
 from treb.engines.rarity import FEWEST_ROWS, OFF_CENTRE
 from treb.features import Features, correlations, ranks_of
 from treb.gaussian import Gaussian
@@ -69,7 +69,7 @@ class Regression:
 
     def standard(self, rows: FloatArray) -> FloatArray:
         """From the `source` columns of some rows."""
-        return _standard(_indicated(rows, self.label), self.centre, self.spread)
+        return _standard(indicated(rows, self.label), self.centre, self.spread)
 
     def excess(self, z: FloatArray) -> FloatArray:
         """(rows, k) signed, and 0 between the ends."""
@@ -250,7 +250,7 @@ class Ranges:
             merit = np.where(is_time[others], np.inf, strength[np.ix_(others, own)].max(axis=1))
             chosen = np.append(others[(-merit).argsort(kind="stable")[:MOST_FEATURES]], best)
             source, label = features.column[chosen], features.label[chosen]
-            rows = _indicated(values[np.ix_(_first(shuffled, given[place], most_rows), source)], label)
+            rows = indicated(values[np.ix_(_first(shuffled, given[place], most_rows), source)], label)
             blanks = values[np.ix_(_first(shuffled, ~given[place], most_rows), source)]
             if found := _regression(rows, blanks, source, label, is_time[chosen], partial(extremes, place)):
                 relations[place] = found
@@ -449,10 +449,6 @@ def _ends(z: FloatArray, line: FloatArray) -> FloatArray:
 def _line(gaussian: Gaussian, z: FloatArray) -> tuple[FloatArray, FloatArray]:
     means, deviations = gaussian.predict(np.column_stack([z[:, :-1], np.full(len(z), np.nan)]))
     return means[:, -1], deviations[:, -1]
-
-
-def _indicated(rows: FloatArray, label: FloatArray) -> FloatArray:
-    return np.where(np.isnan(label) | np.isnan(rows), rows, rows == label)
 
 
 def _standard(values: FloatArray, centre: FloatArray, spread: FloatArray) -> FloatArray:

@@ -9,7 +9,7 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from treb.arrays import FloatArray
+from treb.arrays import BoolArray, FloatArray
 from treb.engines.cells.attention import DonorAttention, HeadOutputs
 from treb.engines.cells.optimizers import Optimizer
 from treb.engines.cells.queries import Queries
@@ -52,14 +52,16 @@ class ExpertQuantiles:
         in_logs: bool,
         ends_abstain: bool = True,
     ) -> Self:
-        if ends_abstain and book.is_smooth:  # one that was clipped to an end is narrow, but not sure
-            at_end = (np.isclose(each[:, MEDIAN, None], book.atoms[[0, -1]], 1e-9, 0) for each in others)
-            others = [
-                np.where(at.any(1, keepdims=True), own, each) for at, each in zip(at_end, others, strict=True)
-            ]
         # Averaging would smear a point mass, so on one the other experts defer, as do those that abstain.
+        # One that was clipped to an end of the range abstains too: it is narrow, but not sure.
         defer = np.isin(own, book.atoms[book.point_masses])
-        others = [np.where(defer | np.isnan(other), own, other) for other in others]
+        ends = book.atoms[[0, -1] if ends_abstain and book.is_smooth else []]
+
+        def abstains(other: FloatArray) -> BoolArray:
+            at_end = np.isclose(other[:, MEDIAN, None], ends, rtol=1e-9, atol=0).any(axis=1, keepdims=True)
+            return np.asarray(np.isnan(other) | at_end)
+
+        others = [np.where(defer | abstains(other), own, other) for other in others]
         quantiles = np.stack([own, *others], axis=1)
         # Where a cell's neighbours lie beyond the fitted range, only their interpolation can follow them.
         medians, (low, high) = quantiles[..., MEDIAN], book.atoms[[0, -1]]
@@ -154,15 +156,16 @@ class Pool:
         columns, powers = list(experts), np.tile(start, (len(books), 1))
         known = {j: ~np.isnan(truths[j]) for j in columns}  # a shareable model lacks the rare labels
         evidence = [_evidence(books[j], experts[j])[known[j]] for j in columns]
+        labels = [truths[j][known[j]].astype(int) for j in columns]
         priors = np.array([POOL_PRIORS[0], *[POOL_PRIORS[1]] * len(columns)])[:, None]
 
         terms = np.zeros((len(priors), n_experts))
         optimizer = Optimizer([torch.from_numpy(terms)], POOL_LR, STEPS)
         for _ in range(STEPS):
             slope = 2 * priors * terms
-            for at, (j, each) in enumerate(zip(columns, evidence, strict=True), 1):
+            for at, (j, each, label) in enumerate(zip(columns, evidence, labels, strict=True), 1):
                 miss = softmax(each @ (start + terms[0] + terms[at]) + np.log(books[j].counts), axis=1)
-                miss[np.arange(len(miss)), truths[j][known[j]].astype(int)] -= 1
+                miss[np.arange(len(miss)), label] -= 1
                 slope[[0, at]] += np.tensordot(miss, each, 2)
             optimizer.follow([torch.from_numpy(slope)])
         shared, *own = terms

@@ -38,11 +38,13 @@ def other_rows(
     """The first rows in that `order` as donors, and all as neighbours. One look at each cell serves both."""
     rows, links, space = data.tensor(order[: data.config.donors]), data.training.links, data.space
     if links is None:
-        batches = predict_each_cell(network, space, data.cells[rows]) if len(rows) else ()
-        return joined([Donors.of(batch, data.vocabulary) for batch in batches]) if len(rows) else None, None
+        batches = predict_each_cell(network, space, data.cells[rows])
+        donors = [Donors.of(batch, data.vocabulary) for batch in batches]
+        return joined(donors) if donors else None, None
     scales, donors, neighbours = bin_values(data.vocabulary, linear), [], []
     for batch in predict_each_cell(network, space, data.cells):
-        donors += [Donors.of(batch, data.vocabulary)] if len(rows) else []
+        if len(rows):
+            donors.append(Donors.of(batch, data.vocabulary))
         neighbours.append(RowPredictions.of(batch, data.vocabulary.place, scales))
     predictions = joined(neighbours).levelled(data.cells, level, space, scales)
     near = Neighbourhood(space, predictions, data.training.values, links, usual_step(links))

@@ -56,8 +56,8 @@ class Rotation:
     """For weights (..., a, b), the principal axes of their gradients, on each side that is short enough."""
 
     def __init__(self, weight: Tensor) -> None:
-        self.sides = [side for side in (-2, -1) if weight.shape[side] <= LONGEST_ROTATED]
-        self.sides *= min(weight.shape[-2:]) > 1  # a bias is left as it is
+        is_bias = min(weight.shape[-2:]) == 1
+        self.sides = [] if is_bias else [side for side in (-2, -1) if weight.shape[side] <= LONGEST_ROTATED]
         self.scatters: dict[int, Tensor] = {}
         self.axes: dict[int, Tensor] = {}
 

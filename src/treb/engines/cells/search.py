@@ -218,9 +218,8 @@ class Search:
         """From a query to each donor of a leaf, (slots, size), and each `probed` leaf's slot."""
         leaves, keys = self.leaves[column], self._rough_keys
         if len(vectors) == 1:
-            return self._keys_of(keys, leaves[probed[0]], column) @ vectors[0], torch.arange(
-                probed.numel()
-            ).to(probed)
+            slots = torch.arange(probed.numel(), device=probed.device)
+            return self._keys_of(keys, leaves[probed[0]], column) @ vectors[0], slots
         tile_leaf, tile_query, slot = tiles_of(probed, len(leaves))
         if not self.subset.is_whole and len(tile_leaf) * leaves.shape[1] > len(keys):
             keys = keys.index_select(1, self._terms[column])

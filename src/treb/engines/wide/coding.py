@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.engines.protocol import Variable
+from treb.engines.protocol import Variable, indicated
 
 MOST_LABELS = 32  # of a column. The rarer ones are forecast by how often they occur.
 LOG_GAIN = 0.15  # nats for each cell, by which a normal curve must fit the logarithms better
@@ -34,7 +34,7 @@ class Coding:
             _coded(values[:, j], each.labels) if each.labels else [np.nan] for j, each in enumerate(variables)
         ]
         column, label = np.repeat(np.arange(len(labels)), list(map(len, labels))), np.concatenate(labels)
-        raw = _indicated(values[:, column], label)
+        raw = indicated(values[:, column], label)
         unit = np.fmax.reduce(np.abs(raw), initial=0)
         raw = raw / (unit := np.where(unit > 0, unit, 1))
         shift = np.where(np.isnan(label), _shifts(raw), np.nan)
@@ -51,7 +51,7 @@ class Coding:
     def __call__(self, values: FloatArray) -> FloatArray:
         """(rows, features), with NaN for a blank."""
         with np.errstate(over="ignore"):
-            bent = _bent(_indicated(values[:, self.column], self.label) / self.unit, self.shift)
+            bent = _bent(indicated(values[:, self.column], self.label) / self.unit, self.shift)
             return np.asarray(((bent - self.centre) / self.spread).clip(-FARTHEST, FARTHEST))
 
     def restored(self, z: FloatArray, features: IntArray) -> FloatArray:
@@ -78,10 +78,6 @@ def _coded(codes: FloatArray, labels: int) -> FloatArray:
     """The labels that get a feature. Of two, one says it all."""
     counts = np.bincount(codes[~np.isnan(codes)].astype(int), minlength=labels)
     return np.ones(1) if labels == 2 else (-counts).argsort(kind="stable")[:MOST_LABELS].astype(float)
-
-
-def _indicated(cells: FloatArray, label: FloatArray) -> FloatArray:
-    return np.where(np.isnan(label) | np.isnan(cells), cells, cells == label)
 
 
 def _bent(raw: FloatArray, shift: FloatArray) -> FloatArray:
