@@ -11,16 +11,33 @@ import treb
 FORMATS = Path(__file__).parent / "formats"
 
 
-@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
-@pytest.mark.parametrize("name", sorted(path.stem for path in FORMATS.glob("*.json")))
-def test_a_released_model_still_gives_its_fills_and_intervals(name):
-    """Each was fitted on a simulated table. `3-shared` is `3-linked` without its private file."""
+def filled(name):
+    """The cells that a released model fills today, and what was recorded when it was saved."""
     imputer = treb.load(FORMATS / f"{name}.treb", device="cpu")
     recorded = json.loads((FORMATS / f"{name}.json").read_text(encoding="utf-8"))
-    cells = imputer.cells(pd.DataFrame(recorded["rows"]))
+    assert imputer.rules_.rule.tolist() == recorded["rules"]
+    return imputer.cells(pd.DataFrame(recorded["rows"])), recorded
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+@pytest.mark.parametrize("name", ["1-grouped", "3-linked", "3-shared", "3-wide"])
+def test_a_released_model_still_gives_its_fills_and_intervals(name):
+    """Each was fitted on a simulated table. `3-shared` is `3-linked` without its private file."""
+    cells, recorded = filled(name)
     for field, expected in recorded["cells"].items():
         assert cells[field].tolist() == pytest.approx(expected, abs=0.011, nan_ok=True)
-    assert imputer.rules_.rule.tolist() == recorded["rules"]
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+@pytest.mark.parametrize(("name", "moved"), [("1-mean", 0), ("1-timed", 13), ("2-timed", 13)])
+def test_an_old_model_differs_only_in_the_cell_that_its_release_blended_wrongly(name, moved):
+    """0.1.0 misweighted quantiles that crossed, and both took a guess clipped to the range as a sure one."""
+    cells, recorded = filled(name)
+    old = pd.DataFrame(recorded["cells"])
+    for field, expected in old.drop(moved).items():
+        assert cells[field].drop(moved).tolist() == pytest.approx(expected.tolist(), abs=0.011, nan_ok=True)
+    assert cells.lower[moved] <= old.lower[moved] <= cells.value[moved] <= old.upper[moved]
+    assert old.upper[moved] <= cells.upper[moved]
 
 
 @pytest.mark.parametrize("name", ["1-grouped", "1-mean", "2-timed"])

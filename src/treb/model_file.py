@@ -351,7 +351,7 @@ def _from_1(description: dict[str, Any], arrays: Arrays) -> None:
     arrays |= {f"donors/rows.{name}": array for name, array in donors.items()}
     held = donors.get("visible", np.zeros((0, 0), bool))
     arrays |= {f"donors/leaves.{j}": np.flatnonzero(column)[None] for j, column in enumerate(held.T)}
-    model["reach"], model["slices_follow"] = len(held), True
+    model["reach"] = len(held)
     for name in [name for name in arrays if name.startswith("weights/trend") and name.endswith(".width")]:
         arrays[name] = np.append(arrays[name], 0)  # a trend's spread took no account of the row's blanks
 

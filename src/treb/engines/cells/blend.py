@@ -44,18 +44,11 @@ class ExpertQuantiles:
     in_logs: bool  # over orders of magnitude, a slight weight on a large guess would swamp a small one
 
     @classmethod
-    def of(
-        cls,
-        book: ColumnCodebook,
-        own: FloatArray,
-        others: Sequence[FloatArray],
-        in_logs: bool,
-        ends_abstain: bool = True,
-    ) -> Self:
+    def of(cls, book: ColumnCodebook, own: FloatArray, others: Sequence[FloatArray], in_logs: bool) -> Self:
         # Averaging would smear a point mass, so on one the other experts defer, as do those that abstain.
         # One that was clipped to an end of the range abstains too: it is narrow, but not sure.
         defer = np.isin(own, book.atoms[book.point_masses])
-        ends = book.atoms[[0, -1] if ends_abstain and book.is_smooth else []]
+        ends = book.atoms[[0, -1] if book.is_smooth else []]
 
         def abstains(other: FloatArray) -> BoolArray:
             at_end = np.isclose(other[:, MEDIAN, None], ends, rtol=1e-9, atol=0).any(axis=1, keepdims=True)
@@ -90,9 +83,7 @@ class Blend:
     """An expert's weight in a cell rises with its record on the column and with its forecast's narrowness."""
 
     terms: FloatArray  # (c, experts + 1): each expert's logit, then the power of the narrowness
-    slices_follow: bool = False  # in a model of format 1, quantiles that cross keep their slices when sorted
     in_logs: tuple[int, ...] = ()  # the columns that are blended so
-    ends_abstain: bool = True  # but not in a model of format 1 or 2
 
     @classmethod
     def fitted(
@@ -133,8 +124,6 @@ class Blend:
         move = weights.numpy()[..., 1:] @ (scaled[:, 1:] - scaled[:, :1])
         blended = (own * np.exp(move) if experts.in_logs else own + move)[:, 0]
         blended = blended.clip(experts.quantiles.min(axis=1), experts.quantiles.max(axis=1))
-        if self.slices_follow:
-            return Forecast.of(book.expand(blended), SLICES[None])
         return Forecast(np.sort(book.expand(blended)), np.broadcast_to(SLICES, blended.shape))
 
 

@@ -60,8 +60,6 @@ class Components:
             "columns": [{"is_number": book.is_number, "exponent": book.exponent} for book in books],
             "reach": self.search.reach if self.search else 0,
             "step": self.step,
-            "slices_follow": self.blend.slices_follow,
-            "ends_abstain": self.blend.ends_abstain,
             "in_logs": list(self.blend.in_logs),
             "trends": [[j, len(experts)] for j, experts in self.trends.items()],
             "logarithmic": [expert.axes.logarithmic for expert in self.linear],
@@ -132,12 +130,7 @@ class Components:
             search,
             linear,
             lagged,
-            Blend(
-                weights["blend"],
-                settings.get("slices_follow", False),
-                tuple(settings.get("in_logs", ())),
-                settings.get("ends_abstain", False),
-            ),
+            Blend(weights["blend"], tuple(settings.get("in_logs", ()))),
             Pool(weights["pool"]) if "pool" in weights else None,
             level,
             trends,
@@ -246,9 +239,7 @@ def forecasts_of(
     def forecast(j: int, book: ColumnCodebook) -> Forecast:
         if book.is_number:
             quantiles, in_logs = mixture.quantiles(j, book), j in blend.in_logs
-            return blend.forecast(
-                j, ExpertQuantiles.of(book, quantiles, guesses[j], in_logs, blend.ends_abstain)
-            )
+            return blend.forecast(j, ExpertQuantiles.of(book, quantiles, guesses[j], in_logs))
         own = mixture.labels(j, book)
         return pool.forecast(j, book, [own.weights, *guesses[j]]) if pool and j in guesses else own
 
