@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.arrays import BoolArray, IntArray
-from treb.parse.texts import flags, given
+from treb.parse.texts import flags, given, with_usual_spaces
 
 EXAMPLE_NUMBERS = (1234567, -1234567, 1234.5)
 EXAMPLE_TIMES = (datetime(2001, 11, 25, 22, 33, 44, tzinfo=UTC), datetime(2001, 1, 2, 3, 4, 5, tzinfo=UTC))
@@ -62,9 +62,8 @@ class ParsedColumn:
         rows, fills = self.fills(filled)
         if not len(rows):
             return original
-        if is_text(original):  # a label is copied with the spaces that the column has around it
-            fills = pa.array(map(self.spell, fills.to_pylist()), original.type)
-            fills = pc.coalesce(original.take(pc.index_in(fills, pc.utf8_trim_whitespace(original))), fills)
+        if is_text(original):
+            fills = with_usual_spaces(pa.array(map(self.spell, fills.to_pylist()), original.type), original)
         elif pa.types.is_dictionary(fills.type):  # other parts' labels are not added to this one's
             fills = fills.dictionary_decode().dictionary_encode()
         return replaced(original, rows, fills.cast(original.type))

@@ -61,6 +61,18 @@ def without(values: pa.Array, hidden: BoolArray) -> pa.Array:
     return values.take(pa.array(np.arange(len(values)), mask=hidden)) if hidden.any() else values
 
 
+def with_usual_spaces(texts: pa.Array, cells: pa.Array) -> pa.Array:
+    """Give each trimmed text the spaces that it most often has around it in a column's `cells`.
+
+    The spelling with the fewest spaces wins a tie. A text that is in no cell stays as it is.
+    """
+    counted = Texts.of(cells.drop_null())
+    lengths = np.asarray(pc.binary_length(counted.distinct))
+    commonest_first = counted.distinct.take(np.lexsort((lengths, -counted.counts)))
+    places = pc.index_in(texts, pc.utf8_trim_whitespace(commonest_first))
+    return pc.coalesce(commonest_first.take(places), texts)
+
+
 def matches(texts: pa.Array, pattern: str) -> BoolArray:
     """Arrow compiles a pattern at each call, which for a few short texts takes longer than matching them."""
     if len(texts) > FEW_TEXTS or texts.nbytes > FEW_BYTES or r"\p" in pattern:

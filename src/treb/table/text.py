@@ -65,7 +65,8 @@ def _column(texts: list[str], cells: Cells) -> pa.Array:
 def _parsed(column: ParsedColumn, stored: Cells, texts: list[str], fitted: Column | None) -> Cells:
     cells, values = read_parsed(column), stored.distinct.tolist()
     # The commonest of the stored values that each trimmed text stands for.
-    originals = {texts[at].strip(): values[at] for at in stored.counts.argsort(kind="stable").tolist()}
+    lengths = np.array([len(text) for text in texts])  # the one with the fewest spaces wins a tie
+    originals = {texts[at].strip(): values[at] for at in np.lexsort((-lengths, stored.counts)).tolist()}
 
     def spell_label(label: str) -> object:
         text = column.spell(label)
