@@ -1,6 +1,14 @@
 """Read a made-up file, and write it back with chosen fills."""
 
+import os
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
 import pyarrow as pa
+import pytest
 
 from treb import files
 from treb.parse.options import ReadOptions
@@ -21,6 +29,25 @@ def read_column(folder, cells, beside=None, **options):
     beside = beside or [str(7 * row) for row in range(len(cells))]
     lines = ["x\tother", *map("\t".join, zip(cells, beside, strict=True))]
     return read_text(folder, "\n".join(lines) + "\n", **options).columns[0]
+
+
+@cache
+def _libreoffice_profile():
+    """One for each test process, since making a profile is slow and two programs cannot share it."""
+    return tempfile.TemporaryDirectory()
+
+
+def saved_by_libreoffice(path, extension):
+    """Convert a workbook. Without LibreOffice the test is skipped, unless TREB_NEED_LIBREOFFICE is set."""
+    if not shutil.which("soffice"):
+        (pytest.fail if os.environ.get("TREB_NEED_LIBREOFFICE") else pytest.skip)(
+            "LibreOffice is not on PATH."
+        )
+    folder = path.parent / "libreoffice"
+    profile = f"-env:UserInstallation={Path(_libreoffice_profile().name).as_uri()}"
+    command = ["soffice", profile, "--headless", "--convert-to", extension, "--outdir", folder, path]
+    subprocess.run(command, check=True, capture_output=True)
+    return folder / f"{path.stem}.{extension}"
 
 
 def filled_with(source, **fills):

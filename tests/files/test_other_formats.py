@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import shutil
 import sqlite3
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import pyarrow as pa
 import pytest
 
 import treb
-from tests.files.support import read, read_text, write
+from tests.files.support import read, read_text, saved_by_libreoffice, write
 from tests.large.support import use_chunks
 from tests.support import animals, use_simple_engine
 from treb.errors import TrebError
@@ -80,13 +79,10 @@ def cell(text, repeated=1):
     return f"<table:table-cell {kind}><text:p>{text}</text:p></table:table-cell>"
 
 
-@pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice saves the files")
 @pytest.mark.parametrize("extension", ["xls", "ods"])
 def test_an_old_workbook_becomes_an_xlsx_with_all_around_its_table(tmp_path, extension):
-    path, profile = workbook(tmp_path / "t.xlsx"), f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
-    command = ["soffice", profile, "--headless", "--convert-to", extension, "--outdir", tmp_path, path]
-    subprocess.run(command, check=True, capture_output=True)
-    assert (out := filled_name(old := path.with_suffix(f".{extension}"))).name == "t.filled.xlsx"
+    old = saved_by_libreoffice(path := workbook(tmp_path / "t.xlsx"), extension)
+    assert (out := filled_name(old)).name == "t.filled.xlsx"
     expected = write(read(path), tmp_path / "expected.xlsx", city="Lima", price=4.5)
     assert sheets(write(read(old), out, city="Lima", price=4.5)) == sheets(expected)
 

@@ -1,15 +1,16 @@
 import re
 import zipfile
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 
 import openpyxl
+import pandas as pd
 import pytest
 from openpyxl.chart import BarChart, Reference
 from openpyxl.styles import Font
 from openpyxl.utils.datetime import CALENDAR_MAC_1904
 from openpyxl.workbook.defined_name import DefinedName
 
-from tests.files.support import filled_with, read, write
+from tests.files.support import filled_with, read, saved_by_libreoffice, write
 from treb.errors import TrebError
 from treb.files.workbook_write import HIGHLIGHT
 
@@ -210,3 +211,80 @@ def test_the_copies_of_a_shared_formula_read_further_down(tmp_path):
 
     source = read(path := saved(workbook, tmp_path, share), header_row=1)
     assert len(source.remarks_on(filled_with(source, a=4), path)) == 1
+
+
+def restyled(path, edit):
+    """`edit` changes each part's name and text, and drops a part by returning no text."""
+    edited = [edit(name, part.decode()) for name, part in parts(path).items()]
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in edited:
+            if text:
+                archive.writestr(name, text)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "opens_in_openpyxl"),
+    [
+        ("<cellXfs.*</cellXfs>", "", True),
+        ("<cellXfs.*</cellXfs>", '<cellXfs count="0"/>', True),
+        ("(<styleSheet[^>]*)>.*", r"\1/>", True),
+        ("<fills.*</fills>", "<fills><fill/></fills>", False),
+        ("<styleSheet.*", "", False),
+        ('<c r="(..)" t=', r'<c r="\1" s="" t=', False),
+        ('<c r="(..)" t=', r'<c r="\1" s="1" t=', True),
+    ],
+    ids=["no cellXfs", "no style", "bare", "an empty fill", "no stylesheet", "an empty s", "an unknown s"],
+)
+def test_a_workbook_with_odd_styles_is_read_and_written(tmp_path, pattern, replacement, opens_in_openpyxl):
+    path = saved(book([["a", "b"], [1, 2], [3, None], [5, 6]]), tmp_path)
+    before = parts(path)
+    restyled(path, lambda name, text: (name, re.sub(pattern, replacement, text)))
+    assert parts(path) != before
+    out = write(read(path), tmp_path / "out.xlsx", b=4)
+    assert read(out).table.to_pydict() == {"a": [1, 3, 5], "b": [2, 4, 6]}
+    assert pd.read_excel(out, engine="calamine")["b"].tolist() == [2, 4, 6]
+    if opens_in_openpyxl:
+        cells = [cell for row in openpyxl.load_workbook(out).active.iter_rows() for cell in row]
+        assert [cell.coordinate for cell in cells if cell.fill.fgColor.rgb == HIGHLIGHT] == ["B3"]
+
+
+def test_styles_are_found_by_the_workbooks_relationships(tmp_path):
+    def renaming(old, new):
+        return lambda name, text: (name.replace(old, new), text.replace(old, new))
+
+    path = saved(book([["day", "n"], [date(2024, 1, 31), 1], [None, 2]]), tmp_path)
+    source = read(restyled(path, renaming("styles.xml", "look/formats.xml")))
+    assert source.table["day"].to_pylist() == [date(2024, 1, 31), None]
+    out = write(source, tmp_path / "out.xlsx", day=date(2024, 3, 20))
+    assert list(parts(out)) == list(parts(path))
+    cell = openpyxl.load_workbook(restyled(out, renaming("look/formats.xml", "styles.xml"))).active["A3"]
+    assert (cell.value, cell.fill.fgColor.rgb) == (datetime(2024, 3, 20), HIGHLIGHT)
+
+
+@pytest.mark.parametrize("epoch", [None, CALENDAR_MAC_1904])
+@pytest.mark.parametrize("extension", ["xls", "ods"])
+def test_durations_and_codes_are_kept_as_in_xlsx(tmp_path, extension, epoch):
+    long, short, day = timedelta(hours=31, minutes=15), timedelta(hours=2), datetime(2024, 1, 31)
+    rows = [
+        [2134, long, time(9, 30), day, True, 1.5],
+        [2134, short, time(17, 5), day, False, "=1/0"],
+        [None, None, time(8, 0), day, True, 2.5],
+        [90210, timedelta(hours=24), time(23, 59), day, True, 3.5],
+        [501, -short, time(0, 1), day, False, 4.5],
+    ]
+    workbook = book([["zip", "took", "at", "day", "paid", "ratio"], *rows])
+    workbook.epoch = epoch or workbook.epoch
+    for row in range(2, 7):
+        workbook.active.cell(row, 1).number_format = "00000"
+        workbook.active.cell(row, 2).number_format = "[h]:mm"
+    path = saved(workbook, tmp_path)
+    source, expected = (read(saved_by_libreoffice(path, each)) for each in (extension, "xlsx"))
+    assert source.table.equals(expected.table)
+    assert source.table["zip"].to_pylist() == ["02134", "02134", None, "90210", "00501"]
+
+    out = write(source, tmp_path / "out.xlsx", zip="02134", took=1.25)
+    shown = saved_by_libreoffice(out, "html").read_text()
+    cells = re.findall(r">([\d:]{4,})<", shown)
+    assert [text for text in cells if ":" not in text] == ["02134", "02134", "02134", "90210", "00501"]
+    assert {"31:15", "30:00", "24:00"} <= {text[:5] for text in cells}

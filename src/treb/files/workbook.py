@@ -3,20 +3,24 @@
 import io
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
+from xml.parsers.expat import ExpatError
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
 from openpyxl.reader.excel import ExcelReader
+from openpyxl.styles.numbers import is_date_format, is_timedelta_format
 from openpyxl.utils.datetime import to_excel
+from openpyxl.xml.constants import ARC_STYLE
 
-from treb.arrays import BoolArray
 from treb.errors import TrebError
 from treb.files import limits
 from treb.files.draws import Modelled
@@ -26,19 +30,22 @@ from treb.files.layout import survey
 from treb.files.records import unpacked
 from treb.files.source import UNMODELLED, GridSource
 from treb.files.workbook_convert import as_xlsx
+from treb.files.workbook_formulas import Formula, stale_results
 from treb.files.workbook_write import (
     PartNames,
     SheetFill,
     Stored,
+    covered_cells,
     formulas_read,
-    locked_cells,
+    has_formulas,
+    number_formats,
     patch_workbook,
-    row_inputs,
+    sheet_formulas,
 )
 from treb.parse.column import ParsedColumn, is_text, text_of
 from treb.parse.interpret import interpret
 from treb.parse.options import ReadOptions
-from treb.parse.texts import given
+from treb.parse.texts import given, with_usual_spaces
 
 PEEK_ROWS = 300
 MINOR_SHEET = 0.1  # a sheet with less than this share of the fullest one's cells is notes, not the table
@@ -50,57 +57,60 @@ class WorkbookSource(GridSource):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         data = unpacked(path)  # the file may be saved again before it is filled
         self._extension, self._size = extension(path), len(data)
-        self._data, self._is_rebuilt = as_xlsx(data, self._check_size)
+        self._data, dropped_formulas = as_xlsx(data, self._check_size)
+        self._is_rebuilt = dropped_formulas is not None
         with io.BytesIO(self._data) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the features that openpyxl would drop on saving
-            reader = _opened(file)
+            reader = _Reader(file)
             sheet = _choose_sheet(reader.wb.worksheets, options.sheet)
             self._epoch = reader.wb.epoch
             self._not_text: list[bytes] = []  # for each row, which cells hold a number, a date or a Boolean
             self._fractions: set[int] = set()  # the columns with true fractions, whose mark is the point
-            lists = cell_lists(self._texts(sheet))
+            lists = cell_lists(self._texts(sheet, reader.formats))
             parts = {each.name: relation.target for each, relation in reader.parser.find_sheets()}
             sheets = {each.title: parts[each.title] for each in reader.wb.worksheets}
-            self._parts = PartNames(reader.parser.workbook_part_name, sheets, sheet.title)
+            self._parts = PartNames(reader.parser.workbook_part_name, reader.styles_part, sheets, sheet.title)
             xml = reader.archive.read(self._parts.sheet)
-            locked, inputs = locked_cells(xml, len(lists)), row_inputs(xml)
+            if dropped_formulas is None:
+                formulas = list(sheet_formulas(xml, len(lists)))
+                titles = sheets if formulas else ()
+                plain = [each for each in titles if not has_formulas(reader.archive.read(sheets[each]))]
+            else:
+                formulas = dropped_formulas[sheet.title]
+                plain = [title for title in sheets if not dropped_formulas[title]]
         grid = Grid(lists, np.arange(len(lists)) + 1)
         outline = survey(lambda: [grid], "row", options)
         marks = {name: "." for name, position in outline.positions.items() if position in self._fractions}
         super().__init__(outline, grid, interpret(outline.texts, options, known_marks=marks), options)
-        self.columns = [
-            _locking(column, np.isin(self.layout.rows, locked.get(outline.positions[column.name], [])))
-            for column in self.columns
-        ]
-        self._mark_stale(inputs)
+        self._lock([*covered_cells(xml, len(lists)), *((each.row, each.column) for each in formulas)])
+        self._mark_stale(formulas, plain)
         if len(reader.wb.worksheets) > 1 and options.sheet is None:
             self.remarks = [f"The sheet {sheet.title!r} was read. `sheet` names another.", *self.remarks]
 
-    def _mark_stale(self, inputs: Mapping[tuple[int, range], list[int]]) -> None:
-        """A formula takes a blank for 0, so its result says nothing true, and nor do those built on it."""
-        places = {self.layout.positions[column.name]: column for column in self.columns}
-        unknown = {place: column.blank.copy() for place, column in places.items()}
-        reads = [
-            (place, np.isin(self.layout.rows, rows), [other for other in places if other in span])
-            for (place, span), rows in inputs.items()
-            if place in places
-        ]
-        spreading = True
-        while spreading:
-            spreading = False
-            for place, rows, others in reads:
-                more = rows & ~unknown[place] & np.any([unknown[other] for other in others], axis=0)
-                unknown[place] |= more
-                spreading |= bool(more.any())
+    def _lock(self, cells: Iterable[tuple[int, int]]) -> None:
+        """Keep these cells, each a row and a column of the sheet, from being filled if they show nothing."""
+        rows = defaultdict[int, list[int]](list)
+        for row, position in cells:
+            rows[position].append(row)
+        for place, column in enumerate(self.columns):
+            locked = column.blank & np.isin(self.layout.rows, rows[self.layout.positions[column.name]])
+            self.columns[place] = replace(
+                column, blank=column.blank & ~locked, locked=np.flatnonzero(locked).tolist()
+            )
+
+    def _mark_stale(self, formulas: Sequence[Formula], plain_sheets: Sequence[str]) -> None:
+        positions = self.layout.positions
+        blanks = {positions[column.name]: column.blank for column in self.columns}
+        stale = stale_results(formulas, self.layout.rows, blanks, self._parts.title, plain_sheets)
         self.columns = [
-            replace(c, stale=np.flatnonzero(unknown[place] & ~c.blank).tolist())
-            for place, c in places.items()
+            replace(column, stale=np.flatnonzero(stale[positions[column.name]]).tolist())
+            for column in self.columns
         ]
 
     def _check_size(self, unpacked: int) -> None:
         limits.check_unpacked(unpacked, self._size, "Save the sheet as CSV.")
 
-    def _texts(self, sheet: Any) -> Iterator[list[str]]:
+    def _texts(self, sheet: Any, formats: dict[int, str]) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # some programs state them wrongly
         spanned = characters = 0
         for number, row in enumerate(sheet.iter_rows(), 1):
@@ -112,7 +122,7 @@ class WorkbookSource(GridSource):
             self._fractions.update(
                 at for at, value in enumerate(values) if isinstance(value, float | timedelta)
             )
-            texts = [_text(cell) for cell in row[: len(values)]]
+            texts = [_text(cell, formats) for cell in row[: len(values)]]
             self._check_size(characters := characters + sum(map(len, texts)))  # equal texts are stored once
             yield texts
 
@@ -135,7 +145,15 @@ class WorkbookSource(GridSource):
         if is_new or not self.is_patched(name):
             return []
         if self._is_rebuilt:
-            return ["The workbook keeps the values of every sheet, but not their styles, charts or formulas."]
+            remarks = [
+                "The workbook keeps the values of every sheet, but not their styles, charts or formulas."
+            ]
+            if names := ", ".join(repr(column.name) for column in self.columns if column.stale):
+                remarks.append(
+                    f"The formulas in {names} may have taken a blank for 0, and their old results are kept. "
+                    "To recalculate them from the fills, save the input as .xlsx and fill that."
+                )
+            return remarks
         rows = {self.layout.positions[c.name]: self.layout.rows[c.fills(filled)[0]] for c in self.columns}
         rows = {position: some for position, some in rows.items() if len(some)}
         remark = (
@@ -155,12 +173,12 @@ class WorkbookSource(GridSource):
 
     def _labels(self, column: ParsedColumn, labels: list[str]) -> list[tuple[Stored, int | None]]:
         """A label is copied from a cell that has it, so that a 3 among words is stored as a number too."""
-        cells = self.layout.cells[column.name]
-        texts = [column.spell(label) for label in labels]
-        places = pc.index_in(pa.array(texts, cells.type), cells).to_pylist()
+        cells = self._exact_cells(column)
+        texts = pa.array(map(column.spell, labels), cells.type)
+        places = pc.index_in(with_usual_spaces(texts, cells), cells).to_pylist()
         return [
             (text, None) if place is None else (None, int(self.layout.rows[place]))
-            for text, place in zip(texts, places, strict=True)
+            for text, place in zip(texts.to_pylist(), places, strict=True)
         ]
 
     def _values(self, column: ParsedColumn, values: list[Any]) -> list[tuple[Stored, int | None]]:
@@ -175,29 +193,41 @@ class WorkbookSource(GridSource):
         return [(value, example) for value in values]
 
 
-def _opened(file: BinaryIO) -> Any:
-    reader = ExcelReader(file, read_only=True, data_only=True, keep_links=False)
-    try:
-        reader.read()
-    except TypeError as error:  # openpyxl's word for a part that breaks the schema
-        raise ValueError(str(error)) from error
-    return reader
+class _Reader(ExcelReader):  # type: ignore[misc]
+    """Open a workbook for its cells and their number formats alone.
+
+    openpyxl looks for the stylesheet at one fixed path, and refuses many that other programs write.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file, read_only=True, data_only=True, keep_links=False)
+        try:
+            self.read_manifest()
+            self.read_strings()
+            self.read_workbook()
+            self._read_number_formats()
+            self.read_worksheets()
+        except (TypeError, ExpatError) as error:  # a part that breaks the schema, or is no XML
+            raise ValueError(str(error)) from error
+
+    def _read_number_formats(self) -> None:
+        relations = get_dependents(self.archive, get_rels_path(self.parser.workbook_part_name))
+        paths = [*(each.target for each in relations if each.Type.endswith("/styles")), ARC_STYLE]
+        self.styles_part = next((path for path in paths if path in self.valid_files), None)
+        codes = number_formats(self.archive.read(self.styles_part)) if self.styles_part else []
+        self.formats = dict(enumerate(codes))
+        self.wb._date_formats = {style for style, code in enumerate(codes) if is_date_format(code)}
+        self.wb._timedelta_formats = {style for style, code in enumerate(codes) if is_timedelta_format(code)}
 
 
-def _locking(column: ParsedColumn, locked: BoolArray) -> ParsedColumn:
-    """Formulas and the hidden cells of a merged range are never filled, even if they show nothing."""
-    rows = np.flatnonzero(column.blank & locked).tolist()
-    return replace(column, blank=column.blank & ~locked, locked=rows)
-
-
-def _text(cell: Any) -> str:
+def _text(cell: Any, formats: dict[int, str]) -> str:
     value = cell.value
     if isinstance(value, str):
         return _ESCAPED.sub(lambda found: chr(int(found[1], 16)), value) if "_x" in value else value
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, int) and value >= 0 and _PADDED.fullmatch(cell.number_format):
-        return str(value).zfill(len(cell.number_format))
+    if isinstance(value, int) and value >= 0 and _PADDED.fullmatch(code := formats.get(cell._style_id, "")):
+        return str(value).zfill(len(code))
     if isinstance(value, datetime) and value.time() == time.min:
         return str(value.date())
     return text_of(value / timedelta(days=1) if isinstance(value, timedelta) else value)

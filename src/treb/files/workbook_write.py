@@ -13,6 +13,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 from typing import Any
 from xml.dom.minidom import parseString
@@ -24,12 +25,13 @@ import pyarrow as pa
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, KNOWN_TYPES
+from openpyxl.styles.numbers import BUILTIN_FORMATS
 from openpyxl.utils import column_index_from_string, get_column_letter, range_boundaries
-from openpyxl.xml.constants import ARC_STYLE
 
 from treb.arrays import IntArray
 from treb.errors import TrebError
 from treb.files.exact import FLOAT_DIGITS, decoded, fits_plain_types, in_microseconds, texts_of
+from treb.files.workbook_formulas import QUOTED_TEXT, REFERENCE, Formula, sheet_key
 from treb.parse.column import python_values, text_of
 from treb.table.matching import MOST_COLUMNS
 
@@ -44,6 +46,8 @@ _AFTER_CALCULATION = (
     *("oleSize", "customWorkbookViews", "pivotCaches", "smartTagPr", "smartTagTypes", "webPublishing"),
     *("fileRecoveryPr", "webPublishObjects", "extLst"),
 )
+# What the schema lets a stylesheet start with, in its order.
+_STYLE_LISTS = ("numFmts", "fonts", "fills", "borders", "cellStyleXfs", "cellXfs")
 
 
 def _element(tag: str) -> re.Pattern[bytes]:
@@ -52,17 +56,13 @@ def _element(tag: str) -> re.Pattern[bytes]:
 
 
 _ROW, _CELL, _VALUE, _MERGE = map(_element, ("row", "c", "v|is", "mergeCell"))
-_FORMULA = re.compile(rb"<(?:\w+:)?f(?P<attributes>[\s/][^>]*)?>")
+_FORMULA = re.compile(rb"<(?:\w+:)?f[\s/>]")
 _FORMULA_TEXT, _DEFINED_NAME = _element("f"), _element("definedName")
-_CORNER = r"\$?[A-Z]{1,3}\$?[0-9]+"
-_REFERENCE = re.compile(
-    r"(?:(?P<sheet>'(?:[^']|'')+'|[\w.]+)!|(?<![\w.$]))"
-    rf"(?P<area>{_CORNER}(?::{_CORNER})?|\$?[A-Z]{{1,3}}:\$?[A-Z]{{1,3}}|\$?[0-9]+:\$?[0-9]+)(?![\w(])"
-)
-_ANY_CELL = re.compile(r"\w\[|INDIRECT\(|OFFSET\(")  # a table's column, or a place that is worked out
+_ANY_CELL = re.compile(r"\[|INDIRECT\(|OFFSET\(")  # a table's column, or a place that is worked out
 _UNSTORABLE = re.compile(f"{ILLEGAL_CHARACTERS_RE.pattern}|\r|_(?=x[0-9A-Fa-f]{{4}}_)")
 _QUOTES = {"&quot;": '"', "&apos;": "'"}
 _SPANS = re.compile(rb"""\sspans=["'][^"']*["']""")
+_STYLE_NUMBER = re.compile(rb"""<(?:\w+:)?c\b[^>]*?\ss=["']([0-9]{1,5})["']""")
 
 Stored = str | float | None  # None copies the value of an example
 
@@ -157,47 +157,37 @@ def _cells(row: re.Match[bytes]) -> dict[int, re.Match[bytes]]:
     return cells
 
 
-def locked_cells(xml: bytes, height: int) -> dict[int, list[int]]:
-    """By column, the rows that hold a formula or its spill, or that a merged cell covers."""
-    locked = defaultdict[int, list[int]](list)
+def _area_cells(area: str, height: int) -> list[tuple[int, int]]:
+    """Return the row and column, from 0, of each cell of an area that a table could reach."""
+    left, top, right, bottom = range_boundaries(area)
+    return list(product(range(top - 1, min(bottom, height)), range(left - 1, min(right, MOST_COLUMNS))))
 
-    def lock_all_but_first(area: str) -> None:
-        left, top, right, bottom = range_boundaries(area)
-        for column in range(left - 1, min(right, MOST_COLUMNS)):
-            locked[column].extend(range(top - (column != left - 1), min(bottom, height)))
 
-    for index, row in _rows(xml) if _FORMULA.search(xml) else ():
-        for column, cell in _cells(row).items() if _FORMULA.search(row[0]) else ():
-            if formula := _FORMULA.search(cell[0]):
-                locked[column].append(index)
-                if _attribute(formula, "t") == "array" and (area := _attribute(formula, "ref")):
-                    lock_all_but_first(area)
+def covered_cells(xml: bytes, height: int) -> Iterator[tuple[int, int]]:
+    """Yield the row and column of each cell that a merged cell hides."""
     for merge in _MERGE.finditer(xml, max(0, xml.rfind(b"sheetData"))):
-        lock_all_but_first(_attribute(merge, "ref") or "A1")
-    return locked
+        yield from _area_cells(_attribute(merge, "ref") or "A1", height)[1:]
 
 
-def row_inputs(xml: bytes) -> dict[tuple[int, range], list[int]]:
-    """By column and span of columns, the rows where a formula in the one reads the other in that row."""
-    inputs, shared = defaultdict[tuple[int, range], list[int]](list), dict[str | None, list[range]]()
-    for index, row in _rows(xml) if _FORMULA.search(xml) else ():
-        for column, cell in _cells(row).items() if _FORMULA.search(row[0]) else ():
+def has_formulas(xml: bytes) -> bool:
+    return bool(_FORMULA.search(xml))
+
+
+def sheet_formulas(xml: bytes, height: int) -> Iterator[Formula]:
+    """Yield a formula for each cell that holds one, holds a copy of one, or holds its spilled results."""
+    shared: dict[str | None, tuple[str, int]] = {}
+    for index, row in _rows(xml) if has_formulas(xml) else ():
+        for column, cell in _cells(row).items() if has_formulas(row[0]) else ():
             if not (formula := _FORMULA_TEXT.search(cell[0])):
                 continue
-            key = _attribute(formula, "si")
-            if formula["content"]:  # a shared formula's copies have none, and read at the same offsets
-                text = re.sub('"[^"]*"', "", unescape(formula["content"].decode(), _QUOTES))
-                areas = (
-                    range_boundaries(each["area"]) for each in _REFERENCE.finditer(text) if not each["sheet"]
-                )
-                shared[key] = [
-                    range(left - 1 - column, right - column)
-                    for left, top, right, bottom in areas
-                    if left and top == bottom == index + 1
-                ]
-            for offsets in shared.get(key, ()):
-                inputs[column, range(column + offsets.start, column + offsets.stop)].append(index)
-    return inputs
+            text, kind = unescape((formula["content"] or b"").decode(), _QUOTES), _attribute(formula, "t")
+            if kind == "shared":  # only the first copy has the text
+                text, first_column = shared.setdefault(_attribute(formula, "si"), (text, column))
+                yield Formula(index, column, text, column - first_column)
+            elif kind == "array" and (area := _attribute(formula, "ref")):
+                yield from (Formula(*place, text) for place in _area_cells(area, height))
+            else:
+                yield Formula(index, column, text)
 
 
 def with_fills(xml: bytes, fills: list[SheetFill], highlighted: Callable[[int, int], int]) -> Iterator[bytes]:
@@ -272,6 +262,7 @@ class PartNames:
     """Within the archive."""
 
     workbook: str
+    styles: str | None
     sheets: Mapping[str, str]  # by title
     title: str  # of the table's sheet
 
@@ -289,20 +280,16 @@ def formulas_read(data: bytes, parts: PartNames, rows: Mapping[int, IntArray]) -
         }
         for title, part in parts.sheets.items():
             for formula in _FORMULA_TEXT.finditer(archive.read(part)):
-                text = re.sub('"[^"]*"', "", unescape((formula["content"] or b"").decode(), _QUOTES))
+                text = QUOTED_TEXT.sub("", unescape((formula["content"] or b"").decode(), _QUOTES))
                 named = (names.get(word.casefold(), b"") for word in re.findall(r"[\w.]+", text) if names)
                 text = " ".join([text, *(unescape(each.decode(), _QUOTES) for each in named)])
                 if _ANY_CELL.search(text) or any(
                     _overlaps(found["area"], _attribute(formula, "ref") or "A1", rows)
-                    for found in _REFERENCE.finditer(text)
-                    if _unquoted(found["sheet"] or title).casefold() == _unquoted(parts.title).casefold()
+                    for found in REFERENCE.finditer(text)
+                    if sheet_key(found["sheet"] or title) == sheet_key(parts.title)
                 ):
                     return True
     return False
-
-
-def _unquoted(title: str) -> str:
-    return title.replace("'", "")
 
 
 def _overlaps(area: str, copies: str, rows: Mapping[int, IntArray]) -> bool:
@@ -320,31 +307,52 @@ def patch_workbook(data: bytes, parts: PartNames, fills: list[SheetFill], target
     with ZipFile(io.BytesIO(data)) as old, ZipFile(target, "w", ZIP_DEFLATED) as new:
         changed = {}
         if fills:
-            styles = Styles(old.read(ARC_STYLE)) if ARC_STYLE in old.namelist() else None
+            sheet = old.read(parts.sheet)
+            styles = Styles(old.read(parts.styles), _highest_style(sheet)) if parts.styles else None
             highlighted = styles.highlighted if styles else lambda own, _: own
-            changed[parts.sheet] = b"".join(with_fills(old.read(parts.sheet), fills, highlighted))
+            changed[parts.sheet] = b"".join(with_fills(sheet, fills, highlighted))
             changed[parts.workbook] = _recalculating(old.read(parts.workbook))
-            changed |= {ARC_STYLE: styles.xml()} if styles else {}
+            if parts.styles and styles:
+                changed[parts.styles] = styles.xml()
         for part in old.infolist():
             new.writestr(part, changed.get(part.filename) or old.read(part))
 
 
-class Styles:
-    """The workbook's cell styles, which gain a highlighted copy of each one that a fill needs."""
+def _highest_style(xml: bytes) -> int:
+    return max(map(int, set(_STYLE_NUMBER.findall(xml))), default=0)
 
-    def __init__(self, xml: bytes) -> None:
+
+def number_formats(xml: bytes) -> list[str]:
+    """Return the number format of each cell style in a stylesheet."""
+    root = parseString(xml).documentElement
+    codes = {str(number): code for number, code in BUILTIN_FORMATS.items()}
+    for each in _children(_child(root, "numFmts")):
+        codes[each.getAttribute("numFmtId")] = each.getAttribute("formatCode")
+    return [
+        codes.get(each.getAttribute("numFmtId"), "General") for each in _children(_child(root, "cellXfs"))
+    ]
+
+
+class Styles:
+    """The workbook's cell styles, which gain a highlighted copy of each one that a fill needs.
+
+    Some programs leave out styles that their cells name. Those up to `highest_used` are added as plain ones.
+    """
+
+    def __init__(self, xml: bytes, highest_used: int) -> None:
         self._document = parseString(xml)
-        root = self._document.documentElement
-        self._formats, fills = _child(root, "cellXfs"), _child(root, "fills")
-        self._originals = _children(self._formats)
+        root: Any = self._document.documentElement
         own = [each for node in _children(root) if node.localName == "numFmts" for each in _children(node)]
         self._codes = PLAIN_FORMATS | {
             each.getAttribute("numFmtId"): each.getAttribute("formatCode") for each in own
         }
-        if not _children(fills):  # Excel reserves the first two, whatever they say
-            _append(fills, "fill")
-        if len(_children(fills)) == 1:
-            _append(_append(fills, "fill"), "patternFill", patternType="gray125")
+        _padded_list(root, "fonts", "font", 1)
+        _padded_list(root, "borders", "border", 1)
+        self._formats = _padded_list(root, "cellXfs", "xf", highest_used + 1)
+        self._originals = _children(self._formats)
+        fills = _padded_list(root, "fills", "fill", 0)
+        for pattern in ("none", "gray125")[len(_children(fills)) :]:  # Excel reserves the first two
+            _append(_append(fills, "fill"), "patternFill", patternType=pattern)
         self._fill = len(_children(fills))
         _append(_append(_append(fills, "fill"), "patternFill", patternType="solid"), "fgColor", rgb=HIGHLIGHT)
         fills.setAttribute("count", str(self._fill + 1))
@@ -365,6 +373,18 @@ class Styles:
     def xml(self) -> bytes:
         self._formats.setAttribute("count", str(len(_children(self._formats))))
         return self._document.toxml("UTF-8", standalone=True)
+
+
+def _padded_list(stylesheet: Any, tag: str, item: str, length: int) -> Any:
+    """Return one of a stylesheet's lists, in its proper place and with at least `length` items."""
+    items, earlier = _child(stylesheet, tag), _STYLE_LISTS[: _STYLE_LISTS.index(tag) + 1]
+    stylesheet.insertBefore(
+        items, next((c for c in _children(stylesheet) if c.localName not in earlier), None)
+    )
+    for _ in range(len(_children(items)), length):
+        _append(items, item)
+    items.setAttribute("count", str(len(_children(items))))
+    return items
 
 
 def _recalculating(xml: bytes) -> bytes:
