@@ -9,6 +9,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import NotFittedError
@@ -47,6 +48,63 @@ def test_set_output_names_an_arrays_columns(output, kind):
     filled = imputer.fit_transform(np.array([[1, 2], [3, np.nan], [5, 6]]))
     assert isinstance(filled, kind)
     assert list(filled.columns) == ["x0", "x1", "x1_was_blank"]
+
+
+FRAME_TYPES = {"pandas": pd.DataFrame, "polars": pl.DataFrame}
+
+
+@pytest.mark.parametrize("output", FRAME_TYPES)
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow", "numpy"])
+@pytest.mark.parametrize("route", ["alone", "configured", "pipeline", "column transformer"])
+def test_set_output_converts_any_input(library, output, route):
+    if library == "numpy":
+        table = animals().select(["weight", "height"]).to_pandas().to_numpy()
+    else:
+        table = animals() if library == "pyarrow" else convert(animals(), library)
+    step = imputer = simple_imputer(add_indicator=True)
+    plain = imputer.fit_transform(table)
+    names = imputer.get_feature_names_out().tolist()
+    expected = dict(zip(names, plain.T.tolist(), strict=True)) if library == "numpy" else as_lists(plain)
+    if route == "pipeline":
+        step = make_pipeline(imputer, simple_imputer())
+    if route == "column transformer":
+        step = make_column_transformer(
+            (imputer, list(range(table.shape[1]))), verbose_feature_names_out=False
+        )
+    if route == "configured":
+        with config_context(transform_output=output):
+            results = step.fit_transform(table), step.transform(table)
+    else:
+        results = step.set_output(transform=output).fit_transform(table), step.transform(table)
+    for filled in results:
+        assert isinstance(filled, FRAME_TYPES[output])
+        assert list(filled.columns) == names
+        assert as_lists(filled) == expected
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+def test_set_output_keeps_types_and_exact_values():
+    columns = {
+        "id": [2**60 + n for n in range(19)] + [None],
+        "size": pl.Series(["S", "L", None, "L"] * 5, dtype=pl.Enum(["S", "L"])),
+        "town": pl.Series(["Bern", "Oslo"] * 10, dtype=pl.Categorical),
+    }
+    filled = simple_imputer().set_output(transform="pandas").fit_transform(pl.LazyFrame(columns))
+    assert filled["id"][:19].tolist() == columns["id"][:19]
+    assert (filled["size"].cat.categories.tolist(), filled["town"].dtype) == (["S", "L"], "category")
+    mixed = pd.DataFrame({"kg": [*range(18), "see note", None], 7: range(20)}, index=range(40, 0, -2))
+    filled = simple_imputer().set_output(transform="polars").fit_transform(mixed)
+    assert (filled.shape, filled[18, 0], filled[19, 1]) == ((20, 2), "see note", 19)
+
+
+@pytest.mark.parametrize("output", FRAME_TYPES)
+@pytest.mark.parametrize(
+    "kind", [pd.Series, pl.Series, pa.array, lambda values: np.ma.masked_invalid(np.array([values], float).T)]
+)
+def test_set_output_makes_a_frame_of_one_column(kind, output):
+    filled = simple_imputer().set_output(transform=output).fit_transform(kind([1.5, 2.5, None, 4.5]))
+    assert isinstance(filled, FRAME_TYPES[output])
+    assert filled.to_numpy()[[0, 1, 3], 0].tolist() == [1.5, 2.5, 4.5]
 
 
 def test_set_output_keeps_reordered_columns_under_their_names():

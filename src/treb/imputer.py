@@ -23,7 +23,7 @@ from treb.settings import SETTING_NAMES, USUAL_LEVEL, Scenario, Settings, check_
 from treb.table.absent import absent_rows
 from treb.table.matching import learn_schema, read_new_rows
 from treb.table.schema import Number, Schema
-from treb.table.tables import Table, open_table, reusable
+from treb.table.tables import Table, as_frame, open_table, reusable
 
 if TYPE_CHECKING:
     from treb.report import Report
@@ -174,12 +174,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         if is_dask_dataframe(X):
             return self._transform_lazily(X)
         table = open_table(X)
-        blanks = self._blanks(table, need_ignored=self._output_is_named_by_position())
+        library = self._output_library()
+        # With `set_output`, scikit-learn names the columns by position, so none may be absent.
+        blanks = self._blanks(table, need_ignored=library is not None)
         fills = blanks.fill()
         notices.point_out_suspects(blanks.schema, blanks.cells, getattr(self, "_said", None))
         notices.point_out_drift(blanks)
         notices.point_out_leftovers(blanks, Tally() if self.complete else Tally(fills))
-        return blanks.completed(table, fills, in_fitted_order=True)
+        filled = blanks.completed(table, fills, in_fitted_order=True)
+        return filled if library is None else as_frame(filled, library)
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """Learn `X` and fill it. A stream or a query is read only once."""
@@ -310,7 +313,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         return Blanks(read_new_rows(table, schema, settings, need_ignored), self.model_, settings)
 
     def _transform_lazily(self, frame: Any) -> Any:
-        if self._output_is_named_by_position():
+        if self._output_library():
             raise TrebError("set_output does not apply to a Dask DataFrame. Set it back to 'default'.")
         from treb.large.dask_frames import filled_lazily
 
@@ -319,9 +322,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             notices.point_out_unfilled(schema, self.model_.rules_in_force(settings), self.max_gap)
         return filled_lazily(frame, partial(fill_frame, self.model_, settings), schema, settings)
 
-    def _output_is_named_by_position(self) -> bool:
+    def _output_library(self) -> str | None:
+        """Return "pandas" or "polars" if `set_output` or scikit-learn's configuration asks for one."""
         chosen = getattr(self, "_sklearn_output_config", {})  # what `set_output` stores
-        return bool(chosen.get("transform", get_config()["transform_output"]) != "default")
+        library = chosen.get("transform", get_config()["transform_output"])
+        return library if library in ("pandas", "polars") else None
 
 
 def load(path: str | PathLike[str], device: str = "auto") -> Imputer:

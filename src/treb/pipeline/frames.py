@@ -6,7 +6,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,9 +15,7 @@ from treb.files.source import Source
 from treb.parse.column import ParsedColumn, as_text, mixed
 from treb.parse.options import ReadOptions
 from treb.parse.texts import given, without
-from treb.table.identifiers import EXACT_INTEGERS
-from treb.table.tables import Frame, Table
-from treb.table.values import spelling
+from treb.table.tables import Frame, Table, arrow_table, pandas_series
 
 
 def frame_library() -> str:
@@ -41,20 +38,12 @@ def frame_of(chunks: Sequence[tuple[Source, pa.Table]]) -> Any:
 
 def source_of(table: Table, options: ReadOptions) -> Source:
     """The frame as a Parquet file of it is read, so that it is written as any file is."""
-    frame: Any = table.native if isinstance(table, Frame) else None
-    if table.library == "numpy":
-        cells = map(table.cells, range(len(table.names)))
-        frame = pa.table({f"x{at}": each.spread(each.numbers()) for at, each in enumerate(cells)})
-    elif table.library == "pandas":
-        frame = frame.set_axis(list(map(str, table.names)), axis=1)
-        for name, dtype in frame.dtypes.items():
-            if (
-                dtype == np.dtype(object) and frame[name].dropna().map(type).nunique() > 1
-            ):  # which Arrow cannot hold
-                frame[name] = frame[name].map(spelling, na_action="ignore")
     with TemporaryDirectory() as folder:
         path = Path(folder) / "table.parquet"
-        frame.write_parquet(path) if table.library == "polars" else pq.write_table(pa.table(frame), path)
+        if isinstance(table, Frame) and table.library == "polars":
+            table.native.write_parquet(path)
+        else:
+            pq.write_table(arrow_table(table), path)
         return files.read(path, options)
 
 
@@ -82,7 +71,4 @@ def _series(values: pa.Array) -> Any:
 
     if _is_mixed(values):
         return pd.Series(values.to_pylist(), dtype=object)
-    is_whole = pa.types.is_integer(values.type) and values.null_count
-    if is_whole and np.abs(values.drop_null().to_numpy().astype(float)).max(initial=0) >= EXACT_INTEGERS:
-        return pd.Series(pd.array(values.to_pylist()))  # which floats would blur
-    return values.to_pandas(date_as_object=False)
+    return pandas_series(values)

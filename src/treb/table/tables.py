@@ -26,6 +26,7 @@ from treb.errors import TrebError
 from treb.parse import limits
 from treb.parse.column import ParsedColumn
 from treb.table.cells import Cells
+from treb.table.identifiers import EXACT_INTEGERS
 from treb.table.reading import read_arrow, read_pandas, read_parsed, read_polars
 from treb.table.values import Family, spelling, to_label
 from treb.table.writing import REBUILDERS, Patches
@@ -131,6 +132,50 @@ def plain_name(name: object) -> Hashable:
     if type(name) is str:
         return name
     return tuple(map(plain_name, name)) if isinstance(name, tuple | list) else to_label(name)
+
+
+def as_frame(data: Any, library: str) -> Any:
+    """Convert a table of any kind to a "pandas" or "polars" DataFrame, column by column.
+
+    scikit-learn would convert it through one array, which loses the columns' types or transposes it.
+    """
+    table = open_table(data)
+    if type(data) is np.ndarray and data.dtype != object:
+        return data  # which scikit-learn converts rightly
+    if isinstance(table, Frame) and table.library == library:
+        return table.native
+    arrow = arrow_table(table, with_index=False)
+    if library == "polars":
+        import polars as pl
+
+        return pl.from_arrow(arrow)
+    import pandas as pd
+
+    return pd.DataFrame({name: pandas_series(arrow[name]) for name in arrow.column_names})
+
+
+def arrow_table(table: Table, with_index: bool = True) -> pa.Table:
+    """Convert a frame or an array to Arrow. A pandas column of mixed types becomes text."""
+    if not isinstance(table, Frame):
+        cells = map(table.cells, range(len(table.names)))
+        return pa.table({f"x{at}": each.spread(each.numbers()) for at, each in enumerate(cells)})
+    if table.library != "pandas":
+        return table.native.to_arrow() if table.library == "polars" else table.native
+    frame = table.native.set_axis(list(map(str, table.names)), axis=1)
+    for name, dtype in frame.dtypes.items():
+        if dtype == np.dtype(object) and frame[name].dropna().map(type).nunique() > 1:
+            frame[name] = frame[name].map(spelling, na_action="ignore")
+    return pa.Table.from_pandas(frame, preserve_index=None if with_index else False)
+
+
+def pandas_series(values: pa.Array | pa.ChunkedArray) -> Any:
+    """Convert a column to pandas. Integers with nulls become floats, unless that would change them."""
+    import pandas as pd
+
+    is_whole = pa.types.is_integer(values.type) and values.null_count
+    if is_whole and np.abs(values.drop_null().to_numpy().astype(float)).max(initial=0) >= EXACT_INTEGERS:
+        return pd.Series(pd.array(values.to_pylist()))
+    return values.to_pandas(date_as_object=False)
 
 
 def result_table(columns: Mapping[str, Any], library: str) -> Any:
