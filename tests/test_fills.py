@@ -65,3 +65,9 @@ def test_an_empty_list_can_be_searched_like_any_other():
     imputer = simple_imputer().fit(table)
     assert imputer.cells(table).reason.str.contains("gap").empty
     assert imputer.rules_.rule.str.contains("==").empty
+
+
+def test_draws_hold_only_their_values_apart():
+    first, second = simple_imputer().fit(animals()).draw(animals(), 2).draws.fills
+    own, shared = first.columns["weight"], second.columns["weight"]
+    assert [name for name, array in vars(own).items() if array is not getattr(shared, name)] == ["value"]

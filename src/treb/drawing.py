@@ -1,6 +1,6 @@
 """Multiple imputation: completed tables whose blanks are drawn from their forecasts."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -14,6 +14,7 @@ from treb.engines.protocol import JointModel, Reader
 from treb.engines.strata import strata_rows
 from treb.errors import TrebError
 from treb.features import Features
+from treb.files import limits
 from treb.filling import Blanks, forecasts, forecasts_by_column
 from treb.fills import Fills
 from treb.progress import progress_bar
@@ -86,10 +87,19 @@ def check_settled(blanks: Blanks) -> None:
     )
 
 
-def draw(blanks: Blanks, m: int, scenario: Scenario | None = None) -> Draws:
-    """`m` completed tables, each with a legal value for every blank that applies and every censored cell."""
+def check_copies_fit(blanks: Blanks, m: int, library: str) -> None:
+    """Refuse `m` unless it is a count of completed frames that can all be held in memory."""
     if not isinstance(m, Integral) or m < 1:
         raise TrebError(f"`m` must be a whole number from 1, not {m!r}.")
+    columns, cells = len(blanks.table.names), sum(len(blanks.rows(column)) for column in blanks.columns)
+    # Copies of a Polars or Arrow table share the columns that get no fills.
+    copied = columns if library in ("pandas", "numpy") else len(blanks.columns)
+    remedy = "Take fewer draws, or write them to .parquet or .csv with treb.impute(...).write."
+    limits.check_draws(int(m), columns, cells, blanks.table.rows * copied * limits.MEMORY_PER_CELL, remedy)
+
+
+def draw(blanks: Blanks, m: int, scenario: Scenario | None = None) -> Draws:
+    """`m` completed tables, each with a legal value for every blank that applies and every censored cell."""
     if blanks.settings.strategy != "median" or blanks.model.leaves_empty_rows or blanks.censored.limits:
         # A draw is a value that the column could have had, and a row that tells nothing has those too.
         model = replace(blanks.model, leaves_empty_rows=False)
@@ -110,7 +120,10 @@ def draw(blanks: Blanks, m: int, scenario: Scenario | None = None) -> Draws:
         shifted, shortfalls = sensitivity.shift(blanks, draws, at_new_odds, np.random.default_rng(seed))
     # Where a shift or a censored cell breaks a rule, the row's other draws give way first.
     firm = [*sensitivity.shifts, *blanks.censored_names]
-    fills = [blanks.explained(blanks.ruling.enforced(drawn, firm)) for drawn in draws]
+    fills: list[Fills] = []
+    for drawn in draws:
+        explained = blanks.explained(blanks.ruling.enforced(drawn, firm))
+        fills.append(explained.sharing_memory_with(fills[0]) if fills else explained)
     return Draws(blanks, fills, sensitivity, shifted, shortfalls)
 
 
@@ -249,19 +262,27 @@ class _JointSampler(_TableSampler):
         blanks, wanted, model = self.blanks, self.blanks.wanted, self.blanks.model.predictor
         assert isinstance(model, JointModel)
         seen = self.sensitivity.seen(blanks, self.known)
-        copies = np.array([self._with_censored(self.known) for _ in range(self.tables)])
-        moved = copies.copy() if self.odds else None
+        drawn, moved = {}, {}  # by place: the rows, and their (tables, rows) values
         if reader := blanks.reader(seen):
             levels, done = model.read(seen).levels(wanted, self.tables, self.rng), 0
             for place, rows, forecast in forecasts_by_column(reader, wanted):
                 each = blanks.restricted(place, rows, forecast)[np.tile(np.arange(len(rows)), self.tables)]
                 own = levels[:, done : (done := done + len(rows))].ravel()
-                copies[:, rows, place] = self._legal(place, each, own).reshape(self.tables, -1)
-                if moved is not None and place in self.odds:
+                drawn[place] = rows, self._legal(place, each, own).reshape(self.tables, -1)
+                if place in self.odds:
                     shifted = self.odds[place].odds_moved(legalized(each, blanks.domain(self.columns[place])))
-                    moved[:, rows, place] = shifted.quantile(own).reshape(self.tables, -1)
+                    moved[place] = rows, shifted.quantile(own).reshape(self.tables, -1)
                 progress(done / levels.shape[1])
-        yield from zip(copies, [None] * self.tables if moved is None else moved, strict=True)
+        for table in range(self.tables):
+            known = self._with_censored(self.known)
+            yield _completed(known, drawn, table), _completed(known, moved, table) if self.odds else None
+
+
+def _completed(known: FloatArray, drawn: Mapping[int, tuple[IntArray, FloatArray]], table: int) -> FloatArray:
+    completed = known.copy()
+    for place, (rows, values) in drawn.items():
+        completed[rows, place] = values[table]
+    return completed
 
 
 def _forecasts(

@@ -47,7 +47,7 @@ class ColumnFills:
 
     @classmethod
     def left(cls, rows: IntArray, reason: str | None = None) -> Self:
-        unknown = np.full((4, len(rows)), np.nan)
+        unknown = [np.full(len(rows), np.nan) for _ in range(4)]
         how, reasons = np.full(len(rows), How.LEFT), np.full(len(rows), reason, object)
         return cls(rows, unknown[0], unknown[1], unknown[2], unknown[3], how, reasons, np.zeros_like(rows))
 
@@ -143,6 +143,17 @@ class Fills:
             name: every[np.arange(*spans[name])] for name in sorted(spans, key=table.positions.__getitem__)
         }
         return cls(table, schema, {name: each for name, each in columns.items() if len(each)})
+
+    def sharing_memory_with(self, other: Self) -> Self:
+        """Reuse each array of `other` that equals this one's. Draws mostly differ only in their values."""
+        columns = dict(self.columns)
+        for name in columns.keys() & other.columns.keys():
+            own, theirs = vars(columns[name]), vars(other.columns[name])
+            equal = {
+                field: theirs[field] for field in FIELDS if own[field].tobytes() == theirs[field].tobytes()
+            }
+            columns[name] = replace(columns[name], **equal)
+        return replace(self, columns=columns)
 
     def among(self, chosen: Mapping[Hashable, BoolArray]) -> Self:
         """Just the blanks that are chosen, by column and row."""

@@ -221,6 +221,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             With {"arm": "control"}, every row's blanks are drawn as though it were in that arm.
         """
         blanks = self._blanks(opened := open_table(table))
+        drawing.check_copies_fit(blanks, m, opened.library)
         draws = drawing.draw(blanks, m, Scenario(shift, shift_if, reference))
         for shortfall in draws.shortfalls:
             warn(shortfall)

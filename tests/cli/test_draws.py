@@ -12,7 +12,10 @@ import pyreadstat
 import pytest
 import statsmodels.formula.api as smf
 
-from treb import pool
+from tests.support import simple_imputer
+from treb import TrebError, TrebWarning, impute, pool
+from treb.files import draws as stacked
+from treb.files import limits
 from treb.files.export import export
 
 
@@ -267,12 +270,15 @@ def test_spss_and_stata_get_codes_in_order_and_blanks_as_missing(treb, name, rea
 
 
 @pytest.mark.parametrize(("name", "read"), [("d.dta", pd.read_stata), ("d.parquet", pd.read_parquet)])
-def test_codes_that_were_not_modelled_arrive_as_missing(treb, name, read):
+def test_only_declared_codes_arrive_as_missing(treb, name, read):
     frame = study()
     frame.loc[[5, 15, 25, 35, 45], ["x", "y"]] = -99, -999
     pyreadstat.write_sav(frame, "t.sav", missing_ranges={"x": [-99]})
-    treb("impute", "t.sav", "--draws", "1", "-o", name)
-    assert read(name)[["x", "y"]][80:].isna().sum().tolist() == [5, 5]
+    said = treb("impute", "t.sav", "--draws", "1", "-o", name).said
+    assert "Declared missing codes are missing values in every copy" in said
+    draw = read(name)[80:].reset_index()
+    assert draw[["x", "y"]].isna().sum().tolist() == [5, 0]
+    assert draw.y[[5, 15, 25, 35, 45]].tolist() == [-999] * 5
 
 
 @pytest.mark.parametrize(
@@ -367,3 +373,166 @@ def test_a_shareable_models_placeholders_are_no_levels(treb):
         "Oslo",
         "Zanzibar",
     ]
+
+
+READERS = {
+    "csv": pd.read_csv,
+    "parquet": pd.read_parquet,
+    "feather": pd.read_feather,
+    "jsonl": lambda name: pd.read_json(name, lines=True),
+    "xlsx": pd.read_excel,
+    "sav": pd.read_spss,
+    "dta": pd.read_stata,
+}
+
+
+def claims(extremes=True):
+    """With `extremes`, there are code-like values, an outlier and a label that occurs once."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"price": rng.integers(20, 200, 120), "claim": rng.integers(100, 900, 120)})
+    table = table.assign(degrees=rng.integers(10, 40, 120), town=rng.choice(["Bern", "Oslo"], 120))
+    if extremes:
+        table.loc[1:3, "price"], table.loc[5, "claim"] = 999, 250_000
+        table.loc[6:8, "degrees"], table.loc[11, "town"] = -1, "Rome"
+    return table.assign(claim=table.claim.mask(table.index % 9 == 0), town=table.town.mask(table.index == 20))
+
+
+def copies_in(name, rows=120):
+    long = READERS[name.rpartition(".")[2]](name)
+    return [long[start : start + rows].reset_index(drop=True) for start in range(0, len(long), rows)]
+
+
+def assert_observed_values_stay(table, copies):
+    for copy in copies:
+        for name, observed in table.items():
+            assert copy[name][observed.notna()].tolist() == observed.dropna().tolist()
+    assert copies[-1][list(table)].notna().all().all()
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("ending", READERS)
+def test_outliers_and_code_like_values_are_in_every_copy(treb, ending, saved):
+    export(pa.table(claims()), Path(f"t.{ending}"), Path(f"t.{ending}"))
+    if saved:
+        claims(extremes=False).to_csv("old.csv", index=False)
+        treb("fit", "old.csv")
+    said = treb("impute", f"t.{ending}", "--draws", "2", *(["--model", "old.treb"] if saved else [])).said
+    assert "They stay" in said
+    assert '"250000" (1) in claim' in said.replace("'", '"')
+    copies = copies_in(f"t.draws.{ending}")
+    assert len(copies) == 3
+    assert_observed_values_stay(claims(), copies)
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+@pytest.mark.usefixtures("treb")
+def test_outliers_and_code_like_values_are_in_every_copy_in_python():
+    claims().to_csv("t.csv", index=False)
+    fitted = simple_imputer().fit(claims(extremes=False))
+    assert_observed_values_stay(claims(), fitted.draw(claims(), 2))
+    for result in (impute(claims()), impute("t.csv"), impute(claims(), model=fitted)):
+        result.write("d.csv", draws=2)
+        assert_observed_values_stay(claims(), [*copies_in("d.csv"), *result.draw(2)])
+
+
+def with_notes():
+    table = claims().astype({"claim": object}).assign(claim_text="taken")
+    table.loc[[1, 2], "claim"] = "see note", "12 kg"
+    return table
+
+
+@pytest.mark.parametrize("ending", READERS)
+def test_text_among_numbers_is_kept_in_a_column_of_its_own(treb, ending):
+    with_notes().to_csv("t.csv", index=False)
+    said = treb("impute", "t.csv", "--draws", "2", "-o", f"d.{ending}").said
+    assert "stay as typed" not in said
+    assert "of 'claim' (2) are missing there in every copy" in said
+    assert "the added column 'claim_text_'" in said
+    for copy in (copies := copies_in(f"d.{ending}")):
+        assert copy["claim_text_"].fillna("").tolist() == ["", "see note", "12 kg", *[""] * 117]
+        assert (copy["claim"][5], copy["claim_text"][1]) == (250_000, "taken")
+    assert np.flatnonzero(copies[2]["claim"].isna()).tolist() == [1, 2]
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+@pytest.mark.usefixtures("treb")
+def test_python_keeps_text_among_numbers_and_says_where():
+    result = impute(with_notes())
+    assert result.draw(1)[0]["claim"][1:3].tolist() == ["see note", "12 kg"]
+    with pytest.warns(TrebWarning, match="added column 'claim_text_'"):
+        result.write("d.parquet", draws=1)
+    assert copies_in("d.parquet")[1]["claim_text_"][1:3].tolist() == ["see note", "12 kg"]
+
+
+@pytest.mark.parametrize("ending", READERS)
+def test_an_ignored_column_keeps_its_text_in_copy_0_too(treb, ending):
+    with_notes().to_csv("t.csv", index=False)
+    treb("impute", "t.csv", "--draws", "1", "--ignore", "claim", "-o", f"d.{ending}")
+    assert [copy["claim"][1:3].tolist() for copy in copies_in(f"d.{ending}")] == [["see note", "12 kg"]] * 2
+
+
+@pytest.mark.parametrize("name", ["d.csv", "d.xlsx"])
+def test_mice_gets_the_outliers_and_no_column_of_stray_entries(treb, in_r, name):
+    with_notes().drop(columns="claim_text").to_csv("t.csv", index=False)
+    result = treb("impute", "t.csv", "--draws", "2", "-o", name)
+    shown = "cat(names(d), d$price[2], as.integer(d$claim[6]), d$degrees[7], long$claim_text[2])"
+    assert in_r(result, "d <- mice::complete(imp, 2)", shown) == [
+        "price claim degrees town 999 250000 -1 see note"
+    ]
+
+
+def test_text_and_parquet_are_written_one_copy_at_a_time(treb, survey, monkeypatch):
+    numbered, held = stacked.Stacking.numbered, []
+
+    def watched(self, table, number):
+        held.append(pa.total_allocated_bytes())
+        return numbered(self, table, number)
+
+    monkeypatch.setattr(stacked.Stacking, "numbered", watched)
+    for name in ("d.csv", "d.parquet"):
+        held.clear()
+        assert treb("impute", "survey.csv", "--draws", "30", "-o", name).status == 0
+        assert len(held) == 31
+        assert held[-1] - held[5] < survey.stat().st_size
+
+
+@pytest.mark.parametrize(("name", "memory"), [("d.csv", 1e6), ("d.feather", 3e6), ("d.sav", 5e6)])
+def test_draws_that_cannot_fit_are_refused_before_training(treb, survey, monkeypatch, name, memory):
+    monkeypatch.setattr("treb.engines.create", lambda *settings: pytest.fail("training began"))
+    monkeypatch.setattr(limits, "memory_bytes", lambda: memory)
+    result = treb("impute", "survey.csv", "--draws", "1000", "-o", name)
+    assert (result.status, len(result.err.splitlines())) == (2, 1)
+    assert "1,000 draws of this table need about" in result.err
+    assert ("write .parquet or .csv" in result.err) is (name != "d.csv")
+    assert list(Path().iterdir()) == [Path("survey.csv")]
+
+
+@pytest.mark.usefixtures("treb")
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+def test_python_refuses_more_frames_than_fit():
+    with pytest.raises(TrebError, match="GB of memory"):
+        impute(claims()).draw(10**12)
+    with pytest.raises(TrebError, match="GB of memory"):
+        simple_imputer().fit(claims()).draw(claims(), 10**12)
+
+
+def exhaust_torch():
+    import torch
+
+    torch.empty(2**58)
+
+
+@pytest.mark.parametrize(
+    "exhaust", [lambda: np.empty(2**58), lambda: pa.allocate_buffer(2**60), exhaust_torch]
+)
+@pytest.mark.parametrize(
+    "step", ["files.source.GridSource.__init__", "engines.create", "files.export._fields"]
+)
+def test_running_out_of_memory_ends_in_one_line_and_loses_nothing(treb, survey, monkeypatch, step, exhaust):
+    monkeypatch.setattr(f"treb.{step}", lambda *arguments, **options: exhaust())
+    Path("d.csv").write_text("old")
+    result = treb("impute", "survey.csv", "--draws", "2", "-o", "d.csv", "--force")
+    assert result.status == 2
+    assert result.err.splitlines()[-1].startswith("Error: The memory ran out.")
+    assert sorted(path.name for path in Path().iterdir()) == ["d.csv", "survey.csv"]
+    assert Path("d.csv").read_text() == "old"

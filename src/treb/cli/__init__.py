@@ -1,6 +1,7 @@
 """The command line. Its modules import the heavy libraries only once a command runs, so help is quick."""
 
 import atexit
+import errno
 import gc
 import signal
 import sys
@@ -42,3 +43,16 @@ def main() -> None:
     except TrebError as error:
         typer.echo(f"Error: {visible(in_options(str(error)))}", err=True)
         sys.exit(MENDABLE)
+    except (MemoryError, OSError, RuntimeError) as error:
+        if not _is_out_of_memory(error):
+            raise
+        typer.echo(
+            "Error: The memory ran out. Take fewer rows, columns or draws, or free some memory.", err=True
+        )
+        sys.exit(MENDABLE)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, RuntimeError):  # PyTorch has no class for it on a CPU, so only its message tells
+        return "DefaultCPUAllocator" in str(error) or type(error).__name__ == "OutOfMemoryError"
+    return not isinstance(error, OSError) or error.errno == errno.ENOMEM

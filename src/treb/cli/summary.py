@@ -46,7 +46,7 @@ SUSPECT = "{unit} {number}, {column}: {value}, expected {expected}{span} (score 
 Found = Mapping[str, Mapping[str, int]]  # by column, each text and its count
 
 
-def before_training(job: Job) -> None:
+def before_training(job: Job, for_draws: bool = False) -> None:
     assert job.inputs
     source, columns, broken = _source(job), job.by_file_name, job.broken_rules()
     rows = source.total_rows - len(job.added or ())
@@ -65,15 +65,18 @@ def before_training(job: Job) -> None:
         return {c.name: counts for c in used if not columns[c.name].personal and (counts := texts(c))}
 
     _show("Read as the same label as a spelling in other case or spaces:", found(lambda c: c.respelled))
-    kept = {
-        "These could be answers, so they were read as labels:": found(lambda c: c.doubtful),
-        "Stray entries stay as typed, and nothing is learned from them:": found(_uncensored_strays),
-        "Declared missing codes stay, and nothing is learned from them:": found(lambda c: c.missing_codes),
-    }
-    for heading, texts in kept.items():
-        if _show(heading, texts) and (settings := _settings(texts, is_stray=heading.startswith("Stray"))):
+    unlearned = "and nothing is learned from them:"
+    stay = "are kept as text" if for_draws else "stay as typed"
+    declared = "are missing values in every copy" if for_draws else "stay"
+    kept = [
+        ("These could be answers, so they were read as labels:", found(lambda c: c.doubtful), False),
+        (f"Stray entries {stay}, {unlearned}", found(_uncensored_strays), True),
+        (f"Declared missing codes {declared}, {unlearned}", found(lambda c: c.missing_codes), False),
+    ]
+    for heading, texts, is_stray in kept:
+        if _show(heading, texts) and (settings := _settings(texts, is_stray)):
             suggest("To fill them", "--na", settings[:MOST_LISTED])
-    _show_censored(job, found(censored_texts))
+    _show_censored(job, found(censored_texts), stay)
     codes = found(lambda c: suspects(columns[c.name], typed[c.name], codes=True))
     wild = found(lambda c: suspects(columns[c.name], typed[c.name], codes=False))
     counted_in = f" (counted in {source.rows:,} rows)" * source.is_sample
@@ -160,7 +163,7 @@ def after_fitting(job: Job, model: FittedModel, destination: Destination) -> Non
     suggest("To use it", "treb impute TABLE --model", [str(destination)])
 
 
-def _show_censored(job: Job, found: Found) -> None:
+def _show_censored(job: Job, found: Found, stay: str) -> None:
     columns = enumerate(job.schema.informing)
     learned = {
         str(job.table.shown(column.name))
@@ -177,7 +180,7 @@ def _show_censored(job: Job, found: Found) -> None:
     heading = "Censored values are learned from as intervals, and their draws lie inside them:"
     if _show(heading, used) and job.settings.censored == "leave":
         suggest("To replace them in a single fill", "--censored", ["fill"])
-    _show("These censored values stay as typed, and nothing is learned from them:", unused)
+    _show(f"These censored values {stay}, and nothing is learned from them:", unused)
 
 
 def _uncensored_strays(column: ParsedColumn) -> dict[str, int]:
@@ -260,7 +263,7 @@ def _show_outputs(result: Result, outputs: Outputs, written: Written, filled: bo
         say(f"Wrote {outputs.report}: the report.")
     say(f"Wrote {outputs}.")
     if written.opening and not outputs.parts[0].is_standard_output:
-        program, commands = written.opening
+        program, commands, _ = written.opening
         show_commands(
             f"To open it in {program}{', once it is unzipped' * bool(outputs.parts[0].member)}", commands
         )

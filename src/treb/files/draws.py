@@ -1,7 +1,7 @@
 """Multiple imputation in one long table, and the commands that open it in R, SPSS or Stata.
 
-Copy 0 is the input with its blanks, and the draws follow. The other program gets the columns as they were
-modelled: what was not learned from is missing, a label has one spelling, and a category keeps its order.
+Copy 0 is the input with its blanks, and the draws follow. Every observed value is in every copy. A label has
+one spelling, a category keeps its order, and text among numbers or dates moves to a column of its own.
 """
 
 import re
@@ -17,12 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.errors import TrebError
+from treb.files import limits
 from treb.files.exact import decoded, texts_of
-from treb.files.export import check_exportable, export, inert
+from treb.files.export import check_exportable, export, export_pieces, inert
 from treb.files.formats import Format, Metadata, TextStyle, format_of
 from treb.parse.column import ParsedColumn, is_text, replaced
-from treb.parse.texts import flags, matches, without
-from treb.table.reading import read_parsed
+from treb.parse.texts import flags, given, matches, without
 from treb.table.schema import WITHHELD, Column, Kind
 from treb.table.values import spelling
 
@@ -32,6 +32,15 @@ CATEGORIES = (Kind.CATEGORY, Kind.ORDERED)
 LABELS = (*CATEGORIES, Kind.BOOLEAN, Kind.CONSTANT, Kind.TICK_BOX, Kind.GROUP)
 SPSS_LABEL_BYTES = 120
 COMMAND_WIDTH = 1000  # R's console cuts a line short at 4,096 bytes
+WRITTEN_COPY_BY_COPY = (Format.TEXT, Format.PARQUET)
+# Bytes of memory for a cell of each copy, in the other formats. pyreadstat takes cells as Python objects.
+HELD_CELL_BYTES = {
+    Format.FEATHER: 8,
+    Format.JSON_LINES: 8,
+    Format.WORKBOOK: 16,
+    Format.SPSS: 32,
+    Format.STATA: 32,
+}
 _R_READERS = {
     Format.WORKBOOK: "readxl::read_excel({}, trim_ws = FALSE, guess_max = 1048576)",
     Format.PARQUET: "arrow::read_parquet({})",
@@ -47,6 +56,7 @@ _R_SECONDS = (
 class Opening(NamedTuple):
     program: str
     commands: list[str]  # lines to paste, which must not be wrapped
+    remarks: Sequence[str] = ()  # on the columns that were added
 
 
 @dataclass(frozen=True)
@@ -60,11 +70,10 @@ class Stacking:
     def names(self) -> list[str]:
         return [self.copy, self.row] if self.row else [self.copy]
 
-    def stack(self, copies: Sequence[pa.Table]) -> pa.Table:
-        table, rows = pa.concat_tables(copies), len(copies[0])
+    def numbered(self, table: pa.Table, number: int) -> pa.Table:
         if self.row:
-            table = table.add_column(0, self.row, [np.tile(np.arange(1, rows + 1), len(copies))])
-        return table.add_column(0, self.copy, [np.arange(len(copies)).repeat(rows)])
+            table = table.add_column(0, self.row, [np.arange(1, len(table) + 1)])
+        return table.add_column(0, self.copy, [np.full(len(table), number, np.int64)])
 
     def described(self, metadata: Metadata) -> Metadata:
         labels = dict(zip(self.names, ("Imputation Number", "Row Number"), strict=False))
@@ -85,23 +94,43 @@ def stacking_for(name: Path) -> Stacking:
     return _OWN.get(format_of(name), MICE)
 
 
-def check_stackable(names: Sequence[str], rows: int, draws: int, name: Path) -> None:
+def check_stackable(names: Sequence[str], rows: int, blanks: int, draws: int, name: Path) -> None:
     """Refuse now what could not be written after the training."""
     fold = str.lower if format_of(name) is Format.SPSS else str
     added = set(map(fold, stacking_for(name).names))
     if taken := [column for column in names if fold(column) in added]:
         raise TrebError(f"`draws` adds a column named {taken[0]!r}, and the table has one. Rename it.")
     check_exportable(rows * (draws + 1), name)
+    copy_bytes, remedy = 0, "Take fewer draws or rows."
+    if format_of(name) not in WRITTEN_COPY_BY_COPY:
+        copy_bytes = rows * len(names) * HELD_CELL_BYTES[format_of(name)]
+        remedy = "Take fewer draws, or write .parquet or .csv, which hold one copy at a time."
+    limits.check_draws(draws, len(names), blanks, copy_bytes, remedy)
 
 
-def modelled_values(column: ParsedColumn, model: Column | None, filled: pa.Table) -> pa.Array:
-    """What was learned from, with the fills. Strays, declared codes and suspect ones are null."""
+def modelled_values(column: ParsedColumn, filled: pa.Table) -> pa.Array:
+    """Return the observed values with the fills. Stray entries and declared missing codes are null."""
     rows, fills = column.fills(filled)
-    suspect = np.zeros(len(column.values), bool)
-    if model and model.kind is Kind.NUMBER:
-        cells = read_parsed(column)
-        suspect = cells.spread(model.fences.exclude(cells.numbers()).astype(float)) == 1
-    return replaced(without(decoded(column.values), suspect).cast(decoded(fills).type), rows, decoded(fills))
+    return replaced(decoded(column.values).cast(decoded(fills).type), rows, decoded(fills))
+
+
+def stray_entries(columns: Sequence[ParsedColumn], copy: pa.Table) -> dict[str, pa.Array]:
+    """Return by column the entries, such as "see note" among numbers, that are null in a completed copy."""
+    found = {}
+    for column in columns:
+        if column.stray_texts is not None:
+            entries = without(column.stray_texts, given(copy[column.name].combine_chunks()) | column.blank)
+            if given(entries).any():
+                found[column.name] = entries
+    return found
+
+
+def text_column_name(name: str, taken: Collection[str]) -> str:
+    """Name the column that keeps another column's stray entries."""
+    text_name = f"{name}_text"
+    while text_name in taken:
+        text_name += "_"
+    return text_name
 
 
 def plain_numbers(values: pa.Array, cells: pa.Array, mark: str) -> pa.Array:
@@ -115,7 +144,8 @@ def plain_numbers(values: pa.Array, cells: pa.Array, mark: str) -> pa.Array:
 
 
 def write_stacked(
-    copies: Sequence[pa.Table],
+    copies: Iterable[pa.Table],
+    strays: Mapping[str, pa.Array],
     types: pa.Schema,
     modelled: Modelled,
     drawn: Collection[str],
@@ -123,14 +153,33 @@ def write_stacked(
     name: Path,
     target: Path,
 ) -> Opening:
-    """`types` are the columns' before any was spelled for a text file. `drawn` names those with fills."""
+    """Write the copies one below the other, and return the commands that open the file.
+
+    `strays` are the columns to add to each copy. `types` are those of the input's columns, before any was
+    spelled for a text file. `drawn` names the columns with fills, and is read only after the last copy.
+    """
     stacking, kind = stacking_for(name), format_of(name)
-    table, metadata = stacking.stack(copies), stacking.described(metadata)
+    metadata = stacking.described(metadata)
     labelled = [each for each in types.names if each in modelled and modelled[each].kind in LABELS]
-    levels = {each: _levels(table[each], modelled[each]) for each in labelled if is_text(types.field(each))}
+    labels = {each: set[str]() for each in labelled if is_text(types.field(each))}
+
+    def numbered_copies() -> Iterator[pa.Table]:
+        for number, copy in enumerate(copies):
+            for column, seen in labels.items():
+                seen.update(copy[column].unique().drop_null().to_pylist())
+            for column, entries in strays.items():
+                copy = copy.append_column(column, entries)
+            yield stacking.numbered(copy, number)
+
+    if kind in WRITTEN_COPY_BY_COPY:
+        export_pieces(numbered_copies(), name, target, metadata)
+    else:
+        table = pa.concat_tables(numbered_copies())
+    levels = {column: _levels(seen, modelled[column]) for column, seen in labels.items()}
     if kind not in _OWN:
-        export(table, name, target, metadata)
-        return Opening("R", list(_r(name, types, modelled, levels, metadata)))
+        if kind not in WRITTEN_COPY_BY_COPY:
+            export(table, name, target, metadata)
+        return Opening("R", list(_r(name, types, modelled, levels, metadata, bool(strays))))
     table, metadata = _described(table, modelled, levels, metadata, kind)
     export(table, name, target, metadata)
     if kind is Format.STATA:
@@ -139,10 +188,10 @@ def write_stacked(
     return Opening("SPSS", [f"GET FILE='{file}'.", f"SPLIT FILE LAYERED BY {stacking.copy}."])
 
 
-def _levels(cells: pa.ChunkedArray, model: Column) -> list[str]:
+def _levels(seen: set[str], model: Column) -> list[str]:
     """A saved model may not know them all, and a shareable one has placeholders for its rare ones."""
     known = [spelling(label) for code, label in enumerate(model.labels) if label != WITHHELD.format(code)]
-    return known + sorted(set(cells.unique().drop_null().to_pylist()) - set(known))
+    return known + sorted(seen - set(known))
 
 
 def _described(
@@ -190,7 +239,12 @@ def _stata(name: Path, written: Path, columns: Sequence[str], drawn: Collection[
 
 
 def _r(
-    name: Path, types: pa.Schema, modelled: Modelled, levels: Mapping[str, list[str]], metadata: Metadata
+    name: Path,
+    types: pa.Schema,
+    modelled: Modelled,
+    levels: Mapping[str, list[str]],
+    metadata: Metadata,
+    has_strays: bool,
 ) -> Iterator[str]:
     """Columns go by position, since R changes any name that a formula cannot take."""
     places = {each: place for place, each in enumerate(types.names, len(MICE.names) + 1)}
@@ -241,7 +295,9 @@ def _r(
     yield from convert((each for each in others if kinds[each] is Kind.ORDERED), "ordered")
     in_order = 'function(x) factor(x, sort(unique(x), method = "radix"))'  # the same in every locale
     yield from convert((each for each in others if kinds[each] is not Kind.ORDERED), in_order)
-    yield "imp <- mice::as.mids(long)"
+    # Columns of stray entries come after the input's, and are no part of the analysis.
+    analysed = f"long[1:{len(MICE.names) + len(types)}]" if has_strays else "long"
+    yield f"imp <- mice::as.mids({analysed})"
 
 
 def is_plain_number(kind: pa.DataType) -> bool:

@@ -2,7 +2,9 @@
 
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from treb.errors import TrebError
 from treb.table.matching import MOST_COLUMNS
@@ -31,13 +33,34 @@ class Size:
 STREAMED_ABOVE = Size(16_000_000, 2_500_000)
 # The least memory that it takes to hold a table, which is far less than it takes to fill it.
 MEMORY_PER_TEXT_BYTE, MEMORY_PER_CELL = 3, 8
+MEMORY_PER_DRAWN_VALUE = 16  # as it was drawn, and after the rules were enforced
+MEMORY_PER_DRAWN_COLUMN = 500  # the Python objects around one column of one draw
+CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 
 def memory_bytes() -> int:
-    """The machine's. Windows is not asked, and is left to page."""
-    return (
-        sys.maxsize if sys.platform == "win32" else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    )
+    """Return the memory that this process may use. Windows is not asked, and is left to page."""
+    if sys.platform == "win32":
+        return sys.maxsize
+    import resource
+
+    sizes = [
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        resource.getrlimit(resource.RLIMIT_AS)[0],
+    ]
+    with suppress(OSError, ValueError):  # outside a container, or in one with no limit
+        sizes.append(int(CONTAINER_MEMORY.read_text()))
+    return min(size for size in sizes if size > 0)  # -1 means no limit
+
+
+def check_draws(draws: int, columns: int, blanks: int, copy_bytes: int, remedy: str) -> None:
+    """Refuse draws that cannot fit in memory. `copy_bytes` is what is held of each completed table."""
+    needed = draws * (columns * MEMORY_PER_DRAWN_COLUMN + blanks * MEMORY_PER_DRAWN_VALUE + copy_bytes)
+    if needed > memory_bytes():
+        raise TrebError(
+            f"{draws:,} draws of this table need about {needed / 1e9:,.1f} GB of memory, and there is "
+            f"{memory_bytes() / 1e9:,.1f} GB. {remedy}"
+        )
 
 
 def largest_whole() -> Size:

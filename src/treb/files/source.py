@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
 from typing import Generic, TypeVar
@@ -19,6 +20,8 @@ from treb.files.draws import (
     Modelled,
     Opening,
     modelled_values,
+    stray_entries,
+    text_column_name,
     write_stacked,
 )
 from treb.files.exact import decoded, in_own_zone, keeps_digits, keeps_text
@@ -102,22 +105,43 @@ class Source(ABC):
         return []
 
     def write_draws(
-        self, draws: Sequence[pa.Table], name: Path, target: Path, modelled: Modelled = UNMODELLED
+        self, draws: Iterable[pa.Table], name: Path, target: Path, modelled: Modelled = UNMODELLED
     ) -> Opening:
         """Write the table with its blanks, and below it one completed copy for each draw."""
         as_text, metadata = self.inexact(modelled, for_analysis=True), self.metadata_for(name)
-        # An imputer may widen a type, so copy 0 is a draw whose fills are hidden.
-        copies = [self._for_analysis(filled, name, modelled, as_text) for filled in draws]
-        types, hidden = (
-            copies[0].schema,
-            [c.blank if c.stray_texts is None else c.blank | given(c.stray_texts) for c in self.columns],
-        )
-        if format_of(name) is Format.TEXT:
-            copies = [self._spelled(*pair, metadata) for pair in zip(copies, draws, strict=True)]
-        blanked = map(without, copies[0].columns, hidden)
-        copies.insert(0, pa.Table.from_arrays(list(blanked), schema=copies[0].schema))
-        drawn = {column.name for column in self.columns if any(len(column.fills(d)[0]) for d in draws)}
-        return write_stacked(copies, types, modelled, drawn, metadata, name, target)
+        draws, drawn = iter(draws), set[str]()
+        first = next(draws)
+        example = self._for_analysis(first, name, modelled, as_text)
+
+        def copies() -> Iterator[pa.Table]:
+            for number, filled in enumerate(chain([first], draws)):
+                drawn.update(column.name for column in self.columns if len(column.fills(filled)[0]))
+                copy = self._for_analysis(filled, name, modelled, as_text) if number else example
+                if format_of(name) is Format.TEXT:
+                    copy = self._spelled(copy, filled, metadata)
+                if number == 0:
+                    yield self._without_fills(copy, filled)
+                yield copy
+
+        strays, remarks = dict[str, pa.Array](), []
+        for column, entries in stray_entries(self.columns, example).items():
+            text_name = text_column_name(column, {*example.column_names, *strays})
+            strays[text_name] = entries
+            remarks.append(
+                f"The stray entries of {column!r} ({given(entries).sum():,}) are missing there in every "
+                f"copy, so that it can be analysed. They are kept in the added column {text_name!r}."
+            )
+        opening = write_stacked(copies(), strays, example.schema, modelled, drawn, metadata, name, target)
+        return opening._replace(remarks=remarks)
+
+    def _without_fills(self, copy: pa.Table, filled: pa.Table) -> pa.Table:
+        """Make copy 0 from a draw, since the fills may have widened a column's type."""
+        columns = []
+        for column, cells in zip(self.columns, copy.columns, strict=True):
+            hidden = column.blank.copy()
+            hidden[column.fills(filled)[0]] = True  # censored entries are drawn too
+            columns.append(without(cells, hidden))
+        return pa.Table.from_arrays(columns, schema=copy.schema)
 
     def _for_analysis(
         self, filled: pa.Table, name: Path, modelled: Modelled, as_text: Collection[str]
@@ -130,7 +154,7 @@ class Source(ABC):
             if model and model.kind is Kind.DATE and is_text(cells):
                 is_modelled = keeps_digits(column, pc.utf8_trim_whitespace(cells))
             if (is_modelled and column.name not in as_text) or column.missing_codes:
-                values = self._as_modelled(column, modelled_values(column, model, filled), cells, name)
+                values = self._as_modelled(column, modelled_values(column, filled), cells, name)
                 cells = values.cast(cells.type) if is_text(values) and is_text(cells) else values
             cells = without(cells, column.left(filled))
             fields.append(field.with_name(column.name).with_type(cells.type).with_nullable(True))
@@ -229,6 +253,8 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except TrebError as error:
         raise TrebError(f"{path}: {error}") from None
+    except MemoryError:  # Arrow's is also an ArrowException, but says nothing about the file
+        raise
     except _DAMAGED as error:
         detail = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
         raise TrebError(f"{path} cannot be read as {format_of(path).value}: {detail}.") from error

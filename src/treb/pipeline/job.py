@@ -193,7 +193,9 @@ class Job:
         if outputs.draws and self.settings.add_indicator:
             raise TrebError("`add_indicator` does not go with `draws`, whose first copy shows the blanks.")
         if outputs.draws:
-            check_stackable(list(map(str, self.table.names)), rows, outputs.draws, name)
+            check_stackable(
+                list(map(str, self.table.names)), rows, self._fillable_blanks(), outputs.draws, name
+            )
         elif (
             not self.inputs or self.settings.add_indicator or extension(name) != extension(self.inputs.table)
         ):
@@ -216,6 +218,12 @@ class Job:
                 f"{need} needs the whole table in memory, and {self.inputs.typed} cannot fit in this "
                 f"machine's {limits.memory_bytes() / 1e9:.0f} GB. {remedy}."
             )
+
+    def _fillable_blanks(self) -> int:
+        """Count the blanks in the columns that get fills. A sample's count is scaled up to its table."""
+        columns = [c for c in self.schema.own_columns if c.filled and c.name in self.table.cells]
+        blanks = sum(int(self.table.cells[column.name].blank.sum()) for column in columns)
+        return round(blanks * self.sample.scale) if self.sample else blanks
 
     @cached_property
     def _untrained(self) -> FittedModel:

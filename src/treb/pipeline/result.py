@@ -132,6 +132,7 @@ class Result:
         """`m` completed tables for `treb.pool`, as `Imputer.draw` gives them."""
         self.job.check_fits("Drawing", "Take fewer rows")
         source, blanks = self._whole
+        drawing.check_copies_fit(blanks, m, self.job.library)
         draws = drawing.draw(blanks, m, Scenario(shift, shift_if, reference))
         for shortfall in draws.shortfalls:
             warn(shortfall)
@@ -208,24 +209,22 @@ class Result:
         if add_to_list:
             add_to_list(source, every[0], 0)
         every, opening = every[len(single) :] if draws else every, None
-        values = [self._values(source, fills) for fills in every]
+        values = self._values(source, every[0])
         modelled = {
             str(every[0].table.shown(each)): blanks.schema.by_name[each] for each in blanks.table.own_names
         }
         if draws:
-            opening = source.write_draws(values, name, target, modelled)
+            copies = (self._values(source, fills) for fills in every)
+            opening = source.write_draws(copies, name, target, modelled)
         elif self._indicators:
             table = self._with_indicators(source, every[0], name, source.inexact(modelled))
             export(table, name, target, source.metadata)
         else:
-            source.write(values[0], name, target, modelled)
-        return Written(
-            Tally(every[0]),
-            source,
-            draws,
-            source.remarks_on(values[0], name, bool(draws or self._indicators)),
-            opening,
-        )
+            source.write(values, name, target, modelled)
+        remarks = source.remarks_on(values, name, bool(draws or self._indicators))
+        if opening:
+            remarks = [*remarks, *opening.remarks]
+        return Written(Tally(every[0]), source, draws, remarks, opening)
 
     def _write_streamed(
         self, stream: StreamedTable, outputs: Outputs, targets: list[Path], add_to_list: AddToList | None
