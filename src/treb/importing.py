@@ -2,18 +2,42 @@
 
 import gc
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 MANY_OBJECTS = 10_000
 # PyTorch's idle threads spin for milliseconds, so where another program wants a core, a fit of small
 # operations takes dozens of times as long. OpenMP reads these once, as it loads.
 BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
 
+_lock = threading.RLock()
+_loading = 0  # how many calls, in all threads, are inside `loading_libraries`
+_restore = ExitStack()
+
 
 @contextmanager
 def loading_libraries() -> Iterator[None]:
-    """For imports, whose many new objects all stay alive. Looking at them would take a third of the time."""
+    """For imports, whose many new objects all stay alive. Looking at them would take a third of the time.
+
+    The settings are the whole process's, so the first call in changes them and the last out restores them.
+    """
+    global _loading
+    with _lock:
+        if not _loading:
+            _restore.enter_context(_import_settings())
+        _loading += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _loading -= 1
+            if not _loading:
+                _restore.close()
+
+
+@contextmanager
+def _import_settings() -> Iterator[None]:
     was_enabled = gc.isenabled()
     added = [name for name in BRIEF_SPIN if not {name, "OMP_WAIT_POLICY"} & os.environ.keys()]
     os.environ.update({name: BRIEF_SPIN[name] for name in added})
