@@ -1,4 +1,7 @@
-"""A model file of each released format opens whole. The files in `formats/` are never written again."""
+"""A released model opens, keeps all that it learned, and fills as accurately as it did.
+
+Each file in `formats/` was written by the release of its format, and is never written again.
+"""
 
 import json
 from pathlib import Path
@@ -38,6 +41,29 @@ def test_an_old_model_differs_only_in_the_cell_that_its_release_blended_wrongly(
         assert cells[field].drop(moved).tolist() == pytest.approx(expected.tolist(), abs=0.011, nan_ok=True)
     assert cells.lower[moved] <= old.lower[moved] <= cells.value[moved] <= old.upper[moved]
     assert old.upper[moved] <= cells.upper[moved]
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+@pytest.mark.parametrize("name", ["1-sum", "2-sum"])
+def test_an_old_model_with_a_found_sum_fills_as_accurately_as_it_did(name):
+    """Each new row lacks two or three terms of the sum. The recorded scores are the old release's own."""
+    cells, recorded = filled(name)
+    truth = pd.Series(recorded["truth"])
+    error = (cells.value - truth).abs().groupby(cells.column).mean() / pd.Series(recorded["error"])
+    assert error.mean() <= 1
+    assert (error <= 1.02).all()
+
+    outside = (cells.lower - truth).clip(lower=0) + (truth - cells.upper).clip(lower=0)
+    assert abs((outside == 0).mean() - 0.9) <= abs(recorded["coverage"] - 0.9)
+    # The interval score of a 90% interval, which coverage that is bought with width would not improve.
+    score = (cells.upper - cells.lower + 20 * outside).groupby(cells.column).mean()
+    assert (score / pd.Series(recorded["interval_score"])).mean() <= 1
+
+    imputer = treb.load(FORMATS / f"{name}.treb", device="cpu")
+    table = imputer.transform(pd.DataFrame(recorded["rows"]))
+    assert table.total.tolist() == (table.rent + table.food + table.travel).tolist()
+    assert imputer.model_.holds_rows
+    assert imputer.accuracy_.set_index("column").error.to_dict() == recorded["held_out_error"]
 
 
 @pytest.mark.parametrize("name", ["1-grouped", "1-mean", "2-timed"])
