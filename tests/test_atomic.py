@@ -2,7 +2,8 @@ import stat
 
 import pytest
 
-from treb.atomic import PRIVATE, atomic_path
+from treb.atomic import atomic_path
+from treb.permissions import PRIVATE
 
 
 def test_the_file_appears_only_when_it_is_complete(tmp_path):

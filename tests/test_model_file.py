@@ -1,7 +1,9 @@
 """Saving and loading a model's two files. `test_sharing.py` has what the first may hold."""
 
 import json
+import os
 import pickle
+import shutil
 import stat
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -139,6 +141,50 @@ def test_saving_is_all_or_nothing(saved, monkeypatch, failing, replacing):
     with pytest.raises(treb.TrebError, match="No space left"):
         treb.Imputer().fit(animals(seed=2)).save(saved)
     assert contents(saved.parent) == before
+
+
+def states_during_save(imputer, path, monkeypatch):
+    """Copies of the folder as a kill, which cleans nothing up, would leave it at each step of a save."""
+    copies = []
+
+    def after_copying(step):
+        def run(*arguments, **options):
+            copy = path.parent.with_name(f"{path.parent.name}-{len(copies)}")
+            copies.append(shutil.copytree(path.parent, copy) / path.name)
+            return step(*arguments, **options)
+
+        return run
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "unlink", "fsync"):
+            patch.setattr(os, name, after_copying(getattr(os, name)))
+        imputer.save(path)
+    return copies
+
+
+def test_a_whole_model_survives_two_killed_saves_in_a_row(saved, monkeypatch):
+    first, second = (treb.Imputer(random_state=seed).fit(animals(seed=seed)) for seed in (1, 2))
+
+    def seed_of(path):
+        loaded = treb.load(path)
+        assert loaded.model_.holds_rows
+        for file in path.parent.glob("*.rows"):
+            assert stat.S_IMODE(file.stat().st_mode) == 0o600 or not file.stat().st_size
+        return loaded.random_state
+
+    seen = set()
+    for once in states_during_save(first, saved, monkeypatch):
+        before = seed_of(once)
+        seen |= {(before, seed_of(twice)) for twice in states_during_save(second, once, monkeypatch)}
+        assert (seed_of(once), sorted(contents(once.parent))) == (2, ["model.treb", "model.treb.rows"])
+    assert seen == {(0, 0), (0, 2), (1, 1), (1, 2)}
+
+
+def test_rows_that_the_file_system_cannot_make_private_are_pointed_out(saved, monkeypatch):
+    chmod = Path.chmod
+    monkeypatch.setattr(Path, "chmod", lambda path, mode: chmod(path, 0o777))
+    with pytest.warns(treb.TrebWarning, match="cannot close it to others"):
+        treb.load(saved).save(saved)
 
 
 def test_an_engine_that_could_not_be_loaded_is_refused(path):

@@ -1,59 +1,79 @@
 """Write a file completely or not at all, and no more open to others than what it was made from."""
 
+import errno
 import os
 import secrets
-import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextvars import ContextVar
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import Self
 
-OWNER = stat.S_IRUSR | stat.S_IWUSR
+from treb.permissions import OPEN, READ, WRITE, Access, Permissions
 
-
-@dataclass(frozen=True)
-class Access:
-    """The most that a file may allow. The group's rights are those of one `group`, if it is given."""
-
-    mode: int = 0o666
-    group: int | None = None
-
-    @classmethod
-    def of(cls, path: Path) -> Self:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):  # the mode of a pipe says nothing of its contents
-            return cls()
-        return cls(status.st_mode & 0o666 | OWNER, None if status.st_mode & stat.S_IROTH else status.st_gid)
-
-    def __and__(self, other: "Access") -> "Access":
-        groups = {self.group, other.group} - {None}
-        mode = self.mode & other.mode
-        return Access(mode & ~stat.S_IRWXG) if len(groups) > 1 else Access(mode, next(iter(groups), None))
-
-
-OPEN, PRIVATE = Access(), Access(OWNER)
+# Inside `replacing_together`, each complete file and the place that it is to take.
+_waiting: ContextVar[list[tuple[Path, Path]] | None] = ContextVar("waiting", default=None)
 
 
 @contextmanager
-def atomic_path(path: str | PathLike[str], access: Access = OPEN) -> Iterator[Path]:
+def atomic_path(
+    path: str | PathLike[str], access: Access = OPEN, tolerated: Access | None = None
+) -> Iterator[Path]:
     """Yield an empty sibling of `path` with the same extension, and move it into place on success.
 
-    A link is written through. A file that is replaced keeps its mode and owner, as far as `access` and the
-    system allow.
+    A link is written through. A file that is replaced keeps its permissions and owner, as far as `access` and
+    the system allow. Some file systems cannot set permissions. There it is an OSError if the file would be
+    more open than `tolerated`, which is `access` by default.
     """
     path = resolved(path)
-    old = path.stat() if path.exists() else None
     partial = _sibling(path)
+    with replacing_together() as waiting:
+        try:
+            permissions = _create(partial, path, access, tolerated or access)
+            yield partial
+            _flush(partial)
+            if not permissions.owner & WRITE:
+                with suppress(OSError):
+                    permissions.apply(partial)
+            waiting.append((partial, path))
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+
+@contextmanager
+def replacing_together() -> Iterator[list[tuple[Path, Path]]]:
+    """Hold back the files of `atomic_path` until all are on the disk, then move them in that order."""
+    if (waiting := _waiting.get()) is not None:
+        yield waiting
+        return
+    waiting = []
+    token = _waiting.set(waiting)
     try:
-        partial.touch(OWNER if old else access.mode, exist_ok=False)
-        mode = _inherit(partial, old, access)
-        partial.chmod(mode | OWNER)
-        yield partial
-        partial.chmod(mode)
-        partial.replace(path)
+        yield waiting
+        for partial, path in waiting:
+            partial.replace(path)
     finally:
+        _waiting.reset(token)
+        for partial, _ in waiting:
+            partial.unlink(missing_ok=True)
+
+
+def check_writable(path: Path, access: Access = OPEN) -> None:
+    """Raise the OSError that starting to write `path` would."""
+    probe = _sibling(path)
+    try:
+        _create(probe, path, access, access)
+    finally:
+        probe.unlink(missing_ok=True)
+
+
+def remove_partial_files(path: Path) -> None:
+    """Remove what processes that were killed while writing `path` have left beside it."""
+    path = resolved(path)
+    for partial in path.parent.glob(f"{_partial_prefix(path)}*"):
         partial.unlink(missing_ok=True)
 
 
@@ -64,26 +84,54 @@ def resolved(path: str | PathLike[str]) -> Path:
     return Path(os.path.realpath(path))
 
 
-def check_writable(folder: Path) -> None:
-    """Raise the OSError that writing there would. `tempfile` may retry for ever on Windows."""
-    probe = _sibling(folder / "probe")
-    probe.touch(OWNER, exist_ok=False)
-    probe.unlink()
+def _partial_prefix(path: Path) -> str:
+    return f".treb-{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 
 def _sibling(path: Path) -> Path:
-    return path.parent / f".treb-{secrets.token_hex(6)}{path.suffix}"
+    return path.parent / f"{_partial_prefix(path)}{secrets.token_hex(6)}{path.suffix}"
 
 
-def _inherit(partial: Path, old: os.stat_result | None, access: Access) -> int:
-    """Hand the file to its owner and group, and give the mode that it is to have."""
-    group = old.st_gid if old else access.group
+def _create(partial: Path, path: Path, access: Access, tolerated: Access) -> Permissions:
+    """Create the empty file that is to become `path`, and return the permissions that it should end with."""
+    is_replacing = path.exists()
+    wanted = Permissions.of(path) if is_replacing else _default_permissions(path)
+    # Whoever opens the file while it is empty can read it later, so it is never too open, even briefly.
+    partial.touch(0o600 if is_replacing else 0o600 | access.everyone << 3 | access.everyone, exist_ok=False)
+    group_id = wanted.group_id if is_replacing else access.group_id
     if hasattr(os, "chown"):
-        for ids in ((-1, -1 if group is None else group), (old.st_uid if old else -1, -1)):
+        owner_id = path.stat().st_uid if is_replacing else -1
+        for ids in ((-1, -1 if group_id is None else group_id), (owner_id, -1)):
             with suppress(OSError):
                 os.chown(partial, *ids)
-    new = partial.stat()
-    mode = stat.S_IMODE((old or new).st_mode)
-    if not access.mode & stat.S_IRGRP or {group, access.group} - {None, new.st_gid}:
-        mode &= ~stat.S_IRWXG | (mode & access.mode & stat.S_IRWXO) << 3  # they are like anyone else
-    return mode if access.mode & stat.S_IROTH else mode & ~stat.S_IRWXO
+    actual_group_id = partial.stat().st_gid
+    if is_replacing and actual_group_id != group_id:  # This group had only the rights of anyone else.
+        wanted = replace(wanted, group=wanted.group & wanted.others)
+    wanted = access.limited(replace(wanted, group_id=actual_group_id), keep_writers=is_replacing)
+    with suppress(OSError):  # A network share may refuse or ignore this, so the outcome is what is checked.
+        replace(wanted, owner=wanted.owner | READ | WRITE).apply(partial)
+    if not tolerated.allows(partial):
+        raise PermissionError(
+            errno.EPERM, "its permissions cannot be set, and it would be open to more people than the input"
+        )
+    return wanted
+
+
+def _default_permissions(path: Path) -> Permissions:
+    """What the umask, or the folder's default ACL, gives a new file."""
+    probe = _sibling(path)
+    try:
+        probe.touch(0o666, exist_ok=False)
+        return Permissions.of(probe)
+    finally:
+        probe.unlink(missing_ok=True)
+
+
+def _flush(path: Path) -> None:
+    """A full or failing disk may report its error only now, above all over a network."""
+    with path.open("r+b") as file:
+        try:
+            os.fsync(file.fileno())
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # The file system has no such step.
+                raise

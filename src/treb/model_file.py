@@ -7,6 +7,7 @@ that the first has too. Dataclasses are written field by field, so a new field n
 import hashlib
 import json
 import math
+import os
 import secrets
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
@@ -23,11 +24,12 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from treb import engines
-from treb.atomic import OPEN, PRIVATE, Access, atomic_path, resolved
+from treb.atomic import atomic_path, remove_partial_files, resolved
 from treb.engines.protocol import Model, Snapshot
 from treb.engines.strata import StratifiedModel
 from treb.errors import TrebError, warn
 from treb.parse.column import EXAMPLE_TIMES
+from treb.permissions import OPEN, PRIVATE, Access
 from treb.rules.book import Rulebook
 from treb.settings import several
 from treb.sharing import shareable_settings
@@ -72,6 +74,8 @@ def save(path: Path, settings: Mapping[str, Any], model: FittedModel, access: Ac
         _write(path, public, private, access)
     except OSError as error:
         raise TrebError(f"Cannot write {path}: {error.strerror}.") from None
+    if private and os.name == "posix" and not PRIVATE.allows(rows_path(path)):
+        warn(f"{rows_path(path)} holds rows of the table, and its file system cannot close it to others.")
     if not shareable:
         why = (
             "A wide table has no model that can be shared."
@@ -173,44 +177,73 @@ def _equal(array: NDArray[Any], other: NDArray[Any] | None) -> bool:
     return other is not None and array.dtype == other.dtype and np.array_equal(array, other)
 
 
-def _write(path: Path, public: _Contents, private: _Contents | None, access: Access) -> None:
-    """No system replaces two files in one step, so the old rows come back if the second step fails."""
-    rows, old, replaced = rows_path(path), None, False
-    with suppress(OSError):
-        old = rows.read_bytes()
+def _backup_path(rows: Path) -> Path:
+    """Where the old rows wait during a save. The name ends as theirs does, so that Git ignores it too."""
+    rows = resolved(rows)
+    return rows.with_name(f".treb-old-{rows.name}")
+
+
+def _token(path: Path, key: str) -> str | None:
+    """The token that pairs a model's two files, or None if this is no such file."""
     try:
-        with atomic_path(path, access) as partial:
+        return _Contents.read(path).description.get(key)
+    except TrebError:
+        return None
+
+
+def _write(path: Path, public: _Contents, private: _Contents | None, access: Access) -> None:
+    """Replace both files, so that a whole model can be loaded wherever the process is killed.
+
+    No system replaces two files in one step. So the old rows are copied to a backup, where `load` also looks,
+    and that stays until the first file, which is replaced last, has taken its place.
+    """
+    rows, backup = resolved(rows_path(path)), _backup_path(rows_path(path))
+
+    def write_private(target: Path, content: bytes) -> None:
+        with atomic_path(target, PRIVATE, tolerated=access) as partial:
+            partial.write_bytes(content)
+
+    if (token := _token(backup, "rows_of")) and token == _token(path, "pair"):  # The last save was killed.
+        backup.replace(rows)
+    backup.unlink(missing_ok=True)
+    try:
+        with atomic_path(path, access) as partial:  # Nothing moves until all three files are on the disk.
             partial.write_bytes(public.to_bytes())
             if private:
-                _write_rows(rows, private.to_bytes())
-                replaced = True
+                if os.access(rows, os.R_OK):
+                    write_private(backup, rows.read_bytes())
+                write_private(rows, private.to_bytes())
     except BaseException:
-        if replaced and old is None:
-            rows.unlink()
-        elif replaced and old is not None:
-            _write_rows(rows, old)
-        raise
-    if not private:
-        with suppress(TrebError, OSError):  # the rows of the model that was replaced
-            if "rows_of" in _Contents.read(rows).description:
+        if private and _token(rows, "rows_of") == private.description["rows_of"] != _token(path, "pair"):
+            if backup.exists():
+                backup.replace(rows)
+            else:
                 rows.unlink()
-
-
-def _write_rows(path: Path, content: bytes) -> None:
-    with atomic_path(path, PRIVATE) as partial:
-        partial.write_bytes(content)
+        backup.unlink(missing_ok=True)
+        raise
+    with suppress(OSError):  # The new model is saved, whether or not the old one can be cleared away.
+        backup.unlink(missing_ok=True)
+        for each in (path, rows, backup):
+            remove_partial_files(each)
+        if not private and _token(rows, "rows_of"):
+            rows_path(path).unlink()
 
 
 def _rows_of(path: Path, public: _Contents) -> _Contents:
-    """An error says why there are none to use."""
-    rows = rows_path(path if rows_path(path).exists() else resolved(path) if path.is_symlink() else path)
-    if not rows.exists():
-        raise TrebError(f"There is no {rows}.")
-    private = _Contents.read(rows)
-    if private.description.get("rows_of") != public.description["pair"]:
-        raise TrebError(f"{rows} belongs to another model.")
-    private.arrays.update({name: public.arrays[name] for name in private.description["borrowed"]})
-    return private
+    """Find the model's own rows, beside it or beside what it links to. An error says why there are none."""
+    usual = [rows_path(path), rows_path(resolved(path) if path.is_symlink() else path)]
+    problems = []
+    for rows in filter(Path.exists, dict.fromkeys([*usual, *map(_backup_path, usual)])):
+        try:
+            private = _Contents.read(rows)
+        except TrebError as error:
+            problems.append(str(error))
+            continue
+        if private.description.get("rows_of") == public.description["pair"]:
+            private.arrays.update({name: public.arrays[name] for name in private.description["borrowed"]})
+            return private
+        problems.append(f"{rows} belongs to another model.")
+    raise TrebError(problems[0] if problems else f"There is no {usual[-1]}.")
 
 
 def _count(na: Any) -> int:

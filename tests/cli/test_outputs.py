@@ -75,6 +75,58 @@ def test_a_file_that_changes_during_training_is_not_replaced(treb, survey, monke
     assert f"{name} changed while treb was working" in result.said
 
 
+@pytest.mark.parametrize("edited", [False, True])
+def test_only_a_change_of_contents_blocks_a_write_in_place(treb, survey, monkeypatch, edited):
+    fit, before = SimpleEngine.fit, survey.stat()
+    text = survey.read_text().replace("P0", "Q0" if edited else "P0")
+
+    def change_and_fit(*arguments):
+        while survey.stat().st_ctime_ns == before.st_ctime_ns:  # as after a new extended attribute
+            survey.write_text(text)
+            os.utime(survey, ns=(before.st_atime_ns, before.st_mtime_ns))
+        return fit(*arguments)
+
+    monkeypatch.setattr(SimpleEngine, "fit", change_and_fit)
+    status = treb("impute", "survey.csv", "-o", "survey.csv", "--force").status
+    assert (status, survey.read_text() == text) == ((2, True) if edited else (0, False))
+
+
+def mock_share(monkeypatch, fixed_mode=None):
+    """A network share that refuses chmod and chown, and may give every file one mode."""
+    chmod, touch = os.chmod, Path.touch
+
+    def refuse(*arguments, **options):
+        raise PermissionError(1, "Operation not permitted")
+
+    monkeypatch.setattr(os, "chmod", refuse)
+    monkeypatch.setattr(os, "chown", refuse)
+    if fixed_mode:
+        monkeypatch.setattr(Path, "touch", lambda path, *_, **__: touch(path) or chmod(path, fixed_mode))
+
+
+@pytest.mark.parametrize("command", ["impute", "fit"])
+@pytest.mark.parametrize(("given", "fixed_mode"), [(0o600, None), (0o644, None), (0o755, 0o755)])
+def test_a_share_that_refuses_chmod_is_written_to(treb, survey, monkeypatch, command, given, fixed_mode):
+    survey.chmod(given)
+    mock_share(monkeypatch, fixed_mode)
+    for _ in ("new", "replaced"):
+        assert treb(command, "survey.csv", "-o", "out", "--force").status == 0
+        assert Path("out").stat().st_size
+        assert not Path("out").stat().st_mode & 0o777 & ~given
+
+
+@pytest.mark.parametrize("command", ["impute", "fit"])
+def test_a_share_that_is_more_open_than_the_input_is_refused_before_training(
+    treb, survey, monkeypatch, command
+):
+    survey.chmod(0o600)
+    mock_share(monkeypatch, 0o755)
+    monkeypatch.setattr("treb.engines.create", lambda *settings: pytest.fail("training began"))
+    result = treb(command, "survey.csv", "-o", "out")
+    assert (result.status, list(Path().iterdir())) == (2, [Path("survey.csv")])
+    assert "open to more people than the input" in result.said
+
+
 @pytest.mark.parametrize(
     ("given", "old", "expected"),
     [

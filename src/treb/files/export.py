@@ -1,10 +1,12 @@
 """Write any Arrow table in any format. A column of values with stray texts among them is a union."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from operator import add
 from pathlib import Path
+from zipfile import ZipFile
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -30,6 +32,7 @@ from treb.parse.texts import matches
 BATCH_ROWS, FEATHER_BATCH_ROWS = 10_000, 2**16
 JSON_NUMBER = "-?(0|[1-9][0-9]*)(\\.[0-9]+)?([eE][-+]?[0-9]+)?"
 
+_SHEET_END = b"</worksheet>"
 _UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
 _FORMULA = "(?s)^ *[-=+@\t\r]."
 _NUMBER = "^ *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *$"
@@ -62,9 +65,7 @@ def export(table: pa.Table, name: Path, target: Path, metadata: Metadata = NO_ME
         case Format.JSON_LINES:
             write_bytes(_json_lines(table), name, target)
         case Format.WORKBOOK:
-            from treb.files.workbook_write import write_workbook
-
-            write_workbook(_labels_first(table), target)
+            _write_whole_workbook(_labels_first(table), target)
         case Format.SPSS | Format.STATA:
             from treb.files.stats_write import write_stats
 
@@ -90,6 +91,27 @@ def export_pieces(
             for table in filter(len, chain([first], tables)):
                 writer.write_table(_for_parquet(table, metadata))
     return None
+
+
+def _write_whole_workbook(table: pa.Table, target: Path) -> None:
+    """Raise an OSError unless the whole sheet was written.
+
+    openpyxl first writes the sheet to a temporary file, through lxml if that is installed. lxml reports a
+    failed write with an error of its own, and a failure in the last bytes not at all.
+    """
+    from treb.files.workbook_write import write_workbook
+
+    cut_short = OSError("only part of it was written, so the temporary folder may be full")
+    try:
+        write_workbook(table, target)
+    except Exception as error:
+        if type(error).__name__ == "SerialisationError":
+            raise cut_short from error
+        raise
+    with ZipFile(target) as workbook, workbook.open("xl/worksheets/sheet1.xml") as sheet:
+        sheet.seek(-len(_SHEET_END), os.SEEK_END)
+        if sheet.read() != _SHEET_END:
+            raise cut_short
 
 
 def row_labels(schema: pa.Schema) -> set[str]:

@@ -1,5 +1,6 @@
 """Write an Arrow table as an SPSS or Stata file, with whatever its metadata knows."""
 
+import os
 import re
 import struct
 from collections.abc import Iterator, Mapping
@@ -26,6 +27,7 @@ from treb.table.identifiers import EXACT_INTEGERS
 EPOCHS = {Format.SPSS: (date(1970, 1, 1) - date(1582, 10, 14)).days, Format.STATA: 3653}
 DAY_SECONDS = 86_400
 STATA_14 = 14  # writes format 118. Only Stata/MP opens 119.
+STATA_END = b"</stata_dta>"
 STATA_FLOATS = 2.0**1023  # from here on they are missing codes
 WEIGHT_AT, VARIABLES_AT, BYTE_ORDER_AT = 76, 176, 64  # in the header of an SPSS file
 STATA_INTEGERS = 2_147_483_620
@@ -87,6 +89,8 @@ def write_stats(table: pa.Table, extension: str, target: Path, metadata: Metadat
             )
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise TrebError(f"The table cannot be written as {kind.value}: {error}") from None
+    if not _is_whole(target, kind, names[0], len(table)):
+        raise OSError("only part of it was written, so the disk may be full")
     if kind is Format.SPSS and metadata.weight in table.column_names:
         numeric = [
             old for old, each in zip(table.column_names, variables, strict=True) if each.cells.dtype != object
@@ -95,6 +99,19 @@ def write_stats(table: pa.Table, extension: str, target: Path, metadata: Metadat
             order, places = numeric_places(file)
             file.seek(WEIGHT_AT)
             file.write(struct.pack(f"{order}i", places[numeric.index(metadata.weight)]))
+
+
+def _is_whole(target: Path, kind: Format, column: str, rows: int) -> bool:
+    """Read the file back, since pyreadstat carries on in silence when the system refuses a write."""
+    read = pyreadstat.read_dta if kind is Format.STATA else pyreadstat.read_sav
+    with target.open("rb") as file:
+        try:
+            cells, _ = read(file, usecols=[column], disable_datetime_conversion=True, output_format="dict")
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeDecodeError):
+            return False
+        # The reader does not notice if a Stata file is cut within the value labels that end it.
+        file.seek(-len(STATA_END), os.SEEK_END)
+        return len(cells[column]) == rows and (kind is Format.SPSS or file.read() == STATA_END)
 
 
 def numeric_places(file: IO[bytes]) -> tuple[str, list[int]]:

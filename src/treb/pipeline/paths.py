@@ -1,10 +1,9 @@
 """What is read and where results go. An output is checked first, and written whole or not at all."""
 
 import glob
+import hashlib
 import os
 import re
-import shutil
-import stat
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
-from treb.atomic import OPEN, PRIVATE, Access, atomic_path, check_writable, resolved
+from treb.atomic import atomic_path, check_writable, replacing_together, resolved
 from treb.errors import TrebError
 from treb.files.formats import (
     READ_ONLY,
@@ -31,6 +30,7 @@ from treb.files.formats import (
     table_in,
     zip_up,
 )
+from treb.permissions import OPEN, Access
 
 if TYPE_CHECKING:
     from treb.settings import Scenario
@@ -39,8 +39,39 @@ STANDARD_OUTPUT, PLAIN_TEXT = Path("-"), Path("table.csv")
 EXTENSIONS = (".parquet", ".pq")
 OTHER_FORMATS = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".sav", ".dta", ".feather", ".jsonl", ".zip")
 MOST_DRAWS = 1_000
+MOST_HASHED_BYTES = 2**30  # about a second's work
+COPY_BYTES = 2**16
 
-Version = tuple[int, ...] | None  # tells whether a file has changed; None if there is no file
+
+@dataclass(frozen=True)
+class Version:
+    """What tells whether a file has changed.
+
+    Sync clients change a file's times and attributes but not its contents, while an edit can keep its size
+    and modification time. So where the `status` differs, the `digest` of the contents decides.
+    """
+
+    status: tuple[int, ...]
+    digest: bytes | None = None
+
+    @classmethod
+    def of(cls, path: Path, hashed: bool = True) -> Self | None:
+        """Return None if there is no file."""
+        try:
+            status, digest = path.stat(), None
+        except FileNotFoundError:
+            return None
+        if hashed and path.is_file() and status.st_size <= MOST_HASHED_BYTES:
+            with suppress(PermissionError), path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").digest()
+        return cls((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns), digest)
+
+    def matches(self, path: Path) -> bool:
+        now = self.of(path, hashed=False)
+        if now and now.status == self.status:
+            return True
+        now = self.of(path)
+        return now is not None and now.digest is not None and now.digest == self.digest
 
 
 @dataclass(frozen=True)
@@ -50,12 +81,13 @@ class Inputs:
     typed: Path
     paths: tuple[Path, ...]
     root: Path | None = None
-    versions: dict[Path, Version] = field(init=False, default_factory=dict)
+    versions: dict[Path, Version | None] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         if not os.path.exists(self.paths[0]):  # noqa: PTH110 (Path.exists raises for a name that is too long)
             raise TrebError(f"{self.typed} does not exist.")
-        self.versions.update({resolved(path): _version(path) for path in self.paths})
+        replaceable = self.root is None  # Parts are never written in place.
+        self.versions.update({resolved(path): Version.of(path, hashed=replaceable) for path in self.paths})
 
     @classmethod
     def of(cls, given: "str | os.PathLike[str] | Inputs") -> "Inputs":
@@ -97,12 +129,8 @@ class Inputs:
 
     def access_of(self, part: Path) -> Access:
         """Outputs lie outside the parts' folders, so one of those that keeps others out counts too."""
-        access = Access.of(part)
-        for folder in (self.root / each for each in part.relative_to(self.root).parents) if self.root else ():
-            status = folder.stat()
-            if not status.st_mode & stat.S_IXOTH:
-                access &= Access(0o660, status.st_gid) if status.st_mode & stat.S_IXGRP else PRIVATE
-        return access
+        folders = [self.root / each for each in part.relative_to(self.root).parents] if self.root else []
+        return reduce(and_, map(Access.of, [part, *folders]))
 
     def check_apart(self, setting: str, path: Path) -> None:
         for part in self.paths:
@@ -127,7 +155,7 @@ class Inputs:
 class Destination:
     path: Path
     access: Access = OPEN
-    version: Version = None  # of the file that may be replaced
+    version: Version | None = None  # of the file that may be replaced
     setting: str = "output"  # the one that names it
     member: Path | None = None  # the table's name, if the file is a zip file
     beside_it: Path | None = None  # the zip file whose other members it keeps
@@ -144,10 +172,9 @@ class Destination:
             if place.exists() and not force:
                 found = "is the input" if place in versions else "exists"
                 raise TrebError(f"{path} {found}. Name another file with `{setting}`, or use `force`.")
-            check_writable(place.parent)
-            return cls(
-                path, inputs.access if inputs else OPEN, versions.get(place) or _version(place), setting
-            )
+            access = inputs.access if inputs else OPEN
+            check_writable(place, access)
+            return cls(path, access, versions.get(place) or Version.of(place), setting)
         except OSError as error:
             raise _unwritable(path, error, setting) from None
 
@@ -198,7 +225,9 @@ class Destination:
             raise _unwritable(self, error, self.setting) from None
 
     def check_unchanged(self) -> None:
-        if not self.is_standard_output and _version(self.path) not in (None, self.version):
+        if self.is_standard_output or not self.path.exists():
+            return
+        if not self.version or not self.version.matches(self.path):
             event = "changed" if self.version else "appeared"
             raise TrebError(f"{self.path} {event} while treb was working, and was not replaced.")
 
@@ -275,13 +304,17 @@ class Outputs:
 
     @contextmanager
     def writing(self) -> Iterator[list[Path]]:
-        """Yield a file for each part. None takes its place until all are complete."""
+        """Yield a file for each part. None takes its place until all that are written meanwhile are whole."""
         with ExitStack() as stack:
             for folder in sorted({each for part in self.parts for each in part.path.parents if self.folder}):
                 if not folder.exists():
                     _make(folder)
                     stack.callback(_remove_if_empty, folder)
-            yield [stack.enter_context(part.writing()) for part in self.parts]
+            try:
+                with replacing_together(), ExitStack() as files:
+                    yield [files.enter_context(part.writing()) for part in self.parts]
+            except OSError as error:
+                raise _unwritable(error.filename2 or self, error, "output") from None
 
     def check_unchanged(self) -> None:
         """Before the first file takes its place, so that none does if any other cannot."""
@@ -334,18 +367,11 @@ def _parts(folder: Path, inputs: Inputs, force: bool) -> tuple[Destination, ...]
         version = Destination.checked(output, None, force).version if output.parent.is_dir() else None
         parts.append(Destination(output, inputs.access_of(part), version))
     try:
-        check_writable(next(each for each in (resolved(folder), *folder.parents) if each.exists()))
+        nearest = next(each for each in (resolved(folder), *folder.parents) if each.exists())
+        check_writable(nearest / "part", inputs.access)
     except OSError as error:
         raise _unwritable(folder, error, "output") from None
     return tuple(parts)
-
-
-def _version(path: Path) -> Version:
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _is_same_file(first: Path, second: Path) -> bool:
@@ -364,7 +390,9 @@ def _printed() -> Iterator[Path]:
     with TemporaryDirectory() as folder:
         yield (path := Path(folder) / "table")
         with path.open("rb") as file:
-            shutil.copyfileobj(file, sys.stdout.buffer)
+            while chunk := file.read(COPY_BYTES):
+                while chunk:  # With PYTHONUNBUFFERED set, a write may take only some of the bytes.
+                    chunk = chunk[sys.stdout.buffer.write(chunk) :]
         sys.stdout.buffer.flush()
 
 

@@ -14,7 +14,6 @@ import pyarrow as pa
 from narwhals.dependencies import is_dask_dataframe
 
 from treb import drawing, notices
-from treb.atomic import OPEN
 from treb.drawing import Draws, Tables
 from treb.errors import TrebError, warn
 from treb.files.draws import Opening
@@ -23,6 +22,7 @@ from treb.files.source import Source
 from treb.files.spool import Spool, spool_in
 from treb.filling import Blanks, fill_frame
 from treb.fills import Fills, Tally, cells_table
+from treb.permissions import OPEN
 from treb.pipeline.frames import frame_of, source_of
 from treb.pipeline.job import Job, whole_table_need
 from treb.pipeline.listing import list_blanks

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from treb.atomic import OPEN, Access, atomic_path
+from treb.atomic import atomic_path
 from treb.errors import TrebError
 from treb.evaluation.results import Evaluation
 from treb.evaluation.scoring import are_harder
 from treb.evaluation.setup import Peer
+from treb.permissions import OPEN, Access
 from treb.report import charts, comparison, wording
 from treb.report.diagnostics import diagnose
 from treb.report.leaning import find_leanings
