@@ -82,13 +82,15 @@ class SimpleEngine:
         reader = excluding(partial(RowByRow, self._model(visible, is_label)), visible, training.excluded)
         forecasts = reader.forecast(np.arange(len(visible)), held_out)
         training.progress(1.0)
-        shareable = self._shareable(visible, held_out, is_label) if training.sharing else None
+        shareable = (
+            self._shareable(visible, held_out, is_label, training.entities) if training.sharing else None
+        )
         return Fitted(self._model(training.values, is_label), forecasts, shareable)
 
-    def _shareable(self, visible, held_out, is_label):
+    def _shareable(self, visible, held_out, is_label, entities):
         middles = np.nanquantile(visible, 0.5, axis=0, method="lower")
         for column in np.flatnonzero(~is_label):
-            middles[column] = blurred(middles[[column]], visible[:, column])[0]
+            middles[column] = blurred(middles[[column]], visible[:, column], entities)[0]
         model = SimpleModel(middles[None], is_label, donors=False)
         return Fitted(model, model.forecast(visible, held_out))
 
@@ -103,6 +105,23 @@ def use_simple_engine(monkeypatch):
     monkeypatch.setattr(
         "treb.engines.restore", lambda name, snapshot, device="auto": SimpleModel.restore(snapshot)
     )
+
+
+def visits(patients=60, each=6):
+    """Patients who come back, in shuffled rows. `each` is a number of visits, or one for each patient."""
+    rng = np.random.default_rng(0)
+    days = rng.choice(22_000, patients, replace=False)
+    people = pd.DataFrame(
+        {
+            "date_of_birth": pd.Timestamp("1940-01-01") + pd.to_timedelta(days, "D"),
+            "postcode": rng.choice(np.arange(10_001, 99_999), patients, replace=False),
+            "income": rng.choice(np.arange(20_000, 90_000), patients, replace=False) + 0.37,
+            "diagnosis": ["Voynich fever", *np.resize(["asthma", "gout"], patients - 1)],
+        }
+    )
+    table = people.loc[people.index.repeat(each)].reset_index(names="patient_id")
+    table["pressure"] = rng.normal(125, 12, len(table)).round()
+    return table.sample(frac=1, random_state=0).reset_index(drop=True)
 
 
 def simple_imputer(**settings):

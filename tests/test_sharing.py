@@ -10,6 +10,7 @@ from safetensors import safe_open
 
 import treb
 from tests.engines.paper.tiny import tiny_paper_engine
+from tests.support import visits
 from treb import sharing
 from treb.training import FittedModel
 
@@ -55,18 +56,18 @@ def rare_numbers(table):
     columns = [table[name].dropna() for name in table.select_dtypes("float")]
     columns.append(table.day.astype("datetime64[us]").astype("int64").astype(float))
     counts = pd.concat([column.value_counts() for column in columns])
-    rare = counts.index[counts < 5].to_numpy(float)
-    return rare[np.frexp(rare)[0] * 64 % 1 != 0]  # a number as round as 20 is in any file
+    return counts.index[counts < 5].to_numpy(float)
 
 
-def leaks(path, table):
+def leaks(path, table, rare=None):
     """The rare texts in a file's bytes, and its rare numbers, even if scaled by a power of 2."""
     numbers = []
     with safe_open(path, "numpy") as file:
         json.loads(text := file.metadata()["description"], parse_float=lambda t: numbers.append(float(t)))
         arrays = [file.get_tensor(name).ravel() for name in file.keys()]  # noqa: SIM118
     held = np.concatenate([numbers, *(array for array in arrays if array.dtype == np.float64)])
-    rare = rare_numbers(table)
+    rare = rare_numbers(table) if rare is None else rare
+    rare = rare[np.frexp(rare)[0] * 64 % 1 != 0]  # a number as round as 20 is in any file
     found = np.isin(np.frexp(rare)[0].round(13), np.frexp(held)[0].round(13))
     spelled = [number for number in rare.tolist() if len(repr(number)) > 6 and f" {number!r} " in text]
     content = text.encode() if "paper" in text else path.read_bytes()  # BERT's own words include towns
@@ -184,6 +185,49 @@ def test_a_found_threshold_is_moved_off_a_rare_value(name):
     assert whole.text.strip('"').endswith(edge)
     assert not shared.text.strip('"').endswith(edge)
     assert shared.text.startswith(f"score is blank if {name} < ")
+
+
+@pytest.mark.parametrize(
+    ("dropped", "settings"),
+    [
+        ([], {}),
+        (["patient_id"], {"donors": False, "by": "arm"}),
+        ([], {"group": "patient_id", "complete": True}),
+        (["patient_id", "date_of_birth"], {"engine": tiny_paper_engine()}),
+    ],
+)
+def test_the_shareable_file_holds_nothing_of_a_patient_with_many_visits(dropped, settings, tmp_path):
+    truth = visits().assign(arm=lambda table: np.where(table.patient_id % 3, "drug", "placebo"))
+    truth["cost"] = (
+        (truth.income / 100 + truth.pressure).round().astype(str).mask(truth.index % 7 == 0, "<900")
+    )
+    table = truth.drop(columns=dropped).assign(income=truth.income.mask(truth.index % 11 == 0))
+    treb.Imputer(effort="quick", **settings).fit(table).save(path := tmp_path / "model.treb")
+    born = truth.date_of_birth.astype("datetime64[us]").astype("int64")
+    assert leaks(path, table, np.unique([truth.income, truth.postcode, born])) == []
+    assert b'"lookups' not in path.read_bytes()
+    filled = alone(path, tmp_path).transform(table.assign(diagnosis=None))
+    assert filled.diagnosis.isin(["asthma", "gout"]).all()
+
+
+@pytest.mark.usefixtures("simple_engine_by_name")
+def test_a_stratum_of_three_patients_is_left_blank_and_not_filled_with_stand_ins(tmp_path):
+    table = visits().assign(arm=lambda table: np.where(table.patient_id < 3, "drug", "placebo"))
+    table.loc[(table.patient_id < 9) & (table.arm == "placebo"), ["arm", "income"]] = ["drug", np.nan]
+    treb.Imputer(donors=False, by="arm", find_rules=False).fit(table).save(tmp_path / "model.treb")
+    filled = treb.load(tmp_path / "model.treb").transform(table.assign(income=np.nan))
+    assert filled.income.isna().equals(table.arm == "drug")
+
+
+@pytest.mark.usefixtures("simple_engine_by_name")
+@pytest.mark.parametrize("gap", [1, 40])
+def test_a_shared_threshold_is_nobodys_date_of_birth(gap):
+    days = np.append(np.arange(-99, 1) * 50, gap + np.arange(100) * 50)
+    born = pd.Timestamp("1960-03-01") + pd.to_timedelta(np.random.default_rng(0).permutation(days), "D")
+    table = pd.DataFrame({"dob": born, "pension": np.where(born > "1960-03-01", np.nan, np.sin(days))})
+    (rule,) = treb.Imputer(donors=False).fit(table).rules_.rule
+    assert rule.startswith('pension is blank if dob >= "1960-0')
+    assert not [day for day in born.strftime("%Y-%m-%d") if day in rule]
 
 
 @pytest.mark.usefixtures("simple_engine_by_name")

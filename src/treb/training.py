@@ -10,6 +10,7 @@ import numpy as np
 from treb import engines
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, JointModel, Model, Training, Variable
+from treb.engines.rarity import without_rare_values
 from treb.engines.strata import fit_strata
 from treb.errors import TrebError
 from treb.links.finding import find_links, linked
@@ -22,6 +23,7 @@ from treb.settings import Settings, several
 from treb.sharing import shareable_accuracy, shareable_rulebook, shareable_schema
 from treb.table.decoding import fill_domain, with_neutral_values
 from treb.table.encoding import engine_inputs, limits_of, with_derived_features
+from treb.table.entities import entity_codes
 from treb.table.keys import links_of, with_group_constants
 from treb.table.matching import Declarations, TypedTable, check_order
 from treb.table.schema import Column, Keys, Schema, listed
@@ -200,20 +202,21 @@ def fit(
         columns = tuple(replace(column, filled=needs_fills(column, table)) for column in schema.columns)
         schema = replace(schema, columns=columns)
     model = with_found_rules(table, replace(model, schema=schema), settings)
-    book, sharing = model.rulebook, sharing or not settings.donors
+    book = model.rulebook
+    entities = entity_codes(schema, table.cells) if sharing or not settings.donors else None
     if any(column.predicted for column in schema.columns):
-        model = _trained(table, schema, engine, settings, book.in_force(schema, settings), sharing)
-    elif sharing:
-        shared = shareable_schema(schema, table.cells, settings, book.rules)
+        model = _trained(table, schema, engine, settings, book.in_force(schema, settings), entities)
+    elif entities is not None:
+        shared = shareable_schema(schema, table.cells, entities, settings, book.rules)
         model = replace(model, shareable=FittedModel(shared, model.engine, model.calibration))
     if not settings.donors and model.holds_rows:
         raise TrebError("`donors` is False, but the engine object keeps rows. Turn its own donors off.")
     errors = {row.column: row.error for row in model.accuracy}
     units = Rulebook.of(book.rules, schema, table.cells, errors).units
     model = replace(model, rulebook=replace(book, units=units))
-    if not (shareable := model.shareable):
+    if entities is None or not (shareable := model.shareable):
         return model
-    rulebook = shareable_rulebook(model.rulebook, schema, shareable.schema, table.cells)
+    rulebook = shareable_rulebook(model.rulebook, schema, shareable.schema, table.cells, entities)
     accuracy = tuple(map(shareable_accuracy, shareable.accuracy))
     shareable = replace(shareable, rulebook=rulebook, accuracy=accuracy, is_shareable=True)
     return replace(model, shareable=shareable) if settings.donors else shareable
@@ -239,8 +242,14 @@ def _candidates(values: FloatArray, variables: tuple[Variable, ...]) -> BoolArra
 
 
 def _trained(
-    table: TypedTable, schema: Schema, engine: Engine, settings: Settings, book: Rulebook, sharing: bool
+    table: TypedTable,
+    schema: Schema,
+    engine: Engine,
+    settings: Settings,
+    book: Rulebook,
+    entities: IntArray | None,
 ) -> FittedModel:
+    """Train the engine and assess it. Given the rows' `entities`, also make a shareable model."""
     cells = table.cells
     schema, links = with_derived_features(schema, cells), links_of(schema, cells, table.rows)
     if links and schema.keys.group:
@@ -253,7 +262,11 @@ def _trained(
         j: fill_domain(c, cells[c.name], "median") for j, c in enumerate(schema.informing) if j in limits
     }
     censored = Censored(limits, domains, links)
-    censoring = Censoring.fitted(values, schema.variables, censored, book.exclusions(schema), settings.seed)
+
+    def censoring_of(values: FloatArray) -> Censoring:
+        return Censoring.fitted(values, schema.variables, censored, book.exclusions(schema), settings.seed)
+
+    censoring = censoring_of(values)
     values = censoring.stand_ins(values, censored)
     candidates = _candidates(values, schema.variables)
     hold_out, tested = engine.hold_out(*values.shape), None
@@ -274,7 +287,8 @@ def _trained(
             settings.device,
             progress,
             links,
-            sharing=sharing,
+            sharing=entities is not None,
+            entities=entities,
             twins=twins,
         )
         training = replace(training, excluded=book.without_formulas(cells).exclusions(schema))
@@ -285,10 +299,15 @@ def _trained(
             training, fitted = fit_strata(engine, training, by, partial(_held_out_by, engine, rng))
             held_out_by = training.held_out_by
     times = [place for place, column in enumerate(schema.informing) if column.name in schema.keys.time]
-    # The wide engine's regressions go on past the fitted ranges by themselves.
-    ranges = Ranges() if isinstance(fitted.model, JointModel) else Ranges.of(values, schema.variables, times)
 
-    def assessed(seen: Schema, fitted: Fitted, rules: Rulebook) -> FittedModel:
+    def assessed(
+        seen: Schema, fitted: Fitted, rules: Rulebook, known: FloatArray, censoring: Censoring
+    ) -> FittedModel:
+        """The model holds no value but the `known` ones."""
+        # The wide engine's regressions go on past the fitted ranges by themselves.
+        ranges = (
+            Ranges() if isinstance(fitted.model, JointModel) else Ranges.of(known, schema.variables, times)
+        )
         held_out = {j: each for j, each in fitted.held_out.items() if seen.informing[j].predicted}
         for j in (j for j in held_out if schema.informing[j].circle):
             assert links
@@ -311,9 +330,10 @@ def _trained(
             censoring=censoring,
         )
 
-    model = assessed(schema, fitted, book)
-    if fitted.shareable is None:
+    model = assessed(schema, fitted, book, values, censoring)
+    if entities is None or fitted.shareable is None:
         return model
-    shared = shareable_schema(schema, cells, settings, book.rules)
-    rules = shareable_rulebook(book, schema, shared, cells)
-    return replace(model, shareable=assessed(shared, fitted.shareable, rules))
+    shared = shareable_schema(schema, cells, entities, settings, book.rules)
+    rules = shareable_rulebook(book, schema, shared, cells, entities)
+    known = without_rare_values(values, schema.variables, entities)
+    return replace(model, shareable=assessed(shared, fitted.shareable, rules, known, censoring_of(known)))

@@ -3,14 +3,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from treb.engines.rarity import FEWEST_ROWS, blurred
+from treb.engines.rarity import FEWEST_ENTITIES, blurred
 
 
 @given(st.lists(st.tuples(st.integers(-(10**6), 10**6), st.integers(1, 7)), min_size=1, max_size=40))
 def test_common_numbers_stay_and_rare_ones_go_in_the_same_order(repeats):
     column = np.repeat(*np.transpose(repeats)) / 100
     distinct, counts = np.unique(column, return_counts=True)
-    stand_ins, common = blurred(distinct, column), counts >= FEWEST_ROWS
+    stand_ins, common = blurred(distinct, column), counts >= FEWEST_ENTITIES
     assert stand_ins[common].tolist() == distinct[common].tolist()
     assert not np.isin(stand_ins[~common], distinct).any()
     assert (np.diff(stand_ins) > 0).all()

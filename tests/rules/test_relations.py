@@ -199,7 +199,7 @@ def test_a_row_with_only_its_identifier_is_filled(monkeypatch):
 @pytest.mark.parametrize(
     ("key", "kind"), [("plane_id", "category"), ("plane_id", None), ("customer_id", None)]
 )
-def test_a_saved_lookup_shares_only_common_entries_and_none_of_an_identifier(key, kind):
+def test_a_saved_lookup_is_never_shared(key, kind):
     truth = flights().rename(columns={"plane_id": key})
     model = simple_imputer(columns={key: kind} if kind else None).fit(truth).model_
     assert all("N0X" not in rule.text for rule in model.rulebook.rules)
@@ -209,7 +209,7 @@ def test_a_saved_lookup_shares_only_common_entries_and_none_of_an_identifier(key
     )
     counts = truth[key].value_counts()
     assert whole == len(counts)
-    assert shared == ((counts >= 5).sum() if kind else 0)
+    assert shared == 0
 
 
 def test_every_kind_survives_saving(tmp_path):

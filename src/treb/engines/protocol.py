@@ -52,6 +52,8 @@ class Training:
     excluded: Exclusions = field(default_factory=dict)  # which the held-out forecasts must honour
     # By column, a code for each row. A held-out cell may not be copied from a row with its own code.
     twins: Mapping[int, IntArray] = field(default_factory=dict)
+    # With `sharing`, a code for each row. The rows of one person or thing count once in `engines.rarity`.
+    entities: IntArray | None = None
 
 
 @dataclass(frozen=True)

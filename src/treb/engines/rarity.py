@@ -1,25 +1,54 @@
-"""Which values are too rare for a model that is to be shared, and the numbers that stand in for them."""
+"""Which values are too rare for a model that is to be shared, and the numbers that stand in for them.
+
+A value is rare if fewer than five entities have it. An entity is a person or thing that may have many rows.
+`entities` holds a code for each row, or is None if every row is an entity of its own.
+"""
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray
+from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.protocol import Variable
 
-FEWEST_ROWS = 5  # a value that fewer rows have is rare
-OFF_CENTRE = 1 / np.pi  # in rows: a stand-in falls on no group's mean, which could be a real value
+FEWEST_ENTITIES = 5
+OFF_CENTRE = 1 / np.pi  # in ranks: a stand-in falls on no group's mean, which could be a real value
 NARROWEST = 2.0**-20  # the step from one stand-in to the next where nothing says how far apart they lie
 
 
-def rare_labels(codes: FloatArray, labels: int) -> BoolArray:
-    """(labels,) from a column's codes, with NaN for blanks."""
-    return np.bincount(codes[~np.isnan(codes)].astype(int), minlength=labels) < FEWEST_ROWS
+def once_per_entity(column: FloatArray, entities: IntArray | None) -> FloatArray:
+    """The given values in ascending order, each as many times as there are entities that have it."""
+    given = ~np.isnan(column)
+    if entities is None:
+        return np.sort(column[given])
+    # Complex numbers sort as pairs do.
+    return np.unique(column[given] + 1j * entities[given]).real
 
 
-def too_few(values: FloatArray) -> bool:
-    """Whether so few cells are given that even their mean would tell what they are."""
-    return bool(np.count_nonzero(~np.isnan(values)) < FEWEST_ROWS)
+def is_rare(values: FloatArray, column: FloatArray, entities: IntArray | None) -> BoolArray:
+    """Whether fewer than five entities have each of the `values` in the `column`."""
+    held = once_per_entity(column, entities)
+    return np.asarray(held.searchsorted(values, "right") - held.searchsorted(values) < FEWEST_ENTITIES)
 
 
-def blurred(numbers: FloatArray, column: FloatArray) -> FloatArray:
+def too_few(column: FloatArray, entities: IntArray | None = None) -> bool:
+    """Whether so few entities give the column that even their mean would tell what they have."""
+    return len(once_per_entity(column * 0, entities)) < FEWEST_ENTITIES
+
+
+def without_rare_values(
+    values: FloatArray, variables: tuple[Variable, ...], entities: IntArray | None
+) -> FloatArray:
+    """A copy of the table in which rare labels are blank, and rare numbers have stand-ins."""
+    values = values.copy()
+    for column, variable in zip(values.T, variables, strict=True):
+        given = ~np.isnan(column)
+        if variable.labels:
+            column[is_rare(column, column, entities)] = np.nan
+        else:
+            column[given] = blurred(column[given], column, entities)
+    return values
+
+
+def blurred(numbers: FloatArray, column: FloatArray, entities: IntArray | None = None) -> FloatArray:
     """Some of the `column`'s `numbers`, in the same order, with a stand-in for each rare one.
 
     Stand-ins are read by rank off a line through the common values and the means of groups of rare ones
@@ -29,20 +58,20 @@ def blurred(numbers: FloatArray, column: FloatArray) -> FloatArray:
     >>> blurred(np.array([0, 1, 48213.77]), column).round(2).tolist()
     [0.0, 1.0, 1.64]
     """
-    given = np.sort(column[~np.isnan(column)])
+    given = once_per_entity(column, entities)
     distinct, counts = np.unique(given, return_counts=True)
-    middle, common = counts.cumsum() - counts / 2, counts >= FEWEST_ROWS
+    middle, common = counts.cumsum() - counts / 2, counts >= FEWEST_ENTITIES
     at = distinct.searchsorted(numbers)
-    if too_few(given):
+    if too_few(column, entities):
         return NARROWEST * (at + OFF_CENTRE)
 
-    # Rare rows, in whole groups that no common value interrupts.
+    # Rare values, in whole groups that no common value interrupts.
     run, rare = np.repeat(common.cumsum(), counts), np.flatnonzero(np.repeat(~common, counts))
     first, end = (run[rare].searchsorted(run[rare], side) for side in ("left", "right"))
-    groups = rare[np.arange(len(rare)) - first < (end - first) // FEWEST_ROWS * FEWEST_ROWS]
-    groups = groups.reshape(-1, FEWEST_ROWS)
-    inner = FEWEST_ROWS // 2
-    means = (given.clip(given[inner], given[-1 - inner])[groups] / FEWEST_ROWS).sum(axis=1)
+    groups = rare[np.arange(len(rare)) - first < (end - first) // FEWEST_ENTITIES * FEWEST_ENTITIES]
+    groups = groups.reshape(-1, FEWEST_ENTITIES)
+    inner = FEWEST_ENTITIES // 2
+    means = (given.clip(given[inner], given[-1 - inner])[groups] / FEWEST_ENTITIES).sum(axis=1)
 
     ranks = np.concatenate([middle[common], groups.mean(axis=1) + 0.5])
     ranks, knots = np.sort(ranks), np.concatenate([distinct[common], means])[ranks.argsort()]

@@ -11,6 +11,7 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Model, Reader, Snapshot, Training, reader_of
+from treb.engines.rarity import too_few, without_rare_values
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,13 @@ class Stratum:
 class StratifiedModel:
     by: int
     strata: tuple[Stratum, ...]
+    # In a shareable model, each stratum's code with a column of which it has only rare values.
+    withheld: tuple[tuple[float, int], ...] = ()
 
     def can_fill(self, values: FloatArray, column: int) -> BoolArray:
         """The rows whose label's model knows the column."""
-        return np.isin(values[:, self.by], [each.code for each in self.strata if column in each.columns])
+        codes = [each.code for each in self.strata if column in each.columns]
+        return np.isin(values[:, self.by], [code for code in codes if (code, column) not in self.withheld])
 
     def reader(self, values: FloatArray, links: Links | None) -> "StratifiedReader":
         parts = []
@@ -44,7 +48,7 @@ class StratifiedModel:
         return self.reader(values, None).hindcast(np.arange(len(values)), column)
 
     def snapshot(self) -> Snapshot:
-        whole = Snapshot({"by": self.by, "strata": []}, {})
+        whole = Snapshot({"by": self.by, "strata": [], "withheld": list(map(list, self.withheld))}, {})
         for number, each in enumerate(self.strata):
             own = each.model.snapshot()
             whole.settings["strata"].append([each.code, each.columns, own.settings])
@@ -63,7 +67,8 @@ class StratifiedModel:
             )
             for n, (code, columns, settings) in enumerate(snapshot.settings["strata"])
         )
-        return cls(snapshot.settings["by"], tuple(strata))
+        withheld = tuple((code, column) for code, column in snapshot.settings.get("withheld", ()))
+        return cls(snapshot.settings["by"], tuple(strata), withheld)
 
 
 @dataclass(frozen=True)
@@ -134,6 +139,7 @@ def own_training(training: Training, by: int, rows: IntArray) -> tuple[list[int]
         links=links_among(training.links, rows),
         excluded=excluded,
         twins=twins,
+        entities=None if training.entities is None else training.entities[rows],
     )
 
 
@@ -141,7 +147,7 @@ def fit_strata(
     engine: Engine, training: Training, by: int, split: Callable[[Training], IntArray]
 ) -> tuple[Training, Fitted]:
     """Each stratum holds out the cells that `split` picks, as the training that comes back records."""
-    strata, fits = strata_rows(training.values, by), []
+    strata, fits, withheld = strata_rows(training.values, by), [], list[tuple[float, int]]()
     held_out_by = np.full(training.values.shape, NOT_HELD_OUT)
     for (code, rows), (start, end) in zip(
         strata.items(), pairwise(np.linspace(0, 1, len(strata) + 1).tolist()), strict=True
@@ -154,18 +160,29 @@ def fit_strata(
         own = replace(own, held_out_by=split(own), progress=progress)
         held_out_by[np.ix_(rows, np.array(columns))] = own.held_out_by
         fits.append((code, rows, columns, engine.fit(own)))
+        if own.sharing:
+            shared = without_rare_values(own.values, own.variables, own.entities).T
+            withheld += [
+                (code, j) for j, each in zip(columns, shared, strict=True) if too_few(each, own.entities)
+            ]
 
-    def joined(fits: Sequence[tuple[float, IntArray, list[int], Fitted]]) -> Fitted:
+    def joined(
+        fits: Sequence[tuple[float, IntArray, list[int], Fitted]], withheld: Sequence[tuple[float, int]] = ()
+    ) -> Fitted:
         held_out: dict[int, list[tuple[IntArray, Forecast]]] = {}
         for _, rows, columns, fitted in fits:
             for j, forecast in fitted.held_out.items():
                 at = rows[held_out_by[rows, columns[j]] != NOT_HELD_OUT]
                 held_out.setdefault(columns[j], []).append((at, forecast))
-        model = StratifiedModel(by, tuple(Stratum(code, columns, f.model) for code, _, columns, f in fits))
+        model = StratifiedModel(
+            by, tuple(Stratum(code, columns, f.model) for code, _, columns, f in fits), tuple(withheld)
+        )
         return Fitted(model, {j: _interleaved(parts) for j, parts in sorted(held_out.items())})
 
     shareable = [(code, rows, columns, f.shareable) for code, rows, columns, f in fits if f.shareable]
-    fitted = replace(joined(fits), shareable=joined(shareable) if len(shareable) == len(fits) else None)
+    fitted = replace(
+        joined(fits), shareable=joined(shareable, withheld) if len(shareable) == len(fits) else None
+    )
     return replace(training, held_out_by=held_out_by), fitted
 
 

@@ -25,6 +25,7 @@ from treb.report.patterns import MOST_PAIRED, find_patterns, shares_along
 from treb.report.profiles import least_certain, profile
 from treb.report.scores import Score, Verdict, held_out_scores, overall_coverage
 from treb.report.subject import Field, Subject
+from treb.sharing import without_personal_values
 from treb.table.personal import is_unshown
 
 MOST_PROFILES = 24
@@ -130,8 +131,9 @@ def _on_fills(
     charted = [score for score in scores if score.field in fullest]
     fields = [score.field for score in charted]
     # Hiding can take the values that tell, so the column from before it counts too.
-    private = [score.field for score in charted if is_unshown(score.column) or is_unshown(score.field.column)]
-    names = {field.name for field in private}
+    names = {field.name for field in subject.fields if is_unshown(field.column)}
+    names |= {score.field.name for score in scores if is_unshown(score.column)}
+    private = [field for field in fields if field.name in names]
     doubted = [field for field in (own if own.filled else subject).fields if field.name not in names]
     shown = [score for score in charted if score.field not in private]
     return {
@@ -167,6 +169,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {name: getattr(wording, name) for name in FILTERS}
+    environment.filters["without_personal_values"] = without_personal_values
     outcomes = {"WIN": comparison.WIN, "TIE": comparison.TIE, "LOSS": comparison.LOSS}
     environment.globals |= {
         "Verdict": Verdict,

@@ -23,6 +23,7 @@ from treb.settings import Settings, several
 from treb.table.cells import Cells
 from treb.table.codes import Fences
 from treb.table.matching import find_column
+from treb.table.personal import is_unshown
 from treb.table.schema import Kind, Number, Schema, listed
 from treb.table.tables import plain_name
 from treb.table.values import DAY, spelling
@@ -268,7 +269,8 @@ def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:
         keys = " and ".join(map(_key_text, first.keys))
         text = f"{names} {'are' if rest else 'is'} {first.verb} {keys}"
         key = schema.by_name[column_of(first.keys[0])]
-        if isinstance(first, Bands) and key.kind is Kind.NUMBER and len(first.cuts) <= MOST_CUTS_SHOWN:
+        is_shown = key.kind is Kind.NUMBER and not is_unshown(key)
+        if isinstance(first, Bands) and is_shown and len(first.cuts) <= MOST_CUTS_SHOWN:
             text += f" {', '.join(first.shown_cuts(key.domain.decimals == 0))}"
         rules.append(Rule(text, Origin.FOUND, lookups=(first, *rest)))
     return rules

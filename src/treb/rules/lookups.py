@@ -12,7 +12,6 @@ import numpy as np
 import scipy
 
 from treb.arrays import FloatArray, IntArray
-from treb.engines.rarity import blurred
 from treb.rules.columns import read_columns
 from treb.rules.expressions import Values
 from treb.table.cells import Cells
@@ -186,13 +185,13 @@ class Bands(Lookup):
         return np.broadcast_to(self.entries.ravel(), (len(values[key]), self.entries.size))
 
     def held_by(self, values: Values, rows: int) -> Self | None:
-        """A rare edge gives way to a stand-in that many rows further in."""
+        """Each edge moves in until that many rows lie at or beyond it."""
         key, edges = values[self.keys[0]], []
         for (low, high), result in zip(self.entries, self.results, strict=True):
             inside = np.sort(key[(key >= low) & (key <= high) & (values[self.name] == result)])
             if len(inside) < 2 * rows:
                 return None
-            edges.append(blurred(inside[[rows - 1, -rows]], inside))
+            edges.append(inside[[rows - 1, -rows]])
         return replace(self, entries=np.array(edges))
 
     @cached_property

@@ -22,6 +22,7 @@ from treb.rules.regions import (
     tolerated,
 )
 from treb.table.cells import Cells
+from treb.table.personal import is_unshown
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, Family, spelling
 from treb.table.vocabulary import BIRTH
@@ -369,7 +370,7 @@ class _Clock:
     def of(cls, column: Column, values: FloatArray, is_key: bool) -> Iterator["_Clock"]:
         words, known = _words(column.name), ~np.isnan(values)
         steps = np.diff(values[known])
-        if not steps.any() or words & BIRTH or _names_an_event(column):
+        if not steps.any() or words & BIRTH or is_unshown(column) or _names_an_event(column):
             return
         steady = (steps > 0).all() or (steps < 0).all()
         counts_rows = steady and np.isclose(steps, np.median(steps)).mean() >= MOSTLY
@@ -467,7 +468,9 @@ def _condition(measure: Measure, split: Split) -> str:
 def _threshold(column: Column, below: float, above: float, takes_lower: bool) -> str:
     """A comparison with the roundest number between two values, which is seldom one row's own."""
     if column.kind is Kind.DATE:
-        return f'{"<" if takes_lower else ">="} "{np.datetime64(int(above), "D")}"'
+        # Halfway between two dates of birth is nobody's, unless they are a day apart.
+        day = math.ceil((below + above) / 2) if is_unshown(column) else int(above)
+        return f'{"<" if takes_lower else ">="} "{np.datetime64(day, "D")}"'
     middle, largest = below / 2 + above / 2, math.floor(math.log10(max(abs(below), abs(above))))
     rounded = (
         round(end, digits)

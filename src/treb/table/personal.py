@@ -22,7 +22,7 @@ from treb.table.identifiers import (
     some,
 )
 from treb.table.schema import Column, Kind
-from treb.table.values import Family, spelling
+from treb.table.values import NUMERIC, Family, spelling
 
 _Item = TypeVar("_Item")
 
@@ -59,6 +59,8 @@ NAME_PART = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")  # noqa: RUF001
 FULL_NAME = re.compile(
     rf"{NAME_PART.pattern}(?:[.,]*[ ._]{NAME_PART.pattern}|,{NAME_PART.pattern}){{1,4}}\.?"
 )
+# A year and a day, in either order, with the month in digits or in words.
+DATE = re.compile(r"\d{1,4}\D{1,12}\d{1,2}\D{1,3}\d{1,4}\b.*|\D*\d{1,2}\D{1,18}(\d\d){1,2}")
 INITIALLED = re.compile(r"([A-Z]\. ?){1,2}[A-Z][a-z]{2,}|[A-Z][a-z]{2,}, ([A-Z]\. ?){1,2}")
 
 
@@ -66,11 +68,15 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
     """What the column holds, such as "e-mail addresses", if it is personal."""
     if digits := digit_strings(cells):
         return _in_digits(_Heading(name), digits, cells)
-    if cells.family not in (Family.TEXT, Family.MIXED):
+    if cells.family not in (Family.TEXT, Family.MIXED) and cells.categories is None:
         return None
     heading = _Heading(name)
     texts = [spelling(value).strip()[: LONGEST + 1] for value in some(cells.distinct).tolist()]
     plain = [folded(text) if len(text) <= LONGEST else "" for text in texts]
+    if what := _by_heading(heading, plain):
+        return what
+    if cells.family not in (Family.TEXT, Family.MIXED):
+        return None
     for what, pattern in PATTERNS.items():
         if _share(pattern.fullmatch, plain) >= (SOME if what.startswith("e-mail") else MOST):
             return what
@@ -90,8 +96,12 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
 
 def is_unshown(column: Column) -> bool:
     """Whether pages hide its values. A date of birth is learned from, as an age is, but it names a person."""
-    is_birth = column.kind is Kind.DATE and not vocabulary.BIRTH.isdisjoint(name_words(column.name))
-    return column.personal or is_birth
+    if column.personal or column.kind not in (Kind.DATE, Kind.NUMBER, Kind.ORDERED, Kind.CATEGORY):
+        return column.personal
+    heading = _Heading(column.name)
+    if column.kind is Kind.DATE:
+        return heading.birth
+    return heading.birth_date and column.family in NUMERIC  # such as 19600301, or a count of days
 
 
 class _Heading:
@@ -110,15 +120,43 @@ class _Heading:
         self.some_name = not vocabulary.NAME.isdisjoint(rest)
         whose = {word for word in rest if word not in vocabulary.NAME}
         self.bare_name, self.thing = self.some_name and not whose, not vocabulary.THING.isdisjoint(whose)
+        self.birth_date = bool(ends & vocabulary.BIRTH_DATE)
+        joined = "".join(name_words(name))  # of `D.O.B.` or `patientdob`
+        self.birth = not vocabulary.BIRTH.isdisjoint(words) or any(
+            joined.endswith(word) or (len(word) > 4 and word in joined) for word in vocabulary.BIRTH
+        )
+        self.secret, self.login = bool(ends & vocabulary.SECRET), bool(ends & vocabulary.LOGIN)
+        self.kin = bool((ends | {"".join(word for word in rest if word in whose)}) & vocabulary.KIN)
         self.ends_in_phone = bool(ends & vocabulary.PHONE)
         self.person_name = bool(ends & vocabulary.PERSON_NAME) or (
             self.some_name and bool(whose) and whose <= vocabulary.PERSON
         )
 
 
+def _by_heading(heading: _Heading, texts: Sequence[str]) -> str | None:
+    """Passwords and user names have no form of their own, so they are whatever is no ordinary answer."""
+    if heading.birth and _share(DATE.fullmatch, texts) >= MOST:
+        return "dates of birth"
+    if not texts or _share(_is_ordinary_answer, texts) >= 1 / 2:
+        return None
+    if heading.secret:
+        return "passwords or other secrets"
+    if heading.login and _share(lambda text: " " not in text, texts) >= MOST:
+        return "user names"
+    return "people's names" if heading.kin else None
+
+
+def _is_ordinary_answer(text: str) -> bool:
+    """As "not set" and "mother" are, and "summer24" and "Ada Ennis (mother)" are not."""
+    words = re.findall(r"[^\W_]+", text)
+    return len(text) <= 1 or 2 * sum(word in vocabulary.ANSWERS for word in words) >= max(len(words), 1)
+
+
 def _in_digits(heading: _Heading, digits: Sequence[str], cells: Cells) -> str | None:
     lengths = sorted(map(len, digits))
     usual = lengths[len(lengths) // 2]
+    if heading.secret and usual >= COUNT_DIGITS and lengths[0] >= usual - 1:
+        return "passwords or other secrets"
     even = _share(lambda each: abs(len(each) - usual) <= 1, digits) >= 0.9
     round_ = _share(lambda each: each.endswith("00"), digits) >= MOST
     local = heading.ends_in_phone and usual > NAMED_DIGITS and even

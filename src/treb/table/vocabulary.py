@@ -83,6 +83,7 @@ nombrecompleto cognome sobrenome nomecompleto voornaam achternaam fornavn ettern
 nazwisko soyad фамилия фио отчество 姓名 氏名 성명
 """)
 PERSON = _words("""
+beneficiary brother carer caregiver daughter husband relative sibling sister son wife
 agent applicant assignee author borrower buyer caller candidate cardholder child client contact cust
 customer doctor donor driver employee father guardian guest holder interviewer login manager member mother
 nurse owner parent participant passenger patient payee person physician player pupil recipient rep
@@ -96,9 +97,35 @@ airport award brand city college company country county district firm hospital h
 model park product region school shop species stadium state station store storm team town university venue
 marke stadt marque ville marca ciudad
 """)
-BIRTH = _words("""
-birth born dob birthday birthdate dateofbirth bday geburtsdatum geburtstag geboren naissance nacimiento
-nascita nascimento geboortedatum рождения 出生日期 生年月日 생년월일
+BIRTH_DATE = _words("""
+dob birthday birthdate birthdt dateofbirth datebirth dateborn bday bdate brthdt brthdtc geburtsdatum ddn
+gebdatum gebdat datedenaissance datenaissance fechadenacimiento fechanacimiento fechanac datadinascita
+datanascita datadenascimento datanascimento geboortedatum fodelsedatum fodselsdato dataurodzenia dogumtarihi
+датарождения 出生日期 生年月日 생년월일 geburtstag
+""")
+BIRTH = BIRTH_DATE | _words("birth born geburt geboren naissance nacimiento nascita nascimento рождения")
+SECRET = _words("""
+password passwd pwd pw passcode passphrase passwordhash passwordhint pin otp cvv cvc secret secretkey apikey
+accesskey privatekey apitoken authtoken accesstoken refreshtoken sessiontoken credential credentials
+securityanswer secretanswer passwort kennwort motdepasse mdp contrasena senha wachtwoord пароль
+密码 パスワード
+""")
+LOGIN = _words("login loginname logon signin screenname anmeldename identifiant логин 用户名")
+KIN = _words("""
+kin nextofkin nok emergencycontact notfallkontakt angehoriger angehorige contactdurgence contactoemergencia
+contactodeemergencia
+""")
+# Ordinary answers under the three sorts of heading above, which say nothing of who a person is.
+ANSWERS = _words("""
+yes no y n true false ja nein oui non si none not unknown other set unset missing present given required
+valid invalid correct incorrect wrong ok success successful failed failure fail denied locked blocked expired
+reset changed default active inactive enabled disabled weak medium strong low high never daily weekly monthly
+today yesterday last day days week weeks month months year years ago
+first new returning guest web app mobile desktop email sms sso google facebook apple
+spouse partner husband wife parent mother father child son daughter sibling brother sister grandparent
+grandmother grandfather grandchild aunt uncle cousin niece nephew friend neighbour neighbor guardian carer
+relative family ehepartner ehemann ehefrau mutter vater kind sohn tochter bruder schwester conjoint mere pere
+enfant frere soeur conyuge madre padre hijo hija hermano hermana
 """)
 PHONE = _words("""
 phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone telefoon handy mobil

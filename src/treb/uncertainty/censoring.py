@@ -19,13 +19,12 @@ from scipy.special import log_ndtr
 from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
 from treb.engines.protocol import Exclusions, Variable
-from treb.engines.rarity import FEWEST_ROWS
 from treb.features import Features, correlations
 from treb.parse.limits import Limits
 from treb.table.domain import Domain
 from treb.uncertainty.tilting import Terms
 
-MOST_ROWS = 8_000  # that a regression is fitted on
+FEWEST_ROWS, MOST_ROWS = 5, 8_000  # that a regression is fitted on
 SWEEPS = 4  # where censored cells inform each other
 PRIOR_SPREAD, CENTRE_SPREAD, SCALE_SPREAD = 0.7, 10.0, 2.0  # in the column's standard deviations, or logs
 PRODUCT_SHARE = 0.25  # of PRIOR_SPREAD, for a square or a product

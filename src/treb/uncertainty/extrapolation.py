@@ -17,11 +17,12 @@ from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast, spans_magnitudes
 from treb.engines.links import Links
 from treb.engines.protocol import Reader, Variable, indicated
-from treb.engines.rarity import FEWEST_ROWS, OFF_CENTRE
+from treb.engines.rarity import OFF_CENTRE
 from treb.features import Features, correlations, ranks_of
 from treb.gaussian import Gaussian
 
 MOST_FEATURES = 16
+FEWEST_ROWS = 5  # that a feature needs, and that make up the tail at each of its ends
 SAMPLED_ROWS = 5000  # to choose the features
 REGRESSION_ROWS, ROWS_IN_ALL = (200, 2000), 200_000  # for a column, and for all of them together
 EM_ROUNDS, EM_SHRINK, RIDGE_ROUNDS = 8, 1e-5, 30
@@ -202,7 +203,7 @@ class Beyond:
 
 @dataclass(frozen=True)
 class Ranges:
-    """By column, how far the rows that gave it went. It holds no value that only a few rows have."""
+    """By column, how far the rows that gave it went."""
 
     relations: dict[int, Regression] = field(default_factory=dict)
     in_logs: tuple[int, ...] = ()  # the columns that span magnitudes, among which a line goes by ratios

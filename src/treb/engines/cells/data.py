@@ -105,12 +105,12 @@ class TrainingData:
 
     def shareable(self) -> Self:
         """The same table and held-out cells, as a model without donors or rare values sees them."""
-        data, values = copy.copy(self), self.training.values.copy()
-        books = [book.shareable(column) for book, column in zip(self.books, values.T, strict=True)]
+        data, values, entities = copy.copy(self), self.training.values.copy(), self.training.entities
+        books = [book.shareable(column, entities) for book, column in zip(self.books, values.T, strict=True)]
         for book, column in zip(books, values.T, strict=True):
             if not book.is_number:
                 column[np.isin(column, book.atoms[book.withheld])] = np.nan
-            elif too_few(column):
+            elif too_few(column, entities):
                 column[~np.isnan(column)] = book.expand(book.atoms[0])
         data.training, data.config = replace(self.training, values=values), self.config.for_sharing()
         data._tokenize(books, self.vocabulary.device)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.engines.rarity import blurred, rare_labels, too_few
+from treb.engines.rarity import blurred, is_rare, too_few
 
 Record = TypeVar("Record")
 
@@ -82,13 +82,14 @@ class ColumnCodebook:
         popularity = (-counts).argsort(kind="stable").argsort()
         return cls(False, 0, np.arange(labels, dtype=float), counts, popularity.clip(max=LABEL_BINS - 1))
 
-    def shareable(self, column: FloatArray) -> Self:
+    def shareable(self, column: FloatArray, entities: IntArray | None) -> Self:
         """With the same atoms and bins, so that the network still fits, but without the rare values."""
         if not self.is_number:
-            return replace(self, counts=np.where(rare_labels(column, len(self.atoms)), WITHHELD, self.counts))
-        atoms = blurred(self.expand(self.atoms), self.expand(self.shrink(column)))
+            rare = is_rare(self.atoms, column, entities)
+            return replace(self, counts=np.where(rare, WITHHELD, self.counts))
+        atoms = blurred(self.expand(self.atoms), self.expand(self.shrink(column)), entities)
         exponent = int(np.frexp(np.abs(atoms).max())[1])
-        counts = np.full(len(atoms), WITHHELD) if too_few(column) else self.counts
+        counts = np.full(len(atoms), WITHHELD) if too_few(column, entities) else self.counts
         return replace(self, exponent=exponent, atoms=np.ldexp(atoms, -exponent), counts=counts)
 
     @property

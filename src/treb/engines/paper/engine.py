@@ -16,7 +16,7 @@ from treb.engines.paper.network import SMALL, MaskedLM, PaperSettings
 from treb.engines.paper.text import ColumnCodec, RowText
 from treb.engines.paper.train import EpochTrainer
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Training
-from treb.engines.rarity import blurred, rare_labels, too_few
+from treb.engines.rarity import blurred, is_rare, too_few
 from treb.engines.runtime import pick_device
 
 # A few hundred rows cannot teach the order of 10,000 words, so here the numbers start in order.
@@ -96,11 +96,11 @@ def _without_rare_numbers(training: Training, visible: FloatArray) -> FloatArray
     """What each column's scale and words are taken from. The weights depend on them, so no later step could
     hide a rare number.
     """
-    values = visible.copy()
+    values, entities = visible.copy(), training.entities
     for column, whole, variable in zip(values.T, training.values.T, training.variables, strict=True):
-        if not variable.labels and not too_few(whole):
+        if not variable.labels and not too_few(whole, entities):
             given = ~np.isnan(column)
-            column[given] = blurred(column[given], whole if too_few(column) else column)
+            column[given] = blurred(column[given], whole if too_few(column, entities) else column, entities)
     return values
 
 
@@ -111,9 +111,10 @@ def _shareable(network: MaskedLM, training: Training) -> MaskedLM:
     head = network.masked_lm.lm_head.decoder  # its weights are the words' embeddings too
     for index, (cells, variable) in enumerate(zip(training.values.T, training.variables, strict=True)):
         if variable.labels:
-            rare = network.tensor(network.text.own_ids[index][rare_labels(cells, variable.labels)])
+            is_withheld = is_rare(np.arange(variable.labels, dtype=float), cells, training.entities)
+            rare = network.tensor(network.text.own_ids[index][is_withheld])
             head.weight[rare], head.bias[rare] = 0, NEVER
-        elif too_few(cells):
+        elif too_few(cells, training.entities):
             columns[index] = ColumnCodec.fit(np.zeros(1), 0)
     network.text = RowText(columns, network.text.tokenizer)
     return network
