@@ -34,7 +34,7 @@ def dotted(rows):
 
 OTHER = [["shop", "stock", "rent"], *([f"shop {n}", n * n, None if n % 5 else 0.5] for n in range(70))]
 LAYOUTS = {
-    "headings": [NAMES, ["North"], *ROWS[:20], ["South"], *ROWS[20:]],
+    "headings": [NAMES, ["NORTH"], *ROWS[:20], ["SOUTH"], *ROWS[20:]],
     "a heading under a gap": [NAMES, *ROWS[:20], GAP, ["South"], *ROWS[20:]],
     "a heading in capitals": [NAMES, *ROWS[:20], ["THE SOUTH"], *ROWS[20:]],
     "a heading where blanks are spelled": [NAMES, *dotted(ROWS[:20]), ["South"], *dotted(ROWS[20:])],
@@ -109,11 +109,11 @@ LONG = [[f"{land} {'abcdefghijklmnop'[copy]}", *rest] for copy in range(16) for 
     [
         [
             NAMES,
-            ["North"],
+            ["NORTH"],
             *LONG[:90],
-            ["East"],
+            ["INLAND"],
             *LONG[90:500],
-            ["South"],
+            ["SOUTH"],
             *LONG[500:],
             total("Subtotal", ROWS),
         ],

@@ -16,6 +16,7 @@ from treb.parse.labels import MARKERS, PUNCTUATION
 from treb.parse.numbers import FLAG, looks_like_number
 from treb.parse.options import ReadOptions
 from treb.parse.texts import NARROW
+from treb.table import vocabulary
 
 MAX_ROWS_ABOVE, MOST_COMMENTS = 100, 1_000
 NAMING_COMMENTS = 3  # the last lines of a comment may name the columns
@@ -23,6 +24,8 @@ DATA_ROWS_SEEN = 3  # a row or two of export details may look like data; after t
 MOST_REFUSALS = 3  # the different words, such as "refused", that a row of data may have for its numbers
 YEARS = range(1800, 2200)
 NAME_VOTE = 2  # a word above numbers says more than a number does, since columns can be named by numbers
+LIKELY = 0.05  # a cell or a row is like the data if at least this share of the data is like it
+FEWEST_COMPARED = 10  # fewer rows say too little of what a column's cells look like
 
 PROFILE_CELLS = 20_000
 PROFILE_ROWS = range(30, 200)
@@ -55,11 +58,37 @@ def pattern(cell: str) -> str:
     return re.sub("[0-9]+", "9", cell)
 
 
+@lru_cache(maxsize=2**12)
+def _form(cell: str) -> str:
+    """Return what different values of one sort share: e-mail addresses, phone numbers, codes or names."""
+    if "@" in cell or "://" in cell:
+        return "an internet address"
+    if not vocabulary.GIVEN_NAMES.isdisjoint(cell.lower().split()):
+        return "a person's name"
+    if re.fullmatch(r"\D*\d*", cell):  # the letters matter, since V1 may be the name above A11 and A12
+        return pattern(cell)
+    words_as_a = re.sub(r"[^\W\d]+( [^\W\d]+)*", "a", pattern(cell))
+    return re.sub("[a9][a9-]{5,}", "a random key", words_as_a)
+
+
+def _style(cell: str) -> tuple[bool, ...]:
+    """Return how a text is written: its capitals, and whether it has spaces, underscores or digits."""
+    return cell[:1].isupper(), cell.isupper(), " " in cell, "_" in cell, any(map(str.isdigit, cell))
+
+
+def are_sorted(*lists: list[str]) -> bool:
+    """Whether the lists are in alphabetical order, apart from a few steps such as those at accents."""
+    rises = [above < below for labels in lists for above, below in pairwise(labels)]
+    return len(rises) >= FEWEST_COMPARED and sum(rises) >= 0.9 * len(rises)
+
+
 class Profile:
     """What the columns hold, going by the table's first rows."""
 
     def __init__(self, rows: list[list[str]], width: int) -> None:
         self.columns = [Counter(filter(None, cells)) for cells in zip_longest(*rows, fillvalue="")]
+        self._copies = Counter(map(tuple, rows))
+        self._forms: dict[int, Counter[str]] = {}
         end = max((at + 1 for at, row in enumerate(rows) if sum(map(bool, row)) > 1), default=0)
         rows = rows[:end] if end > DATA_ROWS_SEEN else rows  # without the notes
         figures = (
@@ -92,17 +121,58 @@ class Profile:
     def votes(self, row: list[str]) -> int:
         """Above zero where the cells look like names, and below where they look like data."""
         counting = self.counts_columns(row)
-        return sum(self._vote(position, cell, counting) for position, cell in enumerate(row) if cell)
+        copies = self._copies[tuple(row)]
+        return sum(self._vote(at, cell, counting, copies) for at, cell in enumerate(row) if cell)
 
-    def _vote(self, position: int, cell: str, counting: bool) -> int:
-        if self.holds_values(position):
-            if shape(cell) not in (self.shapes[position], "marker"):
-                return NAME_VOTE
-            return 1 if counting else -1
+    def _vote(self, position: int, cell: str, counting: bool, copies: int = 1) -> int:
+        """`copies` counts the rows that equal the cell's own, as a header does in files joined end to end."""
         cells = self.columns[position]
+        if self.holds_values(position):
+            if shape(cell) in (self.shapes[position], "marker"):
+                return 1 if counting else -1
+            is_usual_entry = cells[cell] >= copies + DATA_ROWS_SEEN  # such as "unknown"
+            return 0 if is_usual_entry else NAME_VOTE
+        if self._has_usual_form(position, cell):
+            return -NAME_VOTE
         if cells[cell] > 1 or shape(cell) != "word":
             return -1
         return int(2 * len(cells) < cells.total())  # the other cells repeat, and this one does not
+
+    def _has_usual_form(self, position: int, cell: str) -> bool:
+        """Whether the column has other values of the cell's sort, such as other e-mail addresses."""
+        cells = self.columns[position]
+        if position not in self._forms:
+            self._forms[position] = Counter(map(_form, cells))
+        return shape(cell) == "word" and self._forms[position][_form(cell)] > max(2, LIKELY * len(cells))
+
+    def passes_for_data(self, row: list[str]) -> bool:
+        """Whether a row that may be the header could well be one of the table's rows.
+
+        The chance of a new word is the share of its column's cells that also occur once and are written in
+        the same style. Each cell that is plainly data lowers the bar.
+        """
+        chance, bar = 1.0, LIKELY
+        for position, cell in enumerate(row):
+            if cell and self._vote(position, cell, False, self._copies[tuple(row)]) < 0:
+                bar *= LIKELY
+            elif cell:
+                cells = self.columns[position]
+                once = (other for other, count in cells.items() if count == 1 and other != cell)
+                alike = sum((shape(other), _style(other)) == (shape(cell), _style(cell)) for other in once)
+                chance *= alike / cells.total()
+        return chance > bar and not self.counts_columns(row)
+
+    def has_data(self, row: list[str]) -> bool:
+        """Whether any cell recurs in its column, or is of the same sort as the cells there."""
+        return any(self._vote(at, cell, counting=False) < 0 for at, cell in enumerate(row) if cell)
+
+    def is_row_name(self, position: int, cell: str) -> bool:
+        """Whether a word that is alone in its row has the style and the order of the cells below it."""
+        cells = list(self.columns[position])
+        below = cells[cells.index(cell) + 1 :]
+        if self.holds_values(position) or (are_sorted(below) and cell > below[0]):
+            return False
+        return _style(cell) in map(_style, below)
 
     def counts_columns(self, row: list[str]) -> bool:
         """Whether the row's numbers run 2019, 2020 or 400, 410, 420, 430, unlike those below them."""
@@ -124,6 +194,8 @@ class Profile:
     def continues(self, header: list[list[str]], row: list[str]) -> bool:
         """Whether a row under the header is more of it: units, years, or the wording of questions."""
         cells = {at: cell for at, cell in enumerate(row) if cell}
+        if len(cells) == 1 and min(cells) in self.nameable[:1] and self.is_row_name(*min(cells.items())):
+            return False
         values = {at: cell for at, cell in cells.items() if self.holds_values(at)}
         has_no_key = self.full[:1] == self.nameable[:1] and not cells.keys() & self.full[:1]
         if figures := {at: cell for at, cell in values.items() if shape(cell) in ("number", "date")}:
@@ -295,9 +367,25 @@ class HeaderBlock:
         gaps = [*(np.diff(used[: MAX_ROWS_ABOVE + 1]) > 1 + self.is_double_spaced), False]
         regular = [fit and not gap for fit, gap in zip(fits, gaps, strict=False)]
         header = None if self._options.no_header else find_header(self._rows, self.profile, regular)
-        if header is None:
-            return None, self._skip(0, lambda at: self._is_title(self._rows[at], fits[at]))
+        if header is None or self._is_data(self._rows[header], int(grid.numbers[used[header]])):
+            return None, self._skip(
+                0, lambda at: self._is_title(self._rows[at], fits[at], regular[at : at + 1] == [True])
+            )
         return header, self._start(header)
+
+    def _is_data(self, row: list[str], number: int) -> bool:
+        """Whether the best candidate for the header is data. A wrong guess would save it as column names."""
+        if not self.profile.passes_for_data(row):
+            return False
+        if self.profile.has_data(row):
+            return True
+        words = re.findall(r"[^\W_]+", " ".join(row).lower())
+        if len(self._rows) <= FEWEST_COMPARED or not vocabulary.NAME.isdisjoint(words):
+            return False
+        raise TrebError(
+            f"{'Row' if self.padded else 'Line'} {number} looks like the rows below it, so it may hold "
+            f"column names or data. Set `header_row` to {number} if it holds names, or else use `no_header`."
+        )
 
     def _start(self, header: int) -> int:
         """Details such as `Observations, 284, 280` belong to the header if more of it follows them."""
@@ -323,7 +411,9 @@ class HeaderBlock:
         last = len(self._rows) - 1
         return next((at for at in range(start, last) if not skipped(at)), max(start, last))
 
-    def _is_title(self, row: list[str], fits: bool) -> bool:
+    def _is_title(self, row: list[str], fits: bool, is_regular: bool) -> bool:
+        if is_regular and len(row) == 1 and self.profile.is_row_name(0, row[0]):
+            return False
         lone = not self.profile.is_wide(row) and self.profile.votes(row) >= 0
         shapes = [shape(cell) for cell in row if cell]
         return (lone and shapes[0] == "word") or (not fits and "word" in shapes)

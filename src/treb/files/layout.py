@@ -29,6 +29,10 @@ MOST_LISTED = 8
 FEWEST_RANKED = 10
 
 
+class LeftOutRows(str):
+    """A remark that names rows of the file that are not in the table. Python callers get it as a warning."""
+
+
 @dataclass(frozen=True)
 class BlankRows:
     """The widths of the empty rows that are read as rows of blanks, above and below the last row of data."""
@@ -334,7 +338,9 @@ class _Surveyor:
         if self.outside:
             shown, others = ", ".join(map(str, self.outside)), self.outside_count - len(self.outside)
             more = f" and {others:,} more" if others else ""
-            remarks.append(f"Not read as data (titles, units, notes or totals): {self.unit} {shown}{more}.")
+            remarks.append(
+                LeftOutRows(f"Not read as data (titles, units, notes or totals): {self.unit} {shown}{more}.")
+            )
         if margins:
             shown = ", ".join(str(at + 1) for at in margins[:MOST_LISTED]) + ", ..." * (
                 len(margins) > MOST_LISTED
@@ -344,7 +350,9 @@ class _Surveyor:
             f"Column {name!r} only ranks or groups the rows, so its empty cells stay." for name in stubs
         ]
         if self.other_table:
-            remarks.append(f"Another table starts on {self.unit} {self.other_table}, and is left as it is.")
+            remarks.append(
+                LeftOutRows(f"Another table starts on {self.unit} {self.other_table}, and is left as it is.")
+            )
         if self.columns:
             span = f"{self.columns.start + 1} to {self.columns.stop}"
             remarks.append(f"Only columns {span} are read. The table beside them is left as it is.")

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from treb.arrays import BoolArray, IntArray
 from treb.files.grid import Grid
-from treb.files.header import HeaderBlock, Profile, are_marks, padded, pattern, shape
+from treb.files.header import HeaderBlock, Profile, are_marks, are_sorted, padded, pattern, shape
 from treb.parse.column import as_number
 from treb.parse.texts import Texts, flags, matches, sample
 
@@ -26,6 +26,7 @@ MOST, NEARLY_ALL = 0.75, 0.9
 MINOR_BLOCK = 0.1  # a block with less than this share of the fullest one's cells is not the table
 
 _NOTE = re.compile(r"(?i)[#*†©`]|(notes?|sources?)\b|[^:]+:( |$)")
+_PRINTED_BLANK = re.compile(r"\.{2,}|[:\u2013\u2014\u2026]")
 _TOTAL = re.compile(
     r"(?i)((grand |sub[- ]?)?totals?(,? (\(|all |for |of ).*)?|sum|summe|gesamt|mean|median|average):?"
 )
@@ -61,20 +62,39 @@ class Body:
             and 2 * len(full) > max(len(rows), 6)
             and math.prod(empty[at] for at in others) < RARE
         )
-        values = [shape(row[at]) for row in full for at in others if self.profile.holds_values(at)]
-        spells_blanks = "marker" in values and "empty" not in values
-        # Bare rows with everyday labels, or beside one column of values, show only that blanks are common.
-        bare = list(compress(rows, is_bare))
-        are_usual = any(
-            self._labels[at][pattern(row[at])] > 1 for row in bare for at in self.stubs if row[at]
-        )
-        opens = is_bare[:1] == [True] and len(bare) > 1 and len(others) > 1 and not are_usual
-        self._has_sections = spells_blanks or opens
+        values = {row[at] for row in full for at in others if self.profile.holds_values(at)}
+        # A publisher who prints every blank as .. would have printed those of a real row too.
+        prints_blanks = "" not in values and any(map(_PRINTED_BLANK.fullmatch, values))
+        self._has_sections = prints_blanks or (bool(others) and self._are_sections(rows, is_bare))
+        self._bare_in_capitals = sum("".join(row).isupper() for row in compress(rows, is_bare))
         self.names_groups = bool(others) and self._names_groups(full)
         self._double_spaced = top.is_double_spaced
         totals = [row for row in full if self._says_total(row)]
         self._has_totals = bool(totals)
         self._totals_are_apart = self._are_apart(totals) or self._add_up(rows, is_bare)
+
+    def _are_sections(self, rows: list[list[str]], is_bare: list[bool]) -> bool:
+        """Whether the first column shows that the rows with only a name divide the table into sections.
+
+        It does if it numbers the other rows without counting these, or starts again under each of them.
+        """
+        first, starts = self.stubs[0], list(compress(range(len(rows)), is_bare))
+        labels = [row[first] for row, bare in zip(rows, is_bare, strict=True) if not bare]
+        if self.profile.holds_values(first):
+            ranks = ["0", *takewhile(bool, labels)]
+            is_counted = (
+                rank in (str(place), above) for place, (above, rank) in enumerate(pairwise(ranks), 1)
+            )
+            return starts[:1] == [0] and len(set(ranks)) > len(labels) / 2 and all(is_counted)
+        names = {rows[at][first] for at in starts}.difference(labels)
+        sections = [
+            [row[first] for row in rows[start + 1 : end]] for start, end in pairwise([*starts, len(rows)])
+        ]
+        if len(names) < max(len(starts), 2) or starts[0] > 0 or not all(sections):
+            return False
+        if len({section[0] for section in sections}) == 1:
+            return True
+        return are_sorted(*sections) and all(below[0] < above[-1] for above, below in pairwise(sections))
 
     def _names_groups(self, rows: list[list[str]]) -> bool:
         """Whether the first column is written only where the second starts anew, as a year beside months."""
@@ -108,13 +128,16 @@ class Body:
         if self.profile.holds_values(position):
             return shape(text) == "word"
         is_short = not self.top.padded and grid.widths[row] == 1
-        shouts = (
-            text.isupper() and len(text) > 4 and not any(label.isupper() for label in self._labels[position])
+        # One word in capitals may be a name such as NVIDIA.
+        is_in_capitals = (
+            text.isupper()
+            and len(text) > 4
+            and (" " in text or self._bare_in_capitals > 1)
+            and not any(label.isupper() for label in self._labels[position])
         )
-        lacks_number = any(self.profile.holds_values(at) and at not in cells for at in self._always)
         is_apart = after_gap and not self._double_spaced
-        is_marked = shouts or text.startswith("# ") or text.endswith(":")
-        return bool(self._has_sections or is_apart or is_short or is_marked or lacks_number)
+        is_marked = is_in_capitals or text.startswith("# ") or text.endswith(":")
+        return bool(self._has_sections or is_apart or is_short or is_marked)
 
     def _totals(self, grid: Grid, rows: IntArray, position: int) -> IntArray:
         cells = grid.column(position, rows)
@@ -256,8 +279,11 @@ def _is_note(grid: Grid, rows: IntArray, full_rows: IntArray, profile: Profile, 
         return True
     if not ragged and 2 * len(cells) > profile.fullest:
         return prose and marked
-    wordier = len(text.split()) > 1 + max(len(cell.split()) for cell in above)
-    lone = len(cells) == 1 and (ragged or wordier or prose)
+    words = text.split()
+    is_long = len(words) > 1 + max(len(cell.split()) for cell in above)
+    # Most words of a long name, such as Saint Vincent and the Grenadines, start with a capital.
+    is_sentence = is_long and 2 * sum(word[0].isupper() for word in words) <= len(words)
+    lone = len(cells) == 1 and (ragged or is_sentence or prose)
     return marked or lone or _is_set_apart(rows, full_rows)
 
 

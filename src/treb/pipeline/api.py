@@ -9,6 +9,7 @@ from treb import notices
 from treb.errors import TrebError, warn
 from treb.evaluation.results import Evaluation, as_table
 from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Setup
+from treb.files.layout import LeftOutRows
 from treb.fills import Tally
 from treb.pipeline.frames import frame_of
 from treb.pipeline.job import Job
@@ -37,6 +38,7 @@ def read(path: str | PathLike[str], **options: Any) -> Any:
     [79543.0, nan]
     """
     job = Job(Inputs.of(path), new_rows=True, **options)
+    warn_of_left_out_rows(job)
     chunks: Any = job.stream.chunks("Reading") if job.stream else [job.source]
     return frame_of([(chunk, chunk.table) for chunk in chunks])
 
@@ -77,6 +79,7 @@ def impute(
     '$1,500'
     """
     level, job = check_level(level), Job(table, model, scheduler, add_rows=add_rows, **settings)
+    warn_of_left_out_rows(job)
     notices.point_out_suspects(job.schema, job.table.cells)
     notices.point_out_absent(job.absent)
     result = Result(job, level)
@@ -151,6 +154,7 @@ def evaluate(
     inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
     page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
     job = Job(inputs or table, **settings)
+    warn_of_left_out_rows(job)
     evaluation = evaluated(job, setup, page)
     if evaluation.rows < evaluation.total_rows:
         warn(
@@ -158,6 +162,12 @@ def evaluate(
             "(see `max_rows`)."
         )
     return as_table(evaluation, job.library)
+
+
+def warn_of_left_out_rows(job: Job) -> None:
+    for remark in job.source.remarks if job.source else ():
+        if isinstance(remark, LeftOutRows):
+            warn(remark)
 
 
 def evaluated(job: Job, setup: Setup, page: Destination | None) -> Evaluation:

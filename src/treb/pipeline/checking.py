@@ -18,6 +18,7 @@ from treb.files.export import check_exportable, export
 from treb.files.limits import Size
 from treb.files.source import GridSource
 from treb.files.workbook import WorkbookSource
+from treb.pipeline.api import warn_of_left_out_rows
 from treb.pipeline.job import Job
 from treb.pipeline.listing import PROBABILITY_DECIMALS, as_in_file
 from treb.pipeline.paths import Destination, Inputs, check_apart
@@ -64,7 +65,9 @@ def check(
     """
     inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
     page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
-    findings = Findings(checking_job(inputs or table, top, None, page, **settings), top)
+    job = checking_job(inputs or table, top, None, page, **settings)
+    warn_of_left_out_rows(job)
+    findings = Findings(job, top)
     findings.write(None, page)
     return findings.frame()
 
