@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 from treb.errors import TrebError
 from treb.files import limits
 from treb.files.draws import Modelled
-from treb.files.export import row_labels
+from treb.files.export import export, row_labels
 from treb.files.formats import Format, Metadata, format_of
 from treb.files.records import unpacked
 from treb.files.source import UNMODELLED, Source, Stream, reading
@@ -76,7 +76,7 @@ class ParquetFile(Stream["ParquetSource"]):
             return super().write(filled, name, target, modelled)
         with pq.ParquetWriter(target, self.schema, compression=self.metadata.compression) as writer:
             for chunk, table in filled:
-                writer.write_table(chunk.completed(table))
+                writer.write_table(chunk.completed(table).cast(self.schema))
         return None
 
 
@@ -126,7 +126,15 @@ class ParquetSource(Source):
         cells = {
             each.name: self._completed(each, filled) for each in self.columns if each.name in self._cells
         }
-        return pa.Table.from_arrays(list((self._cells | cells).values()), schema=self.file.schema)
+        fields = [field.with_type(_without_views(field.type)) for field in self.file.schema]
+        schema = pa.schema(fields, self.file.schema.metadata)
+        return pa.Table.from_arrays(list((self._cells | cells).values()), schema=schema)
+
+    def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
+        """A file in the source's own format gets the source's exact schema back, views included."""
+        if format_of(name) is not self.metadata.origin:
+            return super().write(filled, name, target, modelled)
+        return export(self.completed(filled).cast(self.file.schema), name, target, self.metadata)
 
     def _completed(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
         cells = self._cells[column.name]
@@ -226,8 +234,27 @@ def workable(column: pa.ChunkedArray) -> pa.Array:
 
 
 def workable_type(kind: pa.DataType) -> pa.DataType:
-    """Few kernels take string views, and one array of plain strings holds only 2 GB."""
-    return pa.large_string() if pa.types.is_string_view(kind) or pa.types.is_string(kind) else kind
+    """Return a type that Arrow can compute with, for the same values.
+
+    Few kernels take the string views that Polars writes, and one array of plain strings holds only 2 GB.
+    """
+    return TEXT if pa.types.is_string(kind) else _without_views(kind)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    fields = [kind.field(at) for at in range(kind.num_fields)]
+    fields = [field.with_type(_without_views(field.type)) for field in fields]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(fields[0])
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], kind.list_size)
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return TEXT if pa.types.is_string_view(kind) else kind
 
 
 def read_parquet(path: Path, options: ReadOptions) -> ParquetSource:
