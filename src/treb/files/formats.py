@@ -8,7 +8,7 @@ import gzip
 import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from io import BufferedIOBase
@@ -53,7 +53,9 @@ _DATABASES = {
     b".{4}Standard (Jet|ACE) DB": "an Access",
 }
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".data", ".dat")
-_ABOUT_A_TABLE = re.compile("(?i)read_?me|licen[cs]e|meta_?data|code_?book|dictionary")
+_ABOUT_A_TABLE = re.compile("(?i)read_?me|meta_?data|code_?book|dictionary")
+_PROSE = re.compile(r"(?i)(.*read_?me.*|(.*[\W_])?(licen[cs]e|notes?))\.txt")
+_UTF8_NAME = 0x800  # the flag of a zip file's member whose name is in UTF-8
 
 
 def is_gzip(path: Path) -> bool:
@@ -95,20 +97,34 @@ def table_in(path: Path) -> Path:
                     )
         if is_zip(path) and path.is_file():
             with ZipFile(path) as archive:
-                path /= PurePosixPath(_table_member(archive).filename).name
+                path /= PurePosixPath(_member_name(_table_member(archive))).name
     except (OSError, BadZipFile) as error:
         raise TrebError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
     format_of(path)
     return path
 
 
+def _member_name(member: ZipInfo) -> str:
+    """Return a member's name. macOS and Linux write UTF-8 without saying so, which Python reads as cp437."""
+    if not member.flag_bits & _UTF8_NAME:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename
+
+
 def _table_member(archive: ZipFile) -> ZipInfo:
     """Beside it there may be hidden files, and those that describe it."""
-    paths = {PurePosixPath(each.filename): each for each in archive.infolist() if not each.is_dir()}
+    paths = {PurePosixPath(_member_name(each)): each for each in archive.infolist() if not each.is_dir()}
     shown = [path for path in paths if not any(part.startswith((".", "__")) for part in path.parts)]
     tables = [path for path in shown if names_format(Path(path)) and not is_gzip(Path(path))]
+    if len(shown) > 1:
+        tables = [path for path in tables if not _PROSE.fullmatch(path.name)]
+    # A .txt file may hold anything, so it is the table only if it is larger than those that surely hold one.
+    sure = [path for path in tables if path.suffix.lower() != ".txt"]
+    largest = max((paths[path].file_size for path in sure), default=-1)
+    tables = [path for path in tables if path in sure or paths[path].file_size > largest]
     tables = [path for path in tables if not _ABOUT_A_TABLE.search(path.name)] or tables
-    tables = [path for path in tables if path.suffix.lower() != ".txt"] or tables
+    tables = [path for path in tables if path in sure] or tables
     if len(tables) != 1:
         names = ", ".join(path.name for path in (tables or shown)[:5]) or "it is empty"
         count = f"{len(tables):,} tables" if tables else "no table that treb reads"
@@ -141,15 +157,41 @@ def check_kept(path: Path) -> None:
     check_unpacked(sum(member.file_size for member in others), path.stat().st_size, "Unzip it first.")
 
 
+class _CodePageMember(ZipInfo):
+    """A member named in a Windows code page. The zip file does not say which, so the bytes are kept."""
+
+    def _encodeFilenameFlags(self) -> tuple[bytes, int]:
+        return self.filename.encode("cp437"), self.flag_bits
+
+
+def _copied_entry(member: ZipInfo, name: str) -> ZipInfo:
+    """Return an entry for a new zip file, with the date, permissions and spelling of an old member."""
+    is_in_code_page = not member.flag_bits & _UTF8_NAME and _member_name(member) == member.orig_filename
+    if is_in_code_page and not member.filename.isascii():
+        entry: ZipInfo = _CodePageMember(name, member.date_time)
+        entry.create_system, entry.extra = member.create_system, member.extra
+    else:
+        entry = ZipInfo(name, member.date_time)
+    entry.compress_type, entry.external_attr = ZIP_DEFLATED, member.external_attr
+    if not member.external_attr >> 16:  # Windows stores no permissions, which would unzip as mode 000
+        entry.external_attr |= (0o40755 if member.is_dir() else 0o100644) << 16
+    return entry
+
+
 def zip_up(table: Path, name: Path, target: Path, source: Path | None = None) -> None:
     """Write a zip file that holds `table` under that `name`, in the place of the `source` zip file's own."""
     with ZipFile(target, "w", ZIP_DEFLATED) as new, ExitStack() as stack:
         old = stack.enter_context(ZipFile(source)) if source else None
-        own = _table_member(old) if old else ZipInfo(name.name)
+        if old:
+            own = _table_member(old)
+        else:
+            own = ZipInfo(name.name)
+            own.flag_bits, own.external_attr = _UTF8_NAME, 0o600 << 16
         for member in old.infolist() if old else [own]:
-            place = PurePosixPath(member.filename).with_name(name.name) if member is own else member.filename
-            entry = ZipInfo(str(place), member.date_time)
-            entry.compress_type, entry.external_attr = ZIP_DEFLATED, member.external_attr
+            place = _member_name(member)
+            entry = _copied_entry(
+                member, str(PurePosixPath(place).with_name(name.name)) if member is own else place
+            )
             entry.file_size = table.stat().st_size if member is own else member.file_size
             with (
                 table.open("rb") if not old or member is own else old.open(member) as data,
