@@ -39,7 +39,7 @@ def test_read_table_gives_typed_columns(tmp_path):
         ("t.xls", b"\xd0\xcf\x11\xe0" + NOISE, "cannot be read as an Excel workbook"),
         ("t.ods", NOISE, "cannot be read as an Excel workbook"),
         ("t.feather", NOISE, "cannot be read as Feather"),
-        ("t.jsonl", NOISE, "cannot be read as JSON Lines"),
+        ("t.jsonl", NOISE, "is not utf-.* at byte 216"),
         ("t.zip", NOISE, "not a zip file"),
         ("t.xlsb", NOISE, "no format that treb knows"),
     ],

@@ -16,7 +16,7 @@ from treb.files.exact import FLOAT_DIGITS, same_digits
 from treb.files.export import JSON_NUMBER, json_values
 from treb.files.formats import Format, Metadata, format_of, write_bytes
 from treb.files.parquet import TEXT, ParquetSource, WholeTable
-from treb.files.records import BOM, unpacked
+from treb.files.records import BOM, codec_of, unpacked, wrong_encoding
 from treb.files.source import UNMODELLED
 from treb.parse.options import ReadOptions
 
@@ -33,7 +33,11 @@ _DECODER = json.JSONDecoder(parse_float=_Digits, parse_int=_Digits, parse_consta
 class JsonLinesSource(ParquetSource):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         data = unpacked(path)
-        self._lines = data.decode().split("\n")
+        self._encoding = codec_of(data, options.encoding or json.detect_encoding(data))
+        try:
+            self._lines = data.decode(self._encoding).split("\n")
+        except UnicodeDecodeError as error:
+            raise wrong_encoding(self._encoding, error.start) from None
         self._places = [at for at, line in enumerate(self._lines) if line.lstrip(BOM).strip()]
         rows = list(map(self._object, self._places))
         self._keys = list(dict.fromkeys(key for row in rows for key in row))
@@ -72,7 +76,8 @@ class JsonLinesSource(ParquetSource):
                 by_line[self._places[row]][self._keys[position]] = text[1:-1] if is_bare else text
         for place, texts in by_line.items():
             lines[place] = _with_values(lines[place], texts)
-        return write_bytes(["\n".join(lines).encode()], name, target)
+        # A letter that the encoding lacks is reported by `write_bytes`, so it is encoded there.
+        return write_bytes((text.encode(self._encoding) for text in ["\n".join(lines)]), name, target)
 
     def _object(self, place: int) -> dict[str, Any]:
         try:

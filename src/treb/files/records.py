@@ -303,9 +303,7 @@ class Records:
             try:
                 yield file
             except UnicodeDecodeError as error:
-                byte = raw.tell() - len(error.object) + error.start
-                message = f"The file is not {self.encoding} at byte {byte:,}. Name its `encoding`."
-                raise TrebError(message) from None
+                raise wrong_encoding(self.encoding, raw.tell() - len(error.object) + error.start) from None
 
     def _split(self, text: str, starts: IntArray, number: int, is_last: bool) -> tuple[Grid, IntArray]:
         """The records' fields, and the line that each starts on and one more would."""
@@ -394,6 +392,10 @@ def _share_read(file: io.BufferedIOBase) -> float:
         return os.lseek(file.fileno(), 0, os.SEEK_CUR) / os.fstat(file.fileno()).st_size
     except io.UnsupportedOperation:
         return 0.0
+
+
+def wrong_encoding(encoding: str, byte: int) -> TrebError:
+    return TrebError(f"The file is not {encoding} at byte {byte:,}. Name its `encoding`.")
 
 
 def _unclosed(line: int) -> TrebError:
