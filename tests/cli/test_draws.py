@@ -101,6 +101,13 @@ def test_parquet_keeps_its_types_and_a_named_code_becomes_null(treb):
     long = pq.read_table("t.draws.parquet")
     assert (long["n"].type, long["n"][12].as_py(), long["n"].null_count) == (pa.int8(), None, 1)
     assert long["big"].to_pylist() == [2**60 + 1] * 26
+    assert pq.read_metadata("t.draws.parquet").row_group(0).column(0).compression == "GZIP"
+
+
+def test_parquet_keeps_what_pandas_notes_of_its_columns(treb):
+    pd.DataFrame({"n": pd.array([1, 2, None] * 6, "Int64"), "x": range(18)}).to_parquet("t.parquet")
+    treb("impute", "t.parquet", "--draws", "1")
+    assert pq.read_schema("t.draws.parquet").pandas_metadata == pq.read_schema("t.parquet").pandas_metadata
 
 
 def test_spss_gets_its_own_layout(treb):

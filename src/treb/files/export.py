@@ -87,7 +87,7 @@ def export_pieces(
         if format_of(name) is not Format.PARQUET:
             return export(pa.concat_tables(tables), name, target, metadata)
         first = _for_parquet(next(tables), metadata)
-        with pq.ParquetWriter(target, first.schema) as writer:
+        with pq.ParquetWriter(target, first.schema, compression=metadata.compression) as writer:
             for table in filter(len, chain([first], tables)):
                 writer.write_table(_for_parquet(table, metadata))
     return None
@@ -131,12 +131,10 @@ def _retyped(
     tables: Iterable[pa.Table], names: set[str], convert: Callable[[pa.Array], pa.Array]
 ) -> Iterator[pa.Table]:
     for table in tables:
-        yield pa.table(
-            {
-                name: convert(cells.combine_chunks()) if name in names else cells
-                for name, cells in zip(table.column_names, table.columns, strict=True)
-            }
-        )
+        for name in names:
+            place = table.schema.get_field_index(name)
+            table = table.set_column(place, name, convert(table[name].combine_chunks()))
+        yield table
 
 
 def _as_mixed(values: pa.Array) -> pa.Array:
