@@ -18,7 +18,7 @@ from harness import (
 
 import treb
 from treb.engines import EFFORTS
-from treb.evaluation.peers import Task, missforest
+from treb.evaluation.baselines import Task, missforest
 
 LARGE_TABLE = 4000  # rows
 COSTS = {"quick": 1, "normal": 3, "MissForest": 6, "best": 20}  # rough, only to start the longest jobs first

@@ -17,7 +17,7 @@ from sklearn.model_selection import train_test_split
 
 import treb
 from treb.engines import EFFORTS
-from treb.evaluation.peers import Task, missforest
+from treb.evaluation.baselines import Task, missforest
 
 TARGET, TRAINING_SHARE = "MedHouseVal", 0.8
 PUBLISHED = {"MissForest": 0.0388, "UnmaskingTrees": 0.0497, "miceforest": 0.0560}

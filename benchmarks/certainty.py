@@ -17,8 +17,8 @@ from sklearn.linear_model import BayesianRidge
 
 import treb
 from treb.engines.protocol import Variable
+from treb.uncertainty.duplicates import find_duplicates
 from treb.uncertainty.extrapolation import Ranges
-from treb.uncertainty.twins import twins_to_hide
 
 PARTS = ("beyond", "later", "repeated", "tiny", "within", "cost")
 TINY_ROWS = 14
@@ -151,7 +151,7 @@ def cost() -> None:
         values[rng.random(values.shape) < 0.1] = np.nan
         seconds = (
             timed(Ranges.of, values, (Variable(),) * columns)[1],
-            timed(twins_to_hide, values, None, 0)[1],
+            timed(find_duplicates, values, None, 0)[1],
         )
         print(f"{rows:,} by {columns:,}: ranges {seconds[0]:.2f} s, twins {seconds[1]:.2f} s")
 

@@ -11,7 +11,7 @@ from harness import add_jobs_option, finished, peak_gigabytes, print_table, time
 
 import treb
 from treb.engines import EFFORTS
-from treb.evaluation.peers import lightgbm
+from treb.evaluation.baselines import lightgbm
 
 # A constant, and two columns with thousands of labels, for each of which LightGBM would grow its own trees.
 DROPPED = ["year", "tailnum", "time_hour"]

@@ -12,7 +12,7 @@ from protocol import coded, labels_of, number_columns
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
-from treb.evaluation.peers import PeerFunction
+from treb.evaluation.baselines import PeerFunction
 from treb.evaluation.task import Task, rounded
 
 MICE_ITERATIONS = 3

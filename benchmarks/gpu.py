@@ -21,9 +21,9 @@ import protocol
 import torch
 from harness import print_table
 
-from treb.atomic import atomic_path
 from treb.engines.runtime import pick_device
-from treb.files import read_table
+from treb.io import read_table
+from treb.util.atomic import atomic_path
 
 TESTS = ["tests/engines/test_runtime.py", "-k", "gpu"]
 TABLES = ["titanic", "abalone", "california"]

@@ -6,7 +6,7 @@ import protocol
 from harness import geometric_mean, print_table, table_arguments, timed, use_one_thread
 
 import treb
-from treb.evaluation.peers import Task, lightgbm
+from treb.evaluation.baselines import Task, lightgbm
 
 LEVEL, FEWEST_ROWS, PROBABILITY_BINS = 0.9, 1000, 10
 # A continuous column has more values than this, and none in half of its cells. An interval around a value

@@ -16,7 +16,7 @@ from frame_peers import hyperimpute, miceforest
 from harness import table_arguments, use_one_thread
 from protocol import Case
 
-from treb.evaluation.peers import Task, iterative, knn, lightgbm, means_and_medians
+from treb.evaluation.baselines import Task, iterative, knn, lightgbm, means_and_medians
 from treb.evaluation.processes import Status
 
 FIELDS = ["checksum", "table", "setting", "imputer", "error", "status"]

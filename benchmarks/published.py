@@ -15,7 +15,7 @@ from harness import print_ratio, print_table, timed, use_one_thread
 from peers import PEERS, Store
 
 import treb
-from treb.evaluation.peers import Task, lightgbm, means_and_medians
+from treb.evaluation.baselines import Task, lightgbm, means_and_medians
 
 ROWS, COLUMNS = range(60, 4001), range(6, 31)
 MOST_LABELS = 50

@@ -14,7 +14,7 @@ from harness import print_table, timed, use_one_thread
 from simulations import group_sizes
 
 import treb
-from treb.evaluation.peers import lightgbm, missforest
+from treb.evaluation.baselines import lightgbm, missforest
 
 REPEATS = 3
 GAP_HOURS, GAPS_PER_SENSOR = 24, 20

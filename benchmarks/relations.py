@@ -10,10 +10,10 @@ import protocol
 from harness import print_table, table_arguments, timed, use_one_thread
 
 from treb.pipeline.job import Job
-from treb.rules.book import Rulebook, found_relations
 from treb.rules.columns import read_column
+from treb.rules.enforcement import RuleEnforcer
 from treb.rules.rounding import Rounding
-from treb.rules.ruling import Ruling
+from treb.rules.rulebook import Rulebook, found_relations
 from treb.table.matching import read_new_rows
 from treb.table.tables import open_table
 
@@ -29,7 +29,7 @@ def counted(truth: pd.DataFrame, holed: pd.DataFrame) -> Counter:
     counts = Counter(seconds=time.process_time() - start, rules=len(rules), tables=bool(rules))
     counts["hidden"] = int((holed.isna() & truth.notna()).sum().sum())
     blank = {column.name: cells[column.name].blank for column in schema.columns if column.filled}
-    ruling = Ruling(Rulebook.of(rules, schema, cells, {}), schema, cells, blank, "median", None)
+    ruling = RuleEnforcer(Rulebook.of(rules, schema, cells, {}), schema, cells, blank, "median", None)
     true_cells = read_new_rows(open_table(truth), schema, job.settings).cells
     for name, reasons in ruling.deduced.items():
         true = read_column(schema.by_name[name], true_cells[name])
@@ -37,7 +37,7 @@ def counted(truth: pd.DataFrame, holed: pd.DataFrame) -> Counter:
         is_whole = (true[fixed] % 1 == 0).all()
         slack = 0 if is_whole else rounding.error(true) + FLOATS * (np.abs(true) + np.nanstd(true))
         right = np.abs(ruling.known[name] - true) <= slack + ruling.deduction.margins[name]
-        rough = ruling.deduction.is_rough(name)
+        rough = ruling.deduction.is_approximate(name)
         for how, rows in (("deduced", fixed & ~rough), ("nearly", fixed & rough)):
             counts.update({how: int(rows.sum()), f"{how} right": int((rows & right).sum())})
     return counts

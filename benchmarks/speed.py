@@ -14,7 +14,7 @@ from frame_peers import filled_by
 from harness import print_table, table_arguments, timed, use_one_thread
 
 import treb
-from treb.evaluation.peers import lightgbm
+from treb.evaluation.baselines import lightgbm
 
 FEWEST_ROWS = 4000
 # Run by either release. The first, small fit takes the imports out of the times.

@@ -8,10 +8,10 @@ import protocol
 from harness import print_table, table_arguments, timed, use_one_thread
 from scipy.special import expit
 
+from treb.discover.structural import find_structure
 from treb.pipeline.job import Job
-from treb.rules.book import Rulebook, found_rules
-from treb.rules.ruling import Ruling
-from treb.rules.structural import find_structure
+from treb.rules.enforcement import RuleEnforcer
+from treb.rules.rulebook import Rulebook, found_rules
 from treb.table.kinds import FEW_VALUES
 
 SETTINGS = (("mcar", 0.2), *protocol.MECHANISMS)
@@ -29,7 +29,9 @@ def left_cells(table: pd.DataFrame) -> pd.DataFrame:
     structure = find_structure(schema, cells)
     rules = [rule for rule in found_rules(schema, cells, [], structure) if rule.skip]
     blank = {column.name: cells[column.name].blank for column in schema.columns if column.filled}
-    ruling = Ruling(Rulebook.of(rules, schema, cells, {}, structure), schema, cells, blank, "median", None)
+    ruling = RuleEnforcer(
+        Rulebook.of(rules, schema, cells, {}, structure), schema, cells, blank, "median", None
+    )
     left = {name: np.any(list(reasons.values()), axis=0) for name, reasons in ruling.left.items()}
     return pd.DataFrame(left, table.index).reindex(columns=table.columns, fill_value=False)
 

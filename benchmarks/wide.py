@@ -19,8 +19,8 @@ from scipy.stats import t as student
 from sklearn.impute import KNNImputer
 
 import treb
-from treb.arrays import FloatArray
 from treb.engines.cells import CellsEngine
+from treb.util.arrays import FloatArray
 
 # By name: the package, the table, a pattern for its columns, and how many of its rows.
 TUNED_ON = {

@@ -9,14 +9,14 @@ import polars as pl
 import pyarrow as pa
 
 import treb
-from treb.engines.exclusion import excluding
+from treb.api import evaluated
+from treb.engines.exclusion import with_exclusions
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Snapshot, asking_for
 from treb.engines.rarity import blurred
-from treb.pipeline.api import evaluated
 from treb.pipeline.job import Job
-from treb.pipeline.result import Result
 from treb.report import Subject
+from treb.result import Result
 
 NEIGHBOURS = 5
 LIBRARIES = ("pandas", "pandas-nullable", "pandas-arrow", "polars", "arrow")
@@ -79,7 +79,9 @@ class SimpleEngine:
         held_out = training.held_out_by != NOT_HELD_OUT
         visible = np.where(held_out, np.nan, training.values)
         is_label = np.array([variable.labels > 0 for variable in training.variables])
-        reader = excluding(partial(RowByRow, self._model(visible, is_label)), visible, training.excluded)
+        reader = with_exclusions(
+            partial(RowByRow, self._model(visible, is_label)), visible, training.excluded
+        )
         forecasts = reader.forecast(np.arange(len(visible)), held_out)
         training.progress(1.0)
         shareable = (

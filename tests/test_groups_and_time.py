@@ -131,7 +131,7 @@ def test_past_only_never_reads_a_later_row():
     whole = imputer.transform(table)
     pd.testing.assert_frame_equal(imputer.transform(table[:300]), whole[:300])
     assert (whole.level - walk().level)[table.level.isna()].abs().mean() < 2
-    assert not imputer.model_.predictor.snapshot().donors
+    assert not imputer.model_.engine_model.snapshot().donors
     later = table.assign(level=table.level.mask(table.when > table.when.median(), 50 * table.level))
     plain, changed = (
         imputer.draw(each, m=2)[0][table.when <= table.when.median()] for each in (table, later)

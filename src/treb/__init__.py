@@ -4,15 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from treb.errors import TrebError, TrebWarning
-from treb.importing import loading_libraries
+from treb.util.importing import loading_libraries
 
 if TYPE_CHECKING:
     from treb.analysis.describing import describe
     from treb.analysis.pooling import pool, pool_test
+    from treb.api import evaluate, impute, read
     from treb.imputer import Imputer, load
-    from treb.pipeline.api import evaluate, impute, read
     from treb.pipeline.checking import check
-    from treb.pipeline.result import Result
+    from treb.result import Result
     from treb.table.schema import Number
 
 __all__ = [
@@ -34,10 +34,10 @@ __all__ = [
 # Imported on first use, so that the command's help need not wait for scikit-learn.
 _HOMES = {
     "Imputer": "treb.imputer",
-    **dict.fromkeys(("evaluate", "impute", "read"), "treb.pipeline.api"),
+    **dict.fromkeys(("evaluate", "impute", "read"), "treb.api"),
     "describe": "treb.analysis.describing",
     "check": "treb.pipeline.checking",
-    "Result": "treb.pipeline.result",
+    "Result": "treb.result",
     "load": "treb.imputer",
     "Number": "treb.table.schema",
     **dict.fromkeys(("pool", "pool_test"), "treb.analysis.pooling"),

@@ -13,13 +13,14 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from treb import drawing, model_file, notices, training
 from treb.engines.protocol import Engine
 from treb.errors import TrebError, warn
-from treb.filling import Blanks, fill_frame
-from treb.fills import Tally, cells_table
-from treb.large.sampling import read_or_sample
-from treb.settings import SETTING_NAMES, USUAL_LEVEL, Scenario, Settings, check_level
+from treb.model import fitting, notices, saving
+from treb.model.blanks import Blanks, fill_frame
+from treb.model.draws import Tables, check_copies_fit, draw
+from treb.model.fills import FillCounts, cells_table
+from treb.pipeline.sampling import read_or_sample
+from treb.settings import DEFAULT_LEVEL, SETTING_NAMES, Scenario, Settings, check_level
 from treb.table.absent import absent_rows
 from treb.table.matching import learn_schema, read_new_rows
 from treb.table.schema import Number, Schema
@@ -162,10 +163,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         settings = self._settings()
         table, sample = read_or_sample(X, settings)
         schema = learn_schema(table, settings)
-        table, schema = (table, schema) if sample else training.with_links(table, schema, settings)
+        table, schema = (table, schema) if sample else fitting.with_links(table, schema, settings)
         self._said = notices.point_out_suspects(schema, table.cells)
-        notices.point_out_links(None if sample else training.unused_links(table, schema, settings))
-        self.model_ = training.fit(table, schema, settings, sharing=True)
+        notices.point_out_links(None if sample else fitting.unused_links(table, schema, settings))
+        self.model_ = fitting.fit(table, schema, settings, sharing=True)
         notices.point_out_weak(self.model_, table)
         return self
 
@@ -180,7 +181,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         fills = blanks.fill()
         notices.point_out_suspects(blanks.schema, blanks.cells, getattr(self, "_said", None))
         notices.point_out_drift(blanks)
-        notices.point_out_leftovers(blanks, Tally() if self.complete else Tally(fills))
+        notices.point_out_leftovers(blanks, FillCounts() if self.complete else FillCounts(fills))
         filled = blanks.completed(table, fills, in_fitted_order=True)
         return filled if library is None else as_frame(filled, library)
 
@@ -188,7 +189,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         """Learn `X` and fill it. A stream or a query is read only once."""
         return self.fit(X := reusable(X)).transform(X)
 
-    def cells(self, table: Any, level: float = USUAL_LEVEL) -> Any:
+    def cells(self, table: Any, level: float = DEFAULT_LEVEL) -> Any:
         """A table with a row for each blank: row (its position), column, and the value that fills it.
 
         `how` is "deduced", "estimated" or "left", and `reason` says why. A number has `lower` and `upper`,
@@ -221,24 +222,22 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             With {"arm": "control"}, every row's blanks are drawn as though it were in that arm.
         """
         blanks = self._blanks(opened := open_table(table))
-        drawing.check_copies_fit(blanks, m, opened.library)
-        draws = drawing.draw(blanks, m, Scenario(shift, shift_if, reference))
+        check_copies_fit(blanks, m, opened.library)
+        draws = draw(blanks, m, Scenario(shift, shift_if, reference))
         for shortfall in draws.shortfalls:
             warn(shortfall)
         notices.point_out_drift(blanks)
         if self.time is not None:
             notices.point_out_absent(absent_rows(blanks.schema, blanks.cells, blanks.table.rows))
-        notices.point_out_leftovers(draws.blanks, Tally(draws.fills[0]))
-        return drawing.Tables(
-            (blanks.completed(opened, fills, for_analysis=True) for fills in draws.fills), draws
-        )
+        notices.point_out_leftovers(draws.blanks, FillCounts(draws.fills[0]))
+        return Tables((blanks.completed(opened, fills, for_analysis=True) for fills in draws.fills), draws)
 
     def report(self, table: Any) -> "Report":
         """A page on the fills of `table` and how far to trust them, to show in a notebook or to `save`."""
         from treb.report import Subject, render
 
         blanks = self._blanks(open_table(table))
-        return render(Subject(blanks, blanks.fill(USUAL_LEVEL)))
+        return render(Subject(blanks, blanks.fill(DEFAULT_LEVEL)))
 
     @property
     def schema_(self) -> Schema:
@@ -287,7 +286,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         names = super().get_feature_names_out(input_features)
-        indicators = training.indicator_names(self.schema_, self._settings())
+        indicators = fitting.indicator_names(self.schema_, self._settings())
         pairs = zip(names, self.schema_.own_columns, strict=True)
         return np.array([*names, *(f"{name}_was_blank" for name, c in pairs if c.name in indicators)], object)
 
@@ -297,7 +296,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         Unless `donors` is False, the table's rows and rare values go into a private `.rows` file beside it.
         """
         check_is_fitted(self)
-        model_file.save(Path(path), self.get_params(deep=False), self.model_)
+        saving.save(Path(path), self.get_params(deep=False), self.model_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -316,7 +315,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     def _transform_lazily(self, frame: Any) -> Any:
         if self._output_library():
             raise TrebError("set_output does not apply to a Dask DataFrame. Set it back to 'default'.")
-        from treb.large.dask_frames import filled_lazily
+        from treb.pipeline.dask_frames import filled_lazily
 
         schema, settings = self.schema_, self._settings()
         if not self.complete:
@@ -341,7 +340,7 @@ def load(path: str | PathLike[str], device: str = "auto") -> Imputer:
     >>> treb.load("animals.treb").transform(pd.DataFrame({"animal": [None], "kg": [4]}))["animal"].tolist()
     ['cat']
     """
-    settings, model, warning = model_file.load(Path(path), device)
+    settings, model, warning = saving.load(Path(path), device)
     if warning:
         warn(warning)
     imputer = Imputer(**settings, device=device)

@@ -12,7 +12,7 @@ from treb.engines import EFFORTS
 from treb.errors import TrebError
 
 SEEDS = 2**32
-USUAL_LEVEL = 0.9
+DEFAULT_LEVEL = 0.9
 SWITCHES = ("find_rules", "find_links", "past_only", "donors", "add_indicator", "complete")
 CHOICES: dict[str, tuple[object, ...]] = {
     "effort": EFFORTS,
@@ -119,7 +119,7 @@ def check_level(level: object) -> float:
     return float(level)
 
 
-def several(given: Any) -> tuple[Any, ...]:
+def as_tuple(given: Any) -> tuple[Any, ...]:
     """A setting that takes nothing, one value or a collection of them."""
     if given is None:
         return ()

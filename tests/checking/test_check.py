@@ -4,7 +4,7 @@ import pytest
 
 import treb
 from tests.support import LIBRARIES, SimpleEngine, animals, as_lists, convert
-from treb import training
+from treb.model import fitting
 
 
 def check(table, **settings):
@@ -98,11 +98,11 @@ def test_a_table_with_more_columns_than_rows():
 
 
 def test_the_last_word_on_a_listed_cell_is_from_a_model_that_never_saw_it(monkeypatch):
-    table, fit, seen = bills(), training.fit, []
+    table, fit, seen = bills(), fitting.fit, []
     table.loc[5, "total"] += 3
-    monkeypatch.setattr(training, "fit", lambda table, *rest: seen.append(table) or fit(table, *rest))
+    monkeypatch.setattr(fitting, "fit", lambda table, *rest: seen.append(table) or fit(table, *rest))
     assert (5, "total") in cells(check(table))
-    assert not seen[-1].cells["total"].given[5]
+    assert not seen[-1].cells["total"].observed[5]
 
 
 def test_a_stated_rule_a_code_and_a_date():

@@ -160,7 +160,7 @@ def test_with_draws_the_list_is_that_of_a_single_fill(treb, survey):
 )
 def test_a_bad_list_is_refused_before_training(treb, survey, monkeypatch, options, message):
     monkeypatch.setattr("treb.engines.create", lambda *settings: pytest.fail("training began"))
-    monkeypatch.setattr("treb.files.export.SHEET_ROWS", 5)
+    monkeypatch.setattr("treb.io.export.SHEET_ROWS", 5)
     Path("link.csv").symlink_to(survey)
     Path("old.csv").write_text("old")
     Path("sub").mkdir()
@@ -174,7 +174,7 @@ def test_a_list_that_fails_leaves_neither_file(treb, survey, monkeypatch):
     def fail(table, name, target):
         raise OSError(28, "No space")
 
-    monkeypatch.setattr("treb.pipeline.result.export_pieces", fail)
+    monkeypatch.setattr("treb.result.export_pieces", fail)
     assert "Cannot write c.csv: No space" in treb("impute", "survey.csv", "--cells", "c.csv").err
     assert list(Path().iterdir()) == [Path("survey.csv")]
 

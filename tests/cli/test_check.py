@@ -5,7 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from treb.files import limits
+from treb.io import limits
 from treb.pipeline import checking
 
 

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 
-from tests.large.engines import NeighbourlyEngine, WatchedEngine
-from tests.large.support import use_chunks
+from tests.pipeline.engines import NeighbourlyEngine, WatchedEngine
+from tests.pipeline.support import use_chunks
 from tests.support import animals, convert, simple_imputer
 from treb import Imputer
 
@@ -101,7 +101,7 @@ def test_the_command_gives_the_local_bytes(client, treb, tmp_path, monkeypatch, 
 
 
 def test_a_scheduler_that_does_not_answer(treb, survey, monkeypatch):
-    monkeypatch.setattr("treb.large.cluster.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("treb.pipeline.cluster.CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:  # bound, so that the port is ours, but not listening
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"

@@ -14,9 +14,9 @@ import statsmodels.formula.api as smf
 
 from tests.support import simple_imputer
 from treb import TrebError, TrebWarning, impute, pool
-from treb.files import draws as stacked
-from treb.files import limits
-from treb.files.export import export
+from treb.io import draws as stacked
+from treb.io import limits
+from treb.io.export import export
 
 
 def as_text(file):
@@ -339,7 +339,7 @@ def test_a_shift_moves_only_the_drawn_values(treb, survey, model):
 )
 def test_a_mistake_is_refused_before_training(treb, survey, monkeypatch, name, options, message):
     monkeypatch.setattr("treb.engines.create", lambda *settings: pytest.fail("training began"))
-    monkeypatch.setattr("treb.files.export.SHEET_ROWS", 120)
+    monkeypatch.setattr("treb.io.export.SHEET_ROWS", 120)
     survey.write_text(survey.read_text().replace("id", name))
     result = treb("impute", "survey.csv", "--draws", "2", *options)
     assert (result.status, len(result.err.splitlines())) == (2, 1)

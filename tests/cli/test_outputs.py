@@ -58,7 +58,7 @@ def test_a_write_that_is_cut_short_leaves_the_old_file(treb, survey, monkeypatch
         target.write_bytes(next(pieces))
         raise failure
 
-    monkeypatch.setattr("treb.files.delimited.write_bytes", write_half)
+    monkeypatch.setattr("treb.io.delimited.write_bytes", write_half)
     Path("old.csv").write_text("old")
     assert treb("impute", "survey.csv", "-o", "old.csv", "--force").status == status
     assert sorted(path.name for path in Path().iterdir()) == ["old.csv", "survey.csv"]

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.large.engines import use_neighbourly_engine
+from tests.pipeline.engines import use_neighbourly_engine
 from tests.support import animals
 
 
@@ -86,7 +86,7 @@ def test_a_failure_in_the_last_part_leaves_nothing(treb, tmp_path, parts, monkey
         if fills.table.rows == 35:
             raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("treb.fills.Tally.add", fail)
+    monkeypatch.setattr("treb.model.fills.FillCounts.add", fail)
     result = treb("impute", "data", "-o", "out/deep")
     assert (result.status, (tmp_path / "out").exists()) == (2, False)
     assert "No space left on device" in result.said

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import treb as treb_api
-from tests.files.test_workbook import book, saved
+from tests.io.test_workbook import book, saved
 from tests.rules.support import clinic, holed, rentals, trial
 
 SUM = "total == casual + members"
@@ -66,7 +66,7 @@ def test_each_draw_keeps_its_own_blanks(treb, name, read):
 def test_draws_stop_before_training_and_name_the_options(treb, monkeypatch):
     trial().to_csv("t.csv", index=False)
     with monkeypatch.context() as patch:
-        patch.setattr("treb.training.fit", None)
+        patch.setattr("treb.model.fitting.fit", None)
         result = treb("impute", "t.csv", "--draws", "2", "-o", "d.csv")
     assert result.status == 2
     assert f"{trial().y3.isna().sum()} in 'y3'" in result.said

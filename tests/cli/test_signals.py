@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from treb import cli
-from treb.atomic import atomic_path
+from treb.util.atomic import atomic_path
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
-from tests.large.engines import use_neighbourly_engine
-from tests.large.support import use_chunks, use_samples
+from tests.pipeline.engines import use_neighbourly_engine
+from tests.pipeline.support import use_chunks, use_samples
 from tests.support import animals
-from treb.files import limits
+from treb.io import limits
 
 MESSY = (
     "\ufeffFlats; to let\r\n\r\ncity;price;rooms;seen;note\r\n"
@@ -111,7 +111,7 @@ def test_a_sample_is_learned_from_and_the_whole_file_is_counted(treb, tmp_path, 
     lines[1500:1503] = ["1500,rare,NA", ",,7", "1502,a,refused"]
     (tmp_path / "t.csv").write_text("serial,label,size\n" + "\n".join(lines) + "\n")
 
-    monkeypatch.setattr("treb.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("treb.util.progress.QUIET_SECONDS", 0)
     said = treb("impute", "t.csv", "--report", "r.html", "--no-find-links").said
 
     assert "Read t.csv: 2,000 rows, 3 columns. The model learns from a sample of " in said

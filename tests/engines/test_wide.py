@@ -9,7 +9,7 @@ from treb import engines
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
 from treb.engines.wide import WideEngine
 from treb.engines.wide.regression import solve
-from treb.files import limits
+from treb.io import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 

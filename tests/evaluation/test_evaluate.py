@@ -80,7 +80,7 @@ def test_hidden_values_reach_neither_treb_nor_the_peers(monkeypatch):
         support.evaluation_of(each, simple_imputer(), Setup(against=("knn",))) for each in (table, other)
     )
     assert first.blanks.schema == second.blanks.schema
-    assert pickle.dumps(first.blanks.model.predictor) == pickle.dumps(second.blanks.model.predictor)
+    assert pickle.dumps(first.blanks.model.engine_model) == pickle.dumps(second.blanks.model.engine_model)
     np.testing.assert_array_equal(*shown)
 
 

@@ -2,7 +2,7 @@ from datetime import UTC, date, datetime, time
 
 import pytest
 
-from tests.files.support import read_column
+from tests.io.support import read_column
 from treb.errors import TrebError
 
 
@@ -61,7 +61,7 @@ def test_day_or_month_first_is_ambiguous_until_something_settles_it(tmp_path):
 def test_a_day_that_does_not_exist_is_a_stray(tmp_path):
     column = read_column(tmp_path, ["2024-02-29", "2023-02-29", "5 Mar 2024", "2024-12-31"])
     assert column.values.to_pylist() == [date(2024, 2, 29), None, date(2024, 3, 5), date(2024, 12, 31)]
-    assert column.strays == {"2023-02-29": 1}
+    assert column.unparsed == {"2023-02-29": 1}
 
 
 @pytest.mark.parametrize("form", ["%Y-%m", "%YM%m", "%m/%Y", "%b %Y", "%B-%Y"])

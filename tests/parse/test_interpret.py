@@ -2,7 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.files.support import read, read_column, read_text, write
+from tests.io.support import read, read_column, read_text, write
 from treb.parse.options import KnownColumn
 
 
@@ -39,19 +39,19 @@ def test_a_marker_among_labels_is_blank_only_on_evidence(tmp_path, labels, text,
     column = read_column(tmp_path, [*labels, *labels, text], beside=["1", "2", among_numbers, "3", "4"])
     assert column.blank.tolist() == [False] * 4 + [is_blank]
     assert column.values[-1].as_py() == (None if is_blank else text)
-    assert column.doubtful == ({} if is_blank or text == "None" else {text: 1})
+    assert column.possible_markers == ({} if is_blank or text == "None" else {text: 1})
 
 
 def test_strays_are_neither_values_nor_blanks(tmp_path):
     column = read_column(tmp_path, [*"12345678", "<5", "inf", ""])
     assert column.values.to_pylist() == [*range(1, 9), None, None, None]
     assert column.blank.tolist() == [False] * 10 + [True]
-    assert column.strays == {"<5": 1, "inf": 1}
+    assert column.unparsed == {"<5": 1, "inf": 1}
 
 
 def test_a_measurement_often_below_its_limit_is_still_a_number(tmp_path):
     column = read_column(tmp_path, [f"{n}.5" for n in range(5, 20)] + ["<5"] * 20)
-    assert column.strays == {"<5": 20}
+    assert column.unparsed == {"<5": 20}
 
 
 def test_na_names_values_for_all_columns_or_for_one(tmp_path):
@@ -113,7 +113,7 @@ def test_a_category_keeps_labels_that_are_the_same_number(tmp_path, cells, value
 def test_failed_formulas_never_turn_numbers_into_labels(tmp_path):
     column = read_column(tmp_path, ["1", "#DIV/0!", "2", "#VALUE!", "1", "#DIV/0!"])
     assert column.values.to_pylist() == [1, None, 2, None, 1, None]
-    assert column.strays == {"#DIV/0!": 2, "#VALUE!": 1}
+    assert column.unparsed == {"#DIV/0!": 2, "#VALUE!": 1}
 
 
 def test_telephone_numbers_keep_their_plus(tmp_path):
@@ -140,7 +140,7 @@ def test_punctuation_among_labels_is_a_label(tmp_path, cells):
 @pytest.mark.parametrize("flag", [" b", " bp", "*", " **", "#", "p", " (e)", "[1]", "†", "²"])
 def test_a_flag_leaves_a_number_and_stays(tmp_path, flag):
     source = read_text(tmp_path, f"x\tn\n32.5{flag}\t1\n14.2\t2\n:\t3\n7.0{flag}\t4\n")
-    assert (source.table["x"].to_pylist(), source.columns[0].strays) == ([32.5, 14.2, None, 7], {})
+    assert (source.table["x"].to_pylist(), source.columns[0].unparsed) == ([32.5, 14.2, None, 7], {})
     assert pq.read_table(write(source, tmp_path / "o.parquet", x=3.5))["x"].to_pylist() == [
         f"32.5{flag}",
         "14.2",
@@ -151,7 +151,7 @@ def test_a_flag_leaves_a_number_and_stays(tmp_path, flag):
 
 @pytest.mark.parametrize("cell", ["5 k", "5 mo", "3 ft", "2.5k", "2a", "12.5 S", ": c"])
 def test_a_unit_or_a_multiplier_is_no_flag(tmp_path, cell):
-    assert read_column(tmp_path, [*"123456789", cell]).strays == {cell: 1}
+    assert read_column(tmp_path, [*"123456789", cell]).unparsed == {cell: 1}
 
 
 def test_grades_with_letters_are_labels(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.files.support import read_column, read_text
+from tests.io.support import read_column, read_text
 from treb.errors import TrebError
 
 

@@ -85,8 +85,10 @@ def test_the_engine_sees_what_was_deduced():
     table = rentals().assign(heat=lambda table: table.members / 10 + table.heat)
     imputer = simple_imputer().fit(table)
     deduced, given = (rows([10, members, 400, None], like=table) for members in (None, 390))
-    seen, forecast = [], imputer.model_.predictor.forecast
-    imputer.model_.predictor.forecast = lambda values, wanted: seen.append(values) or forecast(values, wanted)
+    seen, forecast = [], imputer.model_.engine_model.forecast
+    imputer.model_.engine_model.forecast = lambda values, wanted: (
+        seen.append(values) or forecast(values, wanted)
+    )
     assert imputer.transform(deduced).equals(imputer.transform(given))
     assert seen[0][0, 1] == 390
 

@@ -5,8 +5,8 @@ import pytest
 
 from tests.rules.support import learned
 from treb import TrebError
-from treb.rules.book import broken_rules
 from treb.rules.parsing import parse, written
+from treb.rules.rulebook import broken_rules
 
 ODD_NAMES = ["net pay", "class", "blank", "Solar.R", "a`b", "µg", "2nd", "x # 'y'", "_0", "a\nb"]
 SCHEMA, CELLS = learned(

@@ -140,7 +140,7 @@ FINITE = st.floats(allow_nan=False, allow_infinity=False)
 @given(st.lists(FINITE, min_size=2, max_size=2), st.integers(0, 320), st.lists(FINITE, min_size=1))
 def test_legal_numbers_keep_their_order_and_bounds_and_stay_put(bounds, decimals, numbers):
     domain = Domain(min(bounds), max(bounds), decimals)
-    legal = domain.legal(np.sort(numbers))
+    legal = domain.nearest_valid(np.sort(numbers))
     assert domain.low <= legal[0] <= legal[-1] <= domain.high
     assert (legal[:-1] <= legal[1:]).all()
-    np.testing.assert_array_equal(domain.legal(legal), legal)
+    np.testing.assert_array_equal(domain.nearest_valid(legal), legal)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from treb.analysis.pooling import combine
-from treb.arrays import BoolArray, FloatArray
-from treb.drawing import Tables
 from treb.errors import TrebError
+from treb.model.draws import Tables
 from treb.settings import Settings
 from treb.table.codes import Fences
 from treb.table.encoding import encode_column
@@ -18,6 +17,7 @@ from treb.table.matching import TypedTable, read_table
 from treb.table.schema import Column, Kind, listed
 from treb.table.tables import open_table, result_table
 from treb.table.values import spelling
+from treb.util.arrays import BoolArray, FloatArray
 
 MOST_LABELS = 100
 LABELLED = (Kind.CATEGORY, Kind.ORDERED, Kind.BOOLEAN)
@@ -53,8 +53,12 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
     first = read[0]
     modelled, blank = {}, {}
     if drawn and drawn.table.rows == first.rows:
-        modelled = {drawn.table.shown(name): drawn.schema.by_name[name] for name in drawn.table.own_names}
-        blank = {drawn.table.shown(name): drawn.table.cells[name].blank for name in drawn.table.own_names}
+        modelled = {
+            drawn.table.display_name(name): drawn.schema.by_name[name] for name in drawn.table.own_names
+        }
+        blank = {
+            drawn.table.display_name(name): drawn.table.cells[name].blank for name in drawn.table.own_names
+        }
     columns = {name: _column(name, first, modelled.get(name)) for name in first.cells}
 
     by = None if by is None else first.find(by, "by")
@@ -91,7 +95,9 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
 def _column(name: Hashable, table: TypedTable, modelled: Column | None) -> Column:
     """As it was modelled, unless it has been changed since. An analysis takes wild values, so they count."""
     cells = table.cells[name]
-    is_stale = modelled and modelled.informs and np.isnan(encode_column(modelled, cells)[cells.given]).all()
+    is_stale = (
+        modelled and modelled.informs and np.isnan(encode_column(modelled, cells)[cells.observed]).all()
+    )
     if not modelled or is_stale or cells.categories is not None:
         modelled = decide(name, cells, None, table.library == "numpy", table=table.cells)
     return replace(modelled, name=name, fences=Fences())

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtridf
 
-from treb.arrays import FloatArray
 from treb.errors import TrebError
+from treb.util.arrays import FloatArray
 
 ByTerm = dict[Hashable, float]
 

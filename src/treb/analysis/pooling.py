@@ -9,11 +9,11 @@ import numpy as np
 from scipy import stats
 
 from treb.analysis.estimates import ByTerm, coefficients_of, covariance, of_numbers, of_result
-from treb.arrays import FloatArray
 from treb.errors import TrebError, warn
-from treb.settings import several
+from treb.settings import as_tuple
 from treb.table.schema import listed
 from treb.table.tables import result_table
+from treb.util.arrays import FloatArray
 
 LARGEST_DF = 1e6  # stands for a normal reference, and keeps every figure finite
 
@@ -102,7 +102,7 @@ def pool_test(fits: Iterable[Any], terms: Any, *, df: float | None = None) -> An
     fits = _results(fits)
     matrices, found = list(map(covariance, fits)), list(map(of_result, fits))
     names, tested = list(found[0].values), dict[Hashable, None]()
-    for term in several(terms):
+    for term in as_tuple(terms):
         if not (coefficients := coefficients_of(fits[0], term, names)):
             raise TrebError(f"The model has no term {term!r}. Its coefficients are {listed(names)}.")
         tested |= dict.fromkeys(coefficients)

@@ -13,13 +13,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
-from treb.arrays import BoolArray, FloatArray
 from treb.engines.forecast import Forecast
 from treb.table.codes import is_code_like
-from treb.table.decoding import legalized
+from treb.table.decoding import snap_to_domain
 from treb.table.encoding import YEAR
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
+from treb.util.arrays import BoolArray, FloatArray
 
 # The priors: some other value of the column, any number at all, and a slip, by the factor that mends it.
 # They are a few times what a careless table has, since a miss costs more than a second look.
@@ -56,7 +56,7 @@ class Odds:
 
     @np.errstate(all="ignore")
     def of(self, forecast: Forecast, values: FloatArray) -> FloatArray:
-        forecast, (below, through) = legalized(forecast, self.column.domain), self._ranks(values)
+        forecast, (below, through) = snap_to_domain(forecast, self.column.domain), self._ranks(values)
         share = through - below
         if self.column.variable.labels:
             odds = MIX_UP * share / (forecast.between(values, values) + self._unforeseen * share)

@@ -13,18 +13,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from treb import training
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.checking.odds import MIX_UP, Odds
-from treb.engines.protocol import Reader
-from treb.filling import CHUNK_CELLS, model_reader
-from treb.progress import Progress, bar_or_lines, unshown
-from treb.rules.book import lookup_rules
+from treb.engines.protocol import Predictor
+from treb.model import fitting
+from treb.model.blanks import CHUNK_CELLS, model_reader
+from treb.model.fitting import FittedModel
 from treb.rules.columns import widened
 from treb.rules.expressions import Values, solve
 from treb.rules.lookups import column_of, read_for
 from treb.rules.parsing import Rule
-from treb.settings import USUAL_LEVEL, Settings
+from treb.rules.rulebook import lookup_rules
+from treb.settings import DEFAULT_LEVEL, Settings
 from treb.table.cells import Cells
 from treb.table.codes import Fences
 from treb.table.decoding import decode
@@ -32,8 +31,9 @@ from treb.table.encoding import encode, engine_inputs
 from treb.table.keys import links_of
 from treb.table.matching import TypedTable
 from treb.table.schema import Column, Keys, Kind, Schema
-from treb.training import FittedModel
-from treb.uncertainty.calibration import sparsity_of
+from treb.uncertainty.calibration import blank_share
+from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.progress import Progress, bar_or_lines, unshown
 
 SCREENED = 0.05  # the share of the cells that the second model judges, besides all that look wrong
 FLAGGED, GLARING, ODD = 1.0, 0.2, 0.05  # the odds from which a cell is listed, not screened on, or blamed
@@ -75,8 +75,8 @@ def _garbled(column: Column, cells: Cells) -> dict[int, str]:
     """By row, entries such as 12O and infinity. A word, or a limit such as <5, is an answer."""
     is_infinite = np.isinf(cells.spread(cells.numbers())) if column.kind is Kind.NUMBER else False
     found = dict.fromkeys(np.flatnonzero(is_infinite).tolist(), "infinity")
-    if cells.parsed and cells.parsed.strays and cells.parsed.stray_texts is not None:
-        texts = enumerate(cells.parsed.stray_texts.to_pylist())
+    if cells.parsed and cells.parsed.unparsed and cells.parsed.unparsed_texts is not None:
+        texts = enumerate(cells.parsed.unparsed_texts.to_pylist())
         found |= {row: text for row, text in texts if text and GARBLED.match(text)}
     return found
 
@@ -88,12 +88,12 @@ class Examination:
         self.table, self.schema, self.settings = table, schema, settings
         self._unfenced = replace(schema, columns=tuple(replace(c, fences=Fences()) for c in schema.columns))
         self.values = encode(self._unfenced, table.cells, table.rows)  # with the wild ones
-        self.checked = ~np.isnan(self.values) & np.array([c.predicted for c in schema.informing], bool)
+        self.checked = ~np.isnan(self.values) & np.array([c.predicted for c in schema.engine_columns], bool)
         self._wild = self.checked & np.isnan(encode(schema, table.cells, table.rows))
-        self._places = {column.name: place for place, column in enumerate(schema.informing)}
+        self._places = {column.name: place for place, column in enumerate(schema.engine_columns)}
         self.odds = {
             place: Odds(column, self.values[self.checked[:, place], place])
-            for place, column in enumerate(schema.informing)
+            for place, column in enumerate(schema.engine_columns)
             if column.predicted
         }
         self._glaring = self._wild.copy()  # numbers that look like slips even without their rows
@@ -116,12 +116,12 @@ class Examination:
         if not self.checked.any():
             return Verdicts.none(self.values.shape)
         nothing = np.zeros_like(self.checked)
-        screen = training.fit(self._plausible, self.schema, replace(self.settings, effort="quick"))
+        screen = fitting.fit(self._plausible, self.schema, replace(self.settings, effort="quick"))
         with bar_or_lines(self.settings.verbose, "Checking") as progress:
             verdicts = self._judged(screen, self.checked, nothing, progress=progress)
         doubted = verdicts.odds > min(FLAGGED, np.nanquantile(verdicts.odds, 1 - SCREENED))
         doubted |= self._glaring
-        model = training.fit(self._without(doubted), self.schema, self.settings)
+        model = fitting.fit(self._without(doubted), self.schema, self.settings)
         first = verdicts.odds.copy()
 
         def judged(asked: BoolArray, hidden: BoolArray) -> Verdicts:
@@ -137,7 +137,7 @@ class Examination:
         return verdicts
 
     def reason(self, verdicts: Verdicts, row: int, place: int) -> str:
-        at, column = (row, place), self.schema.informing[place]
+        at, column = (row, place), self.schema.engine_columns[place]
         value, lower, upper = self.values[at], verdicts.lower[at], verdicts.upper[at]
         is_linked = self._links and column.name not in self._keys
         context = "its row and the rows linked to it" if is_linked else "the rest of its row"
@@ -186,7 +186,7 @@ class Examination:
         """For the columns that link the rows. The linked rows would give their values away."""
         settings = replace(self.settings, effort="quick", find_rules=False, past_only=False, max_gap=None)
         columns = tuple(replace(c, filled=c.filled and c.name in self._keys) for c in self.schema.columns)
-        return training.fit(self._plausible, replace(self.schema, columns=columns, keys=Keys()), settings)
+        return fitting.fit(self._plausible, replace(self.schema, columns=columns, keys=Keys()), settings)
 
     def _around(self, amounts: FloatArray) -> FloatArray:
         """For each cell, the greatest of the others in its row, and of those before and after it in time."""
@@ -218,7 +218,7 @@ class Examination:
         verdicts = Verdicts.none(asked.shape)
 
         @cache
-        def reading(is_key: bool) -> tuple[FittedModel, Reader]:
+        def reading(is_key: bool) -> tuple[FittedModel, Predictor]:
             own, keys = self._unlinked if is_key else model, self._without(hidden | self._glaring).cells
             links = links_of(own.schema, keys, self.table.rows)
             shown = engine_inputs(own.schema, self.table.cells, self.table.rows)
@@ -228,10 +228,10 @@ class Examination:
             )
 
         for place in np.flatnonzero(asked.any(axis=0)).tolist():
-            own, reader = reading(self.schema.informing[place].name in self._keys)
-            column, wanted = own.schema.informing[place], np.flatnonzero(asked[:, place])
+            own, reader = reading(self.schema.engine_columns[place].name in self._keys)
+            column, wanted = own.schema.engine_columns[place], np.flatnonzero(asked[:, place])
             for rows in np.split(wanted, np.arange(CHUNK_CELLS, len(wanted), CHUNK_CELLS)):
-                forecast, at = reader.hindcast(rows, place), (rows, place)
+                forecast, at = reader.predict_masked(rows, place), (rows, place)
                 verdicts.odds[at] = self.odds[place].of(forecast, self.values[at])
                 if mended is not None and (has := ~np.isnan(mended[at])).any():
                     verdicts.odds[rows[has], place] *= MIX_UP / self.odds[place].of(
@@ -239,8 +239,8 @@ class Examination:
                     )
                 verdicts.expected[at] = decode(column, forecast, column.domain, "median")
                 if not column.labels:
-                    sparsity = sparsity_of(np.where(hidden[rows], np.nan, self.values[rows]), place)
-                    ends = own.calibration.interval(place, forecast, sparsity, USUAL_LEVEL, column.domain)
+                    sparsity = blank_share(np.where(hidden[rows], np.nan, self.values[rows]), place)
+                    ends = own.calibration.interval(place, forecast, sparsity, DEFAULT_LEVEL, column.domain)
                     verdicts.lower[at], verdicts.upper[at] = map(column.domain.legal, ends)
             progress((place + 1) / asked.shape[1])
         for rule in reversed(model.rules_in_force(self.settings).rules):  # the first has the last word
@@ -283,10 +283,10 @@ class Examination:
         values = read_for(rule.lookups, columns, self._unfenced, self.table.cells)
 
         def legal(name: Hashable, numbers: FloatArray) -> FloatArray:
-            return widened(column := self.schema.by_name[name], column.domain).legal(numbers)
+            return widened(column := self.schema.by_name[name], column.domain).nearest_valid(numbers)
 
         if rule.skip and not rule.allows_exceptions:
-            given = self.table.cells[rule.skip.name].given
+            given = self.table.cells[rule.skip.name].observed
             yield rule, rule.names, given, given & rule.skip.applies(values), {}
         for relation in rule.relations:
             answers, zeros = {}, np.zeros(self.table.rows)

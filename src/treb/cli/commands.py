@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from treb import files
+from treb import io
 from treb.cli.options import (
     Force,
     Request,
@@ -24,7 +24,6 @@ from treb.cli.options import (
 from treb.cli.terminal import say
 from treb.errors import TrebError
 from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Missing, Peer, Setup
-from treb.importing import loading_libraries
 from treb.parse.options import FILE_OPTIONS, ReadOptions
 from treb.pipeline.paths import (
     STANDARD_OUTPUT,
@@ -35,6 +34,7 @@ from treb.pipeline.paths import (
     filled_name,
     model_name,
 )
+from treb.util.importing import loading_libraries
 
 OUTPUT_HELP = "Its extension picks the format, and - is standard output. [default: NAME.filled.EXT]"
 CELLS_HELP = "Also list each blank: its fill and how sure that is, or why it was left."
@@ -85,9 +85,9 @@ def impute(
 
     A large file is streamed. A folder, or a quoted pattern, of Parquet files is filled as one table.
     """
-    from treb.settings import USUAL_LEVEL, Scenario, check_level
+    from treb.settings import DEFAULT_LEVEL, Scenario, check_level
 
-    settings, interval = request.settings(), check_level(USUAL_LEVEL if level is None else level)
+    settings, interval = request.settings(), check_level(DEFAULT_LEVEL if level is None else level)
     if level and not cells:
         raise TrebError("--level sets the intervals that --cells lists. Add --cells FILE.")
     inputs = _inputs(table, settings)
@@ -97,7 +97,7 @@ def impute(
     with loading_libraries():
         from treb.cli import summary
         from treb.pipeline.job import Job
-        from treb.pipeline.result import Result
+        from treb.result import Result
 
     job = Job(inputs, model, scheduler, add_rows=add_rows, **settings)
     scenario = replace(scenario, shift=by_label(scenario.shift or {}, job.table.names))
@@ -155,9 +155,9 @@ def evaluate(
     inputs = _inputs(table, settings)
     page = Destination.beside(report, inputs, force, "report") if report else None
     with loading_libraries():
+        from treb.api import evaluated
         from treb.cli import summary
         from treb.cli.evaluation import as_json_text, as_text
-        from treb.pipeline.api import evaluated
         from treb.pipeline.job import Job
 
     job = Job(inputs, **settings)
@@ -210,7 +210,7 @@ def _inputs(table: Path, settings: dict[str, Any]) -> Inputs:
     from treb.settings import SETTING_NAMES, Settings
 
     inputs = Inputs.of(table)
-    files.checked(
+    io.checked(
         inputs.paths[0], ReadOptions(**{name: settings[name] for name in FILE_OPTIONS if name in settings})
     )
     Settings(**{name: settings[name] for name in SETTING_NAMES if name in settings})

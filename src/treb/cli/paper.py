@@ -51,7 +51,7 @@ def paper(
     require_extra("paper", "treb paper", "transformers", "codecarbon")
     if not 0 <= carbon_intensity < math.inf:
         raise TrebError(f"--carbon-intensity must be a number from 0, not {carbon_intensity}.")
-    from treb.files import read_table
+    from treb.io import read_table
     from treb.study.data import StudyData
 
     data = StudyData.of(read_table(table), stratify, seed)
@@ -89,7 +89,7 @@ def _announce(run: "Run", preset: Preset, full_epochs: int) -> None:
 
 
 def _train(run: "Run", folder: "StudyFolder") -> None:
-    from treb.progress import progress_bar
+    from treb.util.progress import progress_bar
 
     to_go = run.epochs_left
     with progress_bar("auto", "Training") as progress:

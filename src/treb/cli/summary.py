@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from treb.arrays import FloatArray
 from treb.cli.terminal import (
     MOST_LISTED,
     counted,
@@ -20,20 +19,21 @@ from treb.cli.terminal import (
     suggest,
     visible,
 )
-from treb.files.source import Source
-from treb.filling import LOCKED
-from treb.fills import Tally
-from treb.links.finding import described
+from treb.discover.links import describe_links
+from treb.io.source import Source
+from treb.model.blanks import LOCKED
+from treb.model.fills import FillCounts
+from treb.model.fitting import FittedModel, unused_links
+from treb.parse.censored import censored_texts
 from treb.parse.column import ParsedColumn, as_number, is_number
-from treb.parse.limits import censored_texts
 from treb.pipeline.job import Job
 from treb.pipeline.paths import STANDARD_OUTPUT, Destination, Outputs
-from treb.pipeline.result import Result, Written
+from treb.result import Result, Written
 from treb.rules.parsing import Origin
-from treb.table.encoding import limits_of, suspects
+from treb.table.encoding import censoring_limits, suspect_values
 from treb.table.schema import Column, Kind
-from treb.training import FittedModel, unused_links
 from treb.uncertainty.assessment import TOO_FEW, Accuracy
+from treb.util.arrays import FloatArray
 
 if TYPE_CHECKING:
     from treb.pipeline.checking import Findings
@@ -59,7 +59,7 @@ def before_training(job: Job, for_draws: bool = False) -> None:
     say(f"Read as blank: empty cells{', and ' + _tally(markers, len(markers)) if markers else ' only'}.")
     used = [column for column in source.columns if columns[column.name].kind is not Kind.IGNORED]
 
-    typed = {str(job.table.shown(name)): cells for name, cells in job.table.cells.items()}
+    typed = {str(job.table.display_name(name)): cells for name, cells in job.table.cells.items()}
 
     def found(texts: Callable[[ParsedColumn], Mapping[str, int]]) -> Found:
         return {c.name: counts for c in used if not columns[c.name].personal and (counts := texts(c))}
@@ -69,7 +69,7 @@ def before_training(job: Job, for_draws: bool = False) -> None:
     stay = "are kept as text" if for_draws else "stay as typed"
     declared = "are missing values in every copy" if for_draws else "stay"
     kept = [
-        ("These could be answers, so they were read as labels:", found(lambda c: c.doubtful), False),
+        ("These could be answers, so they were read as labels:", found(lambda c: c.possible_markers), False),
         (f"Stray entries {stay}, {unlearned}", found(_uncensored_strays), True),
         (f"Declared missing codes {declared}, {unlearned}", found(lambda c: c.missing_codes), False),
     ]
@@ -77,8 +77,8 @@ def before_training(job: Job, for_draws: bool = False) -> None:
         if _show(heading, texts) and (settings := _settings(texts, is_stray)):
             suggest("To fill them", "--na", settings[:MOST_LISTED])
     _show_censored(job, found(censored_texts), stay)
-    codes = found(lambda c: suspects(columns[c.name], typed[c.name], codes=True))
-    wild = found(lambda c: suspects(columns[c.name], typed[c.name], codes=False))
+    codes = found(lambda c: suspect_values(columns[c.name], typed[c.name], codes=True))
+    wild = found(lambda c: suspect_values(columns[c.name], typed[c.name], codes=False))
     counted_in = f" (counted in {source.rows:,} rows)" * source.is_sample
     fate = f"They stay, and nothing is learned from them{counted_in}:"
     if _show(f"These look like codes for no answer. {fate}", codes):
@@ -95,11 +95,13 @@ def before_training(job: Job, for_draws: bool = False) -> None:
 
 def show_absent(job: Job, add_rows: bool) -> None:
     if job.added:
-        say(f"Added {job.added.said()}.")
+        say(f"Added {job.added.describe()}.")
     elif add_rows:
         say("No row was added: none is absent, or the times keep to no schedule.")
     elif absent := job.absent:
-        say(f"The table lacks {absent.said()}. They are no blanks, so nothing is filled or drawn for them.")
+        say(
+            f"The table lacks {absent.describe()}. They are no blanks, so nothing is filled or drawn for them."
+        )
         say("To add them as rows and fill them, add --add-rows.")
 
 
@@ -117,7 +119,7 @@ def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
     for remark in (*(draws.shortfalls if draws else ()), *written.remarks):
         say(remark)
     _show_accuracy(job, result.model, "Filled", counts)
-    if beyond := [f"{tally.beyond[n]:,} in {job.table.shown(n)}" for n in counts if tally.beyond[n]]:
+    if beyond := [f"{tally.beyond[n]:,} in {job.table.display_name(n)}" for n in counts if tally.beyond[n]]:
         say(f"Less sure, since their rows lie beyond all that the column was learned from: {listed(beyond)}.")
     _show_leftovers(job, tally)
     _show_found(job, result.model, counts)
@@ -164,14 +166,14 @@ def after_fitting(job: Job, model: FittedModel, destination: Destination) -> Non
 
 
 def _show_censored(job: Job, found: Found, stay: str) -> None:
-    columns = enumerate(job.schema.informing)
+    columns = enumerate(job.schema.engine_columns)
     learned = {
-        str(job.table.shown(column.name))
+        str(job.table.display_name(column.name))
         for place, column in columns
         if (
             place in job.fitted.censoring.regressions
             if job.fitted
-            else limits_of(column, job.table.cells[column.name])
+            else censoring_limits(column, job.table.cells[column.name])
         )
     }
     used, unused = (
@@ -185,7 +187,7 @@ def _show_censored(job: Job, found: Found, stay: str) -> None:
 
 def _uncensored_strays(column: ParsedColumn) -> dict[str, int]:
     censored = censored_texts(column)
-    return {text: count for text, count in column.strays.items() if text not in censored}
+    return {text: count for text, count in column.unparsed.items() if text not in censored}
 
 
 def _source(job: Job) -> Source:
@@ -293,7 +295,7 @@ def _show_accuracy(job: Job, model: FittedModel, title: str, counts: Mapping[Has
             if columns[name].labels and name in scores and scores[name].error is not None
         ]
         counts = {name: counts[name] for name in labels[:MOST_LISTED]}
-    shown = {name: str(job.table.shown(name)) for name in counts}
+    shown = {name: str(job.table.display_name(name)) for name in counts}
     rows = [
         (shown[name], columns[name].kind, f"{count:,}", *_scores(columns[name], scores.get(name)))
         for name, count in counts.items()
@@ -332,13 +334,13 @@ def _rounded(error: float) -> str:
     return f"{error:,.{max(0, 2 - math.floor(math.log10(float(f'{error:.3g}'))))}f}"
 
 
-def _show_leftovers(job: Job, tally: Tally) -> None:
+def _show_leftovers(job: Job, tally: FillCounts) -> None:
     left = {name: tally.left[name] for name in job.table.own_names if name in tally.left}
     if left:
         say("Left blank:")
     _show_lines(
         [
-            f"{listed([str(job.table.shown(n)) for n in names])}: {counted(count, 'cell')} ({why})"
+            f"{listed([str(job.table.display_name(n)) for n in names])}: {counted(count, 'cell')} ({why})"
             for names, count, why in tally.left_together(left)
         ]
     )
@@ -346,10 +348,10 @@ def _show_leftovers(job: Job, tally: Tally) -> None:
     dates = [
         c
         for c in columns
-        if c.kind is Kind.DATE and not c.filled and c.name not in job.schema.as_stated.keys.time
+        if c.kind is Kind.DATE and not c.filled and c.name not in job.schema.without_found_links.keys.time
     ]
     if dates and not job.settings.only:
-        suggest("To fill dates, train with", "--date", [str(job.table.shown(c.name)) for c in dates])
+        suggest("To fill dates, train with", "--date", [str(job.table.display_name(c.name)) for c in dates])
 
 
 def _show_found(job: Job, model: FittedModel, filled: Collection[Hashable]) -> None:
@@ -364,9 +366,9 @@ def _show_found(job: Job, model: FittedModel, filled: Collection[Hashable]) -> N
     }:
         say("If blanks that seem not to apply are unknown values, add --structural fill (or COL=fill).")
     if (keys := model.schema.keys).found and filled:
-        say(f"Rows inform each other: {described(keys)}. To fill each by itself, add --no-find-links.")
+        say(f"Rows inform each other: {describe_links(keys)}. To fill each by itself, add --no-find-links.")
         if keys.time and not keys.past_only:
             say("Fills read later rows too. For a backtest, add --past-only.")
     elif job.for_new_rows and (unused := unused_links(job.table, job.schema, job.settings)):
-        say(f"Other rows would say much about a row's blanks: {described(unused)}.")
+        say(f"Other rows would say much about a row's blanks: {describe_links(unused)}.")
         say("If new rows will come like that, train with --find-links, or with --group and --time.")

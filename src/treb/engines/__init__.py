@@ -2,7 +2,7 @@
 
 from treb.engines.protocol import Engine, Model, Snapshot
 from treb.errors import TrebError, require_extra
-from treb.importing import loading_libraries
+from treb.util.importing import loading_libraries
 
 ENGINES = ("cells", "wide", "paper")
 EFFORTS = ("quick", "normal", "best")

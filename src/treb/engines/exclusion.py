@@ -5,19 +5,19 @@ from functools import cache
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import Exclusions, Reader
+from treb.engines.protocol import Exclusions, Predictor
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 
-def hiding(values: FloatArray, columns: tuple[int, ...]) -> FloatArray:
+def hide_columns(values: FloatArray, columns: tuple[int, ...]) -> FloatArray:
     return np.where(np.isin(np.arange(values.shape[1]), columns), np.nan, values) if columns else values
 
 
-class ExcludingReader:
+class ExcludingPredictor:
     """Asks for each column from a table without those that it excludes. `reader_without` reads that table."""
 
-    def __init__(self, reader_without: Callable[[tuple[int, ...]], Reader], excluded: Exclusions) -> None:
+    def __init__(self, reader_without: Callable[[tuple[int, ...]], Predictor], excluded: Exclusions) -> None:
         self._reader_without, self._excluded = cache(reader_without), excluded
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
@@ -31,18 +31,22 @@ class ExcludingReader:
             forecasts |= self._reader_without(hidden).forecast(rows[some], asked[some])
         return forecasts
 
-    def hindcast(self, rows: IntArray, column: int) -> Forecast:
-        return self._reader_without(self._excluded.get(column, ())).hindcast(rows, column)
+    def predict_masked(self, rows: IntArray, column: int) -> Forecast:
+        return self._reader_without(self._excluded.get(column, ())).predict_masked(rows, column)
 
-    def holding(self, values: FloatArray) -> "ExcludingReader":
-        def reader_without(hidden: tuple[int, ...]) -> Reader:
-            return self._reader_without(hidden).holding(hiding(values, hidden))
+    def with_data(self, values: FloatArray) -> "ExcludingPredictor":
+        def reader_without(hidden: tuple[int, ...]) -> Predictor:
+            return self._reader_without(hidden).with_data(hide_columns(values, hidden))
 
-        return ExcludingReader(reader_without, self._excluded)
+        return ExcludingPredictor(reader_without, self._excluded)
 
 
-def excluding(read: Callable[[FloatArray], Reader], values: FloatArray, excluded: Exclusions) -> Reader:
+def with_exclusions(
+    read: Callable[[FloatArray], Predictor], values: FloatArray, excluded: Exclusions
+) -> Predictor:
     """What `read` makes of the `values`, where no column's forecasts see those that it excludes."""
     return (
-        ExcludingReader(lambda hidden: read(hiding(values, hidden)), excluded) if excluded else read(values)
+        ExcludingPredictor(lambda hidden: read(hide_columns(values, hidden)), excluded)
+        if excluded
+        else read(values)
     )

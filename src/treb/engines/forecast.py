@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 TINY = np.finfo(float).tiny
 MAGNITUDES = 40  # from the first decile to the last

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 NOT_HELD_OUT = -1
 
@@ -51,7 +51,7 @@ class Training:
     sharing: bool = False  # whether `Fitted.shareable` is wanted
     excluded: Exclusions = field(default_factory=dict)  # which the held-out forecasts must honour
     # By column, a code for each row. A held-out cell may not be copied from a row with its own code.
-    twins: Mapping[int, IntArray] = field(default_factory=dict)
+    duplicates: Mapping[int, IntArray] = field(default_factory=dict)
     # With `sharing`, a code for each row. The rows of one person or thing count once in `engines.rarity`.
     entities: IntArray | None = None
 
@@ -80,15 +80,15 @@ class Model(Protocol):
     def snapshot(self) -> Snapshot: ...
 
 
-class Reader(Protocol):
+class Predictor(Protocol):
     """A model applied to one table, whose rows it may read beside the ones that it is asked about."""
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         """As a model's, with `wanted` (rows, columns) for those rows."""
 
-    def hindcast(self, rows: IntArray, column: int) -> Forecast: ...
+    def predict_masked(self, rows: IntArray, column: int) -> Forecast: ...
 
-    def holding(self, values: FloatArray) -> "Reader":
+    def with_data(self, values: FloatArray) -> "Predictor":
         """For the same table with some blanks filled, or for several such copies, one under the other."""
 
 
@@ -96,10 +96,10 @@ class Reader(Protocol):
 class LinkedModel(Protocol):
     """A model that was fitted with links between the rows."""
 
-    def reader(self, values: FloatArray, links: Links) -> Reader: ...
+    def reader(self, values: FloatArray, links: Links) -> Predictor: ...
 
 
-class JointReader(Reader, Protocol):
+class JointReader(Predictor, Protocol):
     def levels(self, wanted: BoolArray, tables: int, rng: np.random.Generator) -> FloatArray:
         """(tables, wanted cells, column by column): where in its forecast each cell of a draw lies."""
 
@@ -121,14 +121,14 @@ class RowByRow:
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         return self.model.forecast(self.values[rows], wanted)
 
-    def hindcast(self, rows: IntArray, column: int) -> Forecast:
+    def predict_masked(self, rows: IntArray, column: int) -> Forecast:
         return self.model.hindcast(self.values[rows], column)
 
-    def holding(self, values: FloatArray) -> "RowByRow":
+    def with_data(self, values: FloatArray) -> "RowByRow":
         return RowByRow(self.model, values)
 
 
-def reader_of(model: Model, values: FloatArray, links: Links | None) -> Reader:
+def predictor_for(model: Model, values: FloatArray, links: Links | None) -> Predictor:
     if isinstance(model, JointModel):
         return model.read(values)
     return (

@@ -6,8 +6,8 @@ A value is rare if fewer than five entities have it. An entity is a person or th
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.protocol import Variable
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 FEWEST_ENTITIES = 5
 OFF_CENTRE = 1 / np.pi  # in ranks: a stand-in falls on no group's mean, which could be a real value

@@ -7,11 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Model, Reader, Snapshot, Training, reader_of
+from treb.engines.protocol import (
+    NOT_HELD_OUT,
+    Engine,
+    Fitted,
+    Model,
+    Predictor,
+    Snapshot,
+    Training,
+    predictor_for,
+)
 from treb.engines.rarity import too_few, without_rare_values
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -33,19 +42,19 @@ class StratifiedModel:
         codes = [each.code for each in self.strata if column in each.columns]
         return np.isin(values[:, self.by], [code for code in codes if (code, column) not in self.withheld])
 
-    def reader(self, values: FloatArray, links: Links | None) -> "StratifiedReader":
+    def reader(self, values: FloatArray, links: Links | None) -> "StratifiedPredictor":
         parts = []
         for each in self.strata:
             if len(rows := np.flatnonzero(values[:, self.by] == each.code)):
                 own = values[rows][:, each.columns]
-                parts.append((each.columns, rows, reader_of(each.model, own, links_among(links, rows))))
-        return StratifiedReader(parts, len(values))
+                parts.append((each.columns, rows, predictor_for(each.model, own, links_among(links, rows))))
+        return StratifiedPredictor(parts, len(values))
 
     def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
         return self.reader(values, None).forecast(np.arange(len(values)), wanted)
 
     def hindcast(self, values: FloatArray, column: int) -> Forecast:
-        return self.reader(values, None).hindcast(np.arange(len(values)), column)
+        return self.reader(values, None).predict_masked(np.arange(len(values)), column)
 
     def snapshot(self) -> Snapshot:
         whole = Snapshot({"by": self.by, "strata": [], "withheld": list(map(list, self.withheld))}, {})
@@ -72,8 +81,8 @@ class StratifiedModel:
 
 
 @dataclass(frozen=True)
-class StratifiedReader:
-    parts: Sequence[tuple[list[int], IntArray, Reader]]  # a stratum's columns, its rows and their reader
+class StratifiedPredictor:
+    parts: Sequence[tuple[list[int], IntArray, Predictor]]  # a stratum's columns, its rows and their reader
     rows: int
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
@@ -84,18 +93,20 @@ class StratifiedReader:
                 found.setdefault(columns[column], []).append((at[asked[:, column]], forecast))
         return {column: _interleaved(parts) for column, parts in found.items()}
 
-    def hindcast(self, rows: IntArray, column: int) -> Forecast:
+    def predict_masked(self, rows: IntArray, column: int) -> Forecast:
         asked = self._asked(rows)
-        return _interleaved([(at, each.hindcast(own, known.index(column))) for known, at, own, each in asked])
+        return _interleaved(
+            [(at, each.predict_masked(own, known.index(column))) for known, at, own, each in asked]
+        )
 
-    def holding(self, values: FloatArray) -> "StratifiedReader":
+    def with_data(self, values: FloatArray) -> "StratifiedPredictor":
         starts, parts = np.arange(0, len(values), self.rows)[:, None], []
         for columns, rows, reader in self.parts:
             stacked = (starts + rows).ravel()
-            parts.append((columns, stacked, reader.holding(values[stacked][:, columns])))
-        return StratifiedReader(parts, len(values))
+            parts.append((columns, stacked, reader.with_data(values[stacked][:, columns])))
+        return StratifiedPredictor(parts, len(values))
 
-    def _asked(self, rows: IntArray) -> Iterator[tuple[list[int], IntArray, IntArray, Reader]]:
+    def _asked(self, rows: IntArray) -> Iterator[tuple[list[int], IntArray, IntArray, Predictor]]:
         """For each stratum, where its rows lie among these and among its own."""
         for columns, own, reader in self.parts:
             if len(at := np.flatnonzero(np.isin(rows, own))):
@@ -128,7 +139,7 @@ def own_training(training: Training, by: int, rows: IntArray) -> tuple[list[int]
     }
     twins = {
         places[j]: np.unique(codes[rows], return_inverse=True)[1]
-        for j, codes in training.twins.items()
+        for j, codes in training.duplicates.items()
         if j in places
     }
     return columns, replace(
@@ -138,7 +149,7 @@ def own_training(training: Training, by: int, rows: IntArray) -> tuple[list[int]
         held_out_by=training.held_out_by[cells],
         links=links_among(training.links, rows),
         excluded=excluded,
-        twins=twins,
+        duplicates=twins,
         entities=None if training.entities is None else training.entities[rows],
     )
 

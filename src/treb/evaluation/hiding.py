@@ -9,10 +9,10 @@ from numpy.random import Generator
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.errors import TrebError
 from treb.evaluation.scoring import Coded
 from treb.evaluation.setup import Missing
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 DRIVER_SHARE = 0.3  # of the columns set the others' chance of being hidden, as in Muzellec et al. (2020)
 PATTERN_TRIES = 20

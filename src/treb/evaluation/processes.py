@@ -14,16 +14,16 @@ import time
 from dataclasses import dataclass
 from enum import StrEnum
 
-from treb.arrays import FloatArray
 from treb.evaluation.setup import LONGEST_BUDGET, Peer
 from treb.evaluation.task import Task
-from treb.importing import loading_libraries
+from treb.util.arrays import FloatArray
+from treb.util.importing import loading_libraries
 
 PEERS: dict[str, str] = {
-    Peer.KNN: "treb.evaluation.peers:knn",
-    Peer.ITERATIVE: "treb.evaluation.peers:iterative",
-    Peer.MISSFOREST: "treb.evaluation.peers:missforest",
-    Peer.LIGHTGBM: "treb.evaluation.peers:lightgbm",
+    Peer.KNN: "treb.evaluation.baselines:knn",
+    Peer.ITERATIVE: "treb.evaluation.baselines:iterative",
+    Peer.MISSFOREST: "treb.evaluation.baselines:missforest",
+    Peer.LIGHTGBM: "treb.evaluation.baselines:lightgbm",
 }
 WATCHDOG_MARK = b"Timeout ("  # how faulthandler begins its last words
 

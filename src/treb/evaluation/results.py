@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.evaluation.processes import Status
 from treb.evaluation.scoring import Estimate
 from treb.evaluation.setup import Setup
-from treb.filling import Blanks
-from treb.fills import Fills
+from treb.model.blanks import Blanks
+from treb.model.fills import Fills
 from treb.table.keys import ROW
 from treb.table.schema import Column, Kind
 from treb.table.tables import result_table
 from treb.uncertainty.assessment import FEWEST_SCORED, TOO_FEW
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 OURS = "treb"
 LEVEL = 0.9

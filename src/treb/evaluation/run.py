@@ -9,8 +9,6 @@ from typing import Self
 
 import numpy as np
 
-from treb import training
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines import MOST_NARROW
 from treb.engines.links import Links
 from treb.errors import TrebError
@@ -20,10 +18,10 @@ from treb.evaluation.results import LEVEL, OURS, Evaluation, HiddenCells, Trial,
 from treb.evaluation.scoring import Coded, Scorer, are_harder
 from treb.evaluation.setup import Peer, Setup
 from treb.evaluation.task import Task
-from treb.filling import Blanks
-from treb.fills import Fills
-from treb.large.sampling import Sample
-from treb.progress import progress_bar
+from treb.model import fitting
+from treb.model.blanks import Blanks
+from treb.model.fills import Fills
+from treb.pipeline.sampling import Sample
 from treb.settings import SEEDS, Settings
 from treb.table.cells import Cells
 from treb.table.decoding import to_values
@@ -33,6 +31,8 @@ from treb.table.kinds import decide
 from treb.table.matching import TypedTable, learn_schema
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
+from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.progress import progress_bar
 
 HIDING_STREAM = 0x7472_6562  # or the mask would be the table's own, if that was made from the same seed
 
@@ -106,7 +106,7 @@ def _for_peers(column: Column, cells: Mapping[Hashable, Cells]) -> FloatArray:
     """What treb reads of a column. A group's key is a label like any other."""
     own = cells[column.name]
     if column.kind is Kind.GROUP:
-        return np.where(own.given, own.index, np.nan)
+        return np.where(own.observed, own.index, np.nan)
     return coded(column, own) if column.informs else np.full(len(own.index), np.nan)
 
 
@@ -131,8 +131,8 @@ def run_evaluation(
     import torch  # noqa: F401  (before the clock starts, as the peers' libraries are)
 
     start, holed = time.perf_counter(), table.take(known.rows, taken)
-    holed, schema = training.with_links(holed, _holed_schema(holed, known, settings), settings, periodic=True)
-    blanks = Blanks(holed, training.fit(holed, schema, settings, new_rows=False), settings)
+    holed, schema = fitting.with_links(holed, _holed_schema(holed, known, settings), settings, periodic=True)
+    blanks = Blanks(holed, fitting.fit(holed, schema, settings, new_rows=False), settings)
     fills = blanks.fill(LEVEL)
     seconds, (ours, *doubts) = time.perf_counter() - start, _as_matrices(fills, columns)
     outcomes = [(OURS, Outcome(Status.DONE, ours, seconds)), *_fill_with_peers(scorer, setup, settings, seed)]

@@ -8,10 +8,10 @@ from typing import Self
 import numpy as np
 from scipy.special import stdtrit
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
 from treb.uncertainty.assessment import FEWEST_SCORED
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 CONFIDENCE = 0.95
 

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray
 from treb.evaluation.scoring import Coded
 from treb.table.domain import Domain, decimals_used
 from treb.table.kinds import FEW_VALUES
+from treb.util.arrays import BoolArray, FloatArray
 
 MOST_CLASSES = 256  # a classifier's memory and time grow with each label that it may give
 
@@ -81,7 +81,7 @@ def rounded(fills: FloatArray, table: Coded) -> FloatArray:
         given = table.given[:, place]
         distinct, filled = np.unique(table.values[given, place]), ~given & ~np.isnan(fills[:, place])
         few = tuple(distinct.tolist()) if len(distinct) <= min(FEW_VALUES, given.sum() / 2) else ()
-        fills[filled, place] = Domain(decimals=decimals_used(distinct), values=few).legal(
+        fills[filled, place] = Domain(decimals=decimals_used(distinct), values=few).nearest_valid(
             fills[filled, place]
         )
     return fills

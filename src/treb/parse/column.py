@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import BoolArray, IntArray
 from treb.parse.texts import flags, given, with_usual_spaces
+from treb.util.arrays import BoolArray, IntArray
 
 EXAMPLE_NUMBERS = (1234567, -1234567, 1234.5)
 EXAMPLE_TIMES = (datetime(2001, 11, 25, 22, 33, 44, tzinfo=UTC), datetime(2001, 1, 2, 3, 4, 5, tzinfo=UTC))
@@ -25,10 +25,10 @@ class ParsedColumn:
     blank: BoolArray  # the cells that may be filled
     kind: str | None = None  # what the file itself declares, as in `Imputer(columns=...)`
     markers: Mapping[str, int] = field(default_factory=dict)  # texts read as blank, with counts
-    doubtful: Mapping[str, int] = field(default_factory=dict)  # markers that were read as labels
+    possible_markers: Mapping[str, int] = field(default_factory=dict)  # markers that were read as labels
     respelled: Mapping[str, int] = field(default_factory=dict)  # read as a commoner spelling
-    strays: Mapping[str, int] = field(default_factory=dict)  # entries that are not of the column's kind
-    stray_texts: pa.Array | None = None  # by row
+    unparsed: Mapping[str, int] = field(default_factory=dict)  # entries that are not of the column's kind
+    unparsed_texts: pa.Array | None = None  # by row
     missing_codes: Mapping[str, int] = field(default_factory=dict)  # declared by SPSS or Stata
     locked: Sequence[int] = ()  # the rows of empty cells that hold a formula, or lie under a merged cell
     stale: Sequence[int] = ()  # the rows of formulas that read a blank, whose results are not learned from
@@ -47,7 +47,9 @@ class ParsedColumn:
         """The rows that get a fill, and the fills."""
         is_filled = filled.schema.get_field_index(self.name) >= 0
         values = filled[self.name].combine_chunks() if is_filled else self.values
-        is_open = self.blank if self.stray_texts is None else self.blank | given(self.stray_texts)  # as <5 is
+        is_open = (
+            self.blank if self.unparsed_texts is None else self.blank | given(self.unparsed_texts)
+        )  # as <5 is
         rows = np.flatnonzero(is_open & given(values))
         return rows, values.take(rows)
 

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import BoolArray, IntArray
 from treb.parse.texts import Reading, flags, given, sample
+from treb.util.arrays import BoolArray, IntArray
 
 DAY_FIRST, MONTH_FIRST = "day first", "month first"
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import BoolArray
 from treb.errors import TrebError
+from treb.parse.censored import are_censored
 from treb.parse.column import ColumnReader, ParsedColumn, equal_numbers
 from treb.parse.dates import DAY_FIRST, MONTH_FIRST, no_dates, read_dates, read_months
 from treb.parse.labels import (
@@ -24,10 +24,10 @@ from treb.parse.labels import (
     read_booleans,
     read_labels,
 )
-from treb.parse.limits import are_censored
 from treb.parse.numbers import FLAG, MARKS, are_digit_labels, has_flag, no_numbers, plain_floats, read_numbers
 from treb.parse.options import ColumnOptions, ReadOptions
 from treb.parse.texts import Reading, Texts, among, flags, given, matches, narrowed, sample, without
+from treb.util.arrays import BoolArray
 
 MAX_STRAY_SHARE = 0.2
 # A measurement with many values stays one however often it says "<5" or "refused".
@@ -57,7 +57,7 @@ class Entries:
         blank = ~self.entered | equal_numbers(values, self.options.blank_texts)
         column, stray = self._column(values, blank), self.entered & ~given(values)
         texts = without(self.texts.distinct, ~stray).take(self.texts.codes) if stray.any() else None
-        return replace(column, strays=self.texts.tally(stray), stray_texts=texts, spell=reading.spell)
+        return replace(column, unparsed=self.texts.tally(stray), unparsed_texts=texts, spell=reading.spell)
 
     def blank_labels(self, is_blank: Callable[[str], bool]) -> BoolArray:
         """`is_blank` judges a marker, which among labels may be an answer."""
@@ -71,7 +71,7 @@ class Entries:
         values = reading.of(without(self.texts.distinct, blank))
         return replace(
             self._column(values, blank),
-            doubtful=self.texts.tally(self.usual_markers & ~blank),
+            possible_markers=self.texts.tally(self.usual_markers & ~blank),
             respelled=self.texts.tally(flags(pc.not_equal(values, self.texts.distinct)) & ~blank),
             spell=reading.spell,
         )

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import BoolArray, IntArray
 from treb.parse.texts import Reading, among, flags, given, matches, narrowed, sample
+from treb.util.arrays import BoolArray, IntArray
 
 MARKERS = ("na", "n/a", "n.a.", "(na)", "nan", "null", "?", ".", "-", "#n/a", "#null!", "<na>")
 TEXT_MARKER = "?"  # the one marker that is never an answer

@@ -9,8 +9,8 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import BoolArray
 from treb.parse.texts import Reading, flags, given, matches, sample, without
+from treb.util.arrays import BoolArray
 
 MARKS = (".", ",")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.arrays import BoolArray, IntArray
+from treb.util.arrays import BoolArray, IntArray
 
 SAMPLE_SIZE = 500
 FEW_TEXTS, FEW_BYTES = 200, 6_000

@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from treb import files
+from treb import io
+from treb.api import warn_of_left_out_rows
 from treb.checking.suspects import FLAGGED, Examination
 from treb.errors import TrebError
-from treb.files.export import check_exportable, export
-from treb.files.limits import Size
-from treb.files.source import GridSource
-from treb.files.workbook import WorkbookSource
-from treb.pipeline.api import warn_of_left_out_rows
+from treb.io.export import check_exportable, export
+from treb.io.limits import Size
+from treb.io.source import GridSource
+from treb.io.workbook import WorkbookSource
 from treb.pipeline.job import Job
 from treb.pipeline.listing import PROBABILITY_DECIMALS, as_in_file
 from treb.pipeline.paths import Destination, Inputs, check_apart
-from treb.settings import several
+from treb.settings import as_tuple
 from treb.table.decoding import to_values
 from treb.table.matching import Declarations
 from treb.table.personal import is_unshown
@@ -74,7 +74,7 @@ def check(
 
 class _WholeJob(Job):
     def _is_large(self, path: Path) -> bool:
-        if files.exceeds(path, Size(MOST_BYTES, MOST_CELLS)):
+        if io.exceeds(path, Size(MOST_BYTES, MOST_CELLS)):
             raise TrebError(
                 f"{path} is too large. Checking takes up to {MOST_CELLS:,} cells "
                 f"and {MOST_BYTES / 1e6:g} MB of text. {IN_PARTS}"
@@ -110,10 +110,10 @@ def _marks(job: Job, listing: Destination) -> bool:
 def _for_checking(job: Job) -> Schema:
     """Dates are checked, though they are filled only on request."""
     declared, columns = Declarations.of(job.settings, job.table.known_names), list(job.schema.columns)
-    only = [job.table.find(name, "only") for name in several(job.settings.only)]
+    only = [job.table.find(name, "only") for name in as_tuple(job.settings.only)]
     for at, column in enumerate(columns):
         is_asked = column.name in only if only else not (column.outside or column.name in declared.kinds)
-        if job.table.cells[column.name].given.sum() < FEWEST_CELLS and column.informs:
+        if job.table.cells[column.name].observed.sum() < FEWEST_CELLS and column.informs:
             columns[at] = replace(column, filled=False, reason="too few values")
         elif column.kind is Kind.DATE and is_asked:
             columns[at] = replace(column, filled=True)
@@ -136,11 +136,11 @@ class Findings:
         odds = verdicts.odds[is_checked]
         self.checked, self.flagged = len(odds), int((odds > FLAGGED).sum())
         unchecked = (c for c in schema.own_columns if not (c.predicted or job.settings.only))
-        self.unchecked = {job.table.shown(column.name): _why_unchecked(column) for column in unchecked}
+        self.unchecked = {job.table.display_name(column.name): _why_unchecked(column) for column in unchecked}
         order = (-odds).argsort(kind="stable")[: top or self.flagged]
         self.rows, self._places = at = tuple(each[order] for each in is_checked.nonzero())
-        self.columns = [schema.informing[place] for place in self._places]
-        self.names = [job.table.shown(column.name) for column in self.columns]
+        self.columns = [schema.engine_columns[place] for place in self._places]
+        self.names = [job.table.display_name(column.name) for column in self.columns]
         self.scores = odds[order] / (1 + odds[order])
         self.reasons = [examination.reason(verdicts, row, place) for row, place in zip(*at, strict=True)]
         self._garbled = [examination.garbled.get(cell) for cell in zip(*at, strict=True)]

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from treb import files
-from treb.files.source import Source
+from treb import io
+from treb.io.source import Source
 from treb.parse.column import ParsedColumn, as_text, mixed
 from treb.parse.options import ReadOptions
 from treb.parse.texts import given, without
@@ -44,13 +44,14 @@ def source_of(table: Table, options: ReadOptions) -> Source:
             table.native.write_parquet(path)
         else:
             pq.write_table(arrow_table(table), path)
-        return files.read(path, options)
+        return io.read(path, options)
 
 
 def _as_read(values: pa.Array, pieces: Sequence[ParsedColumn]) -> pa.Array:
-    if any(piece.strays for piece in pieces):
+    if any(piece.unparsed for piece in pieces):
         texts = [
-            pa.nulls(len(each.values)) if each.stray_texts is None else each.stray_texts for each in pieces
+            pa.nulls(len(each.values)) if each.unparsed_texts is None else each.unparsed_texts
+            for each in pieces
         ]
         kept = without(pa.concat_arrays([each.cast(pa.large_string()) for each in texts]), given(values))
         return mixed(values, kept) if given(kept).any() else values  # censored entries may have been filled

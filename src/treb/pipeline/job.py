@@ -11,27 +11,29 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 
-from treb import files, model_file, training
-from treb.drawing import check_settled
+from treb import io
+from treb.discover.links import linked, order_misleads
 from treb.errors import TrebError, warn
-from treb.files import limits
-from treb.files.draws import check_stackable
-from treb.files.export import check_exportable
-from treb.files.formats import Format, extension, format_of
-from treb.files.source import GridSource, Source
-from treb.filling import Blanks, schema_in_force
-from treb.large.sampling import Sample, read_or_sample
-from treb.links.finding import linked, order_misleads
+from treb.io import limits
+from treb.io.draws import check_stackable
+from treb.io.export import check_exportable
+from treb.io.formats import Format, extension, format_of
+from treb.io.source import GridSource, Source
+from treb.model import fitting, saving
+from treb.model.blanks import Blanks, schema_in_force
+from treb.model.draws import check_settled
+from treb.model.fitting import FittedModel
+from treb.model.sensitivity import Sensitivity
 from treb.parse.options import FILE_OPTIONS, ReadOptions, split_setting
 from treb.pipeline.frames import frame_library
 from treb.pipeline.lengthening import longer_frame, longer_source
 from treb.pipeline.listing import count_blanks
 from treb.pipeline.paths import Destination, Inputs, Outputs
+from treb.pipeline.sampling import Sample, read_or_sample
 from treb.pipeline.streaming import StreamedTable
-from treb.rules.book import broken_rules
-from treb.sensitivity import Sensitivity
-from treb.settings import SETTING_NAMES, Settings, several
-from treb.table.absent import Absent, absent_rows
+from treb.rules.rulebook import broken_rules
+from treb.settings import SETTING_NAMES, Settings, as_tuple
+from treb.table.absent import AbsentRows, absent_rows
 from treb.table.keys import ROW
 from treb.table.matching import (
     TypedTable,
@@ -44,7 +46,6 @@ from treb.table.matching import (
 )
 from treb.table.schema import Column, Schema, listed
 from treb.table.tables import ParsedTable, open_table, reusable
-from treb.training import FittedModel
 
 SETTLED_BY_FITTING = ("effort", "engine", "donors", "rules", "by", "group", "time", "find_links", "past_only")
 STREAMED_FORMATS = (Format.TEXT, Format.PARQUET)
@@ -101,7 +102,7 @@ class Job:
         self.added = self._add_rows(of_files) if add_rows else None
 
     @property
-    def absent(self) -> Absent | None:
+    def absent(self) -> AbsentRows | None:
         """The rows that a table with a stated `time` lacks. A sample cannot tell."""
         if self.settings.time is None or self.sample or self.stream or is_dask_dataframe(self.frame):
             return None
@@ -124,7 +125,7 @@ class Job:
             return table, schema_in_force(table, self.fitted.schema, settings)
         schema = learn_schema(table, settings)
         if not self.sample:
-            return training.with_links(table, schema, settings, periodic=not self.for_new_rows)
+            return fitting.with_links(table, schema, settings, periodic=not self.for_new_rows)
         # A stream's links were found in its first rows, and the sample shows how its last ones are sorted.
         keys = self.stream and self.stream.found_links
         if not keys or (
@@ -135,7 +136,9 @@ class Job:
 
     @property
     def by_file_name(self) -> dict[str, Column]:
-        return {str(self.table.shown(name)): self.schema.by_name[name] for name in self.table.own_names}
+        return {
+            str(self.table.display_name(name)): self.schema.by_name[name] for name in self.table.own_names
+        }
 
     @property
     def library(self) -> str:
@@ -148,9 +151,9 @@ class Job:
         return read_new_rows(table, schema, self.settings, extra_pass=True)
 
     def fit_to(self, destination: Destination) -> FittedModel:
-        model = training.fit(self.table, self.schema, self.settings, sharing=True)
+        model = fitting.fit(self.table, self.schema, self.settings, sharing=True)
         destination.check_unchanged()
-        model_file.save(destination.path, self.settings.as_dict(), model, destination.access)
+        saving.save(destination.path, self.settings.as_dict(), model, destination.access)
         return model
 
     def model(self) -> FittedModel:
@@ -162,8 +165,8 @@ class Job:
         if self.fitted:
             return self.fitted
         # A sample has blanks in every column in which its table has.
-        if any(training.needs_fills(column, self.table) for column in self.schema.columns):
-            model = training.fit(self.table, self.schema, self.settings, new_rows=False)
+        if any(fitting.needs_fills(column, self.table) for column in self.schema.columns):
+            model = fitting.fit(self.table, self.schema, self.settings, new_rows=False)
             return replace(model, leaves_empty_rows=True)
         return self._untrained
 
@@ -203,7 +206,7 @@ class Job:
         if outputs.cells and self.source:
             check_exportable(count_blanks(self.source), outputs.list_name)
         if outputs.draws and not (self.fitted or self.sample or isinstance(self.settings.structural, str)):
-            model = training.with_found_rules(self.table, self._untrained, self.settings)
+            model = fitting.with_found_rules(self.table, self._untrained, self.settings)
             check_settled(Blanks(self.table, model, self.settings))
 
     def check_fits(self, need: str, remedy: str) -> None:
@@ -213,7 +216,7 @@ class Job:
         if self.scheduler or self.inputs.root is not None:
             other = "`scheduler`" if self.scheduler else "a table in parts"
             raise TrebError(f"{need} needs the whole table in memory, so it does not go with {other}.")
-        if files.exceeds(self.inputs.typed, limits.largest_whole()):
+        if io.exceeds(self.inputs.typed, limits.largest_whole()):
             raise TrebError(
                 f"{need} needs the whole table in memory, and {self.inputs.typed} cannot fit in this "
                 f"machine's {limits.memory_bytes() / 1e9:.0f} GB. {remedy}."
@@ -227,10 +230,10 @@ class Job:
 
     @cached_property
     def _untrained(self) -> FittedModel:
-        return training.untrained(self.table, self.schema, self.settings)
+        return fitting.untrained(self.table, self.schema, self.settings)
 
-    def _add_rows(self, of_files: Mapping[str, Any]) -> Absent | None:
-        if len(several(self.settings.time)) != 1:
+    def _add_rows(self, of_files: Mapping[str, Any]) -> AbsentRows | None:
+        if len(as_tuple(self.settings.time)) != 1:
             raise TrebError("`add_rows` needs one `time` column, which says what visits or times are absent.")
         if self.sample or self.stream or is_dask_dataframe(self.frame):
             raise TrebError("`add_rows` needs the whole table in memory, and this one is read in parts.")
@@ -247,10 +250,10 @@ class Job:
         return absent
 
     def _is_large(self, path: Path) -> bool:
-        return files.exceeds(path, limits.STREAMED_ABOVE)
+        return io.exceeds(path, limits.STREAMED_ABOVE)
 
     def _read_files(self, inputs: Inputs, options: ReadOptions) -> None:
-        if self.scheduler and not all(map(files.can_stream, inputs.paths)):
+        if self.scheduler and not all(map(io.can_stream, inputs.paths)):
             raise TrebError(
                 f"`scheduler` takes a file of delimited text or Parquet, which {inputs.typed} is not."
             )
@@ -260,7 +263,7 @@ class Job:
             )
             self.source, self.sample = self.stream.source, self.stream.source.sample
         else:
-            self.source = files.read(inputs.typed, options)
+            self.source = io.read(inputs.typed, options)
         _check_na(self.settings.na if not self.fitted else (), self.source)
         table, scale = ParsedTable(self.source.columns), self.sample.scale if self.sample else 1
         self.as_read = self.new_rows(table) if self.fitted else read_table(table, self.settings, scale)
@@ -298,7 +301,7 @@ def _loaded(model: Any, options: dict[str, Any]) -> tuple[FittedModel, Settings,
             f"`columns` names {declared[0]!r}, whose kind a `model` has settled. Give it when fitting."
         )
     if isinstance(model, str | PathLike):
-        saved, fitted, warning = model_file.load(Path(model), options.get("device", "auto"))
+        saved, fitted, warning = saving.load(Path(model), options.get("device", "auto"))
     else:
         model.schema_  # noqa: B018 (which says if the Imputer is not fitted)
         saved, fitted, warning = model.get_params(deep=False), model.model_, None

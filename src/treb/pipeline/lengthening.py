@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from treb import files
-from treb.arrays import IntArray
+from treb import io
 from treb.errors import TrebError
-from treb.files.export import export
-from treb.files.formats import Format, extension, format_of
-from treb.files.source import Source
+from treb.io.export import export
+from treb.io.formats import Format, extension, format_of
+from treb.io.source import Source
 from treb.parse.column import is_text, mixed, replaced
 from treb.parse.options import ReadOptions
-from treb.table.absent import NO_ROW, Absent
+from treb.table.absent import NO_ROW, AbsentRows
 from treb.table.decoding import to_patch, to_values
 from treb.table.matching import TypedTable
 from treb.table.tables import INDEX, Frame, index_levels, open_table
+from treb.util.arrays import IntArray
 
 
-def longer_frame(data: Any, table: TypedTable, absent: Absent) -> Any:
+def longer_frame(data: Any, table: TypedTable, absent: AbsentRows) -> Any:
     """A pandas frame gets a new index, unless a key is among its levels."""
     opened = open_table(data)
     if not isinstance(opened, Frame):
@@ -56,7 +56,7 @@ def longer_frame(data: Any, table: TypedTable, absent: Absent) -> Any:
 
 
 def longer_source(
-    source: Source, path: Path, options: ReadOptions, table: TypedTable, absent: Absent
+    source: Source, path: Path, options: ReadOptions, table: TypedTable, absent: AbsentRows
 ) -> Source:
     """The longer table is written in the file's format and read again, so that any writer can take it."""
     kind = format_of(path)
@@ -83,7 +83,7 @@ def longer_source(
         export(pa.table(columns, own.column_names), name, Path(folder) / name, source.metadata_for(name))
         header_row = 1 if kind in (Format.TEXT, Format.WORKBOOK) else None
         options = replace(options, sheet=None, no_header=False, header_row=header_row)
-        longer = files.read(Path(folder) / name, options)
+        longer = io.read(Path(folder) / name, options)
     is_laid_out = kind is Format.WORKBOOK or (kind is Format.TEXT and bool(source.remarks))
     longer.remarks = [
         *source.remarks,
@@ -92,13 +92,13 @@ def longer_source(
     return longer
 
 
-def _sources(table: TypedTable, absent: Absent) -> list[IntArray]:
+def _sources(table: TypedTable, absent: AbsentRows) -> list[IntArray]:
     """By the columns' positions."""
     names = sorted(table.cells, key=table.positions.__getitem__)[: len(table.names)]
     return [absent.sources(table.cells[name], name in absent.keys) for name in names]
 
 
-def _added(absent: Absent) -> tuple[IntArray, Any]:
+def _added(absent: AbsentRows) -> tuple[IntArray, Any]:
     """The rows of the longer table that are new, and their times."""
     added = absent.order - len(absent.links.group)
     return np.flatnonzero(added >= 0), absent.time[added[added >= 0]]

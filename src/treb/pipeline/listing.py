@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from treb.files.source import GridSource, Source
-from treb.fills import ANSWERS, Fills
+from treb.io.source import GridSource, Source
+from treb.model.fills import ANSWERS, Fills
 from treb.parse.column import ParsedColumn, is_text, mixed, text_of
 from treb.table.identifiers import EXACT_INTEGERS
 

@@ -16,9 +16,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
-from treb.atomic import atomic_path, check_writable, replacing_together, resolved
 from treb.errors import TrebError
-from treb.files.formats import (
+from treb.io.formats import (
     READ_ONLY,
     Format,
     check_kept,
@@ -30,7 +29,8 @@ from treb.files.formats import (
     table_in,
     zip_up,
 )
-from treb.permissions import OPEN, Access
+from treb.util.atomic import atomic_path, check_writable, replacing_together, resolved
+from treb.util.permissions import OPEN, Access
 
 if TYPE_CHECKING:
     from treb.settings import Scenario

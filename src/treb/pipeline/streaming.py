@@ -12,31 +12,31 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from treb import files
-from treb.arrays import IntArray
+from treb import io
+from treb.discover.links import MOST_ROWS, find_links
 from treb.errors import TrebError, require_extra
-from treb.files import limits
-from treb.files.source import Source
-from treb.files.spool import Spool, spool_in
-from treb.filling import Blanks, schema_in_force
-from treb.fills import Fills
-from treb.large.order import KeySample, Result
-from treb.large.sampling import Sample, Sampler, sample_rows
-from treb.large.windows import WindowSize, windows
-from treb.links.finding import MOST_ROWS, find_links
+from treb.io import limits
+from treb.io.source import Source
+from treb.io.spool import Spool, spool_in
+from treb.model.blanks import Blanks, schema_in_force
+from treb.model.fills import Fills
+from treb.model.fitting import FittedModel, engine_for
 from treb.parse.column import ParsedColumn
 from treb.parse.options import ReadOptions
 from treb.parse.texts import given
+from treb.pipeline.order import KeySample, Result
 from treb.pipeline.paths import Inputs
-from treb.progress import bar_or_lines
+from treb.pipeline.sampling import Sample, Sampler, sample_rows
+from treb.pipeline.windows import WindowSize, windows
 from treb.settings import Settings
 from treb.table.keys import ROW
 from treb.table.matching import Declarations, TypedTable, learn_schema, read_new_rows, read_table
 from treb.table.schema import Keys
 from treb.table.tables import ParsedTable
-from treb.training import FittedModel, engine_for
+from treb.util.arrays import IntArray
+from treb.util.progress import bar_or_lines
 
-TALLIES = ("markers", "doubtful", "respelled", "strays")
+TALLIES = ("markers", "possible_markers", "respelled", "unparsed")
 MOST_TALLIED = 10_000  # different texts of one sort in a column
 MARGIN = 0.1  # of a stretch of a long series: the rows on each side that it may read
 
@@ -79,7 +79,9 @@ class SampleSource(Source):
         return self._blanks
 
     def _column(self, like: ParsedColumn, drawn: ParsedColumn, tallies: dict[str, Any]) -> ParsedColumn:
-        return replace(like, values=drawn.values, blank=drawn.blank, stray_texts=drawn.stray_texts, **tallies)
+        return replace(
+            like, values=drawn.values, blank=drawn.blank, unparsed_texts=drawn.unparsed_texts, **tallies
+        )
 
     def completed(self, filled: pa.Table) -> pa.Table:
         return pa.table({column.name: column.completed(column.values, filled) for column in self.columns})
@@ -101,7 +103,7 @@ class StreamedTable:
         with self._mapper():  # a cluster is reached first, so that a wrong address costs no training
             pass
         with bar_or_lines(settings.verbose, "Surveying") as progress:
-            self.files = files.stream(inputs.paths, options, progress, are_parts=inputs.root is not None)
+            self.files = io.stream(inputs.paths, options, progress, are_parts=inputs.root is not None)
         self.rows = sum(file.rows for file in self.files)
         self._chunk_rows: list[int] = []
 
@@ -109,7 +111,7 @@ class StreamedTable:
         table = ParsedTable(first.columns)
         if fitted:
             typed, keys = _new_rows(table, fitted, settings), fitted.schema.keys
-            group, time = (tuple(map(typed.shown, each)) for each in (keys.group, keys.time))
+            group, time = (tuple(map(typed.display_name, each)) for each in (keys.group, keys.time))
             declared = Declarations({}, (), Keys(group, time, keys.past_only))
         else:
             declared = Declarations.of(settings, table.names)
@@ -135,7 +137,7 @@ class StreamedTable:
                     progress((done := done + chunk.rows) / self.rows)
 
     def whole(self) -> Source:
-        return files.read(self._inputs.typed, self._options)
+        return io.read(self._inputs.typed, self._options)
 
     def filled(
         self, model: FittedModel, level: float | None, folder: Path
@@ -210,7 +212,7 @@ class StreamedTable:
             yield lambda work, tables: ((tag, work(table)) for tag, table in tables)
             return
         require_extra("dask", "`scheduler`", "dask", "distributed")
-        from treb.large.cluster import connected
+        from treb.pipeline.cluster import connected
 
         with connected(self._scheduler) as cluster:
             yield cluster.map

@@ -15,10 +15,10 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from treb.arrays import FloatArray
 from treb.report import wording
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
+from treb.util.arrays import FloatArray
 
 Points = tuple[FloatArray, FloatArray]
 

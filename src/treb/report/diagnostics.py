@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from treb.analysis.pooling import combine
-from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.drawing import Draws
-from treb.features import Features, common_labels, most_related
+from treb.engines.features import Features, common_labels, most_related
+from treb.model.draws import Draws
 from treb.report import charts, wording
 from treb.report.charts import Ruler
 from treb.report.profiles import Chart, LabelShare, label_shares, listed_codes, middle_half
 from treb.table.personal import is_unshown
 from treb.table.schema import Column, Kind
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MOST_CHARTED, MOST_MEASURED = 24, 200  # columns
 MOST_ROWS, MOST_POINTS, MOST_LINES = 20_000, 200, 10
@@ -79,16 +79,16 @@ def diagnose(draws: Draws, rng: np.random.Generator) -> Diagnostics:
     table = _Completed(draws, rows)
     found = []
     for rank, name in enumerate(heapq.nlargest(MOST_MEASURED, counts, key=counts.__getitem__)):
-        column, place = blanks.schema.by_name[name], blanks.places[name]
+        column, place = blanks.schema.by_name[name], blanks.index_of[name]
         copies, is_drawn = table.copies(place), np.isnan(blanks.values[rows, place])
-        each = Diagnosis(str(blanks.table.shown(name)), column, counts[name], _between(column, copies))
+        each = Diagnosis(str(blanks.table.display_name(name)), column, counts[name], _between(column, copies))
         drawn = copies[:, is_drawn]
         if rank < MOST_CHARTED and not is_unshown(column) and not np.isnan(drawn).all():
             given = copies[0, ~is_drawn]
             each = _beside_given(each, given, [copy[~np.isnan(copy)] for copy in drawn])
             if (other := table.best_predictor(place)) is not None:
-                predictor = blanks.schema.informing[other]
-                each = replace(each, predictor=str(blanks.table.shown(predictor.name)))
+                predictor = blanks.schema.engine_columns[other]
+                each = replace(each, predictor=str(blanks.table.display_name(predictor.name)))
                 each = _against(each, predictor, table.copies(other), copies, is_drawn, rng)
         found.append(each)
     return Diagnostics(found, len(draws.fills))
@@ -99,7 +99,7 @@ class _Completed:
 
     def __init__(self, draws: Draws, rows: IntArray) -> None:
         self._draws, self._blanks, self._rows = draws, draws.blanks, rows
-        columns = self._blanks.schema.informing
+        columns = self._blanks.schema.engine_columns
         values = self._blanks.values[rows, : len(columns)]
         self._features = Features.of(values, tuple(column.variable for column in columns))
         self._z = self._features(values)
@@ -107,7 +107,7 @@ class _Completed:
 
     def copies(self, place: int) -> FloatArray:
         """(tables, rows), with NaN where a blank is left."""
-        name, copies = self._blanks.schema.informing[place].name, []
+        name, copies = self._blanks.schema.engine_columns[place].name, []
         for fills in self._draws.fills:
             values = self._blanks.values[:, place].copy()
             if own := fills.columns.get(name):

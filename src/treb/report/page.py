@@ -12,21 +12,21 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from treb.atomic import atomic_path
 from treb.errors import TrebError
 from treb.evaluation.results import Evaluation
 from treb.evaluation.scoring import are_harder
 from treb.evaluation.setup import Peer
-from treb.permissions import OPEN, Access
+from treb.model.privacy import without_personal_values
 from treb.report import charts, comparison, wording
 from treb.report.diagnostics import diagnose
-from treb.report.leaning import find_leanings
+from treb.report.importance import find_leanings
 from treb.report.patterns import MOST_PAIRED, find_patterns, shares_along
 from treb.report.profiles import least_certain, profile
 from treb.report.scores import Score, Verdict, held_out_scores, overall_coverage
 from treb.report.subject import Field, Subject
-from treb.sharing import without_personal_values
 from treb.table.personal import is_unshown
+from treb.util.atomic import atomic_path
+from treb.util.permissions import OPEN, Access
 
 MOST_PROFILES = 24
 MOST_TABLE_ROWS = 500

@@ -9,8 +9,8 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.report.subject import Field
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 STRETCHES = 240  # of rows, along a column's strip
 MOST_ROWS, MOST_CELLS = 100_000, 15_000_000  # that patterns are counted in

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treb.arrays import FloatArray, IntArray
-from treb.fills import ColumnFills
+from treb.model.fills import ColumnFills
 from treb.report import charts, wording
 from treb.report.charts import Ruler
 from treb.report.scores import Score
 from treb.report.subject import Field, Subject
 from treb.table.schema import Column, Kind
 from treb.uncertainty.assessment import FEWEST_SCORED, Examples
+from treb.util.arrays import FloatArray, IntArray
 
 MOST_LISTED = 10
 FEWEST_PER_COLUMN = 3  # the limit, so that one hard column does not take the whole list

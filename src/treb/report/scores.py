@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
+from treb.model.fitting import FittedModel
 from treb.report.subject import Field
 from treb.table.schema import Column
-from treb.training import FittedModel
 from treb.uncertainty.assessment import TOO_FEW, Accuracy, Examples
 
 

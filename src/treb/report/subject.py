@@ -7,16 +7,16 @@ from numbers import Integral
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.drawing import Draws
-from treb.filling import Blanks
-from treb.fills import ColumnFills, Fills, Tally
+from treb.model.blanks import Blanks
+from treb.model.draws import Draws
+from treb.model.fills import ColumnFills, FillCounts, Fills
+from treb.model.fitting import FittedModel
 from treb.report.wording import counted
 from treb.settings import Settings
-from treb.table.keys import IN_WORDS
+from treb.table.keys import POSITION_KEY_NAMES
 from treb.table.matching import markers
 from treb.table.schema import Column
-from treb.training import FittedModel
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +76,8 @@ class Fit:
             "effort": settings.effort if by_name else None,
             "strategy": settings.strategy,
             "seed": "not recorded" if self.seed is None else self.seed,
-            "group": ", ".join(str(IN_WORDS.get(name, name)) for name in keys.group) or None,
-            "time": ", ".join(str(IN_WORDS.get(name, name)) for name in keys.time) or None,
+            "group": ", ".join(str(POSITION_KEY_NAMES.get(name, name)) for name in keys.group) or None,
+            "time": ", ".join(str(POSITION_KEY_NAMES.get(name, name)) for name in keys.time) or None,
             "links found": "yes" if keys.found else None,
             "past only": "yes" if keys.past_only else None,
             "max gap": settings.max_gap,
@@ -115,7 +115,7 @@ class Subject:
     def fit(self) -> Fit | None:
         """None if no blank was worth training for."""
         model = self.blanks.model
-        return Fit(self.blanks.settings, model, self.blanks) if model.predictor or self.filled else None
+        return Fit(self.blanks.settings, model, self.blanks) if model.engine_model or self.filled else None
 
     @cached_property
     def filled(self) -> dict[Field, int]:
@@ -124,13 +124,13 @@ class Subject:
 
     @cached_property
     def left(self) -> list[Leftover]:
-        left = Tally(self.fills).left.items()
+        left = FillCounts(self.fills).left.items()
         return [Leftover(self.name_of(name), n, why) for name, reasons in left for why, n in reasons.items()]
 
     @cached_property
     def beyond(self) -> int:
         """How many fills lie beyond the fitted range."""
-        return Tally(self.fills).beyond.total()
+        return FillCounts(self.fills).beyond.total()
 
     @cached_property
     def variables(self) -> list[Modelled]:
@@ -162,13 +162,13 @@ class Subject:
         return int(row if self.positions is None else self.positions[row]) + self.first_row
 
     def name_of(self, fitted_name: Hashable) -> str:
-        return IN_WORDS.get(fitted_name) or str(self.blanks.table.shown(fitted_name))
+        return POSITION_KEY_NAMES.get(fitted_name) or str(self.blanks.table.display_name(fitted_name))
 
     def given(self, each: Field) -> FloatArray:
         """The given cells of a field that the model reads, as numbers or label codes."""
         if not each.column.informs:
             return np.zeros(0)
-        values = self.blanks.values[:, self.blanks.places[each.column.name]]
+        values = self.blanks.values[:, self.blanks.index_of[each.column.name]]
         return values[~np.isnan(values)]
 
     def _field(self, name: Hashable) -> Field:

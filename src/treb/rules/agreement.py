@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import FloatArray
 from treb.rules.columns import UNSEEN
 from treb.rules.expressions import Values
 from treb.rules.lookups import Bands, Curve, Lookup
 from treb.rules.solver import Free
 from treb.table.domain import Domain
+from treb.util.arrays import FloatArray
 
 CHUNK_ROWS = 5_000
 DEEPEST = 4  # lookups in a chain
@@ -58,7 +58,7 @@ class Agreement:
                 rows = np.flatnonzero(free[lookup.name])
                 results = lookup.at({key: values[key][rows] for key in lookup.keys})
                 rows, results = rows[~np.isnan(results)], results[~np.isnan(results)]
-                results = self.domains[lookup.name].legal(results)
+                results = self.domains[lookup.name].nearest_valid(results)
                 if (results != values[lookup.name][rows]).any():
                     values[lookup.name], changed = values[lookup.name].copy(), True
                     values[lookup.name][rows] = results
@@ -79,7 +79,7 @@ class Agreement:
         lookups = self.keyed_by(name)
         fills = {key: values[key][rows] for each in lookups for key in (each.name, *each.keys)}
         choices = np.hstack([fills[name], *(each.choices(name, fills) for each in lookups)])
-        choices = self.domains[name].legal(choices)
+        choices = self.domains[name].nearest_valid(choices)
         cost = self._cost(name, choices - fills[name], errors, rows)
         for lookup in lookups:
             miss = self._miss(lookup, fills | {name: choices})

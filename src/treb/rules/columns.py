@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from treb.arrays import FloatArray
 from treb.rules.expressions import Presence
 from treb.table.cells import Cells
 from treb.table.domain import Domain
 from treb.table.encoding import encode_column
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY, NUMERIC, Family, Label
+from treb.util.arrays import FloatArray
 
 FURTHEST_TIME = 9e15  # microseconds either side of 1970; timestamps in nanoseconds end just beyond
 UNSEEN = -1.0  # the code of a new label, which differs from all that a rule can name
@@ -47,7 +47,7 @@ def read_column(column: Column, cells: Cells) -> FloatArray:
         return np.full(len(cells.blank), np.nan)
     values = encode_column(column, cells)
     if column.labels and column.kind is not Kind.ORDERED:
-        values[np.isnan(values) & cells.given] = UNSEEN
+        values[np.isnan(values) & cells.observed] = UNSEEN
     return values
 
 

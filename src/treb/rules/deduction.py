@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.expressions import Relation, Values, solve
 from treb.rules.lookups import Lookup
 from treb.rules.parsing import Rule
 from treb.table.domain import LARGEST, Domain
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 RAREST_DOUBT = 0.002  # a rule that more rows break than this gives estimates
 CLOSE = 1e-5  # relative: a margin within this is only that of floats
@@ -45,10 +45,10 @@ class Deduction:
                     for lookup in rule.lookups:
                         self._by_lookup(rule, lookup)
 
-    def is_rough(self, name: Hashable) -> BoolArray:
+    def is_approximate(self, name: Hashable) -> BoolArray:
         return (self.margins[name] > 0) | (self.doubts[name] > 0)
 
-    def doubts_of(self, name: Hashable, rows: IntArray) -> tuple[FloatArray, FloatArray]:
+    def uncertainty_of(self, name: Hashable, rows: IntArray) -> tuple[FloatArray, FloatArray]:
         """How far off each value may be, and the chance that its row is an exception."""
         return self.margins[name][rows] + self._blurs[name][rows], self.doubts[name][rows]
 
@@ -77,8 +77,10 @@ class Deduction:
             return answers
         if rule.rounded < 2:
             written = equation.rounding[name].applied(answers)
-            answers = np.where(np.isfinite(written), self._wide[name].legal(np.nan_to_num(written)), answers)
-        usual = self._domains[name].legal(np.nan_to_num(answers))
+            answers = np.where(
+                np.isfinite(written), self._wide[name].nearest_valid(np.nan_to_num(written)), answers
+            )
+        usual = self._domains[name].nearest_valid(np.nan_to_num(answers))
         return np.where(np.abs(usual - answers) <= 10 * CLOSE * self._units.get(name, 0), usual, answers)
 
     @np.errstate(all="ignore")
@@ -153,7 +155,7 @@ class Deduction:
         if len(rows := np.flatnonzero(ready)):
             values = {key: self.values[key][rows] for key in lookup.keys}
             answers, margin = lookup.at(values), lookup.margin(values)
-            legal = self._wide[lookup.name].legal(np.nan_to_num(answers))
+            legal = self._wide[lookup.name].nearest_valid(np.nan_to_num(answers))
             answers = np.where(np.isnan(answers), np.nan, legal)
             margin = margin + np.zeros(len(rows))
             text = f"the rule that {rule.text}"
@@ -189,7 +191,7 @@ def _answer(equation: Relation, name: Hashable, values: Values, usual: Domain, w
     blank = np.zeros(len(values[name]))
     exact = blank + solve(equation.excess, name, blank, values, signed=wide.low < 0)
     finite = np.isfinite(exact)
-    answer = wide.legal(np.where(finite, exact, 0))
+    answer = wide.nearest_valid(np.where(finite, exact, 0))
     broken = equation.broken({**values, name: answer}, {name: finite})
     answer = np.where(finite & ~broken, answer, np.nan)
     if equation.is_stepwise and usual.values:  # by elimination

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray
 from treb.rules.rounding import DOUBLE, Rounding
+from treb.util.arrays import BoolArray, FloatArray
 
 Values = Mapping[Hashable, FloatArray]  # by column, a number for each row, or NaN
 Slopes = dict[Hashable, Any]  # by column, the change in a result per unit of that column

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
-from treb.rules.book import Rulebook
 from treb.rules.columns import is_movable, widened
 from treb.rules.deduction import Deduction
 from treb.rules.expressions import Values, at_rows
 from treb.rules.lookups import read_for
 from treb.rules.parsing import Rule
+from treb.rules.rulebook import Rulebook
 from treb.table.cells import Cells
 from treb.table.schema import Schema
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MOST_ROWS = 20_000
 MOST_RULES = 12  # that are tried for one column: its own, and then those of the columns in them

@@ -11,13 +11,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy
 
-from treb.arrays import FloatArray, IntArray
 from treb.rules.columns import read_columns
 from treb.rules.expressions import Values
 from treb.table.cells import Cells
 from treb.table.schema import Column, Schema
 from treb.table.tables import plain_name
 from treb.table.values import spelling
+from treb.util.arrays import FloatArray, IntArray
 
 NEARBY = np.arange(-12, 12)  # entries on either side of a fill, among which its key may move
 FURTHEST = 0.1  # of a curve's span: how far it is carried on past its ends

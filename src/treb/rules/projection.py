@@ -10,9 +10,9 @@ from functools import reduce
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.expressions import Relation
 from treb.table.domain import Domain
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 STEEPNESS = 1e10
 SLACK_SPREADS = 6  # standard deviations of an equation's excess that its rounding allows
@@ -120,7 +120,7 @@ class Projection:
         points = points.copy()
         points[np.arange(len(points)), places] += nudge
         for place in np.unique(places):
-            points[places == place, place] = self.domains[place].legal(points[places == place, place])
+            points[places == place, place] = self.domains[place].nearest_valid(points[places == place, place])
         return self._project(points, free)
 
     def _project(self, start: FloatArray, free: BoolArray, leeway: FloatArray | None = None) -> FloatArray:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from treb.arrays import FloatArray
+from treb.util.arrays import FloatArray
 
 DOUBLE, SINGLE = 2e-14, 2e-7  # relative; many programs write doubles with 15 digits
 SAMPLE = 500

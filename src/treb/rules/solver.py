@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.rules.expressions import Relation, Skip, Values, at_rows, comparisons, solve
 from treb.rules.projection import Projection
 from treb.table.domain import Domain
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 FIRM = 1e-3  # of its usual unit, for a column that should move only if nothing else can
 LEEWAY = 100  # the most that a cell's unit differs from its column's, as a factor
@@ -86,7 +86,7 @@ class Constraints:
                 edge = solve(test.excess, name, np.zeros_like(fill), fills, signed=False)
                 edge = np.where(np.isfinite(edge), edge, fill)
                 choices.append(edge + np.maximum(domain.spacing, 1e-12 * np.abs(edge)) * [-1, 0, 1])
-        return domain.legal(np.hstack(choices))
+        return domain.nearest_valid(np.hstack(choices))
 
 
 @dataclass(frozen=True)

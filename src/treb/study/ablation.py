@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from treb.arrays import FloatArray
 from treb.engines.paper.model import word_forecasts
 from treb.engines.paper.network import MaskedLM
 from treb.evaluation.scoring import Coded
@@ -18,6 +17,7 @@ from treb.evaluation.task import Task
 from treb.imputer import Imputer
 from treb.study.data import StudyData
 from treb.table.schema import Column
+from treb.util.arrays import FloatArray
 
 Filler = Callable[[int], FloatArray]  # a column's fills, when it is blanked in every validation row
 
@@ -65,7 +65,7 @@ def median_fill(data: StudyData, index: int) -> FloatArray:
 
 def lightgbm_fill(data: StudyData, seed: int, index: int) -> FloatArray:
     """For numbers it minimises the absolute error, since the other methods fill with medians."""
-    from treb.evaluation.peers import lightgbm
+    from treb.evaluation.baselines import lightgbm
 
     table = _blanked(data, index)
     if not table.varies[index] or table.varies.sum() < 2:
@@ -77,7 +77,7 @@ def lightgbm_fill(data: StudyData, seed: int, index: int) -> FloatArray:
 def _blanked(data: StudyData, index: int) -> Coded:
     values = data.values.copy()
     values[data.validation_rows, index] = np.nan
-    return Coded(values, np.array([bool(column.labels) for column in data.schema.informing]))
+    return Coded(values, np.array([bool(column.labels) for column in data.schema.engine_columns]))
 
 
 def cells_filler(data: StudyData, seed: int, device: str) -> Filler:

@@ -17,10 +17,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import RobertaForMaskedLM
 
-from treb.arrays import FloatArray
 from treb.engines.paper.network import PAPER, MaskedLM, roberta_config
 from treb.engines.paper.text import RowText
 from treb.engines.paper.train import masked_losses
+from treb.util.arrays import FloatArray
 
 CAR = 107.5  # g of CO2 per km, at which the paper's 3,339 g are its 31.06 km
 POWER_METERS = ("rapl", "power gadget", "windows emi", "applesilicon")  # in CodeCarbon's names for a CPU

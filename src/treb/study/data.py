@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from treb.arrays import FloatArray, IntArray
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
 from treb.settings import Settings
@@ -14,6 +13,7 @@ from treb.table.encoding import encode
 from treb.table.matching import learn_schema, read_table
 from treb.table.schema import Column, Schema, listed
 from treb.table.tables import open_table
+from treb.util.arrays import FloatArray, IntArray
 
 VALIDATION_SHARE = 2_640 / 20_640
 DECILES = np.arange(1, 10) / 10
@@ -59,12 +59,12 @@ class StudyData:
         if not any(column.predicted for column in schema.columns):
             raise TrebError("The table has no column of numbers or categories to study.")
         values = encode(schema, cells, len(table))
-        names = [str(column.name) for column in schema.informing]
+        names = [str(column.name) for column in schema.engine_columns]
         stratify = names[-1] if stratify is None else stratify
         if stratify not in names:
             raise TrebError(f"--stratify must name one of {listed(names)}, not {stratify!r}.")
         place = names.index(stratify)
-        rows = split(strata(values[:, place], bool(schema.informing[place].labels)), seed)
+        rows = split(strata(values[:, place], bool(schema.engine_columns[place].labels)), seed)
         if unseen := [names[at] for at in np.flatnonzero(np.isnan(values[rows[0]]).all(axis=0))]:
             raise TrebError(f"No training row has a value in {listed(unseen)}. Take that out of the table.")
         return cls(schema, values, stratify, *rows)
@@ -79,11 +79,11 @@ class StudyData:
 
     @property
     def variables(self) -> list[Variable]:
-        return [column.variable for column in self.schema.informing]
+        return [column.variable for column in self.schema.engine_columns]
 
     @property
     def studied(self) -> dict[int, Column]:
         """By their number in a row's text, the columns that can be blanked, filled and checked."""
         given = (~np.isnan(self.validation)).sum(axis=0)
-        columns = enumerate(self.schema.informing)
+        columns = enumerate(self.schema.engine_columns)
         return {index: column for index, column in columns if column.predicted and given[index]}

@@ -15,10 +15,10 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from treb.atomic import atomic_path
 from treb.errors import TrebError
-from treb.files.spool import working_file
+from treb.io.spool import working_file
 from treb.study.ablation import METHODS
+from treb.util.atomic import atomic_path
 
 DPI = 100
 BRIGHTEST_QUANTILE = 0.98  # or one wild row would leave all the others black

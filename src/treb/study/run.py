@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 
-from treb.atomic import atomic_path
 from treb.engines.paper.network import PaperSettings
 from treb.engines.paper.text import RowText
 from treb.engines.paper.train import EpochTrainer
@@ -19,6 +18,7 @@ from treb.errors import TrebError
 from treb.study.ablation import fill_column, misses
 from treb.study.cost import Usage, metered
 from treb.study.data import StudyData
+from treb.util.atomic import atomic_path
 
 ROW_STRIDE = 25  # the heat maps follow every 25th validation row
 TRIAL_STEPS, TRIAL_SECONDS = 3, 5

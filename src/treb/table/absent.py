@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from treb.arrays import FloatArray, IntArray
 from treb.engines.links import Links
 from treb.table.cells import Cells
 from treb.table.keys import PLACE, RUN, is_constant_within, links_of
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
+from treb.util.arrays import FloatArray, IntArray
 
 MOST_VISITS = 50  # a longer schedule is a series, which need not start or end with the others
 SCHEDULED = 0.2  # of the groups, that have a time if it is a visit
@@ -21,7 +21,7 @@ NO_ROW = -1
 
 
 @dataclass(frozen=True)
-class Absent:
+class AbsentRows:
     """The absent rows, by group and then by time."""
 
     time_column: Column
@@ -33,7 +33,7 @@ class Absent:
     def __len__(self) -> int:
         return len(self.time)
 
-    def said(self) -> str:
+    def describe(self) -> str:
         """What follows a verb in a sentence."""
         groups = len(np.unique(self.links.group[self.beside]))
         where = f", in {groups:,} group{'s' * (groups > 1)}" if self.links.group.any() else ""
@@ -57,29 +57,29 @@ class Absent:
         added = self.beside if is_key else np.full(len(self), NO_ROW)
         if (
             not is_key
-            and cells.given.any()
+            and cells.observed.any()
             and is_constant_within(cells.spread(range(len(cells.distinct))), group)
         ):
             giving = np.full(group.max() + 1, NO_ROW)
-            giving[group[cells.given]] = rows[cells.given]
+            giving[group[cells.observed]] = rows[cells.observed]
             added = giving[group[self.beside]]
         return np.append(rows, added)[self.order]
 
 
-def absent_rows(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Absent | None:
+def absent_rows(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> AbsentRows | None:
     """None if the times keep to no schedule, or if no row is absent."""
     if len(schema.keys.time) != 1:
         return None
     # A found group counts only where it tells apart the rows of one time, as a panel's key does.
     times = cells[schema.keys.time[0]]
-    if len(times.distinct) >= MOSTLY * times.given.sum() or {RUN, PLACE} & {*schema.keys.group}:
-        schema = schema.as_stated
+    if len(times.distinct) >= MOSTLY * times.observed.sum() or {RUN, PLACE} & {*schema.keys.group}:
+        schema = schema.without_found_links
     links = links_of(schema, cells, rows)
     if not links or links.time is None:
         return None
     column, is_placed = schema.by_name[schema.keys.time[0]], ~np.isnan(links.time)
     for name in schema.keys.group:
-        is_placed &= cells[name].given
+        is_placed &= cells[name].observed
     order = links.order[is_placed[links.order]]
     group, time = links.group[order], links.time[order]
     is_new = np.append(True, (np.diff(group) != 0) | (np.diff(time) != 0))[: len(order)]
@@ -92,7 +92,11 @@ def absent_rows(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> A
     # A row whose time is blank may be the very one that seems absent.
     is_sure = ~np.isin(group[found[0]], links.group[np.isnan(links.time)])
     keys = (*schema.keys.group, column.name)
-    return Absent(column, keys, links, order[found[0][is_sure]], found[1][is_sure]) if is_sure.any() else None
+    return (
+        AbsentRows(column, keys, links, order[found[0][is_sure]], found[1][is_sure])
+        if is_sure.any()
+        else None
+    )
 
 
 def _missed_visits(group: IntArray, time: FloatArray) -> tuple[IntArray, FloatArray] | None:

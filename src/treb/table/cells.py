@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.parse.censored import read_limits
 from treb.parse.column import ParsedColumn
-from treb.parse.limits import read_limits
 from treb.table.domain import Domain
 from treb.table.values import Family, family_of, spelling, to_microseconds, to_number, unboxed
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 BLANK = -1
 
@@ -67,7 +67,7 @@ class Cells:
         return blank if self.kept is None else blank & ~self.kept
 
     @property
-    def given(self) -> BoolArray:
+    def observed(self) -> BoolArray:
         """The cells that have a value."""
         given: BoolArray = self.index != BLANK
         return given
@@ -75,7 +75,7 @@ class Cells:
     @property
     def answered(self) -> BoolArray:
         """The cells that have a value, or a limit on it such as <5."""
-        answered = self.given
+        answered = self.observed
         if limits := read_limits(self.parsed):
             answered[limits.rows] = True
         return answered
@@ -88,7 +88,7 @@ class Cells:
     @property
     def counts(self) -> IntArray:
         """How often each distinct value occurs."""
-        return np.bincount(self.index[self.given], minlength=len(self.distinct))
+        return np.bincount(self.index[self.observed], minlength=len(self.distinct))
 
     def spread(self, by_distinct: FloatArray | Sequence[float]) -> FloatArray:
         """From a number for each distinct value to one for each cell, with NaN for the blanks."""
@@ -122,14 +122,14 @@ class Cells:
         """Some rows, of which the `hidden` ones are made blank. No value stays that no row has."""
         kept = None if self.kept is None else self.kept[rows]
         parsed = self.parsed and replace(self.parsed, locked=())
-        if parsed and parsed.stray_texts is not None:
-            parsed = replace(parsed, stray_texts=parsed.stray_texts.take(rows))
+        if parsed and parsed.unparsed_texts is not None:
+            parsed = replace(parsed, unparsed_texts=parsed.unparsed_texts.take(rows))
         taken = replace(self, index=np.where(hidden, BLANK, self.index[rows]), kept=kept, parsed=parsed)
         return taken._dropping(taken.counts == 0)
 
     def opened(self, rows: IntArray) -> Self:
         """With the entries that were kept in these rows made blank, so that they are filled."""
-        return replace(self, kept=~self.blank & ~self.given & ~np.isin(np.arange(len(self.index)), rows))
+        return replace(self, kept=~self.blank & ~self.observed & ~np.isin(np.arange(len(self.index)), rows))
 
     def unread(self) -> Self:
         """With the same blanks, and no value."""

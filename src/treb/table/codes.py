@@ -12,8 +12,8 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.table.domain import LARGEST
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 NINES = re.compile(r"-?(0\.)?9\.?9[9.]*[6-9]?")  # 99, -9.99, 9998: no other number is a code on sight
 CODE_LIKE = re.compile(rf"{NINES.pattern}|-?(9[6-8]|9|6{{3,}}|7+|8+)|-([1-9]0*|1+|3276[78])")

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.rarity import too_few
 from treb.errors import TrebError
@@ -27,6 +26,7 @@ from treb.table.values import (
     to_number,
 )
 from treb.table.writing import Patch
+from treb.util.arrays import FloatArray, IntArray
 
 MISSING = "missing"
 
@@ -42,17 +42,17 @@ def fill_domain(column: Column, cells: Cells, strategy: str) -> Domain:
 def decode(column: Column, forecast: Forecast, domain: Domain, strategy: str) -> FloatArray:
     """One legal number, time or label's code for each cell."""
     if column.labels:
-        return legalized(forecast, domain).likeliest()
+        return snap_to_domain(forecast, domain).likeliest()
     if column.circle:
         start, length = column.circle
         turn = np.angle(
             (forecast.weights * np.exp(2j * np.pi * (forecast.values - start) / length)).sum(axis=1)
         )
         angle = start + turn / (2 * np.pi) % 1 * length
-        near, first = domain.legal(angle), domain.legal(np.full_like(angle, start))
+        near, first = domain.nearest_valid(angle), domain.nearest_valid(np.full_like(angle, start))
         is_nearer = first + length - angle < np.abs(angle - near)  # 23.9 is nearer 0 than 23
         return np.where(is_nearer, first, near)
-    return domain.legal(forecast.mean() if strategy == "mean" else forecast.quantile(0.5))
+    return domain.nearest_valid(forecast.mean() if strategy == "mean" else forecast.quantile(0.5))
 
 
 def expected_errors(column: Column, forecast: Forecast, fills: FloatArray) -> FloatArray:
@@ -65,8 +65,8 @@ def expected_errors(column: Column, forecast: Forecast, fills: FloatArray) -> Fl
     return np.clip(forecast.quantile(0.8) / 2 - forecast.quantile(0.2) / 2, mean / 4, mean)
 
 
-def legalized(forecast: Forecast, domain: Domain) -> Forecast:
-    return Forecast(domain.legal(forecast.values), forecast.weights)
+def snap_to_domain(forecast: Forecast, domain: Domain) -> Forecast:
+    return Forecast(domain.nearest_valid(forecast.values), forecast.weights)
 
 
 def to_values(column: Column, cells: Cells, numbers: FloatArray, spelled: bool = True) -> list[Any]:
@@ -124,7 +124,7 @@ def _stand_in(column: Column, cells: Cells) -> object:
     """What takes the place of a blank that has no estimate, in a table that must be complete."""
     if column.kind in (Kind.NUMBER, Kind.DATE):
         return to_values(
-            column, cells, fill_domain(column, cells, "median").legal(np.array([column.neutral]))
+            column, cells, fill_domain(column, cells, "median").nearest_valid(np.array([column.neutral]))
         )[0]
     is_untyped = _needs_new_type(column, cells) or (cells.family is Family.MIXED and not len(cells.distinct))
     family = column.family if is_untyped else cells.family

@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray
+from treb.util.arrays import BoolArray, FloatArray
 
 LARGEST = sys.float_info.max
 EXACT_POWERS = 22  # of ten, that a float holds
@@ -30,7 +30,7 @@ class Domain:
     step: float = 0  # dates lie a whole number of steps from the origin
     origin: float = 0
 
-    def legal(self, numbers: FloatArray) -> FloatArray:
+    def nearest_valid(self, numbers: FloatArray) -> FloatArray:
         """The nearest legal number to each of `numbers`, which may have any shape."""
         if len(values := self._allowed):
             numbers = _nearest(values, numbers)
@@ -43,12 +43,12 @@ class Domain:
             return numbers.clip(self.low, self.high)
         return _rounded(numbers.clip(low, high), self.decimals) + 0.0  # adding zero turns -0.0 into 0.0
 
-    def legal_on_average(self, numbers: FloatArray, chances: FloatArray) -> FloatArray:
+    def round_at_random(self, numbers: FloatArray, chances: FloatArray) -> FloatArray:
         """The legal number just above or below each, so that uniform `chances` add no bias."""
         if len(values := self._allowed):
             places = np.interp(numbers, values, np.arange(len(values))) + chances
-            return self.legal(np.take(values, places.astype(int), mode="clip"))
-        return self.legal(numbers + (chances - 0.5) * self.spacing)
+            return self.nearest_valid(np.take(values, places.astype(int), mode="clip"))
+        return self.nearest_valid(numbers + (chances - 0.5) * self.spacing)
 
     @cached_property
     def _allowed(self) -> FloatArray:
@@ -82,12 +82,14 @@ class OpenDomain(Domain):
         kept = {field.name: getattr(domain, field.name) for field in fields(domain)}
         return cls(**kept) if len(domain.values) > LONGEST_SCALE else domain
 
-    def legal(self, numbers: FloatArray) -> FloatArray:
-        return np.where(self._is_past(numbers), self._plain.legal(numbers), super().legal(numbers))
+    def nearest_valid(self, numbers: FloatArray) -> FloatArray:
+        return np.where(
+            self._is_past(numbers), self._plain.nearest_valid(numbers), super().nearest_valid(numbers)
+        )
 
-    def legal_on_average(self, numbers: FloatArray, chances: FloatArray) -> FloatArray:
-        past = self._plain.legal_on_average(numbers, chances)
-        return np.where(self._is_past(numbers), past, super().legal_on_average(numbers, chances))
+    def round_at_random(self, numbers: FloatArray, chances: FloatArray) -> FloatArray:
+        past = self._plain.round_at_random(numbers, chances)
+        return np.where(self._is_past(numbers), past, super().round_at_random(numbers, chances))
 
     @property
     def _plain(self) -> Domain:

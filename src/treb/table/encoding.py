@@ -8,16 +8,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from treb.arrays import FloatArray, IntArray
-from treb.features import Features
+from treb.engines.features import Features
+from treb.parse.censored import Limits, censored_texts, read_limits
 from treb.parse.column import text_of
-from treb.parse.limits import Limits, censored_texts, read_limits
 from treb.table.cells import Cells
 from treb.table.codes import is_code_like
 from treb.table.identifiers import folded
 from treb.table.schema import Column, DerivedFeature, Kind, Schema
 from treb.table.values import DAY, Family, spelling
 from treb.table.vocabulary import GIVEN_NAMES
+from treb.util.arrays import FloatArray, IntArray
 
 YEAR = 365.2425 * DAY
 CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": YEAR}
@@ -32,29 +32,29 @@ LEAST_EVIDENCE = 4.5  # standard errors of a word's strongest correlation with a
 
 def encode(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> FloatArray:
     """(rows, informing columns): NaN for blanks, and for whatever else the engine must not see."""
-    values = np.empty((rows, len(schema.informing)))
-    for place, column in enumerate(schema.informing):
+    values = np.empty((rows, len(schema.engine_columns)))
+    for place, column in enumerate(schema.engine_columns):
         values[:, place] = encode_column(column, cells[column.name])
     return values
 
 
-def strays(column: Column, cells: Cells) -> list[object]:
+def unparsed_entries(column: Column, cells: Cells) -> list[object]:
     """The entries of a number or date column that are no number or date, nor censored values."""
     if column.kind not in (Kind.NUMBER, Kind.DATE) or column.personal:
         return []
     censored = censored_texts(cells.parsed)
     return [
-        *(text for text in (cells.parsed.strays if cells.parsed else ()) if text not in censored),
+        *(text for text in (cells.parsed.unparsed if cells.parsed else ()) if text not in censored),
         *cells.distinct[np.isnan(_read(column, cells))].tolist(),
     ]
 
 
-def limits_of(column: Column, cells: Cells) -> Limits | None:
+def censoring_limits(column: Column, cells: Cells) -> Limits | None:
     """The censored cells of a number column that the engine sees."""
     return read_limits(cells.parsed) if column.kind is Kind.NUMBER and column.informs else None
 
 
-def suspects(column: Column, cells: Cells, codes: bool) -> dict[str, int]:
+def suspect_values(column: Column, cells: Cells, codes: bool) -> dict[str, int]:
     """To point out, with their counts: the likely `codes` for no answer, or else the wild values."""
     if column.kind is not Kind.NUMBER or column.personal:
         return {}
@@ -85,7 +85,7 @@ def _read(column: Column, cells: Cells) -> FloatArray:
 
 
 def with_derived_features(schema: Schema, cells: Mapping[Hashable, Cells]) -> Schema:
-    dates = [column for column in schema.informing if column.kind is Kind.DATE and not column.filled]
+    dates = [column for column in schema.engine_columns if column.kind is Kind.DATE and not column.filled]
     calendar = [feature for column in dates for feature in _calendar(column, cells[column.name])]
     return replace(schema, derived=(*calendar, *_telling_words(schema, cells)))
 
@@ -123,7 +123,7 @@ def _in_cycle(microseconds: FloatArray, cycle: str) -> FloatArray:
 def _telling_words(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[DerivedFeature]:
     """The common words that say most about the other columns."""
     texts = [column.name for column in schema.columns if column.kind is Kind.FREE_TEXT]
-    if not texts or not schema.informing:
+    if not texts or not schema.engine_columns:
         return []
     rows = np.arange(schema.rows)[:: 1 + schema.rows // SAMPLED_ROWS]
     values = encode(schema, cells, schema.rows)[rows]

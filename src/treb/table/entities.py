@@ -9,13 +9,13 @@ from itertools import combinations
 import numpy as np
 from scipy.special import gammaln
 
-from treb.arrays import IntArray
 from treb.engines.rarity import FEWEST_ENTITIES
 from treb.table.cells import BLANK, Cells
 from treb.table.identifiers import MANY_LABELS
 from treb.table.keys import group_codes, is_constant_within
 from treb.table.personal import is_unshown
 from treb.table.schema import Column, Kind, Schema
+from treb.util.arrays import IntArray
 
 MOST_COMPARED, MOST_PAIRED = 48, 6  # columns, taken in order of how many values they repeat
 
@@ -40,7 +40,7 @@ def entity_codes(schema: Schema, cells: Mapping[Hashable, Cells]) -> IntArray:
 def _named_keys(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[IntArray]:
     """The stated group and the personal columns, the finest first, and then the other identifiers."""
     people = [cells[column.name].index for column in schema.columns if is_unshown(column)]
-    if group := schema.as_stated.keys.group:
+    if group := schema.without_found_links.keys.group:
         people.append(group_codes(cells, group, schema.rows, in_runs=False))
     people.sort(key=lambda key: -key.max(initial=0))
     things = [cells[c.name].index for c in schema.columns if c.kind is Kind.IDENTIFIER and not c.personal]
@@ -49,9 +49,9 @@ def _named_keys(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[IntArra
         """Three sites or doctors only divide the rows, but three patients have an income or a birthday."""
         if key.max(initial=0) + 1 >= FEWEST_ENTITIES:
             return True
-        for column in (column for column in schema.informing if column.kind in (Kind.NUMBER, Kind.DATE)):
+        for column in (column for column in schema.engine_columns if column.kind in (Kind.NUMBER, Kind.DATE)):
             own = cells[column.name]
-            known = own.given & (key != BLANK)
+            known = own.observed & (key != BLANK)
             if known.any() and is_constant_within(own.index[known].astype(float), key[known]):
                 return True
         return False
@@ -61,8 +61,10 @@ def _named_keys(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[IntArra
 
 def _measured_keys(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[IntArray]:
     """Keys that mark the sets of rows which agree far beyond chance, with the strongest evidence first."""
-    counts = {column.name: cells[column.name].counts for column in schema.as_stated.columns}
-    columns = [column for column in schema.as_stated.columns if counts[column.name].max(initial=0) > 1]
+    counts = {column.name: cells[column.name].counts for column in schema.without_found_links.columns}
+    columns = [
+        column for column in schema.without_found_links.columns if counts[column.name].max(initial=0) > 1
+    ]
     columns.sort(key=lambda column: -np.count_nonzero(counts[column.name] >= FEWEST_ENTITIES))
     compared = [cells[column.name] for column in columns[:MOST_COMPARED]]
     # A label never starts a key, since a town repeats with its county as a patient does with an income.

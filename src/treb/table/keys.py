@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.table.cells import Cells
@@ -16,9 +15,10 @@ from treb.table.personal import personal_details
 from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.tables import INDEX
 from treb.table.values import Family
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 ROW, RUN, PLACE = "(row order)", "(run of rows)", "(place in the run)"
-IN_WORDS: dict[Hashable, str] = {
+POSITION_KEY_NAMES: dict[Hashable, str] = {
     ROW: "the row's position",
     RUN: "the run that the row is in",
     PLACE: "the row's place in its run",
@@ -65,7 +65,7 @@ def group_codes(
     """A row with a blank key is a group by itself, unless the key comes `in_runs` and it lies inside one."""
     group = np.zeros(rows, np.int64)
     for name in names:
-        index, given = cells[name].index, cells[name].given
+        index, given = cells[name].index, cells[name].observed
         if in_runs and np.count_nonzero(np.diff(index[given])) < len(cells[name].distinct):
             before = index[np.maximum.accumulate(np.where(given, np.arange(rows), 0))]
             after = index[np.minimum.accumulate(np.where(given, np.arange(rows), rows - 1)[::-1])[::-1]]

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import FloatArray, IntArray
 from treb.errors import TrebError
+from treb.parse.censored import read_limits
 from treb.parse.labels import MARKERS
-from treb.parse.limits import read_limits
 from treb.table.cells import Cells
 from treb.table.codes import Fences, is_code_like
 from treb.table.domain import LARGEST, LONGEST_SCALE, Domain, decimals_used
@@ -24,6 +23,7 @@ from treb.table.identifiers import (
 from treb.table.personal import personal_details
 from treb.table.schema import Column, Kind, Number, listed
 from treb.table.values import NUMERIC, TEMPORAL, Family, Label, family_of, spelling, to_label, to_number
+from treb.util.arrays import FloatArray, IntArray
 
 DECLARATIONS = ("number", "category", "ordered", "boolean", "date", "ignore", "input")
 
@@ -59,7 +59,7 @@ def decide(
         declared = cells.parsed.kind  # what the file says, which does not overrule as a user does
     if declared == "ignore":
         kind, reason = Kind.IGNORED, "declared"
-    elif not len(cells.distinct) and not (declared and cells.parsed and cells.parsed.strays):
+    elif not len(cells.distinct) and not (declared and cells.parsed and cells.parsed.unparsed):
         kind, reason = Kind.EMPTY, "no cell has a value"
     elif isinstance(declared, tuple):
         kind, reason, cells = Kind.ORDERED, "declared", _with_order(name, cells, declared)

@@ -7,10 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from treb.arrays import BoolArray, IntArray
 from treb.errors import TrebError
 from treb.parse.options import KnownColumn, ReadOptions, match_name
-from treb.settings import Settings, several
+from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.keys import PLACE, ROW, RUN, key_column, position_cells
 from treb.table.kinds import DECLARATIONS, Declaration, decide, stratifying, withheld, without_chance_codes
@@ -19,6 +18,7 @@ from treb.table.schema import Column, Keys, Kind, Number, Schema, listed
 from treb.table.tables import ParsedTable, Table, index_levels, plain_name
 from treb.table.text import needs_parsing, parse_text
 from treb.table.values import NUMERIC, Family, spelling
+from treb.util.arrays import BoolArray, IntArray
 
 MANY_COLUMNS, MOST_COLUMNS = 256, 50_000
 
@@ -97,14 +97,14 @@ class TypedTable:
         own = (name for name, position in self.positions.items() if position < len(self.names))
         return sorted(own, key=self.positions.__getitem__)
 
-    def shown(self, name: Hashable) -> Hashable:
+    def display_name(self, name: Hashable) -> Hashable:
         """What the table's owner calls a column. An array's have no names of their own."""
         is_named = self.library != "numpy" and self.positions[name] < len(self.names)
         return self.names[self.positions[name]] if is_named else name
 
     def find(self, typed: Any, setting: str) -> Hashable:
         """The column that a setting names, by either of its names."""
-        shown = {self.shown(name): name for name in self.cells}
+        shown = {self.display_name(name): name for name in self.cells}
         name = plain_name(typed)
         return name if name in self.cells else shown[find_column(typed, list(shown), setting)]
 
@@ -197,8 +197,8 @@ def read_options(settings: Settings, fitted: Mapping[Hashable, Column] | None = 
         numbers=declared_as("number"),
         dates=declared_as("date"),
         ignored=declared_as("ignore"),
-        groups=tuple(map(str, several(settings.group))),
-        times=tuple(map(str, several(settings.time))),
+        groups=tuple(map(str, as_tuple(settings.group))),
+        times=tuple(map(str, as_tuple(settings.time))),
         fitted={str(column.name): _known(column) for column in used},
     )
 
@@ -206,15 +206,15 @@ def read_options(settings: Settings, fitted: Mapping[Hashable, Column] | None = 
 def na_entries(na: Any) -> tuple[str, ...]:
     """The `na` setting as texts, each of which is TEXT or COLUMN=TEXT."""
     if not isinstance(na, Mapping):
-        return tuple(map(spelling, several(na)))
-    return tuple(f"{name}={spelling(marker)}" for name, each in na.items() for marker in several(each))
+        return tuple(map(spelling, as_tuple(na)))
+    return tuple(f"{name}={spelling(marker)}" for name, each in na.items() for marker in as_tuple(each))
 
 
 def markers(na: Any, name: Hashable) -> list[Any]:
     """The values that `na` makes blank in one column."""
     if isinstance(na, Mapping):
-        return [each for key, values in na.items() if plain_name(key) == name for each in several(values)]
-    return [each.removeprefix(f"{name}=") if isinstance(each, str) else each for each in several(na)]
+        return [each for key, values in na.items() if plain_name(key) == name for each in as_tuple(values)]
+    return [each.removeprefix(f"{name}=") if isinstance(each, str) else each for each in as_tuple(na)]
 
 
 def _read(
@@ -299,5 +299,5 @@ def _by_name(setting: str, by_column: Any, names: Sequence[Hashable]) -> dict[Ha
 
 def _named(setting: str, given: Any, names: Sequence[Hashable]) -> tuple[Hashable, ...]:
     """A tuple may be one name, of a column with several levels."""
-    typed = [given] if isinstance(given, tuple) and plain_name(given) in names else several(given)
+    typed = [given] if isinstance(given, tuple) and plain_name(given) in names else as_tuple(given)
     return tuple(dict.fromkeys(find_column(name, names, setting) for name in typed))

@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from treb.arrays import BoolArray, IntArray
 from treb.parse.column import ParsedColumn
 from treb.table.cells import BLANK, Cells
 from treb.table.domain import Domain
 from treb.table.values import Family
+from treb.util.arrays import BoolArray, IntArray
 
 _FAMILIES = {
     nw.Boolean: Family.BOOLEAN,

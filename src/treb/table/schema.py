@@ -135,7 +135,7 @@ class Schema:
         return tuple(column for column in self.columns if not column.outside)
 
     @cached_property
-    def as_stated(self) -> "Schema":
+    def without_found_links(self) -> "Schema":
         """Without the links that were found."""
         keys = self.keys
         group, time = (
@@ -149,7 +149,7 @@ class Schema:
         return {column.name: column for column in self.columns}
 
     @cached_property
-    def informing(self) -> tuple[Column, ...]:
+    def engine_columns(self) -> tuple[Column, ...]:
         """The columns that the engine sees, in its order."""
         return tuple(column for column in self.columns if column.informs)
 
@@ -157,19 +157,19 @@ class Schema:
     def variables(self) -> tuple[Variable, ...]:
         """All that the engine sees."""
         return (
-            *(column.variable for column in self.informing),
+            *(column.variable for column in self.engine_columns),
             *(feature.variable for feature in self.derived),
         )
 
     @cached_property
     def per_group(self) -> list[int]:
         """The variables that have one value for a whole group."""
-        return [place for place, column in enumerate(self.informing) if column.per_group]
+        return [place for place, column in enumerate(self.engine_columns) if column.per_group]
 
     def source_of(self, place: int) -> Hashable:
         """The column that a variable comes from."""
-        past = place - len(self.informing)
-        return self.informing[place].name if past < 0 else self.derived[past].column
+        past = place - len(self.engine_columns)
+        return self.engine_columns[place].name if past < 0 else self.derived[past].column
 
 
 def listed(names: Sequence[Hashable], most: int = 20) -> str:

@@ -21,15 +21,15 @@ from narwhals.dependencies import (
 )
 from narwhals.exceptions import DuplicateError
 
-from treb.arrays import BoolArray
 from treb.errors import TrebError
-from treb.parse import limits
+from treb.parse import censored
 from treb.parse.column import ParsedColumn
 from treb.table.cells import Cells
 from treb.table.identifiers import EXACT_INTEGERS
 from treb.table.reading import read_arrow, read_pandas, read_parsed, read_polars
 from treb.table.values import Family, spelling, to_label
 from treb.table.writing import REBUILDERS, Patches
+from treb.util.arrays import BoolArray
 
 PARSED, BLANKS = b"treb", "\0"  # mark a packed ParsedTable, and start the names of its columns of blanks
 INDEX = "(index)"
@@ -246,7 +246,7 @@ class ParsedTable:
 
     def packed(self) -> pa.Table:
         """As one Arrow table, which can be sampled, sorted and sent. `open_table` unpacks it."""
-        pairs = {column.name: limits.packed(column) for column in self.columns}
+        pairs = {column.name: censored.packed(column) for column in self.columns}
         values = {name: own for name, (own, _) in pairs.items()}
         blanks = {BLANKS + name: states for name, (_, states) in pairs.items()}
         return pa.table(values | blanks, metadata={PARSED: b""})
@@ -256,7 +256,7 @@ class ParsedTable:
         names = table.column_names[: table.num_columns // 2]
         return cls(
             [
-                limits.unpacked(name, table[name].combine_chunks(), table[BLANKS + name].to_numpy())
+                censored.unpacked(name, table[name].combine_chunks(), table[BLANKS + name].to_numpy())
                 for name in names
             ]
         )

@@ -77,5 +77,5 @@ def _parsed(column: ParsedColumn, stored: Cells, texts: list[str], fitted: Colum
             labels = np.array([spelling(originals.get(label, label)) for label in cells.distinct], object)
             cells = replace(cells, distinct=labels)
         return replace(cells, stored=stored, spell=spell_label)
-    is_text = np.array([isinstance(value, str) for value in values], bool)[stored.index[cells.given]]
+    is_text = np.array([isinstance(value, str) for value in values], bool)[stored.index[cells.observed]]
     return replace(cells, stored=stored, spell=column.spell if 2 * is_text.sum() >= len(is_text) else None)

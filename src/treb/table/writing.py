@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from treb.arrays import BoolArray, IntArray
+from treb.util.arrays import BoolArray, IntArray
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import entr
 
-from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.features import Features, correlations, logistic_regression
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
-from treb.features import Features, correlations, logistic_regression
 from treb.table.cells import Cells
-from treb.table.decoding import decode, fill_domain, legalized
+from treb.table.decoding import decode, fill_domain, snap_to_domain
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
-from treb.uncertainty.calibration import NOMINAL, Calibration, Trials, central, sparsity_of
+from treb.uncertainty.calibration import NOMINAL, Calibration, Trials, blank_share, central
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MOST_ROWS = 5_000
 MOST_FEATURES = 12
@@ -160,7 +160,7 @@ def assess(
 
     If only some ascending columns were `tested`, they stand for the rest.
     """
-    values, columns = training.values, schema.informing
+    values, columns = training.values, schema.engine_columns
     among = range(values.shape[1]) if tested is None else tested
     propensity = Propensity(values[:, among], tuple(training.variables[j] for j in among), rng)
     numbers, labels, scored, examples, legal, fixed = {}, {}, {}, {}, {}, {}
@@ -169,19 +169,19 @@ def assess(
         column, is_held_out = columns[place], training.held_out_by[:, place] != NOT_HELD_OUT
         rows, domain = np.flatnonzero(is_held_out), fill_domain(column, cells[column.name], strategy)
         truth, weight = values[rows, place], propensity.weights(bisect_left(among, place), rows)
-        legal[place] = legalized(forecast, domain)
+        legal[place] = snap_to_domain(forecast, domain)
         fills = decode(column, forecast, domain, strategy)
         fixed[place], hard = np.zeros(len(rows), bool), weight
         if deduced and column.name in deduced:
             fixed[place], weight, hard = _with_deduced(*deduced[column.name], weight)
             fills = np.where(fixed[place], deduced[column.name][0], fills)
         weights[place] = weight
-        trial = (legal[place], truth, hard, sparsity_of(values[rows], place))
+        trial = (legal[place], truth, hard, blank_share(values[rows], place))
         if column.labels:
             labels[place] = Trials.of_labels(*trial)
         else:
             numbers[place] = Trials.of_numbers(*trial)
-        by, codes = training.held_out_by[:, place], training.twins.get(place)
+        by, codes = training.held_out_by[:, place], training.duplicates.get(place)
         # From the cells that each member learned from, or the engine would gain just by seeing more.
         members, member = np.unique(by[rows], return_inverse=True)
         constant = np.array([_constant(column, values[by != each, place]) for each in members])[member]
@@ -234,7 +234,7 @@ def _examples_in(training: Training) -> IntArray:
     """For each column, how many cells there are to learn from. Twins count as one."""
     given = ~np.isnan(training.values)
     counts: IntArray = given.sum(axis=0)
-    for place, codes in training.twins.items():
+    for place, codes in training.duplicates.items():
         counts[place] = len(np.unique(codes[given[:, place]]))
     return counts
 

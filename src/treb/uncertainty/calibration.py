@@ -11,11 +11,11 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit
 
-from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.features import logistic_regression
 from treb.engines.forecast import Forecast
-from treb.features import logistic_regression
-from treb.table.decoding import legalized
+from treb.table.decoding import snap_to_domain
 from treb.table.domain import LARGEST, Domain
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 NOMINAL = np.sin(np.linspace(0, np.pi / 2, 101))  # closer together near 1, where levels are asked for
 SPARSITIES = np.array([0.0, 0.2, 0.5, 1.0])  # shares of a row's other cells that are blank
@@ -118,7 +118,7 @@ class Calibration:
         nominal = NOMINAL[self.nominal(column, sparsity, level)]
         # Where most held-out cells were certain, a very low level covered them. It says nothing of the rest.
         if nominal.min(initial=1) < level**NARROWEST:
-            legal = legalized(forecast, domain) if domain else forecast
+            legal = snap_to_domain(forecast, domain) if domain else forecast
             promised = legal.between(*central(legal, nominal))
             nominal = np.where(promised < level**NARROWEST, level, nominal)
         lower, upper = central(forecast, nominal)
@@ -137,7 +137,7 @@ def central(forecast: Forecast, nominal: float | FloatArray) -> tuple[FloatArray
     return forecast.quantile((1 - nominal) / 2), forecast.quantile((1 + nominal) / 2)
 
 
-def sparsity_of(values: FloatArray, column: int | None) -> FloatArray:
+def blank_share(values: FloatArray, column: int | None) -> FloatArray:
     """For each row, the share of its other cells that are blank. No `column` stands for any blank one."""
     blank = np.isnan(values)
     return np.asarray(

@@ -16,13 +16,13 @@ import numpy as np
 import scipy
 from scipy.special import log_ndtr
 
-from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.features import Features, correlations
 from treb.engines.links import Links
 from treb.engines.protocol import Exclusions, Variable
-from treb.features import Features, correlations
-from treb.parse.limits import Limits
+from treb.parse.censored import Limits
 from treb.table.domain import Domain
-from treb.uncertainty.tilting import Terms
+from treb.uncertainty.parameter_draws import Terms
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 FEWEST_ROWS, MOST_ROWS = 5, 8_000  # that a regression is fitted on
 SWEEPS = 4  # where censored cells inform each other
@@ -246,7 +246,7 @@ class Censored:
         if domain.low == 0:  # what is too little to measure is still something, and has a logarithm
             drawn = np.maximum(drawn, domain.spacing)
         below, above = np.minimum(drawn, limits.limit - margin), np.maximum(drawn, limits.limit + margin)
-        column[limits.rows] = domain.legal(np.where(limits.is_below, below, above))
+        column[limits.rows] = domain.nearest_valid(np.where(limits.is_below, below, above))
         return column
 
     def flags(self, shape: tuple[int, ...]) -> BoolArray:

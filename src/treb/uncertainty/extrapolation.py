@@ -13,13 +13,13 @@ from typing import Self
 import numpy as np
 from scipy.special import logit
 
-from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.engines.features import Features, correlations, ranks_of
 from treb.engines.forecast import Forecast, spans_magnitudes
 from treb.engines.links import Links
-from treb.engines.protocol import Reader, Variable, indicated
+from treb.engines.protocol import Predictor, Variable, indicated
 from treb.engines.rarity import OFF_CENTRE
-from treb.features import Features, correlations, ranks_of
-from treb.gaussian import Gaussian
+from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.gaussian import Gaussian
 
 MOST_FEATURES = 16
 FEWEST_ROWS = 5  # that a feature needs, and that make up the tail at each of its ends
@@ -92,7 +92,7 @@ class Regression:
 
 
 @dataclass(frozen=True)
-class Beyond:
+class ExtrapolatedCells:
     """Those of some cells of a column whose rows lie beyond an edge."""
 
     relation: Regression
@@ -257,7 +257,9 @@ class Ranges:
                 relations[place] = found
         return relations
 
-    def beyond(self, values: FloatArray, links: Links | None, place: int, rows: IntArray) -> Beyond | None:
+    def beyond(
+        self, values: FloatArray, links: Links | None, place: int, rows: IntArray
+    ) -> ExtrapolatedCells | None:
         """Among the `rows` of a column. A cell's linked neighbours that give the column extend its range."""
         if (relation := self.relations.get(place)) is None:
             return None
@@ -279,15 +281,17 @@ class Ranges:
         excess = np.where(outside[at], own - own.clip(np.nan_to_num(least), np.nan_to_num(most)), 0)
         far = excess.any(axis=1)
         return (
-            Beyond(relation, at[far], rows[at[far]], z[far], excess[far], offset[far]) if far.any() else None
+            ExtrapolatedCells(relation, at[far], rows[at[far]], z[far], excess[far], offset[far])
+            if far.any()
+            else None
         )
 
 
 @dataclass(frozen=True)
-class Extrapolating:
+class ExtrapolatingPredictor:
     """A reader of the table `values`, whose forecasts go on beyond the fitted ranges."""
 
-    reader: Reader
+    reader: Predictor
     ranges: Ranges
     variables: tuple[Variable, ...]
     values: FloatArray
@@ -298,12 +302,12 @@ class Extrapolating:
         found = self.reader.forecast(rows, wanted)
         return {place: self._carried(place, rows[wanted[:, place]], each) for place, each in found.items()}
 
-    def hindcast(self, rows: IntArray, column: int) -> Forecast:
-        return self._carried(column, rows, self.reader.hindcast(rows, column))
+    def predict_masked(self, rows: IntArray, column: int) -> Forecast:
+        return self._carried(column, rows, self.reader.predict_masked(rows, column))
 
-    def holding(self, values: FloatArray) -> Self:
+    def with_data(self, values: FloatArray) -> Self:
         links = self.links and self.links.repeated(len(values) // len(self.values))
-        return replace(self, reader=self.reader.holding(values), values=values, links=links)
+        return replace(self, reader=self.reader.with_data(values), values=values, links=links)
 
     def _carried(self, place: int, rows: IntArray, forecast: Forecast) -> Forecast:
         beyond = self.ranges.beyond(self.values, self.links, place, rows)

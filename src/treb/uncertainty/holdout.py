@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from treb.arrays import BoolArray, IntArray
 from treb.engines.links import Links
 from treb.engines.protocol import NOT_HELD_OUT, HoldOut, Variable
+from treb.util.arrays import BoolArray, IntArray
 
 FEWEST_RUNS = 8  # for each member: a longer gap is held out as a shorter run
 
@@ -21,7 +21,7 @@ def tested_columns(
     return np.sort(np.flatnonzero(given > 1)[waits[given > 1].argsort()[:count]])
 
 
-def split(
+def split_held_out(
     candidates: BoolArray,
     hold_out: HoldOut,
     rng: np.random.Generator,

@@ -74,7 +74,7 @@ def test_each_effort_fills_a_small_table(effort):
 def test_a_fitted_row_is_not_its_own_donor_in_a_hindcast(rng):
     twins = np.tile(rng.standard_normal((100, 3)), (3, 1))
     values = np.vstack([twins, rng.standard_normal((100, 3))])
-    model = treb.Imputer(effort="quick").fit(values).model_.predictor
+    model = treb.Imputer(effort="quick").fit(values).model_.engine_model
     miss = np.abs(model.hindcast(values, 0).quantile(0.5) - values[:, 0])
     assert np.median(miss[:300]) < 0.05
     assert np.median(miss[300:]) > 0.4
@@ -102,7 +102,7 @@ def test_a_wide_table_copies_from_its_twins(rng):
 
 def test_a_rows_hindcast_does_not_copy_the_row_itself_when_a_column_is_withheld():
     values = np.random.default_rng(0).normal(size=(150, 4))
-    search = treb.Imputer(effort="quick").fit(values).model_.predictor._parts.search
+    search = treb.Imputer(effort="quick").fit(values).model_.engine_model._parts.search
     tokenize = search.subset.space.vocabulary.tokenize
     whole = search.own_rows(tokenize(values))
     assert sorted(whole.tolist()) == list(range(150))

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from treb.arrays import FloatArray, IntArray
 from treb.engines.cells.masking import Targets
 from treb.engines.cells.neighbours import NearestRows, Neighbourhood
 from treb.engines.cells.network import weights
@@ -17,6 +16,7 @@ from treb.engines.cells.optimizers import Optimizer
 from treb.engines.cells.queries import FeatureSubset, Queries
 from treb.engines.cells.search import NOBODY, Donors, Search, lift, tilts
 from treb.engines.cells.tokens import select
+from treb.util.arrays import FloatArray, IntArray
 
 HEADS = 2  # for each source of rows. One starts broad and one sharp.
 DONOR_SHARPNESS, NEIGHBOUR_SHARPNESS, NEIGHBOUR_RECENCY = (-0.5, 1.0), (-2.5, -1.5), (-0.5, -3.0)

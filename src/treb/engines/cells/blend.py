@@ -9,12 +9,12 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from treb.arrays import BoolArray, FloatArray
 from treb.engines.cells.attention import DonorAttention, HeadOutputs
 from treb.engines.cells.optimizers import Optimizer
 from treb.engines.cells.queries import Queries
 from treb.engines.cells.tokens import ColumnCodebook, joined
 from treb.engines.forecast import Forecast
+from treb.util.arrays import BoolArray, FloatArray
 
 # A number's forecast is its quantiles in the middles of these slices, which are thin in the tails so that
 # the mean feels rare huge values. Their count is odd, so that one of them is the median.

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.config import Hyperparameters
 from treb.engines.cells.masking import CoMissingness, Masking, Targets, in_runs, in_training_gaps, past_twins
 from treb.engines.cells.network import Network
@@ -18,6 +17,7 @@ from treb.engines.cells.tokens import ColumnCodebook, Tokens, Vocabulary, joined
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
 from treb.engines.rarity import too_few
 from treb.engines.runtime import seeded_generator
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 TWINS_IN_SIGHT = 5  # one set in so many
 COLUMNS_PER_TARGET = 32  # a wide row is asked about several cells at once, and hardly misses them
@@ -89,11 +89,11 @@ class TrainingData:
 
         rows, columns = np.nonzero(held_out_by != NOT_HELD_OUT)
         targets = in_runs(Targets.alone(rows, columns), training.links, held_out_by)
-        targets = past_twins(targets, training.links, training.twins)
+        targets = past_twins(targets, training.links, training.duplicates)
         # In training some twins stay in sight, since new rows may have twins to copy.
         alone = len(values) + np.arange(len(values))
         self.training_twins = {
-            j: np.where(codes % TWINS_IN_SIGHT, codes, alone) for j, codes in training.twins.items()
+            j: np.where(codes % TWINS_IN_SIGHT, codes, alone) for j, codes in training.duplicates.items()
         }
         self.held_out = MaskedViews.of(targets, held_out_by[rows, columns], comissing, self.rng)
 

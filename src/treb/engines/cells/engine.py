@@ -8,7 +8,6 @@ from typing import ClassVar, Self
 import numpy as np
 import torch
 
-from treb.arrays import IntArray
 from treb.engines.cells.attention import BATCH, AttentionTrainer, DonorAttention, Sources, correct_gate
 from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture, Pool
 from treb.engines.cells.config import EFFORTS, Effort, Hyperparameters
@@ -25,6 +24,7 @@ from treb.engines.cells.train import train_network
 from treb.engines.forecast import spans_magnitudes
 from treb.engines.protocol import Fitted, HoldOut, Training
 from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device
+from treb.util.arrays import IntArray
 
 ATTENTION_ROUNDS, MOST_BATCHES_PER_ROUND = 12, 16  # of training, each after one search
 RECUT = 1 / 2  # the share of the rounds after which the leaves are cut again, by the learned distance
@@ -82,7 +82,7 @@ def fit_attention(
         queries = views.queries(network, subset, data.cells)
         trainer.train(sources.shortlists(attention, queries, targets, step=BATCH), data.bins(targets))
         progress((done + 1) / rounds)
-    return attention, replace(sources, twins=data.in_order(data.training.twins, order))
+    return attention, replace(sources, twins=data.in_order(data.training.duplicates, order))
 
 
 def held_out_mixtures(

@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, ndtri
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.blend import COMMON_LABELS, JUDGED, LEVELS, MEDIAN
 from treb.engines.cells.data import MaskedViews
 from treb.engines.cells.neighbours import Neighbourhood
 from treb.engines.cells.tokens import ColumnCodebook, shrunk
 from treb.engines.protocol import NOT_HELD_OUT, Training
-from treb.gaussian import Gaussian
+from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.gaussian import Gaussian
 
 NORMAL = ndtri(LEVELS)
 INDICATORS = 32  # for the commonest labels, over all the columns

@@ -17,7 +17,6 @@ from scipy.special import ndtri
 from torch import Tensor
 from torch.nn import functional
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.blend import LEVELS, MEDIAN
 from treb.engines.cells.data import TrainingData
 from treb.engines.cells.linear import Axes, Guesses, LinearExpert
@@ -30,6 +29,7 @@ from treb.engines.cells.tokens import Tokens, Vocabulary
 from treb.engines.cells.train import CHECKED_ROWS, Schedule
 from treb.engines.protocol import NOT_HELD_OUT
 from treb.engines.runtime import rand_like
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 LONGEST_REACH = 3  # a slope is carried no further than this many times the stretch that it was measured on
 SMOOTHEST = 1e-3  # in standard deviations

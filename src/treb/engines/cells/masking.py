@@ -9,10 +9,10 @@ import torch
 from scipy.special import bdtrc, ndtr
 from torch import Tensor
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.links import Links
 from treb.engines.protocol import Exclusions
 from treb.engines.runtime import rand_like
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MOST_ROWS = 20_000
 SIGNIFICANT = 3.5  # standard errors, beyond which two columns' blanks are taken to go together

@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.attention import DonorAttention, Sources
 from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture, Pool
 from treb.engines.cells.linear import Axes, LaggedExpert, LinearExpert
@@ -31,7 +30,8 @@ from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.engines.protocol import Snapshot, asking_for
 from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device, seeded_generator
-from treb.gaussian import Gaussian
+from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.gaussian import Gaussian
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -157,7 +157,7 @@ def _within(part: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
 
-class CellsReader:
+class CellsPredictor:
     def __init__(self, parts: Components, sources: Sources, values: FloatArray) -> None:
         self._parts, self._sources, self._values = parts, sources, parts.network.vocabulary.readable(values)
         self._vocabulary, self._trends = parts.network.vocabulary, None
@@ -168,12 +168,12 @@ class CellsReader:
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         return self._forecast(rows, self._values[rows], wanted)
 
-    def hindcast(self, rows: IntArray, column: int) -> Forecast:
+    def predict_masked(self, rows: IntArray, column: int) -> Forecast:
         search, values = self._sources.search, self._values[rows]
         own_donors = search.own_rows(self._vocabulary.tokenize(values)) if search else None
         return self._forecast(rows, *asking_for(values, column), own_donors)[column]
 
-    def holding(self, values: FloatArray) -> Self:
+    def with_data(self, values: FloatArray) -> Self:
         sources, values = self._sources, self._vocabulary.readable(values)
         if near := sources.neighbourhood:
             copies = len(values) // len(near.values)
@@ -261,16 +261,18 @@ class CellsModel:
         return self._snapshot
 
     def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
-        return CellsReader(self._parts, self._sources, values).forecast(np.arange(len(values)), wanted)
+        return CellsPredictor(self._parts, self._sources, values).forecast(np.arange(len(values)), wanted)
 
     def hindcast(self, values: FloatArray, column: int) -> Forecast:
-        return CellsReader(self._parts, self._sources, values).hindcast(np.arange(len(values)), column)
+        return CellsPredictor(self._parts, self._sources, values).predict_masked(
+            np.arange(len(values)), column
+        )
 
-    def reader(self, values: FloatArray, links: Links) -> CellsReader:
+    def reader(self, values: FloatArray, links: Links) -> CellsPredictor:
         parts, space = self._parts, self._parts.subset.space
         vocabulary, values = space.vocabulary, space.vocabulary.readable(values)
         cells, scales = vocabulary.tokenize(values), bin_values(vocabulary, parts.linear)
         predictions = RowPredictions.of_table(cells, parts.network, space, scales)
         predictions = predictions.levelled(cells, parts.level, space, scales)
         neighbourhood = Neighbourhood(space, predictions, values, links, parts.step)
-        return CellsReader(parts, replace(self._sources, neighbourhood=neighbourhood), values)
+        return CellsPredictor(parts, replace(self._sources, neighbourhood=neighbourhood), values)

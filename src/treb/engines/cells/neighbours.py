@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.cells.masking import Targets
 from treb.engines.cells.network import Network
 from treb.engines.cells.queries import CellPredictions, Space, predict_each_cell
 from treb.engines.cells.search import Donors
 from treb.engines.cells.tokens import Tokens, each_tensor, joined
 from treb.engines.links import Links
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 EACH_SIDE = 16  # neighbours before, and as many after
 FARTHEST = 1e6  # in steps of time

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from treb.arrays import FloatArray
 from treb.engines.cells.network import Network
 from treb.engines.cells.tokens import Tokens, Vocabulary
+from treb.util.arrays import FloatArray
 
 LABEL_AXES = 8
 # Square roots of primes: label i lies at the cosines of i squared times these, far from the other labels.

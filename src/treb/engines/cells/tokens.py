@@ -15,8 +15,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.rarity import blurred, is_rare, too_few
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 Record = TypeVar("Record")
 

@@ -9,8 +9,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from treb.arrays import BoolArray, FloatArray
-from treb.engines.exclusion import excluding
+from treb.engines.exclusion import with_exclusions
 from treb.engines.paper.model import PaperModel, forecast
 from treb.engines.paper.network import SMALL, MaskedLM, PaperSettings
 from treb.engines.paper.text import ColumnCodec, RowText
@@ -18,6 +17,7 @@ from treb.engines.paper.train import EpochTrainer
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Training
 from treb.engines.rarity import blurred, is_rare, too_few
 from treb.engines.runtime import pick_device
+from treb.util.arrays import BoolArray, FloatArray
 
 # A few hundred rows cannot teach the order of 10,000 words, so here the numbers start in order.
 FOR_TABLES = replace(SMALL, layers=2, smooth_numbers=True, batch=32, epochs=20, warm_up=30, half_life=6)
@@ -63,7 +63,7 @@ class PaperEngine:
         self._train(trainer, training, visible, held_out)
 
         def assessed(model: PaperModel) -> Fitted:
-            reader = excluding(partial(RowByRow, model), visible, training.excluded)
+            reader = with_exclusions(partial(RowByRow, model), visible, training.excluded)
             return Fitted(model, reader.forecast(np.arange(len(visible)), held_out))
 
         fitted = assessed(PaperModel(trainer.network))

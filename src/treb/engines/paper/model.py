@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from treb.arrays import BoolArray, FloatArray
 from treb.engines.forecast import Forecast
 from treb.engines.paper.network import MaskedLM, PaperSettings
 from treb.engines.paper.text import ColumnCodec, RowText
 from treb.engines.protocol import Snapshot, asking_for
 from treb.engines.runtime import LayersDrawFrom, pick_device, seeded_generator
 from treb.errors import TrebError
+from treb.util.arrays import BoolArray, FloatArray
 
 MAX_ATOMS = 255  # odd, so that one of the quantiles is the median
 TOKENS_PER_PASS = 8192

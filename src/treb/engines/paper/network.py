@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from transformers import RobertaConfig, RobertaForMaskedLM
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.paper.text import MAX_TOKENS, STEPS, RowText
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 POSITIONS = MAX_TOKENS + 2  # RoBERTa counts positions from after the padding id
 SLOWEST_WAVE, FASTEST_WAVE = 0.25, 200  # cycles over a column's range, in smooth number embeddings

@@ -9,9 +9,9 @@ import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tokenizers import Tokenizer
 
-from treb.arrays import FloatArray, IntArray
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
+from treb.util.arrays import FloatArray, IntArray
 
 STEPS = 10_000
 

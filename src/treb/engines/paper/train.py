@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from treb.arrays import FloatArray
 from treb.engines.paper.network import MaskedLM, PaperSettings
 from treb.engines.paper.text import RowText
 from treb.engines.runtime import LayersDrawFrom, denormals_flushed, seeded_generator
+from treb.util.arrays import FloatArray
 
 MAX_GRADIENT_NORM = 1.0
 

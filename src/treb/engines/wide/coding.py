@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.protocol import Variable, indicated
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MOST_LABELS = 32  # of a column. The rarer ones are forecast by how often they occur.
 LOG_GAIN = 0.15  # nats for each cell, by which a normal curve must fit the logarithms better

@@ -6,12 +6,12 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 import scipy
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, Training
 from treb.engines.wide.coding import Coding
 from treb.engines.wide.factors import Factors
-from treb.engines.wide.model import Corrections, Errors, Regressions, WideModel, WideReader
+from treb.engines.wide.model import Corrections, Errors, Regressions, WideModel, WidePredictor
 from treb.engines.wide.regression import FOLDS, Likeness, batches, find_partners, solve
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 ROUNDS = {"quick": 2, "normal": 2, "best": 4}
 MOST_LANDMARKS = 512  # rows
@@ -178,7 +178,7 @@ class _Fit:
 
 
 def _corrections(
-    reader: WideReader, values: FloatArray, truth: FloatArray, is_hidden: BoolArray
+    reader: WidePredictor, values: FloatArray, truth: FloatArray, is_hidden: BoolArray
 ) -> Corrections:
     """From the cells that the `reader` has not seen."""
     coding = reader.model.coding

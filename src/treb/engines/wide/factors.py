@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.arrays import BoolArray, FloatArray
+from treb.util.arrays import BoolArray, FloatArray
 
 MOST_FACTORS, ROWS_PER_FACTOR = 24, 4
 ROUNDS = 6

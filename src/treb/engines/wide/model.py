@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from treb.arrays import BoolArray, FloatArray, IntArray
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Snapshot
 from treb.engines.wide.coding import Coding
 from treb.engines.wide.factors import Factors
 from treb.engines.wide.regression import FOLDS, Likeness, batches, predicted
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 # A forecast is Student's t with a mean absolute value of 1, in atoms that lie closer together in the tails.
 EDGES, FREEDOM = (1 - np.cos(np.linspace(0, np.pi, 82))) / 2, 5
@@ -98,20 +98,20 @@ class WideModel:
     labels: IntArray  # (columns + 1,) where each column's `counts` begin
     corrections: Corrections
 
-    def read(self, values: FloatArray) -> "WideReader":
+    def read(self, values: FloatArray) -> "WidePredictor":
         z, speaks = self.coding(values), self.regressions.likeness.speaks
         guess, doubt = self.factors.guess(z, speaks)
         own = np.array([self._places.get(_key(row), -1) for row in z[:, speaks]], np.int64)
         expected, unusual = self.expected[own], self._unusual[own]
         if (new := own < 0).any():
             expected[new], unusual[new] = self._of_new_rows(z[new], self.trust * guess[new])
-        return WideReader(self, np.isnan(z), expected, unusual, doubt)
+        return WidePredictor(self, np.isnan(z), expected, unusual, doubt)
 
     def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
         return self.read(values).forecast(np.arange(len(values)), wanted)
 
     def hindcast(self, values: FloatArray, column: int) -> Forecast:
-        return self.read(values).hindcast(np.arange(len(values)), column)
+        return self.read(values).predict_masked(np.arange(len(values)), column)
 
     def snapshot(self) -> Snapshot:
         return Snapshot({}, {}, _arrays(self))
@@ -142,7 +142,7 @@ class WideModel:
 
 
 @dataclass(frozen=True)
-class WideReader:
+class WidePredictor:
     """Matrices are (rows, features)."""
 
     model: WideModel
@@ -155,10 +155,10 @@ class WideReader:
         columns, at = wanted.T.nonzero()
         return self._forecasts(rows[at], columns)
 
-    def hindcast(self, rows: IntArray, column: int) -> Forecast:
+    def predict_masked(self, rows: IntArray, column: int) -> Forecast:
         return self._forecasts(rows, np.full(len(rows), column))[column]
 
-    def holding(self, values: FloatArray) -> "WideReader":
+    def with_data(self, values: FloatArray) -> "WidePredictor":
         return self.model.read(values)
 
     def levels(self, wanted: BoolArray, tables: int, rng: np.random.Generator) -> FloatArray:

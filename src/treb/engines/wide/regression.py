@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy
 
-from treb.arrays import BoolArray, FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 PARTNERS, SHARPNESS = 48, 8  # a partner's prior variance goes by this power of its correlation
 FOLDS = 8  # of the columns. Each is predicted from a likeness of rows that was measured on the others.

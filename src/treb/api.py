@@ -1,0 +1,183 @@
+"""`treb.read`, `treb.impute` and `treb.evaluate`, each for a path or any frame."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from treb.errors import TrebError, warn
+from treb.evaluation.results import Evaluation, as_table
+from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Setup
+from treb.io.layout import LeftOutRows
+from treb.model import notices
+from treb.model.fills import FillCounts
+from treb.pipeline.frames import frame_of
+from treb.pipeline.job import Job
+from treb.pipeline.paths import Destination, Inputs
+from treb.result import Result
+from treb.settings import DEFAULT_LEVEL, as_tuple, check_level
+
+
+def read(path: str | PathLike[str], **options: Any) -> Any:
+    """A file's table, typed as `impute` and the command type it: in pandas if installed, or else in Arrow.
+
+    Blanks and declared missing codes come as missing. Stray entries among numbers, such as <5, stay as text.
+
+    Parameters
+    ----------
+    path : a file in any format that the command reads, or a folder of Parquet files
+    **options
+        `sheet`, `header_row`, `no_header`, `delimiter` and `encoding`, and `Imputer`'s `na`, `decimal`,
+        `day_first` and `columns`.
+
+    Examples
+    --------
+    >>> import pathlib, treb
+    >>> _ = pathlib.Path("pay.csv").write_text('name,pay\\nAda,"$79,543"\\nBo,n/a\\n')
+    >>> treb.read("pay.csv")["pay"].tolist()
+    [79543.0, nan]
+    """
+    job = Job(Inputs.of(path), new_rows=True, **options)
+    warn_of_left_out_rows(job)
+    chunks: Any = job.stream.chunks("Reading") if job.stream else [job.source]
+    return frame_of([(chunk, chunk.table) for chunk in chunks])
+
+
+def impute(
+    table: Any,
+    *,
+    model: Any = None,
+    level: float = DEFAULT_LEVEL,
+    add_rows: bool = False,
+    scheduler: str | None = None,
+    **settings: Any,
+) -> Result:
+    """Fill the blanks of one table, as the command does.
+
+    Parameters
+    ----------
+    table : a path, or a pandas, Polars, Arrow, NumPy or Dask table
+        A large file is learned from a sample, and filled a chunk at a time when the result is written.
+    model : a fitted `Imputer` or the path of a saved one, optional
+        Fills the table in place of a new model.
+    level : float
+        The probability of the intervals.
+    add_rows : bool
+        With `time`, whether visits or timestamps that have no row get one, to be filled.
+    scheduler : str, optional
+        The address of a Dask cluster that is to fill a file.
+    **settings
+        Those of `Imputer`, and for a file those of `read`.
+
+    Examples
+    --------
+    >>> import pandas as pd, treb
+    >>> table = pd.DataFrame({"animal": ["cat", "cow"] * 30, "price": ["$40", "$1,500"] * 30})
+    >>> table.loc[1, "price"] = None
+    >>> result = treb.impute(table, effort="quick")
+    >>> result.table.loc[1, "price"]
+    '$1,500'
+    """
+    level, job = check_level(level), Job(table, model, scheduler, add_rows=add_rows, **settings)
+    warn_of_left_out_rows(job)
+    notices.point_out_suspects(job.schema, job.table.cells)
+    notices.point_out_absent(job.absent)
+    result = Result(job, level)
+    if result.is_in_memory:
+        notices.point_out_drift(result.blanks)
+        notices.point_out_leftovers(result.blanks, tally := FillCounts(result.fills))
+        notices.point_out_weak(result.model, job.table, tally.filled)
+    else:
+        notices.point_out_weak(result.model, job.table)
+        notices.point_out_unfilled(result.blanks.schema, result.blanks.rulebook, job.settings.max_gap)
+    return result
+
+
+def evaluate(
+    table: Any,
+    missing: str = "mcar",
+    rate: float = RATE,
+    *,
+    hide: Any = None,
+    against: str | Iterable[str] | None = None,
+    time_budget: float = TIME_BUDGET,
+    max_rows: int = MAX_ROWS,
+    report: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> Any:
+    """Hide known cells, fill them with treb and with other imputers, and give each one's error by column.
+
+    The result has a row for each column and imputer, and then an "(overall)" row for each imputer.
+
+    Parameters
+    ----------
+    table : a path or a table, as `impute` takes it
+    missing : "mcar", "mar", "mnar", "like-mine" or "column"
+        How cells are hidden: by pure chance; by other columns' values, which stay visible or not; in the
+        table's own patterns of blanks; or one in a row.
+    rate : float
+        The share of a column's cells to hide. For "like-mine", the share of rows that get a pattern.
+    hide : a column's name or a list of names, optional
+        Where to hide cells. By default, in every column that treb predicts.
+    against : some of "knn", "iterative", "missforest" and "lightgbm", optional
+        All by default. The "constant" fill, a median or the commonest label, always takes part.
+    time_budget : float
+        The seconds after which a peer is stopped.
+    max_rows : int
+        A longer table is sampled, with a warning.
+    report : a path, optional
+        Where to write the evaluation as a page.
+    **settings
+        Those of `impute`, such as `effort`, `columns`, `na`, `group` and `time`. `random_state` also picks
+        the hidden cells.
+
+    Examples
+    --------
+    >>> import pandas as pd, treb
+    >>> table = pd.DataFrame({"animal": ["cat", "cow"] * 60, "kg": [4, 600] * 60})
+    >>> errors = treb.evaluate(table, hide="kg", against=[], effort="quick")
+    >>> errors[errors["column"] == "kg"][["imputer", "relative"]]
+        imputer  relative
+    0      treb       0.0
+    1  constant       1.0
+    """
+    if "model" in settings:
+        raise TrebError("`evaluate` fits a model of its own, which must not have seen the hidden cells.")
+    setup = Setup(
+        missing,
+        rate,
+        as_tuple(hide),
+        Setup.against if against is None else as_tuple(against),
+        time_budget,
+        max_rows,
+    )
+    inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
+    page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
+    job = Job(inputs or table, **settings)
+    warn_of_left_out_rows(job)
+    evaluation = evaluated(job, setup, page)
+    if evaluation.rows < evaluation.total_rows:
+        warn(
+            f"These errors are from a sample of {evaluation.rows:,} of the {evaluation.total_rows:,} rows "
+            "(see `max_rows`)."
+        )
+    return as_table(evaluation, job.library)
+
+
+def warn_of_left_out_rows(job: Job) -> None:
+    for remark in job.source.remarks if job.source else ():
+        if isinstance(remark, LeftOutRows):
+            warn(remark)
+
+
+def evaluated(job: Job, setup: Setup, page: Destination | None) -> Evaluation:
+    from treb.evaluation.run import run_evaluation
+
+    evaluation = run_evaluation(job.as_read, job.settings, setup, job.sample)
+    if page:
+        from treb.report import evaluation_report
+
+        title, first_row = (job.inputs.name.name, 1) if job.inputs else (None, 0)
+        with page.writing() as target:
+            target.write_text(evaluation_report(evaluation, title, first_row).html, encoding="utf-8")
+    return evaluation

@@ -1,0 +1,1 @@
+"""Find structure that nobody stated: groups, row order, equations, lookups and structural missingness."""

@@ -1,0 +1,60 @@
+"""Tables that wait on disk, in a nameless file that goes away with the process."""
+
+import os
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from treb.errors import TrebError
+from treb.util.arrays import IntArray
+
+
+class Spool:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._starts = defaultdict[int, list[int]](list)
+
+    def add(self, table: pa.Table, shelf: int = 0) -> None:
+        self._starts[shelf].append(self._file.seek(0, 2))
+        with pa.ipc.new_stream(self._file, table.schema) as writer:
+            writer.write_table(table)
+
+    def deal(self, table: pa.Table, shelves: IntArray) -> None:
+        """Put each row on its shelf."""
+        order = shelves.argsort(kind="stable")
+        table, found = table.take(order), np.unique(shelves[order], return_index=True, return_counts=True)
+        for shelf, start, count in np.transpose(found).tolist():
+            self.add(table.slice(start, count), shelf)
+
+    def tables(self, shelf: int = 0) -> Iterator[pa.Table]:
+        """In the order in which they were added."""
+        for start in self._starts[shelf]:
+            self._file.seek(start)
+            yield pa.ipc.open_stream(self._file).read_all()
+
+
+def working_file(folder: Path) -> IO[bytes]:
+    """One try, since on Windows `tempfile` tries name after name in a folder that denies writes."""
+    path = folder / f".treb-{secrets.token_hex(16)}"
+    on_windows = getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)  # which deletes it on closing
+    file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | on_windows, 0o600), "r+b")
+    if not on_windows:
+        path.unlink()
+    return file
+
+
+@contextmanager
+def spool_in(folder: Path) -> Iterator[Spool]:
+    """Beside the output there is likely to be room, while the system's temporary folder may be in memory."""
+    try:
+        file = working_file(folder)
+    except OSError as error:
+        raise TrebError(f"Cannot write a working file in {folder}: {error.strerror}.") from None
+    with file:
+        yield Spool(file)

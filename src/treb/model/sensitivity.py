@@ -1,0 +1,220 @@
+"""Departures from missing at random: shifted draws, shifted odds, and draws like a reference arm's."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, logit, softmax
+
+from treb.engines.forecast import Forecast
+from treb.errors import TrebError
+from treb.model.blanks import Blanks, ByColumn
+from treb.rules.columns import read_columns
+from treb.rules.expressions import Skip
+from treb.rules.parsing import parse_condition
+from treb.settings import Scenario
+from treb.table.domain import LARGEST
+from treb.table.matching import TypedTable
+from treb.table.schema import Column, Kind, Schema, listed
+from treb.table.values import spelling, to_number
+from treb.util.arrays import BoolArray, FloatArray
+
+MOSTLY = 0.9  # of a shift: if less of it takes effect, the user is told
+
+
+@dataclass(frozen=True)
+class Shift:
+    """`amount` is added to numbers. For labels it is added to the log odds of each higher one."""
+
+    column: Column
+    amount: float = 0
+    by_label: Mapping[float, float] = field(default_factory=dict)  # by code, added to its log odds
+
+    @property
+    def moves_odds(self) -> bool:
+        return bool(self.column.labels or self.by_label)
+
+    def said(self) -> str:
+        """What follows "shifted" in a sentence."""
+        if not self.by_label:
+            return f"by {self.amount:+,.12g}" + " in the log odds of a higher label" * self.moves_odds
+        parts = (
+            f"{amount:+,.12g} in the log odds of {_label(self.column, code)}"
+            for code, amount in self.by_label.items()
+        )
+        return f"by {' and '.join(parts)}"
+
+    def odds_moved(self, legal: Forecast) -> Forecast:
+        if not self.by_label:
+            through = expit(logit(legal.weights.cumsum(axis=1).clip(max=1)) - self.amount)
+            through[:, -1] = 1
+            return Forecast(legal.values, np.diff(through, axis=1, prepend=0))
+        pull = sum(amount * (legal.values == code) for code, amount in self.by_label.items())
+        with np.errstate(divide="ignore"):
+            return Forecast(legal.values, softmax(np.log(legal.weights) + pull, axis=1))
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """A `Scenario`, checked against a table."""
+
+    shifts: dict[Hashable, Shift] = field(default_factory=dict)
+    condition: Skip | None = None  # it applies to the rows that are shifted
+    condition_text: str | None = None
+    reference: dict[Hashable, float] = field(default_factory=dict)  # by column, a label's code or a number
+
+    @classmethod
+    def of(cls, scenario: Scenario, table: TypedTable, schema: Schema) -> Self:
+        named = {table.find(name, "shift"): each for name, each in (scenario.shift or {}).items()}
+        shifts = {name: _shift(schema, table, name, each) for name, each in named.items()}
+        reference = {}
+        for typed, label in (scenario.reference or {}).items():
+            column = schema.by_name[table.find(typed, "reference")]
+            if not column.informs or column.name in schema.without_found_links.keys.time:
+                raise TrebError(f"`reference` names {typed!r}, which is no trial's arm ({column.why}).")
+            reference[column.name] = _code(column, label, "reference")
+        text = scenario.shift_if
+        try:
+            condition = Skip(None, parse_condition(text, schema)) if text else None
+        except TrebError as error:
+            raise TrebError(f"`shift_if` cannot be used: {error}.") from None
+        return cls(shifts, condition, text, reference)
+
+    def reference_said(self, schema: Schema) -> dict[Hashable, str]:
+        return {name: _label(schema.by_name[name], code) for name, code in self.reference.items()}
+
+    def seen(self, blanks: Blanks, values: FloatArray) -> FloatArray:
+        """The table as the model is to see it: with every row in the reference arm."""
+        values = values.copy() if self.reference else values
+        for name, code in self.reference.items():
+            if unknown := int(np.isnan(values[:, blanks.index_of[name]]).sum()):
+                raise TrebError(
+                    f"`reference` needs every row's {blanks.table.display_name(name)!r}, which {unknown:,} lack."
+                )
+            values[:, blanks.index_of[name]] = code
+        for column in (c for c in blanks.columns if self.reference and c.predicted):
+            if (blanks.wanted[:, blanks.index_of[column.name]] & ~blanks.has_model(column, values)).any():
+                raise TrebError(f"The `reference` rows give no {column.name!r} for the others to be like.")
+        return values
+
+    def shift(
+        self, blanks: Blanks, draws: list[ByColumn], at_new_odds: list[ByColumn], rng: np.random.Generator
+    ) -> tuple[dict[Hashable, int], list[str]]:
+        """In place. Gives how many cells of each column are shifted, on average, and any shortfalls."""
+        rows = [self._rows(blanks, drawn) for drawn in draws]
+        counts, names = {}, {column.name for column in blanks.columns}
+        shortfalls = [
+            f"No draw of {name!r} was shifted: it has no blank to draw."
+            for name in self.shifts
+            if name not in names
+        ]
+        for column in (column for column in blanks.columns if column.name in self.shifts):
+            name, shift = column.name, self.shifts[column.name]
+            chosen = np.array(rows)[:, blanks.rows(column)] & _free(blanks, column)
+            if shift.moves_odds:
+                after = np.array([drawn[name] for drawn in at_new_odds])
+            else:
+                before, domain = np.array([drawn[name] for drawn in draws]), blanks.domain(column)
+                # Rounded at random, or a shift of less than half a step would vanish.
+                chances = np.array([_chances(blanks, column, rng) for _ in draws])
+                after = domain.round_at_random(before + shift.amount, chances)
+                ends = domain.nearest_valid(np.array([-LARGEST, LARGEST]))
+                shortfalls += _shortfall(shift, before[chosen], *ends)
+            for drawn, new, where in zip(draws, after, chosen, strict=True):
+                drawn[name][where] = new[where]
+            if chosen.any() and (shift.amount or any(shift.by_label.values())):
+                counts[name] = max(1, round(chosen.sum() / len(draws)))
+            elif self.condition and not chosen.any():
+                shortfalls.append(
+                    f"No draw of {name!r} was shifted: none lies in a row that meets `shift_if`."
+                )
+        return counts, shortfalls
+
+    def _rows(self, blanks: Blanks, drawn: ByColumn) -> BoolArray:
+        """Those of one completed table that meet the condition."""
+        if not self.condition:
+            return np.ones(blanks.table.rows, bool)
+        columns = [blanks.schema.by_name[name] for name in self.condition.columns]
+        values = read_columns(columns, blanks.cells)
+        for column in (column for column in columns if column.name in drawn):
+            values[column.name][blanks.rows(column)] = drawn[column.name]
+        return self.condition.applies(values)
+
+
+def _shift(schema: Schema, table: TypedTable, name: Hashable, given: Any) -> Shift:
+    column = schema.by_name[name]
+    is_complete = column.informs and not table.cells[name].blank.any()  # a model may not have learned it
+    if (
+        not (column.filled or is_complete)
+        or column.kind is Kind.DATE
+        or (column.labels and not column.informs)
+    ):
+        numbers = [each.name for each in schema.columns if each.filled and each.kind is Kind.NUMBER]
+        raise TrebError(
+            f"`shift` names {name!r} ({column.why}). It takes a drawn category, or one of the filled "
+            f"number columns, which are {listed(numbers) or 'none'}."
+        )
+    for amount in given.values() if isinstance(given, Mapping) else [given]:
+        if not isinstance(amount, Real) or not math.isfinite(amount):
+            raise TrebError(f"The shift of {name!r} must be a finite number, not {amount!r}.")
+    if isinstance(given, Mapping):
+        return Shift(column, 0, {_code(column, label, "shift"): float(each) for label, each in given.items()})
+    if column.kind is Kind.CATEGORY:
+        raise TrebError(
+            f"`shift` names {name!r}, whose labels have no order. Name the label whose log odds are to "
+            f"move: {listed(column.labels, most=8)}."
+        )
+    return Shift(column, float(given))
+
+
+def _code(column: Column, label: object, setting: str) -> float:
+    """Of a label, or of a value in a column of few numbers."""
+    codes = {_label(column, code): code for code in column.domain.values}
+    if not codes:
+        raise TrebError(f"`{setting}` names a label of {column.name!r}, which has none ({column.why}).")
+    folded = {text.strip().casefold(): code for text, code in codes.items()}
+    numbers = {
+        to_number(column.labels[int(code)] if column.labels else code): code for code in codes.values()
+    }
+    text = spelling(label)
+    same = (code for number, code in numbers.items() if number == to_number(label))  # which NaN never is
+    code = codes.get(text, next(same, folded.get(text.strip().casefold())))
+    if code is None:
+        raise TrebError(
+            f"`{setting}` names {label!r}, but the labels of {column.name!r} are {listed(list(codes))}."
+        )
+    return code
+
+
+def _label(column: Column, code: float) -> str:
+    return spelling(column.labels[int(code)] if column.labels else code)
+
+
+def _shortfall(shift: Shift, before: FloatArray, low: float, high: float) -> list[str]:
+    amount = shift.amount
+    lost = before + amount - (before + amount).clip(low, high)
+    if not lost.size or abs(lost.mean()) <= (1 - MOSTLY) * abs(amount):
+        return []
+    edge = f"below {low:,.12g}" if amount < 0 else f"above {high:,.12g}"
+    return [
+        f"The shift moves the draws of {shift.column.name!r} by about {amount - lost.mean():,.3g} "
+        f"on average, not {amount:,.12g}, since no legal fill lies {edge}."
+    ]
+
+
+def _free(blanks: Blanks, column: Column) -> BoolArray:
+    """Among the fills. A value that follows from given cells is no draw, and a censored one has its limit."""
+    rows = blanks.rows(column)
+    if not column.predicted:
+        return np.ones(len(rows), bool)
+    free: BoolArray = np.isnan(blanks.known[rows, blanks.index_of[column.name]])
+    return free
+
+
+def _chances(blanks: Blanks, column: Column, rng: np.random.Generator) -> FloatArray:
+    """For each fill. A value that a group shares is rounded one way for the whole group."""
+    chances, rows = rng.random(len(blanks.values)), blanks.rows(column)
+    return chances[blanks.links.group[rows] if column.per_group and blanks.links else rows]

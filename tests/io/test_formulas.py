@@ -1,0 +1,115 @@
+"""A formula takes a blank for 0, so nothing is learned from a result that may have read one."""
+
+import numpy as np
+import pytest
+from openpyxl.workbook.defined_name import DefinedName
+from openpyxl.worksheet.formula import ArrayFormula
+from openpyxl.worksheet.table import Table
+
+import treb
+from tests.io.support import filled_with, read, saved_by_libreoffice
+from tests.io.test_workbook import book, saved
+from tests.support import use_simple_engine
+
+
+def orders(formula):
+    """`qty` is blank in row 1 of the table and `note` in row 2. `{n}` in the formula is its sheet row."""
+    workbook = book([["qty", "unit price", "note", "total"]])
+    for n, row in enumerate([(3, 2.5, "a"), (None, 1.5, "b"), (4, 3.5, None), (5, 4.5, "a")], 2):
+        workbook.active.append([*row, formula.format(n=n)])
+    workbook.active.title = "My data"
+    workbook.create_sheet("Rates")["A1"] = 2
+    workbook.create_sheet("Steps")["A1"] = "='My data'!A3"
+    return workbook
+
+
+def with_results(xml):
+    return xml.replace("</f><v />", "</f><v>7</v>")
+
+
+@pytest.mark.parametrize(
+    ("formula", "stale"),
+    [
+        ("=A{n}*B{n}", [1]),
+        ("='My data'!A{n}*'my data'!$B{n}", [1]),
+        ("=A:A*B:B", [1]),
+        ("=SUM($A$2:A{n})", [1]),
+        ("=A2*1.5", [1]),
+        ('=IF(B{n}>2.5,"A{n} [x]",TRUE)', []),
+        ("=VLOOKUP(B{n},Rates!A:B,2,FALSE)", []),
+        ("=Rates!A{n}", []),
+        ("=12+3", []),
+        ("=Table1[[#This Row],[qty]]*Table1[[#This Row],[unit price]]", [1, 2]),
+        ("=SUM(Table1[[#This Row],[qty]:[unit price]])", [1, 2]),
+        ("=[@qty]*2", [1, 2]),
+        ("=Quantity*B{n}", [1, 2]),
+        ("=Steps!A{n}", [1, 2]),
+        ("=OFFSET(B{n},0,-1)", [1, 2]),
+        ('=INDIRECT("A"&ROW())', [1, 2]),
+        ("=INDEX({n}:{n},1)", [1, 2]),
+    ],
+)
+def test_a_result_is_stale_where_a_column_that_it_may_read_is_blank(tmp_path, formula, stale):
+    assert read(saved(orders(formula), tmp_path, with_results)).columns[3].stale == stale
+
+
+def test_the_spilled_results_of_an_array_formula_are_stale_too(tmp_path):
+    workbook = orders("7")
+    workbook.active["D2"] = ArrayFormula("D2:D5", "=A2:A5*B2:B5")
+    assert read(saved(workbook, tmp_path, with_results)).columns[3].stale == [1]
+
+
+@pytest.mark.parametrize(("formula", "stale"), [("A2*2", [2]), ("$A2*2", [1, 2])])
+def test_a_formula_that_is_shared_across_columns(tmp_path, formula, stale):
+    rows = [[a, b, "=first", "=copy"] for a, b in [(1, 2), (None, 3), (4, None), (5, 6)]]
+
+    def share(xml):
+        xml = xml.replace("<f>first</f>", f'<f t="shared" ref="C2:D5" si="0">{formula}</f>', 1)
+        for name in ("first", "copy"):
+            xml = xml.replace(f"<f>{name}</f>", '<f t="shared" si="0"></f>')
+        return with_results(xml)
+
+    source = read(saved(book([["a", "b", "c", "d"], *rows]), tmp_path, share))
+    assert [column.stale for column in source.columns] == [[], [], [1], stale]
+
+
+@pytest.mark.parametrize("extension", ["xlsx", "xls", "ods"])
+def test_no_blank_is_deduced_from_a_stale_result(tmp_path, monkeypatch, extension):
+    use_simple_engine(monkeypatch)
+    random = np.random.default_rng(0)
+    formulas = {
+        "plain": "=A{n}*B{n}",
+        "by table": "=Orders[[#This Row],[qty]]+Orders[[#This Row],[price]]",
+        "by sheet": "=Sheet!A{n}/Sheet!B{n}",
+        "by name": "=Quantity*3",
+        "by column": "=A:A-B:B",
+        "chained": "=C{n}*2",
+        "running": "=SUM(A$2:A{n})",
+    }
+    workbook = book([["qty", "price", *formulas]])
+    for n in range(2, 122):
+        qty = None if n % 6 == 0 else int(random.integers(20, 41))
+        price = round(random.uniform(10, 30), 2)
+        workbook.active.append([qty, price, *(each.format(n=n) for each in formulas.values())])
+    workbook.active.add_table(Table(displayName="Orders", ref="A1:I121"))
+    workbook.defined_names["Quantity"] = DefinedName("Quantity", attr_text="Sheet!$A$2:$A$121")
+    path = saved_by_libreoffice(saved(workbook, tmp_path), extension)
+
+    assert [column.values[4].as_py() for column in read(path).columns[2:6:3]] == [0, 0]
+    cells = treb.impute(path, find_links=False).cells()
+    assert len(cells) == 20
+    assert set(cells["how"]) == {"estimated"}
+    assert cells["value"].astype(float).between(20, 40).all()
+
+
+@pytest.mark.parametrize(("extension", "stale"), [("ods", [1]), ("xls", [1, 2])])
+def test_the_formulas_of_a_rebuilt_workbook_are_neither_trusted_nor_filled(tmp_path, extension, stale):
+    workbook = orders("='My data'!A{n}*SUM(B{n}:B{n})*Rates!A1")
+    for n, flag in enumerate(["paid", True, False, True, False], 1):
+        workbook.active.cell(n, 5, flag)
+    workbook.active["D5"] = '=IF(B5>4,"",1)'
+    source = read(saved_by_libreoffice(saved(workbook, tmp_path), extension))
+    assert [column.stale for column in source.columns] == [[], [], [], stale, []]
+    assert source.columns[3].locked == [3]
+    remarks = source.remarks_on(filled_with(source, qty=4), tmp_path / "out.xlsx")
+    assert "'total' may have taken a blank for 0" in remarks[1]

@@ -1,0 +1,73 @@
+"""A first row that is data never becomes the column names, which a saved model and a report would show."""
+
+import openpyxl
+import pytest
+
+import treb
+from tests.io.support import read, read_text
+from tests.io.test_margins import LANDS, text
+from treb.errors import TrebError
+
+COUNT = len(LANDS)
+GIVEN = ["Ada", "Adam", "Alice", "Amir", "Anna", "Alan"]
+COLUMNS = {
+    "Full Name": [f"{GIVEN[n % 6]} {land}" for n, land in enumerate(LANDS)],
+    "Email": [f"{land.lower()}@example.org" for land in LANDS],
+    "Phone": [f"(555) 01{n % 10}-{1000 + 37 * n}" for n in range(COUNT)],
+    "Born": [f"19{50 + n}-03-{1 + n % 28:02}" for n in range(COUNT)],
+    "Home Address": [f"{n + 3} {land} Road" for n, land in enumerate(LANDS)],
+    "Postcode": [f"{land[:2].upper()}{n % 9 + 1} {n % 7}AB" for n, land in enumerate(LANDS)],
+    "Patient": [f"P{100 + n}" for n in range(COUNT)],
+    "Plan": [["Basic", "Plus", "Gold"][n % 3] for n in range(COUNT)],
+    "Age": [20 + n * n % 37 for n in range(COUNT)],
+}
+UNUSUAL = [f"{land}son" for land in LANDS]  # which says nothing of the first row
+RARE_FIRST = [LANDS[n] if n % 4 == 0 else "Oslo" for n in range(COUNT)]  # its first label occurs once
+
+
+def rows_of(*columns):
+    return list(map(list, zip(*columns, strict=True)))
+
+
+@pytest.mark.parametrize("beside", [[UNUSUAL], [RARE_FIRST], [UNUSUAL, RARE_FIRST, RARE_FIRST]])
+@pytest.mark.parametrize("name", COLUMNS)
+def test_one_cell_that_is_like_its_column_shows_that_there_is_no_header(tmp_path, name, beside):
+    rows = rows_of(COLUMNS[name], *beside)
+    table = read_text(tmp_path, text(rows)).table
+    assert (len(table), table.column_names[:2]) == (COUNT, ["column 1", "column 2"])
+    names = [name, *["Owner", "City", "Town"][: len(beside)]]
+    table = read_text(tmp_path, text([names, *rows])).table
+    assert (len(table), table.column_names) == (COUNT, names)
+
+
+def test_in_a_sheet(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in rows_of(UNUSUAL, COLUMNS["Email"]):
+        workbook.active.append(row)
+    workbook.save(tmp_path / "t.xlsx")
+    assert read(tmp_path / "t.xlsx").table["column 1"].to_pylist() == UNUSUAL
+
+
+def test_a_word_that_recurs_among_numbers_is_no_name(tmp_path):
+    ages = ["unknown" if n % 8 == 0 else age for n, age in enumerate(COLUMNS["Age"])]
+    assert read_text(tmp_path, text(rows_of(UNUSUAL, ages, COLUMNS["Plan"]))).rows == COUNT
+
+
+def test_a_first_row_that_may_be_either_is_refused_with_both_remedies(tmp_path):
+    content = text(rows_of(UNUSUAL, LANDS))
+    with pytest.raises(TrebError, match=r"Line 1 looks like the rows below it.*`header_row`.*`no_header`"):
+        read_text(tmp_path, content)
+    assert read_text(tmp_path, content, no_header=True).rows == COUNT
+    assert read_text(tmp_path, content, header_row=1).rows == COUNT - 1
+
+
+@pytest.mark.parametrize("header", ["owner,land", "Name,Land", "Owner,Home Land"])
+def test_names_that_are_written_unlike_the_cells_or_say_name_are_a_header(tmp_path, header):
+    table = read_text(tmp_path, f"{header}\n" + text(rows_of(UNUSUAL, LANDS))).table
+    assert table.column_names == header.split(",")
+
+
+def test_the_report_does_not_show_the_first_person(tmp_path, simple_engine_by_name):
+    plans = [None if n % 7 == 3 else plan for n, plan in enumerate(COLUMNS["Plan"])]
+    (tmp_path / "t.csv").write_text(text(rows_of(UNUSUAL, COLUMNS["Email"], RARE_FIRST, plans)))
+    assert COLUMNS["Email"][0] not in treb.impute(tmp_path / "t.csv").report().html
