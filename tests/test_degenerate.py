@@ -67,7 +67,7 @@ def test_the_engine_is_not_called_when_there_is_nothing_to_predict(monkeypatch):
 @pytest.mark.parametrize("cells", [[NAN, NAN], [np.inf, NAN]])
 def test_a_column_with_no_finite_value_stays_and_is_named(cells):
     table = pd.DataFrame({"lost": cells, "kept": [1.5, 2.5]})
-    with pytest.warns(treb.TrebWarning, match=r"'lost' \(empty"):
+    with pytest.warns(treb.TrebWarning, match=r"lost: \d cells? \(empty"):
         pd.testing.assert_frame_equal(simple_imputer().fit_transform(table), table)
 
 

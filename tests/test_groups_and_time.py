@@ -107,7 +107,7 @@ def test_long_gaps_get_wider_intervals_and_max_gap_leaves_them(in_time):
     assert (cells.upper - cells.lower)[215] > 1.5 * (cells.upper - cells.lower)[50]
 
     limited = pickle.loads(pickle.dumps(in_time)).set_params(max_gap=29)
-    with pytest.warns(treb.TrebWarning, match="30 in 'level'"):
+    with pytest.warns(treb.TrebWarning, match="level: 30 cells"):
         assert np.flatnonzero(limited.transform(table).level.isna()).tolist() == list(range(200, 230))
     assert set(limited.cells(table).reason.dropna()) == {"in a gap of more than 29 rows"}
 

@@ -185,7 +185,7 @@ def test_na_for_one_column_leaves_the_others():
 
 def test_input_columns_inform_and_ignored_ones_do_not():
     table = pa.table({"arm": ["a", "b"] * 8 + ["a", "b", None], "dose": [5, 9] * 8 + [None, None, 5]})
-    with pytest.warns(treb.TrebWarning, match="Blanks remain in 'arm'") as caught:
+    with pytest.warns(treb.TrebWarning, match="Left blank: arm: 1 cell") as caught:
         informed, ignorant = (
             as_lists(simple_imputer(columns={"arm": role}).fit_transform(table))
             for role in ("input", "ignore")

@@ -46,7 +46,7 @@ class TestEachEngine:
 
     def test_values_far_outside_the_fitted_range(self, fitted):
         weights = [1e300, -1e300, np.inf]
-        with pytest.warns(treb.TrebWarning, match="far from all the others"):
+        with pytest.warns(treb.TrebWarning, match="far from all the other values"):
             filled = as_lists(fitted.transform(rows(*({"weight": each, "height": None} for each in weights))))
         assert filled["weight"] == weights
         assert all(height >= 0 for height in filled["height"])
@@ -156,7 +156,7 @@ def test_a_dtype_that_cannot_hold_the_label_is_an_error(labels, kind):
 
 
 def test_text_in_a_number_column_stays_and_is_pointed_out(imputer):
-    with pytest.warns(treb.TrebWarning, match="'heavy' in 'weight'"):
+    with pytest.warns(treb.TrebWarning, match=r"'heavy' \(1\) in weight"):
         filled = imputer.transform(rows({"weight": "heavy", "species": None}))
     assert filled.to_pylist() == [DOG | {"weight": "heavy"}]
 

@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import re
 import socket
 import warnings
 from datetime import datetime
@@ -99,7 +100,7 @@ def test_every_blank_is_filled_or_named_in_one_warning(table):
         filled = as_lists(imputer.transform(table))
     left = [name for name, cells in filled.items() if None in cells]
     assert len(caught) == bool(left)
-    assert left == [name for name in filled if caught and repr(name) in str(caught[0].message)]
+    assert left == [name for name in filled if caught and re.search(rf"\b{name}[:,]", str(caught[0].message))]
     for column in imputer.schema_.columns:
         if column.kind in ("identifier", "free text", "empty"):
             assert filled[column.name] == as_lists(table)[column.name]

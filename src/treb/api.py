@@ -8,14 +8,12 @@ from typing import Any
 from treb.errors import TrebError, warn
 from treb.evaluation.results import Evaluation, as_table
 from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Setup
-from treb.io.layout import LeftOutRows
-from treb.model import notices
-from treb.model.fills import FillCounts
 from treb.pipeline.frames import frame_of
 from treb.pipeline.job import Job
 from treb.pipeline.paths import Destination, Inputs
 from treb.result import Result
 from treb.settings import DEFAULT_LEVEL, as_tuple, check_level
+from treb.util.notice import warn_of
 
 
 def read(path: str | PathLike[str], **options: Any) -> Any:
@@ -38,7 +36,7 @@ def read(path: str | PathLike[str], **options: Any) -> Any:
     [79543.0, nan]
     """
     job = Job(Inputs.of(path), new_rows=True, **options)
-    warn_of_left_out_rows(job)
+    warn_of(job.file_notices)
     chunks: Any = job.stream.chunks("Reading") if job.stream else [job.source]
     return frame_of([(chunk, chunk.table) for chunk in chunks])
 
@@ -79,17 +77,8 @@ def impute(
     '$1,500'
     """
     level, job = check_level(level), Job(table, model, scheduler, add_rows=add_rows, **settings)
-    warn_of_left_out_rows(job)
-    notices.point_out_suspects(job.schema, job.table.cells)
-    notices.point_out_absent(job.absent)
     result = Result(job, level)
-    if result.is_in_memory:
-        notices.point_out_drift(result.blanks)
-        notices.point_out_leftovers(result.blanks, tally := FillCounts(result.fills))
-        notices.point_out_weak(result.model, job.table, tally.filled)
-    else:
-        notices.point_out_weak(result.model, job.table)
-        notices.point_out_unfilled(result.blanks.schema, result.blanks.rulebook, job.settings.max_gap)
+    warn_of(result.all_notices)
     return result
 
 
@@ -154,7 +143,7 @@ def evaluate(
     inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
     page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
     job = Job(inputs or table, **settings)
-    warn_of_left_out_rows(job)
+    warn_of(job.file_notices)
     evaluation = evaluated(job, setup, page)
     if evaluation.rows < evaluation.total_rows:
         warn(
@@ -164,16 +153,11 @@ def evaluate(
     return as_table(evaluation, job.library)
 
 
-def warn_of_left_out_rows(job: Job) -> None:
-    for remark in job.source.remarks if job.source else ():
-        if isinstance(remark, LeftOutRows):
-            warn(remark)
-
-
 def evaluated(job: Job, setup: Setup, page: Destination | None) -> Evaluation:
-    from treb.evaluation.run import run_evaluation
+    from treb.evaluation.run import SampleRows, run_evaluation
 
-    evaluation = run_evaluation(job.as_read, job.settings, setup, job.sample)
+    sample = SampleRows(job.sample.parts.rows, job.sample.positions) if job.sample else None
+    evaluation = run_evaluation(job.as_read, job.settings, setup, sample)
     if page:
         from treb.report import evaluation_report
 

@@ -1,5 +1,6 @@
 """The scikit-learn transformer through which Python users reach treb."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from os import PathLike
@@ -16,15 +17,17 @@ from sklearn.utils.validation import check_is_fitted
 from treb.engines.protocol import Engine
 from treb.errors import TrebError, warn
 from treb.model import fitting, notices, saving
-from treb.model.blanks import Blanks, fill_frame
+from treb.model.blanks import Blanks, plan_blanks
 from treb.model.draws import Tables, check_copies_fit, draw
-from treb.model.fills import FillCounts, cells_table
+from treb.model.estimates import fill_blanks, fill_frame
+from treb.model.fills import FillCounts, Fills, cells_table, completed_table
 from treb.pipeline.sampling import read_or_sample
 from treb.settings import DEFAULT_LEVEL, SETTING_NAMES, Scenario, Settings, check_level
 from treb.table.absent import absent_rows
 from treb.table.matching import learn_schema, read_new_rows
 from treb.table.schema import Number, Schema
 from treb.table.tables import Table, as_frame, open_table, reusable
+from treb.util.notice import Notice, NoticeKind, warn_of
 
 if TYPE_CHECKING:
     from treb.report import Report
@@ -164,10 +167,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         table, sample = read_or_sample(X, settings)
         schema = learn_schema(table, settings)
         table, schema = (table, schema) if sample else fitting.with_links(table, schema, settings)
-        self._said = notices.point_out_suspects(schema, table.cells)
-        notices.point_out_links(None if sample else fitting.unused_links(table, schema, settings))
         self.model_ = fitting.fit(table, schema, settings, sharing=True)
-        notices.point_out_weak(self.model_, table)
+        suspects = notices.about_suspect_values(table, schema)
+        self._warned_of = set(map(_checksum, suspects))
+        unused_links = None if sample else fitting.unused_links(table, schema, settings)
+        weak = notices.about_weak_fills(table, self.model_, self.model_.columns_with_fills)
+        warn_of([*suspects, *notices.about_unused_links(unused_links), *weak])
         return self
 
     def transform(self, X: Any) -> Any:
@@ -178,11 +183,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         library = self._output_library()
         # With `set_output`, scikit-learn names the columns by position, so none may be absent.
         blanks = self._blanks(table, need_ignored=library is not None)
-        fills = blanks.fill()
-        notices.point_out_suspects(blanks.schema, blanks.cells, getattr(self, "_said", None))
-        notices.point_out_drift(blanks)
-        notices.point_out_leftovers(blanks, FillCounts() if self.complete else FillCounts(fills))
-        filled = blanks.completed(table, fills, in_fitted_order=True)
+        fills = fill_blanks(blanks)
+        found = self._notices(blanks, fills)
+        warn_of(notice for notice in found if not (self.complete and notice.kind is NoticeKind.LEFT_BLANK))
+        filled = completed_table(table, blanks, fills, in_fitted_order=True)
         return filled if library is None else as_frame(filled, library)
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
@@ -197,7 +201,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         right. With `time`, `gap` counts the blanks in a row that it is one of.
         """
         level, opened = check_level(level), open_table(table)
-        return cells_table([self._blanks(opened).fill(level)], opened.library)
+        return cells_table([fill_blanks(self._blanks(opened), level)], opened.library)
 
     def draw(
         self,
@@ -224,20 +228,28 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         blanks = self._blanks(opened := open_table(table))
         check_copies_fit(blanks, m, opened.library)
         draws = draw(blanks, m, Scenario(shift, shift_if, reference))
-        for shortfall in draws.shortfalls:
-            warn(shortfall)
-        notices.point_out_drift(blanks)
-        if self.time is not None:
-            notices.point_out_absent(absent_rows(blanks.schema, blanks.cells, blanks.table.rows))
-        notices.point_out_leftovers(draws.blanks, FillCounts(draws.fills[0]))
-        return Tables((blanks.completed(opened, fills, for_analysis=True) for fills in draws.fills), draws)
+        absent = (
+            absent_rows(blanks.schema, blanks.cells, blanks.table.rows) if self.time is not None else None
+        )
+        warn_of(
+            [
+                *draws.notices(),
+                *notices.about_absent_rows(absent),
+                *self._notices(draws.blanks, draws.fills[0]),
+            ]
+        )
+        return Tables(
+            (completed_table(opened, blanks, fills, for_analysis=True) for fills in draws.fills), draws
+        )
 
     def report(self, table: Any) -> "Report":
         """A page on the fills of `table` and how far to trust them, to show in a notebook or to `save`."""
         from treb.report import Subject, render
 
         blanks = self._blanks(open_table(table))
-        return render(Subject(blanks, blanks.fill(DEFAULT_LEVEL)))
+        return render(
+            Subject(blanks, fill_blanks(blanks, DEFAULT_LEVEL), reading_notices=self._reading_notices(blanks))
+        )
 
     @property
     def schema_(self) -> Schema:
@@ -286,7 +298,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         names = super().get_feature_names_out(input_features)
-        indicators = fitting.indicator_names(self.schema_, self._settings())
+        indicators = self.model_.indicator_names(self._settings())
         pairs = zip(names, self.schema_.own_columns, strict=True)
         return np.array([*names, *(f"{name}_was_blank" for name, c in pairs if c.name in indicators)], object)
 
@@ -310,7 +322,20 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
     def _blanks(self, table: Table, need_ignored: bool = False) -> Blanks:
         schema, settings = self.schema_, self._settings()
-        return Blanks(read_new_rows(table, schema, settings, need_ignored), self.model_, settings)
+        return plan_blanks(read_new_rows(table, schema, settings, need_ignored), self.model_, settings)
+
+    def _reading_notices(self, blanks: Blanks) -> list[Notice]:
+        whole_table = (blanks.cells, np.arange(blanks.table.rows), "position")
+        return [
+            *notices.about_values(blanks.table, blanks.schema, blanks.settings, self.model_),
+            *notices.about_broken_rules(blanks.rulebook.rules, blanks.schema, [whole_table]),
+        ]
+
+    def _notices(self, blanks: Blanks, fills: Fills) -> list[Notice]:
+        """Return the notices on some new rows, without those that `fit` has just given."""
+        warned_of = getattr(self, "_warned_of", ())
+        reading = [notice for notice in self._reading_notices(blanks) if _checksum(notice) not in warned_of]
+        return reading + notices.about_fills(blanks, FillCounts(fills))
 
     def _transform_lazily(self, frame: Any) -> Any:
         if self._output_library():
@@ -319,7 +344,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
         schema, settings = self.schema_, self._settings()
         if not self.complete:
-            notices.point_out_unfilled(schema, self.model_.rules_in_force(settings), self.max_gap)
+            warn_of(notices.about_lazy_fills(self.model_, schema, settings))
         return filled_lazily(frame, partial(fill_frame, self.model_, settings), schema, settings)
 
     def _output_library(self) -> str | None:
@@ -327,6 +352,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         chosen = getattr(self, "_sklearn_output_config", {})  # what `set_output` stores
         library = chosen.get("transform", get_config()["transform_output"])
         return library if library in ("pandas", "polars") else None
+
+
+def _checksum(notice: Notice) -> tuple[NoticeKind, int]:
+    """Identify a notice by a checksum that is too short to give away the values that it quotes."""
+    return notice.kind, zlib.crc32(ascii(notice.details).encode()) % 2**16
 
 
 def load(path: str | PathLike[str], device: str = "auto") -> Imputer:

@@ -13,16 +13,16 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 from narwhals.dependencies import is_dask_dataframe
 
-from treb.errors import TrebError, warn
+from treb.errors import TrebError
 from treb.io.draws import Opening
 from treb.io.export import export, export_pieces
 from treb.io.source import Source
 from treb.io.spool import Spool, spool_in
 from treb.model import notices
-from treb.model.blanks import Blanks, fill_frame
+from treb.model.blanks import Blanks, plan_blanks
 from treb.model.draws import Draws, Tables, check_copies_fit, draw
-from treb.model.fills import FillCounts, Fills, cells_table
-from treb.model.fitting import indicator_names
+from treb.model.estimates import fill_blanks, fill_frame
+from treb.model.fills import FillCounts, Fills, cells_table, completed_table
 from treb.pipeline.frames import frame_of, source_of
 from treb.pipeline.job import Job, whole_table_need
 from treb.pipeline.listing import list_blanks
@@ -30,7 +30,8 @@ from treb.pipeline.paths import Outputs
 from treb.pipeline.streaming import StreamedTable
 from treb.settings import DEFAULT_LEVEL, Scenario, check_level
 from treb.table.matching import read_options
-from treb.table.tables import ParsedTable, open_table
+from treb.table.tables import ParsedTable, open_table, result_table
+from treb.util.notice import Notice, NoticeKind, warn_of
 from treb.util.permissions import OPEN
 
 if TYPE_CHECKING:
@@ -42,12 +43,12 @@ AddToList = Callable[[Source, Fills, int], None]  # a chunk, its fills and the p
 
 @dataclass(frozen=True)
 class Written:
-    """What went into the files. Of draws, the `tally` counts the first."""
+    """What went into the files. Of draws, the `counts` are those of the first."""
 
-    tally: FillCounts
+    counts: FillCounts
     source: Source
     draws: Draws | None = None
-    remarks: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     opening: Opening | None = None  # the commands that open a file of draws
 
 
@@ -66,7 +67,6 @@ class Result:
 
     def __init__(self, job: Job, level: float = DEFAULT_LEVEL) -> None:
         self.job, self.level, self.model = job, check_level(level), job.model()
-        self.blanks = Blanks(job.table, self.model, job.settings)
 
     def __repr__(self) -> str:
         if not self.is_in_memory:
@@ -80,9 +80,40 @@ class Result:
         return not (self.job.stream or is_dask_dataframe(self.job.frame))
 
     @cached_property
+    def blanks(self) -> Blanks:
+        return plan_blanks(self.job.table, self.model, self.job.settings)
+
+    @cached_property
+    def all_notices(self) -> list[Notice]:
+        """The decisions that were made for the user. Those on a large table's fills go by its sample."""
+        job = self.job
+        if self.is_in_memory:
+            return job.notices() + self.notices_of_fills(FillCounts(self.fills))
+        filled = self.model.columns_with_fills
+        return [
+            *job.notices(),
+            *notices.about_model(job.table, self.model, job.settings, filled),
+            *notices.about_lazy_fills(self.model, job.schema, job.settings),
+        ]
+
+    def notices_of_fills(self, counts: FillCounts) -> list[Notice]:
+        of_model = notices.about_model(self.job.table, self.model, self.job.settings, counts.filled)
+        return notices.about_fills(self.blanks, counts) + of_model
+
+    @property
+    def notices(self) -> Any:
+        """A table with a row for each decision that was made for you: its kind, columns and message."""
+        table = {
+            "kind": [notice.kind.value for notice in self.all_notices],
+            "columns": [", ".join(map(str, notice.columns)) for notice in self.all_notices],
+            "message": [str(notice) for notice in self.all_notices],
+        }
+        return result_table(table, self.job.library)
+
+    @cached_property
     def fills(self) -> Fills:
         """Those of the table, or of a large table's sample."""
-        return self.blanks.fill(self.level)
+        return fill_blanks(self.blanks, self.level)
 
     @cached_property
     def table(self) -> Any:
@@ -134,8 +165,7 @@ class Result:
         source, blanks = self._whole
         check_copies_fit(blanks, m, self.job.library)
         draws = draw(blanks, m, Scenario(shift, shift_if, reference))
-        for shortfall in draws.shortfalls:
-            warn(shortfall)
+        warn_of(draws.notices())
         return Tables((self._frame([(source, fills)], for_analysis=True) for fills in draws.fills), draws)
 
     def report(self, draws: list[Any] | None = None) -> "Report":
@@ -169,10 +199,9 @@ class Result:
         scenario = Scenario(shift, shift_if, reference)
         outputs = Outputs.checked(self.job.inputs, Path(path), listing, page, draws, scenario, force=True)
         written = self.write_outputs(outputs)
-        for remark in (*written.remarks, *(written.draws.shortfalls if written.draws else ())):
-            warn(remark)
-        if self.job.stream:
-            notices.point_out_leftovers(self.blanks, written.tally)
+        # The fills of a streamed table were not known until now.
+        of_fills = notices.about_fills(self.blanks, written.counts) if self.job.stream else []
+        warn_of(written.notices + of_fills)
 
     def write_outputs(self, outputs: Outputs) -> Written:
         """None of the files takes its place unless all can be written."""
@@ -200,7 +229,7 @@ class Result:
         draws = draw(blanks, outputs.draws, outputs.scenario) if outputs.draws else None
         single = []
         if add_to_list or not draws:
-            single = [self.fills if blanks is self.blanks else blanks.fill(self.level)]
+            single = [self.fills if blanks is self.blanks else fill_blanks(blanks, self.level)]
         every = [*single, *(draws.fills if draws else ())]
         if source is None:
             options = read_options(self.job.settings, self.model.schema.by_name)
@@ -225,7 +254,8 @@ class Result:
         remarks = source.remarks_on(values, name, bool(draws or self._indicators))
         if opening:
             remarks = [*remarks, *opening.remarks]
-        return Written(FillCounts(every[0]), source, draws, remarks, opening)
+        found = [*(draws.notices() if draws else ()), *(Notice(NoticeKind.OUTPUT, each) for each in remarks)]
+        return Written(FillCounts(every[0]), source, draws, found, opening)
 
     def _write_streamed(
         self, stream: StreamedTable, outputs: Outputs, targets: list[Path], add_to_list: AddToList | None
@@ -260,7 +290,7 @@ class Result:
                         modelled,
                     )
         if sampled:
-            self.fills = Fills.unpacked(pa.concat_tables(sampled), self.job.table, self.blanks.schema)
+            self.fills = Fills.from_arrow(pa.concat_tables(sampled), self.job.table, self.blanks.schema)
         return Written(tally, stream.source)
 
     @cached_property
@@ -269,13 +299,15 @@ class Result:
             self._check_computed()
             return self.job.source, self.blanks
         source = self.job.stream.whole()
-        return source, Blanks(self.job.new_rows(ParsedTable(source.columns)), self.model, self.job.settings)
+        return source, plan_blanks(
+            self.job.new_rows(ParsedTable(source.columns)), self.model, self.job.settings
+        )
 
     def _chunks(self, level: float) -> Chunks:
         if self.job.stream:
             return self.job.stream.filled(self.model, level, Path(gettempdir()))
         self._check_computed()
-        return [(self.job.source, self.fills if level == self.level else self.blanks.fill(level))]
+        return [(self.job.source, self.fills if level == self.level else fill_blanks(self.blanks, level))]
 
     def _check_computed(self) -> None:
         if is_dask_dataframe(self.job.frame):
@@ -287,11 +319,11 @@ class Result:
                 [(source, self._values(source, fills, self._indicators)) for source, fills in chunks]
             )
         [(_, fills)] = chunks
-        return self.blanks.completed(open_table(self.job.frame), fills, for_analysis=for_analysis)
+        return completed_table(open_table(self.job.frame), self.blanks, fills, for_analysis=for_analysis)
 
     @cached_property
     def _indicators(self) -> dict[Hashable, str]:
-        return indicator_names(self.model.schema, self.job.settings)
+        return self.model.indicator_names(self.job.settings)
 
     def _values(
         self, source: Source, fills: Fills, indicators: Mapping[Hashable, str] | None = None
@@ -326,13 +358,14 @@ class Result:
             draws and FillCounts(draws.fills[0]).filled == FillCounts(self.fills).filled
         )
         subject = Subject(
-            *((self.blanks, self.fills) if is_alike else (blanks, blanks.fill(self.level))),
+            *((self.blanks, self.fills) if is_alike else (blanks, fill_blanks(blanks, self.level))),
             title=job.inputs.name.name if job.inputs else None,
             first_row=int(bool(job.inputs)),  # as in the list of a file's cells
             total_rows=sample.parts.rows if sample else None,
             positions=sample.positions if sample else None,
             added_rows=len(job.added or ()),
             draws=draws,
+            reading_notices=job.notices(),
         )
         return replace(render(subject), access=job.inputs.access if job.inputs else OPEN)
 

@@ -532,9 +532,7 @@ def exhaust_torch():
 @pytest.mark.parametrize(
     "exhaust", [lambda: np.empty(2**58), lambda: pa.allocate_buffer(2**60), exhaust_torch]
 )
-@pytest.mark.parametrize(
-    "step", ["files.source.GridSource.__init__", "engines.create", "files.export._fields"]
-)
+@pytest.mark.parametrize("step", ["io.source.GridSource.__init__", "engines.create", "io.export._fields"])
 def test_running_out_of_memory_ends_in_one_line_and_loses_nothing(treb, survey, monkeypatch, step, exhaust):
     monkeypatch.setattr(f"treb.{step}", lambda *arguments, **options: exhaust())
     Path("d.csv").write_text("old")

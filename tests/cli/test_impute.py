@@ -27,7 +27,7 @@ def test_it_writes_a_filled_copy_and_sums_up(treb, survey):
     assert 160 <= float(height["height"]) < 165
     for words in (
         "Read survey.csv: 40 rows, 5 columns.",
-        "Read as blank: empty cells, and 'NA' (2).",
+        "Read as blank, as empty cells are: 'NA' (2)",
         "Filled 3 cells in 3 columns.",
         "sex category 1 too few cells",
         "id: 1 cell (identifier:",
@@ -185,7 +185,7 @@ def test_one_reason_for_many_columns_is_said_once(treb):
     rows += [["P40", *[""] * 9], ["P41", *[""] * 9]]
     Path("t.csv").write_text("\n".join(map(",".join, [["id", *"abcdefghi"], *rows])) + "\n")
     said = treb("impute", "t.csv").said
-    assert "and 3 more: 18 cells (nothing else is known of its row)" in said
+    assert "and 1 more: 18 cells (nothing else is known of its row)" in said
     assert said.count("nothing else is known") == 1
 
 

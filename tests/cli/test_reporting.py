@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.report.pages import charts, lines, people, said
+from tests.report.pages import charts, details, lines, people, said
 from treb.report import Report
 
 
@@ -52,7 +52,7 @@ def test_blanks_are_those_of_the_file(reported, survey):
     survey.write_text(survey.read_text().replace("180.0", "<150"))
     page = reported("impute", survey, "--ignore", "zip")
     assert "with 5 blank cells. treb filled 2 cells in 2 columns, and left 3 blank." in said(page, "summary")
-    assert ["zip", "1", "ignored: declared"] in lines(page, "left")
+    assert "zip: 1 cell (ignored: declared)" in details(page)
 
 
 def test_a_saved_model_reports_only_what_it_was_asked_to_fill(treb, reported, survey):
@@ -62,7 +62,7 @@ def test_a_saved_model_reports_only_what_it_was_asked_to_fill(treb, reported, su
     )
     page = reported("impute", survey, "--model", "model.treb", "--only", "height")
     assert "treb filled 1 cell in 1 column" in said(page, "summary")
-    assert ["sex", "1", "category: 2 labels; not among the columns to fill"] in lines(page, "left")
+    assert "sex: 1 cell (category: 2 labels; not among the columns to fill)" in details(page)
     assert ["extra", "ignored", "not in the model"] in lines(page, "methods")
 
 

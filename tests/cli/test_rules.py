@@ -18,15 +18,15 @@ def test_a_stated_rule_holds_and_given_values_that_break_it_are_reported(treb):
     filled = pd.read_csv("t.filled.csv")
     assert (filled.total == filled.casual + filled.members).tolist() == [False] * 2 + [True] * 118
     assert f"stay as they are: {SUM}: 1 row (line 2) heat <= 50: 1 row (line 2)" in result.said
-    assert f"members: 1 cell (no legal value satisfies {SUM})" in result.said
+    assert f"members: 1 cell (no valid value satisfies {SUM})" in result.said
     reasons = set(pd.read_csv("cells.csv").reason.dropna())
-    assert reasons == {f"follows from {SUM}", f"no legal value satisfies {SUM}"}
+    assert reasons == {f"follows from {SUM}", f"no valid value satisfies {SUM}"}
 
 
 def test_rules_are_checked_even_with_nothing_to_fill(treb):
     rentals().to_csv("t.csv", index=False)
     assert (
-        "total < 0: 120 rows (lines 2, 3, 4, 5, 6, 7, ...)"
+        "total < 0: 120 rows (lines 2, 3, 4, 5, 6, 7, 8, 9, ...)"
         in treb("impute", "t.csv", "--rule", "total < 0").said
     )
     result = treb("impute", "t.csv", "--force", "--rule", "totl > 0")
@@ -40,7 +40,7 @@ def test_a_found_rule_is_printed_with_the_way_to_override_it(treb, model):
     assert SKIP in treb("fit", "t.csv").said
     men = (clinic().sex == "m").sum()
     result = treb("impute", "t.csv", *model)
-    assert f"births: {men} cells (does not apply, or was never recorded: {SKIP})" in result.said
+    assert f"births: {men} cells (does not apply, or was never recorded: {SKIP} (structural))" in result.said
     assert f"keep them: {SKIP} To override them, add --no-find-rules" in result.said
     assert pd.read_csv("t.filled.csv").births.isna().sum() == men
     assert SKIP not in treb("impute", "t.csv", *model, "--no-find-rules", "--force").said

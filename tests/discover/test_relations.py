@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from tests.rules.test_finding import found
 
 import treb
+from tests.discover.test_rules import found
 from tests.rules.support import every_completion, holed, quietly
 from tests.support import simple_imputer, use_simple_engine
 

@@ -4,7 +4,8 @@ import pytest
 from scipy.special import expit
 
 from tests.rules.support import clinic, holed, learned
-from treb.rules.rulebook import found_rules, stated_rules
+from treb.discover.rules import found_rules
+from treb.rules.rulebook import stated_rules
 
 
 def found(table, columns=None, stated=None):

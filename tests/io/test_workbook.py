@@ -156,7 +156,7 @@ def test_the_first_sheet_with_a_table_is_read_unless_another_is_named(tmp_path):
             sheet.append(row)
     path = saved(workbook, tmp_path)
     assert read(path).table.to_pydict() == {"First": [1, None], "n": [2, 3]}
-    assert "'First' was read" in read(path).remarks[0]
+    assert "'First' was read" in read(path).remarks[0].message
     assert read(path, sheet="3").table.column_names == ["Second", "n"]
     result = openpyxl.load_workbook(write(read(path, sheet="second"), tmp_path / "out.xlsx", Second=9))
     assert (result["First"]["B4"].value, result["Second"]["B4"].value) == (None, 9)

@@ -13,7 +13,7 @@ def test_the_engine_is_asked_in_chunks_and_only_for_cells_that_will_be_filled(mo
         return forecast(model, values, wanted)
 
     monkeypatch.setattr(SimpleModel, "forecast", spy)
-    monkeypatch.setattr("treb.model.blanks.CHUNK_CELLS", 10)
+    monkeypatch.setattr("treb.model.forecasts.CHUNK_CELLS", 10)
     assert imputer.transform(animals()) == at_once
     assert all(wanted.sum() < 10 + 4 and wanted.any(axis=1).all() for wanted in asked)
     blanks = [column.null_count for column in animals().columns]

@@ -22,6 +22,7 @@ from tests.support import animals, as_lists, simple_imputer, use_simple_engine
 from treb.model import saving
 from treb.table.schema import Kind
 from treb.util.arrays import FloatArray
+from treb.util.serialize import from_json, to_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
@@ -207,9 +208,9 @@ class Outer:
 
 def test_a_new_field_needs_only_its_type_and_a_default():
     arrays, record = {}, Outer({("a", 1): (Inner(Kind.DATE, np.ones(1)), Inner(Kind.EMPTY))}, (("b", 2), 0.5))
-    plain = json.loads(json.dumps(saving._plain(record, "outer", arrays)))
-    assert saving._typed(plain, Outer, arrays) == record
-    assert saving._typed({}, Outer, {}) == Outer()
+    plain = json.loads(json.dumps(to_json(record, "outer", arrays)))
+    assert from_json(plain, Outer, arrays) == record
+    assert from_json({}, Outer, {}) == Outer()
 
 
 @pytest.mark.filterwarnings("error::treb.TrebWarning")
@@ -270,8 +271,8 @@ def test_another_programs_safetensors(path):
 
 
 def test_a_newer_file(saved):
-    saved.write_bytes(saved.read_bytes().replace(b'"treb_format":"3"', b'"treb_format":"4"'))
-    with pytest.raises(treb.TrebError, match=r"format 4, newer.*Upgrade"):
+    saved.write_bytes(saved.read_bytes().replace(b'"treb_format":"4"', b'"treb_format":"5"'))
+    with pytest.raises(treb.TrebError, match=r"format 5, newer.*Upgrade"):
         treb.load(saved)
 
 

@@ -14,7 +14,7 @@ from treb.engines.protocol import Fitted
 class NeighbourlyModel(SimpleModel):
     """Forecasts a cell by the next row of its series that has it, or else by the one before."""
 
-    def reader(self, values, links):
+    def predictor(self, values, links):
         return NeighbourReader(self.rows[0], values, links)
 
 

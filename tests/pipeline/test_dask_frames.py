@@ -88,7 +88,7 @@ def test_scattered_groups_and_series_are_filled_as_in_pandas(keys):
 
 def test_one_warning_says_where_blanks_will_remain():
     table = pd.DataFrame({"user_id": [*range(39), None], "x": np.arange(40) % 7})
-    with pytest.warns(treb.TrebWarning, match="Blanks will remain in 'user_id'") as caught:
+    with pytest.warns(treb.TrebWarning, match="Blanks will remain: user_id") as caught:
         simple_imputer().fit_transform(dd.from_pandas(table, npartitions=4)).compute()
     assert len(caught) == 1
 

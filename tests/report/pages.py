@@ -41,6 +41,11 @@ def lines(page, name):
     return [[words(cell) for cell in re.findall(r"<t[hd][ >].*?</t[hd]>", row, re.DOTALL)] for row in rows]
 
 
+def details(page):
+    """The lines under the page's notices."""
+    return [words(item) for item in re.findall(r"<li>.*?</li>", section(page, "notices"), re.DOTALL)]
+
+
 def charts(page):
     return [b64decode(code).decode() for code in re.findall(r'svg\+xml;base64,([^"]+)', page.html)]
 

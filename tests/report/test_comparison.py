@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.report.pages import charts, lines, people, said
+from tests.report.pages import charts, details, lines, people, said
 from tests.support import evaluation_of, simple_imputer
 from treb.evaluation.processes import Status
 from treb.evaluation.results import Trial
@@ -90,7 +90,7 @@ def test_hidden_cells_are_not_counted_as_blanks_of_the_table():
     imputer = simple_imputer(columns={"height": "input"})
     page = evaluation_report(evaluation_of(table, imputer, Setup("like-mine", against=())))
     assert "with 20 blank cells" in said(page, "summary")
-    assert [line[:2] for line in lines(page, "left")[1:]] == [["height", "10"]]
+    assert [line.partition(" (")[0] for line in details(page)] == ["height: 10 cells"]
 
 
 def test_a_table_without_blanks_lists_its_least_certain_hidden_cells(evaluation):

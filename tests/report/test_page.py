@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 import treb
-from tests.report.pages import charts, lines, people, report, said, section, with_blanks
+from tests.report.pages import charts, details, lines, people, report, said, section, with_blanks
 from tests.support import SimpleEngine, animals, convert, simple_imputer, subject_of, twins
 from treb.report.page import render
+from treb.util.wording import counted
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +99,8 @@ def test_what_is_left_is_counted_with_its_reason():
     page = report(table, rules=['luck is blank if sport == "riding"'])
     listed = simple_imputer(rules=['luck is blank if sport == "riding"']).fit(table).cells(table)
     left = listed[listed.value.isna()].groupby(["column", "reason"]).size()
-    assert sorted(lines(page, "left")[1:]) == sorted([name, str(n), why] for (name, why), n in left.items())
+    expected = [f"{name}: {counted(n, 'cell')} ({why})" for (name, why), n in left.items()]
+    assert sorted(details(page)[-len(expected) :]) == sorted(expected)
     assert f"treb filled {listed.value.notna().sum()} cells in 4 columns, and left {left.sum()}" in said(
         page, "summary"
     )
@@ -167,4 +169,4 @@ def test_it_holds_no_identifier_or_free_text(monkeypatch):
     everything = page.html + "".join(charts(page))
     for planted in ("SECRET", "7654321", "7,654,321", "towering", "petite", *digests):
         assert planted not in everything
-    assert "email" in section(page, "left")
+    assert "email" in section(page, "notices")

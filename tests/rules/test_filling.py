@@ -130,12 +130,12 @@ def test_a_blank_that_no_legal_value_fits_is_left_and_explained():
     table = rentals()
     imputer = simple_imputer(columns={"members": treb.Number(high=500)}).fit(table)
     new = rows([50, None, 20, None], [0, None, 900, 9], [5, None, 20, 9], like=table)
-    with pytest.warns(treb.TrebWarning, match=r"2 in 'members' \(no legal value satisfies total == casual"):
+    with pytest.warns(treb.TrebWarning, match=r"members: 2 cells \(no valid value satisfies total == casual"):
         imputer.transform(new)
     for filled in every_completion(imputer, new):
         assert filled.members.fillna(-1).tolist() == [-1, -1, 15]
         assert filled.heat.notna().all()
-    assert imputer.cells(new).reason[0] == f"no legal value satisfies {SUM}"
+    assert imputer.cells(new).reason[0] == f"no valid value satisfies {SUM}"
 
 
 def test_given_values_that_break_a_rule_or_bound_stay_and_are_reported():
@@ -145,7 +145,7 @@ def test_given_values_that_break_a_rule_or_bound_stay_and_are_reported():
     imputer = simple_imputer(rules=[SUM], columns={"heat": treb.Number(-20, 50)})
     with pytest.warns(treb.TrebWarning) as caught:
         assert imputer.fit_transform(table).equals(table)
-    assert f"{SUM} (at positions 3); -20 <= heat <= 50 (at positions 5)" in str(caught[0].message)
+    assert f"{SUM}: 1 row (position 3); -20 <= heat <= 50: 1 row (position 5)" in str(caught[0].message)
 
 
 def test_bounds_hold_in_fills_intervals_and_draws():
@@ -163,7 +163,7 @@ def test_blanks_that_do_not_apply_stay_until_overridden(library):
     with pytest.warns(treb.TrebWarning, match='births is blank if sex == "m".*structural="fill"'):
         assert as_lists(imputer.transform(table)) == as_lists(table)
     assert set(as_lists(imputer.cells(table))["reason"]) == {
-        'does not apply, or was never recorded: births is blank if sex == "m"'
+        'does not apply, or was never recorded: births is blank if sex == "m" (structural)'
     }
     assert None not in as_lists(imputer.set_params(find_rules=False).transform(table))["births"]
 

@@ -47,7 +47,7 @@ def test_draws_stop_until_each_column_is_settled():
         treb.TrebError, match=f"{counts.fence} in 'fence'.*{counts.pool} in 'pool'.*structural="
     ):
         imputer.draw(table, 2)
-    with pytest.raises(treb.TrebError, match=r"values: \d+ in 'fence' [^;]*\. If"):
+    with pytest.raises(treb.TrebError, match=r"missing: \d+ in 'fence' [^;]*\. If"):
         imputer.set_params(structural={"pool": "leave"}).draw(table, 2)
     assert still_blank(imputer.draw(table.dropna(subset=["pool", "fence"]), 1)[0]) == []
 

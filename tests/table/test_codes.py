@@ -111,7 +111,7 @@ def line(wild=None):
 
 def test_a_wild_value_stays_moves_no_fill_and_is_not_saved(tmp_path):
     imputer = treb.Imputer(effort="quick", strategy="mean")
-    with pytest.warns(treb.TrebWarning, match=r"far from all the others: 9.96921e\+36 in 'y'") as caught:
+    with pytest.warns(treb.TrebWarning, match=r"far from all .*'9.96921e\+36' \(1\) in y") as caught:
         filled = imputer.fit_transform(line(9.96921e36))
     assert ["`na`" in str(each.message) for each in caught] == [False]
     assert filled.y[0] == 9.96921e36
@@ -135,7 +135,7 @@ TABLE = pa.table({"age": [30, 40] * 6 + [999] * 6 + [None], "group": ["a", "b"] 
 
 
 def test_a_code_stays_in_the_table_and_out_of_the_model():
-    with pytest.warns(treb.TrebWarning, match="999 in 'age'") as caught:
+    with pytest.warns(treb.TrebWarning, match=r"'999' \(6\) in age") as caught:
         filled = as_lists(simple_imputer().fit_transform(TABLE))["age"]
     assert len(caught) == 1
     assert filled[12:18] == [999] * 6

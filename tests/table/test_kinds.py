@@ -177,7 +177,7 @@ def test_every_column_of_an_array_is_a_number():
 
 def test_stray_entries_leave_a_number_column_a_number():
     table = pd.DataFrame({"dose": [2.5, 2.5, 4, "<5", None]})
-    with pytest.warns(treb.TrebWarning, match="'<5' in 'dose'"):
+    with pytest.warns(treb.TrebWarning, match=r"'<5' \(1\) in dose"):
         assert simple_imputer().fit_transform(table)["dose"].tolist() == [2.5, 2.5, 4, "<5", 2.5]
 
 

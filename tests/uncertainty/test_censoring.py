@@ -101,7 +101,7 @@ def test_a_column_with_many_limits_is_still_a_number_and_other_strays_stay():
     table, _ = assays()
     table.loc[table.crp == "<5", "crp"] = [f"<{3 + at % 9}" for at in range((table.crp == "<5").sum())]
     table.loc[0, "crp"] = "refused"
-    with pytest.warns(treb.TrebWarning, match="stay as they are: 'refused' in"):
+    with pytest.warns(treb.TrebWarning, match=r"stay as typed.*: 'refused' \(1\) in"):
         [drawn] = treb.impute(table, engine=SimpleEngine()).draw(1)
     assert drawn.crp[0] == "refused"
     assert drawn.crp[1:].astype(float).notna().all()
@@ -193,6 +193,6 @@ def test_long_censored_runs_neither_run_away_nor_cling_to_the_limit(noise):
 @pytest.mark.parametrize(("entry", "is_advised"), [("<LOD", True), ("ND", True), ("refused", False)])
 def test_an_entry_that_hides_its_limit_gets_advice_to_write_it(entry, is_advised):
     table = assays()[0].query("crp != '>30'").replace("<5", entry)
-    with pytest.warns(treb.TrebWarning, match="stay as they are") as caught:
+    with pytest.warns(treb.TrebWarning, match="stay as typed") as caught:
         treb.impute(table, engine=SimpleEngine(), columns={"crp": "number"})
     assert any("write the limit" in str(each.message) for each in caught) == is_advised

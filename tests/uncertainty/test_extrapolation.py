@@ -72,7 +72,7 @@ def test_the_shareable_file_alone_carries_it_on(doubling, tmp_path):
 
 
 def test_transform_warns_once_of_a_drift_but_not_of_a_row_just_past_the_edge(doubling):
-    with pytest.warns(treb.TrebWarning, match=r"drifted beyond the fitted range of 'x'.*2 in 'y'") as caught:
+    with pytest.warns(treb.TrebWarning, match=r"drifted beyond the fitted range of 'x'.*2 in y") as caught:
         doubling.transform(asked(50, 150, 200))
     assert len(caught) == 1
     with warnings.catch_warnings(action="error"):

@@ -14,10 +14,11 @@ from treb.table.codes import Fences
 from treb.table.encoding import encode_column
 from treb.table.kinds import decide
 from treb.table.matching import TypedTable, read_table
-from treb.table.schema import Column, Kind, listed
+from treb.table.schema import Column, Kind
 from treb.table.tables import open_table, result_table
 from treb.table.values import spelling
 from treb.util.arrays import BoolArray, FloatArray
+from treb.util.wording import list_quoted
 
 MOST_LABELS = 100
 LABELLED = (Kind.CATEGORY, Kind.ORDERED, Kind.BOOLEAN)
@@ -85,7 +86,9 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
                 n, *figures = _figures(np.where(within, values, np.nan), is_share=label is not None)
                 rows.append((group, name, label, int(n), blanks, *figures))
     if by in FIELDS:
-        raise TrebError(f"`by` names {by!r}, and the result has columns named {listed(FIELDS)}. Rename it.")
+        raise TrebError(
+            f"`by` names {by!r}, and the result has columns named {list_quoted(FIELDS)}. Rename it."
+        )
     fields = {field: [row[at] for row in rows] for at, field in enumerate(FIELDS, 1)}
     described = {"column": fields.pop("column"), "label": fields.pop("label")}
     described |= {} if by is None else {str(by): [row[0] for row in rows]}

@@ -11,9 +11,9 @@ from scipy import stats
 from treb.analysis.estimates import ByTerm, coefficients_of, covariance, of_numbers, of_result
 from treb.errors import TrebError, warn
 from treb.settings import as_tuple
-from treb.table.schema import listed
 from treb.table.tables import result_table
 from treb.util.arrays import FloatArray
+from treb.util.wording import list_quoted
 
 LARGEST_DF = 1e6  # stands for a normal reference, and keeps every figure finite
 
@@ -70,7 +70,9 @@ def pool(
         raise TrebError("A variance cannot be negative. Pass the estimates first, and then their variances.")
     finite = (np.isfinite(points) & np.isfinite(within)).all(axis=0)
     if failed := [term for term, usable in zip(terms, finite, strict=True) if not usable]:
-        warn(f"Some table has no finite estimate or variance for {listed(failed)}, so the result is NaN.")
+        warn(
+            f"Some table has no finite estimate or variance for {list_quoted(failed)}, so the result is NaN."
+        )
     points[:, ~finite] = within[:, ~finite] = np.nan
     pooled = combine(points, within, df, level, np.array([found[0].nulls.get(term, 0) for term in terms]))
     if exponentiate:
@@ -104,7 +106,7 @@ def pool_test(fits: Iterable[Any], terms: Any, *, df: float | None = None) -> An
     names, tested = list(found[0].values), dict[Hashable, None]()
     for term in as_tuple(terms):
         if not (coefficients := coefficients_of(fits[0], term, names)):
-            raise TrebError(f"The model has no term {term!r}. Its coefficients are {listed(names)}.")
+            raise TrebError(f"The model has no term {term!r}. Its coefficients are {list_quoted(names)}.")
         tested |= dict.fromkeys(coefficients)
     if not tested:
         raise TrebError("Name the term or the coefficients to test.")
@@ -115,7 +117,9 @@ def pool_test(fits: Iterable[Any], terms: Any, *, df: float | None = None) -> An
     if not (np.isfinite(points).all() and np.isfinite(within).all() and errors.all()) or (
         np.linalg.matrix_rank(within / np.outer(errors, errors)) < k
     ):
-        raise TrebError(f"The models cannot tell {listed(list(tested))} apart, or could not estimate them.")
+        raise TrebError(
+            f"The models cannot tell {list_quoted(list(tested))} apart, or could not estimate them."
+        )
     between = np.atleast_2d(np.cov(points - points[0], rowvar=False))
     increase = float((1 + 1 / m) * np.trace(np.linalg.solve(within, between)) / k)
     statistic = estimate @ np.linalg.solve(within, estimate) / k / (1 + increase)
@@ -206,7 +210,7 @@ def _aligned(tables: list[ByTerm], terms: list[Hashable]) -> FloatArray:
     for numbers in tables:
         if odd := sorted(set(numbers) ^ set(terms), key=str):
             raise TrebError(
-                f"All estimates and variances need the same terms, but not all have {listed(odd)}. "
+                f"All estimates and variances need the same terms, but not all have {list_quoted(odd)}. "
                 "Terms without names are counted from 0."
             )
     return np.array([[numbers[term] for term in terms] for numbers in tables])

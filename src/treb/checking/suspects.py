@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from treb.checking.odds import MIX_UP, Odds
 from treb.engines.protocol import Predictor
 from treb.model import fitting
-from treb.model.blanks import CHUNK_CELLS, model_reader
-from treb.model.fitting import FittedModel
+from treb.model.fitted import FittedModel
+from treb.model.forecasts import CHUNK_CELLS, model_predictor
 from treb.rules.columns import widened
 from treb.rules.expressions import Values, solve
 from treb.rules.lookups import column_of, read_for
@@ -223,7 +223,7 @@ class Examination:
             links = links_of(own.schema, keys, self.table.rows)
             shown = engine_inputs(own.schema, self.table.cells, self.table.rows)
             shown[:, : hidden.shape[1]][hidden] = np.nan
-            return own, model_reader(
+            return own, model_predictor(
                 own, shown, links, own.rules_in_force(self.settings).exclusions(own.schema)
             )
 
@@ -241,7 +241,7 @@ class Examination:
                 if not column.labels:
                     sparsity = blank_share(np.where(hidden[rows], np.nan, self.values[rows]), place)
                     ends = own.calibration.interval(place, forecast, sparsity, DEFAULT_LEVEL, column.domain)
-                    verdicts.lower[at], verdicts.upper[at] = map(column.domain.legal, ends)
+                    verdicts.lower[at], verdicts.upper[at] = map(column.domain.nearest_valid, ends)
             progress((place + 1) / asked.shape[1])
         for rule in reversed(model.rules_in_force(self.settings).rules):  # the first has the last word
             for test in self._tests(rule):

@@ -103,7 +103,6 @@ def impute(
     scenario = replace(scenario, shift=by_label(scenario.shift or {}, job.table.names))
     job.check(outputs := replace(outputs, scenario=scenario))
     summary.before_training(job, for_draws=bool(draws))
-    summary.show_absent(job, add_rows)
     result = Result(job, interval)
     summary.after_filling(result, outputs, result.write_outputs(outputs))
 

@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from treb.cli.terminal import counted, listed, visible, width
+from treb.cli.terminal import visible, width
 from treb.evaluation.processes import Status
 from treb.evaluation.results import LEVEL, Evaluation, Trial, TrialScore, result_rows
 from treb.evaluation.scoring import CONFIDENCE
 from treb.evaluation.setup import Missing
+from treb.util.wording import counted, join_some
 
 MARKS = {1: " +", -1: " -", 0: "  "}
 WIDEST_NAME = 20  # with six imputers, the table still fits in 80 columns
@@ -98,21 +99,21 @@ def conclusions(evaluation: Evaluation) -> Iterator[str]:
             yield f"Overall, treb {claim} {', '.join(names)}."
     if sum(trial.status is Status.DONE for trial in trials) > 2:
         if evaluation.texts_read:
-            yield f"Only treb read the words in {listed(evaluation.texts_read)}."
+            yield f"Only treb read the words in {join_some(evaluation.texts_read)}."
         if evaluation.order_read:
             yield "Only treb read the order of the rows. For a like comparison, add --no-find-links."
         if evaluation.rules_kept:
             yield f"Only treb used the table's {counted(evaluation.rules_kept, 'rule')}."
     few = {name: None for name, score in ours.scores.items() if score.error.is_too_few}
     if weak := [name for name, score in constant.scores.items() if score.sign < 1 and name not in few]:
-        yield f"treb is not clearly better than a constant in {listed(list(map(str, weak)))}."
+        yield f"treb is not clearly better than a constant in {join_some(list(map(str, weak)))}."
     if few:
-        yield f"There is no verdict on {listed(list(map(str, few)))}: too few cells were hidden."
+        yield f"There is no verdict on {join_some(list(map(str, few)))}: too few cells were hidden."
     if evaluation.flattered:
         hint = "" if evaluation.setup.missing == Missing.LIKE_MINE else " To test them: --missing like-mine"
         yield (
             "The real blanks look harder to fill than the hidden cells in "
-            f"{listed(list(map(str, evaluation.flattered)))}, so expect larger errors there.{hint}"
+            f"{join_some(list(map(str, evaluation.flattered)))}, so expect larger errors there.{hint}"
         )
     if not math.isnan(evaluation.coverage):
         yield f"treb's {LEVEL:.0%} intervals took in {evaluation.coverage:.0%} of the hidden numbers."

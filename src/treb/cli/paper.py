@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from treb.cli.options import Device, TableArgument
-from treb.cli.terminal import counted, say, show_table
+from treb.cli.terminal import say, show_table
 from treb.errors import TrebError, require_extra
+from treb.util.wording import counted
 
 if TYPE_CHECKING:
     from treb.study.folder import StudyFolder

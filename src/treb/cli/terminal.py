@@ -8,11 +8,12 @@ from collections.abc import Iterable, Sequence
 
 import typer
 
-WIDEST = 100
-MOST_LISTED = 6
-LONGEST_QUOTE = 40
+from treb.util.notice import MAX_DETAILS
 
-SETTING = re.compile(r"`([a-z_]+)(?:=([^`]+))?`")  # as the library's messages name one
+MAX_WIDTH = 100
+
+# A message names a setting in backticks. Text in quotes is the user's own, whatever it holds.
+SETTING_OR_QUOTE = re.compile(r"""`([a-z_]+)(?:=([^`]+))?`|(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
 OPTIONS = {  # those that are not just the setting's own name
     "output": "-o",
     "random_state": "--seed",
@@ -24,16 +25,18 @@ OPTIONS = {  # those that are not just the setting's own name
 
 
 def in_options(message: str) -> str:
-    """A message of the library, in the command's terms."""
+    """Return a message of the library with each setting spelled as the command's option."""
 
     def as_option(found: re.Match[str]) -> str:
         name, value = found.groups()
+        if name is None:
+            return found[0]
         if known := OPTIONS.get(found[0].strip("`")):
             return known
-        flag = f"--{'no-' * (value == 'False')}{name.replace('_', '-')}"
+        flag = ("--no-" if value == "False" else "--") + name.replace("_", "-")
         return flag if value in (None, "True", "False") else f"{flag} {value.strip(chr(34))}"
 
-    return SETTING.sub(as_option, message)
+    return SETTING_OR_QUOTE.sub(as_option, message)
 
 
 def visible(text: str) -> str:
@@ -41,13 +44,25 @@ def visible(text: str) -> str:
 
 
 def width() -> int:
-    return min(shutil.get_terminal_size().columns, WIDEST)
+    return min(shutil.get_terminal_size().columns, MAX_WIDTH)
 
 
 def say(text: str = "", indent: int = 0) -> None:
+    _print_wrapped(in_options(text), indent)
+
+
+def show_lines(lines: Sequence[str]) -> None:
+    """Print the details under a message. They hold the user's text, so none of it is a setting."""
+    for line in lines[:MAX_DETAILS]:
+        _print_wrapped(line, indent=2)
+    if len(lines) > MAX_DETAILS:
+        say(f"and {len(lines) - MAX_DETAILS:,} more", indent=2)
+
+
+def _print_wrapped(text: str, indent: int) -> None:
     margin = " " * indent
     wrapped = textwrap.fill(
-        visible(in_options(text)),
+        visible(text),
         width(),
         initial_indent=margin,
         subsequent_indent=margin * 2,
@@ -82,16 +97,3 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_column
     for row in rows:
         table.add_row(*(Text(visible(cell)) for cell in row))
     Console(stderr=True, width=width()).print(table)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "...")
-
-
-def listed(items: Sequence[str]) -> str:
-    more = f" and {len(items) - MOST_LISTED:,} more" if len(items) > MOST_LISTED else ""
-    return ", ".join(items[:MOST_LISTED]) + more

@@ -67,7 +67,7 @@ class FoundLinks:
 def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: bool) -> FoundLinks | None:
     """What can be added to the stated keys. Only the table itself, not new rows, can be `periodic`."""
     stated, needs_order = schema.keys, bool(settings.past_only or settings.max_gap) and not schema.keys.time
-    if settings.engine != "cells" or (stated.group and stated.time):
+    if stated.group and stated.time:
         return None
     head = table.take(np.arange(min(table.rows, MOST_ROWS)))
     head = head.extended([name for name in head.index if name not in head.cells], 0)
@@ -394,7 +394,7 @@ def _stranded(values: FloatArray, is_label: bool) -> IntArray:
             ~blank[:, None]
         )
     )
-    restarts = (values[after] - values[before]) * lean < 0 if not is_label else False
+    restarts = (values[after] / 2 - values[before] / 2) * lean < 0 if not is_label else False
     stranded: BoolArray = blank & ((before < 0) | (after < 0) | restarts)
     return np.flatnonzero(stranded if 2 * stranded.sum() > blank.sum() else [])
 

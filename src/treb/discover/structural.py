@@ -89,7 +89,7 @@ def annotations_of(schema: Schema) -> Schema:
 
 def scarce(columns: Iterable[Column], cells: Mapping[Hashable, Cells]) -> dict[Hashable, str]:
     """As `Structure.unfilled`, for columns that are not searched."""
-    holed = (c for c in columns if c.filled and c.blanks and c.reason != "declared")
+    holed = (c for c in columns if c.filled and c.blanks and not c.declared)
     reasons = {c.name: _too_few(int(cells[c.name].answered.sum()), c.blanks) for c in holed}
     return {name: reason for name, reason in reasons.items() if reason}
 
@@ -236,7 +236,7 @@ class _StructureSearch:
 
     def _why_unfilled(self, column: Column, found: Sequence[Region]) -> str | None:
         """Why no blank of a column is an unknown value to estimate, whatever regions were `found` in it."""
-        if column.reason == "declared":
+        if column.declared:
             return None
         blank = self.blank[column.name]
         rest = ~np.any([np.zeros_like(blank), *map(rows_of, found)], axis=0)

@@ -1,17 +1,49 @@
-"""The engines, by name. Each is imported only when it is used, since PyTorch is slow to load."""
+"""The engines by name, and the choice among them. Each is imported on first use, as PyTorch is slow."""
 
-from treb.engines.protocol import Engine, Model, Snapshot
+from collections.abc import Sequence
+
+from treb.engines.protocol import Abilities, Engine, Model, Snapshot
 from treb.errors import TrebError, require_extra
 from treb.util.importing import loading_libraries
 
-ENGINES = ("cells", "wide", "paper")
+DEFAULT = "cells"
+ABILITIES = {
+    "cells": Abilities(uses_links=True),
+    "wide": Abilities(extrapolates=True, draws_jointly=True, is_shareable=False, is_for_wide_tables=True),
+    "paper": Abilities(),
+}
 EFFORTS = ("quick", "normal", "best")
-FEWEST_WIDE, MOST_NARROW = 64, 2_000  # columns
+MIN_WIDE_COLUMNS = 64  # with fewer, a table is not wide, however few rows it has
+MAX_NARROW_COLUMNS = 2_000  # with more, only the wide engine can take a table
+
+
+def abilities_of(name: str) -> Abilities:
+    """Return what an engine can do. A user's own engine has the plainest abilities."""
+    return ABILITIES.get(name, Abilities())
 
 
 def is_wide(rows: int, columns: int) -> bool:
-    """Whether the `cells` engine would hand a table over to the `wide` one."""
-    return columns > MOST_NARROW or (columns > rows and columns >= FEWEST_WIDE)
+    return columns > MAX_NARROW_COLUMNS or (columns > rows and columns >= MIN_WIDE_COLUMNS)
+
+
+def choose(requested: str | Engine, rows: int, columns: int, needs: Sequence[str], has_links: bool) -> str:
+    """Name the engine for a table. The default one hands a wide table over to the wide engine.
+
+    `needs` lists the settings in force that the wide engine does not support.
+    """
+    name = requested.name if isinstance(requested, Engine) else requested
+    if name == "wide":
+        if needs:
+            raise TrebError(f"{needs[0]} needs the cells engine, not 'wide'.")
+        return name
+    may_hand_over = requested == DEFAULT and not needs
+    if columns > MAX_NARROW_COLUMNS and not may_hand_over:
+        cause = needs[0] if needs else f"The {name} engine"
+        raise TrebError(
+            f"{cause} takes at most {MAX_NARROW_COLUMNS:,} columns, and the table has {columns:,}. "
+            "Leave it out, or ignore some columns."
+        )
+    return "wide" if may_hand_over and not has_links and is_wide(rows, columns) else name
 
 
 @loading_libraries()
@@ -48,5 +80,5 @@ def restore(name: str, snapshot: Snapshot, device: str = "auto") -> Model:
 
 def _require_paper(name: str) -> None:
     if name != "paper":
-        raise TrebError(f"engine must be one of {', '.join(ENGINES)}, not {name!r}.")
+        raise TrebError(f"engine must be one of {', '.join(ABILITIES)}, not {name!r}.")
     require_extra("paper", "The paper engine", "transformers")

@@ -42,19 +42,13 @@ class StratifiedModel:
         codes = [each.code for each in self.strata if column in each.columns]
         return np.isin(values[:, self.by], [code for code in codes if (code, column) not in self.withheld])
 
-    def reader(self, values: FloatArray, links: Links | None) -> "StratifiedPredictor":
+    def predictor(self, values: FloatArray, links: Links | None) -> "StratifiedPredictor":
         parts = []
         for each in self.strata:
             if len(rows := np.flatnonzero(values[:, self.by] == each.code)):
                 own = values[rows][:, each.columns]
                 parts.append((each.columns, rows, predictor_for(each.model, own, links_among(links, rows))))
         return StratifiedPredictor(parts, len(values))
-
-    def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
-        return self.reader(values, None).forecast(np.arange(len(values)), wanted)
-
-    def hindcast(self, values: FloatArray, column: int) -> Forecast:
-        return self.reader(values, None).predict_masked(np.arange(len(values)), column)
 
     def snapshot(self) -> Snapshot:
         whole = Snapshot({"by": self.by, "strata": [], "withheld": list(map(list, self.withheld))}, {})
@@ -119,6 +113,23 @@ def strata_rows(values: FloatArray, by: int | None) -> dict[float, IntArray]:
         return {0.0: np.arange(len(values))}
     codes = np.unique(values[~np.isnan(values[:, by]), by])
     return {code: np.flatnonzero(values[:, by] == code) for code in codes.tolist()}
+
+
+def stratum_column(model: Model | None) -> int | None:
+    """Return the column whose labels each have a model of their own, if there is one."""
+    return model.by if isinstance(model, StratifiedModel) else None
+
+
+def can_predict(model: Model | None, values: FloatArray, column: int) -> BoolArray:
+    """Return the rows whose stratum has a model of the column. Without strata, that is all of them."""
+    return (
+        model.can_fill(values, column) if isinstance(model, StratifiedModel) else np.ones(len(values), bool)
+    )
+
+
+def restore_model(snapshot: Snapshot, restore: Callable[[Snapshot], Model]) -> Model:
+    """Restore a model that may have strata, given the function that restores one engine's model."""
+    return StratifiedModel.restored(snapshot, restore) if "strata" in snapshot.settings else restore(snapshot)
 
 
 def links_among(links: Links | None, rows: IntArray) -> Links | None:

@@ -5,11 +5,11 @@ import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from treb.engines import MOST_NARROW
+from treb.engines import MAX_NARROW_COLUMNS
 from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.evaluation.hiding import hide
@@ -19,9 +19,9 @@ from treb.evaluation.scoring import Coded, Scorer, are_harder
 from treb.evaluation.setup import Peer, Setup
 from treb.evaluation.task import Task
 from treb.model import fitting
-from treb.model.blanks import Blanks
+from treb.model.blanks import plan_blanks
+from treb.model.estimates import fill_blanks
 from treb.model.fills import Fills
-from treb.pipeline.sampling import Sample
 from treb.settings import SEEDS, Settings
 from treb.table.cells import Cells
 from treb.table.decoding import to_values
@@ -37,6 +37,13 @@ from treb.util.progress import progress_bar
 HIDING_STREAM = 0x7472_6562  # or the mask would be the table's own, if that was made from the same seed
 
 
+class SampleRows(NamedTuple):
+    """Where a table's rows lie in the larger table that they were sampled from."""
+
+    total_rows: int
+    positions: IntArray
+
+
 @dataclass(frozen=True)
 class Known:
     table: TypedTable  # the user's, or a sample of one that is not in memory
@@ -50,7 +57,7 @@ class Known:
 
     @classmethod
     def of(
-        cls, table: TypedTable, settings: Settings, sample: Sample | None, max_rows: int, seed: int
+        cls, table: TypedTable, settings: Settings, sample: SampleRows | None, max_rows: int, seed: int
     ) -> Self:
         schema, cells = learn_schema(table, settings), table.cells
         keys = schema.keys
@@ -58,7 +65,7 @@ class Known:
         rows = _sample(schema.rows, links, max_rows, seed)
         values = np.column_stack([_for_peers(column, cells)[rows] for column in schema.columns])
         is_label = np.array([bool(column.labels) or column.kind is Kind.GROUP for column in schema.columns])
-        total_rows, positions = (sample.parts.rows, sample.positions[rows]) if sample else (schema.rows, rows)
+        total_rows, positions = (sample.total_rows, sample.positions[rows]) if sample else (schema.rows, rows)
         group = links.group[rows] if links and keys.group else None
         line = links.position[rows].argsort() if links and keys.time else None
         return cls(table, total_rows, schema, rows, positions, Coded(values, is_label), group, line)
@@ -120,7 +127,7 @@ def _sample(rows: int, links: Links | None, most: int, seed: int) -> IntArray:
 
 
 def run_evaluation(
-    table: TypedTable, settings: Settings, setup: Setup, sample: Sample | None = None
+    table: TypedTable, settings: Settings, setup: Setup, sample: SampleRows | None = None
 ) -> Evaluation:
     """A model is fitted on the table with cells hidden. `table` may be the `sample` of a larger one."""
     drawn, given = settings.seed, settings.random_state
@@ -132,8 +139,8 @@ def run_evaluation(
 
     start, holed = time.perf_counter(), table.take(known.rows, taken)
     holed, schema = fitting.with_links(holed, _holed_schema(holed, known, settings), settings, periodic=True)
-    blanks = Blanks(holed, fitting.fit(holed, schema, settings, new_rows=False), settings)
-    fills = blanks.fill(LEVEL)
+    blanks = plan_blanks(holed, fitting.fit(holed, schema, settings, new_rows=False), settings)
+    fills = fill_blanks(blanks, LEVEL)
     seconds, (ours, *doubts) = time.perf_counter() - start, _as_matrices(fills, columns)
     outcomes = [(OURS, Outcome(Status.DONE, ours, seconds)), *_fill_with_peers(scorer, setup, settings, seed)]
     trials = tuple(_marked(name, outcome, ours, scorer, known) for name, outcome in outcomes)
@@ -191,7 +198,7 @@ def _fill_with_peers(
     median, threads = settings.strategy == "median", torch.get_num_threads()
     task = Task(scorer.shown, scorer.places, median, seed % SEEDS, threads)
     for name in dict.fromkeys(map(str, setup.against)):
-        if name in PEERS and name != Peer.KNN and len(task.is_label) > MOST_NARROW:
+        if name in PEERS and name != Peer.KNN and len(task.is_label) > MAX_NARROW_COLUMNS:
             yield name, Outcome(Status.TOO_WIDE, note="it fits a model of each column on all the others")
         elif name in PEERS:
             with progress_bar(settings.verbose, f"Filling with {name}"):

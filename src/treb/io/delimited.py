@@ -20,6 +20,7 @@ from treb.io.source import UNMODELLED, GridSource, Stream
 from treb.parse.column import ParsedColumn
 from treb.parse.interpret import interpret
 from treb.parse.options import ReadOptions
+from treb.util.notice import Notice, NoticeKind
 from treb.util.progress import Progress, unshown
 
 EXAMPLE_ROWS = 20
@@ -96,7 +97,11 @@ class DelimitedFile(Stream["DelimitedSource"]):
         self.readers = interpret(self.outline.texts, options, usual_mark)
         guessed = not (options.encoding or records.encoding.startswith("utf"))
         remark = f"The text was read as {records.encoding}. If letters look wrong, name its `encoding`."
-        self.rows, self.remarks = self.outline.rows, [*[remark] * guessed, *self.outline.remarks]
+        self.rows, self.remarks = (
+            self.outline.rows,
+            [Notice(NoticeKind.FILE_LAYOUT, remark)] if guessed else [],
+        )
+        self.remarks = [*self.remarks, *self.outline.remarks]
 
     def _blocks(self, progress: Progress = unshown) -> Iterable[Block]:
         return self._kept or self.records.blocks(limits.block_characters(self.records.longest_line), progress)

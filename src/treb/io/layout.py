@@ -21,16 +21,14 @@ from treb.parse.sketch import ColumnSketch
 from treb.parse.texts import Texts, flags, sample
 from treb.table.matching import MOST_COLUMNS
 from treb.util.arrays import BoolArray, IntArray
+from treb.util.notice import Notice, NoticeKind
+from treb.util.wording import join_some
 
 MOST_DEVIATIONS = 4  # by which their count may exceed the expected one
 LEAST_CHANCE_OF_RUN = 0.001  # that the table would end in so many of them
 
 MOST_LISTED = 8
 FEWEST_RANKED = 10
-
-
-class LeftOutRows(str):
-    """A remark that names rows of the file that are not in the table. Python callers get it as a warning."""
 
 
 @dataclass(frozen=True)
@@ -111,7 +109,7 @@ class Outline:
     positions: dict[str, int]
     texts: dict[str, Texts]  # by column, what its sketch found
     kinds: dict[str, str]  # of the columns that only name or number the rows
-    remarks: list[str]
+    remarks: list[Notice]
 
     def layout(self, grid: Grid) -> Layout:
         grid, is_below = grid.within(self.columns), grid.numbers > self.last
@@ -331,33 +329,36 @@ class _Surveyor:
                 f"{needed} columns.{more} Mend it, or check `delimiter` and `header_row`."
             )
 
-    def _remarks(self, blank_rows: BlankRows, margins: list[int], stubs: list[str]) -> list[str]:
+    def _remarks(self, blank_rows: BlankRows, margins: list[int], stubs: list[str]) -> list[Notice]:
         remarks = []
+
+        def note(message: str, kind: NoticeKind = NoticeKind.FILE_LAYOUT) -> None:
+            remarks.append(Notice(kind, message))
+
         if self.top.header is None and not self.options.no_header:
-            remarks.append("No header was found, so the columns are numbered. `header_row` names one.")
+            note("No header was found, so the columns are numbered. `header_row` names one.")
         if self.outside:
             shown, others = ", ".join(map(str, self.outside)), self.outside_count - len(self.outside)
             more = f" and {others:,} more" if others else ""
-            remarks.append(
-                LeftOutRows(f"Not read as data (titles, units, notes or totals): {self.unit} {shown}{more}.")
+            note(
+                f"Not read as data (titles, units, notes or totals): {self.unit} {shown}{more}.",
+                NoticeKind.ROWS_NOT_READ,
             )
         if margins:
-            shown = ", ".join(str(at + 1) for at in margins[:MOST_LISTED]) + ", ..." * (
-                len(margins) > MOST_LISTED
-            )
-            remarks.append(f"Not read as data (footnote marks or remarks with no name): column {shown}.")
-        remarks += [
-            f"Column {name!r} only ranks or groups the rows, so its empty cells stay." for name in stubs
-        ]
+            shown = join_some(at + 1 for at in margins)
+            note(f"Not read as data (footnote marks or remarks with no name): column {shown}.")
+        for name in stubs:
+            note(f"Column {name!r} only ranks or groups the rows, so its empty cells stay.")
         if self.other_table:
-            remarks.append(
-                LeftOutRows(f"Another table starts on {self.unit} {self.other_table}, and is left as it is.")
+            note(
+                f"Another table starts on {self.unit} {self.other_table}, and is left as it is.",
+                NoticeKind.ROWS_NOT_READ,
             )
         if self.columns:
             span = f"{self.columns.start + 1} to {self.columns.stop}"
-            remarks.append(f"Only columns {span} are read. The table beside them is left as it is.")
+            note(f"Only columns {span} are read. The table beside them is left as it is.")
         if blank := self.empty.count(blank_rows):
-            remarks.append(f"Wholly empty {self.unit}s are read as rows of blanks: {blank:,}.")
+            note(f"Wholly empty {self.unit}s are read as rows of blanks: {blank:,}.")
         if empty := self.empty.padding(blank_rows):
-            remarks.append(f"Wholly empty {self.unit}s are taken for padding, and stay empty: {empty:,}.")
+            note(f"Wholly empty {self.unit}s are taken for padding, and stay empty: {empty:,}.")
         return remarks

@@ -33,6 +33,7 @@ from treb.parse.column import ColumnReader, ParsedColumn, is_text, mixed, replac
 from treb.parse.options import ReadOptions
 from treb.parse.texts import flags, given, without
 from treb.table.schema import Kind
+from treb.util.notice import Notice
 
 UNMODELLED: Modelled = MappingProxyType({})
 _MEASURED = (Kind.NUMBER, Kind.DATE)
@@ -59,7 +60,7 @@ class Source(ABC):
     """
 
     columns: list[ParsedColumn]
-    remarks: Sequence[str] = ()  # what was decided about the file as a whole
+    remarks: Sequence[Notice] = ()  # what was decided about the file as a whole
     metadata = NO_METADATA
 
     @property
@@ -264,7 +265,7 @@ class Stream(ABC, Generic[Chunk]):
     """How each column is read was decided for the whole file, so the chunks agree. Some may have no rows."""
 
     rows: int
-    remarks: Sequence[str] = ()
+    remarks: Sequence[Notice] = ()
     metadata = NO_METADATA
 
     def __init__(self, path: Path) -> None:

@@ -46,6 +46,7 @@ from treb.parse.column import ParsedColumn, is_text, text_of
 from treb.parse.interpret import interpret
 from treb.parse.options import ReadOptions
 from treb.parse.texts import given, with_usual_spaces
+from treb.util.notice import Notice, NoticeKind
 
 PEEK_ROWS = 300
 MINOR_SHEET = 0.1  # a sheet with less than this share of the fullest one's cells is notes, not the table
@@ -85,7 +86,10 @@ class WorkbookSource(GridSource):
         self._lock([*covered_cells(xml, len(lists)), *((each.row, each.column) for each in formulas)])
         self._mark_stale(formulas, plain)
         if len(reader.wb.worksheets) > 1 and options.sheet is None:
-            self.remarks = [f"The sheet {sheet.title!r} was read. `sheet` names another.", *self.remarks]
+            self.remarks = [
+                Notice(NoticeKind.FILE_LAYOUT, f"The sheet {sheet.title!r} was read. `sheet` names another."),
+                *self.remarks,
+            ]
 
     def _lock(self, cells: Iterable[tuple[int, int]]) -> None:
         """Keep these cells, each a row and a column of the sheet, from being filled if they show nothing."""

@@ -1,466 +1,295 @@
-"""A table's blanks: which are left, which follow from other cells, and the engine's fills for the rest."""
+"""Decide what will happen to each blank of a table, before the engine is asked about any.
 
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import replace
+`plan_blanks` has the steps. Single fills (`estimates.py`) and draws (`draws.py`) both start from its plan.
+Matrices are (rows, variables), as the engine sees the table, and an `index` is a column of such a matrix.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from treb.engines.exclusion import hide_columns, with_exclusions
-from treb.engines.forecast import Forecast
+from treb.engines.exclusion import hide_columns
 from treb.engines.links import Links
-from treb.engines.protocol import Exclusions, JointModel, Predictor, predictor_for
-from treb.engines.strata import StratifiedModel
-from treb.model.fills import BEYOND, ColumnFills, Fills, How
-from treb.model.fitting import FittedModel, indicator_names
-from treb.model.series import CircularPredictor, keep_direction
+from treb.engines.protocol import Exclusions
+from treb.engines.strata import can_predict, stratum_column
+from treb.model.fitted import FittedModel
 from treb.parse.censored import read_limits
 from treb.rules.enforcement import RuleEnforcer
 from treb.rules.lookups import read_for
+from treb.rules.rulebook import Rulebook
 from treb.settings import Settings, as_tuple
-from treb.table.decoding import decode, expected_errors, fill_domain, snap_to_domain
+from treb.table.cells import Cells
+from treb.table.decoding import fill_domain
 from treb.table.domain import Domain, OpenDomain
 from treb.table.encoding import engine_inputs
-from treb.table.keys import PLACE, POSITION_KEY_NAMES, RUN, group_sources, links_of
+from treb.table.keys import PLACE, RUN, group_sources, links_of
 from treb.table.kinds import withheld
-from treb.table.matching import TypedTable, check_order, read_new_rows
+from treb.table.matching import TypedTable, check_order
+from treb.table.reasons import ExplainedRows, Explanation, Reason
 from treb.table.schema import Column, Kind, Schema
-from treb.table.tables import Table, open_table, plain_name
-from treb.uncertainty.calibration import blank_share
+from treb.table.tables import plain_name
 from treb.uncertainty.censoring import Censored
-from treb.uncertainty.extrapolation import ExtrapolatedCells, ExtrapolatingPredictor
+from treb.uncertainty.extrapolation import ExtrapolatedCells
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-CHUNK_CELLS = 20_000  # a forecast has hundreds of atoms for each cell
-LOCKED = "formulas, or parts of merged cells"
-UNTOLD = "nothing else is known of its row"
-CENSORED = "censored, so estimated beyond its limit"
-FROM_GROUP = "the same in all the rows of its group"
+EMPTY_ROW = Explanation(Reason.EMPTY_ROW, "nothing else is known of its row")
 
-ByColumn = dict[Hashable, FloatArray]  # a number for each row that gets a fill
+ByColumn = dict[Hashable, FloatArray]  # for each column, a number for each of its rows to fill
 
 
-def forecasts(reader: Predictor, wanted: BoolArray) -> Iterator[tuple[int, IntArray, Forecast]]:
-    """Yield a column's place, some of its wanted rows and their forecast, until each cell has had one."""
-    rows = np.flatnonzero(wanted.any(axis=1))
-    chunk_of_row = (wanted.sum(axis=1)[rows].cumsum() - 1) // CHUNK_CELLS
-    for number in np.unique(chunk_of_row):
-        chunk = rows[chunk_of_row == number]
-        for place, forecast in sorted(reader.forecast(chunk, wanted[chunk]).items()):
-            yield place, chunk[wanted[chunk, place]], forecast
+@dataclass(frozen=True, eq=False)
+class EncodedTable:
+    """A table as one fitted model sees it, under the settings that are in force."""
 
-
-def forecasts_by_column(reader: Predictor, wanted: BoolArray) -> Iterator[tuple[int, IntArray, Forecast]]:
-    """The same, with each column in one piece, for a reader that has read all its rows already."""
-    rows, chunk_of_column = np.arange(len(wanted)), (wanted.sum(axis=0).cumsum() - 1) // CHUNK_CELLS
-    for number in np.unique(chunk_of_column):
-        for place, forecast in sorted(reader.forecast(rows, wanted & (chunk_of_column == number)).items()):
-            yield place, wanted[:, place].nonzero()[0], forecast
-
-
-def model_reader(
-    model: FittedModel, table: FloatArray, links: Links | None, excluded: Exclusions, for_draws: bool = False
-) -> Predictor:
-    """The engine's, carried on beyond the fitted ranges and around circles."""
-    circles = {place: c.circle for place, c in enumerate(model.schema.engine_columns) if c.circle}
-
-    def read(values: FloatArray) -> Predictor:
-        assert model.engine_model
-        reader = predictor_for(model.engine_model, values, links)
-        reader = ExtrapolatingPredictor(
-            reader, model.ranges, model.schema.variables, values, links, for_draws
-        )
-        return CircularPredictor(reader, values, links, circles) if circles and links else reader
-
-    return with_exclusions(read, table, excluded)
-
-
-def schema_in_force(table: TypedTable, fitted: Schema, settings: Settings) -> Schema:
-    """Settings may keep a fitted column from being filled, and new rows may have columns that it lacks."""
-    only = [table.find(name, "only") for name in as_tuple(settings.only)]
-    declared = {plain_name(name): each for name, each in (settings.columns or {}).items()}
-
-    def in_force(column: Column) -> Column:
-        if column.filled and (role := declared.get(column.name)) in ("ignore", "input"):
-            return replace(column, filled=False, reason=f"{column.reason}; declared as {role}")
-        return withheld(column, only)
-
-    unknown = (
-        Column(name, Kind.IGNORED, "not in the model") for name in table.cells if name not in fitted.by_name
-    )
-    columns = (*map(in_force, fitted.columns), *unknown)
-    return fitted if columns == fitted.columns else replace(fitted, columns=columns)
-
-
-class Blanks:
-    """Matrices are (rows, variables), as the engine sees the table. A *place* is a column of theirs."""
-
-    def __init__(self, table: TypedTable, model: FittedModel, settings: Settings) -> None:
-        check_order(settings, model.schema.keys)
-        self.table, self.model, self.settings = table, model, settings
-        self.schema, self.rulebook = (
-            schema_in_force(table, model.schema, settings),
-            model.rules_in_force(settings),
-        )
-        ignored = {plain_name(name) for name, each in (settings.columns or {}).items() if each == "ignore"}
-        ignored -= {*self.schema.without_found_links.keys.group, *self.schema.without_found_links.keys.time}
-        self.cells = {name: each.unread() if name in ignored else each for name, each in table.cells.items()}
-        self.values = engine_inputs(self.schema, self.cells, table.rows)
-        self.links = links_of(self.schema, self.cells, table.rows)
-        self.by = model.engine_model.by if isinstance(model.engine_model, StratifiedModel) else None
-        self.censored = self._censored(ignored)
-        self.censored_names = [self.schema.engine_columns[place].name for place in self.censored.limits]
-        for place, limits in self.censored.limits.items() if settings.censored == "fill" else ():
-            if (column := self.schema.engine_columns[place]).filled:
-                self.cells[column.name] = self.cells[column.name].opened(limits.rows)
-
-    @cached_property
-    def columns(self) -> list[Column]:
-        """Those that get fills."""
-        return [column for column in self.schema.columns if column.filled and len(self.rows(column))]
+    table: TypedTable
+    model: FittedModel
+    settings: Settings
+    schema: Schema
+    rulebook: Rulebook
+    cells: Mapping[Hashable, Cells]  # censored cells that are to be filled count as blank here
+    values: FloatArray  # the observed cells, and NaN elsewhere
+    links: Links | None
+    censored: Censored
 
     @cached_property
     def index_of(self) -> dict[Hashable, int]:
-        return {column.name: place for place, column in enumerate(self.schema.engine_columns)}
+        return {column.name: index for index, column in enumerate(self.schema.engine_columns)}
 
     @cached_property
-    def enforcer(self) -> RuleEnforcer:
-        filled = [column for column in self.schema.columns if column.filled]
-        fillable = {
-            c.name: self.cells[c.name].blank & ~self._in_long_gap(c) & ~self._untold & self.has_model(c)
-            for c in filled
-        }
-        return RuleEnforcer(
-            self.rulebook, self.schema, self.cells, fillable, self.settings.strategy, self.links
-        )
+    def censored_names(self) -> list[Hashable]:
+        return [self.schema.engine_columns[index].name for index in self.censored.limits]
 
-    def rows(self, column: Column) -> IntArray:
-        """Those that get a fill."""
-        return self._rows[column.name]
-
-    def has_model(self, column: Column, values: FloatArray | None = None) -> BoolArray:
-        """With `by`, the rows whose label has a model of the column."""
-        if not (isinstance(self.model.engine_model, StratifiedModel) and column.predicted):
-            return np.ones(len(self.values), bool)
-        return self.model.engine_model.can_fill(
-            self.values if values is None else values, self.index_of[column.name]
-        )
-
-    @cached_property
-    def is_censored(self) -> BoolArray:
-        """The censored cells that no equation fixes."""
-        return self.censored.flags(self.values.shape) & np.isnan(self._deduced)
-
-    def domain(self, column: Column) -> Domain:
-        domain = fill_domain(column, self.cells[column.name], self.settings.strategy)
-        return OpenDomain.of(domain) if column.kind is Kind.NUMBER and column.name in self.beyond else domain
-
-    @cached_property
-    def known(self) -> FloatArray:
-        """The values, the blanks that follow from them, and the medians of censored cells."""
-        return self.shared(self._censored_at(0.5))
-
-    @cached_property
-    def wanted(self) -> BoolArray:
-        """The cells that the engine is asked for."""
-        wanted = np.zeros(self.values.shape, bool)
-        for column in self.columns:
-            if column.predicted:
-                wanted[self.rows(column), self.index_of[column.name]] = True
-        for place, source in self._sources.items():
-            wanted[:, place] &= source == np.arange(len(source))
-        return wanted & np.isnan(self._deduced) & ~self.is_censored
-
-    def shared(self, matrix: FloatArray) -> FloatArray:
-        """In place, give each group its value of the columns that are constant within groups."""
-        for place, source in self._sources.items():
-            matrix[..., place] = matrix[..., source, place]
-        return matrix
-
-    def reader(self, drawn_from: FloatArray | None = None) -> Predictor | None:
-        """Of what is known, or for draws of a table with the same blanks. None if there is nothing to ask."""
-        if not self.model.engine_model or not self.wanted.any():
-            return None
-        table = self.known if drawn_from is None else drawn_from
-        return model_reader(self.model, table, self.links, self.exclusions, drawn_from is not None)
-
-    @cached_property
-    def beyond(self) -> dict[Hashable, ExtrapolatedCells]:
-        """By column, the wanted cells whose rows lie beyond all the fitted ones that gave it."""
-        found = {}
-        for place in (place for place in sorted(self.model.ranges.relations) if self.wanted[:, place].any()):
-            values, rows = (
-                hide_columns(self.known, self.exclusions.get(place, ())),
-                self.wanted[:, place].nonzero()[0],
-            )
-            if beyond := self.model.ranges.beyond(values, self.links, place, rows):
-                found[self.schema.engine_columns[place].name] = beyond
-        return found
+    @property
+    def by(self) -> int | None:
+        """The index of the `by` column, each of whose labels has a model of its own."""
+        return stratum_column(self.model.engine_model)
 
     @cached_property
     def exclusions(self) -> Exclusions:
-        found = self.rulebook.exclusions(self.schema).items()
-        return {place: tuple(other for other in others if other != self.by) for place, others in found}
+        """For each column, the predictors that it may not use. The `by` column is always needed."""
+        excluded = self.rulebook.exclusions(self.schema).items()
+        return {index: tuple(other for other in others if other != self.by) for index, others in excluded}
 
-    def forecasts(self) -> Iterator[tuple[int, IntArray, Forecast]]:
-        if reader := self.reader():
-            asked = forecasts_by_column if isinstance(self.model.engine_model, JointModel) else forecasts
-            for place, rows, forecast in asked(reader, self.wanted):
-                yield place, rows, self.restricted(place, rows, forecast)
+    def has_model(self, column: Column, values: FloatArray) -> BoolArray:
+        """Return the rows whose `by` label has a model of the column. Without `by`, that is all of them."""
+        if not column.predicted:
+            return np.ones(len(values), bool)
+        return can_predict(self.model.engine_model, values, self.index_of[column.name])
 
-    def restricted(self, place: int, rows: IntArray, forecast: Forecast) -> Forecast:
-        column = self.schema.engine_columns[place]
-        if column.name in self.beyond and isinstance(domain := self.domain(column), OpenDomain):
-            within = forecast.values.clip(domain.values[0], domain.values[-1])
-            is_far = np.isin(rows, self.beyond[column.name].rows)[:, None]
-            return Forecast(np.where(is_far, forecast.values, within), forecast.weights)
-        if not self.enforcer.restricts(column.name):
-            return forecast
-        return self.enforcer.restrict_forecast(
-            column.name, rows, snap_to_domain(forecast, self.domain(column))
-        )
-
-    def fill(self, level: float | None = None) -> Fills:
-        """One pass of the engine. With a `level`, each fill gets its interval or its probability."""
-        value, calibration = self.known.copy(), self.model.calibration
-        lower, upper, probability = (
-            (value.copy(), value.copy(), np.ones_like(value)) if level else (value,) * 3
-        )
-        errors = np.full_like(value, np.nan) if self.enforcer.rules else None
-        if level and self.censored.limits:
-            lower, upper = self._censored_at((1 - level) / 2), self._censored_at((1 + level) / 2)
-        sparsities = blank_share(self.known, None)
-        for place, rows, forecast in self.forecasts():
-            column = self.schema.engine_columns[place]
-            domain = self.domain(column)
-            fill = decode(column, forecast, domain, self.settings.strategy)
-            if self.settings.strategy == "mean" and (beyond := self.beyond.get(column.name)):
-                far = np.isin(rows, beyond.rows)  # the long tails that they gain are doubt, and no evidence
-                fill[far] = decode(column, forecast[far], domain, "median")
-            value[rows, place] = fill
-            if errors is not None:
-                errors[rows, place] = expected_errors(column, forecast, fill)
-            if not level:
-                continue
-            sparsity = sparsities[rows]
-            if column.labels:
-                promised = snap_to_domain(forecast, domain).between(fill, fill)
-                probability[rows, place] = calibration.probability(promised, sparsity)
-            else:
-                ends = calibration.interval(place, forecast, sparsity, level, domain)
-                lower[rows, place], upper[rows, place] = domain.nearest_valid(np.array(ends))
-        decoded = self.by_column(self.shared(value))
-        expected = None if errors is None else self.by_column(errors)
-        fills = self.explained(values := self.enforcer.enforce(decoded, self.censored_names, errors=expected))
-        if level:
-            doubts = (self.by_column(self.shared(each)) for each in (lower, upper, probability))
-            self._add_doubts(fills, decoded, values, *doubts)
-        return fills
-
-    def by_column(self, completed: FloatArray) -> ByColumn:
-        """A column with one value needs no engine: no other fill is legal."""
-        return {
-            column.name: self._in_direction(column, completed[:, self.index_of[column.name]])[
-                self.rows(column)
-            ]
-            if column.predicted
-            else self.domain(column).nearest_valid(np.zeros(1)).repeat(len(self.rows(column)))
-            for column in self.columns
-        }
-
-    def explained(self, values: Mapping[Hashable, FloatArray]) -> Fills:
-        """Every blank, given those of one fill or draw. NaN does not apply, given its row's other fills."""
-        names = self.table.own_names
-        columns = {name: self._explained(self.schema.by_name[name], values.get(name)) for name in names}
-        return Fills(self.table, self.schema, {name: each for name, each in columns.items() if each})
-
-    def completed(
-        self, table: Table, fills: Fills, in_fitted_order: bool = False, for_analysis: bool = False
-    ) -> Any:
-        """A copy of the `table` that was read, with the fills and any indicators."""
-        order = [position for position in self.table.positions.values() if position < len(table.names)]
-        indicators = indicator_names(self.model.schema, self.settings)
-        extra = {indicator: self.cells[name].blank for name, indicator in indicators.items()}
-        patches = {**fills.patches(self.settings.complete)}
-        for name in self.censored_names if for_analysis else ():
-            patches |= fills.as_numbers(name)
-        return table.rebuilt(order if in_fitted_order else sorted(order), patches, extra)
-
-    def _in_direction(self, column: Column, completed: FloatArray) -> FloatArray:
-        if not (column.direction and self.links):
-            return completed
-        return keep_direction(
-            completed, self.known[:, self.index_of[column.name]], column.direction, self.links
-        )
-
-    def _explained(self, column: Column, values: FloatArray | None) -> ColumnFills | None:
-        cells = self.cells[column.name]
-        rows, locked = cells.blank.nonzero()[0], cells.parsed.locked if cells.parsed else ()
-        if not len(rows) and not locked:
-            return None
-        rows = np.union1d(rows, locked) if locked else rows
-        fills = ColumnFills.left(rows, column.why)
-        fills.reason[rows.searchsorted(locked)] = LOCKED
-        if (gaps := self._gaps(column)) is not None:
-            fills.gap[:] = gaps[rows]
-        for reason, flags in self._left(column).items() if column.filled else ():
-            fills.reason[flags[rows]] = reason
-        if values is None:
-            return fills
-        at = rows.searchsorted(self.rows(column))
-        fills.value[at], fills.how[at] = values, How.DEDUCED
-        if column.predicted:
-            is_open = np.isnan(self.known[rows[at], self.index_of[column.name]])
-            fills.reason[at] = FROM_GROUP
-            fills.how[at[is_open]], fills.reason[at[is_open]] = How.ESTIMATED, None
-        censored = at[:0]
-        if column.name in self.censored_names:
-            place, whole = self.index_of[column.name], np.full(len(self.values), np.nan)
-            whole[rows] = fills.value  # a limit is given, so it outranks any rule
-            inside, limits = self.censored.inside(place, whole), self.censored.limits[place]
-            below = limits.rows[limits.is_below & (limits.limit > 0)]
-            inside[below[self._deduced[below, place] == 0]] = 0  # only an estimate is kept above zero
-            is_overruled = inside[rows[at]] != fills.value[at]
-            fills.value[:] = inside[rows]
-            censored = at[self.is_censored[rows[at], place] | is_overruled & ~np.isnan(values)]
-        if beyond := self.beyond.get(column.name):
-            far, cause = rows.searchsorted(beyond.rows), beyond.cause
-            for place in np.unique(cause).tolist():
-                name = self.table.display_name(self.schema.source_of(place))
-                fills.reason[far[cause == place]] = (
-                    f"{BEYOND} of {POSITION_KEY_NAMES.get(name) or repr(name)}, so less sure"
-                )
-        for reason, flags in self.enforcer.deduced.get(column.name, {}).items():
-            fills.reason[flags[rows]] = reason
-            fills.how[(flags & self.enforcer.deduction.is_approximate(column.name))[rows]] = How.ESTIMATED
-        fills.how[censored], fills.reason[censored] = How.ESTIMATED, CENSORED
-        if len(dropped := at[np.isnan(values)]):
-            fills.how[dropped], fills.reason[dropped] = How.LEFT, self.enforcer.why_dropped(column.name)
-        return fills
-
-    def _add_doubts(
-        self,
-        fills: Fills,
-        decoded: ByColumn,
-        values: ByColumn,
-        lower: ByColumn,
-        upper: ByColumn,
-        sure: ByColumn,
-    ) -> None:
-        """In place. An interval reaches only as far as the rules allow, and takes in its fill."""
-        for column in (column for column in self.columns if column.predicted):
-            name, own = column.name, fills.columns[column.name]
-            at, value = own.rows.searchsorted(self.rows(column)), values[name]
-            if name in self.enforcer.deduced:
-                margin, doubt = self.enforcer.deduction.uncertainty_of(name, self.rows(column))
-                sure[name], domain = sure[name] - doubt, self.domain(column)
-                for ends, side in ((lower, -1), (upper, 1)):
-                    ends[name] = np.where(
-                        margin > 0, domain.nearest_valid(ends[name] + side * margin), ends[name]
-                    )
-            if column.labels:  # one that a rule chose has no probability
-                own.probability[at] = np.where(value == decoded[name], sure[name], np.nan)
-            else:
-                own.lower[at] = np.minimum(
-                    self.enforcer.clip_interval_end(decoded, name, lower[name]), own.value[at]
-                )
-                own.upper[at] = np.maximum(
-                    self.enforcer.clip_interval_end(decoded, name, upper[name]), own.value[at]
-                )
-
-    def _left(self, column: Column) -> dict[str, BoolArray]:
-        """By reason, the blanks that a filled column keeps."""
-        left = {f"in a gap of more than {self.settings.max_gap} rows": self._in_long_gap(column)}
-        if self.by is not None:
-            by = self.table.display_name(self.schema.engine_columns[self.by].name)
-            left[f"its {by!r} is blank, or no fitted row with the same one gave a value"] = ~self.has_model(
-                column
-            )
-        return left | {UNTOLD: self._untold} | self.enforcer.left[column.name]
-
-    def _censored(self, ignored: set[Hashable]) -> Censored:
-        """The cells of those columns that the model learned as censored."""
-        columns = {place: self.schema.engine_columns[place] for place in self.model.censoring.regressions}
-        limits = {
-            place: found
-            for place, column in columns.items()
-            if column.name not in ignored and (found := read_limits(self.cells[column.name].parsed))
-        }
-        domains = {j: fill_domain(columns[j], self.cells[columns[j].name], "median") for j in limits}
-        return Censored(limits, domains, self.links)
-
-    def _censored_at(self, level: float) -> FloatArray:
-        if not self.censored.limits:
-            return self._deduced.copy()
-        quantiles = self.model.censoring.quantiles(self._deduced, self.censored, level)
-        return np.where(self.is_censored, quantiles, self._deduced)
-
-    @cached_property
-    def _untold(self) -> BoolArray:
-        """The rows that tell the model nothing. A constant in them would only pad the table out."""
-        if not self.model.leaves_empty_rows:
-            return np.zeros(len(self.values), bool)
-        schema = self.schema
-        is_mark = [
-            *(c.kind is Kind.TICK_BOX for c in schema.engine_columns),
-            *(bool(f.word) for f in schema.derived),
-        ]
-        given = ~np.isnan(self.values) | self.censored.flags(self.values.shape)
-        told = np.where(is_mark, self.values == 1, given)
-        keys = {*schema.keys.group, *schema.keys.time, RUN, PLACE}
-        owners = [
-            *(column.name for column in schema.engine_columns),
-            *(each.column for each in schema.derived),
-        ]
-        rows = np.flatnonzero(told[:, [name not in keys for name in owners]].any(axis=1))
-        group = self.links.group if self.links and not schema.keys.loose else np.arange(len(told))
-        untold = ~np.isin(group, group[rows])
-        lookups = [lookup for rule in self.rulebook.rules for lookup in rule.lookups]
-        read = read_for(lookups, (), schema, self.cells) if untold.any() else {}  # identifiers and texts
-        for lookup in (each for each in lookups if read.keys() >= set(each.keys)):
-            untold &= np.isnan(lookup.at(read))
-        return untold
-
-    def _gaps(self, column: Column) -> IntArray | None:
-        """With a time, for each row, how many blanks in a row its gap has."""
+    def gap_lengths(self, column: Column) -> IntArray | None:
+        """Return the length of the run of blanks that each row is in, if the rows have an order in time."""
         if self.links is None or self.links.time is None:
             return None
         return self.links.gaps(self.cells[column.name].blank)
 
-    def _in_long_gap(self, column: Column) -> BoolArray:
-        if self.settings.max_gap is None or column.per_group or (gaps := self._gaps(column)) is None:
-            return np.zeros(len(self.values), bool)
-        return gaps > self.settings.max_gap
+
+@dataclass(frozen=True, eq=False)
+class Blanks(EncodedTable):
+    """The plan for a table's blanks: each is left, deduced, estimated as censored, or asked of the engine."""
+
+    left: ExplainedRows  # the blanks that stay, in columns that are otherwise filled
+    enforcer: RuleEnforcer
+    rows_to_fill: Mapping[Hashable, IntArray]
+    deduced: FloatArray  # `values`, and the blanks that rules determine
+    is_censored: BoolArray  # the censored cells that no rule determines
+    # For each column that is constant within groups, the row from which each row takes its value.
+    group_source: Mapping[int, IntArray]
+    known: FloatArray  # `deduced`, with the groups' constants and the medians of censored cells
+    wanted: BoolArray  # the cells that the engine is asked for
+    extrapolated: Mapping[Hashable, ExtrapolatedCells]  # wanted cells in rows outside the fitted range
 
     @cached_property
-    def _deduced(self) -> FloatArray:
-        """The values, and the blanks that rules fix."""
-        values = self.values.copy() if self.enforcer.deduced else self.values
-        for name in self.enforcer.deduced.keys() & self.index_of.keys():
-            values[:, self.index_of[name]] = self.enforcer.known[name]
-        return values
+    def columns(self) -> list[Column]:
+        """The columns that have at least one blank to fill."""
+        return [column for column in self.schema.columns if len(self.rows_to_fill.get(column.name, ()))]
 
-    @cached_property
-    def _rows(self) -> dict[Hashable, IntArray]:
-        rows = {c.name: self.cells[c.name].blank.nonzero()[0] for c in self.schema.columns if c.filled}
-        for column in (c for c in self.schema.columns if len(rows.get(c.name, ()))):
-            for left in self._left(column).values():
-                rows[column.name] = rows[column.name][~left[rows[column.name]]]
-        return rows
-
-    @cached_property
-    def _sources(self) -> dict[int, IntArray]:
-        sources, values = {}, self._deduced
-        for place, column in enumerate(self.schema.engine_columns):
-            if column.per_group and column.filled and self.links:
-                unknown = np.isin(np.arange(len(values)), self.rows(column)) & np.isnan(values[:, place])
-                sources[place] = group_sources(values, place, unknown, self.links)
-        return sources
+    def domain(self, column: Column) -> Domain:
+        """Return the values that a fill may take. Extrapolated numbers may pass the observed ones."""
+        domain = fill_domain(column, self.cells[column.name], self.settings.strategy)
+        if column.kind is Kind.NUMBER and column.name in self.extrapolated:
+            return OpenDomain.of(domain)
+        return domain
 
 
-def fill_frame(model: FittedModel, settings: Settings, frame: Any) -> Any:
-    """For a Dask worker. It gives no warning, which would put the table's entries in the worker's log."""
-    table = open_table(frame)
-    blanks = Blanks(read_new_rows(table, model.schema, settings), model, settings)
-    return blanks.completed(table, blanks.fill(), in_fitted_order=True)
+def plan_blanks(table: TypedTable, model: FittedModel, settings: Settings) -> Blanks:
+    """Sort a table's blanks into those to leave, those that rules determine, and those to predict."""
+    encoded = _encode(table, model, settings)
+
+    # 1. Leave the blanks that the settings or the model rule out.
+    left = _blanks_out_of_scope(encoded)
+
+    # 2. Apply the rules. They leave structural blanks, and determine some others exactly.
+    fillable = _remaining_blanks(encoded, left)
+    enforcer = RuleEnforcer(
+        encoded.rulebook, encoded.schema, encoded.cells, fillable, settings.strategy, encoded.links
+    )
+    for name, explained in enforcer.left.items():
+        left[name] |= explained
+    rows_to_fill = {name: np.flatnonzero(rows) for name, rows in _remaining_blanks(encoded, left).items()}
+    deduced = encoded.values.copy()
+    for name in enforcer.deduced.keys() & encoded.index_of.keys():
+        deduced[:, encoded.index_of[name]] = enforcer.known[name]
+
+    # 3. Put in the medians of censored cells, and the values that are constant within a group.
+    is_censored = encoded.censored.flags(deduced.shape) & np.isnan(deduced)
+    group_source = _group_sources(encoded, rows_to_fill, deduced)
+    known = with_censored_quantiles(encoded, deduced, is_censored, level=0.5)
+    share_within_groups(known, group_source)
+
+    # 4. The engine predicts the rest, and extrapolates in rows that lie outside the fitted range.
+    wanted = _cells_to_predict(encoded, rows_to_fill, group_source) & np.isnan(deduced) & ~is_censored
+    return Blanks(
+        **{name: getattr(encoded, name) for name in EncodedTable.__dataclass_fields__},
+        left=dict(left),
+        enforcer=enforcer,
+        rows_to_fill=rows_to_fill,
+        deduced=deduced,
+        is_censored=is_censored,
+        group_source=group_source,
+        known=known,
+        wanted=wanted,
+        extrapolated=_extrapolated_cells(encoded, known, wanted),
+    )
+
+
+def schema_in_force(table: TypedTable, fitted: Schema, settings: Settings) -> Schema:
+    """Apply the settings that keep a fitted column from being filled, and add any unknown columns."""
+    only = [table.find(name, "only") for name in as_tuple(settings.only)]
+    declared = {plain_name(name): kind for name, kind in (settings.columns or {}).items()}
+    columns = []
+    for column in fitted.columns:
+        role = declared.get(column.name)
+        if column.filled and role in ("ignore", "input"):
+            columns.append(replace(column, filled=False, reason=f"{column.reason}; declared as {role}"))
+        else:
+            columns.append(withheld(column, only))
+    unknown = [name for name in table.cells if name not in fitted.by_name]
+    columns += [Column(name, Kind.IGNORED, "not in the model") for name in unknown]
+    return fitted if tuple(columns) == fitted.columns else replace(fitted, columns=tuple(columns))
+
+
+def with_censored_quantiles(
+    encoded: EncodedTable, values: FloatArray, is_censored: BoolArray, level: float
+) -> FloatArray:
+    """Return a copy of `values` in which each censored cell has this quantile of its distribution."""
+    if not encoded.censored.limits:
+        return values.copy()
+    return np.where(is_censored, encoded.model.censoring.quantiles(values, encoded.censored, level), values)
+
+
+def share_within_groups(matrix: FloatArray, group_source: Mapping[int, IntArray]) -> None:
+    """In place, copy each group's value of a column that is constant within groups to all its rows."""
+    for index, source in group_source.items():
+        matrix[..., index] = matrix[..., source, index]
+
+
+def _encode(table: TypedTable, model: FittedModel, settings: Settings) -> EncodedTable:
+    check_order(settings, model.schema.keys)
+    schema = schema_in_force(table, model.schema, settings)
+    stated_keys = schema.without_found_links.keys
+    ignored = {plain_name(name) for name, kind in (settings.columns or {}).items() if kind == "ignore"}
+    ignored -= {*stated_keys.group, *stated_keys.time}
+    cells = {name: each.unread() if name in ignored else each for name, each in table.cells.items()}
+    values, links = engine_inputs(schema, cells, table.rows), links_of(schema, cells, table.rows)
+
+    limits, domains = {}, {}
+    for index in model.censoring.regressions:  # the columns that the model learned as censored
+        column = schema.engine_columns[index]
+        if column.name not in ignored and (found := read_limits(cells[column.name].parsed)):
+            limits[index], domains[index] = found, fill_domain(column, cells[column.name], "median")
+            if settings.censored == "fill" and column.filled:
+                cells[column.name] = cells[column.name].opened(found.rows)
+    censored, rulebook = Censored(limits, domains, links), model.rules_in_force(settings)
+    return EncodedTable(table, model, settings, schema, rulebook, cells, values, links, censored)
+
+
+def _blanks_out_of_scope(encoded: EncodedTable) -> ExplainedRows:
+    """Return the blanks in gaps past `max_gap`, in strata with no model, and in empty rows."""
+    left: ExplainedRows = defaultdict(dict)
+    max_gap, empty_rows = encoded.settings.max_gap, _empty_rows(encoded)
+    for column in (column for column in encoded.schema.columns if column.filled):
+        if max_gap is not None and not column.per_group and (gaps := encoded.gap_lengths(column)) is not None:
+            left[column.name][Explanation(Reason.LONG_GAP, f"in a gap of more than {max_gap} rows")] = (
+                gaps > max_gap
+            )
+        if encoded.by is not None:
+            by = encoded.table.display_name(encoded.schema.engine_columns[encoded.by].name)
+            text = f"its {by!r} is blank, or no fitted row with the same one has a value"
+            no_model = ~encoded.has_model(column, encoded.values)
+            left[column.name][Explanation(Reason.NO_STRATUM_MODEL, text)] = no_model
+        if empty_rows is not None:
+            left[column.name][EMPTY_ROW] = empty_rows
+    return left
+
+
+def _empty_rows(encoded: EncodedTable) -> BoolArray | None:
+    """Return the rows in which nothing informs a fill: no cell, no row of their group and no lookup."""
+    if not encoded.model.leaves_empty_rows:
+        return None
+    schema, values, links = encoded.schema, encoded.values, encoded.links
+    # A tick box or a word is never NaN, and says something only where it is present.
+    is_presence = [column.kind is Kind.TICK_BOX for column in schema.engine_columns]
+    is_presence += [bool(feature.word) for feature in schema.derived]
+    is_observed = np.where(is_presence, values == 1, ~np.isnan(values) | encoded.censored.flags(values.shape))
+    keys = {*schema.keys.group, *schema.keys.time, RUN, PLACE}
+    is_data = [schema.source_of(index) not in keys for index in range(values.shape[1])]
+    group = links.group if links and not schema.keys.loose else np.arange(len(values))
+    is_empty = ~np.isin(group, group[is_observed[:, is_data].any(axis=1)])
+    if not is_empty.any():
+        return None
+    lookups = [lookup for rule in encoded.rulebook.rules for lookup in rule.lookups]
+    text_keys = read_for(lookups, (), schema, encoded.cells)
+    for lookup in lookups:
+        if text_keys.keys() >= set(lookup.keys):
+            is_empty &= np.isnan(lookup.at(text_keys))
+    return is_empty
+
+
+def _remaining_blanks(encoded: EncodedTable, left: ExplainedRows) -> dict[Hashable, BoolArray]:
+    """Return, for each filled column, its blanks that have not been left."""
+    remaining = {}
+    for column in (column for column in encoded.schema.columns if column.filled):
+        remaining[column.name] = encoded.cells[column.name].blank.copy()
+        for rows in left.get(column.name, {}).values():
+            remaining[column.name] &= ~rows
+    return remaining
+
+
+def _group_sources(
+    encoded: EncodedTable, rows_to_fill: Mapping[Hashable, IntArray], deduced: FloatArray
+) -> dict[int, IntArray]:
+    sources = {}
+    for index, column in enumerate(encoded.schema.engine_columns):
+        if column.per_group and column.filled and encoded.links:
+            is_to_fill = np.isin(np.arange(len(deduced)), rows_to_fill[column.name])
+            unknown = is_to_fill & np.isnan(deduced[:, index])
+            sources[index] = group_sources(deduced, index, unknown, encoded.links)
+    return sources
+
+
+def _cells_to_predict(
+    encoded: EncodedTable, rows_to_fill: Mapping[Hashable, IntArray], group_source: Mapping[int, IntArray]
+) -> BoolArray:
+    """Return the blanks of the engine's columns. A group's constant is predicted in just one of its rows."""
+    wanted = np.zeros(encoded.values.shape, bool)
+    for index, column in enumerate(encoded.schema.engine_columns):
+        if column.predicted:
+            wanted[rows_to_fill[column.name], index] = True
+    for index, source in group_source.items():
+        wanted[:, index] &= source == np.arange(len(source))
+    return wanted
+
+
+def _extrapolated_cells(
+    encoded: EncodedTable, known: FloatArray, wanted: BoolArray
+) -> dict[Hashable, ExtrapolatedCells]:
+    ranges, extrapolated = encoded.model.ranges, {}
+    for index in sorted(ranges.relations):
+        if len(rows := np.flatnonzero(wanted[:, index])):
+            predictors = hide_columns(known, encoded.exclusions.get(index, ()))
+            if found := ranges.beyond(predictors, encoded.links, index, rows):
+                extrapolated[encoded.schema.engine_columns[index].name] = found
+    return extrapolated

@@ -1,343 +1,285 @@
-"""Fit a model to a table, holding out some given cells to measure its fills."""
+"""Fit a model to a table, holding out some observed cells to measure its fills. `fit` has the steps."""
 
-from collections.abc import Container, Hashable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from treb import engines
 from treb.discover.links import find_links, linked
-from treb.discover.structural import annotations_of, find_structure, scarce
-from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, JointModel, Model, Training, Variable
+from treb.discover.rules import find_rules
+from treb.engines.forecast import Forecast
+from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Training, Variable
 from treb.engines.rarity import without_rare_values
 from treb.engines.strata import fit_strata
 from treb.errors import TrebError
+from treb.model.fitted import FittedModel
 from treb.model.privacy import shareable_accuracy, shareable_rulebook, shareable_schema
 from treb.model.series import around_circle, with_shapes
 from treb.rules.holdout import deduced_if_hidden
-from treb.rules.rulebook import Rulebook, found_rules, stated_rules
+from treb.rules.rulebook import Rulebook, stated_rules
 from treb.settings import Settings, as_tuple
 from treb.table.decoding import fill_domain, with_neutral_values
 from treb.table.encoding import censoring_limits, engine_inputs, with_derived_features
 from treb.table.entities import entity_codes
 from treb.table.keys import links_of, with_group_constants
 from treb.table.matching import Declarations, TypedTable, check_order
-from treb.table.schema import Column, Keys, Schema, listed
-from treb.table.tables import result_table
-from treb.uncertainty.assessment import NO_BETTER, Accuracy, Examples, Overall, assess
+from treb.table.schema import Column, Keys, Schema
+from treb.uncertainty.assessment import assess
 from treb.uncertainty.calibration import Calibration
 from treb.uncertainty.censoring import Censored, Censoring
-from treb.uncertainty.duplicates import find_duplicates, repeated_rows
+from treb.uncertainty.duplicates import find_duplicates
 from treb.uncertainty.extrapolation import Ranges
 from treb.uncertainty.holdout import split_held_out, tested_columns
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.progress import progress_bar
+from treb.util.wording import list_quoted
 
-NOTABLE_GAIN = 0.15
-FEW_COLUMNS = 8
-NOT_FOR_WIDE = ("group", "time", "past_only", "max_gap", "by")
-
-
-@dataclass(frozen=True)
-class FittedModel:
-    """All that was learned from a table."""
-
-    schema: Schema
-    engine: str
-    calibration: Calibration
-    engine_model: Model | None = None  # None if no column needs predicting
-    accuracy: tuple[Accuracy, ...] = ()
-    rulebook: Rulebook = field(default_factory=Rulebook)
-    held_out: Mapping[Hashable, Examples] = field(default_factory=dict)  # empty once saved and loaded
-    ranges: Ranges = field(default_factory=Ranges)
-    censoring: Censoring = field(default_factory=Censoring)
-    shareable: "FittedModel | None" = None  # the same without rows or rare values, if it was asked for
-    is_shareable: bool = False
-    leaves_empty_rows: bool = False  # as the model of one table's single fill does
-
-    @property
-    def holds_rows(self) -> bool:
-        return bool(self.engine_model and self.engine_model.snapshot().donors)
-
-    def rules_in_force(self, settings: Settings) -> Rulebook:
-        return self.rulebook.in_force(self.schema, settings)
-
-    def weak_among(self, names: Container[Hashable]) -> list[Hashable]:
-        """The columns whose fills are no better than a constant. Among very many, chance would name some."""
-        weak = [row.column for row in self.accuracy if row.column in names and row.note == NO_BETTER]
-        return [] if self.overall(names) else weak
-
-    def overall(self, names: Container[Hashable]) -> Overall | None:
-        """For those columns together, in a wide table, unless they are few and each has its own figure."""
-        rows = [row for row in self.accuracy if row.column in names]
-        are_few = len(rows) <= FEW_COLUMNS and all(row.reported().error is not None for row in rows)
-        return None if self.engine != "wide" or are_few else Overall.of(rows)
-
-    def columns_table(self, library: str) -> Any:
-        described = {
-            "column": [column.name for column in self.schema.own_columns],
-            "kind": [column.kind.value for column in self.schema.own_columns],
-            "blanks": [column.blanks for column in self.schema.own_columns],
-            "reason": [column.reason for column in self.schema.own_columns],
-        }
-        return result_table(described, library)
-
-    def accuracy_table(self, library: str) -> Any:
-        rows = [row.reported() for row in self.accuracy]
-        measured = {
-            "column": [row.column for row in rows],
-            "held_out": np.array([row.held_out for row in rows], int),
-            "error": np.array([row.error for row in rows], float),
-            "baseline": np.array([row.baseline for row in rows], float),
-            "coverage": np.array([row.coverage for row in rows], float),
-            "note": [row.note for row in rows],
-        }
-        return result_table(measured, library)
-
-    def links_table(self, library: str) -> Any:
-        keys = self.schema.keys
-        described = {
-            "column": (names := [*keys.group, *keys.time]),
-            "role": ["group"] * len(keys.group) + ["time"] * len(keys.time),
-            "source": ["found" if name in keys.found else "stated" for name in names],
-        }
-        return result_table(described, library)
-
-    def rules_table(self, settings: Settings, library: str) -> Any:
-        rules = self.rules_in_force(settings).rules
-        stated = {"rule": [rule.text for rule in rules], "source": [rule.source.value for rule in rules]}
-        return result_table(stated, library)
+MIN_LINK_GAIN_TO_SUGGEST = 0.15  # the share of the error that unused links must save to be worth a notice
+ROW_SETTINGS = ("group", "time", "past_only", "max_gap", "by")  # which the wide engine does not support
 
 
-def engine_for(schema: Schema, settings: Settings) -> str:
-    """The default engine hands a wide table over, unless a setting needs it and it can take the table."""
-    name: str = settings.engine.name if isinstance(settings.engine, Engine) else settings.engine
-    columns = len(schema.engine_columns)
-    needs = [f"`{each}`" for each in NOT_FOR_WIDE if _is_set(getattr(settings, each))]
-    needs += ["`donors=False`"] * (not settings.donors)
-    if name == "wide" and needs:
-        raise TrebError(f"{needs[0]} needs the cells engine, not 'wide'.")
-    if name != "wide" and columns > engines.MOST_NARROW and (needs or settings.engine != "cells"):
-        raise TrebError(
-            f"{needs[0] if needs else f'The {name} engine'} takes at most {engines.MOST_NARROW:,} columns, "
-            f"and the table has {columns:,}. Leave it out, or ignore some columns."
-        )
-    hands_over = (
-        settings.engine == "cells"
-        and not (needs or schema.keys.found)
-        and engines.is_wide(schema.rows, columns)
-    )
-    return "wide" if hands_over else name
+def fit(
+    table: TypedTable,
+    schema: Schema,
+    settings: Settings,
+    sharing: bool = False,
+    new_rows: bool = True,
+    searched: Rulebook | None = None,
+) -> FittedModel:
+    """Fit a model. With `sharing`, it has a `shareable` model beside it, and without `donors` it is that one.
+
+    Unless it is for `new_rows`, it learns to fill only the columns that need it in this table. If
+    `with_found_rules` has already `searched` the table, its rulebook is used.
+    """
+    # 1. Check the settings against the table, and choose the engine and the columns to learn.
+    if settings.complete:
+        schema = with_neutral_values(schema, table.cells)
+    model = untrained_model(table, schema, settings)
+    engine = settings.engine
+    if not isinstance(engine, Engine):
+        engine = engines.create(model.engine, settings.effort, settings.donors)
+    if not new_rows and not model.abilities.is_for_wide_tables:  # which is tested on complete columns too
+        columns = tuple(replace(column, filled=needs_fills(column, table)) for column in schema.columns)
+        model = replace(model, schema=replace(schema, columns=columns))
+
+    # 2. Find the rules that the table keeps, and its structural blanks.
+    model = replace(model, rulebook=searched) if searched else with_found_rules(table, model, settings)
+
+    # 3. Train the engine, then measure and calibrate it on the held-out cells.
+    entities = entity_codes(model.schema, table.cells) if sharing or not settings.donors else None
+    run = None
+    if any(column.predicted for column in model.schema.columns):
+        run = _train(table, model, engine, settings, entities)
+        model = _assess(run, run.schema, run.fitted, model.rulebook, run.training.values, run.censoring)
+    if not settings.donors and model.holds_rows:
+        raise TrebError("`donors` is False, but the engine object keeps rows. Turn its own donors off.")
+    errors = {row.column: row.error for row in model.accuracy}
+    units = Rulebook.of(model.rulebook.rules, model.schema, table.cells, errors).units
+    model = replace(model, rulebook=replace(model.rulebook, units=units))
+
+    # 4. If it is asked for, make the model that holds no rows or rare values.
+    if entities is None or (run and not run.fitted.shareable):
+        return model
+    shareable = _shareable_model(table, model, settings, run, entities)
+    return replace(model, shareable=shareable) if settings.donors else shareable
+
+
+def choose_engine(schema: Schema, settings: Settings) -> str:
+    needs = [
+        f"`{name}`"
+        for name in ROW_SETTINGS
+        if getattr(settings, name) is not False and as_tuple(getattr(settings, name))
+    ]
+    if not settings.donors:
+        needs.append("`donors=False`")
+    columns, has_links = len(schema.engine_columns), bool(schema.keys.found)
+    return engines.choose(settings.engine, schema.rows, columns, needs, has_links)
+
+
+def can_use_links(schema: Schema, settings: Settings) -> bool:
+    return engines.abilities_of(choose_engine(schema, settings)).uses_links
 
 
 def with_links(
     table: TypedTable, schema: Schema, settings: Settings, periodic: bool = False
 ) -> tuple[TypedTable, Schema]:
-    """With any links that the settings ask to be found."""
-    is_asked = settings.find_links and engine_for(schema, settings) == "cells"
-    found = find_links(table, schema, settings, periodic) if is_asked else None
+    """Add the groups and the row order that are found in the table, if the settings ask for that."""
+    if not settings.find_links or not can_use_links(schema, settings):
+        return table, schema
+    found = find_links(table, schema, settings, periodic)
     return linked(table, schema, found.keys) if found else (table, schema)
 
 
 def unused_links(table: TypedTable, schema: Schema, settings: Settings) -> Keys | None:
-    """Links that would cut the error by much, if a table with blanks is learned row by row."""
-    if settings.find_links or not any(column.filled and column.blanks for column in schema.columns):
+    """Return the links that would cut the error by much, if a table with blanks is learned row by row."""
+    has_blanks = any(column.filled and column.blanks for column in schema.columns)
+    if settings.find_links or not has_blanks or not can_use_links(schema, settings):
         return None
-    found = find_links(table, schema, settings, False) if engine_for(schema, settings) == "cells" else None
-    return found.keys if found and found.gain >= NOTABLE_GAIN else None
+    found = find_links(table, schema, settings, False)
+    return found.keys if found and found.gain >= MIN_LINK_GAIN_TO_SUGGEST else None
 
 
-def untrained(table: TypedTable, schema: Schema, settings: Settings) -> FittedModel:
-    """The model of a table with nothing to predict. Making it checks the settings against the table."""
-    engine = engine_for(schema, settings)
-    if (schema.keys.group or schema.keys.time) and engine != "cells":
+def untrained_model(table: TypedTable, schema: Schema, settings: Settings) -> FittedModel:
+    """Return a model with just the stated rules. Making it checks the settings against the table."""
+    engine = choose_engine(schema, settings)
+    if (schema.keys.group or schema.keys.time) and not engines.abilities_of(engine).uses_links:
         raise TrebError(f"`group` and `time` need the cells engine, not {engine!r}.")
     check_order(settings, schema.keys)
+    model = FittedModel(schema, engine, Calibration.fitted({}, {}, len(schema.engine_columns)))
     names = set(table.names)
-    if taken := [name for name in indicator_names(schema, settings).values() if name in names]:
-        raise TrebError(f"`add_indicator` would add {listed(taken)}, which the table already has.")
+    if taken := [name for name in model.indicator_names(settings).values() if name in names]:
+        raise TrebError(f"`add_indicator` would add {list_quoted(taken)}, which the table already has.")
     rules = stated_rules(settings.rules, Declarations.of(settings, table.known_names).kinds, schema)
-    calibration = Calibration.fitted({}, {}, len(schema.engine_columns))
-    model = FittedModel(schema, engine, calibration, rulebook=Rulebook.of(rules, schema, table.cells, {}))
-    model.rules_in_force(settings)  # which finds the columns that the settings name
+    model = replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}))
+    model.rules_in_force(settings)  # which checks the columns that `structural` and `exclude` name
     return model
 
 
 def with_found_rules(table: TypedTable, model: FittedModel, settings: Settings) -> FittedModel:
-    """An `untrained` model, with all that the table itself says of its rows and blanks."""
-    schema, rules = model.schema, list(model.rulebook.rules)
-    if model.engine == "wide":
-        schema = annotations_of(schema)
-
-    def repeats() -> dict[Hashable, BoolArray]:
-        rows = repeated_rows(engine_inputs(schema, table.cells, table.rows))
-        return {
-            column.name: rows[place] for place, column in enumerate(schema.engine_columns) if place in rows
-        }
-
-    structure = find_structure(schema.without_found_links, table.cells, repeats)
-    rules += found_rules(schema, table.cells, rules, structure) if settings.find_rules else []
-    structure.unfilled.update(
-        scarce((c for c in model.schema.columns if c.name not in schema.by_name), table.cells)
-    )
-    return replace(model, rulebook=Rulebook.of(rules, model.schema, table.cells, {}, structure))
+    """Add the relations and the structural blanks that are found in the table to an untrained model."""
+    is_wide = model.abilities.is_for_wide_tables
+    rulebook = find_rules(table, model.schema, model.rulebook.rules, settings.find_rules, is_wide)
+    return replace(model, rulebook=rulebook)
 
 
 def needs_fills(column: Column, table: TypedTable) -> bool:
     return column.filled and bool(column.blanks or censoring_limits(column, table.cells[column.name]))
 
 
-def fit(
-    table: TypedTable, schema: Schema, settings: Settings, sharing: bool = False, new_rows: bool = True
-) -> FittedModel:
-    """With `sharing`, the model has a `shareable` one beside it. Without `donors`, it is that one.
+@dataclass(frozen=True)
+class _TrainingRun:
+    """A trained engine, with everything that is needed to assess it."""
 
-    Unless it is for `new_rows`, it learns to fill only the columns that need it in this table.
-    """
-    schema = with_neutral_values(schema, table.cells) if settings.complete else schema
-    model, engine = untrained(table, schema, settings), settings.engine
-    if not isinstance(engine, Engine):
-        engine = engines.create(model.engine, settings.effort, settings.donors)
-    if not new_rows and model.engine != "wide":  # which tests itself on complete columns too
-        columns = tuple(replace(column, filled=needs_fills(column, table)) for column in schema.columns)
-        schema = replace(schema, columns=columns)
-    model = with_found_rules(table, replace(model, schema=schema), settings)
-    book = model.rulebook
-    entities = entity_codes(schema, table.cells) if sharing or not settings.donors else None
-    if any(column.predicted for column in schema.columns):
-        model = _trained(table, schema, engine, settings, book.in_force(schema, settings), entities)
-    elif entities is not None:
-        shared = shareable_schema(schema, table.cells, entities, settings, book.rules)
-        model = replace(model, shareable=FittedModel(shared, model.engine, model.calibration))
-    if not settings.donors and model.holds_rows:
-        raise TrebError("`donors` is False, but the engine object keeps rows. Turn its own donors off.")
-    errors = {row.column: row.error for row in model.accuracy}
-    units = Rulebook.of(book.rules, schema, table.cells, errors).units
-    model = replace(model, rulebook=replace(book, units=units))
-    if entities is None or not (shareable := model.shareable):
-        return model
-    rulebook = shareable_rulebook(model.rulebook, schema, shareable.schema, table.cells, entities)
-    accuracy = tuple(map(shareable_accuracy, shareable.accuracy))
-    shareable = replace(shareable, rulebook=rulebook, accuracy=accuracy, is_shareable=True)
-    return replace(model, shareable=shareable) if settings.donors else shareable
+    table: TypedTable
+    settings: Settings
+    schema: Schema  # with the derived features, and what links showed of the columns
+    engine: str
+    training: Training
+    fitted: Fitted
+    censored: Censored
+    censoring: Censoring
+    tested: list[int] | None  # the columns with held-out cells, if they are only a sample
+    rng: np.random.Generator
 
 
-def indicator_names(schema: Schema, settings: Settings) -> dict[Hashable, str]:
-    """By filled column, the name of the column that says where it was blank."""
-    marked = (column.name for column in schema.columns if column.filled and column.blanks)
-    return {name: f"{name}_was_blank" for name in marked} if settings.add_indicator else {}
-
-
-def _is_set(setting: Any) -> bool:
-    return setting is not False and bool(as_tuple(setting))
-
-
-def _held_out_by(engine: Engine, rng: np.random.Generator, own: Training) -> IntArray:
-    candidates = _candidates(own.values, own.variables)
-    return split_held_out(candidates, engine.hold_out(*own.values.shape), rng, own.links, own.duplicates)
-
-
-def _candidates(values: FloatArray, variables: tuple[Variable, ...]) -> BoolArray:
-    return np.asarray(~np.isnan(values) & np.array([variable.predicted for variable in variables]))
-
-
-def _trained(
-    table: TypedTable,
-    schema: Schema,
-    engine: Engine,
-    settings: Settings,
-    book: Rulebook,
-    entities: IntArray | None,
-) -> FittedModel:
-    """Train the engine and assess it. Given the rows' `entities`, also make a shareable model."""
-    cells = table.cells
-    schema, links = with_derived_features(schema, cells), links_of(schema, cells, table.rows)
+def _train(
+    table: TypedTable, model: FittedModel, engine: Engine, settings: Settings, entities: IntArray | None
+) -> _TrainingRun:
+    cells, rulebook = table.cells, model.rules_in_force(settings)
+    schema, links = with_derived_features(model.schema, cells), links_of(model.schema, cells, table.rows)
     if links and schema.keys.group:
         schema = with_group_constants(schema, cells, links)
     if links and schema.keys.time:
         schema = with_shapes(schema, cells, links)
-    values, rng = engine_inputs(schema, cells, table.rows), np.random.default_rng(settings.seed)
-    limits = {
-        j: found for j, c in enumerate(schema.engine_columns) if (found := censoring_limits(c, cells[c.name]))
-    }
-    domains = {
-        j: fill_domain(c, cells[c.name], "median") for j, c in enumerate(schema.engine_columns) if j in limits
-    }
-    censored = Censored(limits, domains, links)
 
-    def censoring_of(values: FloatArray) -> Censoring:
-        return Censoring.fitted(values, schema.variables, censored, book.exclusions(schema), settings.seed)
-
-    censoring = censoring_of(values)
+    # The engine knows only numbers, so each censored cell gets a stand-in from a Tobit regression.
+    limits, domains = {}, {}
+    for index, column in enumerate(schema.engine_columns):
+        if found := censoring_limits(column, cells[column.name]):
+            limits[index], domains[index] = found, fill_domain(column, cells[column.name], "median")
+    censored, values = Censored(limits, domains, links), engine_inputs(schema, cells, table.rows)
+    censoring = Censoring.fitted(
+        values, schema.variables, censored, rulebook.exclusions(schema), settings.seed
+    )
     values = censoring.stand_ins(values, censored)
-    candidates = _candidates(values, schema.variables)
-    hold_out, tested = engine.hold_out(*values.shape), None
+
+    # Choose the observed cells to hold out. Duplicated cells are held out together.
+    rng, hold_out = np.random.default_rng(settings.seed), engine.hold_out(*values.shape)
+    candidates, tested = _observed_targets(values, schema.variables), None
     if hold_out.columns is None:
-        twins = find_duplicates(values, links, settings.seed, schema.per_group)
+        duplicates = find_duplicates(values, links, settings.seed, schema.per_group)
     else:
         tested = tested_columns(candidates, schema.variables, hold_out.columns, rng).tolist()
         candidates[:, ~np.isin(np.arange(values.shape[1]), tested)] = False
-        among = find_duplicates(values[:, tested], None, settings.seed)
-        twins = {tested[at]: codes for at, codes in among.items()}
-    held_out_by = split_held_out(candidates, hold_out, rng, links, twins)
+        among_tested = find_duplicates(values[:, tested], None, settings.seed)
+        duplicates = {tested[position]: codes for position, codes in among_tested.items()}
+
+    def split_stratum(stratum: Training) -> IntArray:
+        own_candidates = _observed_targets(stratum.values, stratum.variables)
+        own_hold_out = engine.hold_out(*stratum.values.shape)
+        return split_held_out(own_candidates, own_hold_out, rng, stratum.links, stratum.duplicates)
+
     with progress_bar(settings.verbose, "Learning the table") as progress:
         training = Training(
             values,
             schema.variables,
-            held_out_by,
+            split_held_out(candidates, hold_out, rng, links, duplicates),
             settings.seed,
             settings.device,
             progress,
             links,
             sharing=entities is not None,
+            excluded=rulebook.without_formulas(cells).exclusions(schema),
+            duplicates=duplicates,
             entities=entities,
-            duplicates=twins,
         )
-        training = replace(training, excluded=book.without_formulas(cells).exclusions(schema))
         if settings.by is None:
             fitted = engine.fit(training)
         else:
             by = [column.name for column in schema.engine_columns].index(table.find(settings.by, "by"))
-            training, fitted = fit_strata(engine, training, by, partial(_held_out_by, engine, rng))
-            held_out_by = training.held_out_by
-    times = [place for place, column in enumerate(schema.engine_columns) if column.name in schema.keys.time]
+            training, fitted = fit_strata(engine, training, by, split_stratum)
+    return _TrainingRun(
+        table, settings, schema, engine.name, training, fitted, censored, censoring, tested, rng
+    )
 
-    def assessed(
-        seen: Schema, fitted: Fitted, rules: Rulebook, known: FloatArray, censoring: Censoring
-    ) -> FittedModel:
-        """The model holds no value but the `known` ones."""
-        # The wide engine's regressions go on past the fitted ranges by themselves.
-        ranges = (
-            Ranges() if isinstance(fitted.model, JointModel) else Ranges.of(known, schema.variables, times)
-        )
-        held_out = {j: each for j, each in fitted.held_out.items() if seen.engine_columns[j].predicted}
-        for j in (j for j in held_out if schema.engine_columns[j].circle):
-            assert links
-            is_hidden = held_out_by[:, j] != NOT_HELD_OUT
-            shown, circle = np.where(is_hidden, np.nan, values[:, j]), schema.engine_columns[j].circle
-            held_out[j] = around_circle(held_out[j], shown, np.flatnonzero(is_hidden), links, *circle)
-        hidden = {
-            schema.engine_columns[j].name: np.flatnonzero(held_out_by[:, j] != NOT_HELD_OUT) for j in held_out
-        }
-        deduced = deduced_if_hidden(rules, schema, cells, hidden)
-        found = assess(seen, cells, training, held_out, settings.strategy, rng, deduced, tested)
-        return FittedModel(
-            seen,
-            engine.name,
-            found.calibration,
-            fitted.model,
-            found.accuracy,
-            held_out=found.examples,
-            ranges=ranges,
-            censoring=censoring,
-        )
 
-    model = assessed(schema, fitted, book, values, censoring)
-    if entities is None or fitted.shareable is None:
-        return model
-    shared = shareable_schema(schema, cells, entities, settings, book.rules)
-    rules = shareable_rulebook(book, schema, shared, cells, entities)
-    known = without_rare_values(values, schema.variables, entities)
-    return replace(model, shareable=assessed(shared, fitted.shareable, rules, known, censoring_of(known)))
+def _observed_targets(values: FloatArray, variables: tuple[Variable, ...]) -> BoolArray:
+    return np.asarray(~np.isnan(values) & np.array([variable.predicted for variable in variables]))
+
+
+def _assess(
+    run: _TrainingRun,
+    schema: Schema,
+    fitted: Fitted,
+    rulebook: Rulebook,
+    known_values: FloatArray,
+    censoring: Censoring,
+) -> FittedModel:
+    """Measure and calibrate one fit on the held-out cells. The model holds no values but `known_values`."""
+    cells, training, columns = run.table.cells, run.training, run.schema.engine_columns
+    forecasts: dict[int, Forecast] = {}
+    held_out_rows: dict[Hashable, IntArray] = {}
+    for index, forecast in fitted.held_out.items():
+        if not schema.engine_columns[index].predicted:
+            continue
+        column, is_held_out = columns[index], training.held_out_by[:, index] != NOT_HELD_OUT
+        held_out_rows[column.name] = rows = np.flatnonzero(is_held_out)
+        if column.circle and training.links:
+            visible = np.where(is_held_out, np.nan, training.values[:, index])
+            forecast = around_circle(forecast, visible, rows, training.links, *column.circle)
+        forecasts[index] = forecast
+    rules = rulebook.in_force(run.schema, run.settings)
+    deduced = deduced_if_hidden(rules, run.schema, cells, held_out_rows)
+    found = assess(schema, cells, training, forecasts, run.settings.strategy, run.rng, deduced, run.tested)
+
+    ranges = Ranges()
+    if not engines.abilities_of(run.engine).extrapolates:
+        times = [index for index, column in enumerate(columns) if column.name in schema.keys.time]
+        ranges = Ranges.of(known_values, run.schema.variables, times)
+    return FittedModel(
+        schema,
+        run.engine,
+        found.calibration,
+        fitted.model,
+        found.accuracy,
+        rulebook,
+        found.examples,
+        ranges,
+        censoring,
+    )
+
+
+def _shareable_model(
+    table: TypedTable, model: FittedModel, settings: Settings, run: _TrainingRun | None, entities: IntArray
+) -> FittedModel:
+    """Return the model without rows or rare values, with its own accuracy and calibration."""
+    schema = shareable_schema(model.schema, table.cells, entities, settings, model.rulebook.rules)
+    rulebook = shareable_rulebook(model.rulebook, model.schema, schema, table.cells, entities)
+    shareable = FittedModel(schema, model.engine, model.calibration, rulebook=rulebook)
+    if run and run.fitted.shareable:
+        common = without_rare_values(run.training.values, run.schema.variables, entities)
+        excluded = model.rules_in_force(settings).exclusions(run.schema)
+        censoring = Censoring.fitted(common, run.schema.variables, run.censored, excluded, settings.seed)
+        shareable = _assess(run, schema, run.fitted.shareable, rulebook, common, censoring)
+    return replace(shareable, accuracy=tuple(map(shareable_accuracy, shareable.accuracy)), is_shareable=True)

@@ -41,7 +41,7 @@ PUBLIC: dict[type, str] = {
     Keys: "group time past_only found period loose",
     DerivedFeature: "column cycle",
     Column: "name kind reason blanks family filled informs per_group examples as_text markers personal "
-    "outside direction circle",
+    "outside direction circle declared",
     Domain: "decimals",
     Rulebook: "unfilled markers choices excluded",
     Accuracy: "column held_out is_tested",

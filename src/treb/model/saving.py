@@ -9,14 +9,11 @@ import json
 import math
 import os
 import secrets
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields, is_dataclass, replace
-from enum import Enum
-from functools import cache
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from types import UnionType
-from typing import Any, NamedTuple, Self, get_args, get_origin, get_type_hints
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import safetensors.numpy
@@ -25,9 +22,9 @@ from safetensors import SafetensorError, safe_open
 
 from treb import engines
 from treb.engines.protocol import Model, Snapshot
-from treb.engines.strata import StratifiedModel
+from treb.engines.strata import restore_model
 from treb.errors import TrebError, warn
-from treb.model.fitting import FittedModel
+from treb.model.fitted import FittedModel
 from treb.model.privacy import shareable_settings
 from treb.parse.column import EXAMPLE_TIMES
 from treb.rules.rulebook import Rulebook
@@ -39,12 +36,11 @@ from treb.table.tables import plain_name
 from treb.table.values import Family, to_label
 from treb.util.atomic import atomic_path, remove_partial_files, resolved
 from treb.util.permissions import OPEN, PRIVATE, Access
+from treb.util.serialize import Arrays, from_json, to_json, under_prefix, with_prefix
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # The fields of a FittedModel that are not written field by field. The held-out cells are never saved.
 APART = ("engine_model", "rulebook", "held_out", "shareable")
-
-Arrays = dict[str, NDArray[Any]]
 
 
 def rows_path(path: Path) -> Path:
@@ -78,9 +74,9 @@ def save(path: Path, settings: Mapping[str, Any], model: FittedModel, access: Ac
         warn(f"{rows_path(path)} holds rows of the table, and its file system cannot close it to others.")
     if not shareable:
         why = (
-            "A wide table has no model that can be shared."
-            if model.engine == "wide"
-            else "Fit it again to share it."
+            "Fit it again to share it."
+            if model.abilities.is_shareable
+            else "A wide table has no model that can be shared."
         )
         warn(f"All of this model is in {rows_path(path)}, which is private. {why}")
 
@@ -150,9 +146,6 @@ class _Contents:
         if metadata.get("sha256") != _checksum(text, arrays):
             raise damaged
         return cls(json.loads(text), arrays, version)
-
-    def group(self, prefix: str) -> Arrays:
-        return {name.removeprefix(prefix): a for name, a in self.arrays.items() if name.startswith(prefix)}
 
 
 def _version(path: Path, version: str) -> int:
@@ -250,17 +243,15 @@ def _count(na: Any) -> int:
     return sum(map(_count, na.values())) if isinstance(na, Mapping) else len(as_tuple(na))
 
 
-def _predictor(engine: str, snapshot: Snapshot, device: str) -> Model:
-    if "strata" in snapshot.settings:
-        return StratifiedModel.restored(snapshot, lambda own: engines.restore(engine, own, device))
-    return engines.restore(engine, snapshot, device)
+def _restore_engine_model(engine: str, snapshot: Snapshot, device: str) -> Model:
+    return restore_model(snapshot, lambda part: engines.restore(engine, part, device))
 
 
 def _check_loadable(model: FittedModel) -> None:
     if model.engine_model is None:
         return
     try:
-        _predictor(model.engine, model.engine_model.snapshot(), "cpu")
+        _restore_engine_model(model.engine, model.engine_model.snapshot(), "cpu")
     except (TrebError, LookupError, TypeError, ValueError) as error:
         raise TrebError(
             f"A model of the engine {model.engine!r} cannot be saved, since `treb.load` could not read it. "
@@ -270,17 +261,21 @@ def _check_loadable(model: FittedModel) -> None:
 
 def _described(settings: Mapping[str, Any], model: FittedModel) -> _Contents:
     snapshot = model.engine_model.snapshot() if model.engine_model else None
-    groups = {"weights": snapshot.weights, "donors": snapshot.donors} if snapshot else {}
-    arrays = {f"{group}/{name}": array for group, each in groups.items() for name, array in each.items()}
-    was_handed_over = (settings["engine"], model.engine) == ("cells", "wide")
-    settings = {**settings, "engine": "cells" if was_handed_over else model.engine}
+    arrays = (
+        with_prefix("weights/", snapshot.weights) | with_prefix("donors/", snapshot.donors)
+        if snapshot
+        else {}
+    )
+    settings = dict(settings)
+    if settings["engine"] != engines.DEFAULT or not model.abilities.is_for_wide_tables:  # unless handed over
+        settings["engine"] = model.engine
     settings.pop("device", None)  # it belongs to the machine
     if not isinstance(settings["random_state"], int | np.integer):
         settings["random_state"] = None
     names = [field.name for field in fields(model) if field.name not in APART]
     description = {
         "settings": {name: _plain_setting(each) for name, each in settings.items()},
-        "fitted": {name: _plain(getattr(model, name), name, arrays) for name in names},
+        "fitted": {name: to_json(getattr(model, name), name, arrays) for name in names},
         "rules": model.rulebook.plain(),
         "model": snapshot.settings if snapshot else None,
     }
@@ -291,60 +286,23 @@ def _restored(path: Path, contents: _Contents, device: str) -> Loaded:
     description = contents.description
     try:
         for version in range(contents.version, FORMAT_VERSION):
-            _MIGRATIONS[version](description, contents.arrays)
+            if migrate := _MIGRATIONS.get(version):
+                migrate(description, contents.arrays)
         settings = {name: _setting(each) for name, each in description["settings"].items()}
-        model: FittedModel = _typed(description["fitted"], FittedModel, contents.arrays)
+        model: FittedModel = from_json(description["fitted"], FittedModel, contents.arrays)
         model = replace(model, rulebook=Rulebook.restored(description["rules"], model.schema))
         if description["model"] is not None:
-            snapshot = Snapshot(description["model"], contents.group("weights/"), contents.group("donors/"))
-            model = replace(model, engine_model=_predictor(model.engine, snapshot, device))
+            snapshot = Snapshot(
+                description["model"],
+                under_prefix("weights/", contents.arrays),
+                under_prefix("donors/", contents.arrays),
+            )
+            model = replace(model, engine_model=_restore_engine_model(model.engine, snapshot, device))
     except TrebError:
         raise
     except (KeyError, TypeError, ValueError) as error:
         raise TrebError(f"{path} does not describe a model that this treb can use. Fit it again.") from error
     return Loaded(settings, model)
-
-
-def _plain(value: Any, place: str, arrays: Arrays) -> Any:
-    """As JSON holds it. An array goes into `arrays`, named after its `place`, and a mapping becomes pairs."""
-    if isinstance(value, np.ndarray):
-        arrays[place] = value
-        return place
-    if is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name), f"{place}/{f.name}", arrays) for f in fields(value)}
-    if isinstance(value, Mapping | tuple | list):
-        parts = value.items() if isinstance(value, Mapping) else value
-        return [_plain(each, f"{place}/{at}", arrays) for at, each in enumerate(parts)]
-    return value.item() if isinstance(value, np.generic) else value
-
-
-def _typed(plain: Any, hint: Any, arrays: Arrays) -> Any:
-    """The way back from `_plain`, by the type that a field declares."""
-    kind, parts = get_origin(hint) or hint, get_args(hint)
-    if plain is None:
-        return None
-    if kind is UnionType:
-        others = [part for part in parts if part is not type(None)]
-        return _typed(plain, others[0], arrays) if len(others) == 1 else plain
-    if isinstance(kind, type) and is_dataclass(kind):
-        hints = _hints(kind)
-        return kind(**{name: _typed(each, hints[name], arrays) for name, each in plain.items()})
-    if kind is Hashable:
-        return plain_name(plain)
-    if kind in (np.ndarray, NDArray):
-        return arrays[plain]
-    if isinstance(kind, type) and issubclass(kind, Enum):
-        return kind(plain)
-    if isinstance(kind, type) and issubclass(kind, Mapping):
-        return {_typed(key, parts[0], arrays): _typed(each, parts[1], arrays) for key, each in plain}
-    if isinstance(plain, list) and parts:
-        hints_by_place = parts if kind is tuple and ... not in parts else parts[:1] * len(plain)
-        typed = [_typed(each, part, arrays) for each, part in zip(plain, hints_by_place, strict=True)]
-        return tuple(typed) if kind is tuple else typed
-    return plain
-
-
-_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def _plain_setting(value: Any) -> Any:
@@ -420,4 +378,4 @@ def _from_2(description: dict[str, Any], arrays: Arrays) -> None:
     }
 
 
-_MIGRATIONS = {1: _from_1, 2: _from_2}
+_MIGRATIONS = {1: _from_1, 2: _from_2}  # format 4 only added fields, which have defaults

@@ -18,9 +18,10 @@ from treb.rules.parsing import parse_condition
 from treb.settings import Scenario
 from treb.table.domain import LARGEST
 from treb.table.matching import TypedTable
-from treb.table.schema import Column, Kind, Schema, listed
+from treb.table.schema import Column, Kind, Schema
 from treb.table.values import spelling, to_number
 from treb.util.arrays import BoolArray, FloatArray
+from treb.util.wording import list_quoted
 
 MOSTLY = 0.9  # of a shift: if less of it takes effect, the user is told
 
@@ -37,7 +38,7 @@ class Shift:
     def moves_odds(self) -> bool:
         return bool(self.column.labels or self.by_label)
 
-    def said(self) -> str:
+    def describe(self) -> str:
         """What follows "shifted" in a sentence."""
         if not self.by_label:
             return f"by {self.amount:+,.12g}" + " in the log odds of a higher label" * self.moves_odds
@@ -47,7 +48,7 @@ class Shift:
         )
         return f"by {' and '.join(parts)}"
 
-    def odds_moved(self, legal: Forecast) -> Forecast:
+    def shift_odds(self, legal: Forecast) -> Forecast:
         if not self.by_label:
             through = expit(logit(legal.weights.cumsum(axis=1).clip(max=1)) - self.amount)
             through[:, -1] = 1
@@ -83,17 +84,16 @@ class Sensitivity:
             raise TrebError(f"`shift_if` cannot be used: {error}.") from None
         return cls(shifts, condition, text, reference)
 
-    def reference_said(self, schema: Schema) -> dict[Hashable, str]:
+    def reference_labels(self, schema: Schema) -> dict[Hashable, str]:
         return {name: _label(schema.by_name[name], code) for name, code in self.reference.items()}
 
-    def seen(self, blanks: Blanks, values: FloatArray) -> FloatArray:
+    def in_reference_arm(self, blanks: Blanks, values: FloatArray) -> FloatArray:
         """The table as the model is to see it: with every row in the reference arm."""
         values = values.copy() if self.reference else values
         for name, code in self.reference.items():
             if unknown := int(np.isnan(values[:, blanks.index_of[name]]).sum()):
-                raise TrebError(
-                    f"`reference` needs every row's {blanks.table.display_name(name)!r}, which {unknown:,} lack."
-                )
+                shown = blanks.table.display_name(name)
+                raise TrebError(f"`reference` needs every row's {shown!r}, which {unknown:,} lack.")
             values[:, blanks.index_of[name]] = code
         for column in (c for c in blanks.columns if self.reference and c.predicted):
             if (blanks.wanted[:, blanks.index_of[column.name]] & ~blanks.has_model(column, values)).any():
@@ -113,7 +113,7 @@ class Sensitivity:
         ]
         for column in (column for column in blanks.columns if column.name in self.shifts):
             name, shift = column.name, self.shifts[column.name]
-            chosen = np.array(rows)[:, blanks.rows(column)] & _free(blanks, column)
+            chosen = np.array(rows)[:, blanks.rows_to_fill[column.name]] & _free(blanks, column)
             if shift.moves_odds:
                 after = np.array([drawn[name] for drawn in at_new_odds])
             else:
@@ -140,7 +140,7 @@ class Sensitivity:
         columns = [blanks.schema.by_name[name] for name in self.condition.columns]
         values = read_columns(columns, blanks.cells)
         for column in (column for column in columns if column.name in drawn):
-            values[column.name][blanks.rows(column)] = drawn[column.name]
+            values[column.name][blanks.rows_to_fill[column.name]] = drawn[column.name]
         return self.condition.applies(values)
 
 
@@ -155,7 +155,7 @@ def _shift(schema: Schema, table: TypedTable, name: Hashable, given: Any) -> Shi
         numbers = [each.name for each in schema.columns if each.filled and each.kind is Kind.NUMBER]
         raise TrebError(
             f"`shift` names {name!r} ({column.why}). It takes a drawn category, or one of the filled "
-            f"number columns, which are {listed(numbers) or 'none'}."
+            f"number columns, which are {list_quoted(numbers) or 'none'}."
         )
     for amount in given.values() if isinstance(given, Mapping) else [given]:
         if not isinstance(amount, Real) or not math.isfinite(amount):
@@ -165,7 +165,7 @@ def _shift(schema: Schema, table: TypedTable, name: Hashable, given: Any) -> Shi
     if column.kind is Kind.CATEGORY:
         raise TrebError(
             f"`shift` names {name!r}, whose labels have no order. Name the label whose log odds are to "
-            f"move: {listed(column.labels, most=8)}."
+            f"move: {list_quoted(column.labels, most=8)}."
         )
     return Shift(column, float(given))
 
@@ -184,7 +184,7 @@ def _code(column: Column, label: object, setting: str) -> float:
     code = codes.get(text, next(same, folded.get(text.strip().casefold())))
     if code is None:
         raise TrebError(
-            f"`{setting}` names {label!r}, but the labels of {column.name!r} are {listed(list(codes))}."
+            f"`{setting}` names {label!r}, but the labels of {column.name!r} are {list_quoted(list(codes))}."
         )
     return code
 
@@ -207,7 +207,7 @@ def _shortfall(shift: Shift, before: FloatArray, low: float, high: float) -> lis
 
 def _free(blanks: Blanks, column: Column) -> BoolArray:
     """Among the fills. A value that follows from given cells is no draw, and a censored one has its limit."""
-    rows = blanks.rows(column)
+    rows = blanks.rows_to_fill[column.name]
     if not column.predicted:
         return np.ones(len(rows), bool)
     free: BoolArray = np.isnan(blanks.known[rows, blanks.index_of[column.name]])
@@ -216,5 +216,5 @@ def _free(blanks: Blanks, column: Column) -> BoolArray:
 
 def _chances(blanks: Blanks, column: Column, rng: np.random.Generator) -> FloatArray:
     """For each fill. A value that a group shares is rounded one way for the whole group."""
-    chances, rows = rng.random(len(blanks.values)), blanks.rows(column)
+    chances, rows = rng.random(len(blanks.values)), blanks.rows_to_fill[column.name]
     return chances[blanks.links.group[rows] if column.per_group and blanks.links else rows]

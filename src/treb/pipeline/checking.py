@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from treb import io
-from treb.api import warn_of_left_out_rows
 from treb.checking.suspects import FLAGGED, Examination
 from treb.errors import TrebError
 from treb.io.export import check_exportable, export
@@ -28,6 +27,7 @@ from treb.table.matching import Declarations
 from treb.table.personal import is_unshown
 from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import result_table
+from treb.util.notice import warn_of
 
 ANSWERS = ("value", "expected", "lower", "upper")
 FEWEST_CELLS = 10  # in a column: fewer say nothing of what is usual
@@ -66,7 +66,7 @@ def check(
     inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
     page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
     job = checking_job(inputs or table, top, None, page, **settings)
-    warn_of_left_out_rows(job)
+    warn_of(job.file_notices)
     findings = Findings(job, top)
     findings.write(None, page)
     return findings.frame()
@@ -123,7 +123,7 @@ def _for_checking(job: Job) -> Schema:
 def _why_unchecked(column: Column) -> str:
     """Without the words about filling."""
     is_usable = column.informs and column.kind is not Kind.TICK_BOX
-    return column.reason.split("; ")[-1] if is_usable else str(column.kind)
+    return column.reason if is_usable else str(column.kind)
 
 
 class Findings:

@@ -1,8 +1,7 @@
 """A table that has been read and typed, from a file or a frame, with the settings that apply to it."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -13,16 +12,16 @@ from narwhals.dependencies import is_dask_dataframe
 
 from treb import io
 from treb.discover.links import linked, order_misleads
-from treb.errors import TrebError, warn
+from treb.errors import TrebError
 from treb.io import limits
 from treb.io.draws import check_stackable
 from treb.io.export import check_exportable
 from treb.io.formats import Format, extension, format_of
 from treb.io.source import GridSource, Source
-from treb.model import fitting, saving
-from treb.model.blanks import Blanks, schema_in_force
-from treb.model.draws import check_settled
-from treb.model.fitting import FittedModel
+from treb.model import fitting, notices, saving
+from treb.model.blanks import plan_blanks, schema_in_force
+from treb.model.draws import check_structural_decided
+from treb.model.fitted import FittedModel
 from treb.model.sensitivity import Sensitivity
 from treb.parse.options import FILE_OPTIONS, ReadOptions, split_setting
 from treb.pipeline.frames import frame_library
@@ -31,9 +30,9 @@ from treb.pipeline.listing import count_blanks
 from treb.pipeline.paths import Destination, Inputs, Outputs
 from treb.pipeline.sampling import Sample, read_or_sample
 from treb.pipeline.streaming import StreamedTable
-from treb.rules.rulebook import broken_rules
 from treb.settings import SETTING_NAMES, Settings, as_tuple
 from treb.table.absent import AbsentRows, absent_rows
+from treb.table.cells import Cells
 from treb.table.keys import ROW
 from treb.table.matching import (
     TypedTable,
@@ -44,20 +43,14 @@ from treb.table.matching import (
     read_options,
     read_table,
 )
-from treb.table.schema import Column, Schema, listed
+from treb.table.schema import Column, Schema
 from treb.table.tables import ParsedTable, open_table, reusable
+from treb.util.arrays import IntArray
+from treb.util.notice import Notice, NoticeKind
+from treb.util.wording import counted, list_quoted
 
 SETTLED_BY_FITTING = ("effort", "engine", "donors", "rules", "by", "group", "time", "find_links", "past_only")
 STREAMED_FORMATS = (Format.TEXT, Format.PARQUET)
-MOST_LISTED = 6
-
-
-@dataclass(frozen=True)
-class BrokenRule:
-    text: str
-    rows: int
-    unit: str  # what the numbers count, from 1: lines or rows
-    first_numbers: list[int]
 
 
 class Job:
@@ -73,17 +66,15 @@ class Job:
     ) -> None:
         """With `new_rows`, the model is to fill other tables than this one."""
         options = options if model is not None else {"find_links": not new_rows} | options
-        self.for_new_rows, add_rows = new_rows, options.pop("add_rows", False)
+        self.for_new_rows, self.adds_rows = new_rows, options.pop("add_rows", False)
         if unknown := [name for name in options if name not in (*SETTING_NAMES, *FILE_OPTIONS)]:
-            raise TrebError(f"There is no setting named {listed(unknown)}.")
+            raise TrebError(f"There is no setting named {list_quoted(unknown)}.")
         of_files = {name: options.pop(name) for name in FILE_OPTIONS if name in options}
         self.fitted: FittedModel | None
         self.model_warning: str | None
         self.fitted, self.settings, self.model_warning = (
             (None, Settings(**options), None) if model is None else _loaded(model, options)
         )
-        if self.model_warning:
-            warn(self.model_warning)
         self.inputs = Inputs.of(data) if isinstance(data, str | PathLike | Inputs) else None
         self.frame, self.scheduler = None if self.inputs else (data := reusable(data)), scheduler
         self.source: Source | None = None
@@ -99,7 +90,7 @@ class Job:
             self.as_read = self.new_rows(open_table(data._meta if is_dask_dataframe(data) else data))
         else:
             self.as_read, self.sample = read_or_sample(data, self.settings)
-        self.added = self._add_rows(of_files) if add_rows else None
+        self.added = self._add_rows(of_files) if self.adds_rows else None
 
     @property
     def absent(self) -> AbsentRows | None:
@@ -170,21 +161,53 @@ class Job:
             return replace(model, leaves_empty_rows=True)
         return self._untrained
 
-    def broken_rules(self) -> list[BrokenRule]:
-        """Those that given values break. A streamed table is read again only if there are rules."""
+    def notices(self, for_draws: bool = False) -> list[Notice]:
+        """Describe how the table was read. None of this needs a trained model."""
+        found = []
+        if self.sample and self.sample.scale > 1 and not self.fitted:
+            rows = counted(len(self.sample.positions), "row")
+            found.append(
+                Notice(
+                    NoticeKind.SAMPLED, f"The model learns from a sample of {rows}, drawn from all of them."
+                )
+            )
+        if self.model_warning:
+            found.append(Notice(NoticeKind.MODEL_WITHOUT_ROWS, self.model_warning))
+        found += self.file_notices
+        found += notices.about_values(self.table, self.schema, self.settings, self.fitted, for_draws)
+        found += self._broken_rule_notices
+        if self.added:
+            found.append(Notice(NoticeKind.ROWS_ADDED, f"Added {self.added.describe()}."))
+        elif self.adds_rows:
+            message = "No row was added: none is absent, or the times keep to no schedule."
+            found.append(Notice(NoticeKind.ROWS_ADDED, message))
+        else:
+            found += notices.about_absent_rows(self.absent)
+        return found
+
+    @property
+    def file_notices(self) -> Sequence[Notice]:
+        return self.source.remarks if self.source else ()
+
+    @cached_property
+    def _broken_rule_notices(self) -> list[Notice]:
+        """A streamed table is read again only if there are rules."""
         ignored = {name for name, each in (self.settings.columns or {}).items() if each == "ignore"}
         rules = (self.fitted or self._untrained).rules_in_force(self.settings).rules
-        rules = tuple(rule for rule in rules if ignored.isdisjoint(rule.names))
-        counts, firsts, unit, done = Counter[str](), defaultdict[str, list[int]](list), "row", 0
-        for source, table in self._chunks("Checking rules") if rules else ():
-            numbers = done + np.arange(table.rows) + 1
-            if isinstance(source, GridSource):
-                unit, numbers = "line", source.layout.numbers
-            for text, flags in broken_rules(rules, self.schema, table.cells).items() if table.rows else ():
-                counts[text] += int(flags.sum())
-                firsts[text] = [*firsts[text], *numbers[flags][:MOST_LISTED].tolist()][:MOST_LISTED]
-            done += table.rows
-        return [BrokenRule(text, count, unit, firsts[text]) for text, count in counts.items()]
+
+        def numbered_chunks() -> Iterator[tuple[Mapping[Hashable, Cells], IntArray, str]]:
+            first_row = 0
+            for source, table in self._chunks("Checking rules"):
+                if isinstance(source, GridSource):
+                    yield table.cells, source.layout.numbers, "line"
+                elif source:
+                    yield table.cells, first_row + np.arange(table.rows) + 1, "row"
+                else:
+                    yield table.cells, np.arange(table.rows), "position"
+                first_row += table.rows
+
+        checked = [rule for rule in rules if ignored.isdisjoint(rule.names)]
+        return notices.about_broken_rules(checked, self.schema, numbered_chunks())
 
     def check(self, outputs: Outputs) -> None:
         """Refuse now what could not be written after the training."""
@@ -207,7 +230,7 @@ class Job:
             check_exportable(count_blanks(self.source), outputs.list_name)
         if outputs.draws and not (self.fitted or self.sample or isinstance(self.settings.structural, str)):
             model = fitting.with_found_rules(self.table, self._untrained, self.settings)
-            check_settled(Blanks(self.table, model, self.settings))
+            check_structural_decided(plan_blanks(self.table, model, self.settings))
 
     def check_fits(self, need: str, remedy: str) -> None:
         """Stop unless the table can be read whole."""
@@ -230,7 +253,7 @@ class Job:
 
     @cached_property
     def _untrained(self) -> FittedModel:
-        return fitting.untrained(self.table, self.schema, self.settings)
+        return fitting.untrained_model(self.table, self.schema, self.settings)
 
     def _add_rows(self, of_files: Mapping[str, Any]) -> AbsentRows | None:
         if len(as_tuple(self.settings.time)) != 1:

@@ -20,6 +20,7 @@ from treb.table.decoding import to_patch, to_values
 from treb.table.matching import TypedTable
 from treb.table.tables import INDEX, Frame, index_levels, open_table
 from treb.util.arrays import IntArray
+from treb.util.notice import Notice, NoticeKind
 
 
 def longer_frame(data: Any, table: TypedTable, absent: AbsentRows) -> Any:
@@ -85,10 +86,11 @@ def longer_source(
         options = replace(options, sheet=None, no_header=False, header_row=header_row)
         longer = io.read(Path(folder) / name, options)
     is_laid_out = kind is Format.WORKBOOK or (kind is Format.TEXT and bool(source.remarks))
-    longer.remarks = [
-        *source.remarks,
-        *["With rows added, the output holds the plain table alone."] * is_laid_out,
-    ]
+    longer.remarks = list(source.remarks)
+    if is_laid_out:
+        longer.remarks.append(
+            Notice(NoticeKind.FILE_LAYOUT, "With rows added, the output holds the plain table alone.")
+        )
     return longer
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from treb.io.source import GridSource, Source
-from treb.model.fills import ANSWERS, Fills
+from treb.model.fills import VALUE_FIELDS, Fills
 from treb.parse.column import ParsedColumn, is_text, mixed, text_of
 from treb.table.identifiers import EXACT_INTEGERS
 
@@ -21,12 +21,12 @@ def count_blanks(source: Source) -> int:
 
 def list_blanks(source: Source, fills: Fills, first_row: int = 0) -> pa.Table:
     """Rows count from 1. `source` may be a chunk."""
-    listed, by_name = fills.listed(), {column.name: column for column in source.columns}
+    listed, by_name = fills.cell_list(), {column.name: column for column in source.columns}
     columns = [by_name[each] for each in listed["column"]]
     table = {
         "row": first_row + listed["row"] + 1,
         "column": pa.array(listed["column"], pa.string()),
-        **{field: as_in_file(listed[field], columns) for field in ANSWERS},
+        **{field: as_in_file(listed[field], columns) for field in VALUE_FIELDS},
         "probability": pa.array(listed["probability"].round(PROBABILITY_DECIMALS), from_pandas=True),
         "reason": pa.array(listed["reason"], pa.string()),
     }

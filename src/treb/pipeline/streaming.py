@@ -18,9 +18,11 @@ from treb.errors import TrebError, require_extra
 from treb.io import limits
 from treb.io.source import Source
 from treb.io.spool import Spool, spool_in
-from treb.model.blanks import Blanks, schema_in_force
+from treb.model.blanks import plan_blanks, schema_in_force
+from treb.model.estimates import fill_blanks
 from treb.model.fills import Fills
-from treb.model.fitting import FittedModel, engine_for
+from treb.model.fitted import FittedModel
+from treb.model.fitting import can_use_links
 from treb.parse.column import ParsedColumn
 from treb.parse.options import ReadOptions
 from treb.parse.texts import given
@@ -34,6 +36,7 @@ from treb.table.matching import Declarations, TypedTable, learn_schema, read_new
 from treb.table.schema import Keys
 from treb.table.tables import ParsedTable
 from treb.util.arrays import IntArray
+from treb.util.notice import Notice
 from treb.util.progress import bar_or_lines
 
 TALLIES = ("markers", "possible_markers", "respelled", "unparsed")
@@ -63,7 +66,7 @@ class ColumnTotals:
 class SampleSource(Source):
     """The sample's cells, with the whole table's counts of markers and strays."""
 
-    def __init__(self, sample: Sample, totals: Sequence[ColumnTotals], remarks: Sequence[str]) -> None:
+    def __init__(self, sample: Sample, totals: Sequence[ColumnTotals], remarks: Sequence[Notice]) -> None:
         self.sample, self.remarks = sample, remarks
         self._blanks = {total.like.name: total.blanks for total in totals}
         self.typed = frozenset(total.like.name for total in totals if total.has_values)
@@ -153,11 +156,11 @@ class StreamedTable:
         with closing(self._linked(keys, work, folder) if keys else self._sent(work)) as done:
             for chunk, packed in done:
                 table = _new_rows(ParsedTable(chunk.columns), model, settings)
-                yield chunk, Fills.unpacked(packed, table, schema_in_force(table, model.schema, settings))
+                yield chunk, Fills.from_arrow(packed, table, schema_in_force(table, model.schema, settings))
 
     def in_sample(self, fills: Fills, first_row: int) -> pa.Table:
         """Those of a chunk's fills that lie in the sample, packed, under their rows there."""
-        packed, positions = fills.packed(), self.source.sample.positions
+        packed, positions = fills.to_arrow(), self.source.sample.positions
         rows = packed["rows"].to_numpy() + first_row
         return _renumbered(packed, positions.searchsorted(rows)).filter(np.isin(rows, positions))
 
@@ -187,7 +190,7 @@ class StreamedTable:
             schema = learn_schema(table, self._settings)
         except TrebError:  # a declared column may have no value yet
             return None
-        if engine_for(replace(schema, rows=self.rows), self._settings) != "cells":
+        if not can_use_links(replace(schema, rows=self.rows), self._settings):
             return None
         found = find_links(table, schema, self._settings, periodic)
         return found.keys if found else None
@@ -233,7 +236,7 @@ class StreamedTable:
         with spool_in(folder) as fills:
             self._fill_windows(keys, work, fills, folder)
             for shelf, chunk in enumerate(self.chunks("Writing")):
-                yield chunk, pa.concat_tables([Fills.none_packed(), *fills.tables(shelf)])
+                yield chunk, pa.concat_tables([Fills.empty_arrow(), *fills.tables(shelf)])
 
     def _fill_windows(self, keys: KeySample, work: Work, fills: Spool, folder: Path) -> None:
         """Each fill goes on its chunk's shelf, under its row in that chunk."""
@@ -289,12 +292,12 @@ def _new_rows(table: ParsedTable, model: FittedModel, settings: Settings) -> Typ
 
 
 def _fill(model: FittedModel, settings: Settings, level: float | None, table: ParsedTable) -> Fills:
-    return Blanks(_new_rows(table, model, settings), model, settings).fill(level)
+    return fill_blanks(plan_blanks(_new_rows(table, model, settings), model, settings), level)
 
 
 def _fill_packed(model: FittedModel, settings: Settings, level: float | None, table: pa.Table) -> pa.Table:
     """What a cluster's workers run."""
-    return _fill(model, settings, level, ParsedTable.unpacked(table)).packed()
+    return _fill(model, settings, level, ParsedTable.unpacked(table)).to_arrow()
 
 
 def _renumbered(packed: pa.Table, rows: IntArray) -> pa.Table:

@@ -62,7 +62,7 @@ class Comparison:
         own = dict(
             zip(self.subject.blanks.cells, ~self.evaluation.taken.T, strict=False)
         )  # found links come last
-        return replace(self.subject, fills=self.subject.fills.among(own))
+        return replace(self.subject, fills=self.subject.fills.subset(own))
 
     def scores(self) -> list[Score]:
         fields = {field.column.name: field for field in self.subject.fields}

@@ -16,6 +16,7 @@ from treb.report.profiles import Chart, LabelShare, label_shares, listed_codes, 
 from treb.table.personal import is_unshown
 from treb.table.schema import Column, Kind
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.wording import format_number
 
 MOST_CHARTED, MOST_MEASURED = 24, 200  # columns
 MOST_ROWS, MOST_POINTS, MOST_LINES = 20_000, 200, 10
@@ -206,7 +207,7 @@ def _against(
 
 
 def _mean(mean: float, column: Column) -> str:
-    return wording.cell(mean, column) if column.kind is Kind.DATE else wording.rounded(mean)
+    return wording.cell(mean, column) if column.kind is Kind.DATE else format_number(mean)
 
 
 def _bands(predictor: Column, x: FloatArray, used: BoolArray) -> list[tuple[str, BoolArray]]:

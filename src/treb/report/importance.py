@@ -12,7 +12,7 @@ import numpy as np
 from treb.engines.features import Features, most_related
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.engines.protocol import JointModel, Model, predictor_for
+from treb.engines.protocol import Model, predictor_for
 from treb.model.blanks import Blanks
 from treb.report.profiles import half_spread
 from treb.report.subject import Field, Subject
@@ -46,7 +46,10 @@ class Leaning:
 
 
 def find_leanings(subject: Subject, fields: list[Field], rng: np.random.Generator) -> list[Leaning]:
-    if not (subject.fit and (model := subject.fit.model.engine_model)) or isinstance(model, JointModel):
+    if (
+        not (subject.fit and (model := subject.fit.model.engine_model))
+        or subject.fit.model.abilities.is_for_wide_tables
+    ):
         return []  # among thousands of columns, no one moves a fill by much
     blanks, predicted = subject.fit.blanks, [field for field in fields if field.column.predicted]
     asked = {f: np.flatnonzero(blanks.wanted[:, blanks.index_of[f.column.name]] & f.blank) for f in predicted}

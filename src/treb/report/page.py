@@ -27,11 +27,12 @@ from treb.report.subject import Field, Subject
 from treb.table.personal import is_unshown
 from treb.util.atomic import atomic_path
 from treb.util.permissions import OPEN, Access
+from treb.util.wording import counted, format_number
 
 MOST_PROFILES = 24
 MOST_TABLE_ROWS = 500
 SEED = 0  # of the report's own samples
-FILTERS = ("shown", "commas", "counted", "percent", "rounded", "seconds", "error")
+FILTERS = ("shown", "commas", "percent", "seconds", "error")
 PACKAGES = ("treb", "torch", "numpy", "scipy", "scikit-learn")
 
 
@@ -70,7 +71,7 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
         on_blanks, on_fills = _on_blanks(own.fields, rng), _on_fills(subject, own, scores, evaluation, rng)
         diagnostics = diagnose(subject.draws, rng) if subject.draws else None
     asked = {field.column.name for field in subject.filled or subject.fields}
-    if overall := subject.fit.model.overall(asked) if subject.fit and not compared else None:
+    if overall := subject.fit.model.overall_accuracy(asked) if subject.fit and not compared else None:
         on_fills["flattered"] = []  # among so many columns with so few cells, chance would name some
     template = _environment().get_template("page.html")
     html = template.render(
@@ -169,6 +170,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {name: getattr(wording, name) for name in FILTERS}
+    environment.filters |= {"counted": counted, "rounded": format_number}
     environment.filters["without_personal_values"] = without_personal_values
     outcomes = {"WIN": comparison.WIN, "TIE": comparison.TIE, "LOSS": comparison.LOSS}
     environment.globals |= {

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from treb.model.fitting import FittedModel
+from treb.model.fitted import FittedModel
 from treb.report.subject import Field
 from treb.table.schema import Column
 from treb.uncertainty.assessment import TOO_FEW, Accuracy, Examples

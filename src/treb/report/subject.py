@@ -1,22 +1,24 @@
 """What a report is about: a table's columns and blanks, and the model that fills them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 
 import numpy as np
 
+from treb.model import notices
 from treb.model.blanks import Blanks
 from treb.model.draws import Draws
 from treb.model.fills import ColumnFills, FillCounts, Fills
-from treb.model.fitting import FittedModel
-from treb.report.wording import counted
+from treb.model.fitted import FittedModel
 from treb.settings import Settings
 from treb.table.keys import POSITION_KEY_NAMES
 from treb.table.matching import markers
 from treb.table.schema import Column
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.notice import Notice, NoticeKind
+from treb.util.wording import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +33,6 @@ class Field:
     @cached_property
     def blanks(self) -> int:
         return int(self.blank.sum())
-
-
-@dataclass(frozen=True)
-class Leftover:
-    name: str
-    cells: int
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -102,6 +97,7 @@ class Subject:
     positions: IntArray | None = None  # of the rows in that table
     draws: Draws | None = None
     added_rows: int = 0  # for absent visits or times
+    reading_notices: Sequence[Notice] = ()
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
@@ -123,14 +119,30 @@ class Subject:
         return {each: len(each.fills) for each in self.fields if len(each.fills)}
 
     @cached_property
-    def left(self) -> list[Leftover]:
-        left = FillCounts(self.fills).left.items()
-        return [Leftover(self.name_of(name), n, why) for name, reasons in left for why, n in reasons.items()]
+    def counts(self) -> FillCounts:
+        return FillCounts(self.fills)
 
-    @cached_property
+    @property
+    def left(self) -> int:
+        """How many blanks were left."""
+        return sum(reasons.total() for reasons in self.counts.left.values())
+
+    @property
     def beyond(self) -> int:
         """How many fills lie beyond the fitted range."""
-        return FillCounts(self.fills).beyond.total()
+        return self.counts.extrapolated.total()
+
+    @cached_property
+    def notices(self) -> list[Notice]:
+        """The decisions that were made for the user. The page judges weak fills by its own figures."""
+        blanks = self.blanks
+        found = [
+            *self.reading_notices,
+            *notices.about_model(blanks.table, blanks.model, blanks.settings, self.counts.filled),
+            *notices.about_fills(blanks, self.counts),
+            *(self.draws.notices() if self.draws else ()),
+        ]
+        return [notice for notice in found if notice.kind is not NoticeKind.WEAK_FILLS]
 
     @cached_property
     def variables(self) -> list[Modelled]:
@@ -172,7 +184,7 @@ class Subject:
         return values[~np.isnan(values)]
 
     def _field(self, name: Hashable) -> Field:
-        fills = self.fills.columns.get(name) or ColumnFills.left(np.zeros(0, np.int64))
+        fills = self.fills.columns.get(name) or ColumnFills.all_left(np.zeros(0, np.int64))
         blank = np.zeros(self.rows, bool)
         blank[fills.rows] = self.blanks.cells[name].blank[fills.rows]
         return Field(self.name_of(name), self.blanks.schema.by_name[name], blank, fills.filled)

@@ -7,6 +7,7 @@ from datetime import datetime
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY, from_microseconds, spelling
 from treb.uncertainty.assessment import TOO_FEW
+from treb.util.wording import format_number
 
 LONGEST_NAME = 60
 # Control codes, halves of surrogate pairs, and the marks that turn the surrounding text around.
@@ -25,10 +26,6 @@ def commas(count: int) -> str:
     return f"{count:,}"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def percent(share: float) -> str:
     """Never 0% or 100% unless it is so."""
     if math.isnan(share):
@@ -36,16 +33,6 @@ def percent(share: float) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:,.{int(0 < share < 0.0995 or 0.99 < share < 1)}%}"
-
-
-def rounded(number: float, digits: int = 3) -> str:
-    """With no exponent at everyday sizes."""
-    if math.isnan(number):
-        return "n/a"
-    if not 1e-4 <= abs(number) < 1e9:
-        return f"{number:.{digits}g}"
-    places = digits - 1 - math.floor(math.log10(abs(float(f"{number:.{digits}g}"))))
-    return f"{number:,.{max(0, places)}f}"
 
 
 def seconds(time: float) -> str:
@@ -59,8 +46,12 @@ def error(amount: float, column: Column, digits: int = 3) -> str:
     if column.labels:
         return percent(amount)
     if column.kind is not Kind.DATE:
-        return rounded(amount, digits)
-    return f"{rounded(amount, digits)} days" if amount >= 1 else f"{rounded(24 * amount, digits)} hours"
+        return format_number(amount, digits)
+    return (
+        f"{format_number(amount, digits)} days"
+        if amount >= 1
+        else f"{format_number(24 * amount, digits)} hours"
+    )
 
 
 def cell(number: float, column: Column, digits: int = 12) -> str:

@@ -25,6 +25,7 @@ from treb.table.cells import Cells
 from treb.table.decoding import fill_domain
 from treb.table.domain import Domain
 from treb.table.keys import group_sources
+from treb.table.reasons import ExplainedRows, Explanation, Reason
 from treb.table.schema import Schema
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
@@ -34,8 +35,6 @@ TURNS = 2
 FEWEST_ATOMS = 12
 INAPPLICABLE = "does not apply"
 UNRECORDED = "does not apply, or was never recorded"  # a table alone cannot tell which
-
-Reasons = dict[Hashable, dict[str, BoolArray]]  # by column and reason, some rows
 
 
 class RuleEnforcer:
@@ -54,7 +53,7 @@ class RuleEnforcer:
         named = {name for rule in self.rules for name in rule.names}
         columns = {column.name: column for column in schema.columns if column.name in named & cells.keys()}
         self.skips = {rule.text: rule.skip for rule in self.rules if rule.skip}
-        self.left: Reasons = defaultdict(dict)
+        self.left: ExplainedRows = defaultdict(dict)
         self.undecided_structural = Counter[
             Hashable
         ]()  # by column, the structural blanks that the user has not ruled on
@@ -88,8 +87,8 @@ class RuleEnforcer:
         self.known = self.deduction.values
         self._fallback = self._solved(book)
         self._leave_impossible(given)
-        self.deduced: Reasons = {
-            name: {reason: rows & self._open[name] for reason, rows in reasons.items()}
+        self.deduced: ExplainedRows = {
+            name: {Explanation(Reason.RULE, text): rows & self._open[name] for text, rows in reasons.items()}
             for name, reasons in self.deduction.reasons.items()
         }
 
@@ -195,9 +194,11 @@ class RuleEnforcer:
         free = {each: rows & free[name] for each, rows in free.items()}
         return self._solver.related(values, free, [name])[name][self._open[name]]
 
-    def why_dropped(self, name: Hashable) -> str:
+    def why_dropped(self, name: Hashable) -> Explanation:
         texts = "; ".join(text for text, skip in self.skips.items() if skip.name == name)
-        return f"does not apply to the row as it was filled: {texts}"
+        return Explanation(
+            Reason.STRUCTURAL, f"does not apply to the row as it was filled: {texts} (structural)"
+        )
 
     @property
     def _free(self) -> dict[Hashable, BoolArray]:
@@ -243,12 +244,18 @@ class RuleEnforcer:
     ) -> None:
         for name in book.unfilled.keys() & fillable.keys():
             self._open.setdefault(name, fillable[name])
-            self._leave(name, fillable[name], book.unfilled[name], found=True)
+            self._leave(
+                name, fillable[name], Explanation(Reason.COLUMN_LEFT_WHOLE, book.unfilled[name]), found=True
+            )
             if name not in given:
                 del self._open[name]
         rules = [(rule, rule.skip) for rule in self.rules if rule.skip]
         reasons = {
-            r.text: f"{UNRECORDED if r.allows_exceptions else INAPPLICABLE}: {r.text}" for r, _ in rules
+            r.text: Explanation(
+                Reason.STRUCTURAL,
+                f"{UNRECORDED if r.allows_exceptions else INAPPLICABLE}: {r.text} (structural)",
+            )
+            for r, _ in rules
         }
         for rule, skip in rules:
             self._leave(skip.name, skip.applies(given), reasons[rule.text], rule.allows_exceptions)
@@ -259,7 +266,7 @@ class RuleEnforcer:
                     key.column, clash & answered[skip.name], reasons[rule.text], rule.allows_exceptions
                 )
 
-    def _leave(self, name: Hashable, rows: BoolArray, reason: str, found: bool = False) -> None:
+    def _leave(self, name: Hashable, rows: BoolArray, reason: Explanation, found: bool = False) -> None:
         if found and name not in self._choices and (count := int((rows & self._open[name]).sum())):
             self.undecided_structural[name] += count
         self.left[name][reason] = rows & self._open[name] | self.left[name].get(reason, False)
@@ -269,7 +276,9 @@ class RuleEnforcer:
         broken = [(rule.text, *each) for rule in self.rules for each in self._broken(rule)]
         for text, names, rows in broken:
             for name in (name for name in names if name in self._solver.domains and rows.any()):
-                self._leave(name, rows, f"no legal value satisfies {text}")
+                self._leave(
+                    name, rows, Explanation(Reason.NO_VALID_VALUE, f"no valid value satisfies {text}")
+                )
                 for values in (self.known, self._fallback):
                     values[name] = np.where(rows, given[name], values[name])
 

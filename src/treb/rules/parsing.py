@@ -27,8 +27,9 @@ from treb.rules.expressions import (
     Skip,
 )
 from treb.rules.lookups import Lookup, column_of
-from treb.table.schema import Column, Kind, Schema, listed
+from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, spelling, to_microseconds, to_number
+from treb.util.wording import list_quoted
 
 LONGEST = 2_000  # characters
 DEEPEST = 100
@@ -86,8 +87,8 @@ def read(text: str, columns: Sequence[Column]) -> Syntax:
         name = token["word"] or token["quoted"].replace("``", "`")
         if name not in by_name:
             raise TrebError(
-                f"{name!r} is not one of the columns, {listed(list(by_name))}. "
-                "Put a label in quotes, and a name with spaces or signs in `backticks`"
+                f"{name!r} is not one of the columns, {list_quoted(list(by_name))}. "
+                "Put a label in quotes, and a name with spaces or signs in backticks"
             )
         named[key := f"_{len(named)}"] = by_name[name]
         return f" {key} "
@@ -318,7 +319,9 @@ def _among(column: Column, sign: type, label: object, column_first: bool) -> Mem
     if sign is not ast.Eq and column.kind is not Kind.ORDERED:
         raise TrebError(f"the labels of {column.name!r} have no order ({_kind(column)})")
     if code is None:
-        raise TrebError(f"{label!r} is not one of the labels of {column.name!r}, {listed(column.labels)}")
+        raise TrebError(
+            f"{label!r} is not one of the labels of {column.name!r}, {list_quoted(column.labels)}"
+        )
     test = TESTS[sign]
     chosen = (each for each in numbers if (test(each, code) if column_first else test(code, each)))
     return Membership(column.name, tuple(chosen))

@@ -1,20 +1,15 @@
 """The rules that a model keeps: those stated, the declared bounds, and those found in the fitted table."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from treb.discover.equations import find_equations
-from treb.discover.lookups import find_lookups
-from treb.discover.structural import Structure, find_structure
 from treb.engines.protocol import Exclusions
 from treb.errors import TrebError
-from treb.rules.columns import is_flag, is_quantity, read_column, read_columns
-from treb.rules.expressions import Skip, Values
+from treb.rules.columns import read_column, read_columns
 from treb.rules.lookups import Bands, Curve, Lookup, TextKey, column_of, read_for
 from treb.rules.parsing import Origin, Rule, parse, written
 from treb.rules.rounding import Rounding
@@ -23,10 +18,11 @@ from treb.table.cells import Cells
 from treb.table.codes import Fences
 from treb.table.matching import find_column
 from treb.table.personal import is_unshown
-from treb.table.schema import Kind, Number, Schema, listed
+from treb.table.schema import Kind, Number, Schema
 from treb.table.tables import plain_name
 from treb.table.values import DAY, spelling
 from treb.util.arrays import BoolArray
+from treb.util.wording import list_quoted
 
 MOST_RULES = 1_000
 MOST_CUTS_SHOWN = 6
@@ -51,7 +47,8 @@ class Rulebook:
         schema: Schema,
         cells: Mapping[Hashable, Cells],
         errors: Mapping[Hashable, float | None],
-        structure: Structure | None = None,
+        unfilled: Mapping[Hashable, str] | None = None,
+        markers: Mapping[Hashable, Sequence[Hashable]] | None = None,
     ) -> Self:
         typical, units, named = {}, {}, {name for rule in rules for name in rule.names}
         for column in (column for column in schema.columns if column.name in named and column.filled):
@@ -65,9 +62,8 @@ class Rulebook:
         # A stated rule or an equation says more of a column's blanks than their number does.
         explained = {rule.skip.name for rule in rules if rule.skip and rule.source is Origin.STATED}
         explained |= {n for rule in rules for r in rule.relations if r.symbol == "==" for n in r.names}
-        structure = structure or Structure()
-        unfilled = {name: reason for name, reason in structure.unfilled.items() if name not in explained}
-        return cls(tuple(rules), typical, units, unfilled, structure.markers)
+        unfilled = {name: reason for name, reason in (unfilled or {}).items() if name not in explained}
+        return cls(tuple(rules), typical, units, unfilled, markers or {})
 
     def in_force(self, schema: Schema, settings: Settings) -> Self:
         """Under the settings that may change after fitting."""
@@ -161,32 +157,6 @@ def stated_rules(rules: Any, declared: Mapping[Any, object] | None, schema: Sche
     return stated + [parse(text, schema, Origin.BOUNDS) for text in bounds if text]
 
 
-def found_rules(
-    schema: Schema,
-    cells: Mapping[Hashable, Cells],
-    stated: Sequence[Rule],
-    structure: Structure | None = None,
-) -> list[Rule]:
-    """The relations, and the rules of the table's `structure`, that add something to the `stated` ones."""
-    rules = found_relations(schema, cells, stated)
-    for text in (structure or find_structure(schema, cells)).rules:
-        with suppress(TrebError):  # names or labels too long to write as a rule
-            rules.append(parse(text, schema, Origin.FOUND))
-    said = {_subject(rule) for rule in stated if rule.skip or any(r.symbol == "==" for r in rule.relations)}
-    skips = [rule.skip for rule in stated if rule.skip]
-
-    def is_covered(found: Skip) -> bool:
-        if not (same := [skip for skip in skips if skip.name == found.name]):
-            return False
-        values = _read({name for skip in (found, *same) for name in skip.columns}, schema, cells)
-        covered = np.any([skip.applies(values) for skip in same], axis=0)
-        return not (found.applies(values) & ~covered & cells[found.name].blank).any()
-
-    return [
-        rule for rule in rules if _subject(rule) not in said and not (rule.skip and is_covered(rule.skip))
-    ]
-
-
 def broken_rules(
     rules: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
 ) -> dict[str, BoolArray]:
@@ -231,34 +201,14 @@ def _excluded(schema: Schema, exclude: Mapping[Any, Any] | None) -> dict[Hashabl
         name = find_column(typed, names, "exclude")
         excluded[name] = {find_column(other, names, "exclude") for other in as_tuple(others)} - {name}
         if keys := [key for key in (*schema.keys.group, *schema.keys.time) if key in excluded[name]]:
-            raise TrebError(f"`exclude` names {listed(keys)}, which links the rows for every column.")
+            raise TrebError(f"`exclude` names {list_quoted(keys)}, which links the rows for every column.")
     return excluded
-
-
-def _read(names: Collection[Hashable], schema: Schema, cells: Mapping[Hashable, Cells]) -> Values:
-    return read_columns((c for c in schema.columns if c.name in names and c.name in cells), cells)
-
-
-def _subject(rule: Rule) -> tuple[Hashable, frozenset[Hashable]]:
-    return rule.skip and rule.skip.name, frozenset(rule.names)
 
 
 def _bounds_text(name: Hashable, bounds: Number) -> str:
     low, high = (each is not None and math.isfinite(each) for each in (bounds.low, bounds.high))
     terms = [*[spelling(bounds.low)] * low, written(name), *[spelling(bounds.high)] * high]
     return " <= ".join(terms) if low or high else ""
-
-
-def found_relations(
-    schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule] = ()
-) -> list[Rule]:
-    # The order of the rows is no cell of theirs, and a found group is a key like any other.
-    schema = replace(schema.without_found_links, columns=schema.own_columns)
-    numbers = [c for c in schema.engine_columns if (is_quantity(c) or is_flag(c)) and not c.personal]
-    equations = find_equations(schema, {c.name: read_column(c, cells[c.name]) for c in numbers})
-    lookups = find_lookups(schema, cells, [*stated, *equations])
-    useful = [rule for rule in equations if any(schema.by_name[name].filled for name in rule.names)]
-    return useful + lookup_rules(lookups, schema)
 
 
 def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:

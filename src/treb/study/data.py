@@ -11,9 +11,10 @@ from treb.errors import TrebError
 from treb.settings import Settings
 from treb.table.encoding import encode
 from treb.table.matching import learn_schema, read_table
-from treb.table.schema import Column, Schema, listed
+from treb.table.schema import Column, Schema
 from treb.table.tables import open_table
 from treb.util.arrays import FloatArray, IntArray
+from treb.util.wording import list_quoted
 
 VALIDATION_SHARE = 2_640 / 20_640
 DECILES = np.arange(1, 10) / 10
@@ -62,11 +63,13 @@ class StudyData:
         names = [str(column.name) for column in schema.engine_columns]
         stratify = names[-1] if stratify is None else stratify
         if stratify not in names:
-            raise TrebError(f"--stratify must name one of {listed(names)}, not {stratify!r}.")
+            raise TrebError(f"--stratify must name one of {list_quoted(names)}, not {stratify!r}.")
         place = names.index(stratify)
         rows = split(strata(values[:, place], bool(schema.engine_columns[place].labels)), seed)
         if unseen := [names[at] for at in np.flatnonzero(np.isnan(values[rows[0]]).all(axis=0))]:
-            raise TrebError(f"No training row has a value in {listed(unseen)}. Take that out of the table.")
+            raise TrebError(
+                f"No training row has a value in {list_quoted(unseen)}. Take that out of the table."
+            )
         return cls(schema, values, stratify, *rows)
 
     @property

@@ -38,15 +38,17 @@ def encode(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> FloatA
     return values
 
 
-def unparsed_entries(column: Column, cells: Cells) -> list[object]:
-    """The entries of a number or date column that are no number or date, nor censored values."""
+def unparsed_entries(column: Column, cells: Cells) -> dict[str, int]:
+    """Count the entries of a number or date column that are not numbers, dates or censored values."""
     if column.kind not in (Kind.NUMBER, Kind.DATE) or column.personal:
-        return []
-    censored = censored_texts(cells.parsed)
-    return [
-        *(text for text in (cells.parsed.unparsed if cells.parsed else ()) if text not in censored),
-        *cells.distinct[np.isnan(_read(column, cells))].tolist(),
-    ]
+        return {}
+    censored, unparsed = censored_texts(cells.parsed), cells.parsed.unparsed if cells.parsed else {}
+    counts = {text: count for text, count in unparsed.items() if text not in censored}
+    if (is_unread := np.isnan(_read(column, cells))).any():
+        counts |= zip(
+            map(spelling, cells.distinct[is_unread].tolist()), cells.counts[is_unread].tolist(), strict=True
+        )
+    return counts
 
 
 def censoring_limits(column: Column, cells: Cells) -> Limits | None:

@@ -21,9 +21,10 @@ from treb.table.identifiers import (
     number_identifier,
 )
 from treb.table.personal import personal_details
-from treb.table.schema import Column, Kind, Number, listed
+from treb.table.schema import Column, Kind, Number
 from treb.table.values import NUMERIC, TEMPORAL, Family, Label, family_of, spelling, to_label, to_number
 from treb.util.arrays import FloatArray, IntArray
+from treb.util.wording import list_quoted
 
 DECLARATIONS = ("number", "category", "ordered", "boolean", "date", "ignore", "input")
 
@@ -72,6 +73,7 @@ def decide(
     else:
         kind, reason = _infer(name, cells, table or {})
     column = Column(name, kind, reason, int(cells.blank.sum()), cells.family, personal=bool(details))
+    column = replace(column, declared=declared not in (None, "input") and kind is not Kind.EMPTY)
     column = describe(_as_read(column, cells), cells, bounds)
     if declared == "input":
         return replace(column, filled=False, reason=f"{column.reason}; {why_input}")
@@ -135,7 +137,7 @@ def _with_order(name: Hashable, cells: Cells, order: tuple[Any, ...]) -> Cells:
     labels = tuple(dict.fromkeys(seen.get(spelling(each), seen.get(key(each), each)) for each in order))
     if others := [value for value in cells.distinct.tolist() if value not in labels]:
         raise TrebError(
-            f"Column {name!r} has labels that its declared order lacks: {listed(others, most=5)}."
+            f"Column {name!r} has labels that its declared order lacks: {list_quoted(others, most=5)}."
         )
     return replace(cells, categories=labels)
 
@@ -219,7 +221,7 @@ def _numbers(column: Column, cells: Cells, bounds: Number) -> Column:
     domain = Domain(low, high, decimals_used(distinct), tuple(distinct.tolist()) if few else ())
     if limits := read_limits(cells.parsed):
         domain, few = _past_limits(domain, limits.limit[limits.is_below], limits.limit, cells), False
-    elif column.reason != "declared" and low == 0 and len(distinct) > LONGEST_SCALE:
+    elif not column.declared and low == 0 and len(distinct) > LONGEST_SCALE:
         domain = replace(domain, high=_ceiling(column, distinct, counts[ordinary]))
     shape = "numbers with decimals" if domain.decimals else "whole numbers"
     reason = column.reason or (f"{shape}, with few different values" if few else shape)

@@ -14,11 +14,12 @@ from treb.table.cells import Cells
 from treb.table.keys import PLACE, ROW, RUN, key_column, position_cells
 from treb.table.kinds import DECLARATIONS, Declaration, decide, stratifying, withheld, without_chance_codes
 from treb.table.reading import read_pandas
-from treb.table.schema import Column, Keys, Kind, Number, Schema, listed
+from treb.table.schema import Column, Keys, Kind, Number, Schema
 from treb.table.tables import ParsedTable, Table, index_levels, plain_name
 from treb.table.text import needs_parsing, parse_text
 from treb.table.values import NUMERIC, Family, spelling
 from treb.util.arrays import BoolArray, IntArray
+from treb.util.wording import list_quoted
 
 MANY_COLUMNS, MOST_COLUMNS = 256, 50_000
 
@@ -40,9 +41,9 @@ class Declarations:
         }
         group, time, only = (_named(key, getattr(settings, key), names) for key in ("group", "time", "only"))
         if both := [name for name in group if name in time]:
-            raise TrebError(f"{listed(both)} cannot be both the `group` and the `time`.")
+            raise TrebError(f"{list_quoted(both)} cannot be both the `group` and the `time`.")
         if both := [name for name in only if kinds.get(name) == "ignore"]:
-            raise TrebError(f"{listed(both)} is named by `only`, but it is ignored.")
+            raise TrebError(f"{list_quoted(both)} is named by `only`, but it is ignored.")
         keys = Keys(group, time, bool(settings.past_only))
         if not settings.find_links:
             check_order(settings, keys)
@@ -60,7 +61,9 @@ def find_column(typed: Any, names: Sequence[Hashable], setting: str) -> Hashable
         return name
     folded = {str(name).casefold(): name for name in names}
     close = get_close_matches(str(typed).casefold(), folded, n=1)
-    hint = f"Did you mean {folded[close[0]]!r}?" if close else f"Its columns are {listed(names, most=8)}."
+    hint = (
+        f"Did you mean {folded[close[0]]!r}?" if close else f"Its columns are {list_quoted(names, most=8)}."
+    )
     raise TrebError(f"`{setting}` names {typed!r}, but the table has no such column. {hint}")
 
 
@@ -163,12 +166,14 @@ def read_new_rows(
     }
     if extra and not extra_pass:
         raise TrebError(
-            f"The table has columns that the imputer was not fitted on: {listed(list(extra))}. Drop them."
+            f"The table has columns that the imputer was not fitted on: {list_quoted(extra)}. Drop them."
         )
     outside = [column.name for column in schema.columns if column.outside and column.name not in positions]
     typed = _read(table, positions | extra, settings, schema.by_name, with_index=bool(outside))
     if missing := [name for name in outside if name not in (*typed.index, ROW, RUN, PLACE)]:
-        raise TrebError(f"The table's index lacks levels that the imputer was fitted on: {listed(missing)}.")
+        raise TrebError(
+            f"The table's index lacks levels that the imputer was fitted on: {list_quoted(missing)}."
+        )
     return typed.extended(outside, schema.keys.period)
 
 
@@ -256,7 +261,7 @@ def _locate(schema: Schema, table: Table, need_ignored: bool) -> dict[Hashable, 
         column.name for column in schema.own_columns if need_ignored or column.kind is not Kind.IGNORED
     ]
     if missing := [name for name in required if found[name] is None]:
-        raise TrebError(f"The table lacks columns that the imputer was fitted on: {listed(missing)}.")
+        raise TrebError(f"The table lacks columns that the imputer was fitted on: {list_quoted(missing)}.")
     found |= {
         c.name: places.get(c.name) for c in schema.columns if c.outside and c.name != ROW
     }  # once a column

@@ -1,7 +1,7 @@
 """What is known about each column of a fitted table."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -74,6 +74,7 @@ class Column:
     direction: int = 0  # 1 if it only rises in time, as a running total does, and -1 if it only falls
     circle: tuple[float, ...] = ()  # where an angle or a clock time starts, and after how much it wraps
     per_group: bool = False  # whether all the rows of a group have one value
+    declared: bool = False  # whether the user stated its kind
 
     @property
     def predicted(self) -> bool:
@@ -170,9 +171,3 @@ class Schema:
         """The column that a variable comes from."""
         past = place - len(self.engine_columns)
         return self.engine_columns[place].name if past < 0 else self.derived[past].column
-
-
-def listed(names: Sequence[Hashable], most: int = 20) -> str:
-    """Names for a message."""
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more

@@ -98,7 +98,12 @@ class Accuracy:
     def note(self) -> str | None:
         if self.reported().error is None:
             return TOO_FEW if self.is_tested else UNTESTED
-        return NO_BETTER if self.baseline and not self.gains(self.is_clear) else None
+        return NO_BETTER if self.is_weak else None
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether enough cells show that the fills are no better than a constant."""
+        return self.held_out >= FEWEST_SCORED and bool(self.baseline) and not self.gains(self.is_clear)
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,9 @@ def test_a_fitted_row_is_not_its_own_donor_in_a_hindcast(rng):
     twins = np.tile(rng.standard_normal((100, 3)), (3, 1))
     values = np.vstack([twins, rng.standard_normal((100, 3))])
     model = treb.Imputer(effort="quick").fit(values).model_.engine_model
-    miss = np.abs(model.hindcast(values, 0).quantile(0.5) - values[:, 0])
+    miss = np.abs(
+        model.predictor(values, None).predict_masked(np.arange(len(values)), 0).quantile(0.5) - values[:, 0]
+    )
     assert np.median(miss[:300]) < 0.05
     assert np.median(miss[300:]) > 0.4
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from treb.engines.cells.attention import DonorAttention, Sources
@@ -32,8 +31,7 @@ from treb.engines.protocol import Snapshot, asking_for
 from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device, seeded_generator
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.gaussian import Gaussian
-
-Arrays = dict[str, NDArray[Any]]
+from treb.util.serialize import Arrays, under_prefix, with_prefix
 
 
 @dataclass(frozen=True)
@@ -149,12 +147,11 @@ def _arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 
 
 def _nested(part: str, arrays: Arrays) -> Arrays:
-    return {f"{part}.{name}": array for name, array in arrays.items()}
+    return with_prefix(f"{part}.", arrays)
 
 
 def _within(part: str, arrays: Arrays) -> Arrays:
-    prefix = f"{part}."
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+    return under_prefix(f"{part}.", arrays)
 
 
 class CellsPredictor:
@@ -260,15 +257,9 @@ class CellsModel:
     def snapshot(self) -> Snapshot:
         return self._snapshot
 
-    def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
-        return CellsPredictor(self._parts, self._sources, values).forecast(np.arange(len(values)), wanted)
-
-    def hindcast(self, values: FloatArray, column: int) -> Forecast:
-        return CellsPredictor(self._parts, self._sources, values).predict_masked(
-            np.arange(len(values)), column
-        )
-
-    def reader(self, values: FloatArray, links: Links) -> CellsPredictor:
+    def predictor(self, values: FloatArray, links: Links | None) -> CellsPredictor:
+        if links is None:
+            return CellsPredictor(self._parts, self._sources, values)
         parts, space = self._parts, self._parts.subset.space
         vocabulary, values = space.vocabulary, space.vocabulary.readable(values)
         cells, scales = vocabulary.tokenize(values), bin_values(vocabulary, parts.linear)

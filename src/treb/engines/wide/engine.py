@@ -72,7 +72,7 @@ class WideEngine:
         prior = fit.best_prior(tested, truth) if len(tested) else PRIORS[0]
         before = fit.expected.copy(), fit.noise.copy(), fit.weight.copy()
         fit.regress(tested, prior)
-        trial = fit.model(shown, UNCORRECTED).read(shown)
+        trial = fit.model(shown, UNCORRECTED).predictor(shown)
         corrections = _corrections(trial, values, truth, is_hidden)
         held_out = replace(trial, model=replace(trial.model, corrections=corrections))
         forecasts = held_out.forecast(order.argsort(), training.held_out_by != NOT_HELD_OUT)

@@ -1,18 +1,20 @@
 """The fitted `wide` engine: what it expects of each cell of some rows, and how sure it is."""
 
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
 from treb.engines.forecast import Forecast
+from treb.engines.links import Links
 from treb.engines.protocol import Snapshot
 from treb.engines.wide.coding import Coding
 from treb.engines.wide.factors import Factors
 from treb.engines.wide.regression import FOLDS, Likeness, batches, predicted
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.serialize import record_from_arrays, record_to_arrays
 
 # A forecast is Student's t with a mean absolute value of 1, in atoms that lie closer together in the tails.
 EDGES, FREEDOM = (1 - np.cos(np.linspace(0, np.pi, 82))) / 2, 5
@@ -98,7 +100,7 @@ class WideModel:
     labels: IntArray  # (columns + 1,) where each column's `counts` begin
     corrections: Corrections
 
-    def read(self, values: FloatArray) -> "WidePredictor":
+    def predictor(self, values: FloatArray, links: Links | None = None) -> "WidePredictor":
         z, speaks = self.coding(values), self.regressions.likeness.speaks
         guess, doubt = self.factors.guess(z, speaks)
         own = np.array([self._places.get(_key(row), -1) for row in z[:, speaks]], np.int64)
@@ -107,18 +109,12 @@ class WideModel:
             expected[new], unusual[new] = self._of_new_rows(z[new], self.trust * guess[new])
         return WidePredictor(self, np.isnan(z), expected, unusual, doubt)
 
-    def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
-        return self.read(values).forecast(np.arange(len(values)), wanted)
-
-    def hindcast(self, values: FloatArray, column: int) -> Forecast:
-        return self.read(values).predict_masked(np.arange(len(values)), column)
-
     def snapshot(self) -> Snapshot:
-        return Snapshot({}, {}, _arrays(self))
+        return Snapshot({}, {}, record_to_arrays(self))
 
     @classmethod
     def restore(cls, snapshot: Snapshot) -> "WideModel":
-        model: WideModel = _built(cls, snapshot.donors)
+        model: WideModel = record_from_arrays(cls, snapshot.donors)
         return model
 
     def _of_new_rows(self, z: FloatArray, expected: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -159,9 +155,9 @@ class WidePredictor:
         return self._forecasts(rows, np.full(len(rows), column))[column]
 
     def with_data(self, values: FloatArray) -> "WidePredictor":
-        return self.model.read(values)
+        return self.model.predictor(values)
 
-    def levels(self, wanted: BoolArray, tables: int, rng: np.random.Generator) -> FloatArray:
+    def draw_levels(self, wanted: BoolArray, tables: int, rng: np.random.Generator) -> FloatArray:
         """(tables, wanted cells, column by column) uniform, from a Gaussian copula with three parts.
 
         Where a cell's partners are blank too, they all err as some mix of the fitted rows does. A column's
@@ -241,16 +237,3 @@ def _mean_size(errors: FloatArray) -> FloatArray:
 def _key(row: FloatArray) -> bytes:
     """Rounded, since another machine's logarithms may differ in their last digit."""
     return np.nan_to_num(row, nan=np.inf).astype(np.float32).tobytes()
-
-
-def _arrays(part: Any, prefix: str = "") -> dict[str, Any]:
-    if not is_dataclass(part):
-        return {prefix.rstrip("."): part}
-    named = (_arrays(getattr(part, field.name), f"{prefix}{field.name}.") for field in fields(part))
-    return {name: array for each in named for name, array in each.items()}
-
-
-def _built(kind: Any, arrays: dict[str, Any], prefix: str = "") -> Any:
-    if not isinstance(kind, type) or not is_dataclass(kind):
-        return arrays[prefix.rstrip(".")]
-    return kind(*(_built(field.type, arrays, f"{prefix}{field.name}.") for field in fields(kind)))
