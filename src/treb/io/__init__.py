@@ -59,6 +59,14 @@ def read(path: Path, options: ReadOptions | None = None) -> Source:
         return StatsSource(path, options)
 
 
+def from_arrow(table: pa.Table, options: ReadOptions) -> Source:
+    """Read a table in memory, which is then written as a Parquet file of it would be."""
+    from treb.io.formats import Metadata
+    from treb.io.parquet import ParquetSource, WholeTable
+
+    return ParquetSource(WholeTable.of(Path("table"), table, Metadata(Format.PARQUET), options), table)
+
+
 def read_table(path: Path) -> pa.Table:
     """A file's typed cells, with nulls for its blanks."""
     return read(path).table

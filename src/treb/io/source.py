@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from zipfile import BadZipFile
 
 import pyarrow as pa
@@ -53,15 +53,61 @@ _DAMAGED = (
 )
 
 
-class Source(ABC):
+class TableFile(ABC):
+    """A file is a sequence of chunks. One that was read whole is a single chunk."""
+
+    remarks: Sequence[Notice] = ()  # what was decided about the file as a whole
+    metadata = NO_METADATA
+
+    @property
+    @abstractmethod
+    def rows(self) -> int: ...
+
+    @abstractmethod
+    def chunks(self) -> Iterator["Source"]: ...
+
+    def write_chunks(
+        self,
+        filled: Iterable[tuple["Source", pa.Table]],
+        name: Path,
+        target: Path,
+        modelled: Modelled = UNMODELLED,
+        indicators: Collection[str] = (),
+    ) -> None:
+        """Write each chunk with its fills. `indicators` names further columns of the filled tables to add."""
+        file: Any = self
+        if isinstance(self, Source):
+            if not indicators:
+                [(_, table)] = filled
+                return self.write(table, name, target, modelled)
+            as_text = self.inexact(modelled)
+        elif not indicators:
+            file.write(filled, name, target, modelled)
+            return None
+        else:
+            as_text = file.inexact(name, modelled)
+
+        def pieces() -> Iterator[pa.Table]:
+            for chunk, table in filled:
+                piece = chunk.completed_for(table, name, as_text)
+                for indicator in indicators:
+                    piece = piece.append_column(indicator, table[indicator])
+                yield piece
+
+        return export_pieces(pieces(), name, target, self.metadata)
+
+
+class Source(TableFile):
     """In each method, `filled` is `table`, or some of its columns, as the imputer gives it back.
 
     `modelled` is what the imputer made of the columns, which tells a measurement from a label in digits.
     """
 
     columns: list[ParsedColumn]
-    remarks: Sequence[Notice] = ()  # what was decided about the file as a whole
-    metadata = NO_METADATA
+    file: Any = None  # what the chunks of one file share
+
+    def chunks(self) -> Iterator["Source"]:
+        yield self
 
     @property
     def table(self) -> pa.Table:
@@ -85,9 +131,9 @@ class Source(ABC):
         """By column, in all the rows that these stand for."""
         return {column.name: int(column.blank.sum()) for column in self.columns}
 
-    @abstractmethod
     def completed(self, filled: pa.Table) -> pa.Table:
         """The file's own cells with the fills put in, ready for `export` in any format."""
+        return pa.table({column.name: column.completed(column.values, filled) for column in self.columns})
 
     def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
         """For the format of `name`. Columns that were read from text stay so if `as_text` names them."""
@@ -261,12 +307,10 @@ def reading(path: Path) -> Iterator[None]:
         raise TrebError(f"{path} cannot be read as {format_of(path).value}: {detail}.") from error
 
 
-class Stream(ABC, Generic[Chunk]):
+class Stream(TableFile, Generic[Chunk]):
     """How each column is read was decided for the whole file, so the chunks agree. Some may have no rows."""
 
-    rows: int
-    remarks: Sequence[Notice] = ()
-    metadata = NO_METADATA
+    rows: int = 0
 
     def __init__(self, path: Path) -> None:
         self.path = path
