@@ -20,7 +20,7 @@ from treb.rules.rounding import LONGEST_SCALE, SINGLE, Rounding
 from treb.table.schema import Kind, Schema
 from treb.table.values import DAY
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.statistics import LEAST_SURPRISE, surprise
+from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence
 
 JUDGED_ROWS, POOL_ROWS, FIT_ROWS = 50_000, 4_000, 400
 SCREEN_ROWS, SHARED_FACTORS = 1_000, 12
@@ -486,10 +486,10 @@ class _Judge:
         is_varied = len(distinct) > max(LONGEST_SCALE, 2 * width) or width == 2 or are_flags
         # Every column has to matter, except that any one of a long sum's may be rare.
         chance = chances.max() if width <= MOST_FACTORS or rule.rounded else np.median(chances)
-        evidence = surprise((rows if is_varied else len(distinct)) - fitted, rule.exceptions, chance)
+        evidence = chernoff_evidence((rows if is_varied else len(distinct)) - fitted, rule.exceptions, chance)
         if not (rule.rounded or fitted):  # plain weights that hold to the last digit need fewer rows
-            evidence = max(evidence, surprise(len(distinct), rule.exceptions, chances.min()) / 2)
-        return evidence >= LEAST_SURPRISE + math.log(math.comb(len(self.values), width))
+            evidence = max(evidence, chernoff_evidence(len(distinct), rule.exceptions, chances.min()) / 2)
+        return evidence >= MIN_EVIDENCE + math.log(math.comb(len(self.values), width))
 
 
 @dataclass(frozen=True)

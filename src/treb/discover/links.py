@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treb.engines.features import Features, correlations, ranks_of
+from treb.engines.features import Features, correlations
 from treb.engines.links import Links
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
@@ -20,6 +20,7 @@ from treb.table.matching import TypedTable
 from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.values import DAY, TEMPORAL, Family
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.statistics import average_ranks
 
 MOST_ROWS = 20_000  # the first ones, so that a streamed table finds what a whole one does
 MOST_CELLS = 150_000  # that are held out
@@ -146,7 +147,7 @@ class _Trial:
         values = encode(schema, table.cells, table.rows)
         for place, variable in enumerate(schema.variables):
             if not variable.labels:
-                values[:, place] = ranks_of(values[:, place])
+                values[:, place] = average_ranks(values[:, place])
         features = Features.of(values, schema.variables)
         z, owner = features(values), features.column
         predicted = [place for place, column in enumerate(schema.engine_columns) if column.predicted]

@@ -20,7 +20,7 @@ from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import Family
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.statistics import LEAST_SURPRISE, surprise
+from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence
 
 STAGES = (64, 512, 4_096)  # pairs of rows, after each of which more columns are ruled out
 SORTED_ROWS = 4_000  # that are searched for bands, curves and pairs of keys
@@ -76,7 +76,7 @@ class _LookupSearch:
         self.shuffled = self.rng.permutation(len(self.table))
         self.chance = np.array([_agreement(codes) for codes in self.table.T])
         # A column that seldom varies could never give evidence enough.
-        self.telling = np.flatnonzero(-np.log(self.chance) * (self.table >= 0).sum(axis=0) > LEAST_SURPRISE)
+        self.telling = np.flatnonzero(-np.log(self.chance) * (self.table >= 0).sum(axis=0) > MIN_EVIDENCE)
         self.work = 0
         self.found: list[Lookup] = []
         self.counts = defaultdict[Hashable, int](int)
@@ -216,7 +216,7 @@ class _LookupSearch:
     def _holds(self, tests: int, broken: float, chance: float, choices: float = 0) -> bool:
         possible = choices + math.log(len(self.codes) * len(self.targets))
         is_rare = broken <= min(MOST_BROKEN, MOST_MISSES * (1 - chance))
-        return is_rare and surprise(tests, broken, chance) >= LEAST_SURPRISE + possible
+        return is_rare and chernoff_evidence(tests, broken, chance) >= MIN_EVIDENCE + possible
 
     def _try_lookup(self, name: Hashable, keys: tuple[Hashable, ...], codes: IntArray) -> None:
         rows = np.flatnonzero((codes >= 0) & (self.codes[name] >= 0))

@@ -13,13 +13,14 @@ from typing import Self
 import numpy as np
 from scipy.special import logit
 
-from treb.engines.features import Features, correlations, ranks_of
+from treb.engines.features import Features, correlations
 from treb.engines.forecast import Forecast, spans_magnitudes
 from treb.engines.links import Links
 from treb.engines.protocol import Predictor, Variable, indicated
 from treb.engines.rarity import OFF_CENTRE
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.gaussian import Gaussian
+from treb.util.statistics import average_ranks
 
 MOST_FEATURES = 16
 FEWEST_ROWS = 5  # that a feature needs, and that make up the tail at each of its ends
@@ -422,7 +423,7 @@ def _rank_evidence(z: FloatArray) -> FloatArray:
     """In standard errors, that the column rises or falls with each feature, or is extreme at its ends."""
     known = ~np.isnan(z)
     counts = known.sum(axis=0).clip(min=1)
-    ranks = np.where(known, (ranks_of(z) - 0.5) / counts - 0.5, 0)
+    ranks = np.where(known, (average_ranks(z) - 0.5) / counts - 0.5, 0)
     shapes = np.hstack([ranks[:, :-1], np.where(known, np.abs(ranks) - 0.25, 0)[:, :-1]])
     strength = correlations(shapes, ranks[:, -1:]).reshape(2, -1).max(axis=0) / np.sqrt(len(z))
     return np.asarray(np.arctanh(strength.clip(max=1 - 1e-9)) * np.sqrt(len(z) - 3))

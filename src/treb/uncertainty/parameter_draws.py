@@ -13,10 +13,11 @@ import numpy as np
 import scipy
 from scipy.special import ndtri
 
-from treb.engines.features import FARTHEST, Features, common_labels, most_related, ranks_of
+from treb.engines.features import MAX_Z, Features, common_labels, most_related
 from treb.engines.forecast import Forecast
 from treb.util.arrays import FloatArray, IntArray
 from treb.util.gaussian import Gaussian
+from treb.util.statistics import average_ranks
 
 MOST_TERMS = 40
 CELLS_PER_TERM = 5  # and twice as many for a product
@@ -74,7 +75,7 @@ class Terms:
         return self.joint.predict(self.features(rows)[:, self.chosen])[0]
 
     def products(self, z: FloatArray) -> FloatArray:
-        return (z[:, self.pairs[0]] * z[:, self.pairs[1]]).clip(-2 * FARTHEST, 2 * FARTHEST)
+        return (z[:, self.pairs[0]] * z[:, self.pairs[1]]).clip(-2 * MAX_Z, 2 * MAX_Z)
 
     def design(self, rows: FloatArray) -> FloatArray:  # (cells, terms)
         z = self.alone(rows)
@@ -100,7 +101,7 @@ class Design:
             z = z[~np.isnan(z)]
             values, first = np.unique(z, return_index=True)
             if len(values) > 2:
-                normal = ndtri((ranks_of(z) - 0.5) / len(z))
+                normal = ndtri((average_ranks(z) - 0.5) / len(z))
                 normal = z.mean() + z.std() * (normal - normal.mean()) / normal.std()
                 if np.square(normal - z).mean() > SKEWED:
                     scores[at] = values, normal[first]
@@ -123,7 +124,7 @@ class Design:
             values.clip(forecast.values[:, :1], forecast.values[:, -1:]),
             _deviation(forecast),
         )
-        z = ((reached / 2 - forecast.mean()[:, None] / 2) / deviation * 2).clip(-FARTHEST, FARTHEST)
+        z = ((reached / 2 - forecast.mean()[:, None] / 2) / deviation * 2).clip(-MAX_Z, MAX_Z)
         # A forecast that was widened beyond the fitted range has the model's doubt in it already.
         z *= np.minimum(self.widest, deviation) / deviation
         return np.stack([z, z * z / 2], axis=2)
