@@ -277,7 +277,7 @@ def test_a_newer_file(saved):
 
 
 def test_a_sound_file_with_the_wrong_description(path):
-    path.write_bytes(saving._Contents({"settings": {}}, {}).to_bytes())
+    path.write_bytes(saving._ModelFile({"settings": {}}, {}).to_bytes())
     with pytest.raises(treb.TrebError, match="does not describe a model"):
         treb.load(path)
 

@@ -1,4 +1,4 @@
-"""Keep some columns out of sight while another is forecast. A masked model needs nothing more."""
+"""Keep some columns from being predictors of another, by masking them while it is forecast."""
 
 from collections.abc import Callable
 from functools import cache
@@ -15,10 +15,12 @@ def hide_columns(values: FloatArray, columns: tuple[int, ...]) -> FloatArray:
 
 
 class ExcludingPredictor:
-    """Asks for each column from a table without those that it excludes. `reader_without` reads that table."""
+    """Forecasts each column with the predictor of a table in which its excluded columns are masked."""
 
-    def __init__(self, reader_without: Callable[[tuple[int, ...]], Predictor], excluded: Exclusions) -> None:
-        self._reader_without, self._excluded = cache(reader_without), excluded
+    def __init__(
+        self, predictor_without: Callable[[tuple[int, ...]], Predictor], excluded: Exclusions
+    ) -> None:
+        self._predictor_without, self._excluded = cache(predictor_without), excluded
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         alike: dict[tuple[int, ...], list[int]] = {}
@@ -27,26 +29,26 @@ class ExcludingPredictor:
         forecasts: dict[int, Forecast] = {}
         for hidden, columns in alike.items():
             asked = wanted & np.isin(np.arange(wanted.shape[1]), columns)
-            some = asked.any(axis=1)
-            forecasts |= self._reader_without(hidden).forecast(rows[some], asked[some])
+            has_cells = asked.any(axis=1)
+            forecasts |= self._predictor_without(hidden).forecast(rows[has_cells], asked[has_cells])
         return forecasts
 
     def predict_masked(self, rows: IntArray, column: int) -> Forecast:
-        return self._reader_without(self._excluded.get(column, ())).predict_masked(rows, column)
+        return self._predictor_without(self._excluded.get(column, ())).predict_masked(rows, column)
 
     def with_data(self, values: FloatArray) -> "ExcludingPredictor":
-        def reader_without(hidden: tuple[int, ...]) -> Predictor:
-            return self._reader_without(hidden).with_data(hide_columns(values, hidden))
+        def predictor_without(hidden: tuple[int, ...]) -> Predictor:
+            return self._predictor_without(hidden).with_data(hide_columns(values, hidden))
 
-        return ExcludingPredictor(reader_without, self._excluded)
+        return ExcludingPredictor(predictor_without, self._excluded)
 
 
 def with_exclusions(
-    read: Callable[[FloatArray], Predictor], values: FloatArray, excluded: Exclusions
+    predictor_of: Callable[[FloatArray], Predictor], values: FloatArray, excluded: Exclusions
 ) -> Predictor:
-    """What `read` makes of the `values`, where no column's forecasts see those that it excludes."""
+    """Return a predictor of `values` under which no column's forecasts see the columns that it excludes."""
     return (
-        ExcludingPredictor(lambda hidden: read(hide_columns(values, hidden)), excluded)
+        ExcludingPredictor(lambda hidden: predictor_of(hide_columns(values, hidden)), excluded)
         if excluded
-        else read(values)
+        else predictor_of(values)
     )

@@ -9,19 +9,19 @@ import numpy as np
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 TINY = np.finfo(float).tiny
-MAGNITUDES = 40  # from the first decile to the last
+MIN_DECILE_RATIO = 40  # of the last decile to the first
 
 
 def spans_magnitudes(values: FloatArray, counts: FloatArray | None = None) -> bool:
-    """Whether ascending `values` are positive, and so unlike that ratios mean more than differences."""
+    """Return whether ascending `values` are positive, and so spread out that ratios matter most."""
     below = np.arange(1.0, len(values) + 1) if counts is None else counts.cumsum()
     low, high = values[below.searchsorted(np.array([0.1, 0.9]) * below[-1])]
-    return bool(values[0] > 0 and high / MAGNITUDES > low)
+    return bool(values[0] > 0 and high / MIN_DECILE_RATIO > low)
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Weighted values, so that a point mass (a column that is half zeros) stays one.
+    """A discrete distribution for each cell, so that a point mass (a column that is half zeros) stays one.
 
     A label's value is its code. Each row of `values` ascends and may repeat; each row of `weights` sums to 1.
     """
@@ -39,7 +39,7 @@ class Forecast:
 
     @classmethod
     def stack(cls, parts: Sequence[Self]) -> Self:
-        """The cells of all the parts, in order. The parts have equally many atoms."""
+        """Join the cells of the parts, in order. The parts have equally many atoms."""
         return cls(np.vstack([part.values for part in parts]), np.vstack([part.weights for part in parts]))
 
     def __len__(self) -> int:
@@ -49,7 +49,7 @@ class Forecast:
         return type(self)(self.values[cells], self.weights[cells])
 
     def quantile(self, level: float | FloatArray) -> FloatArray:
-        """The least value whose cumulative weight reaches `level`, which is one number or one per cell."""
+        """Return the least value whose cumulative weight reaches `level`: one number, or one per cell."""
         below = self.weights.cumsum(axis=1)
         wanted = np.minimum(np.maximum(level, TINY), 1).reshape(-1, 1) * below[:, -1:]
         return self._at((below < wanted).sum(axis=1))
@@ -59,12 +59,12 @@ class Forecast:
         return mean.clip(self.values[:, 0], self.values[:, -1])
 
     def likeliest(self) -> FloatArray:
-        """The value with the most weight, counting its repeats together."""
+        """Return the value with the most weight, counting its repeats together."""
         before, through = self.cumulative()
         return self._at((through - before).argmax(axis=1))
 
     def cumulative(self) -> tuple[FloatArray, FloatArray]:
-        """For each atom, the weight of the lower values, and that with the equal ones too."""
+        """Return, for each value, the weight of the lower values, and that with the equal ones too."""
         below, rises = self.weights.cumsum(axis=1), np.diff(self.values, axis=1) > 0
         before, through = np.zeros_like(below), np.broadcast_to(below[:, -1:], below.shape).copy()
         np.copyto(before[:, 1:], below[:, :-1], where=rises)
@@ -72,7 +72,7 @@ class Forecast:
         return np.maximum.accumulate(before, axis=1), np.minimum.accumulate(through[:, ::-1], axis=1)[:, ::-1]
 
     def between(self, lower: FloatArray, upper: FloatArray) -> FloatArray:
-        """The weight from `lower` to `upper`, ends included. Each is one value per cell."""
+        """Return the weight from `lower` to `upper`, ends included. Each is one value per cell."""
         inside = (lower[:, None] <= self.values) & (self.values <= upper[:, None])
         weight: FloatArray = (self.weights * inside).sum(axis=1)
         return weight.clip(0, 1)

@@ -34,7 +34,7 @@ class Links:
         return self.runs(np.zeros(len(self.group)))
 
     def runs(self, marks: FloatArray | IntArray | BoolArray) -> tuple[IntArray, IntArray]:
-        """For each row, the first and last position of the stretch of its series that shares its mark."""
+        """Return each row's run of equal `marks` within its series, as its first and last position."""
         group, marks = self.group[self.order], marks[self.order]
         starts = np.ones(len(group), bool)
         starts[1:] = (group[1:] != group[:-1]) | (marks[1:] != marks[:-1])
@@ -43,10 +43,10 @@ class Links:
         first, run = np.flatnonzero(starts), (starts.cumsum() - 1)[self.position]
         return first[run], np.append(first[1:], len(group))[run] - 1
 
-    def nearest(self, given: BoolArray) -> tuple[IntArray, IntArray]:
-        """For each cell of (rows, columns), the nearest other row that gives it, before and after, or -1."""
-        rows, lined_up = len(given), given[self.order]
-        positions, edge = np.arange(rows)[:, None], np.ones((1, given.shape[1]), np.int64)
+    def nearest(self, observed: BoolArray) -> tuple[IntArray, IntArray]:
+        """Return, for each cell, the nearest row before and after in which its column is observed, or -1."""
+        rows, lined_up = len(observed), observed[self.order]
+        positions, edge = np.arange(rows)[:, None], np.ones((1, observed.shape[1]), np.int64)
         before = np.vstack([-edge, np.maximum.accumulate(np.where(lined_up, positions, -1))[:-1]])[
             self.position
         ]
@@ -57,12 +57,12 @@ class Links:
         return np.where(before >= first, order[before], -1), np.where(after <= last, order[after], -1)
 
     def gaps(self, blank: BoolArray) -> IntArray:
-        """For each blank of a column, how many blanks in a row its gap has (so far, if `past_only`)."""
+        """Return the length of the run of blanks that each row is in (so far, if `past_only`)."""
         first, last = self.runs(blank)
         return ((self.position if self.past_only else last) - first + 1) * blank
 
     def repeated(self, copies: int) -> Self:
-        """For that many copies of the table, one under the other and unrelated."""
+        """Return the links of that many stacked copies of the table, which are unrelated to each other."""
         group = np.arange(copies)[:, None] * (self.group.max(initial=0) + 1) + self.group
         return replace(
             self, group=group.ravel(), time=None if self.time is None else np.tile(self.time, copies)

@@ -26,7 +26,7 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 @dataclass(frozen=True)
 class Stratum:
     code: float
-    columns: list[int]  # those that its rows give, which are all that its model knows
+    columns: list[int]  # those observed in its rows, which are all that its model knows
     model: Model
 
 
@@ -38,29 +38,31 @@ class StratifiedModel:
     withheld: tuple[tuple[float, int], ...] = ()
 
     def can_fill(self, values: FloatArray, column: int) -> BoolArray:
-        """The rows whose label's model knows the column."""
-        codes = [each.code for each in self.strata if column in each.columns]
+        """Return the rows whose label's model knows the column."""
+        codes = [stratum.code for stratum in self.strata if column in stratum.columns]
         return np.isin(values[:, self.by], [code for code in codes if (code, column) not in self.withheld])
 
     def predictor(self, values: FloatArray, links: Links | None) -> "StratifiedPredictor":
         parts = []
-        for each in self.strata:
-            if len(rows := np.flatnonzero(values[:, self.by] == each.code)):
-                own = values[rows][:, each.columns]
-                parts.append((each.columns, rows, predictor_for(each.model, own, links_among(links, rows))))
+        for stratum in self.strata:
+            if len(rows := np.flatnonzero(values[:, self.by] == stratum.code)):
+                own = values[rows][:, stratum.columns]
+                parts.append(
+                    (stratum.columns, rows, predictor_for(stratum.model, own, links_among(links, rows)))
+                )
         return StratifiedPredictor(parts, len(values))
 
     def snapshot(self) -> Snapshot:
         whole = Snapshot({"by": self.by, "strata": [], "withheld": list(map(list, self.withheld))}, {})
-        for number, each in enumerate(self.strata):
-            own = each.model.snapshot()
-            whole.settings["strata"].append([each.code, each.columns, own.settings])
+        for number, stratum in enumerate(self.strata):
+            own = stratum.model.snapshot()
+            whole.settings["strata"].append([stratum.code, stratum.columns, own.settings])
             whole.weights.update({f"{number}/{name}": array for name, array in own.weights.items()})
             whole.donors.update({f"{number}/{name}": array for name, array in own.donors.items()})
         return whole
 
     @classmethod
-    def restored(cls, snapshot: Snapshot, restore: Callable[[Snapshot], Model]) -> Self:
+    def restore(cls, snapshot: Snapshot, restore: Callable[[Snapshot], Model]) -> Self:
         def own(arrays: dict[str, Any], number: int) -> dict[str, Any]:
             return {name.partition("/")[2]: a for name, a in arrays.items() if name.startswith(f"{number}/")}
 
@@ -76,39 +78,41 @@ class StratifiedModel:
 
 @dataclass(frozen=True)
 class StratifiedPredictor:
-    parts: Sequence[tuple[list[int], IntArray, Predictor]]  # a stratum's columns, its rows and their reader
+    parts: Sequence[
+        tuple[list[int], IntArray, Predictor]
+    ]  # a stratum's columns, its rows and their predictor
     rows: int
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         found: dict[int, list[tuple[IntArray, Forecast]]] = {}
-        for columns, at, own, reader in self._asked(rows):
+        for columns, at, own, predictor in self._rows_by_stratum(rows):
             asked = wanted[at][:, columns]
-            for column, forecast in reader.forecast(own, asked).items():
+            for column, forecast in predictor.forecast(own, asked).items():
                 found.setdefault(columns[column], []).append((at[asked[:, column]], forecast))
-        return {column: _interleaved(parts) for column, parts in found.items()}
+        return {column: _interleave(parts) for column, parts in found.items()}
 
     def predict_masked(self, rows: IntArray, column: int) -> Forecast:
-        asked = self._asked(rows)
-        return _interleaved(
-            [(at, each.predict_masked(own, known.index(column))) for known, at, own, each in asked]
+        asked = self._rows_by_stratum(rows)
+        return _interleave(
+            [(at, predictor.predict_masked(own, known.index(column))) for known, at, own, predictor in asked]
         )
 
     def with_data(self, values: FloatArray) -> "StratifiedPredictor":
         starts, parts = np.arange(0, len(values), self.rows)[:, None], []
-        for columns, rows, reader in self.parts:
+        for columns, rows, predictor in self.parts:
             stacked = (starts + rows).ravel()
-            parts.append((columns, stacked, reader.with_data(values[stacked][:, columns])))
+            parts.append((columns, stacked, predictor.with_data(values[stacked][:, columns])))
         return StratifiedPredictor(parts, len(values))
 
-    def _asked(self, rows: IntArray) -> Iterator[tuple[list[int], IntArray, IntArray, Predictor]]:
-        """For each stratum, where its rows lie among these and among its own."""
-        for columns, own, reader in self.parts:
+    def _rows_by_stratum(self, rows: IntArray) -> Iterator[tuple[list[int], IntArray, IntArray, Predictor]]:
+        """Yield each stratum with the positions of its rows among these, and among its own."""
+        for columns, own, predictor in self.parts:
             if len(at := np.flatnonzero(np.isin(rows, own))):
-                yield columns, at, own.searchsorted(rows[at]), reader
+                yield columns, at, own.searchsorted(rows[at]), predictor
 
 
 def strata_rows(values: FloatArray, by: int | None) -> dict[float, IntArray]:
-    """By label. Without a column to go `by`, all the rows are one stratum."""
+    """Return each label's rows. Without a `by` column, all the rows are one stratum."""
     if by is None:
         return {0.0: np.arange(len(values))}
     codes = np.unique(values[~np.isnan(values[:, by]), by])
@@ -129,7 +133,7 @@ def can_predict(model: Model | None, values: FloatArray, column: int) -> BoolArr
 
 def restore_model(snapshot: Snapshot, restore: Callable[[Snapshot], Model]) -> Model:
     """Restore a model that may have strata, given the function that restores one engine's model."""
-    return StratifiedModel.restored(snapshot, restore) if "strata" in snapshot.settings else restore(snapshot)
+    return StratifiedModel.restore(snapshot, restore) if "strata" in snapshot.settings else restore(snapshot)
 
 
 def links_among(links: Links | None, rows: IntArray) -> Links | None:
@@ -139,19 +143,19 @@ def links_among(links: Links | None, rows: IntArray) -> Links | None:
     return replace(links, group=group, time=None if links.time is None else links.time[rows])
 
 
-def own_training(training: Training, by: int, rows: IntArray) -> tuple[list[int], Training]:
-    """A stratum's columns, and its table with just those."""
+def _stratum_training(training: Training, by: int, rows: IntArray) -> tuple[list[int], Training]:
+    """Return a stratum's columns, and its table with just those."""
     columns = np.flatnonzero(~np.isnan(training.values[rows]).all(axis=0)).tolist()
-    places, cells = {column: place for place, column in enumerate(columns)}, np.ix_(rows, np.array(columns))
+    indices, cells = {column: index for index, column in enumerate(columns)}, np.ix_(rows, np.array(columns))
     excluded = {
-        places[j]: tuple(places[each] for each in others if each in places and each != by)
+        indices[j]: tuple(indices[other] for other in others if other in indices and other != by)
         for j, others in training.excluded.items()
-        if j in places
+        if j in indices
     }
-    twins = {
-        places[j]: np.unique(codes[rows], return_inverse=True)[1]
+    duplicates = {
+        indices[j]: np.unique(codes[rows], return_inverse=True)[1]
         for j, codes in training.duplicates.items()
-        if j in places
+        if j in indices
     }
     return columns, replace(
         training,
@@ -160,7 +164,7 @@ def own_training(training: Training, by: int, rows: IntArray) -> tuple[list[int]
         held_out_by=training.held_out_by[cells],
         links=links_among(training.links, rows),
         excluded=excluded,
-        duplicates=twins,
+        duplicates=duplicates,
         entities=None if training.entities is None else training.entities[rows],
     )
 
@@ -168,7 +172,7 @@ def own_training(training: Training, by: int, rows: IntArray) -> tuple[list[int]
 def fit_strata(
     engine: Engine, training: Training, by: int, split: Callable[[Training], IntArray]
 ) -> tuple[Training, Fitted]:
-    """Each stratum holds out the cells that `split` picks, as the training that comes back records."""
+    """Fit each stratum, holding out the cells that `split` picks. The returned training records them."""
     strata, fits, withheld = strata_rows(training.values, by), [], list[tuple[float, int]]()
     held_out_by = np.full(training.values.shape, NOT_HELD_OUT)
     for (code, rows), (start, end) in zip(
@@ -178,14 +182,14 @@ def fit_strata(
         def progress(share: float, start: float = start, end: float = end) -> None:
             training.progress(start + share * (end - start))
 
-        columns, own = own_training(training, by, rows)
+        columns, own = _stratum_training(training, by, rows)
         own = replace(own, held_out_by=split(own), progress=progress)
         held_out_by[np.ix_(rows, np.array(columns))] = own.held_out_by
         fits.append((code, rows, columns, engine.fit(own)))
         if own.sharing:
             shared = without_rare_values(own.values, own.variables, own.entities).T
             withheld += [
-                (code, j) for j, each in zip(columns, shared, strict=True) if too_few(each, own.entities)
+                (code, j) for j, cells in zip(columns, shared, strict=True) if too_few(cells, own.entities)
             ]
 
     def joined(
@@ -199,7 +203,7 @@ def fit_strata(
         model = StratifiedModel(
             by, tuple(Stratum(code, columns, f.model) for code, _, columns, f in fits), tuple(withheld)
         )
-        return Fitted(model, {j: _interleaved(parts) for j, parts in sorted(held_out.items())})
+        return Fitted(model, {j: _interleave(parts) for j, parts in sorted(held_out.items())})
 
     shareable = [(code, rows, columns, f.shareable) for code, rows, columns, f in fits if f.shareable]
     fitted = replace(
@@ -208,12 +212,12 @@ def fit_strata(
     return replace(training, held_out_by=held_out_by), fitted
 
 
-def _interleaved(parts: Sequence[tuple[IntArray, Forecast]]) -> Forecast:
-    """In the order of the cells' places. A forecast with fewer atoms repeats its last, with no weight."""
+def _interleave(parts: Sequence[tuple[IntArray, Forecast]]) -> Forecast:
+    """Join forecasts in row order. One with fewer values repeats its last, with no weight."""
     atoms = max(forecast.values.shape[1] for _, forecast in parts)
     padded = [
-        Forecast(np.pad(each.values, lacking, "edge"), np.pad(each.weights, lacking))
-        for _, each in parts
-        for lacking in [((0, 0), (0, atoms - each.values.shape[1]))]
+        Forecast(np.pad(stratum.values, lacking, "edge"), np.pad(stratum.weights, lacking))
+        for _, stratum in parts
+        for lacking in [((0, 0), (0, atoms - stratum.values.shape[1]))]
     ]
     return Forecast.stack(padded)[np.concatenate([at for at, _ in parts]).argsort()]

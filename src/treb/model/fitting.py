@@ -126,7 +126,7 @@ def untrained_model(table: TypedTable, schema: Schema, settings: Settings) -> Fi
     if (schema.keys.group or schema.keys.time) and not engines.abilities_of(engine).uses_links:
         raise TrebError(f"`group` and `time` need the cells engine, not {engine!r}.")
     check_order(settings, schema.keys)
-    model = FittedModel(schema, engine, Calibration.fitted({}, {}, len(schema.engine_columns)))
+    model = FittedModel(schema, engine, Calibration.fit({}, {}, len(schema.engine_columns)))
     names = set(table.names)
     if taken := [name for name in model.indicator_names(settings).values() if name in names]:
         raise TrebError(f"`add_indicator` would add {list_quoted(taken)}, which the table already has.")

@@ -40,7 +40,7 @@ from treb.util.serialize import Arrays, from_json, to_json, under_prefix, with_p
 
 FORMAT_VERSION = 4
 # The fields of a FittedModel that are not written field by field. The held-out cells are never saved.
-APART = ("engine_model", "rulebook", "held_out", "shareable")
+FIELDS_SAVED_APART = ("engine_model", "rulebook", "held_out", "shareable")
 
 
 def rows_path(path: Path) -> Path:
@@ -51,14 +51,14 @@ def save(path: Path, settings: Mapping[str, Any], model: FittedModel, access: Ac
     """Write both files or neither. A model that is shareable as it is needs only the first."""
     _check_loadable(model)
     shareable = model if model.is_shareable else model.shareable
-    public = _Contents({}, {})
+    public = _ModelFile({}, {})
     if shareable:
         shared = shareable_settings(settings, model.schema, only_file=model.is_shareable)
-        public = _described(shared, shareable)
+        public = _to_file(shared, shareable)
     private = None
     if not model.is_shareable:
-        private = _described(settings, model)
-        if shareable and _count(settings["na"]) > _count(shared["na"]):
+        private = _to_file(settings, model)
+        if shareable and _count_markers(settings["na"]) > _count_markers(shared["na"]):
             public.description["lacks_na"] = True
         # Random, since two models may differ in their private parts alone, of which a hash would tell.
         public.description["pair"] = private.description["rows_of"] = secrets.token_hex(16)
@@ -88,31 +88,30 @@ class Loaded(NamedTuple):
 
 
 def load(path: Path, device: str) -> Loaded:
-    """The whole model if its rows are there, and else the shareable one."""
-    public = _Contents.read(path)
+    """Load the whole model if its rows are there, and otherwise the shareable one."""
+    public = _ModelFile.read(path)
     if "rows_of" in public.description:
         raise TrebError(f"{path} is the private half of a model. Load the file that it was saved beside.")
     has_model = public.description.keys() != {"pair"}
     if "pair" not in public.description:
-        return _restored(path, public, device)
+        return _from_file(path, public, device)
     try:
-        private = _rows_of(path, public)
+        private = _read_rows_file(path, public)
     except TrebError as error:
         if not has_model:
             raise TrebError(f"{error} {path} has no model without it.") from None
-        lacking = " Some values of `na` are private too: give them again." * (
-            "lacks_na" in public.description
-        )
-        warning = f"{error} The model fills without donors or rare values, and may be less accurate.{lacking}"
-        return _restored(path, public, device)._replace(warning=warning)
-    settings, model, _ = _restored(path, private, device)
-    shareable = _restored(path, public, device).model if has_model else None
+        warning = f"{error} The model fills without donors or rare values, and may be less accurate."
+        if "lacks_na" in public.description:
+            warning += " Some values of `na` are private too: give them again."
+        return _from_file(path, public, device)._replace(warning=warning)
+    settings, model, _ = _from_file(path, private, device)
+    shareable = _from_file(path, public, device).model if has_model else None
     return Loaded(settings, replace(model, shareable=shareable))
 
 
 @dataclass(frozen=True)
-class _Contents:
-    """One file."""
+class _ModelFile:
+    """The contents of one of the two files."""
 
     description: dict[str, Any]
     arrays: Arrays
@@ -138,7 +137,7 @@ class _Contents:
         try:
             with safe_open(path, framework="numpy") as tensors:
                 metadata = tensors.metadata() or {}
-                version = _version(path, metadata.get("treb_format", ""))
+                version = _check_version(path, metadata.get("treb_format", ""))
                 arrays = {name: tensors.get_tensor(name) for name in tensors.keys()}  # noqa: SIM118
         except SafetensorError:
             raise damaged from None
@@ -148,7 +147,7 @@ class _Contents:
         return cls(json.loads(text), arrays, version)
 
 
-def _version(path: Path, version: str) -> int:
+def _check_version(path: Path, version: str) -> int:
     if not version.isdecimal():
         raise TrebError(f"{path} is not a treb model.")
     if int(version) > FORMAT_VERSION:
@@ -171,20 +170,20 @@ def _equal(array: NDArray[Any], other: NDArray[Any] | None) -> bool:
 
 
 def _backup_path(rows: Path) -> Path:
-    """Where the old rows wait during a save. The name ends as theirs does, so that Git ignores it too."""
+    """Return where the old rows wait during a save. It ends in .rows, so that Git ignores it too."""
     rows = resolved(rows)
     return rows.with_name(f".treb-old-{rows.name}")
 
 
 def _token(path: Path, key: str) -> str | None:
-    """The token that pairs a model's two files, or None if this is no such file."""
+    """Return the token that pairs a model's two files, or None if this is no such file."""
     try:
-        return _Contents.read(path).description.get(key)
+        return _ModelFile.read(path).description.get(key)
     except TrebError:
         return None
 
 
-def _write(path: Path, public: _Contents, private: _Contents | None, access: Access) -> None:
+def _write(path: Path, public: _ModelFile, private: _ModelFile | None, access: Access) -> None:
     """Replace both files, so that a whole model can be loaded wherever the process is killed.
 
     No system replaces two files in one step. So the old rows are copied to a backup, where `load` also looks,
@@ -222,13 +221,13 @@ def _write(path: Path, public: _Contents, private: _Contents | None, access: Acc
             rows_path(path).unlink()
 
 
-def _rows_of(path: Path, public: _Contents) -> _Contents:
+def _read_rows_file(path: Path, public: _ModelFile) -> _ModelFile:
     """Find the model's own rows, beside it or beside what it links to. An error says why there are none."""
     usual = [rows_path(path), rows_path(resolved(path) if path.is_symlink() else path)]
     problems = []
     for rows in filter(Path.exists, dict.fromkeys([*usual, *map(_backup_path, usual)])):
         try:
-            private = _Contents.read(rows)
+            private = _ModelFile.read(rows)
         except TrebError as error:
             problems.append(str(error))
             continue
@@ -239,8 +238,8 @@ def _rows_of(path: Path, public: _Contents) -> _Contents:
     raise TrebError(problems[0] if problems else f"There is no {usual[-1]}.")
 
 
-def _count(na: Any) -> int:
-    return sum(map(_count, na.values())) if isinstance(na, Mapping) else len(as_tuple(na))
+def _count_markers(na: Any) -> int:
+    return sum(map(_count_markers, na.values())) if isinstance(na, Mapping) else len(as_tuple(na))
 
 
 def _restore_engine_model(engine: str, snapshot: Snapshot, device: str) -> Model:
@@ -259,7 +258,7 @@ def _check_loadable(model: FittedModel) -> None:
         ) from error
 
 
-def _described(settings: Mapping[str, Any], model: FittedModel) -> _Contents:
+def _to_file(settings: Mapping[str, Any], model: FittedModel) -> _ModelFile:
     snapshot = model.engine_model.snapshot() if model.engine_model else None
     arrays = (
         with_prefix("weights/", snapshot.weights) | with_prefix("donors/", snapshot.donors)
@@ -272,23 +271,23 @@ def _described(settings: Mapping[str, Any], model: FittedModel) -> _Contents:
     settings.pop("device", None)  # it belongs to the machine
     if not isinstance(settings["random_state"], int | np.integer):
         settings["random_state"] = None
-    names = [field.name for field in fields(model) if field.name not in APART]
+    names = [field.name for field in fields(model) if field.name not in FIELDS_SAVED_APART]
     description = {
-        "settings": {name: _plain_setting(each) for name, each in settings.items()},
+        "settings": {name: _setting_to_json(each) for name, each in settings.items()},
         "fitted": {name: to_json(getattr(model, name), name, arrays) for name in names},
         "rules": model.rulebook.plain(),
         "model": snapshot.settings if snapshot else None,
     }
-    return _Contents(description, arrays)
+    return _ModelFile(description, arrays)
 
 
-def _restored(path: Path, contents: _Contents, device: str) -> Loaded:
+def _from_file(path: Path, contents: _ModelFile, device: str) -> Loaded:
     description = contents.description
     try:
         for version in range(contents.version, FORMAT_VERSION):
             if migrate := _MIGRATIONS.get(version):
                 migrate(description, contents.arrays)
-        settings = {name: _setting(each) for name, each in description["settings"].items()}
+        settings = {name: _setting_from_json(each) for name, each in description["settings"].items()}
         model: FittedModel = from_json(description["fitted"], FittedModel, contents.arrays)
         model = replace(model, rulebook=Rulebook.restored(description["rules"], model.schema))
         if description["model"] is not None:
@@ -305,32 +304,32 @@ def _restored(path: Path, contents: _Contents, device: str) -> Loaded:
     return Loaded(settings, model)
 
 
-def _plain_setting(value: Any) -> Any:
-    """Settings declare no types, so each container says what it is. A column's name may be a tuple."""
+def _setting_to_json(value: Any) -> Any:
+    """Return a setting as JSON. Settings declare no types, so each container says what it is."""
     if isinstance(value, Number):
-        return {"bounds": [_plain_setting(value.low), _plain_setting(value.high)]}
+        return {"bounds": [_setting_to_json(value.low), _setting_to_json(value.high)]}
     if isinstance(value, Mapping):
-        return {"by_column": [(plain_name(name), _plain_setting(each)) for name, each in value.items()]}
+        return {"by_column": [(plain_name(name), _setting_to_json(each)) for name, each in value.items()]}
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        parts = list(map(_plain_setting, value))
+        parts = list(map(_setting_to_json, value))
         return {"tuple": parts} if isinstance(value, tuple) else parts
     return None if value is None else to_label(value)
 
 
-def _setting(plain: Any) -> Any:
+def _setting_from_json(plain: Any) -> Any:
     match plain:
         case {"bounds": bounds}:
             return Number(*bounds)
         case {"by_column": pairs}:
-            return {plain_name(name): _setting(each) for name, each in pairs}
+            return {plain_name(name): _setting_from_json(each) for name, each in pairs}
         case {"tuple": parts}:
-            return tuple(map(_setting, parts))
+            return tuple(map(_setting_from_json, parts))
         case list():
-            return list(map(_setting, plain))
+            return list(map(_setting_from_json, plain))
     return plain
 
 
-def _from_1(description: dict[str, Any], arrays: Arrays) -> None:
+def _migrate_format_1(description: dict[str, Any], arrays: Arrays) -> None:
     """The `cells` engine compared rows on every column, and a search read every donor. They still do."""
     if description["settings"]["engine"] != "cells" or (model := description["model"]) is None:
         return
@@ -347,7 +346,7 @@ def _from_1(description: dict[str, Any], arrays: Arrays) -> None:
         arrays[name] = np.append(arrays[name], 0)  # a trend's spread took no account of the row's blanks
 
 
-def _from_2(description: dict[str, Any], arrays: Arrays) -> None:
+def _migrate_format_2(description: dict[str, Any], arrays: Arrays) -> None:
     """One file held it all, and there was no shareable model. A date's form was a `strftime` format.
 
     Codes such as -999 were listed, and no column was known to be personal.
@@ -378,4 +377,4 @@ def _from_2(description: dict[str, Any], arrays: Arrays) -> None:
     }
 
 
-_MIGRATIONS = {1: _from_1, 2: _from_2}  # format 4 only added fields, which have defaults
+_MIGRATIONS = {1: _migrate_format_1, 2: _migrate_format_2}  # format 4 only added fields, which have defaults

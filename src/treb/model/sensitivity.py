@@ -23,7 +23,7 @@ from treb.table.values import spelling, to_number
 from treb.util.arrays import BoolArray, FloatArray
 from treb.util.wording import list_quoted
 
-MOSTLY = 0.9  # of a shift: if less of it takes effect, the user is told
+MIN_EFFECTIVE_SHARE = 0.9  # of a shift: if less of it takes effect, the user is told
 
 
 @dataclass(frozen=True)
@@ -39,23 +39,24 @@ class Shift:
         return bool(self.column.labels or self.by_label)
 
     def describe(self) -> str:
-        """What follows "shifted" in a sentence."""
+        """Return the words that follow "shifted" in a sentence."""
         if not self.by_label:
-            return f"by {self.amount:+,.12g}" + " in the log odds of a higher label" * self.moves_odds
+            scale = " in the log odds of a higher label" if self.moves_odds else ""
+            return f"by {self.amount:+,.12g}{scale}"
         parts = (
-            f"{amount:+,.12g} in the log odds of {_label(self.column, code)}"
+            f"{amount:+,.12g} in the log odds of {_label_of_code(self.column, code)}"
             for code, amount in self.by_label.items()
         )
         return f"by {' and '.join(parts)}"
 
-    def shift_odds(self, legal: Forecast) -> Forecast:
+    def shift_odds(self, valid: Forecast) -> Forecast:
         if not self.by_label:
-            through = expit(logit(legal.weights.cumsum(axis=1).clip(max=1)) - self.amount)
+            through = expit(logit(valid.weights.cumsum(axis=1).clip(max=1)) - self.amount)
             through[:, -1] = 1
-            return Forecast(legal.values, np.diff(through, axis=1, prepend=0))
-        pull = sum(amount * (legal.values == code) for code, amount in self.by_label.items())
+            return Forecast(valid.values, np.diff(through, axis=1, prepend=0))
+        pull = sum(amount * (valid.values == code) for code, amount in self.by_label.items())
         with np.errstate(divide="ignore"):
-            return Forecast(legal.values, softmax(np.log(legal.weights) + pull, axis=1))
+            return Forecast(valid.values, softmax(np.log(valid.weights) + pull, axis=1))
 
 
 @dataclass(frozen=True)
@@ -70,13 +71,13 @@ class Sensitivity:
     @classmethod
     def of(cls, scenario: Scenario, table: TypedTable, schema: Schema) -> Self:
         named = {table.find(name, "shift"): each for name, each in (scenario.shift or {}).items()}
-        shifts = {name: _shift(schema, table, name, each) for name, each in named.items()}
+        shifts = {name: _parse_shift(schema, table, name, each) for name, each in named.items()}
         reference = {}
         for typed, label in (scenario.reference or {}).items():
             column = schema.by_name[table.find(typed, "reference")]
             if not column.informs or column.name in schema.without_found_links.keys.time:
                 raise TrebError(f"`reference` names {typed!r}, which is no trial's arm ({column.why}).")
-            reference[column.name] = _code(column, label, "reference")
+            reference[column.name] = _code_of_label(column, label, "reference")
         text = scenario.shift_if
         try:
             condition = Skip(None, parse_condition(text, schema)) if text else None
@@ -85,10 +86,10 @@ class Sensitivity:
         return cls(shifts, condition, text, reference)
 
     def reference_labels(self, schema: Schema) -> dict[Hashable, str]:
-        return {name: _label(schema.by_name[name], code) for name, code in self.reference.items()}
+        return {name: _label_of_code(schema.by_name[name], code) for name, code in self.reference.items()}
 
     def in_reference_arm(self, blanks: Blanks, values: FloatArray) -> FloatArray:
-        """The table as the model is to see it: with every row in the reference arm."""
+        """Return the table as the model is to see it, with every row in the reference arm."""
         values = values.copy() if self.reference else values
         for name, code in self.reference.items():
             if unknown := int(np.isnan(values[:, blanks.index_of[name]]).sum()):
@@ -103,8 +104,8 @@ class Sensitivity:
     def shift(
         self, blanks: Blanks, draws: list[ByColumn], at_new_odds: list[ByColumn], rng: np.random.Generator
     ) -> tuple[dict[Hashable, int], list[str]]:
-        """In place. Gives how many cells of each column are shifted, on average, and any shortfalls."""
-        rows = [self._rows(blanks, drawn) for drawn in draws]
+        """Shift the draws in index. Return how many cells of each column move on average, and shortfalls."""
+        rows = [self._rows_meeting_condition(blanks, drawn) for drawn in draws]
         counts, names = {}, {column.name for column in blanks.columns}
         shortfalls = [
             f"No draw of {name!r} was shifted: it has no blank to draw."
@@ -113,16 +114,16 @@ class Sensitivity:
         ]
         for column in (column for column in blanks.columns if column.name in self.shifts):
             name, shift = column.name, self.shifts[column.name]
-            chosen = np.array(rows)[:, blanks.rows_to_fill[column.name]] & _free(blanks, column)
+            chosen = np.array(rows)[:, blanks.rows_to_fill[column.name]] & _is_drawn(blanks, column)
             if shift.moves_odds:
                 after = np.array([drawn[name] for drawn in at_new_odds])
             else:
                 before, domain = np.array([drawn[name] for drawn in draws]), blanks.domain(column)
                 # Rounded at random, or a shift of less than half a step would vanish.
-                chances = np.array([_chances(blanks, column, rng) for _ in draws])
+                chances = np.array([_rounding_draws(blanks, column, rng) for _ in draws])
                 after = domain.round_at_random(before + shift.amount, chances)
                 ends = domain.nearest_valid(np.array([-LARGEST, LARGEST]))
-                shortfalls += _shortfall(shift, before[chosen], *ends)
+                shortfalls += _describe_shortfall(shift, before[chosen], *ends)
             for drawn, new, where in zip(draws, after, chosen, strict=True):
                 drawn[name][where] = new[where]
             if chosen.any() and (shift.amount or any(shift.by_label.values())):
@@ -133,8 +134,8 @@ class Sensitivity:
                 )
         return counts, shortfalls
 
-    def _rows(self, blanks: Blanks, drawn: ByColumn) -> BoolArray:
-        """Those of one completed table that meet the condition."""
+    def _rows_meeting_condition(self, blanks: Blanks, drawn: ByColumn) -> BoolArray:
+        """Return the rows of one completed table that meet the condition."""
         if not self.condition:
             return np.ones(blanks.table.rows, bool)
         columns = [blanks.schema.by_name[name] for name in self.condition.columns]
@@ -144,7 +145,7 @@ class Sensitivity:
         return self.condition.applies(values)
 
 
-def _shift(schema: Schema, table: TypedTable, name: Hashable, given: Any) -> Shift:
+def _parse_shift(schema: Schema, table: TypedTable, name: Hashable, amounts: Any) -> Shift:
     column = schema.by_name[name]
     is_complete = column.informs and not table.cells[name].blank.any()  # a model may not have learned it
     if (
@@ -157,22 +158,26 @@ def _shift(schema: Schema, table: TypedTable, name: Hashable, given: Any) -> Shi
             f"`shift` names {name!r} ({column.why}). It takes a drawn category, or one of the filled "
             f"number columns, which are {list_quoted(numbers) or 'none'}."
         )
-    for amount in given.values() if isinstance(given, Mapping) else [given]:
+    for amount in amounts.values() if isinstance(amounts, Mapping) else [amounts]:
         if not isinstance(amount, Real) or not math.isfinite(amount):
             raise TrebError(f"The shift of {name!r} must be a finite number, not {amount!r}.")
-    if isinstance(given, Mapping):
-        return Shift(column, 0, {_code(column, label, "shift"): float(each) for label, each in given.items()})
+    if isinstance(amounts, Mapping):
+        return Shift(
+            column,
+            0,
+            {_code_of_label(column, label, "shift"): float(each) for label, each in amounts.items()},
+        )
     if column.kind is Kind.CATEGORY:
         raise TrebError(
             f"`shift` names {name!r}, whose labels have no order. Name the label whose log odds are to "
             f"move: {list_quoted(column.labels, most=8)}."
         )
-    return Shift(column, float(given))
+    return Shift(column, float(amounts))
 
 
-def _code(column: Column, label: object, setting: str) -> float:
-    """Of a label, or of a value in a column of few numbers."""
-    codes = {_label(column, code): code for code in column.domain.values}
+def _code_of_label(column: Column, label: object, setting: str) -> float:
+    """Return the code of a label, or of a value in a column of few numbers."""
+    codes = {_label_of_code(column, code): code for code in column.domain.values}
     if not codes:
         raise TrebError(f"`{setting}` names a label of {column.name!r}, which has none ({column.why}).")
     folded = {text.strip().casefold(): code for text, code in codes.items()}
@@ -189,24 +194,24 @@ def _code(column: Column, label: object, setting: str) -> float:
     return code
 
 
-def _label(column: Column, code: float) -> str:
+def _label_of_code(column: Column, code: float) -> str:
     return spelling(column.labels[int(code)] if column.labels else code)
 
 
-def _shortfall(shift: Shift, before: FloatArray, low: float, high: float) -> list[str]:
+def _describe_shortfall(shift: Shift, before: FloatArray, low: float, high: float) -> list[str]:
     amount = shift.amount
     lost = before + amount - (before + amount).clip(low, high)
-    if not lost.size or abs(lost.mean()) <= (1 - MOSTLY) * abs(amount):
+    if not lost.size or abs(lost.mean()) <= (1 - MIN_EFFECTIVE_SHARE) * abs(amount):
         return []
     edge = f"below {low:,.12g}" if amount < 0 else f"above {high:,.12g}"
     return [
         f"The shift moves the draws of {shift.column.name!r} by about {amount - lost.mean():,.3g} "
-        f"on average, not {amount:,.12g}, since no legal fill lies {edge}."
+        f"on average, not {amount:,.12g}, since no valid fill lies {edge}."
     ]
 
 
-def _free(blanks: Blanks, column: Column) -> BoolArray:
-    """Among the fills. A value that follows from given cells is no draw, and a censored one has its limit."""
+def _is_drawn(blanks: Blanks, column: Column) -> BoolArray:
+    """Return the fills that a shift may move, which leaves out deduced and censored cells."""
     rows = blanks.rows_to_fill[column.name]
     if not column.predicted:
         return np.ones(len(rows), bool)
@@ -214,7 +219,7 @@ def _free(blanks: Blanks, column: Column) -> BoolArray:
     return free
 
 
-def _chances(blanks: Blanks, column: Column, rng: np.random.Generator) -> FloatArray:
-    """For each fill. A value that a group shares is rounded one way for the whole group."""
+def _rounding_draws(blanks: Blanks, column: Column, rng: np.random.Generator) -> FloatArray:
+    """Return a uniform draw for each fill. A value that a group shares is rounded alike in all its rows."""
     chances, rows = rng.random(len(blanks.values)), blanks.rows_to_fill[column.name]
     return chances[blanks.links.group[rows] if column.per_group and blanks.links else rows]

@@ -1,4 +1,4 @@
-"""What the held-out cells say of a fitted model: its error, and how to calibrate it."""
+"""Measure a fitted model on its held-out cells: its error, its coverage, and how to calibrate it."""
 
 import math
 from bisect import bisect_left
@@ -15,20 +15,20 @@ from treb.table.cells import Cells
 from treb.table.decoding import decode, fill_domain, snap_to_domain
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
-from treb.uncertainty.calibration import NOMINAL, Calibration, Trials, blank_share, central
+from treb.uncertainty.calibration import NOMINAL, Calibration, Outcomes, blank_share, central_interval
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-MOST_ROWS = 5_000
-MOST_FEATURES = 12
-FEWEST_CELLS = 10  # blank or given; with fewer, nothing can be said of where blanks fall
-FEWEST_HARD = 3  # held-out cells that no rule fixes
-HEAVIEST = 10.0  # times the mean weight
+MAX_PROPENSITY_ROWS = 5_000
+MAX_PROPENSITY_FEATURES = 12
+MIN_BLANKS = 10  # blank or observed; with fewer, nothing can be said of where blanks fall
+MIN_UNDEDUCED_CELLS = 3  # held-out cells that no rule fixes
+MAX_WEIGHT = 10.0  # times the mean weight
 
 REPORTED_LEVEL = 0.9
 FOLDS = 5
-MOST_EXAMPLES = 2000
+MAX_EXAMPLES = 2000
 
-FEWEST_SCORED = 10  # cells: no error or coverage is given from fewer
+FEWEST_SCORED = 10  # cells: no error or coverage is observed from fewer
 TOO_FEW, NO_BETTER = "too few cells", "no better than a constant"
 UNTESTED = "not among the columns tested"
 CLEAR = 2  # standard errors
@@ -36,20 +36,22 @@ SLIGHT = 0.05  # of the constant's error: a smaller gain counts only if it is cl
 
 
 class Propensity:
+    """A logistic model of which cells are blank, so that held-out cells can be weighted to resemble them."""
+
     def __init__(self, values: FloatArray, variables: tuple[Variable, ...], rng: np.random.Generator) -> None:
         self._values = values
-        sample = values[rng.permutation(len(values))[:MOST_ROWS]]
+        sample = values[rng.permutation(len(values))[:MAX_PROPENSITY_ROWS]]
         self._features = Features.of(sample, variables)
         self._source = np.concatenate([self._features.column, np.arange(len(variables))])
         self._blank, self._design = np.isnan(sample), self._describe(sample)
         self._strength = correlations(self._design, self._blank.astype(float))
 
     def weights(self, column: int, rows: IntArray) -> FloatArray:
-        """For given cells of a column, the odds that each would have been blank, with a mean of 1."""
+        """Return the odds that each of a column's observed cells would have been blank, with a mean of 1."""
         blank, others = self._blank[:, column], np.flatnonzero(self._source != column)
-        if min(blank.sum(), (~blank).sum()) < FEWEST_CELLS or not len(others):
+        if min(blank.sum(), (~blank).sum()) < MIN_BLANKS or not len(others):
             return np.ones(len(rows))
-        used = others[(-self._strength[others, column]).argsort(kind="stable")[:MOST_FEATURES]]
+        used = others[(-self._strength[others, column]).argsort(kind="stable")[:MAX_PROPENSITY_FEATURES]]
         design = np.c_[np.ones(len(blank)), self._design[:, used]]
         terms = logistic_regression(design, blank, np.r_[0.0, np.ones(len(used))])
         # Keep only the share of the fit that chance, choosing among all the features, would not explain.
@@ -59,7 +61,7 @@ class Propensity:
         real = max(0, 1 - by_chance / max(gain, 1e-9))
         log_odds = real * (self._describe(self._values[rows])[:, used] @ terms[1:])
         odds = np.exp(log_odds - log_odds.max())
-        odds = np.minimum(odds, HEAVIEST * odds.mean())
+        odds = np.minimum(odds, MAX_WEIGHT * odds.mean())
         return np.asarray(odds / odds.mean())
 
     def _describe(self, values: FloatArray) -> FloatArray:
@@ -79,7 +81,7 @@ class Accuracy:
     is_tested: bool = True  # False outside the sample of a wide table's columns
 
     def reported(self) -> "Accuracy":
-        """Without any figure that rests on too few cells."""
+        """Return the accuracy without any figure that rests on too few cells."""
         return (
             self
             if self.held_out >= FEWEST_SCORED
@@ -140,7 +142,7 @@ class Examples:
     upper: FloatArray | None = None
 
     def sample(self) -> "Examples":
-        at = slice(None, None, math.ceil(len(self.truth) / MOST_EXAMPLES))
+        at = slice(None, None, math.ceil(len(self.truth) / MAX_EXAMPLES))
         return Examples(**{name: each[at].copy() for name, each in vars(self).items() if each is not None})
 
 
@@ -161,92 +163,96 @@ def assess(
     deduced: Mapping[Hashable, tuple[FloatArray, BoolArray]] | None = None,
     tested: Sequence[int] | None = None,
 ) -> Assessment:
-    """`deduced` has what rules make of each held-out cell, and which real blanks they fix.
+    """Score the held-out forecasts of each column, and fit the calibration to them.
+
+    `deduced` has what rules make of each held-out cell, and which real blanks they fix.
 
     If only some ascending columns were `tested`, they stand for the rest.
     """
     values, columns = training.values, schema.engine_columns
     among = range(values.shape[1]) if tested is None else tested
     propensity = Propensity(values[:, among], tuple(training.variables[j] for j in among), rng)
-    numbers, labels, scored, examples, legal, fixed = {}, {}, {}, {}, {}, {}
+    numbers, labels, scored, examples, valid, fixed = {}, {}, {}, {}, {}, {}
     weights: dict[int, FloatArray] = {}
-    for place, forecast in held_out.items():
-        column, is_held_out = columns[place], training.held_out_by[:, place] != NOT_HELD_OUT
+    for index, forecast in held_out.items():
+        column, is_held_out = columns[index], training.held_out_by[:, index] != NOT_HELD_OUT
         rows, domain = np.flatnonzero(is_held_out), fill_domain(column, cells[column.name], strategy)
-        truth, weight = values[rows, place], propensity.weights(bisect_left(among, place), rows)
-        legal[place] = snap_to_domain(forecast, domain)
+        truth, weight = values[rows, index], propensity.weights(bisect_left(among, index), rows)
+        valid[index] = snap_to_domain(forecast, domain)
         fills = decode(column, forecast, domain, strategy)
-        fixed[place], hard = np.zeros(len(rows), bool), weight
+        fixed[index], hard = np.zeros(len(rows), bool), weight
         if deduced and column.name in deduced:
-            fixed[place], weight, hard = _with_deduced(*deduced[column.name], weight)
-            fills = np.where(fixed[place], deduced[column.name][0], fills)
-        weights[place] = weight
-        trial = (legal[place], truth, hard, blank_share(values[rows], place))
+            fixed[index], weight, hard = _with_deduced(*deduced[column.name], weight)
+            fills = np.where(fixed[index], deduced[column.name][0], fills)
+        weights[index] = weight
+        trial = (valid[index], truth, hard, blank_share(values[rows], index))
         if column.labels:
-            labels[place] = Trials.of_labels(*trial)
+            labels[index] = Outcomes.of_labels(*trial)
         else:
-            numbers[place] = Trials.of_numbers(*trial)
-        by, codes = training.held_out_by[:, place], training.duplicates.get(place)
+            numbers[index] = Outcomes.of_numbers(*trial)
+        by, codes = training.held_out_by[:, index], training.duplicates.get(index)
         # From the cells that each member learned from, or the engine would gain just by seeing more.
         members, member = np.unique(by[rows], return_inverse=True)
-        constant = np.array([_constant(column, values[by != each, place]) for each in members])[member]
+        constant = np.array([_constant(column, values[by != each, index]) for each in members])[member]
         sets = np.unique(rows if codes is None else codes[rows], return_inverse=True)[1]
         # With nothing to go by, all blanks get one fill, so a gain over the constant could only be luck.
         is_lone = values.shape[1] == 1 and training.links is None
-        scored[place] = _accuracy(column, constant if is_lone else fills, constant, truth, weight, sets)
-        examples[place] = Examples(truth, fills)
+        scored[index] = _accuracy(column, constant if is_lone else fills, constant, truth, weight, sets)
+        examples[index] = Examples(truth, fills)
 
-    for place, nominal in _nominal_levels(numbers, len(columns), rng).items():
-        trials, (lower, upper) = numbers[place], central(legal[place], NOMINAL[nominal])
+    for index, nominal in _nominal_levels(numbers, len(columns), rng).items():
+        outcomes, (lower, upper) = numbers[index], central_interval(valid[index], NOMINAL[nominal])
         coverage = np.average(
-            trials.hit[np.arange(len(nominal)), nominal] | fixed[place], weights=weights[place]
+            outcomes.hit[np.arange(len(nominal)), nominal] | fixed[index], weights=weights[index]
         )
-        scored[place] = replace(scored[place], coverage=min(1.0, float(coverage)))
-        lower, upper = (np.where(fixed[place], examples[place].fill, end) for end in (lower, upper))
-        examples[place] = replace(examples[place], lower=lower, upper=upper)
-    calibration = Calibration.fitted(numbers, labels, len(columns))
+        scored[index] = replace(scored[index], coverage=min(1.0, float(coverage)))
+        lower, upper = (np.where(fixed[index], examples[index].fill, end) for end in (lower, upper))
+        examples[index] = replace(examples[index], lower=lower, upper=upper)
+    calibration = Calibration.fit(numbers, labels, len(columns))
     if tested is None:  # or else many columns, each as short as the rest, have shown what few cells cost
-        calibration = calibration.for_few(_examples_in(training)[: len(columns)])
+        calibration = calibration.widen_small_samples(_examples_in(training)[: len(columns)])
     return Assessment(
         calibration,
         tuple(
-            scored.get(place) or Accuracy(column.name, is_tested=tested is None or place in tested)
-            for place, column in enumerate(columns)
+            scored.get(index) or Accuracy(column.name, is_tested=tested is None or index in tested)
+            for index, column in enumerate(columns)
             if column.predicted
         ),
-        {columns[place].name: each.sample() for place, each in examples.items()},
+        {columns[index].name: each.sample() for index, each in examples.items()},
     )
 
 
 def _with_deduced(
     answers: FloatArray, of_blanks: BoolArray, weight: FloatArray
 ) -> tuple[BoolArray, FloatArray, FloatArray]:
-    """The held-out cells that count as deduced, the weights for the error, and those for the intervals.
+    """Return the held-out cells that count as deduced, and the weights for the error and the intervals.
 
     Deduced cells weigh as much as they do among the real blanks, which is nothing for a total that is blank
     only when a part is. The others are the harder ones, and alone say how wide an interval must be.
     """
     fixed = ~np.isnan(answers)
     held = float(np.average(fixed, weights=weight))
-    share = float(of_blanks.mean()) if len(of_blanks) >= FEWEST_CELLS else held
-    if (~fixed).sum() < FEWEST_HARD or not fixed.any():
+    share = float(of_blanks.mean()) if len(of_blanks) >= MIN_BLANKS else held
+    if (~fixed).sum() < MIN_UNDEDUCED_CELLS or not fixed.any():
         return fixed & (share > 0.9 * held), weight, weight
     balanced = weight * np.where(fixed, share / held, (1 - share) / (1 - held))
     return fixed, balanced, np.where(fixed, 1e-6, weight / weight[~fixed].mean())
 
 
 def _examples_in(training: Training) -> IntArray:
-    """For each column, how many cells there are to learn from. Twins count as one."""
-    given = ~np.isnan(training.values)
-    counts: IntArray = given.sum(axis=0)
-    for place, codes in training.duplicates.items():
-        counts[place] = len(np.unique(codes[given[:, place]]))
+    """Count each column's cells to learn from. Duplicates count as one."""
+    observed = ~np.isnan(training.values)
+    counts: IntArray = observed.sum(axis=0)
+    for index, codes in training.duplicates.items():
+        counts[index] = len(np.unique(codes[observed[:, index]]))
     return counts
 
 
 def _constant(column: Column, values: FloatArray) -> FloatArray:
-    given = values[~np.isnan(values)]
-    return np.asarray(np.bincount(given.astype(int)).argmax() if column.labels else 2 * np.median(given / 2))
+    observed = values[~np.isnan(values)]
+    return np.asarray(
+        np.bincount(observed.astype(int)).argmax() if column.labels else 2 * np.median(observed / 2)
+    )
 
 
 def _accuracy(
@@ -257,7 +263,7 @@ def _accuracy(
     weight: FloatArray,
     sets: IntArray,
 ) -> Accuracy:
-    """Twins have the same of the `sets`, and count as one cell."""
+    """Score one column. Duplicates have the same code in `sets`, and count as one cell."""
     # Errors are taken in units of the largest value, so that those near the largest float do not overflow.
     unit = 1.0 if column.labels else float(np.abs([truth, fills, constant]).max()) or 1.0
     misses, constant_misses = (
@@ -282,15 +288,17 @@ def _accuracy(
 
 
 def _nominal_levels(
-    numbers: Mapping[int, Trials], columns: int, rng: np.random.Generator
+    numbers: Mapping[int, Outcomes], columns: int, rng: np.random.Generator
 ) -> dict[int, IntArray]:
-    """The interval that each held-out cell gets, under a calibration set by the other folds of them."""
-    folds = {place: rng.integers(FOLDS, size=len(trials.weight)) for place, trials in numbers.items()}
-    nominal = {place: np.zeros_like(fold) for place, fold in folds.items()}
+    """Return each held-out cell's nominal level, under a calibration that is fitted to the other folds."""
+    folds = {index: rng.integers(FOLDS, size=len(outcomes.weight)) for index, outcomes in numbers.items()}
+    nominal = {index: np.zeros_like(fold) for index, fold in folds.items()}
     for fold in range(FOLDS):
-        rest = {place: trials[folds[place] != fold] for place, trials in numbers.items()}
-        calibration = Calibration.fitted(rest, {}, columns)
-        for place, trials in numbers.items():
-            judged = folds[place] == fold
-            nominal[place][judged] = calibration.nominal(place, trials.sparsity[judged], REPORTED_LEVEL)
+        rest = {index: outcomes[folds[index] != fold] for index, outcomes in numbers.items()}
+        calibration = Calibration.fit(rest, {}, columns)
+        for index, outcomes in numbers.items():
+            judged = folds[index] == fold
+            nominal[index][judged] = calibration.nominal_index(
+                index, outcomes.blank_share[judged], REPORTED_LEVEL
+            )
     return nominal
