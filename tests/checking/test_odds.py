@@ -1,20 +1,20 @@
 import numpy as np
 import pytest
 
-from treb.checking.odds import Odds
+from treb.checking.odds import ErrorModel
 from treb.engines.forecast import Forecast
 from treb.table.schema import Column, Kind
 
 MASSES = np.random.default_rng(0).normal(4000, 400, 200).round()
 
 
-def odds_of(value, given, expected, column=None):
-    odds = Odds(column or Column("x", Kind.NUMBER, ""), np.append(given, value))
-    return odds.of(Forecast.of(np.array([expected]), np.ones((1, 1))), np.array([value], float))[0]
+def odds_of(value, observed, expected, column=None):
+    model = ErrorModel(column or Column("x", Kind.NUMBER, ""), np.append(observed, value))
+    return model.odds(Forecast.of(np.array([expected]), np.ones((1, 1))), np.array([value], float))[0]
 
 
 @pytest.mark.parametrize("unit", [1, 1e-200, 1e200])
-def test_a_slip_is_flagged_and_the_largest_true_value_is_not(unit):
+def test_a_typo_is_flagged_and_the_largest_true_value_is_not(unit):
     assert odds_of(37_500 * unit, MASSES * unit, MASSES * unit) > 1
     assert odds_of(MASSES.max() * unit, MASSES * unit, MASSES * unit) < 0.1
 
@@ -28,13 +28,13 @@ def test_a_forecast_that_was_cut_off_at_an_end_of_the_column_flags_nothing():
     assert odds_of(4000, MASSES, np.full(50, MASSES.max())) < 1
 
 
-def test_a_column_with_too_many_surprises_is_forecast_badly():
-    odds = Odds(Column("x", Kind.CATEGORY, "", labels=("cat", "owl")), np.arange(500.0) % 2)
+def test_a_column_with_too_many_flagged_cells_is_forecast_badly():
+    model = ErrorModel(Column("x", Kind.CATEGORY, "", labels=("cat", "owl")), np.arange(500.0) % 2)
     sure = Forecast.of(np.zeros((1, 1)), np.ones((1, 1)))
-    odds.allow_for(10)
-    assert odds.of(sure, np.ones(1)) > 1
-    odds.allow_for(50)
-    assert odds.of(sure, np.ones(1)) < 1
+    model.discount_forecasts(10)
+    assert model.odds(sure, np.ones(1)) > 1
+    model.discount_forecasts(50)
+    assert model.odds(sure, np.ones(1)) < 1
 
 
 def test_zeros_and_rare_amounts_are_both_usual_in_a_column_of_them():
@@ -55,7 +55,7 @@ def test_zeros_and_rare_amounts_are_both_usual_in_a_column_of_them():
     ],
 )
 def test_causes(value, cause):
-    assert Odds(Column("x", Kind.NUMBER, ""), MASSES).cause(value, 3600, 3900) == cause
+    assert ErrorModel(Column("x", Kind.NUMBER, ""), MASSES).cause(value, 3600, 3900) == cause
 
 
 @pytest.mark.parametrize(

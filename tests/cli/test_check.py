@@ -35,7 +35,7 @@ def test_a_file_that_impute_would_stream_is_checked_whole(treb, herd, monkeypatc
     assert treb("check", "herd.csv").out.startswith("line 9, kg: 6000")
 
 
-@pytest.mark.parametrize(("limit", "said"), [("MOST_BYTES", "MB of text"), ("MOST_CELLS", "has 120 cells")])
+@pytest.mark.parametrize(("limit", "said"), [("MAX_BYTES", "MB of text"), ("MAX_CELLS", "has 120 cells")])
 def test_a_table_past_a_limit_is_refused(treb, herd, monkeypatch, limit, said):
     monkeypatch.setattr(checking, limit, 100)
     result = treb("check", "herd.csv")

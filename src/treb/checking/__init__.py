@@ -1,1 +1,1 @@
-"""Find the given cells that are probably wrong."""
+"""Find the observed cells that are probably wrong."""

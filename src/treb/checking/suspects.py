@@ -1,26 +1,26 @@
-"""Judge every given cell by its forecast and by the table's rules, and blame one cell where several look odd.
+"""Score every observed cell by its forecast and the rules, and blame one cell where several look odd.
 
-A first, quick model screens the cells. The most surprising are then made blank, and a second model is fitted.
-It has neither memorised them nor been misled by them, and it has the last word on them.
+A first, quick model screens the cells. The most suspect are then made blank, and a second model is fitted.
+That one has neither memorised them nor been misled by them, so it gives their final scores.
 """
 
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treb.checking.odds import MIX_UP, Odds
+from treb.checking.odds import MIX_UP_PRIOR, ErrorModel
 from treb.engines.protocol import Predictor
 from treb.model import fitting
 from treb.model.fitted import FittedModel
 from treb.model.forecasts import CHUNK_CELLS, model_predictor
 from treb.rules.columns import widened
-from treb.rules.expressions import Values, solve
-from treb.rules.lookups import column_of, read_for
+from treb.rules.expressions import Relation, Values, solve
+from treb.rules.lookups import Lookup, read_for
 from treb.rules.parsing import Rule
 from treb.rules.rulebook import lookup_rules
 from treb.settings import DEFAULT_LEVEL, Settings
@@ -35,277 +35,322 @@ from treb.uncertainty.calibration import blank_share
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.progress import Progress, bar_or_lines, unshown
 
-SCREENED = 0.05  # the share of the cells that the second model judges, besides all that look wrong
-FLAGGED, GLARING, ODD = 1.0, 0.2, 0.05  # the odds from which a cell is listed, not screened on, or blamed
-FIRST_SAY = 0.25  # the first model's weight, where its odds are the lower
-ROUNDS = 2  # of blaming, so that a row may have two wrong cells
-RUNNER_UP = 0.5  # the odds left to a cell that might as well have been blamed
-SURE = 1e4  # the odds against a wild value, and what a rule that hardly any row breaks multiplies them by
-VOUCHED = 0.01  # what an equation that holds multiplies them by
-INPUT = 0.2  # other things equal, a total is blamed before its parts, and a lookup before its keys
-NOVEL = 0.05  # in a column with fewer new values than this share, a new one is odd
-MARGINS = 3  # by which a cell may miss a curve
-GARBLED = re.compile(r"[^<>≤≥]*\d")
+# Thresholds on the odds that a cell is wrong.
+MIN_FLAGGED_ODDS = 1.0  # to be listed
+MIN_OBVIOUS_ODDS = 0.2  # judged without its row, to be hidden from the first model too
+MIN_SUSPECT_ODDS = 0.05  # to be considered for blame
+CERTAIN_ODDS = 1e4  # of an outlier, and the factor for breaking a rule that hardly any row breaks
 
-# A rule, the columns of one part, the rows that it judges, those that break it, and what would keep it.
-Test = tuple[Rule, tuple[Hashable, ...], BoolArray, BoolArray, Values]
+# Factors on those odds.
+VOUCHED_FACTOR = 0.01  # for a cell in an equation that holds
+INPUT_FACTOR = 0.2  # other things equal, a total is blamed before its parts, and a lookup before its keys
+RUNNER_UP_FACTOR = 0.5  # for a cell that might as well have been blamed
+
+RESCORED_SHARE = 0.05  # of the cells, which the second model scores besides all that are flagged
+FIRST_MODEL_WEIGHT = 0.25  # in the final odds, where its odds are the lower
+BLAME_ROUNDS = 2  # so that a row may have two wrong cells
+MIN_NOVELTY = 0.05  # in a column with a smaller share of new values, a new one is an unlikely correction
+MAX_MARGINS = 3  # by which a cell may miss a curve
+GARBLED_NUMBER = re.compile(r"[^<>≤≥]*\d")
+
+
+class RuleTest(NamedTuple):
+    """The outcome of one part of a rule in every row."""
+
+    rule: Rule
+    names: tuple[Hashable, ...]  # its columns, with the result first
+    is_tested: BoolArray
+    is_broken: BoolArray
+    corrections: Values  # for each column, the value that would keep the rule, or NaN
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """Each array is (rows, informing columns). A cell that was not judged has NaN."""
+class CellScores:
+    """Each array is (rows, engine columns). A cell that was not scored has NaN."""
 
-    odds: FloatArray  # that it is wrong
+    odds: FloatArray  # that the cell is wrong
     expected: FloatArray
     lower: FloatArray
     upper: FloatArray
-    rule: NDArray[np.object_]  # the text of one that it breaks
+    rule: NDArray[np.object_]  # the text of a rule that the cell breaks
 
     @classmethod
-    def none(cls, shape: tuple[int, ...]) -> Self:
+    def empty(cls, shape: tuple[int, ...]) -> Self:
         odds, expected, lower, upper = np.full((4, *shape), np.nan)
         return cls(odds, expected, lower, upper, np.full(shape, None, object))
 
-    def take(self, other: Self, cells: BoolArray) -> None:
+    def update(self, other: Self, cells: BoolArray) -> None:
         for name, array in vars(self).items():
             np.copyto(array, getattr(other, name), where=cells)
 
 
-def _garbled(column: Column, cells: Cells) -> dict[int, str]:
-    """By row, entries such as 12O and infinity. A word, or a limit such as <5, is an answer."""
-    is_infinite = np.isinf(cells.spread(cells.numbers())) if column.kind is Kind.NUMBER else False
-    found = dict.fromkeys(np.flatnonzero(is_infinite).tolist(), "infinity")
-    if cells.parsed and cells.parsed.unparsed and cells.parsed.unparsed_texts is not None:
-        texts = enumerate(cells.parsed.unparsed_texts.to_pylist())
-        found |= {row: text for row, text in texts if text and GARBLED.match(text)}
-    return found
-
-
-class Examination:
-    """Matrices are (rows, informing columns). A *place* is a column of theirs."""
+class OutlierDetector:
+    """Matrices are (rows, engine columns), and an `index` is a column of such a matrix."""
 
     def __init__(self, table: TypedTable, schema: Schema, settings: Settings) -> None:
-        self.table, self.schema, self.settings = table, schema, settings
-        self._unfenced = replace(schema, columns=tuple(replace(c, fences=Fences()) for c in schema.columns))
-        self.values = encode(self._unfenced, table.cells, table.rows)  # with the wild ones
-        self.checked = ~np.isnan(self.values) & np.array([c.predicted for c in schema.engine_columns], bool)
-        self._wild = self.checked & np.isnan(encode(schema, table.cells, table.rows))
-        self._places = {column.name: place for place, column in enumerate(schema.engine_columns)}
-        self.odds = {
-            place: Odds(column, self.values[self.checked[:, place], place])
-            for place, column in enumerate(schema.engine_columns)
-            if column.predicted
-        }
-        self._glaring = self._wild.copy()  # numbers that look like slips even without their rows
-        for place, odds in self.odds.items():
-            if not odds.column.labels:
-                rows = self.checked[:, place]
-                self._glaring[rows, place] |= odds.by_itself(self.values[rows, place]) > GLARING
-        self.garbled = {
-            (row, place): text
-            for place, odds in self.odds.items()
-            for row, text in _garbled(odds.column, table.cells[odds.column.name]).items()
-        }
-        for at in self.garbled:
-            self.checked[at] = self._wild[at] = self._glaring[at] = True
-        self._keys = (*schema.keys.group, *schema.keys.time)
-        self._plausible = self._without(self._glaring)
-        self._links = links_of(schema, self._plausible.cells, table.rows)
+        self.table = table
+        self.schema = schema
+        self.settings = settings
+        self._index_of = {column.name: index for index, column in enumerate(schema.engine_columns)}
+        self._link_keys = (*schema.keys.group, *schema.keys.time)
+        # A column's fences turn its outliers into NaN, but here those are needed.
+        unfenced = tuple(replace(column, fences=Fences()) for column in schema.columns)
+        self._unfenced = replace(schema, columns=unfenced)
+        self.values = encode(self._unfenced, table.cells, table.rows)
+        is_predicted = np.array([column.predicted for column in schema.engine_columns], bool)
+        self.checked = ~np.isnan(self.values) & is_predicted
+        self._is_outlier = self.checked & np.isnan(encode(schema, table.cells, table.rows))
+        self._is_obvious = self._is_outlier.copy()  # cells that look wrong even without their rows
+        self._error_models: dict[int, ErrorModel] = {}
+        self.garbled: dict[tuple[int, int], str] = {}  # the text of each cell that cannot be read
+        for index in np.flatnonzero(is_predicted).tolist():
+            column, rows = schema.engine_columns[index], self.checked[:, index]
+            self._error_models[index] = ErrorModel(column, self.values[rows, index])
+            if not column.labels:
+                odds = self._error_models[index].marginal_odds(self.values[rows, index])
+                self._is_obvious[rows, index] |= odds > MIN_OBVIOUS_ODDS
+            for row, text in _garbled_cells(column, table.cells[column.name]).items():
+                self.garbled[row, index] = text
+        for cell in self.garbled:
+            self.checked[cell] = self._is_outlier[cell] = self._is_obvious[cell] = True
+        self._plausible_table = self._table_without(self._is_obvious)
+        self._links = links_of(schema, self._plausible_table.cells, table.rows)
 
-    def verdicts(self) -> Verdicts:
+    def score_cells(self) -> CellScores:
         if not self.checked.any():
-            return Verdicts.none(self.values.shape)
-        nothing = np.zeros_like(self.checked)
-        screen = fitting.fit(self._plausible, self.schema, replace(self.settings, effort="quick"))
-        with bar_or_lines(self.settings.verbose, "Checking") as progress:
-            verdicts = self._judged(screen, self.checked, nothing, progress=progress)
-        doubted = verdicts.odds > min(FLAGGED, np.nanquantile(verdicts.odds, 1 - SCREENED))
-        doubted |= self._glaring
-        model = fitting.fit(self._without(doubted), self.schema, self.settings)
-        first = verdicts.odds.copy()
+            return CellScores.empty(self.values.shape)
+        no_cells = np.zeros_like(self.checked)
 
-        def judged(asked: BoolArray, hidden: BoolArray) -> Verdicts:
-            """Without the surprising cells the table is too regular, so the first model has a say."""
-            second = self._judged(model, asked, hidden)
-            np.minimum(second.odds, second.odds ** (1 - FIRST_SAY) * first**FIRST_SAY, out=second.odds)
+        # 1. Screen every cell with a quick model.
+        first_model = fitting.fit(self._plausible_table, self.schema, replace(self.settings, effort="quick"))
+        with bar_or_lines(self.settings.verbose, "Checking") as progress:
+            scores = self._score(first_model, self.checked, no_cells, progress=progress)
+        first_odds = scores.odds.copy()
+        threshold = min(MIN_FLAGGED_ODDS, np.nanquantile(first_odds, 1 - RESCORED_SHARE))
+        suspects = (first_odds > threshold) | self._is_obvious
+
+        # 2. Score the suspects again with a model that never saw them.
+        model = fitting.fit(self._table_without(suspects), self.schema, self.settings)
+
+        def rescore(asked: BoolArray, hidden: BoolArray) -> CellScores:
+            second = self._score(model, asked, hidden)
+            # Without its suspects the table is too regular, so the first model may lower the odds.
+            blend = second.odds ** (1 - FIRST_MODEL_WEIGHT) * first_odds**FIRST_MODEL_WEIGHT
+            np.minimum(second.odds, blend, out=second.odds)
             return second
 
-        verdicts.take(judged(doubted, nothing), doubted)
-        for place, odds in self.odds.items():
-            odds.allow_for(int((verdicts.odds[:, place] > FLAGGED).sum()))
-        self._blame(model, judged, verdicts, doubted & (verdicts.odds > ODD))
-        return verdicts
+        scores.update(rescore(suspects, no_cells), suspects)
+        for index, error_model in self._error_models.items():
+            error_model.discount_forecasts(flagged=int((scores.odds[:, index] > MIN_FLAGGED_ODDS).sum()))
 
-    def reason(self, verdicts: Verdicts, row: int, place: int) -> str:
-        at, column = (row, place), self.schema.engine_columns[place]
-        value, lower, upper = self.values[at], verdicts.lower[at], verdicts.upper[at]
-        is_linked = self._links and column.name not in self._keys
-        context = "its row and the rows linked to it" if is_linked else "the rest of its row"
-        if at in self.garbled:
+        # 3. Where suspects lie in the same or neighbouring rows, decide which is at fault.
+        self._assign_blame(model, rescore, scores, suspects & (scores.odds > MIN_SUSPECT_ODDS))
+        return scores
+
+    def explain(self, scores: CellScores, row: int, index: int) -> str:
+        cell, column = (row, index), self.schema.engine_columns[index]
+        if cell in self.garbled:
             return f"cannot be read as a {column.kind}"
-        if rule := verdicts.rule[at]:
-            finding = f"breaks the rule {rule}"
-        elif self._wild[at]:
+        value, lower, upper = self.values[cell], scores.lower[cell], scores.upper[cell]
+        is_linked = self._links and column.name not in self._link_keys
+        context = "its row and the rows linked to it" if is_linked else "the rest of its row"
+        if scores.rule[cell]:
+            finding = f"breaks the rule {scores.rule[cell]}"
+        elif self._is_outlier[cell]:
             finding = "far from all the other values"
-        elif value == verdicts.expected[at] or lower <= value <= upper:
+        elif value == scores.expected[cell] or lower <= value <= upper:
             return "as expected"
         elif column.labels:
             finding = f"unlikely, given {context}"
         else:
-            words = ("earlier", "later") if column.kind is Kind.DATE else ("lower", "higher")
-            finding = f"{words[bool(value > upper)]} than expected from {context}"
-        cause = self.odds[place].cause(value, lower, upper)
+            below, above = ("earlier", "later") if column.kind is Kind.DATE else ("lower", "higher")
+            finding = f"{above if value > upper else below} than expected from {context}"
+        cause = self._error_models[index].cause(value, lower, upper)
         return f"{finding}; {cause}" if cause else finding
 
-    def _blame(
+    def _assign_blame(
         self,
         model: FittedModel,
-        judged: Callable[[BoolArray, BoolArray], Verdicts],
-        verdicts: Verdicts,
-        odd: BoolArray,
+        rescore: Callable[[BoolArray, BoolArray], CellScores],
+        scores: CellScores,
+        suspects: BoolArray,
     ) -> None:
-        """In place. A wrong cell makes those around it look odd, but only it is still odd without them."""
-        rivals, blamed = odd & (self._around(odd.astype(float)) > 0), np.zeros_like(odd)
-        is_solved = verdicts.rule.astype(bool) & (verdicts.lower == verdicts.upper)
-        mended = np.where(is_solved, verdicts.expected, np.nan)
-        alone = np.where(rivals, self._judged(model, rivals, odd, mended).odds, 1)
-        alone *= 1 + np.linspace(0, 1e-6, alone.size).reshape(alone.shape)  # so that none tie
-        for _ in range(ROUNDS):
-            merit = np.where(odd, verdicts.odds * alone, 0)
-            best = self._around(merit)
-            blamed |= merit > best
-            # The newly blamed are judged again too, since a linked row may have misled their forecasts.
-            cleared = judged(odd, blamed)
-            doubt = RUNNER_UP * verdicts.odds.clip(max=1) * np.sqrt(merit / best.clip(1e-300)) * ~blamed
-            odds = np.where(blamed, np.minimum(verdicts.odds, cleared.odds), np.maximum(doubt, cleared.odds))
-            verdicts.take(cleared, cleared.odds >= doubt)
-            verdicts.odds[odd], odd = odds[odd], (cleared.odds > ODD) & ~blamed
+        """Update the scores. A wrong cell makes its neighbours look odd, but only it stays odd alone."""
+        has_rival = suspects & (self._max_of_neighbours(suspects.astype(float)) > 0)
+        is_solved = scores.rule.astype(bool) & (scores.lower == scores.upper)
+        corrections = np.where(is_solved, scores.expected, np.nan)
+        odds_alone = np.where(has_rival, self._score(model, has_rival, suspects, corrections).odds, 1)
+        odds_alone *= 1 + np.linspace(0, 1e-6, odds_alone.size).reshape(odds_alone.shape)  # breaks ties
+        blamed = np.zeros_like(suspects)
+        for _ in range(BLAME_ROUNDS):
+            evidence = np.where(suspects, scores.odds * odds_alone, 0)
+            rival_evidence = self._max_of_neighbours(evidence)
+            blamed |= evidence > rival_evidence
+            # The newly blamed are scored again too, since a linked row may have misled their forecasts.
+            rescored = rescore(suspects, blamed)
+            closeness = np.sqrt(evidence / rival_evidence.clip(1e-300))
+            floor = RUNNER_UP_FACTOR * scores.odds.clip(max=1) * closeness * ~blamed
+            odds = np.where(blamed, np.minimum(scores.odds, rescored.odds), np.maximum(floor, rescored.odds))
+            scores.update(rescored, rescored.odds >= floor)
+            scores.odds[suspects] = odds[suspects]
+            suspects = (rescored.odds > MIN_SUSPECT_ODDS) & ~blamed
 
     @cached_property
-    def _unlinked(self) -> FittedModel:
-        """For the columns that link the rows. The linked rows would give their values away."""
+    def _unlinked_model(self) -> FittedModel:
+        """A model for the columns that link the rows, whose values the linked rows would give away."""
         settings = replace(self.settings, effort="quick", find_rules=False, past_only=False, max_gap=None)
-        columns = tuple(replace(c, filled=c.filled and c.name in self._keys) for c in self.schema.columns)
-        return fitting.fit(self._plausible, replace(self.schema, columns=columns, keys=Keys()), settings)
+        columns = tuple(
+            replace(column, filled=column.filled and column.name in self._link_keys)
+            for column in self.schema.columns
+        )
+        schema = replace(self.schema, columns=columns, keys=Keys())
+        return fitting.fit(self._plausible_table, schema, settings)
 
-    def _around(self, amounts: FloatArray) -> FloatArray:
-        """For each cell, the greatest of the others in its row, and of those before and after it in time."""
+    def _max_of_neighbours(self, amounts: FloatArray) -> FloatArray:
+        """Return, for each cell, the maximum over the rest of its row and the cells beside it in time."""
         ordered = np.sort(np.c_[np.zeros(len(amounts)), amounts], axis=1)
-        most = np.where(amounts == ordered[:, -1:], ordered[:, -2:-1], ordered[:, -1:])
-        for rows in self._links.nearest(self.checked) if self._links and self._links.time is not None else ():
-            most = np.maximum(most, np.take_along_axis(amounts, rows, axis=0) * (rows >= 0))
-        return most
+        largest, second_largest = ordered[:, -1:], ordered[:, -2:-1]
+        maximum = np.where(amounts == largest, second_largest, largest)
+        if self._links and self._links.time is not None:
+            for rows in self._links.nearest(self.checked):
+                maximum = np.maximum(maximum, np.take_along_axis(amounts, rows, axis=0) * (rows >= 0))
+        return maximum
 
-    def _without(self, hidden: BoolArray) -> TypedTable:
-        """A column keeps a cell to learn from."""
-        hidden = hidden & (self.checked & ~self._wild & ~hidden).any(axis=0)
-        by_name = {name: hidden[:, place] for name, place in self._places.items()}
+    def _table_without(self, hidden: BoolArray) -> TypedTable:
+        """Return the table with some cells blank, except in a column that would have none to learn from."""
+        hidden = hidden & (self.checked & ~self._is_outlier & ~hidden).any(axis=0)
+        by_name = {name: hidden[:, index] for name, index in self._index_of.items()}
         flags = [by_name.get(name, np.zeros(len(hidden), bool)) for name in self.table.cells]
         return self.table.take(np.arange(len(hidden)), np.transpose(flags))
 
-    def _judged(
+    def _score(
         self,
         model: FittedModel,
         asked: BoolArray,
         hidden: BoolArray,
-        mended: FloatArray | None = None,
+        corrections: FloatArray | None = None,
         progress: Progress = unshown,
-    ) -> Verdicts:
-        """Each `asked` cell as though it were blank, as the `hidden` ones are.
+    ) -> CellScores:
+        """Score each `asked` cell against a forecast that sees neither it nor the `hidden` cells.
 
-        Where there is a `mended` value, the odds say how much odder than that one the cell is.
+        Where a cell has a correction, its odds say how much less likely it is than that.
         """
-        verdicts = Verdicts.none(asked.shape)
+        scores = CellScores.empty(asked.shape)
 
         @cache
-        def reading(is_key: bool) -> tuple[FittedModel, Predictor]:
-            own, keys = self._unlinked if is_key else model, self._without(hidden | self._glaring).cells
-            links = links_of(own.schema, keys, self.table.rows)
-            shown = engine_inputs(own.schema, self.table.cells, self.table.rows)
-            shown[:, : hidden.shape[1]][hidden] = np.nan
-            return own, model_predictor(
-                own, shown, links, own.rules_in_force(self.settings).exclusions(own.schema)
-            )
+        def model_and_predictor(for_link_key: bool) -> tuple[FittedModel, Predictor]:
+            chosen = self._unlinked_model if for_link_key else model
+            trusted_cells = self._table_without(hidden | self._is_obvious).cells
+            links = links_of(chosen.schema, trusted_cells, self.table.rows)
+            inputs = engine_inputs(chosen.schema, self.table.cells, self.table.rows)
+            inputs[:, : hidden.shape[1]][hidden] = np.nan
+            exclusions = chosen.rules_in_force(self.settings).exclusions(chosen.schema)
+            return chosen, model_predictor(chosen, inputs, links, exclusions)
 
-        for place in np.flatnonzero(asked.any(axis=0)).tolist():
-            own, reader = reading(self.schema.engine_columns[place].name in self._keys)
-            column, wanted = own.schema.engine_columns[place], np.flatnonzero(asked[:, place])
-            for rows in np.split(wanted, np.arange(CHUNK_CELLS, len(wanted), CHUNK_CELLS)):
-                forecast, at = reader.predict_masked(rows, place), (rows, place)
-                verdicts.odds[at] = self.odds[place].of(forecast, self.values[at])
-                if mended is not None and (has := ~np.isnan(mended[at])).any():
-                    verdicts.odds[rows[has], place] *= MIX_UP / self.odds[place].of(
-                        forecast[has], mended[at][has]
-                    )
-                verdicts.expected[at] = decode(column, forecast, column.domain, "median")
+        for index in np.flatnonzero(asked.any(axis=0)).tolist():
+            chosen, predictor = model_and_predictor(self.schema.engine_columns[index].name in self._link_keys)
+            column, error_model = chosen.schema.engine_columns[index], self._error_models[index]
+            asked_rows = np.flatnonzero(asked[:, index])
+            for first in range(0, len(asked_rows), CHUNK_CELLS):
+                rows = asked_rows[first : first + CHUNK_CELLS]
+                cells = (rows, index)
+                forecast = predictor.predict_masked(rows, index)
+                scores.odds[cells] = error_model.odds(forecast, self.values[cells])
+                if corrections is not None and not np.isnan(corrections[cells]).all():
+                    is_corrected = ~np.isnan(corrections[cells])
+                    odds = error_model.odds(forecast[is_corrected], corrections[cells][is_corrected])
+                    scores.odds[rows[is_corrected], index] *= MIX_UP_PRIOR / odds
+                scores.expected[cells] = decode(column, forecast, column.domain, "median")
                 if not column.labels:
-                    sparsity = blank_share(np.where(hidden[rows], np.nan, self.values[rows]), place)
-                    ends = own.calibration.interval(place, forecast, sparsity, DEFAULT_LEVEL, column.domain)
-                    verdicts.lower[at], verdicts.upper[at] = map(column.domain.nearest_valid, ends)
-            progress((place + 1) / asked.shape[1])
-        for rule in reversed(model.rules_in_force(self.settings).rules):  # the first has the last word
-            for test in self._tests(rule):
-                self._apply(test, verdicts, hidden)
-        np.fmax(verdicts.odds, SURE, out=verdicts.odds, where=self._wild & asked)
-        return verdicts
+                    sparsity = blank_share(np.where(hidden[rows], np.nan, self.values[rows]), index)
+                    ends = chosen.calibration.interval(
+                        index, forecast, sparsity, DEFAULT_LEVEL, column.domain
+                    )
+                    scores.lower[cells], scores.upper[cells] = map(column.domain.nearest_valid, ends)
+            progress((index + 1) / asked.shape[1])
+        for rule in reversed(model.rules_in_force(self.settings).rules):  # so the first rule is the one named
+            for test in self._test_rule(rule):
+                self._weigh_rule(test, scores, hidden)
+        np.fmax(scores.odds, CERTAIN_ODDS, out=scores.odds, where=self._is_outlier & asked)
+        return scores
 
-    def _apply(self, test: Test, verdicts: Verdicts, hidden: BoolArray) -> None:
-        """In place. A rule that was found counts for less, the more rows break it."""
-        rule, names, known, broken, answers = test
-        rate = broken.sum() / max(1, known.sum()) * rule.is_found
-        places = {name: self._places[name] for name in names if name in self._places}
-        unseen = hidden[:, list(places.values())].sum(axis=1)
-        for name, place in places.items():
-            rows = known & (unseen == hidden[:, place]) & ~np.isnan(verdicts.odds[:, place])
-            verdicts.odds[rows & ~broken, place] *= VOUCHED if answers and not rule.lookups else 1
-            at = np.flatnonzero(rows & broken), place
-            # A forecast that leans on the rule says much the same again, so it counts for half.
-            verdicts.odds[at] = np.sqrt(MIX_UP * verdicts.odds[at].clip(min=MIX_UP))
-            verdicts.odds[at] *= (1 if name == names[0] else INPUT) / (rate**2 + 1 / SURE)
-            verdicts.rule[at] = rule.text
-            if name in answers and len(at[0]):
-                self._mend(verdicts, at[0], place, answers[name][at[0]])
+    def _weigh_rule(self, test: RuleTest, scores: CellScores, hidden: BoolArray) -> None:
+        """Update the scores with a rule's evidence. A found rule counts for less, the more rows break it."""
+        broken_share = test.is_broken.sum() / max(1, test.is_tested.sum()) if test.rule.is_found else 0
+        indices = {name: self._index_of[name] for name in test.names if name in self._index_of}
+        hidden_counts = hidden[:, list(indices.values())].sum(axis=1)
+        for name, index in indices.items():
+            others_are_shown = hidden_counts == hidden[:, index]
+            is_tested = test.is_tested & others_are_shown & ~np.isnan(scores.odds[:, index])
+            if test.corrections and not test.rule.lookups:
+                scores.odds[is_tested & ~test.is_broken, index] *= VOUCHED_FACTOR
+            rows = np.flatnonzero(is_tested & test.is_broken)
+            # The forecast has learned the rule too, so its evidence is halved and not counted twice.
+            odds = np.sqrt(MIX_UP_PRIOR * scores.odds[rows, index].clip(min=MIX_UP_PRIOR))
+            role_factor = 1 if name == test.names[0] else INPUT_FACTOR
+            scores.odds[rows, index] = odds * (role_factor / (broken_share**2 + 1 / CERTAIN_ODDS))
+            scores.rule[rows, index] = test.rule.text
+            if name in test.corrections and len(rows):
+                self._weigh_corrections(scores, rows, index, test.corrections[name][rows])
 
-    def _mend(self, verdicts: Verdicts, rows: IntArray, place: int, answers: FloatArray) -> None:
-        """In place. A cell is less to blame if no value would keep the rule, or only an odd one."""
-        odds, is_legal = self.odds[place], ~np.isnan(answers)
-        verdicts.odds[rows[~is_legal], place] *= VOUCHED
-        at, answers = (rows[is_legal], place), answers[is_legal]
-        verdicts.expected[at] = answers
-        verdicts.odds[at] *= np.where(np.isin(answers, odds.given), 1, min(1, odds.novelty / NOVEL))
-        if not odds.column.labels:
-            verdicts.lower[at] = verdicts.upper[at] = answers
-            verdicts.odds[at] /= 1 + odds.by_itself(answers) / MIX_UP
+    def _weigh_corrections(
+        self, scores: CellScores, rows: IntArray, index: int, corrections: FloatArray
+    ) -> None:
+        """Update the scores. A cell is less to blame if no value, or only an odd one, would keep the rule."""
+        error_model, is_valid = self._error_models[index], ~np.isnan(corrections)
+        scores.odds[rows[~is_valid], index] *= VOUCHED_FACTOR
+        cells, corrections = (rows[is_valid], index), corrections[is_valid]
+        scores.expected[cells] = corrections
+        is_new = ~np.isin(corrections, error_model.observed)
+        scores.odds[cells] *= np.where(is_new, min(1, error_model.novelty / MIN_NOVELTY), 1)
+        if not error_model.column.labels:
+            scores.lower[cells] = scores.upper[cells] = corrections
+            scores.odds[cells] /= 1 + error_model.marginal_odds(corrections) / MIX_UP_PRIOR
 
     @np.errstate(all="ignore")
-    def _tests(self, rule: Rule) -> Iterator[Test]:
-        columns = map(self._unfenced.by_name.__getitem__, rule.names)
+    def _test_rule(self, rule: Rule) -> list[RuleTest]:
+        columns = [self._unfenced.by_name[name] for name in rule.names]
         values = read_for(rule.lookups, columns, self._unfenced, self.table.cells)
+        if rule.skip and not rule.is_found:
+            observed = self.table.cells[rule.skip.name].observed
+            return [RuleTest(rule, rule.names, observed, observed & rule.skip.applies(values), {})]
+        tests = [self._test_relation(rule, relation, values) for relation in rule.relations]
+        return tests + [self._test_lookup(lookup, values) for lookup in rule.lookups]
 
-        def legal(name: Hashable, numbers: FloatArray) -> FloatArray:
-            return widened(column := self.schema.by_name[name], column.domain).nearest_valid(numbers)
+    def _test_relation(self, rule: Rule, relation: Relation, values: Values) -> RuleTest:
+        corrections = {}
+        if relation.is_equation:
+            zeros = np.zeros(self.table.rows)
+            for name in relation.excess.names:
+                exact = zeros + solve(relation.excess, name, zeros, values, signed=True)
+                answers = self._nearest_valid(name, exact)
+                corrections[name] = np.where(relation.broken({**values, name: answers}), np.nan, answers)
+        return RuleTest(rule, relation.names, relation.known(values), relation.broken(values), corrections)
 
-        if rule.skip and not rule.allows_exceptions:
-            given = self.table.cells[rule.skip.name].observed
-            yield rule, rule.names, given, given & rule.skip.applies(values), {}
-        for relation in rule.relations:
-            answers, zeros = {}, np.zeros(self.table.rows)
-            for name in relation.excess.names if relation.symbol == "==" else ():
-                answer = legal(name, zeros + solve(relation.excess, name, zeros, values, signed=True))
-                answers[name] = np.where(relation.broken({**values, name: answer}), np.nan, answer)
-            yield rule, relation.names, relation.known(values), relation.broken(values), answers
-        for lookup in rule.lookups:
-            answer, name = lookup.at(values), lookup.name
-            miss, names = np.abs(answer - values[name]), (name, *map(column_of, lookup.keys))
-            broken = miss > MARGINS * lookup.margin(values)
-            # Exceptions that agree with each other are no slips.
-            entries = np.column_stack([values[key][broken] for key in (name, *lookup.keys)])
-            _, entry, counts = np.unique(entries, axis=0, return_inverse=True, return_counts=True)
-            broken[broken] = counts[entry.ravel()] == 1
-            yield (
-                lookup_rules([lookup], self.schema)[0],
-                names,
-                ~np.isnan(miss),
-                broken,
-                {name: legal(name, answer)},
-            )
+    def _test_lookup(self, lookup: Lookup, values: Values) -> RuleTest:
+        results = lookup.at(values)
+        error = np.abs(results - values[lookup.name])
+        is_broken = error > MAX_MARGINS * lookup.margin(values)
+        # Exceptions that agree with each other are not typos.
+        exceptions = np.column_stack([values[key][is_broken] for key in (lookup.name, *lookup.keys)])
+        _, inverse, counts = np.unique(exceptions, axis=0, return_inverse=True, return_counts=True)
+        is_broken[is_broken] = counts[inverse.ravel()] == 1
+        (rule,) = lookup_rules([lookup], self.schema)  # which names this column alone
+        corrections = {lookup.name: self._nearest_valid(lookup.name, results)}
+        return RuleTest(rule, rule.names, ~np.isnan(error), is_broken, corrections)
+
+    def _nearest_valid(self, name: Hashable, numbers: FloatArray) -> FloatArray:
+        column = self.schema.by_name[name]
+        return widened(column, column.domain).nearest_valid(numbers)
+
+
+def _garbled_cells(column: Column, cells: Cells) -> dict[int, str]:
+    """Return, by row, entries such as 12O and infinity. A word, or a limit such as <5, is not garbled."""
+    garbled = {}
+    if column.kind is Kind.NUMBER:
+        infinite_rows = np.flatnonzero(np.isinf(cells.spread(cells.numbers())))
+        garbled = dict.fromkeys(infinite_rows.tolist(), "infinity")
+    if cells.parsed and cells.parsed.unparsed and cells.parsed.unparsed_texts is not None:
+        texts = enumerate(cells.parsed.unparsed_texts.to_pylist())
+        garbled |= {row: text for row, text in texts if text and GARBLED_NUMBER.match(text)}
+    return garbled

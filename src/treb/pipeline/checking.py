@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from treb import io
-from treb.checking.suspects import FLAGGED, Examination
+from treb.checking.suspects import MIN_FLAGGED_ODDS, OutlierDetector
 from treb.errors import TrebError
 from treb.io.export import check_exportable, export
 from treb.io.limits import Size
@@ -29,17 +29,18 @@ from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import result_table
 from treb.util.notice import warn_of
 
-ANSWERS = ("value", "expected", "lower", "upper")
-FEWEST_CELLS = 10  # in a column: fewer say nothing of what is usual
-WIDTH_DIGITS = 3
-MOST_CELLS, MOST_BYTES = 10_000_000, 200_000_000
-IN_PARTS = "Check it in parts, or leave out some columns."
+VALUE_FIELDS = ("value", "expected", "lower", "upper")
+MIN_OBSERVED_CELLS = 10  # in a column; fewer say nothing about what is usual
+WIDTH_DIGITS = 3  # significant digits of an interval's width, to which its estimates are shown
+MAX_CELLS = 10_000_000
+MAX_BYTES = 200_000_000
+TOO_LARGE_ADVICE = "Check it in parts, or leave out some columns."
 
 
 def check(
     table: Any, *, top: int | None = None, report: str | PathLike[str] | None = None, **settings: Any
 ) -> Any:
-    """List the given cells that are probably wrong, worst first. The table is not changed.
+    """List the observed cells that are probably wrong, worst first. The table is not changed.
 
     The result has `row` (a position, from 0), `column`, `value`, `expected`, the 90% interval from `lower` to
     `upper`, `score` and `reason`. A score runs from 0 to 1, and a cell is flagged above 0.5.
@@ -72,12 +73,12 @@ def check(
     return findings.frame()
 
 
-class _WholeJob(Job):
+class _UnstreamedJob(Job):
     def _is_large(self, path: Path) -> bool:
-        if io.exceeds(path, Size(MOST_BYTES, MOST_CELLS)):
+        if io.exceeds(path, Size(MAX_BYTES, MAX_CELLS)):
             raise TrebError(
-                f"{path} is too large. Checking takes up to {MOST_CELLS:,} cells "
-                f"and {MOST_BYTES / 1e6:g} MB of text. {IN_PARTS}"
+                f"{path} is too large. Checking takes up to {MAX_CELLS:,} cells "
+                f"and {MAX_BYTES / 1e6:g} MB of text. {TOO_LARGE_ADVICE}"
             )
         return False
 
@@ -85,7 +86,7 @@ class _WholeJob(Job):
 def checking_job(
     table: Any, top: int | None, listing: Destination | None, page: Destination | None, **settings: Any
 ) -> Job:
-    """Refuses now what could not be done after the training."""
+    """Open the table, and refuse now whatever would otherwise fail after the training."""
     if top is not None and (not isinstance(top, Integral) or top < 1):
         raise TrebError(f"`top` is a number of cells, from 1, not {top!r}.")
     if "model" in settings:
@@ -93,35 +94,39 @@ def checking_job(
     if listing and page:
         check_apart("report", page.path, {"output": listing.path})
     settings.setdefault("effort", "quick")
-    job = _WholeJob(table, **settings)
+    job = _UnstreamedJob(table, **settings)
     if job.sample and job.sample.scale > 1:
         raise TrebError("Checking reads a table whole. Check each of its parts, or a frame in memory.")
-    if (cells := job.as_read.rows * len(job.as_read.own_names)) > MOST_CELLS:
-        raise TrebError(f"The table has {cells:,} cells, and checking takes up to {MOST_CELLS:,}. {IN_PARTS}")
-    if listing and not _marks(job, listing):
+    cells = job.as_read.rows * len(job.as_read.own_names)
+    if cells > MAX_CELLS:
+        raise TrebError(
+            f"The table has {cells:,} cells, and checking takes up to {MAX_CELLS:,}. {TOO_LARGE_ADVICE}"
+        )
+    if listing and not _highlights_workbook(job, listing):
         check_exportable(0, listing.name)
     return job
 
 
-def _marks(job: Job, listing: Destination) -> bool:
+def _highlights_workbook(job: Job, listing: Destination) -> bool:
     return isinstance(job.source, WorkbookSource) and job.source.is_patched(listing.name)
 
 
-def _for_checking(job: Job) -> Schema:
-    """Dates are checked, though they are filled only on request."""
-    declared, columns = Declarations.of(job.settings, job.table.known_names), list(job.schema.columns)
+def _schema_for_checking(job: Job) -> Schema:
+    """Skip columns with too few values, and check dates, although they are filled only on request."""
+    declared = Declarations.of(job.settings, job.table.known_names)
+    columns = list(job.schema.columns)
     only = [job.table.find(name, "only") for name in as_tuple(job.settings.only)]
-    for at, column in enumerate(columns):
+    for index, column in enumerate(columns):
         is_asked = column.name in only if only else not (column.outside or column.name in declared.kinds)
-        if job.table.cells[column.name].observed.sum() < FEWEST_CELLS and column.informs:
-            columns[at] = replace(column, filled=False, reason="too few values")
+        if job.table.cells[column.name].observed.sum() < MIN_OBSERVED_CELLS and column.informs:
+            columns[index] = replace(column, filled=False, reason="too few values")
         elif column.kind is Kind.DATE and is_asked:
-            columns[at] = replace(column, filled=True)
+            columns[index] = replace(column, filled=True)
     return replace(job.schema, columns=tuple(columns))
 
 
 def _why_unchecked(column: Column) -> str:
-    """Without the words about filling."""
+    """Return a reason that does not speak of filling, as those of unusable kinds of column do."""
     is_usable = column.informs and column.kind is not Kind.TICK_BOX
     return column.reason if is_usable else str(column.kind)
 
@@ -130,63 +135,85 @@ class Findings:
     """The cells to list, worst first."""
 
     def __init__(self, job: Job, top: int | None) -> None:
-        self.job, self.top, schema = job, top, _for_checking(job)
-        examination = Examination(job.table, schema, job.settings)
-        verdicts, is_checked = examination.verdicts(), examination.checked
-        odds = verdicts.odds[is_checked]
-        self.checked, self.flagged = len(odds), int((odds > FLAGGED).sum())
-        unchecked = (c for c in schema.own_columns if not (c.predicted or job.settings.only))
-        self.unchecked = {job.table.display_name(column.name): _why_unchecked(column) for column in unchecked}
+        self.job = job
+        self.top = top
+        schema = _schema_for_checking(job)
+        detector = OutlierDetector(job.table, schema, job.settings)
+        scores = detector.score_cells()
+        odds = scores.odds[detector.checked]
+        self.checked = len(odds)
+        self.flagged = int((odds > MIN_FLAGGED_ODDS).sum())
+        self.unchecked = {
+            job.table.display_name(column.name): _why_unchecked(column)
+            for column in schema.own_columns
+            if not column.predicted and not job.settings.only
+        }
+
+        # The rest have one entry for each listed cell.
         order = (-odds).argsort(kind="stable")[: top or self.flagged]
-        self.rows, self._places = at = tuple(each[order] for each in is_checked.nonzero())
-        self.columns = [schema.engine_columns[place] for place in self._places]
+        self.rows, self._indices = np.argwhere(detector.checked)[order].T
+        cells = list(zip(self.rows, self._indices, strict=True))
+        self.columns = [schema.engine_columns[index] for index in self._indices]
         self.names = [job.table.display_name(column.name) for column in self.columns]
         self.scores = odds[order] / (1 + odds[order])
-        self.reasons = [examination.reason(verdicts, row, place) for row, place in zip(*at, strict=True)]
-        self._garbled = [examination.garbled.get(cell) for cell in zip(*at, strict=True)]
-        arrays = (examination.values, verdicts.expected, verdicts.lower, verdicts.upper)
-        self._numbers = {field: array[at] for field, array in zip(ANSWERS, arrays, strict=True)}
+        self.reasons = [detector.explain(scores, row, index) for row, index in cells]
+        self._garbled = [detector.garbled.get(cell) for cell in cells]
+        matrices = zip(
+            VALUE_FIELDS, (detector.values, scores.expected, scores.lower, scores.upper), strict=True
+        )
+        self._numbers = {field: matrix[self.rows, self._indices] for field, matrix in matrices}
 
     def frame(self) -> Any:
-        are_numbers = all(column.kind is Kind.NUMBER for column in self.columns) and not any(self._garbled)
-        has_dates = any(column.kind is Kind.DATE for column in self.columns)
-        floats = ANSWERS if are_numbers else () if has_dates else ("lower", "upper")
-        answers = {
-            field: self._numbers[field] if field in floats else self._values(field) for field in ANSWERS
-        }
-        listed = {"row": self.rows, "column": self.names, **answers, "score": self.scores}
-        return result_table(listed | {"reason": self.reasons}, self.job.library)
+        kinds = {column.kind for column in self.columns}
+        table: dict[str, Any] = {"row": self.rows, "column": self.names}
+        for field in VALUE_FIELDS:
+            if field in ("lower", "upper"):
+                is_numeric = Kind.DATE not in kinds
+            else:
+                is_numeric = kinds <= {Kind.NUMBER} and not any(self._garbled)
+            table[field] = self._numbers[field] if is_numeric else self._field_values(field)
+        return result_table(table | {"score": self.scores, "reason": self.reasons}, self.job.library)
 
-    def described(self, most: int) -> list[dict[str, Any]]:
-        """For reading: with the row numbers that an editor shows, and no personal value."""
-        source, unit, numbers = self.job.source, "row", self.rows + bool(self.job.inputs)
+    def described(self, limit: int) -> list[dict[str, Any]]:
+        """Return the first cells as text, with the row numbers that an editor shows and no personal value."""
+        source = self.job.source
         if isinstance(source, GridSource):
             unit = "row" if isinstance(source, WorkbookSource) else "line"
             numbers = source.layout.numbers[self.rows]
+        else:
+            unit = "row"
+            numbers = self.rows + 1 if self.job.inputs else self.rows
         entries = []
-        for at, column in enumerate(self.columns[:most]):
-            value, expected, lower, upper = (self._shown(field, at) for field in ANSWERS)
-            interval = "" if lower == upper else f"{lower} to {upper}"
-            said = {"value": value, "expected": expected, "interval": interval, "reason": self.reasons[at]}
-            entry = {"unit": unit, "number": numbers[at], "column": self.names[at], "score": self.scores[at]}
-            entries.append(
-                entry | (dict.fromkeys(said, "(personal)") | {"interval": ""} if is_unshown(column) else said)
-            )
+        for position, column in enumerate(self.columns[:limit]):
+            entry = {
+                "unit": unit,
+                "number": numbers[position],
+                "column": self.names[position],
+                "score": self.scores[position],
+            }
+            if is_unshown(column):
+                entry |= dict.fromkeys(("value", "expected", "reason"), "(personal)") | {"interval": ""}
+            else:
+                value, expected, lower, upper = (
+                    self._format_field(field, position) for field in VALUE_FIELDS
+                )
+                entry |= {"value": value, "expected": expected, "reason": self.reasons[position]}
+                entry["interval"] = "" if lower == upper else f"{lower} to {upper}"
+            entries.append(entry)
         return entries
 
-    def _shown(self, field: str, at: int) -> str | None:
-        """Spelled as its column is. An estimate has no more digits than its interval calls for."""
+    def _format_field(self, field: str, position: int) -> str | None:
+        """Write a value as its column is written. An estimate gets only the digits that it deserves."""
         from treb.report.wording import cell
 
-        column, number, source = self.columns[at], float(self._numbers[field][at]), self.job.source
-        cells, width = (
-            self.job.table.cells[column.name],
-            self._numbers["upper"][at] - self._numbers["lower"][at],
-        )
+        column, source = self.columns[position], self.job.source
+        cells = self.job.table.cells[column.name]
+        number = float(self._numbers[field][position])
+        width = self._numbers["upper"][position] - self._numbers["lower"][position]
         if field == "value" and isinstance(source, GridSource):
-            return str(source.layout.cells[str(self.names[at])][self.rows[at]]).strip()
-        if field == "value" and self._garbled[at]:
-            return self._garbled[at]
+            return str(source.layout.cells[str(self.names[position])][self.rows[position]]).strip()
+        if field == "value" and self._garbled[position]:
+            return self._garbled[position]
         if np.isnan(number):
             return None
         if field != "value" and column.kind is Kind.NUMBER and 0 < width < np.inf:
@@ -199,10 +226,10 @@ class Findings:
         source = self.job.source
         if listing:
             with listing.writing() as target:
-                if isinstance(source, WorkbookSource) and _marks(self.job, listing):
+                if isinstance(source, WorkbookSource) and _highlights_workbook(self.job, listing):
                     source.write_marked(zip(self.rows.tolist(), map(str, self.names), strict=True), target)
                 else:
-                    export(self._for_file(), listing.name, target)
+                    export(self._table_for_file(), listing.name, target)
         if page:
             from treb.report.page import MOST_TABLE_ROWS, suspects_report
 
@@ -214,8 +241,8 @@ class Findings:
             with page.writing() as target:
                 target.write_text(report.html, encoding="utf-8")
 
-    def _for_file(self) -> pa.Table:
-        """Rows count from 1, as in the list of a file's blanks."""
+    def _table_for_file(self) -> pa.Table:
+        """Return the list with rows counted from 1, as in the list of a file's blanks."""
         source = self.job.source
         assert source
         by_name = {column.name: column for column in source.columns}
@@ -223,7 +250,7 @@ class Findings:
         table = {
             "row": self.rows + 1,
             "column": pa.array(self.names, pa.string()),
-            **{field: as_in_file(self._values(field), parsed) for field in ANSWERS},
+            **{field: as_in_file(self._field_values(field), parsed) for field in VALUE_FIELDS},
             "score": self.scores.round(PROBABILITY_DECIMALS),
             "reason": pa.array(self.reasons, pa.string()),
         }
@@ -231,12 +258,14 @@ class Findings:
             table["line"] = source.layout.numbers[self.rows]
         return pa.table(table)
 
-    def _values(self, field: str) -> list[Any]:
-        numbers, values = self._numbers[field], np.full(len(self.rows), None, object)
-        for place, column in dict(zip(self._places.tolist(), self.columns, strict=True)).items():
-            at = (self._places == place) & ~np.isnan(numbers)
-            values[at] = to_values(column, self.job.table.cells[column.name], numbers[at], spelled=False)
-        return [
-            text if text and field == "value" else value
-            for text, value in zip(self._garbled, values, strict=True)
-        ]
+    def _field_values(self, field: str) -> list[Any]:
+        """Return one field of every listed cell, as a value of the cell's own column."""
+        numbers = self._numbers[field]
+        values = np.full(len(self.rows), None, object)
+        for index, column in dict(zip(self._indices.tolist(), self.columns, strict=True)).items():
+            chosen = (self._indices == index) & ~np.isnan(numbers)
+            cells = self.job.table.cells[column.name]
+            values[chosen] = to_values(column, cells, numbers[chosen], spelled=False)
+        if field != "value":
+            return list(values)
+        return [text or value for text, value in zip(self._garbled, values, strict=True)]

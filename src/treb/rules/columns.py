@@ -1,12 +1,15 @@
-"""A column as rules see it: numbers in its own units, microseconds, or the codes of its labels."""
+"""A column as rules see it: its values as numbers, the values that it may take, and its rounding.
+
+Numbers are in the column's own units, dates are microseconds, and labels are their codes.
+"""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from treb.rules.expressions import Presence
 from treb.table.cells import Cells
 from treb.table.domain import Domain
 from treb.table.encoding import encode_column
@@ -14,8 +17,41 @@ from treb.table.schema import Column, Kind
 from treb.table.values import DAY, NUMERIC, Family, Label
 from treb.util.arrays import FloatArray
 
-FURTHEST_TIME = 9e15  # microseconds either side of 1970; timestamps in nanoseconds end just beyond
-UNSEEN = -1.0  # the code of a new label, which differs from all that a rule can name
+MAX_MICROSECONDS = 9e15  # either side of 1970; timestamps in nanoseconds end just beyond
+UNSEEN_LABEL = -1.0  # the code of a new label, which differs from all that a rule can name
+DOUBLE_NOISE = 2e-14  # the relative error of a double, which many programs write with 15 digits
+SINGLE = 2e-7  # the relative error of a single-precision float
+ROUNDING_SAMPLE = 500  # distinct values from which a column's rounding is measured
+MIN_ROUND_SHARE = 0.98  # of those values, which must be multiples of a step
+LONGEST_SCALE = 12  # whole numbers with no more distinct values are counts or codes, and were not rounded
+
+
+@dataclass(frozen=True)
+class Presence:
+    """The key, beside the columns' names, of an array that is 0 where a column is blank and 1 elsewhere."""
+
+    column: Hashable
+
+
+@dataclass(frozen=True)
+class FillDomains:
+    """The values to which rules may move fills, by column. A column that is absent never moves."""
+
+    usual: Mapping[Hashable, Domain]
+    wide: Mapping[Hashable, Domain]  # for rows in which no usual value keeps the rules
+    typical_errors: Mapping[Hashable, float]  # moves of this size cost the same in every column
+    labelled: Collection[Hashable]  # the columns whose values are codes of labels
+
+    @classmethod
+    def from_usual(
+        cls,
+        usual: Mapping[Hashable, Domain],
+        columns: Mapping[Hashable, Column],
+        typical_errors: Mapping[Hashable, float],
+    ) -> Self:
+        wide = {name: widened(columns[name], domain) for name, domain in usual.items()}
+        labelled = {name for name, column in columns.items() if column.labels}
+        return cls(usual, wide, typical_errors, labelled)
 
 
 def is_quantity(column: Column) -> bool:
@@ -23,23 +59,27 @@ def is_quantity(column: Column) -> bool:
 
 
 def is_flag(column: Column) -> bool:
-    """Whether its codes are the numbers that false and true count as."""
+    """Return whether the column's codes are 0 for false and 1 for true, so that it can be added up."""
     return column.kind is Kind.BOOLEAN and column.labels == (False, True)
 
 
 def is_movable(column: Column) -> bool:
-    """Whether a rule may choose its fills."""
+    """Return whether a rule may choose the column's fills."""
     return column.filled and not _is_constant_number(column)
 
 
+def _is_constant_number(column: Column) -> bool:
+    return column.kind is Kind.CONSTANT and column.family in NUMERIC
+
+
 def answers(column: Column) -> dict[float, Label]:
-    """A column's labels, by their codes."""
-    first = 1 if column.kind is Kind.TICK_BOX else 0
-    return {float(code): label for code, label in enumerate(column.labels, first)}
+    """Return a column's labels by their codes."""
+    first_code = 1 if column.kind is Kind.TICK_BOX else 0
+    return {float(code): label for code, label in enumerate(column.labels, first_code)}
 
 
 def read_column(column: Column, cells: Cells) -> FloatArray:
-    """NaN for a blank, and for a stray entry, a suspect code or a label of unknown rank."""
+    """Return a number for each row. Blanks, unparsed values, outliers and unranked labels are NaN."""
     if _is_constant_number(column):
         fill = float(column.labels[0]) if column.filled else np.nan
         return np.where(cells.blank, fill, cells.spread(cells.numbers()))
@@ -47,12 +87,12 @@ def read_column(column: Column, cells: Cells) -> FloatArray:
         return np.full(len(cells.blank), np.nan)
     values = encode_column(column, cells)
     if column.labels and column.kind is not Kind.ORDERED:
-        values[np.isnan(values) & cells.observed] = UNSEEN
+        values[np.isnan(values) & cells.observed] = UNSEEN_LABEL
     return values
 
 
 def read_columns(columns: Iterable[Column], cells: Mapping[Hashable, Cells]) -> dict[Hashable, FloatArray]:
-    """All that a rule may read of some columns."""
+    """Return each column's values under its name, and whether they are present under its `Presence`."""
     values: dict[Hashable, FloatArray] = {}
     for column in columns:
         values[column.name] = read_column(column, cells[column.name])
@@ -61,19 +101,67 @@ def read_columns(columns: Iterable[Column], cells: Mapping[Hashable, Cells]) -> 
 
 
 def widened(column: Column, domain: Domain) -> Domain:
-    """A rule may call for a number that a column of few values never had, or for a date beyond the rest."""
+    """Allow what a rule may call for: a number between a column's few values, or a date past its range."""
+    if column.kind is Kind.NUMBER:
+        return replace(domain, values=())
     if column.kind is not Kind.DATE:
-        return replace(domain, values=()) if column.kind is Kind.NUMBER else domain
-    low, high = min(domain.low, -FURTHEST_TIME), max(domain.high, FURTHEST_TIME)
+        return domain
+    low, high = min(domain.low, -MAX_MICROSECONDS), max(domain.high, MAX_MICROSECONDS)
     if column.family is Family.TIME:
         low, high = 0, DAY - 1
     elif column.family is Family.DURATION and domain.low >= 0:
         low = 0
     # Dates that happen to lie a week apart still allow every day.
-    spacing = math.gcd(int(domain.step), DAY)
-    low, high = low + (domain.origin - low) % spacing, high - (high - domain.origin) % spacing
-    return replace(domain, low=low, high=high, step=spacing)
+    step = math.gcd(int(domain.step), DAY)
+    low, high = low + (domain.origin - low) % step, high - (high - domain.origin) % step
+    return replace(domain, low=low, high=high, step=step)
 
 
-def _is_constant_number(column: Column) -> bool:
-    return column.kind is Kind.CONSTANT and column.family in NUMERIC
+@dataclass(frozen=True)
+class Rounding:
+    """How far a column's written numbers may be from the exact results that they were rounded from."""
+
+    decimal: float = 0  # half a unit of the last decimal
+    digit: float = 0  # half a unit of the last significant digit, for a number from 1 to 10
+    noise: float = DOUBLE_NOISE  # the relative error of its floats
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(cls, values: FloatArray) -> Self:
+        """Measure the rounding of a column from how its numbers are written."""
+        distinct = np.unique(values[np.isfinite(values)][: 10 * ROUNDING_SAMPLE])
+        numbers = np.abs(distinct[distinct != 0][:: len(distinct) // ROUNDING_SAMPLE + 1])
+        if (numbers == np.rint(numbers)).all():
+            return cls(0.5 if len(distinct) > LONGEST_SCALE else 0.0)
+        has_many_decimals = _half_step(numbers, DOUBLE_NOISE) < 1e-5
+        is_single = has_many_decimals and np.allclose(numbers.astype(np.float32), numbers, DOUBLE_NOISE, 0)
+        noise = SINGLE if is_single else DOUBLE_NOISE
+        return cls(_half_step(numbers, noise), _half_step(numbers / _power_of_ten(numbers), noise), noise)
+
+    def error(self, numbers: Any) -> Any:
+        """Return the largest error that rounding may have caused in each number."""
+        error = np.maximum(self.decimal, self.digit * _power_of_ten(numbers)) if self.digit else self.decimal
+        return error + self.noise * np.abs(numbers)
+
+    @np.errstate(all="ignore")
+    def round(self, numbers: FloatArray) -> FloatArray:
+        step = 2 * np.maximum(self.decimal, self.digit * _power_of_ten(numbers))
+        numbers = np.where(step > 0, np.rint(numbers / step) / (1 / step), numbers)
+        return numbers.astype(np.float32).astype(float) if self.noise == SINGLE else numbers
+
+    def times(self, factor: float) -> Self:
+        return replace(self, decimal=factor * self.decimal, digit=factor * self.digit)
+
+
+@np.errstate(all="ignore")
+def _power_of_ten(numbers: Any) -> Any:
+    """Return the place value of each number's first digit."""
+    return 10.0 ** np.floor(np.log10(np.abs(numbers)))
+
+
+def _half_step(numbers: FloatArray, noise: float) -> float:
+    """Return half the largest of 1, 0.1, 0.01, ... that nearly all the numbers are multiples of, or 0."""
+    scales = 10.0 ** np.arange(16)
+    scaled = numbers * scales[:, None]
+    is_round = (np.abs(scaled - np.rint(scaled)) <= noise / 2 * scaled).mean(axis=1) >= MIN_ROUND_SHARE
+    return float(0.5 / scales[is_round.argmax()]) if is_round.any() else 0.0

@@ -1,204 +1,191 @@
-"""The blanks that follow from their rows' other cells, and in turn from those."""
+"""Keep the values that follow from the other cells of their rows, and solve equations for more."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from treb.rules.expressions import Relation, Values, solve
-from treb.rules.lookups import Lookup
+from treb.rules.columns import FillDomains
+from treb.rules.expressions import Masks, Relation, Values, solve
 from treb.rules.parsing import Rule
-from treb.table.domain import LARGEST, Domain
+from treb.table.domain import LARGEST
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-RAREST_DOUBT = 0.002  # a rule that more rows break than this gives estimates
-CLOSE = 1e-5  # relative: a margin within this is only that of floats
+MAX_NEGLIGIBLE_SHARE = 0.002  # of the rows that break a rule, or of a rounding step
+FLOAT_TOLERANCE = 1e-5  # a relative margin within this is only the noise of floats
+MAX_RELATIVE_MARGIN = 0.1  # a value with a margin above this and the typical error is left to the engine
+HALF_STEP = 0.501  # of a column's spacing: a smaller margin cannot change a rounded value
 
 
 class Deduction:
-    """A value is *rough* if its rule has exceptions, or if rounding leaves it a margin."""
+    """The observed and deduced values, by column, and how certain each is.
 
-    def __init__(
-        self,
-        rules: Sequence[Rule],
-        given: Values,
-        fillable: Mapping[Hashable, BoolArray],
-        domains: Mapping[Hashable, Domain],
-        wide: Mapping[Hashable, Domain],
-        units: Mapping[Hashable, float],
-    ) -> None:
-        self.values = {name: column.copy() for name, column in given.items()}
-        rows = len(next(iter(given.values()), ()))
+    A deduced value is approximate if rounding leaves it a margin, or if its rule has exceptions.
+    """
+
+    def __init__(self, observed: Values, fillable: Masks, domains: FillDomains) -> None:
+        self.values = {name: column.copy() for name, column in observed.items()}
+        self.domains = domains
+        self.allows_approximate = False
+        self.count = 0  # of the values deduced so far
+        self.reasons = defaultdict[Hashable, dict[str, BoolArray]](dict)  # the rows of each explanation
+        self._fillable = fillable
+
+        rows = len(next(iter(observed.values()), ()))
         self.margins = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
-        self._blurs = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))  # margins too slight to count
-        self.doubts = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))  # that a row is an exception
-        self.reasons = defaultdict[Hashable, dict[str, BoolArray]](dict)
-        self._fillable, self._domains, self._wide, self._units = fillable, domains, wide, units
-        for self._allows_rough in (False, True):
-            self._progress = True
-            while self._progress:
-                self._progress = False
-                for rule in rules:
-                    for relation in (each for each in rule.relations if each.symbol == "=="):
-                        self._by_equation(rule, relation)
-                    for lookup in rule.lookups:
-                        self._by_lookup(rule, lookup)
+        # These lie in a value's last digits. They widen its interval, but it still counts as exact.
+        self._slight_margins = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
+        self._error_rates = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
+
+    def is_unknown(self, name: Hashable) -> Any:
+        """Return the column's blanks that may be filled, and have not been deduced yet."""
+        return name in self.domains.usual and self._fillable[name] & np.isnan(self.values[name])
 
     def is_approximate(self, name: Hashable) -> BoolArray:
-        return (self.margins[name] > 0) | (self.doubts[name] > 0)
+        return (self.margins[name] > 0) | (self._error_rates[name] > 0)
 
     def uncertainty_of(self, name: Hashable, rows: IntArray) -> tuple[FloatArray, FloatArray]:
-        """How far off each value may be, and the chance that its row is an exception."""
-        return self.margins[name][rows] + self._blurs[name][rows], self.doubts[name][rows]
+        """Return how far off each value may be, and the chance that its row is an exception to the rule."""
+        return self.margins[name][rows] + self._slight_margins[name][rows], self._error_rates[name][rows]
 
-    def _open(self, name: Hashable) -> Any:
-        return name in self._domains and self._fillable[name] & np.isnan(self.values[name])
-
-    def _by_equation(self, rule: Rule, equation: Relation) -> None:
-        names = equation.excess.names
-        blanks = np.sum([np.isnan(self.values[name]) for name in names], axis=0) * equation.applies(
-            self.values
-        )
-        for name in names if blanks.any() else ():
-            if len(rows := np.flatnonzero((blanks == 1) & self._open(name))):
-                values = {each: self.values[each][rows] for each in equation.names}
-                values[name] = _answer(equation, name, values, self._domains[name], self._wide[name])
-                margin, blur = self._margin(rule, equation, name, values, rows)
-                values[name] = self._as_written(rule, equation, name, values[name])
-                self._keep(name, rows, values[name], margin, rule.text, rule.exceptions, names)
-                self._blurs[name][rows] = np.where(np.isnan(self.values[name][rows]), 0, blur)
-        if (blanks > 1).any() and not rule.rounded:
-            self._by_extremes(rule, equation, np.flatnonzero(blanks > 1))
-
-    def _as_written(self, rule: Rule, equation: Relation, name: Hashable, answers: FloatArray) -> FloatArray:
-        """Rounded as the column is, and without the noise of floats where it has a value that close."""
-        if not equation.rounding:
-            return answers
-        if rule.rounded < 2:
-            written = equation.rounding[name].applied(answers)
-            answers = np.where(
-                np.isfinite(written), self._wide[name].nearest_valid(np.nan_to_num(written)), answers
-            )
-        usual = self._domains[name].nearest_valid(np.nan_to_num(answers))
-        return np.where(np.abs(usual - answers) <= 10 * CLOSE * self._units.get(name, 0), usual, answers)
-
-    @np.errstate(all="ignore")
-    def _margin(self, rule: Rule, equation: Relation, name: Hashable, values: Values, rows: IntArray) -> Any:
-        """The margin that makes a value rough, and any in its last digits, which only its interval shows."""
-        slopes = equation.measure(values)[1]
-        margin = sum(np.abs(slope) * self.margins[each][rows] for each, slope in slopes.items())
-        margin = margin + equation.tolerance(values, {**slopes, name: 0})
-        margin = np.where(margin == 0, 0, margin / np.abs(slopes[name]))
-        # Where the answer is itself rounded, any other doubt can tip it to the next number.
-        own = equation.rounding[name].error(values[name]) if equation.rounding else 0
-        margin = np.where(margin > RAREST_DOUBT * own, margin + own, margin)
-        spacing, size = self._wide[name].spacing, np.abs(values[name])
-        floats = CLOSE * (size / 10 if rule.rounded else size + 10 * self._units.get(name, 0))
-        is_slight = margin <= np.maximum(0.501 * spacing, floats if spacing < 1 else 0)
-        blur = sum(np.abs(slope) * self._blurs[each][rows] for each, slope in slopes.items())
-        blur = np.nan_to_num(blur / np.abs(slopes[name]), posinf=0)
-        blur += np.where(is_slight & bool(rule.rounded), margin, 0)
-        return np.where(is_slight, 0, margin), np.where(blur > 0.501 * spacing, blur, 0)
-
-    def _by_extremes(self, rule: Rule, equation: Relation, rows: IntArray) -> None:
-        """Several blanks are fixed if a sum needs all that they can give, as beside a one-hot group's 1."""
-        names = equation.excess.names
-        for trial in self._extremes(equation, rows):
-            met = equation.is_true(trial)
-            for name in names if met.any() else ():
-                fixed = met & np.isnan(self.values[name][rows])
-                if fixed.any():
-                    self._keep(
-                        name,
-                        rows[fixed],
-                        trial[name][fixed],
-                        np.zeros(fixed.sum()),
-                        rule.text,
-                        rule.exceptions,
-                        names,
-                    )
-
-    def _extremes(self, equation: Relation, rows: IntArray) -> list[dict[Hashable, FloatArray]]:
-        """The rows with their blanks at the bounds that make a sum's excess least, and then greatest."""
-        values = {name: self.values[name][rows] for name in equation.names}
-        slopes = equation.excess.at(values)[1]
-        if equation.is_stepwise or any(np.ndim(slope) for slope in slopes.values()):
-            return []
-        trials = [dict(values), dict(values)]
-        for name in (name for name in equation.names if name in self._domains):
-            domain, is_blank = self._domains[name], self._fillable[name][rows] & np.isnan(values[name])
-            ends = (0, 1) if equation.rounding and domain.values == (0, 1) else (domain.low, domain.high)
-            for trial, end in zip(trials, ends[:: 1 if slopes[name] > 0 else -1], strict=True):
-                trial[name] = np.where(is_blank, end if abs(end) < LARGEST else np.nan, values[name])
-        return trials
-
-    def is_impossible(self, equation: Relation) -> BoolArray:
-        """The rows in which a sum's blanks cannot make up the difference, as with a part above its total."""
-        rows = np.arange(len(self.values[equation.names[0]]))
-        impossible = np.zeros(len(rows), bool)
-        for trial, sign in zip(self._extremes(equation, rows), (1, -1), strict=False):
-            impossible |= equation.broken(trial) & (sign * equation.excess.at(trial)[0] > 0)
-        return impossible
-
-    def clipped(self, equation: Relation, name: Hashable, rows: IntArray, numbers: FloatArray) -> FloatArray:
-        """To what a sum leaves for one column, whatever its other blanks are."""
-        for trial, sign in zip(self._extremes(equation, rows), (1, -1), strict=False):
-            excess, slopes = equation.excess.at(trial | {name: numbers})
-            numbers = np.where(sign * excess > 0, numbers - excess / slopes[name], numbers)
-        return numbers
-
-    def _by_lookup(self, rule: Rule, lookup: Lookup) -> None:
-        ready = self._open(lookup.name)
-        for key in lookup.keys:
-            ready = ready & ~np.isnan(self.values[key]) & (self.margins[key] == 0)
-        if len(rows := np.flatnonzero(ready)):
-            values = {key: self.values[key][rows] for key in lookup.keys}
-            answers, margin = lookup.at(values), lookup.margin(values)
-            legal = self._wide[lookup.name].nearest_valid(np.nan_to_num(answers))
-            answers = np.where(np.isnan(answers), np.nan, legal)
-            margin = margin + np.zeros(len(rows))
-            text = f"the rule that {rule.text}"
-            self._keep(lookup.name, rows, answers, margin, text, lookup.exceptions, lookup.keys)
-
-    def _keep(
+    def offer(
         self,
         name: Hashable,
         rows: IntArray,
         answers: FloatArray,
-        margin: Any,
-        text: str,
-        exceptions: float,
+        margin: FloatArray,
+        rule_text: str,
+        exception_rate: float,
         sources: Sequence[Hashable],
     ) -> None:
-        """Where the margin is wider than the engine's typical error, the engine is asked after all."""
-        doubt = np.max([self.doubts[source][rows] for source in sources], axis=0)
-        doubt = doubt + (exceptions if exceptions > RAREST_DOUBT else 0)
-        widest = np.maximum(self._units.get(name, 0), 0.1 * np.abs(answers))
-        kept = ~np.isnan(answers) & (margin <= widest if self._allows_rough else margin + doubt == 0)
-        if kept.any():
-            rows, self._progress = rows[kept], True
-            self.values[name][rows], self.margins[name][rows] = answers[kept], margin[kept]
-            self.doubts[name][rows] = doubt[kept]
-            for how, chosen in (("", margin + doubt == 0), (" nearly", margin + doubt > 0)):
-                if chosen[kept].any():
-                    reason, blank = f"follows{how} from {text}", np.zeros(len(self.values[name]), bool)
-                    self.reasons[name].setdefault(reason, blank)[rows[chosen[kept]]] = True
+        """Keep those `answers` that are certain enough. They were computed from the `sources`."""
+        error_rate = np.max([self._error_rates[source][rows] for source in sources], axis=0)
+        if exception_rate > MAX_NEGLIGIBLE_SHARE:
+            error_rate = error_rate + exception_rate
+        is_exact = margin + error_rate == 0
+        typical_error = self.domains.typical_errors.get(name, 0)
+        is_useful = margin <= np.maximum(typical_error, MAX_RELATIVE_MARGIN * np.abs(answers))
+        is_kept = ~np.isnan(answers) & (is_useful if self.allows_approximate else is_exact)
+        if not is_kept.any():
+            return
+        self.count += int(is_kept.sum())
+        self.values[name][rows[is_kept]] = answers[is_kept]
+        self.margins[name][rows[is_kept]] = margin[is_kept]
+        self._error_rates[name][rows[is_kept]] = error_rate[is_kept]
+        for verb, chosen in (("follows", is_kept & is_exact), ("follows nearly", is_kept & ~is_exact)):
+            if chosen.any():
+                no_rows = np.zeros(len(self.values[name]), bool)
+                self.reasons[name].setdefault(f"{verb} from {rule_text}", no_rows)[rows[chosen]] = True
 
+    def solve_equation(self, rule: Rule, equation: Relation) -> None:
+        """Deduce the only blank of a row, or several blanks if their sum leaves them no choice."""
+        names = equation.excess.names
+        blank_counts = np.sum([np.isnan(self.values[name]) for name in names], axis=0)
+        blank_counts = np.where(equation.applies(self.values), blank_counts, 0)
+        if not blank_counts.any():
+            return
+        for name in names:
+            if len(rows := np.flatnonzero((blank_counts == 1) & self.is_unknown(name))):
+                self._solve_one_blank(rule, equation, name, rows)
+        if (blank_counts > 1).any() and not rule.rounded:
+            self._solve_at_extremes(rule, equation, np.flatnonzero(blank_counts > 1))
 
-def _answer(equation: Relation, name: Hashable, values: Values, usual: Domain, wide: Domain) -> FloatArray:
-    """NaN where there are several answers, or no legal one."""
-    blank = np.zeros(len(values[name]))
-    exact = blank + solve(equation.excess, name, blank, values, signed=wide.low < 0)
-    finite = np.isfinite(exact)
-    answer = wide.nearest_valid(np.where(finite, exact, 0))
-    broken = equation.broken({**values, name: answer}, {name: finite})
-    answer = np.where(finite & ~broken, answer, np.nan)
-    if equation.is_stepwise and usual.values:  # by elimination
-        choices = np.array(usual.values)
-        trials = {each: column[:, None] for each, column in values.items()} | {name: choices + blank[:, None]}
-        fitting = ~equation.broken(trials)
-        answer = np.where(
-            np.isnan(answer) & (fitting.sum(axis=1) == 1), choices[fitting.argmax(axis=1)], answer
-        )
-    return answer
+    def extremes_of_sum(
+        self, equation: Relation, rows: IntArray
+    ) -> Iterator[tuple[int, dict[Hashable, FloatArray]]]:
+        """Yield 1 and the rows with their blanks set to make the excess least, then -1 and the greatest.
+
+        An equation that is not linear yields nothing.
+        """
+        values = {name: self.values[name][rows] for name in equation.names}
+        _, slopes = equation.excess.evaluate(values)
+        if equation.is_stepwise or any(np.ndim(slope) for slope in slopes.values()):
+            return
+        for sign in (1, -1):
+            extreme = dict(values)
+            for name in values.keys() & self.domains.usual.keys():
+                domain = self.domains.usual[name]
+                is_one_hot = equation.rounding and domain.values == (0, 1)
+                low, high = (0, 1) if is_one_hot else (domain.low, domain.high)
+                bound = low if (slopes[name] > 0) == (sign > 0) else high
+                is_blank = self._fillable[name][rows] & np.isnan(values[name])
+                extreme[name] = np.where(is_blank, bound if abs(bound) < LARGEST else np.nan, values[name])
+            yield sign, extreme
+
+    def _solve_at_extremes(self, rule: Rule, equation: Relation, rows: IntArray) -> None:
+        """Deduce blanks that must all be at their bounds, like the zeros beside a one-hot group's 1."""
+        names = equation.excess.names
+        for _, extreme in self.extremes_of_sum(equation, rows):
+            holds = equation.is_true(extreme)
+            for name in names:
+                is_fixed = holds & np.isnan(self.values[name][rows])
+                if is_fixed.any():
+                    answers, margin = extreme[name][is_fixed], np.zeros(is_fixed.sum())
+                    self.offer(name, rows[is_fixed], answers, margin, rule.text, rule.exceptions, names)
+
+    def _solve_one_blank(self, rule: Rule, equation: Relation, name: Hashable, rows: IntArray) -> None:
+        values = {key: self.values[key][rows] for key in equation.names}
+        values[name] = self._only_valid_answer(equation, name, values)
+        margin, slight_margin = self._propagate_margins(rule, equation, name, values, rows)
+        answers = self._round_like_column(rule, equation, name, values[name])
+        self.offer(name, rows, answers, margin, rule.text, rule.exceptions, equation.excess.names)
+        self._slight_margins[name][rows] = np.where(np.isnan(self.values[name][rows]), 0, slight_margin)
+
+    def _only_valid_answer(self, equation: Relation, name: Hashable, values: Values) -> FloatArray:
+        """Solve for a column. The result is NaN where there are several answers, or no valid one."""
+        usual, wide = self.domains.usual[name], self.domains.wide[name]
+        zeros = np.zeros(len(values[name]))
+        exact = zeros + solve(equation.excess, name, zeros, values, signed=wide.low < 0)
+        is_finite = np.isfinite(exact)
+        answers = wide.nearest_valid(np.where(is_finite, exact, 0))
+        is_broken = equation.broken({**values, name: answers}, {name: is_finite})
+        answers = np.where(is_finite & ~is_broken, answers, np.nan)
+        if not (equation.is_stepwise and usual.values):
+            return answers
+
+        # A condition cannot be inverted, so try each of the column's few values.
+        candidates = np.array(usual.values)
+        trials = {key: column[:, None] for key, column in values.items()}
+        trials[name] = candidates + zeros[:, None]
+        holds = ~equation.broken(trials)  # (rows, candidates)
+        has_one_answer = holds.sum(axis=1) == 1
+        return np.where(np.isnan(answers) & has_one_answer, candidates[holds.argmax(axis=1)], answers)
+
+    @np.errstate(all="ignore")
+    def _propagate_margins(
+        self, rule: Rule, equation: Relation, name: Hashable, values: Values, rows: IntArray
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return the margin and the slight margin that the other columns' errors give each answer."""
+        _, slopes, _ = equation.measure(values)
+        margin = sum(np.abs(slope) * self.margins[key][rows] for key, slope in slopes.items())
+        margin = margin + equation.tolerance(values, {**slopes, name: 0})
+        margin = np.where(margin == 0, 0, margin / np.abs(slopes[name]))
+        # If the answer is itself rounded, any other error can tip it to the next number.
+        rounding_error = equation.rounding[name].error(values[name]) if equation.rounding else 0
+        margin = np.where(margin > MAX_NEGLIGIBLE_SHARE * rounding_error, margin + rounding_error, margin)
+
+        spacing, size = self.domains.wide[name].spacing, np.abs(values[name])
+        scale = size / 10 if rule.rounded else size + 10 * self.domains.typical_errors.get(name, 0)
+        float_noise = FLOAT_TOLERANCE * scale if spacing < 1 else 0
+        is_slight = margin <= np.maximum(HALF_STEP * spacing, float_noise)
+
+        slight = sum(np.abs(slope) * self._slight_margins[key][rows] for key, slope in slopes.items())
+        slight = np.nan_to_num(slight / np.abs(slopes[name]), posinf=0)
+        if rule.rounded:
+            slight += np.where(is_slight, margin, 0)
+        return np.where(is_slight, 0, margin), np.where(slight > HALF_STEP * spacing, slight, 0)
+
+    def _round_like_column(
+        self, rule: Rule, equation: Relation, name: Hashable, answers: FloatArray
+    ) -> FloatArray:
+        """Round a found equation's answers, and snap them to a usual value that differs only by noise."""
+        if not equation.rounding:
+            return answers
+        if rule.rounded < 2:
+            rounded = equation.rounding[name].round(answers)
+            valid = self.domains.wide[name].nearest_valid(np.nan_to_num(rounded))
+            answers = np.where(np.isfinite(rounded), valid, answers)
+        usual = self.domains.usual[name].nearest_valid(np.nan_to_num(answers))
+        noise = 10 * FLOAT_TOLERANCE * self.domains.typical_errors.get(name, 0)
+        return np.where(np.abs(usual - answers) <= noise, usual, answers)

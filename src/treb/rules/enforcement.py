@@ -1,26 +1,30 @@
-"""What the rules make of one table's blanks.
+"""Enforce a rulebook on one table's blanks.
 
-Before the engine is asked, each row is solved once from typical values. That shows which blanks no legal
-value can fill, the same for every fill and draw, and leaves an answer to fall back on for the rest.
-A row that cannot keep a found relation is one of its exceptions, unless that is a sum which never had any.
+Before the engine is asked, `RuleEnforcer` leaves the blanks that do not apply, deduces those that the rules
+determine, and leaves those that no valid value can fill. Afterwards it removes forbidden values from
+forecasts, and repairs the fills. It meets every kind of rule as a `Constraint`.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.rules.agreement import Agreement
-from treb.rules.columns import UNSEEN, is_flag, is_movable, widened
-from treb.rules.deduction import Deduction
-from treb.rules.expressions import Presence, Skip, Values, at_rows
-from treb.rules.lookups import Lookup, read_for
-from treb.rules.parsing import Origin, Rule
+from treb.rules.columns import UNSEEN_LABEL, FillDomains, Presence, is_flag, is_movable
+from treb.rules.constraints import (
+    BlankConstraint,
+    LookupConstraint,
+    constraints_of,
+    deduce_blanks,
+    read_values,
+)
+from treb.rules.expressions import Masks, Values, at_rows
+from treb.rules.parsing import Origin
+from treb.rules.repair import Repairer, only_in_rows
 from treb.rules.rulebook import Rulebook
-from treb.rules.solver import Constraints, Free, Solver
 from treb.table.cells import Cells
 from treb.table.decoding import fill_domain
 from treb.table.domain import Domain
@@ -29,265 +33,260 @@ from treb.table.reasons import ExplainedRows, Explanation, Reason
 from treb.table.schema import Schema
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-STARTS = (0, 1, -1)  # typical errors from the typical value
-FLAG = Domain(0, 1, 0, (0, 1))  # true or false, as a number
-TURNS = 2
-FEWEST_ATOMS = 12
-INAPPLICABLE = "does not apply"
-UNRECORDED = "does not apply, or was never recorded"  # a table alone cannot tell which
+START_OFFSETS = (0, 1, -1)  # in typical errors from the median; a curve may be flat at any one start
+MIN_FORECAST_VALUES = 12  # a found rule that would leave a continuous forecast fewer is not applied to it
+FLAG_DOMAIN = Domain(0, 1, 0, (0, 1))  # true or false, as a number
+
+NOT_APPLICABLE = "does not apply"
+NOT_APPLICABLE_OR_UNRECORDED = "does not apply, or was never recorded"  # a table cannot tell which
 
 
 class RuleEnforcer:
-    """`fillable` has, by filled column, the blanks that would be filled without rules."""
+    """`fillable` marks, for each filled column, the blanks that would be filled if there were no rules.
+
+    The `fills` and `errors` that methods take have a number for each blank that remains fillable.
+    """
 
     def __init__(
         self,
         book: Rulebook,
         schema: Schema,
         cells: Mapping[Hashable, Cells],
-        fillable: Mapping[Hashable, BoolArray],
+        fillable: Masks,
         strategy: str,
         links: Links | None,
     ) -> None:
         self.rules = [rule for rule in book.rules if rule.source is not Origin.BOUNDS]
-        named = {name for rule in self.rules for name in rule.names}
-        columns = {column.name: column for column in schema.columns if column.name in named & cells.keys()}
-        self.skips = {rule.text: rule.skip for rule in self.rules if rule.skip}
         self.left: ExplainedRows = defaultdict(dict)
-        self.undecided_structural = Counter[
-            Hashable
-        ]()  # by column, the structural blanks that the user has not ruled on
-        self._choices = book.choices
-        self._per_group = [name for name, column in columns.items() if column.per_group]
+        # For each column, how many blanks were found to be structural and have no `structural` setting.
+        self.undecided_structural = Counter[Hashable]()
+        self._book = book
         self._links = links
-        self._open = {name: cells[name].blank & fillable.get(name, False) for name in columns}
+        self._constraints = constraints_of(self.rules)
+        self._conditional_blanks = [part for part in self._constraints if isinstance(part, BlankConstraint)]
+        self.skips = {part.rule.text: part.skip for part in self._conditional_blanks}
 
-        lookups = [lookup for rule in self.rules for lookup in rule.lookups]
-        given = read_for(lookups, columns.values(), schema, cells)
-        self._open |= {key: np.zeros(len(given[key]), bool) for key in given.keys() - self._open.keys()}
-        answered = {skip.name: cells[skip.name].observed for skip in self.skips.values()}
-        self._leave_structural(book, given, answered, fillable)
-        for lookup in (each for each in lookups if each.name in self._per_group) if links else ():
-            given[lookup.name] = self._from_groups(lookup, given)
-        domains = {n: fill_domain(c, cells[n], strategy) for n, c in columns.items() if is_movable(c)}
-        domains |= {name: FLAG for name in domains if is_flag(columns[name])}
-        wide = {name: widened(columns[name], domain) for name, domain in domains.items()}
-        stated = [relation for rule in self.rules if not rule.is_found for relation in rule.relations]
-        self._found = [relation for rule in self.rules if rule.is_found for relation in rule.relations]
-        exact = (rule for rule in self.rules if rule.is_found and not (rule.rounded or rule.exceptions))
-        self._exact = [relation for rule in exact for relation in rule.relations]
-        stepwise = [relation for relation in stated if relation.is_stepwise]
-        constraints = Constraints(list(self.skips.values()), answered, domains, stepwise)
-        self._solver = Solver(stated, constraints, domains, wide, book.units)
-        self._whole = replace(self._solver, relations=[*stated, *self._found])
-        labelled = {name for name, column in columns.items() if column.labels}
-        self._agreement = Agreement(lookups, wide, labelled, book.units)
-
-        self.deduction = Deduction(self.rules, given, self._open, domains, wide, book.units)
-        self.known = self.deduction.values
-        self._fallback = self._solved(book)
-        self._leave_impossible(given)
-        self.deduced: ExplainedRows = {
-            name: {Explanation(Reason.RULE, text): rows & self._open[name] for text, rows in reasons.items()}
-            for name, reasons in self.deduction.reasons.items()
+        named = {name for rule in self.rules for name in rule.names} & cells.keys()
+        columns = {column.name: column for column in schema.columns if column.name in named}
+        usual = {
+            name: FLAG_DOMAIN if is_flag(column) else fill_domain(column, cells[name], strategy)
+            for name, column in columns.items()
+            if is_movable(column)
         }
+        self._domains = FillDomains.from_usual(usual, columns, book.units)
+        self._group_constants = [name for name, column in columns.items() if column.per_group]
+        self._required = [constraint for constraint in self._constraints if constraint.is_required]
+        self._repair_required = Repairer(self._required, self._domains)
+        self._repair_all = Repairer(self._constraints, self._domains)
+
+        observed = read_values(self._constraints, columns.values(), schema, cells)
+        self._fillable = {key: np.zeros(len(values), bool) for key, values in observed.items()}
+        for name in columns.keys() & fillable.keys():
+            self._fillable[name] = cells[name].blank & fillable[name]
+
+        # 1. Leave the blanks that do not apply.
+        self._leave_whole_columns(fillable)
+        self._leave_conditional_blanks(observed)
+
+        # 2. Deduce the blanks that the rules determine.
+        self._prefer_groups_to_lookups(observed)
+        self.deduction = deduce_blanks(self._constraints, observed, self._fillable, self._domains)
+        self.known = self.deduction.values
+
+        # 3. Solve each row once from typical values. That shows which blanks no valid value can fill, the
+        # same for every fill and draw, and gives the other rows an answer in case a later repair fails.
+        self._fallback = self._solve_from_typical_values()
+        self._leave_impossible_blanks(observed)
+
+        self.deduced: ExplainedRows = {}
+        for name, reasons in self.deduction.reasons.items():
+            self.deduced[name] = {
+                Explanation(Reason.RULE, text): rows & self._fillable[name] for text, rows in reasons.items()
+            }
 
     def restricts(self, name: Hashable) -> bool:
-        return name in self._solver.constraints.names or bool(
-            name in self._solver.domains and self._agreement.keyed_by(name)
-        )
+        """Return whether `restrict_forecast` is needed for the column."""
+        is_restricted = any(constraint.restricts(name) for constraint in self._constraints)
+        return is_restricted and name in self._domains.usual
 
     def restrict_forecast(self, name: Hashable, rows: IntArray, forecast: Forecast) -> Forecast:
-        """A forecast without the values that the rows' given ones rule out."""
+        """Take all weight off the values that the rows' known cells rule out, unless that leaves none."""
         values = at_rows(self.known, rows[:, None]) | {name: forecast.values}
-        refused = self._solver.constraints.contradicted(values, rows[:, None], name)
-        is_listed = bool(self._solver.domains[name].values)
-        missed = self._agreement.contradicted(values, name, bands_only=not is_listed)
-        if not is_listed:  # a few of its atoms are no forecast
-            missed = (
-                missed
-                & (np.broadcast_to(np.logical_not(missed), forecast.values.shape).sum(1) >= FEWEST_ATOMS)[
-                    :, None
-                ]
-            )
-        weights = np.where(refused | missed, 0, forecast.weights)
+        forbidden = np.zeros(forecast.values.shape, bool)
+        discouraged = np.zeros(forecast.values.shape, bool)
+        for constraint in self._constraints:
+            if constraint.restricts(name):
+                mask = forbidden if constraint.is_required else discouraged
+                mask |= constraint.forbids(name, values, self._domains)
+        if not self._domains.usual[name].values:
+            discouraged &= (~discouraged).sum(axis=1, keepdims=True) >= MIN_FORECAST_VALUES
+        weights = np.where(forbidden | discouraged, 0, forecast.weights)
         total = weights.sum(axis=1, keepdims=True)
         return Forecast(forecast.values, np.divide(weights, total, forecast.weights.copy(), where=total > 0))
 
     def enforce(
         self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None
     ) -> dict[Hashable, FloatArray]:
-        """By column, the fills once every rule holds. NaN does not apply, given its row's other fills."""
-        moved = self.adjust(fills, firm, errors)
-        values = self._completed(moved)
-        rules = [(rule, rule.skip) for rule in self.rules if rule.skip and rule.skip.name in fills]
+        """Adjust the fills, and then set to NaN those that do not apply to their rows as they were filled."""
+        adjusted = self.adjust(fills, firm, errors)
+        values = self._insert_fills(adjusted)
+        # Conditions that ask whether a cell is blank go second, when the others have made their blanks.
         for asks_presence in (False, True):
-            # Fixed for the round: of two columns that are never given together, neither is preferred.
-            present = {Presence(name): 1.0 - np.isnan(values[name]) for name in fills.keys() & values.keys()}
-            for rule, skip in (each for each in rules if bool(each[1].presences) == asks_presence):
-                filled = {
-                    key: np.maximum(values[key], present.get(key, 0)) for key in self._presences(rule, skip)
-                }
-                dropped = skip.applies(values | filled) & self._open[skip.name]
-                values[skip.name][dropped] = np.nan
-                moved[skip.name] = np.where(dropped[self._open[skip.name]], np.nan, moved[skip.name])
-        return moved
+            # This is fixed for the round, so of two columns that exclude each other, neither is preferred.
+            presence = {Presence(name): 1.0 - np.isnan(values[name]) for name in fills.keys() & values.keys()}
+            for constraint in self._conditional_blanks:
+                skip = constraint.skip
+                if skip.name not in fills or bool(skip.presences) != asks_presence:
+                    continue
+                keys = self._presences_of_fills(constraint)
+                with_fills = {key: np.maximum(values[key], presence.get(key, 0)) for key in keys}
+                is_fill = self._fillable[skip.name]
+                is_dropped = skip.applies(values | with_fills) & is_fill
+                values[skip.name][is_dropped] = np.nan
+                adjusted[skip.name] = np.where(is_dropped[is_fill], np.nan, adjusted[skip.name])
+        return adjusted
 
     def adjust(
         self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None
     ) -> dict[Hashable, FloatArray]:
-        """By column, fills that contradict nothing. The `firm` columns are the last to move.
-
-        `errors` has each fill's expected error, or its chance of being wrong. The less sure give way more.
-        """
+        """Return the nearest fills that break no rule. `repair.py` explains `firm` and `errors`."""
         if not self.rules:
             return dict(fills)
-        start, free = self._completed(fills), self._free
-        by_row = {name: np.full(len(start[name]), np.nan) for name in start.keys() & (errors or {}).keys()}
-        for name, each in by_row.items():
-            each[self._open[name]] = (errors or {})[name]
-        values = self._related(start, free, [*firm, *self._per_group], by_row)
-        if self._per_group and self._links and not self._links.past_only:
-            group = self._links.group
-            shared = {n: free[n] & ~np.isin(group, group[~np.isnan(self.known[n])]) for n in self._per_group}
-            values = self._whole.agreed(start, values, free, shared, group)
-        unmet = self._solver.unmet(values, free)
-        return dict(fills) | {
-            name: np.where(unmet, self._fallback[name], values[name])[self._open[name]]
-            for name in fills.keys() & self._solver.domains.keys()
-        }
+        start, free = self._insert_fills(fills), self._free_cells()
+        firm = [*firm, *self._group_constants]
+        errors_by_row = {}
+        for name, column_errors in (errors or {}).items():
+            if name in start:
+                errors_by_row[name] = np.full(len(start[name]), np.nan)
+                errors_by_row[name][self._fillable[name]] = column_errors
 
-    def _related(
-        self, start: Values, free: Free, firm: Collection[Hashable], errors: Values
-    ) -> dict[Hashable, FloatArray]:
-        """Equations and lookups take turns, each keeping what the other has moved. Stated rules come last."""
-        values = self._whole.moved(start, free, firm, errors)
-        for relation in self._found:
-            broken = relation.broken(values, free)
-            values |= {name: np.where(broken, start[name], values[name]) for name in relation.names}
-        for _ in range(TURNS if self._agreement.lookups else 0):
-            yielding = {name: rows & (name not in firm) for name, rows in free.items()}
-            keyed = self._agreement.with_keys_moved(values, yielding, errors)
-            agreed = self._agreement.with_results(keyed, free)
-            chosen = {name: rows & (agreed[name] != values[name]) for name, rows in free.items()}
-            values, again = agreed, np.zeros(len(start[self._agreement.lookups[0].name]), bool)
-            for relation in self._whole.relations:
-                again |= relation.broken(values, free) & np.any([chosen[n] for n in relation.names], axis=0)
-            if not again.any():
-                break
-            values = self._whole.moved(values, {n: free[n] & again & ~chosen[n] for n in free}, firm, errors)
-            for relation in self._found:
-                broken = relation.broken(values, free)
-                values |= {name: np.where(broken, agreed[name], values[name]) for name in relation.names}
-        if (unmet := self._solver.unmet(values, free)).any():
-            values = self._solver.moved(values, {name: rows & unmet for name, rows in free.items()}, firm)
-        return values
+        # Try to keep every rule. Where that fails, keep the required ones, or else use the fallback.
+        values = self._repair_all.repair(start, free, firm, errors_by_row)
+        has_failed = self._repair_required.failed_rows(values, free)
+        if has_failed.any():
+            values = self._repair_required.solve(values, only_in_rows(free, has_failed), firm)
+        values = self._keep_groups_constant(start, values, free)
+        has_failed = self._repair_required.failed_rows(values, free)
+
+        adjusted = dict(fills)
+        for name in fills.keys() & self._domains.usual.keys():
+            adjusted[name] = np.where(has_failed, self._fallback[name], values[name])[self._fillable[name]]
+        return adjusted
 
     def clip_interval_end(self, fills: Values, name: Hashable, ends: FloatArray) -> FloatArray:
-        """The nearest to one column's `ends` that its fills could be, were the other fills to make room."""
-        for relation in (each for each in self._exact if name in each.names):
-            clipped = self.deduction.clipped(relation, name, self._open[name].nonzero()[0], ends)
-            ends = np.where(clipped == ends, ends, self._solver.wide_domains[name].nearest_valid(clipped))
-        if not any(name in relation.names for relation in self._solver.relations):
+        """Return the nearest values to `ends` that a column could take, if the other fills made room."""
+        for constraint in self._constraints:
+            if name in constraint.keys:
+                ends = constraint.clip(self.deduction, name, np.flatnonzero(self._fillable[name]), ends)
+        if not self._repair_required.projects(name):
             return ends
-        values, free = self._completed({**fills, name: ends}), self._free
-        free = {each: rows & free[name] for each, rows in free.items()}
-        return self._solver.related(values, free, [name])[name][self._open[name]]
+        values, free = self._insert_fills({**fills, name: ends}), self._free_cells()
+        projected = self._repair_required.project(values, only_in_rows(free, free[name]), firm=[name])
+        return projected[name][self._fillable[name]]
 
     def why_dropped(self, name: Hashable) -> Explanation:
+        """Explain the column's fills that `enforce` set to NaN."""
         texts = "; ".join(text for text, skip in self.skips.items() if skip.name == name)
-        return Explanation(
-            Reason.STRUCTURAL, f"does not apply to the row as it was filled: {texts} (structural)"
-        )
+        text = f"does not apply to the row as it was filled: {texts} (structural)"
+        return Explanation(Reason.STRUCTURAL, text)
 
-    @property
-    def _free(self) -> dict[Hashable, BoolArray]:
-        return {name: rows & np.isnan(self.known[name]) for name, rows in self._open.items()}
+    def _free_cells(self) -> dict[Hashable, BoolArray]:
+        """Return the blanks that are filled and were not deduced, which are all that a repair may move."""
+        return {name: rows & np.isnan(self.known[name]) for name, rows in self._fillable.items()}
 
-    def _from_groups(self, lookup: Lookup, given: Values) -> FloatArray:
-        """A group's own value outranks a lookup, which was read off other rows and may be out of date."""
-        assert self._links
-        own = given[lookup.name]
-        shared = own[group_sources(own[:, None], 0, self._open[lookup.name] & np.isnan(own), self._links)]
-        return np.where(lookup.contradicted({**given, lookup.name: shared}) & (shared != UNSEEN), shared, own)
-
-    def _solved(self, book: Rulebook) -> dict[Hashable, FloatArray]:
-        """An answer for each row that has one. There are several starts, as a curve may be flat at one."""
-        values, free = dict(self.known), self._free
-        for offset in STARTS if self._solver.relations or self.skips else ():
-            for name, domain in self._solver.domains.items():
-                start = domain.nearest_valid(np.array([book.typical[name] + offset * book.units[name]]))
-                values[name] = np.where(free[name], start, values[name])
-            values = self._solver.moved(values, free)
-            unmet = self._solver.unmet(values, free)
-            free = {name: rows & unmet for name, rows in free.items()}
-        return values
-
-    def _completed(self, fills: Values) -> dict[Hashable, FloatArray]:
+    def _insert_fills(self, fills: Values) -> dict[Hashable, FloatArray]:
+        """Return whole columns, with the fills wherever no value is known."""
         values = {name: column.copy() for name, column in self.known.items()}
         for name in values.keys() & fills.keys():
-            known = values[name][self._open[name]]
-            values[name][self._open[name]] = np.where(np.isnan(known), fills[name], known)
+            deduced = values[name][self._fillable[name]]
+            values[name][self._fillable[name]] = np.where(np.isnan(deduced), fills[name], deduced)
         return values
 
-    def _presences(self, rule: Rule, skip: Skip) -> list[Presence]:
-        """Those that a fill counts for. A found rule ignores the fills that the user asked for despite it."""
-        found = rule.allows_exceptions
-        return [key for key in skip.presences if not (found and self._choices.get(key.column) == "fill")]
+    def _leave(self, name: Hashable, rows: Any, explanation: Explanation, is_guess: bool = False) -> None:
+        """Leave some blanks. `is_guess` says that treb found them to be structural, and nobody stated it."""
+        if name in self._fillable:
+            rows = rows & self._fillable[name]
+            self._fillable[name] = self._fillable[name] & ~rows
+        if is_guess and name not in self._book.choices and rows.any():
+            self.undecided_structural[name] += int(rows.sum())
+        self.left[name][explanation] = rows | self.left[name].get(explanation, False)
 
-    def _leave_structural(
-        self,
-        book: Rulebook,
-        given: Values,
-        answered: Mapping[Hashable, BoolArray],
-        fillable: Mapping[Hashable, BoolArray],
-    ) -> None:
-        for name in book.unfilled.keys() & fillable.keys():
-            self._open.setdefault(name, fillable[name])
-            self._leave(
-                name, fillable[name], Explanation(Reason.COLUMN_LEFT_WHOLE, book.unfilled[name]), found=True
-            )
-            if name not in given:
-                del self._open[name]
-        rules = [(rule, rule.skip) for rule in self.rules if rule.skip]
-        reasons = {
-            r.text: Explanation(
-                Reason.STRUCTURAL,
-                f"{UNRECORDED if r.allows_exceptions else INAPPLICABLE}: {r.text} (structural)",
-            )
-            for r, _ in rules
-        }
-        for rule, skip in rules:
-            self._leave(skip.name, skip.applies(given), reasons[rule.text], rule.allows_exceptions)
-        for rule, skip in rules:  # a given cell rules out the columns beside which it would be blank
-            for key in self._presences(rule, skip):
-                clash = skip.applies({**given, key: np.ones_like(given[key])}) & ~skip.applies(given)
-                self._leave(
-                    key.column, clash & answered[skip.name], reasons[rule.text], rule.allows_exceptions
-                )
+    def _leave_whole_columns(self, fillable: Masks) -> None:
+        for name in self._book.unfilled.keys() & fillable.keys():
+            explanation = Explanation(Reason.COLUMN_LEFT_WHOLE, self._book.unfilled[name])
+            self._leave(name, fillable[name], explanation, is_guess=True)
 
-    def _leave(self, name: Hashable, rows: BoolArray, reason: Explanation, found: bool = False) -> None:
-        if found and name not in self._choices and (count := int((rows & self._open[name]).sum())):
-            self.undecided_structural[name] += count
-        self.left[name][reason] = rows & self._open[name] | self.left[name].get(reason, False)
-        self._open[name] = self._open[name] & ~rows
+    def _leave_conditional_blanks(self, observed: Values) -> None:
+        def leave(constraint: BlankConstraint, name: Hashable, rows: BoolArray) -> None:
+            rule = constraint.rule
+            cause = NOT_APPLICABLE_OR_UNRECORDED if rule.is_found else NOT_APPLICABLE
+            explanation = Explanation(Reason.STRUCTURAL, f"{cause}: {rule.text} (structural)")
+            self._leave(name, rows, explanation, is_guess=rule.is_found)
 
-    def _leave_impossible(self, given: Values) -> None:
-        broken = [(rule.text, *each) for rule in self.rules for each in self._broken(rule)]
-        for text, names, rows in broken:
-            for name in (name for name in names if name in self._solver.domains and rows.any()):
-                self._leave(
-                    name, rows, Explanation(Reason.NO_VALID_VALUE, f"no valid value satisfies {text}")
-                )
-                for values in (self.known, self._fallback):
-                    values[name] = np.where(rows, given[name], values[name])
+        for constraint in self._conditional_blanks:
+            leave(constraint, constraint.skip.name, constraint.skip.applies(observed))
+        for constraint in self._conditional_blanks:
+            for presence in self._presences_of_fills(constraint):
+                leave(constraint, presence.column, constraint.violated_if_filled(presence, observed))
 
-    def _broken(self, rule: Rule) -> list[tuple[tuple[Hashable, ...], BoolArray]]:
-        """The columns of each part of a rule, and the rows that break it even at their best."""
-        if rule.skip:
-            answered = self._solver.constraints.answered[rule.skip.name]
-            return [(rule.skip.names, rule.skip.applies(self._fallback) & answered)]
-        if rule.is_found:
-            exact = () if rule.rounded or rule.exceptions else rule.relations
-            return [(each.names, self.deduction.is_impossible(each)) for each in exact]
-        return [(each.names, each.broken(self._fallback, self._open)) for each in rule.relations]
+    def _presences_of_fills(self, constraint: BlankConstraint) -> list[Presence]:
+        """Return the "is blank" tests that a fill changes. A found rule ignores fills that were asked for."""
+        presences = constraint.skip.presences
+        if not constraint.rule.is_found:
+            return presences
+        return [presence for presence in presences if self._book.choices.get(presence.column) != "fill"]
+
+    def _leave_impossible_blanks(self, observed: Values) -> None:
+        impossible = [
+            constraint.impossible_rows(self.deduction, self._fallback, self._fillable)
+            for constraint in self._constraints
+        ]
+        for constraint, rows in zip(self._constraints, impossible, strict=True):
+            if not rows.any():
+                continue
+            text = f"no valid value satisfies {constraint.rule.text}"
+            for name in constraint.keys:
+                if name in self._domains.usual:
+                    self._leave(name, rows, Explanation(Reason.NO_VALID_VALUE, text))
+                    self.known[name] = np.where(rows, observed[name], self.known[name])
+                    self._fallback[name] = np.where(rows, observed[name], self._fallback[name])
+
+    def _solve_from_typical_values(self) -> dict[Hashable, FloatArray]:
+        values, free = dict(self.known), self._free_cells()
+        if not self._required:
+            return values
+        for offset in START_OFFSETS:
+            for name, domain in self._domains.usual.items():
+                start = self._book.typical[name] + offset * self._book.units[name]
+                values[name] = np.where(free[name], domain.nearest_valid(np.array([start])), values[name])
+            values = self._repair_required.solve(values, free)
+            free = only_in_rows(free, self._repair_required.failed_rows(values, free))
+        return values
+
+    def _prefer_groups_to_lookups(self, observed: dict[Hashable, FloatArray]) -> None:
+        """In place, give a blank its group's value where a lookup, which may be out of date, differs."""
+        if not self._links:
+            return
+        for constraint in self._constraints:
+            if isinstance(constraint, LookupConstraint) and constraint.lookup.name in self._group_constants:
+                name = constraint.lookup.name
+                column = observed[name]
+                is_blank = self._fillable[name] & np.isnan(column)
+                from_group = column[group_sources(column[:, None], 0, is_blank, self._links)]
+                differs = constraint.violated(observed | {name: from_group}) & (from_group != UNSEEN_LABEL)
+                observed[name] = np.where(differs, from_group, column)
+
+    def _keep_groups_constant(self, before: Values, after: Values, free: Masks) -> dict[Hashable, FloatArray]:
+        """Move a group's one fill, in all its rows, as far as any of them moved it, and repair around it."""
+        if not self._group_constants or not self._links or self._links.past_only:
+            return dict(after)
+        group, values = self._links.group, dict(after)
+        has_changed = np.zeros(len(group), bool)
+        for name in self._group_constants:
+            is_shared = free[name] & ~np.isin(group, group[~np.isnan(self.known[name])])
+            distance = np.where(is_shared, np.abs(after[name] - before[name]), -1)
+            order = np.lexsort([-distance, group])
+            furthest_row = order[np.searchsorted(group[order], group)]
+            values[name] = np.where(is_shared, after[name][furthest_row], after[name])
+            has_changed |= is_shared & (values[name] != after[name])
+        return self._repair_all.solve(values, only_in_rows(free, has_changed), self._group_constants)

@@ -1,19 +1,25 @@
-"""What a rule says of a row: arithmetic on columns, the relations that compare it, and conditions."""
+"""The meaning of a stated rule: arithmetic on columns, relations that compare it, and conditions.
 
-from collections.abc import Hashable, Iterator, Mapping
+Every expression returns its slopes along with its value, which is how a repair knows where to move a fill.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from treb.rules.rounding import DOUBLE, Rounding
+from treb.rules.columns import DOUBLE_NOISE, Presence, Rounding
 from treb.util.arrays import BoolArray, FloatArray
 
 Values = Mapping[Hashable, FloatArray]  # by column, a number for each row, or NaN
+Masks = Mapping[Hashable, BoolArray]  # by column, a flag for each row
 Slopes = dict[Hashable, Any]  # by column, the change in a result per unit of that column
 
-TRUE, UNKNOWN = 1.0, 0.5  # with 0 for false, "and" is the least, "or" the most, and "not" the rest of 1
+# Conditions have three truth values: 0, 0.5 and 1. Then "and" is the minimum, and "or" the maximum.
+TRUE = 1.0
+UNKNOWN = 0.5
 
 
 @dataclass(frozen=True)
@@ -21,26 +27,26 @@ class Constant:
     number: Any  # or one for each row
     names: tuple[Hashable, ...] = ()
 
-    def at(self, values: Values) -> tuple[Any, Slopes]:
+    def evaluate(self, values: Values) -> tuple[Any, Slopes]:
         return np.asarray(self.number, float)[()], {}
 
 
 @dataclass(frozen=True)
 class ColumnRef:
     name: Hashable
-    unit: float = 1  # dates are held in microseconds, and reckoned in days
+    unit: float = 1  # dates are stored in microseconds, but rules count in days
 
     @property
     def names(self) -> tuple[Hashable, ...]:
         return (self.name,)
 
-    def at(self, values: Values) -> tuple[Any, Slopes]:
+    def evaluate(self, values: Values) -> tuple[Any, Slopes]:
         return values[self.name] / self.unit, {self.name: 1 / self.unit}
 
 
 @dataclass(frozen=True)
 class Operation:
-    symbol: str  # a sign, or a function's name. One of a single number ignores `right`.
+    symbol: str  # an operator or a function's name; a function of one number ignores `right`
     left: "Expression"
     right: "Expression"
 
@@ -49,9 +55,10 @@ class Operation:
         return tuple(dict.fromkeys(self.left.names + self.right.names))
 
     @np.errstate(all="ignore")
-    def at(self, values: Values) -> tuple[Any, Slopes]:
-        (left, left_slopes), (right, right_slopes) = self.left.at(values), self.right.at(values)
-        result, per_left, per_right = _apply(self.symbol, left, right)
+    def evaluate(self, values: Values) -> tuple[Any, Slopes]:
+        left, left_slopes = self.left.evaluate(values)
+        right, right_slopes = self.right.evaluate(values)
+        result, per_left, per_right = _apply_operator(self.symbol, left, right)
         slopes = {name: per_left * slope for name, slope in left_slopes.items()}
         for name, slope in right_slopes.items():
             slopes[name] = slopes.get(name, 0) + per_right * slope
@@ -60,24 +67,24 @@ class Operation:
 
 @dataclass(frozen=True)
 class Indicator:
-    """A condition as a number: 1 where it is true, and else 0."""
+    """A condition used as a number: 1 where it is true, and 0 where it is false."""
 
     condition: "Condition"
 
     @cached_property
     def names(self) -> tuple[Hashable, ...]:
-        return names_in(self.condition)
+        return _names_in(self.condition)
 
-    def at(self, values: Values) -> tuple[Any, Slopes]:
-        result = truth(self.condition, values)
+    def evaluate(self, values: Values) -> tuple[Any, Slopes]:
+        result = truth_value(self.condition, values)
         return np.where(result == UNKNOWN, np.nan, result), dict.fromkeys(self.names, 0.0)
 
 
 Expression = Constant | ColumnRef | Operation | Indicator
 
 
-def _apply(symbol: str, left: Any, right: Any) -> tuple[Any, Any, Any]:
-    """The result, and its slope along each operand."""
+def _apply_operator(symbol: str, left: Any, right: Any) -> tuple[Any, Any, Any]:
+    """Return the result, and its slope along each operand."""
     match symbol:
         case "+":
             return left + right, 1, 1
@@ -100,14 +107,19 @@ def _apply(symbol: str, left: Any, right: Any) -> tuple[Any, Any, Any]:
     return left**right, right * left ** (right - 1), left**right * np.log(left)
 
 
+def columns_behind(keys: Iterable[Hashable]) -> tuple[Hashable, ...]:
+    """Return the distinct columns that some keys in `Values` are read from."""
+    return tuple(dict.fromkeys(key.column if isinstance(key, Presence) else key for key in keys))
+
+
 def at_rows(values: Mapping[Hashable, Any], rows: Any) -> dict[Hashable, Any]:
     return {name: column[rows] for name, column in values.items()}
 
 
-def is_exact(expression: Expression) -> bool:
-    """Whether it only adds and multiplies columns and whole numbers, so that round cells stay round."""
+def _keeps_round_numbers(expression: Expression) -> bool:
+    """Return whether it only adds and multiplies columns and whole numbers."""
     if isinstance(expression, Operation):
-        exact = is_exact(expression.left) and is_exact(expression.right)
+        exact = _keeps_round_numbers(expression.left) and _keeps_round_numbers(expression.right)
         return exact and expression.symbol in ("+", "-", "*", "abs", "min", "max")
     return not isinstance(expression, Constant) or expression.number.is_integer()
 
@@ -122,7 +134,10 @@ def _indicators(expression: Expression) -> Iterator[Indicator]:
 
 @np.errstate(all="ignore")
 def solve(expression: Expression, name: Hashable, result: Any, values: Values, signed: bool) -> Any:
-    """The one value of a column that gives `result`, or NaN. Unless `signed`, the column is not negative."""
+    """Return the one value of a column at which the expression equals `result`, or NaN.
+
+    Unless `signed`, the column is never negative, which rules out a second root.
+    """
     if isinstance(expression, ColumnRef):
         return result * expression.unit
     if not isinstance(expression, Operation):
@@ -134,7 +149,8 @@ def solve(expression: Expression, name: Hashable, result: Any, values: Values, s
             return _solve_linear(Operation("-", expression.left, scaled), name, 0, values)
         return _solve_linear(expression, name, result, values)
     inner, outer = (expression.left, expression.right) if in_left else (expression.right, expression.left)
-    other, _ = outer.at(values)
+    other, _ = outer.evaluate(values)
+    may_be_negative = signed or not isinstance(inner, ColumnRef)
     match expression.symbol:
         case "+":
             result = result - other
@@ -149,124 +165,129 @@ def solve(expression: Expression, name: Hashable, result: Any, values: Values, s
         case "exp":
             result = np.log(result)
         case "abs":
-            result = np.where((signed or not isinstance(inner, ColumnRef)) & (result != 0), np.nan, result)
-        case "min" | "max":
-            result = np.where(
-                result < other if expression.symbol == "min" else result > other, result, np.nan
-            )
-        case _ if in_left:
-            two_roots = (other % 2 == 0) & (signed or not isinstance(inner, ColumnRef))
+            result = np.where(may_be_negative & (result != 0), np.nan, result)
+        case "min":
+            result = np.where(result < other, result, np.nan)
+        case "max":
+            result = np.where(result > other, result, np.nan)
+        case "**" if in_left:
+            two_roots = (other % 2 == 0) & may_be_negative
             result = np.where(two_roots, np.nan, np.sign(result) * np.abs(result) ** (1 / other))
-        case _:
+        case "**":
             result = np.log(result) / np.log(other)
     return solve(inner, name, result, values, signed)
 
 
 def _solve_linear(expression: Expression, name: Hashable, result: Any, values: Values) -> Any:
-    """For a column that comes twice, as in `gross - gross * rate`. A curve may have several answers."""
-    if any(name in each.names for each in _indicators(expression)):
+    """Solve for a column that occurs twice, as in `gross - gross * rate`, if the expression is linear."""
+    if any(name in indicator.names for indicator in _indicators(expression)):
         return np.nan
-    at_zero, slopes = expression.at({**values, name: np.zeros(1)})
-    further = [
-        expression.at({**values, name: np.array([number])})[1][name] for number in (-1e99, np.pi, 1e99)
-    ]
-    straight = reduce(np.logical_and, (slope == slopes[name] for slope in further))
-    return np.where(straight, (result - at_zero) / slopes[name], np.nan)
+    intercept, slopes = expression.evaluate({**values, name: np.zeros(1)})
+    is_linear: Any = True
+    for probe in (-1e99, np.pi, 1e99):
+        _, probe_slopes = expression.evaluate({**values, name: np.array([probe])})
+        is_linear = is_linear & (probe_slopes[name] == slopes[name])
+    return np.where(is_linear, (result - intercept) / slopes[name], np.nan)
 
 
 @dataclass(frozen=True)
 class Relation:
+    """An equation or an inequality, which may be limited to the rows that meet a condition."""
+
     left: Expression
     symbol: str  # "==", "<=" or "<"
     right: Expression
     steps: Mapping[Hashable, float]  # by column, the distance between its round values
-    condition: "Condition | None" = None  # without which it need not hold
+    condition: "Condition | None" = None
     rounding: Mapping[Hashable, Rounding] | None = None  # by column, as measured for a found equation
 
     @cached_property
     def excess(self) -> Operation:
+        """The left side minus the right."""
         return Operation("-", self.left, self.right)
+
+    @property
+    def is_equation(self) -> bool:
+        return self.symbol == "=="
 
     @cached_property
     def names(self) -> tuple[Hashable, ...]:
-        return tuple(dict.fromkeys(self.excess.names + (names_in(self.condition) if self.condition else ())))
+        in_condition = _names_in(self.condition) if self.condition else ()
+        return tuple(dict.fromkeys(self.excess.names + in_condition))
 
     @cached_property
     def conditions(self) -> list["Condition"]:
-        """Its own, and those that it uses as numbers."""
-        inner = [each.condition for each in _indicators(self.excess)]
+        """Its own condition, and those that it uses as numbers."""
+        inner = [indicator.condition for indicator in _indicators(self.excess)]
         return [self.condition, *inner] if self.condition else inner
 
     @property
     def is_stepwise(self) -> bool:
-        """Whether a fill may have to jump to keep it, where no slope leads the way."""
+        """Whether it has a condition, so that slopes alone may not lead to values that keep it."""
         return bool(self.conditions)
 
     def applies(self, values: Values) -> Any:
-        return True if self.condition is None else truth(self.condition, values) == TRUE
+        return True if self.condition is None else truth_value(self.condition, values) == TRUE
 
     def known(self, values: Values) -> BoolArray:
-        """The rows to which it applies, and in which every cell has a value. The others are not judged."""
+        """Return the rows that can be tested: it applies to them, and all its cells have values."""
         blank = reduce(np.logical_or, (np.isnan(values[name]) for name in self.excess.names))
         return np.asarray(~blank & self.applies(values))
 
     def tolerance(self, values: Values, slopes: Slopes) -> Any:
-        """By how much a found equation's sides may differ."""
+        """Return how far the rounding of its columns lets a found equation's sides differ."""
         roundings = (self.rounding or {}).items()
-        return sum(np.abs(slopes[name]) * each.error(values[name]) for name, each in roundings)
+        return sum(np.abs(slopes[name]) * rounding.error(values[name]) for name, rounding in roundings)
 
     @np.errstate(all="ignore")
     def measure(self, values: Values) -> tuple[FloatArray, Slopes, FloatArray]:
-        """By how much the left side is larger, the slopes of that, and how much of it floats could cause."""
-        excess, slopes = self.excess.at(values)
+        """Return the excess, its slopes, and how much of it the noise of floats could cause."""
+        excess, slopes = self.excess.evaluate(values)
         if self.condition:
             excess = np.where(self.applies(values), excess, np.nan)
         slopes = {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
-        noise: Any = sum(np.abs(slope * DOUBLE * values[name]) for name, slope in slopes.items())
+        noise: Any = sum(np.abs(slope * DOUBLE_NOISE * values[name]) for name, slope in slopes.items())
         return excess, slopes, noise
 
     def is_true(self, values: Values) -> BoolArray:
-        return self._within(*self.measure(values)[::2])
+        excess, _, noise = self.measure(values)
+        return self._holds(excess, noise)
 
     @np.errstate(all="ignore")
-    def broken(self, values: Values, filled: Mapping[Hashable, BoolArray] | None = None) -> BoolArray:
-        """An equation need only hold to its columns' rounding, which depends on what is `filled`."""
+    def broken(self, values: Values, filled: Masks | None = None) -> BoolArray:
+        """Return the rows that break it. An equation need only hold to the rounding of its cells."""
         excess, slopes, slack = self.measure(values)
-        if self.symbol == "==":
-            slack = slack + self.tolerance(values, slopes) + self._rounding(slopes, filled or {}) / 2
-        return self.known(values) & ~self._within(excess, slack)
+        if self.is_equation:
+            slack = slack + self.tolerance(values, slopes) + self._rounding_slack(slopes, filled or {}) / 2
+        return self.known(values) & ~self._holds(excess, slack)
 
-    def effects(self, slopes: Slopes) -> dict[Hashable, Any]:
-        """By column, how far one step moves the excess."""
+    def step_effects(self, slopes: Slopes) -> dict[Hashable, Any]:
+        """Return, for each column, how far a move to its next round value changes the excess."""
         return {name: np.abs(slope) * self.steps.get(name, 0) for name, slope in slopes.items()}
 
-    def _within(self, excess: FloatArray, slack: FloatArray) -> BoolArray:
-        if self.symbol == "==":
+    def _holds(self, excess: FloatArray, slack: FloatArray) -> BoolArray:
+        if self.is_equation:
             return np.isfinite(excess) & (np.abs(excess) <= slack)
-        return np.isfinite(excess) & (excess <= slack if self.symbol == "<=" else excess < -slack)
+        if self.symbol == "<=":
+            return np.isfinite(excess) & (excess <= slack)
+        return np.isfinite(excess) & (excess < -slack)
 
-    def _rounding(self, slopes: Slopes, filled: Mapping[Hashable, BoolArray]) -> Any:
-        """In a ratio each column's rounding counts. A sum or product is as exact as its result is written."""
-        effects = self.effects(slopes)
-        if not self.rounding and not is_exact(self.excess):
-            return sum(effects.values())
+    def _rounding_slack(self, slopes: Slopes, filled: Masks) -> Any:
+        """Return the step in the excess that round values cannot get below."""
+        effects = self.step_effects(slopes)
+        if not self.rounding and not _keeps_round_numbers(self.excess):
+            return sum(effects.values())  # in a ratio, the rounding of every column counts
+        # A sum or a product is as exact as its result is written, or as its finest fill.
         results = [side.name for side in (self.left, self.right) if isinstance(side, ColumnRef)] or effects
-        written = 0 if self.rounding else reduce(np.minimum, (effects[name] for name in results))
-        fills = (np.where(filled.get(name, False), effect, np.inf) for name, effect in effects.items())
-        finest_fill = reduce(np.minimum, fills)
-        return np.maximum(written, np.where(np.isfinite(finest_fill), finest_fill, 0))
-
-
-@dataclass(frozen=True)
-class Presence:
-    """The key in `Values` of whether a column's cells are given: 1, or 0 for a blank."""
-
-    column: Hashable
+        result_step = 0 if self.rounding else reduce(np.minimum, (effects[name] for name in results))
+        fill_steps = (np.where(filled.get(name, False), effect, np.inf) for name, effect in effects.items())
+        finest_fill = reduce(np.minimum, fill_steps)
+        return np.maximum(result_step, np.where(np.isfinite(finest_fill), finest_fill, 0))
 
 
 @dataclass(frozen=True)
 class Membership:
-    """A column has one of some labels."""
+    """The condition that a column has one of some labels."""
 
     name: Hashable
     codes: tuple[float, ...]
@@ -291,10 +312,10 @@ class Logic:
 Condition = Membership | Relation | Logic
 
 
-def truth(condition: Condition, values: Values) -> FloatArray:
+def truth_value(condition: Condition, values: Values) -> FloatArray:
     if not isinstance(condition, Logic):
         return np.where(condition.known(values), condition.is_true(values), UNKNOWN)
-    parts = [truth(part, values) for part in condition.parts]
+    parts = [truth_value(part, values) for part in condition.parts]
     if condition.word == "not":
         return TRUE - parts[0]
     return reduce(np.minimum if condition.word == "and" else np.maximum, parts)
@@ -308,31 +329,31 @@ def comparisons(condition: Condition) -> Iterator[Membership | Relation]:
         yield condition
 
 
-def names_in(condition: Condition) -> tuple[Hashable, ...]:
-    return tuple(dict.fromkeys(name for each in comparisons(condition) for name in each.names))
+def _names_in(condition: Condition) -> tuple[Hashable, ...]:
+    return tuple(dict.fromkeys(name for test in comparisons(condition) for name in test.names))
 
 
 @dataclass(frozen=True)
 class Skip:
-    """`name is blank if condition`."""
+    """The rule `name is blank if condition`."""
 
     name: Hashable
     condition: Condition
 
     @property
     def names(self) -> tuple[Hashable, ...]:
-        """The values that the condition reads."""
-        return names_in(self.condition)
+        """The keys in `Values` that the condition reads."""
+        return _names_in(self.condition)
 
     @property
     def columns(self) -> tuple[Hashable, ...]:
-        """Those of the condition."""
-        return tuple(dict.fromkeys(n.column if isinstance(n, Presence) else n for n in self.names))
+        """The columns that the condition reads."""
+        return columns_behind(self.names)
 
     @property
     def presences(self) -> list[Presence]:
         return [name for name in self.names if isinstance(name, Presence)]
 
     def applies(self, values: Values) -> BoolArray:
-        applies: BoolArray = truth(self.condition, values) == TRUE
+        applies: BoolArray = truth_value(self.condition, values) == TRUE
         return applies

@@ -1,4 +1,8 @@
-"""From the text of a rule to its meaning for a table's columns. Nothing is run."""
+"""Turn the text of a rule into a `Rule` for a table's columns.
+
+Python's own parser reads the text, once each column's name has been replaced by a placeholder such as `_0`.
+Nothing is ever executed. Errors raised below `parse` are clauses, which it puts into a sentence.
+"""
 
 import ast
 import math
@@ -8,11 +12,11 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property, reduce
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 from treb.errors import TrebError
-from treb.rules.columns import answers, is_flag, is_quantity, widened
+from treb.rules.columns import Presence, answers, is_flag, is_quantity, widened
 from treb.rules.expressions import (
     ColumnRef,
     Condition,
@@ -22,32 +26,32 @@ from treb.rules.expressions import (
     Logic,
     Membership,
     Operation,
-    Presence,
     Relation,
     Skip,
+    columns_behind,
 )
 from treb.rules.lookups import Lookup, column_of
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, spelling, to_microseconds, to_number
 from treb.util.wording import list_quoted
 
-LONGEST = 2_000  # characters
-DEEPEST = 100
+MAX_RULE_CHARACTERS = 2_000
+MAX_DEPTH = 100  # of a rule's syntax tree
+MAX_QUOTED_CHARACTERS = 200  # of a rule, in an error
 
-WORDS = {"and", "or", "not", "in", "is", "blank", "if", "True", "False"}
+KEYWORDS = {"and", "or", "not", "in", "is", "blank", "if", "True", "False"}
 NAME = r"[^\W\d][\w.]*"
 TOKEN = re.compile(
     rf"""(?P<literal>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\d[\w.]*)"""
     rf"|`(?P<quoted>(?:``|[^`])+)`|(?P<function>(?:log|exp|abs|min|max)(?=\s*\())"
     rf"|(?P<word>{NAME})|(?P<space>\s+)|(?P<comment>\#)"
 )
-SKIP = re.compile(r"\s*(_\d+)\s+is\s+blank\s+if\b(.*)", re.DOTALL)
+BLANK_IF = re.compile(r"\s*(_\d+)\s+is\s+blank\s+if\b(.*)", re.DOTALL)
 EXAMPLES = 'Rules look like: start <= end; total == a + b; `packs a day` is blank if smoker == "no"'
 
-LONGEST_QUOTE = 200
 ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
-SYMBOLS = {ast.Eq: "==", ast.Lt: "<", ast.LtE: "<=", ast.Gt: "<", ast.GtE: "<="}  # once the lesser is left
-TESTS: dict[type, Callable[[Any, Any], bool]] = {
+SYMBOLS = {ast.Eq: "==", ast.Lt: "<", ast.LtE: "<=", ast.Gt: "<", ast.GtE: "<="}  # > swaps its sides
+OPERATORS: dict[type, Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
@@ -59,60 +63,60 @@ TESTS: dict[type, Callable[[Any, Any], bool]] = {
 @dataclass(frozen=True)
 class Syntax:
     tree: ast.expr
-    columns: dict[str, Column]  # by the name that stands for each in the tree
+    columns: dict[str, Column]  # by their placeholders in the tree
     skipped: Column | None  # the X of `X is blank if TREE`
 
 
 def written(name: Hashable) -> str:
-    """A column's name as a rule spells it."""
+    """Return a column's name as a rule spells it, in backticks if it needs them."""
     text = str(name)
-    return text if re.fullmatch(NAME, text) and text not in WORDS else f"`{text.replace('`', '``')}`"
+    return text if re.fullmatch(NAME, text) and text not in KEYWORDS else f"`{text.replace('`', '``')}`"
 
 
 def read(text: str, columns: Sequence[Column]) -> Syntax:
-    """An error's message is a clause that gives the cause."""
-    if len(text) > LONGEST:
-        raise TrebError(f"it has {len(text):,} characters, and the limit is {LONGEST:,}")
-    by_name, named = {str(column.name): column for column in columns}, dict[str, Column]()
+    """Return the syntax tree of a rule's text, and the columns that it names."""
+    if len(text) > MAX_RULE_CHARACTERS:
+        raise TrebError(f"it has {len(text):,} characters, and the limit is {MAX_RULE_CHARACTERS:,}")
+    by_name = {str(column.name): column for column in columns}
+    named: dict[str, Column] = {}
 
-    splits: list[int] = []
-
-    def stand_in(token: re.Match[str]) -> str:
+    def to_placeholder(token: re.Match[str]) -> str:
         if token["comment"]:
             raise TrebError("it has # outside quotes and backticks")
-        if token["word"] == "if":
-            splits.append(token.start())
-        if token["literal"] or token["space"] or token["function"] or token["word"] in WORDS:
-            return " " if token["space"] else token[0]
+        if token["space"]:
+            return " "
+        if token["literal"] or token["function"] or token["word"] in KEYWORDS:
+            return token[0]
         name = token["word"] or token["quoted"].replace("``", "`")
         if name not in by_name:
             raise TrebError(
                 f"{name!r} is not one of the columns, {list_quoted(list(by_name))}. "
                 "Put a label in quotes, and a name with spaces or signs in backticks"
             )
-        named[key := f"_{len(named)}"] = by_name[name]
-        return f" {key} "
+        placeholder = f"_{len(named)}"
+        named[placeholder] = by_name[name]
+        return f" {placeholder} "
 
-    source = TOKEN.sub(stand_in, text)
-    skip = SKIP.fullmatch(source)
-    if skip:
-        return Syntax(_tree(skip[2]), named, named[skip[1]])
-    return Syntax(_tree(f"{source} else True" if len(splits) == 1 else source), named, None)
+    source = TOKEN.sub(to_placeholder, text)
+    if blank_if := BLANK_IF.fullmatch(source):
+        return Syntax(_parse_python(blank_if[2]), named, named[blank_if[1]])
+    if sum(token["word"] == "if" for token in TOKEN.finditer(text)) == 1:
+        source += " else True"  # which makes `a < b if c` valid Python
+    return Syntax(_parse_python(source), named, None)
 
 
-def _tree(source: str) -> ast.expr:
-    too_deep = TrebError(f"it has more than {DEEPEST} terms or levels of brackets")
+def _parse_python(source: str) -> ast.expr:
+    too_deep = TrebError(f"it has more than {MAX_DEPTH} terms or levels of brackets")
     try:
         tree = ast.parse(source.strip(), mode="eval").body
     except (SyntaxError, ValueError):
-        lone_equals = re.search(r"(?<![=<>!])=(?!=)", source)
-        raise TrebError(
-            "equality is written ==" if lone_equals else f"it cannot be read. {EXAMPLES}"
-        ) from None
+        if re.search(r"(?<![=<>!])=(?!=)", source):
+            raise TrebError("equality is written ==") from None
+        raise TrebError(f"it cannot be read. {EXAMPLES}") from None
     except (RecursionError, MemoryError):
         raise too_deep from None
     level: list[ast.AST] = [tree]
-    for _ in range(DEEPEST + 2):  # a comparison lies above the terms, and a name has a node below it
+    for _ in range(MAX_DEPTH + 2):  # a comparison lies above the terms, and a name has a node below it
         level = [child for node in level for child in ast.iter_child_nodes(node)]
     if level:
         raise too_deep
@@ -122,47 +126,50 @@ def _tree(source: str) -> ast.expr:
 class Origin(StrEnum):
     STATED = "stated"
     FOUND = "found"
-    BOUNDS = "bounds"  # which a column's domain keeps, so that the rule only judges given values
+    BOUNDS = "bounds"  # a column's domain keeps these, so the rule is only tested on observed values
 
 
 @dataclass(frozen=True)
 class Rule:
+    """What the user sees as one rule. It has relations, or a conditional blank, or lookups."""
+
     text: str
     source: Origin
     relations: tuple[Relation, ...] = ()
     skip: Skip | None = None
     lookups: tuple[Lookup, ...] = ()  # which all have the same keys
-    exceptions: float = 0  # of a found equation: the share of the fitted rows that break it
+    exceptions: float = 0  # for a found equation, the share of the fitted rows that break it
 
     @property
     def is_found(self) -> bool:
         return self.source is Origin.FOUND
 
     @property
+    def has_equation(self) -> bool:
+        return any(relation.is_equation for relation in self.relations)
+
+    @property
     def rounded(self) -> int:
-        """How many columns' rounding it was found to need."""
-        roundings = (each for relation in self.relations for each in (relation.rounding or {}).values())
-        return sum(each.decimal + each.digit > 0 for each in roundings)
+        """The number of columns whose rounding a found equation has to allow for."""
+        return sum(
+            rounding.decimal + rounding.digit > 0
+            for relation in self.relations
+            for rounding in (relation.rounding or {}).values()
+        )
 
     @property
     def allows_exceptions(self) -> bool:
-        """Blanks are found not to apply in spite of a few given cells, which are thus no errors."""
-        return self.skip is not None and self.source is Origin.FOUND
-
-    @property
-    def keys(self) -> set[Hashable]:
-        """All that its relations and lookups read in `Values`."""
-        read = [*(each.names for each in self.relations), *((each.name, *each.keys) for each in self.lookups)]
-        return {key for keys in read for key in keys}
+        """Whether it is a conditional blank that was found, perhaps in spite of a few observed cells."""
+        return self.skip is not None and self.is_found
 
     @cached_property
     def names(self) -> tuple[Hashable, ...]:
+        """The columns that it names."""
         if self.lookups:
-            return (*(each.name for each in self.lookups), *map(column_of, self.lookups[0].keys))
+            return (*(lookup.name for lookup in self.lookups), *map(column_of, self.lookups[0].keys))
         if self.skip:
             return (self.skip.name, *self.skip.columns)
-        keys = (key for relation in self.relations for key in relation.names)
-        return tuple(dict.fromkeys(key.column if isinstance(key, Presence) else key for key in keys))
+        return columns_behind(key for relation in self.relations for key in relation.names)
 
 
 def parse(text: str, schema: Schema, source: Origin = Origin.STATED) -> Rule:
@@ -178,12 +185,12 @@ def parse(text: str, schema: Schema, source: Origin = Origin.STATED) -> Rule:
             raise TrebError(f"{skip.name!r} is in its own condition")
         return Rule(text, source, skip=skip)
     except TrebError as error:
-        quote = text if len(text) <= LONGEST_QUOTE else text[:LONGEST_QUOTE] + "..."
+        quote = text if len(text) <= MAX_QUOTED_CHARACTERS else text[:MAX_QUOTED_CHARACTERS] + "..."
         raise TrebError(f"The rule {quote!r} cannot be used: {error}.") from None
 
 
 def parse_condition(text: str, schema: Schema) -> Condition:
-    """What could follow `is blank if` in a rule. An error's message is a clause that gives the cause."""
+    """Parse what could follow `is blank if` in a rule. An error's message is a clause."""
     syntax = read(text, schema.columns)
     if syntax.skipped:
         raise TrebError("it is a whole rule, and not just its condition")
@@ -192,6 +199,8 @@ def parse_condition(text: str, schema: Schema) -> Condition:
 
 @dataclass(frozen=True)
 class _Compiler:
+    """Turns the nodes of a syntax tree into relations, conditions and expressions."""
+
     syntax: Syntax
 
     def relations(self, node: ast.expr) -> list[Relation]:
@@ -199,14 +208,14 @@ class _Compiler:
             case ast.BoolOp(ast.And(), parts):
                 return [relation for part in parts for relation in self.relations(part)]
             case ast.IfExp(test, body, ast.Constant(True)):
-                return [replace(each, condition=self.condition(test)) for each in self._consequences(body)]
+                return [replace(part, condition=self.condition(test)) for part in self._consequences(body)]
             case ast.Compare(first, signs, rest) if all(type(sign) in SYMBOLS for sign in signs):
                 pairs = zip(pairwise([first, *rest]), signs, strict=True)
                 return [self._relation(left, sign, right) for (left, right), sign in pairs]
         raise TrebError(f"it neither compares with ==, <, <=, > or >=, nor says 'is blank if'. {EXAMPLES}")
 
     def _consequences(self, node: ast.expr) -> list[Relation]:
-        """What a condition calls for may also be a label, as in `state == "NY" if city == "Albany"`."""
+        """Compile the part before `if`, which may test a label: `state == "NY" if city == "Albany"`."""
         if isinstance(node, ast.BoolOp) and isinstance(node.op, ast.And):
             return [relation for part in node.values for relation in self._consequences(part)]
         condition = self.condition(node)
@@ -220,7 +229,12 @@ class _Compiler:
 
     @property
     def _steps(self) -> dict[Hashable, float]:
-        return {each.name: widened(each, each.domain).spacing for each in self.syntax.columns.values()}
+        return {
+            column.name: widened(column, column.domain).spacing for column in self.syntax.columns.values()
+        }
+
+    def _column(self, node: ast.expr) -> Column | None:
+        return self.syntax.columns.get(node.id) if isinstance(node, ast.Name) else None
 
     def condition(self, node: ast.expr) -> Condition:
         match node:
@@ -230,35 +244,40 @@ class _Compiler:
                 return Logic("not", (self.condition(part),))
             case ast.Compare(first, signs, rest):
                 pairs = zip(pairwise([first, *rest]), signs, strict=True)
-                return Logic("and", tuple(self._test(left, sign, right) for (left, right), sign in pairs))
-            case ast.Name(key) if (column := self.syntax.columns.get(key)) and column.kind is Kind.TICK_BOX:
+                return Logic(
+                    "and", tuple(self._comparison(left, sign, right) for (left, right), sign in pairs)
+                )
+            case ast.Name() if (column := self._column(node)) and column.kind is Kind.TICK_BOX:
                 return Membership(column.name, (1.0,))
             case ast.Name():
-                return self._test(node, ast.Eq(), ast.Constant(True))
+                return self._comparison(node, ast.Eq(), ast.Constant(True))
         raise TrebError('a condition compares, as in age < 18 or smoker in ("no", "never")')
 
-    def _test(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Condition:
+    def _comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Condition:
         match sign, right:
             case ast.Is() | ast.IsNot(), ast.Name("blank"):
-                if not (column := self.syntax.columns.get(left.id) if isinstance(left, ast.Name) else None):
+                column = self._column(left)
+                if column is None:
                     raise TrebError("only a column can be blank")
                 if column.kind is Kind.IGNORED:
                     raise TrebError(f"{column.name!r} is ignored")
                 return Membership(Presence(column.name), (float(isinstance(sign, ast.IsNot)),))
             case ast.NotEq() | ast.NotIn(), _:
                 positive = ast.Eq() if isinstance(sign, ast.NotEq) else ast.In()
-                return Logic("not", (self._test(left, positive, right),))
+                return Logic("not", (self._comparison(left, positive, right),))
             case ast.In(), ast.Tuple(choices) | ast.List(choices) | ast.Set(choices) if choices:
-                return Logic("or", tuple(self._test(left, ast.Eq(), choice) for choice in choices))
+                return Logic("or", tuple(self._comparison(left, ast.Eq(), choice) for choice in choices))
             case ast.In(), ast.Constant():
-                return self._test(left, ast.Eq(), right)
+                return self._comparison(left, ast.Eq(), right)
         if type(sign) not in SYMBOLS:
             raise TrebError("a condition compares with ==, !=, <, <=, >, >=, 'in' and a list, or 'is blank'")
         for side, other in ((left, right), (right, left)):
-            column = self.syntax.columns.get(side.id) if isinstance(side, ast.Name) else None
-            is_tested = column and column.kind is Kind.BOOLEAN and isinstance(other, ast.Compare | ast.BoolOp)
-            if column and column.labels and not is_quantity(column) and not is_tested:
-                return _among(column, type(sign), self._label(column, other), column_first=side is left)
+            column = self._column(side)
+            if column is None or not column.labels or is_quantity(column):
+                continue
+            if column.kind is Kind.BOOLEAN and isinstance(other, ast.Compare | ast.BoolOp):
+                continue  # as in `adult == (age >= 18)`, where both sides count as numbers
+            return _compare_with_label(column, type(sign), self._label(column, other), side is left)
         return self._relation(left, sign, right)
 
     def _label(self, column: Column, node: ast.expr) -> object:
@@ -271,20 +290,24 @@ class _Compiler:
 
     def _relation(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Relation:
         lesser, greater = (right, left) if isinstance(sign, ast.Gt | ast.GtE) else (left, right)
-        relation = Relation(self._number(lesser), SYMBOLS[type(sign)], self._number(greater), self._steps)
+        relation = Relation(
+            self._expression(lesser), SYMBOLS[type(sign)], self._expression(greater), self._steps
+        )
         if not relation.names:
             raise TrebError("one of its comparisons names no column")
         return relation
 
-    def _number(self, node: ast.expr) -> Expression:
+    def _expression(self, node: ast.expr) -> Expression:
         match node:
-            case ast.Name(key) if column := self.syntax.columns.get(key):
+            case ast.Name() if column := self._column(node):
                 if is_flag(column):
                     return ColumnRef(column.name)
                 if column.kind in (Kind.BOOLEAN, Kind.TICK_BOX):
                     return Indicator(self.condition(node))
                 if not is_quantity(column):
-                    raise TrebError(f"{column.name!r} is not read as numbers or dates ({_kind(column)})")
+                    raise TrebError(
+                        f"{column.name!r} is not read as numbers or dates ({_describe_kind(column)})"
+                    )
                 return ColumnRef(column.name, DAY if column.kind is Kind.DATE else 1)
             case ast.Constant(int() | float() as number) if math.isfinite(to_number(number)):
                 return Constant(float(number))
@@ -293,15 +316,16 @@ class _Compiler:
                     raise TrebError(f"{text!r} is no number, nor a date such as '2024-12-31'")
                 return Constant(moment / DAY)
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, part):
-                return Operation(
-                    "-" if isinstance(sign, ast.USub) else "+", Constant(0.0), self._number(part)
-                )
+                symbol = "-" if isinstance(sign, ast.USub) else "+"
+                return Operation(symbol, Constant(0.0), self._expression(part))
             case ast.BinOp(left, sign, right) if type(sign) in ARITHMETIC:
-                return Operation(ARITHMETIC[type(sign)], self._number(left), self._number(right))
+                return Operation(ARITHMETIC[type(sign)], self._expression(left), self._expression(right))
             case ast.Call(ast.Name("log" | "exp" | "abs" as function), [part], []):
-                return Operation(function, self._number(part), Constant(0.0))
+                return Operation(function, self._expression(part), Constant(0.0))
             case ast.Call(ast.Name("min" | "max" as function), [_, _, *_] as parts, []):
-                return reduce(lambda left, right: Operation(function, left, right), map(self._number, parts))
+                return reduce(
+                    lambda left, right: Operation(function, left, right), map(self._expression, parts)
+                )
             case ast.Compare() | ast.BoolOp() | ast.UnaryOp(ast.Not()):
                 return Indicator(self.condition(node))
         raise TrebError(
@@ -310,27 +334,31 @@ class _Compiler:
         )
 
 
-def _among(column: Column, sign: type, label: object, column_first: bool) -> Membership:
-    codes = {spelling(answer): code for code, answer in answers(column).items()}
-    numbers = {code: to_number(answer) for code, answer in answers(column).items()}
-    same_number = (code for code, number in numbers.items() if number == to_number(label))
-    alike = (code for text, code in codes.items() if _folded(text) == _folded(spelling(label)))
-    code = codes.get(spelling(label), next(chain(same_number, alike), None))
+def _compare_with_label(column: Column, sign: type, label: object, column_first: bool) -> Membership:
     if sign is not ast.Eq and column.kind is not Kind.ORDERED:
-        raise TrebError(f"the labels of {column.name!r} have no order ({_kind(column)})")
-    if code is None:
-        raise TrebError(
-            f"{label!r} is not one of the labels of {column.name!r}, {list_quoted(column.labels)}"
-        )
-    test = TESTS[sign]
-    chosen = (each for each in numbers if (test(each, code) if column_first else test(code, each)))
-    return Membership(column.name, tuple(chosen))
+        raise TrebError(f"the labels of {column.name!r} have no order ({_describe_kind(column)})")
+    label_code, compare = _code_of_label(column, label), OPERATORS[sign]
+    if column_first:
+        codes = [code for code in answers(column) if compare(code, label_code)]
+    else:
+        codes = [code for code in answers(column) if compare(label_code, code)]
+    return Membership(column.name, tuple(codes))
 
 
-def _folded(text: str) -> list[str]:
-    """Labels that differ only in case or spaces are read as one."""
-    return text.casefold().split()
+def _code_of_label(column: Column, label: object) -> float:
+    """Find a label by its spelling, or else as the same number, or else ignoring case and spaces."""
+    labels, text = answers(column), spelling(label)
+    by_spelling = {spelling(known): code for code, known in labels.items()}
+    if text in by_spelling:
+        return by_spelling[text]
+    for code, known in labels.items():
+        if to_number(known) == to_number(label):
+            return code
+    for known_text, code in by_spelling.items():
+        if known_text.casefold().split() == text.casefold().split():
+            return code
+    raise TrebError(f"{label!r} is not one of the labels of {column.name!r}, {list_quoted(column.labels)}")
 
 
-def _kind(column: Column) -> str:
+def _describe_kind(column: Column) -> str:
     return f"{column.kind}: {column.reason}"

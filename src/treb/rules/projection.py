@@ -1,191 +1,272 @@
-"""The nearest legal fills at which some relations all hold, for many rows at once.
+"""Find the nearest valid fills at which some equations and inequalities all hold, for many rows at once.
 
-Each row is solved alone: first among all numbers within the bounds, by Newton steps on a steep penalty, and
-then among the legal ones, by rounding one cell at a time and letting the rest make up for it.
+Each row is solved on its own. Newton steps on a steep penalty find the nearest point within the bounds. Then
+one cell at a time is rounded to a valid value, and the cells that remain move to make up for it.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import product
 
 import numpy as np
 
-from treb.rules.expressions import Relation
+from treb.rules.columns import FillDomains
+from treb.rules.expressions import Masks, Relation, Values
 from treb.table.domain import Domain
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-STEEPNESS = 1e10
-SLACK_SPREADS = 6  # standard deviations of an equation's excess that its rounding allows
-SEARCH_STEPS = 12  # after these a row only looks for any answer, no longer for the nearest
-MOST_STEPS = 30
-SETTLED, STRAINED = 1e-6, 1e-4  # of a unit
-STRICT_MARGIN = 0.99  # of a step, by which the sides of < are kept apart before rounding
-NEIGHBOURS = np.outer(np.arange(1, 41), [1, -1]).reshape(-1, 16)  # in steps; a row of them is tried at once
+FIRM_UNIT_SCALE = 1e-3  # shrinks the unit of a column that should move only if nothing else can
+MAX_ERROR_RATIO = 100  # between a cell's expected error and its column's typical one, either way
+PENALTY = 1e10  # the weight of breaking a relation, against that of moving one unit
+SLACK_DEVIATIONS = 6  # an equation's rounding slack counts as this many standard deviations
+MAX_SEARCH_STEPS = 12  # after these a row looks for any answer, and no longer for the nearest
+MAX_STEPS = 30
+MIN_MOVE = 1e-6  # in units: a row whose step is smaller has converged
+MAX_EXCESS = 1e-4  # in units: a relation that is missed by more is only approximately met
+STRICT_MARGIN = 0.99  # in steps: how far the sides of < are kept apart before rounding
+NEIGHBOUR_OFFSETS = np.outer(np.arange(1, 41), [1, -1]).reshape(-1, 16)  # 1, -1, 2, ... steps, in batches
 CHUNK_NUMBERS = 500_000
+
+
+def project_onto_relations(
+    relations: Sequence[Relation],
+    domains: FillDomains,
+    values: Values,
+    free: Masks,
+    firm: Collection[Hashable],
+    errors: Values,
+) -> dict[Hashable, FloatArray]:
+    """Move the `free` cells so that the relations hold, wherever they can.
+
+    A move is measured in units of the cell's expected error if `errors` has it, or else of its column's.
+    """
+    projected = dict(values)
+    for names, connected in _connected_relations(relations):
+        start = np.column_stack([values[name] for name in names])
+        is_free = np.column_stack([free[name] for name in names])
+        if not is_free.any():
+            continue
+        units = np.array([domains.typical_errors.get(name, 1) for name in names])
+        cell_errors = np.column_stack([errors.get(name, np.full(len(start), np.nan)) for name in names])
+        error_ratio = np.nan_to_num(cell_errors / units, nan=1).clip(1 / MAX_ERROR_RATIO, MAX_ERROR_RATIO)
+        is_firm = np.array([name in firm for name in names])
+        units = units * np.where(is_firm, FIRM_UNIT_SCALE, 1)
+
+        # Rows that fail are tried again with the wider domains, and then with the firm columns free too.
+        usual = Projection(connected, names, [domains.usual.get(name, Domain()) for name in names], units)
+        wide = Projection(connected, names, [domains.wide.get(name, Domain()) for name in names], units)
+        projections = [usual] if usual.domains == wide.domains else [usual, wide]
+        holding_firm = [True, False] if is_firm.any() else [False]
+        if any(relation.is_equation for relation in connected):
+            rows = np.flatnonzero(is_free.any(axis=1))  # one that is met to its rounding may be met better
+        else:
+            rows = np.flatnonzero(usual.broken(start, is_free))
+        points = start.copy()
+        for holds_firm, projection in product(holding_firm, projections):
+            may_move = is_free & ~is_firm if holds_firm else is_free
+            points[rows] = projection.nearest(start[rows], may_move[rows], error_ratio[rows])
+            rows = rows[projection.broken(points[rows], is_free[rows], strictly=holds_firm)]
+        projected |= dict(zip(names, points.T, strict=True))
+    return projected
+
+
+def _connected_relations(relations: Sequence[Relation]) -> list[tuple[list[Hashable], list[Relation]]]:
+    """Split relations into sets that share no column. Each comes with the names of its columns."""
+    components: list[tuple[list[Hashable], list[Relation]]] = []
+    for relation in relations:
+        apart, connected = [], []
+        for names, members in components:
+            if set(names).isdisjoint(relation.names):
+                apart.append((names, members))
+            else:
+                connected += members
+        connected.append(relation)
+        names = list(dict.fromkeys(name for member in connected for name in member.names))
+        components = [*apart, (names, connected)]
+    return components
 
 
 @dataclass(frozen=True)
 class Projection:
-    """Relations that share columns. Every matrix is (rows, names), and NaN switches a relation off."""
+    """Relations that share columns. Every matrix is (rows, names), and a NaN switches its relations off."""
 
     relations: Sequence[Relation]
     names: Sequence[Hashable]
     domains: Sequence[Domain]
     units: FloatArray  # (names,) moves of one unit cost the same
 
-    def nearest(self, start: FloatArray, free: BoolArray, leeway: FloatArray | float = 1) -> FloatArray:
-        """Only `free` cells move, each in its column's units times its `leeway`.
-
-        Where nothing legal satisfies the relations, a row still breaks some.
-        """
-        rows = max(1, CHUNK_NUMBERS // (len(self.names) * (len(self.names) + len(self.relations))))
-        parts = [slice(first, first + rows) for first in range(0, len(start), rows)]
-        leeway = np.broadcast_to(leeway, start.shape)
+    def nearest(self, start: FloatArray, free: BoolArray, unit_scale: FloatArray | float = 1) -> FloatArray:
+        """Return the nearest valid points. A row that has no valid answer still breaks a relation."""
+        chunk_rows = max(1, CHUNK_NUMBERS // (len(self.names) * (len(self.names) + len(self.relations))))
+        unit_scale = np.broadcast_to(unit_scale, start.shape)
+        points = start.copy()
         with np.errstate(all="ignore"):
-            near = (self._project(start[part], free[part], leeway[part]) for part in parts)
-            return np.vstack([start[:0], *map(self._searched, near, (free[part] for part in parts))])
+            for first in range(0, len(start), chunk_rows):
+                chunk = slice(first, first + chunk_rows)
+                unrounded = self._project(start[chunk], free[chunk], unit_scale[chunk])
+                points[chunk] = self._search_neighbours(self._round(unrounded, free[chunk]), free[chunk])
+        return points
 
     def broken(self, points: FloatArray, filled: BoolArray, strictly: bool = False) -> BoolArray:
-        """The rows that break a relation in which they have a fill. `strictly` allows fills no slack."""
-        values, fills = (dict(zip(self.names, each.T, strict=True)) for each in (points, filled))
-        broken = np.zeros(len(points), bool)
-        for relation in self.relations:
-            has_fill = reduce(np.logical_or, (fills[name] for name in relation.names))
-            broken |= relation.broken(values, None if strictly else fills) & has_fill
-        return broken
+        """Return the rows that break a relation in which they have a fill.
 
-    def _searched(self, start: FloatArray, free: BoolArray) -> FloatArray:
-        """Rounding may miss an exact answer, as a count that divides a total is, so try its neighbours."""
-        points = self._rounded(start, free)
-        rows = np.flatnonzero(self.broken(points, free, strictly=True) & (free.sum(axis=1) > 1))
-        places = self._coarsest(points[rows], free[rows])
-        for offsets in NEIGHBOURS:
-            if not len(rows):
-                break
-            again, place = rows.repeat(len(offsets)), places.repeat(len(offsets))
-            rest = free[again] & (place[:, None] != np.arange(len(self.names)))
-            nudge = np.tile(offsets, len(rows)) * self._steps[place]
-            trials = self._rounded(self._fixed(points[again], rest, place, nudge), rest)
-            exact = ~self.broken(trials, free[again], strictly=True)
-            mended, first = np.unique(again[exact], return_index=True)
-            points[mended] = trials[exact][first]
-            pending = ~np.isin(rows, mended)
-            rows, places = rows[pending], places[pending]
-        return points
-
-    def _rounded(self, start: FloatArray, filled: BoolArray) -> FloatArray:
-        points, free = start.copy(), filled.copy()
-        while len(rows := np.flatnonzero(free.any(axis=1))):
-            unrounded, places = points[rows], self._coarsest(points[rows], free[rows])
-            free[rows, places] = False
-            points[rows] = self._fixed(unrounded, free[rows], places, 0)
-            trouble = self._trouble(points[rows], free[rows], filled[rows])
-            retry = trouble > 0
-            rows, places, unrounded = rows[retry], places[retry], unrounded[retry]
-            other_way = np.sign(unrounded - points[rows])[np.arange(len(rows)), places]
-            second = self._fixed(unrounded, free[rows], places, other_way * self._steps[places] / 2)
-            better = self._trouble(second, free[rows], filled[rows]) < trouble[retry]
-            points[rows[better]] = second[better]
-        return points
-
-    def _coarsest(self, points: FloatArray, free: BoolArray) -> IntArray:
-        """The cell whose step matters most is rounded first, which leaves the finest to close an equation.
-
-        Among flags it is the one that is nearest to round, so a one-hot group's likeliest is left its 1.
+        Unless `strictly`, an equation may be missed by as much as the rounding of its fills.
         """
-        effects = np.abs(self._linearized(points, free)[1]) * self._steps / self.units
-        shares = np.nan_to_num(effects / effects.max(axis=2, keepdims=True)).max(axis=1)
-        is_flag = [domain.values == (0, 1) for domain in self.domains]
-        shares -= 1e-3 * np.where(is_flag, np.abs(points - np.rint(points)), 0)
-        return np.asarray(np.where(free, shares, -1).argmax(axis=1))
+        values = dict(zip(self.names, points.T, strict=True))
+        is_fill = dict(zip(self.names, filled.T, strict=True))
+        is_broken = np.zeros(len(points), bool)
+        for relation in self.relations:
+            has_fill = reduce(np.logical_or, (is_fill[name] for name in relation.names))
+            is_broken |= relation.broken(values, None if strictly else is_fill) & has_fill
+        return is_broken
 
-    @property
+    @cached_property
     def _steps(self) -> FloatArray:
         return np.array([domain.spacing for domain in self.domains])
 
-    def _trouble(self, points: FloatArray, free: BoolArray, filled: BoolArray) -> IntArray:
-        """1 where the `free` cells only come near an answer, and 2 where a relation is broken."""
-        excess = self._linearized(points, free)[0]
-        strained = (np.where(self._equations, np.abs(excess), excess) > STRAINED).any(axis=1)
-        return np.where(self.broken(points, filled), 2, strained)
+    @cached_property
+    def _is_equation(self) -> BoolArray:
+        return np.array([relation.is_equation for relation in self.relations])
 
-    @property
-    def _equations(self) -> BoolArray:
-        return np.array([relation.symbol == "==" for relation in self.relations])
+    def _round(self, start: FloatArray, filled: BoolArray) -> FloatArray:
+        """Round one cell of each row at a time. If that breaks a relation, try rounding it the other way."""
+        points, free = start.copy(), filled.copy()
+        while len(rows := np.flatnonzero(free.any(axis=1))):
+            unrounded = points[rows]
+            columns = self._next_to_round(unrounded, free[rows])
+            free[rows, columns] = False
+            points[rows] = self._round_one_cell(unrounded, free[rows], columns, 0)
+            badness = self._badness(points[rows], free[rows], filled[rows])
 
-    def _fixed(
-        self, points: FloatArray, free: BoolArray, places: IntArray, nudge: FloatArray | float
-    ) -> FloatArray:
-        """Make one cell of each row legal, and move the `free` ones to suit."""
-        points = points.copy()
-        points[np.arange(len(points)), places] += nudge
-        for place in np.unique(places):
-            points[places == place, place] = self.domains[place].nearest_valid(points[places == place, place])
-        return self._project(points, free)
+            retry = badness > 0
+            rows, columns, unrounded = rows[retry], columns[retry], unrounded[retry]
+            other_way = np.sign(unrounded - points[rows])[np.arange(len(rows)), columns]
+            second = self._round_one_cell(
+                unrounded, free[rows], columns, other_way * self._steps[columns] / 2
+            )
+            is_better = self._badness(second, free[rows], filled[rows]) < badness[retry]
+            points[rows[is_better]] = second[is_better]
+        return points
 
-    def _project(self, start: FloatArray, free: BoolArray, leeway: FloatArray | None = None) -> FloatArray:
-        units = self.units * (np.ones(start.shape) if leeway is None else leeway)
-        points, rows = start.copy(), np.flatnonzero(free.any(axis=1))
-        low, high = np.array([(domain.low, domain.high) for domain in self.domains]).T
-        binding = np.tile(self._equations, (len(start), 1))
-        at_bound = np.zeros(start.shape)  # -1 for the lower bound, and 1 for the upper
-        searching = np.ones(len(start), bool)
-        for count in range(MOST_STEPS):
+    def _search_neighbours(self, points: FloatArray, free: BoolArray) -> FloatArray:
+        """In place, look nearby for an exact answer that rounding missed, such as a divisor of a total."""
+        rows = np.flatnonzero(self.broken(points, free, strictly=True) & (free.sum(axis=1) > 1))
+        columns = self._next_to_round(points[rows], free[rows])
+        for offsets in NEIGHBOUR_OFFSETS:
             if not len(rows):
                 break
-            here, search = points[rows], searching[rows, None]
-            side = np.select([here < low, here > high], [-1, 1], at_bound[rows]) * free[rows]
-            # After the search a bound holds outright, or a vague cell would bend it to spare a sure one.
-            held = (side != 0) & ~search
-            here = np.where(held, np.where(side < 0, low, high), here)
-            excess, slopes = self._linearized(here, free[rows] & ~held, units[rows])
-            binds = binding[rows] | (excess > 0)
-            to_bound = np.select([side < 0, side > 0], [low - here, high - here]) / units[rows]
-            to_start = np.where(free[rows] & search, start[rows] - here, 0) / units[rows]
-            move = _newton_step(excess * binds, slopes * binds[..., None], to_start, side != 0, to_bound)
-            points[rows] = np.where(free[rows] & np.isfinite(move), here + move * units[rows], here)
-            # Under a penalty, whatever holds a row back is left slightly overstepped.
-            overstepped = excess + (slopes @ move[..., None])[..., 0] > 0
-            binding[rows] = self._equations | (binds & (overstepped | ~search))
-            at_bound[rows] = side * ((side * (move - to_bound) > 0) | ~search)
-            moving = (np.abs(move) > SETTLED).any(axis=1)
-            searching[rows] &= moving & (count < SEARCH_STEPS)
-            rows = rows[moving | search[:, 0]]
+            trial_rows, trial_columns = rows.repeat(len(offsets)), columns.repeat(len(offsets))
+            others = free[trial_rows] & (trial_columns[:, None] != np.arange(len(self.names)))
+            shift = np.tile(offsets, len(rows)) * self._steps[trial_columns]
+            trials = self._round(
+                self._round_one_cell(points[trial_rows], others, trial_columns, shift), others
+            )
+            is_exact = ~self.broken(trials, free[trial_rows], strictly=True)
+            solved_rows, first_trial = np.unique(trial_rows[is_exact], return_index=True)
+            points[solved_rows] = trials[is_exact][first_trial]
+            is_pending = ~np.isin(rows, solved_rows)
+            rows, columns = rows[is_pending], columns[is_pending]
+        return points
+
+    def _next_to_round(self, points: FloatArray, free: BoolArray) -> IntArray:
+        """Return each row's column whose step matters most, which leaves the finest to close an equation.
+
+        Among flags it is the one nearest to 0 or 1, so that a one-hot group's likeliest is left with the 1.
+        """
+        _, slopes = self._linearize(points, free)
+        effects = np.abs(slopes) * self._steps / self.units
+        priority = np.nan_to_num(effects / effects.max(axis=2, keepdims=True)).max(axis=1)
+        is_flag = [domain.values == (0, 1) for domain in self.domains]
+        priority -= 1e-3 * np.where(is_flag, np.abs(points - np.rint(points)), 0)
+        return np.asarray(np.where(free, priority, -1).argmax(axis=1))
+
+    def _badness(self, points: FloatArray, free: BoolArray, filled: BoolArray) -> IntArray:
+        """Return 2 where a relation is broken, 1 where it is only approximately met, and 0 elsewhere."""
+        excess, _ = self._linearize(points, free)
+        is_approximate = (np.where(self._is_equation, np.abs(excess), excess) > MAX_EXCESS).any(axis=1)
+        return np.where(self.broken(points, filled), 2, is_approximate)
+
+    def _round_one_cell(
+        self, points: FloatArray, free: BoolArray, columns: IntArray, shift: FloatArray | float
+    ) -> FloatArray:
+        """Shift one cell of each row, make it valid, and move the `free` cells to suit."""
+        points = points.copy()
+        points[np.arange(len(points)), columns] += shift
+        for column in np.unique(columns):
+            rows = columns == column
+            points[rows, column] = self.domains[column].nearest_valid(points[rows, column])
+        return self._project(points, free)
+
+    def _project(self, start: FloatArray, free: BoolArray, unit_scale: FloatArray | float = 1) -> FloatArray:
+        """Return the nearest unrounded points, by Newton steps with a set of active relations and bounds."""
+        units = np.broadcast_to(self.units * unit_scale, start.shape)
+        low, high = np.array([(domain.low, domain.high) for domain in self.domains]).T
+        points = start.copy()
+        rows = np.flatnonzero(free.any(axis=1))  # those that have not converged
+        active_relations = np.tile(self._is_equation, (len(start), 1))  # (rows, relations)
+        active_bounds = np.zeros(start.shape)  # -1 for the lower bound, and 1 for the upper
+        is_searching = np.ones(len(start), bool)  # whether a row is still pulled towards its start
+        for step in range(MAX_STEPS):
+            if not len(rows):
+                break
+            current, searching = points[rows], is_searching[rows, None]
+            side = np.select([current < low, current > high], [-1, 1], active_bounds[rows]) * free[rows]
+            # After the search a bound is exact, or an uncertain cell would cross it to spare a certain one.
+            is_held = (side != 0) & ~searching
+            current = np.where(is_held, np.where(side < 0, low, high), current)
+
+            excess, slopes = self._linearize(current, free[rows] & ~is_held, units[rows])
+            active = active_relations[rows] | (excess > 0)
+            to_bound = np.select([side < 0, side > 0], [low - current, high - current]) / units[rows]
+            to_start = np.where(free[rows] & searching, start[rows] - current, 0) / units[rows]
+            move = _newton_step(excess * active, slopes * active[..., None], to_start, side != 0, to_bound)
+            points[rows] = np.where(free[rows] & np.isfinite(move), current + move * units[rows], current)
+
+            # Under a penalty, whatever holds a row back is left slightly overstepped, and so stays active.
+            is_overstepped = excess + (slopes @ move[..., None])[..., 0] > 0
+            active_relations[rows] = self._is_equation | (active & (is_overstepped | ~searching))
+            active_bounds[rows] = side * ((side * (move - to_bound) > 0) | ~searching)
+            is_moving = (np.abs(move) > MIN_MOVE).any(axis=1)
+            is_searching[rows] &= is_moving & (step < MAX_SEARCH_STEPS)
+            rows = rows[is_moving | searching[:, 0]]
         return np.where(free, points.clip(low, high), start)
 
-    def _linearized(
+    def _linearize(
         self, points: FloatArray, free: BoolArray, units: FloatArray | None = None
     ) -> tuple[FloatArray, FloatArray]:
-        """(rows, relations) units past each relation, and (rows, relations, names) directions."""
+        """Return each relation's excess (rows, relations) and slopes (rows, relations, names), in units."""
         values = dict(zip(self.names, points.T, strict=True))
+        is_fixed = dict(zip(self.names, ~free.T, strict=True))
         excess = np.zeros((len(points), len(self.relations)))
         slopes = np.zeros((*excess.shape, len(self.names)))
         slack = np.zeros_like(excess)  # from the rounding of the cells that stay
-        for number, relation in enumerate(self.relations):
-            excess[:, number], by_name, noise = relation.measure(values)
-            if relation.symbol != "==":
-                excess[:, number] += noise / 2
+        for index, relation in enumerate(self.relations):
+            excess[:, index], named_slopes, noise = relation.measure(values)
+            if not relation.is_equation:
+                excess[:, index] += noise / 2
             if relation.symbol == "<":
-                finest = reduce(np.minimum, relation.effects(by_name).values())
-                excess[:, number] += np.maximum(STRICT_MARGIN * finest, 2 * noise)
-            for name, slope in by_name.items():
-                slopes[:, number, self.names.index(name)] = slope
+                finest_step = reduce(np.minimum, relation.step_effects(named_slopes).values())
+                excess[:, index] += np.maximum(STRICT_MARGIN * finest_step, 2 * noise)
+            for name, slope in named_slopes.items():
+                slopes[:, index, self.names.index(name)] = slope
             if relation.rounding:
-                staying = {name: each * ~free[:, self.names.index(name)] for name, each in by_name.items()}
-                slack[:, number] = relation.tolerance(values, staying)
+                fixed_slopes = {name: slope * is_fixed[name] for name, slope in named_slopes.items()}
+                slack[:, index] = relation.tolerance(values, fixed_slopes)
         slopes *= (free * (self.units if units is None else units))[:, None]
         # An equation pulls less where its slack is large beside the errors of the cells that can move.
-        length = np.abs(slopes).max(axis=2)
-        length = np.where(length > 0, np.maximum(length, slack * STEEPNESS**0.5 / SLACK_SPREADS), 0)
-        excess, slopes = excess / length, slopes / length[..., None]
-        usable = np.isfinite(excess) & np.isfinite(length)
-        return np.where(usable, excess, 0), np.where(usable[..., None], slopes, 0)
+        norm = np.abs(slopes).max(axis=2)
+        norm = np.where(norm > 0, np.maximum(norm, slack * PENALTY**0.5 / SLACK_DEVIATIONS), 0)
+        excess, slopes = excess / norm, slopes / norm[..., None]
+        is_usable = np.isfinite(excess) & np.isfinite(norm)
+        return np.where(is_usable, excess, 0), np.where(is_usable[..., None], slopes, 0)
 
 
 def _newton_step(
-    excess: FloatArray, slopes: FloatArray, to_start: FloatArray, pinned: BoolArray, to_bound: FloatArray
+    excess: FloatArray, slopes: FloatArray, to_start: FloatArray, at_bound: BoolArray, to_bound: FloatArray
 ) -> FloatArray:
-    across = slopes.transpose(0, 2, 1)
-    curvature = across @ slopes + np.eye(pinned.shape[1]) * (pinned[:, None] + 1 / STEEPNESS)
-    pull = (to_start / STEEPNESS + to_bound)[..., None] - across @ excess[..., None]
-    return np.asarray(np.linalg.solve(curvature, pull)[..., 0])
+    """Minimise the squared excesses and distances to active bounds, plus that to the start over `PENALTY`."""
+    transposed = slopes.transpose(0, 2, 1)
+    hessian = transposed @ slopes + np.eye(at_bound.shape[1]) * (at_bound[:, None] + 1 / PENALTY)
+    descent = (to_start / PENALTY + to_bound)[..., None] - transposed @ excess[..., None]
+    return np.asarray(np.linalg.solve(hessian, descent)[..., 0])

@@ -9,10 +9,10 @@ import numpy as np
 
 from treb.engines.protocol import Exclusions
 from treb.errors import TrebError
-from treb.rules.columns import read_column, read_columns
-from treb.rules.lookups import Bands, Curve, Lookup, TextKey, column_of, read_for
+from treb.rules.columns import Rounding, read_column, read_columns
+from treb.rules.constraints import constraints_of, read_values
+from treb.rules.lookups import Bands, Lookup, TextKey, column_of
 from treb.rules.parsing import Origin, Rule, parse, written
-from treb.rules.rounding import Rounding
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.codes import Fences
@@ -24,21 +24,23 @@ from treb.table.values import DAY, spelling
 from treb.util.arrays import BoolArray
 from treb.util.wording import list_quoted
 
-MOST_RULES = 1_000
-MOST_CUTS_SHOWN = 6
-SUREST = 0.01  # of a column's spread: the least that its typical error counts as
+MAX_RULES = 1_000
+MAX_CUTS_SHOWN = 6
+MIN_TYPICAL_ERROR = 0.01  # as a share of a column's mean absolute deviation
 
 
 @dataclass(frozen=True)
 class Rulebook:
     rules: tuple[Rule, ...] = ()
-    typical: Mapping[Hashable, float] = field(default_factory=dict)  # by column, where a search starts
-    units: Mapping[Hashable, float] = field(default_factory=dict)  # by column, its fills' typical error
-    unfilled: Mapping[Hashable, str] = field(default_factory=dict)  # these two are as in `Structure`
+    typical: Mapping[Hashable, float] = field(default_factory=dict)  # each column's median
+    units: Mapping[Hashable, float] = field(default_factory=dict)  # the typical error of each column's fills
+    # The columns that are left whole, each with the reason.
+    unfilled: Mapping[Hashable, str] = field(default_factory=dict)
+    # For a column with structural blanks, the columns whose values mark the rows of those blanks.
     markers: Mapping[Hashable, Sequence[Hashable]] = field(default_factory=dict)
-    # The rest are set by `in_force`.
-    choices: Mapping[Hashable, str] = field(default_factory=dict)  # by column, "leave" or "fill"
-    excluded: Mapping[Hashable, set[Hashable]] = field(default_factory=dict)  # what its fills may not read
+    # `in_force` sets the last two: "leave" or "fill" for each column, and the predictors that it may not use.
+    choices: Mapping[Hashable, str] = field(default_factory=dict)
+    excluded: Mapping[Hashable, set[Hashable]] = field(default_factory=dict)
 
     @classmethod
     def of(
@@ -50,153 +52,181 @@ class Rulebook:
         unfilled: Mapping[Hashable, str] | None = None,
         markers: Mapping[Hashable, Sequence[Hashable]] | None = None,
     ) -> Self:
-        typical, units, named = {}, {}, {name for rule in rules for name in rule.names}
-        for column in (column for column in schema.columns if column.name in named and column.filled):
+        """Measure the columns that the rules name. `errors` has their held-out errors, if known yet."""
+        named = {name for rule in rules for name in rule.names}
+        typical, units = {}, {}
+        for column in schema.columns:
+            if column.name not in named or not column.filled:
+                continue
             values = read_column(column, cells[column.name])
-            given = values[~np.isnan(values)]
-            typical[column.name] = middle = float(np.quantile(given, 0.5, method="lower"))
-            spread = float(np.abs(given / len(given) - middle / len(given)).sum())
+            observed = values[~np.isnan(values)]
+            median = float(np.quantile(observed, 0.5, method="lower"))
+            spread = float(np.abs(observed / len(observed) - median / len(observed)).sum())  # cannot overflow
             error = errors.get(column.name)
-            error = spread if error is None else error * (DAY if column.kind is Kind.DATE else 1)
-            units[column.name] = max(error, SUREST * spread) or column.domain.spacing or 1.0
-        # A stated rule or an equation says more of a column's blanks than their number does.
+            if error is None:
+                error = spread
+            elif column.kind is Kind.DATE:
+                error *= DAY
+            typical[column.name] = median
+            units[column.name] = max(error, MIN_TYPICAL_ERROR * spread) or column.domain.spacing or 1.0
+
+        # A column is not left whole if a stated rule explains its blanks, or an equation can fill them.
         explained = {rule.skip.name for rule in rules if rule.skip and rule.source is Origin.STATED}
-        explained |= {n for rule in rules for r in rule.relations if r.symbol == "==" for n in r.names}
+        for relation in (relation for rule in rules for relation in rule.relations):
+            if relation.is_equation:
+                explained.update(relation.names)
         unfilled = {name: reason for name, reason in (unfilled or {}).items() if name not in explained}
         return cls(tuple(rules), typical, units, unfilled, markers or {})
 
     def in_force(self, schema: Schema, settings: Settings) -> Self:
-        """Under the settings that may change after fitting."""
-        choices = _choices(schema, settings.structural)
-        filled = {name for name, choice in choices.items() if choice == "fill"}
-        rules = [rule for rule in self.rules if settings.find_rules or rule.source is not Origin.FOUND]
-        found = {rule.text: rule.skip.name for rule in rules if rule.skip and rule.allows_exceptions}
-        barred = {marker for name in filled & set(found.values()) for marker in self.markers.get(name, ())}
-        excluded = _excluded(schema, settings.exclude)
-        for name, markers in self.markers.items() if barred else ():
-            excluded[name] = excluded.get(name, set()) | barred.intersection(markers)
-        if excluded:  # a lookup is a way to lean on its keys
-            lookups = (each for rule in rules for each in rule.lookups)
-            allowed = [e for e in lookups if excluded.get(e.name, set()).isdisjoint(map(column_of, e.keys))]
+        """Apply the settings that may change after fitting: `find_rules`, `structural` and `exclude`."""
+        choices = _structural_choices(schema, settings.structural)
+        to_fill = {name for name, choice in choices.items() if choice == "fill"}
+        excluded = _excluded_predictors(schema, settings.exclude)
+
+        # `structural="fill"` overrides a found conditional blank. The labels that mark its rows were
+        # hardly seen beside a value, so their columns would be misleading predictors.
+        rules, misleading = [], set[Hashable]()
+        for rule in self.rules:
+            if rule.is_found and not settings.find_rules:
+                continue
+            if rule.is_found and rule.skip and rule.skip.name in to_fill:
+                misleading.update(self.markers.get(rule.skip.name, ()))
+            else:
+                rules.append(rule)
+        if misleading:
+            for name, markers in self.markers.items():
+                excluded[name] = excluded.get(name, set()) | misleading.intersection(markers)
+
+        if excluded:  # a lookup uses its keys as predictors too
+            allowed = [
+                lookup
+                for rule in rules
+                for lookup in rule.lookups
+                if excluded.get(lookup.name, set()).isdisjoint(map(column_of, lookup.keys))
+            ]
             rules = [rule for rule in rules if not rule.lookups] + lookup_rules(allowed, schema)
-        return replace(
-            self,
-            rules=tuple(rule for rule in rules if rule.text not in found or found[rule.text] not in filled),
-            unfilled={name: reason for name, reason in self.unfilled.items() if name not in filled},
-            choices=choices,
-            excluded=excluded,
-        )
+        unfilled = {name: reason for name, reason in self.unfilled.items() if name not in to_fill}
+        return replace(self, rules=tuple(rules), unfilled=unfilled, choices=choices, excluded=excluded)
 
     def without_formulas(self, cells: Mapping[Hashable, Cells]) -> Self:
-        """For fitting. A formula that reads a column says nothing of its blanks, but gives the rest away."""
-        stale = {
-            name: set(each.parsed.stale) for name, each in cells.items() if each.parsed and each.parsed.stale
+        """Exclude, for training, the spreadsheet formulas that are computed from each column.
+
+        Such a formula gives the column's observed cells away, but says nothing about its blanks.
+        """
+        stale_rows = {
+            name: set(column.parsed.stale)
+            for name, column in cells.items()
+            if column.parsed and column.parsed.stale
         }
+        if not stale_rows:
+            return self
         excluded = dict(self.excluded)
-        for name, each in cells.items() if stale else ():
-            if blanks := set(each.blank.nonzero()[0].tolist()):
-                formulas = {other for other, rows in stale.items() if blanks <= rows}
+        for name, column in cells.items():
+            if blank_rows := set(np.flatnonzero(column.blank).tolist()):
+                formulas = {formula for formula, rows in stale_rows.items() if blank_rows <= rows}
                 excluded[name] = excluded.get(name, set()) | formulas
         return replace(self, excluded=excluded)
 
     def exclusions(self, schema: Schema) -> Exclusions:
-        """`excluded` as an engine takes it. A column goes with the features that are derived from it."""
-        if not self.excluded:
-            return {}
-        sources = [
-            *(column.name for column in schema.engine_columns),
-            *(each.column for each in schema.derived),
-        ]
-        return {
-            place: others
-            for place, column in enumerate(schema.engine_columns)
-            if (barred := self.excluded.get(column.name))
-            and (others := tuple(other for other, name in enumerate(sources) if name in barred))
-        }
+        """Return `excluded` as an engine's indices. A column takes its derived features with it."""
+        sources = [column.name for column in schema.engine_columns]
+        sources += [feature.column for feature in schema.derived]
+        exclusions = {}
+        for index, column in enumerate(schema.engine_columns):
+            names = self.excluded.get(column.name)
+            if names and not names.isdisjoint(sources):
+                exclusions[index] = tuple(other for other, name in enumerate(sources) if name in names)
+        return exclusions
 
     def plain(self) -> dict[str, Any]:
         return {
             "rules": [(rule.text, rule.source) for rule in self.rules],
-            "measures": [_measures(rule) for rule in self.rules],
+            "measures": [_learned_parts(rule) for rule in self.rules],
             "columns": [(name, self.typical[name], unit) for name, unit in self.units.items()],
             "unfilled": list(self.unfilled.items()),
             "markers": list(self.markers.items()),
         }
 
     @classmethod
-    def restored(cls, plain: Mapping[str, Any], schema: Schema) -> Self:
-        rules = zip(plain["rules"], plain.get("measures") or [{}] * len(plain["rules"]), strict=True)
+    def restored(cls, stored: Mapping[str, Any], schema: Schema) -> Self:
+        """Rebuild a saved rulebook. Files of older formats have only "rules" and "columns"."""
+        learned = stored.get("measures") or [{}] * len(stored["rules"])
+        rules = [
+            _rule_from_json(text, Origin(source), parts, schema)
+            for (text, source), parts in zip(stored["rules"], learned, strict=True)
+        ]
         return cls(
-            tuple(_restored(text, source, measures, schema) for (text, source), measures in rules),
-            {plain_name(name): float(typical) for name, typical, _ in plain["columns"]},
-            {plain_name(name): float(unit) for name, _, unit in plain["columns"]},
-            {plain_name(name): str(reason) for name, reason in plain.get("unfilled", ())},
-            {plain_name(name): list(map(plain_name, found)) for name, found in plain.get("markers", ())},
+            tuple(rules),
+            typical={plain_name(name): float(typical) for name, typical, _ in stored["columns"]},
+            units={plain_name(name): float(unit) for name, _, unit in stored["columns"]},
+            unfilled={plain_name(name): str(reason) for name, reason in stored.get("unfilled", ())},
+            markers={
+                plain_name(name): list(map(plain_name, names)) for name, names in stored.get("markers", ())
+            },
         )
 
 
-def rule_texts(rules: Any) -> list[str]:
-    """The `rules` setting as a list."""
-    several = isinstance(rules, Iterable) and not isinstance(rules, str)
-    texts = list(rules) if several else [] if rules is None else [rules]
+def _rule_texts(rules: Any) -> list[str]:
+    """Return the distinct texts in the `rules` setting, which may be None, one rule or several."""
+    if rules is None:
+        return []
+    texts = list(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
     if wrong := [text for text in texts if not isinstance(text, str)]:
         raise TrebError(f"A rule is text, such as 'start <= end', not {wrong[0]!r}.")
-    if len(texts) > MOST_RULES:
-        raise TrebError(f"There are {len(texts):,} rules, and the limit is {MOST_RULES:,}.")
+    if len(texts) > MAX_RULES:
+        raise TrebError(f"There are {len(texts):,} rules, and the limit is {MAX_RULES:,}.")
     return list(dict.fromkeys(texts))
 
 
 def stated_rules(rules: Any, declared: Mapping[Any, object] | None, schema: Schema) -> list[Rule]:
+    """Parse the `rules` setting, and add a rule for each number that is declared with bounds."""
+    stated = [parse(text, schema) for text in _rule_texts(rules)]
     numbers = {column.name for column in schema.columns if column.kind is Kind.NUMBER}
-    bounds = [
-        _bounds_text(plain_name(name), each)
-        for name, each in (declared or {}).items()
-        if isinstance(each, Number) and plain_name(name) in numbers
-    ]
-    stated = [parse(text, schema) for text in rule_texts(rules)]
-    return stated + [parse(text, schema, Origin.BOUNDS) for text in bounds if text]
+    for name, declaration in (declared or {}).items():
+        if not isinstance(declaration, Number) or plain_name(name) not in numbers:
+            continue
+        terms = [written(plain_name(name))]
+        if declaration.low is not None and math.isfinite(declaration.low):
+            terms.insert(0, spelling(declaration.low))
+        if declaration.high is not None and math.isfinite(declaration.high):
+            terms.append(spelling(declaration.high))
+        if len(terms) > 1:
+            stated.append(parse(" <= ".join(terms), schema, Origin.BOUNDS))
+    return stated
 
 
 def broken_rules(
     rules: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
 ) -> dict[str, BoolArray]:
-    """By rule, the rows whose given values break it. A rule that none breaks is left out."""
-    rules = [rule for rule in rules if not (rule.allows_exceptions or rule.exceptions)]
-    exact = {
-        rule.text: [each for each in rule.lookups if not (each.exceptions or isinstance(each, Curve))]
-        for rule in rules
-    }
-    rules = [
-        rule for rule in rules if not rule.lookups or (exact[rule.text] and cells.keys() >= {*rule.names})
-    ]
-    named = {name for rule in rules for name in rule.names} & cells.keys()
-    lookups = [each for rule in rules for each in exact[rule.text]]
-    values = read_for(lookups, (c for c in schema.columns if c.name in named), schema, cells)
-
-    def breaking(rule: Rule) -> BoolArray:
-        if rule.lookups:
-            return np.asarray(np.any([each.contradicted(values) for each in exact[rule.text]], axis=0))
-        if rule.skip:
-            return rule.skip.applies(values) & cells[rule.skip.name].observed
-        seen = values
-        if rule.source is Origin.BOUNDS:  # which a wild value breaks too
-            seen = read_columns(
-                (replace(schema.by_name[name], fences=Fences()) for name in rule.names), cells
-            )
-        return np.asarray(np.any([relation.broken(seen) for relation in rule.relations], axis=0))
-
-    broken = {rule.text: breaking(rule) for rule in rules}
-    return {text: rows for text, rows in broken.items() if rows.any()}
+    """Return the rows whose observed values break each rule. A rule that no row breaks is left out."""
+    testable = [rule for rule in rules if cells.keys() >= set(rule.names)]
+    constraints = [constraint for constraint in constraints_of(testable) if not constraint.has_exceptions]
+    named = {name for constraint in constraints for name in constraint.rule.names}
+    values = read_values(constraints, [schema.by_name[name] for name in named], schema, cells)
+    broken: dict[str, BoolArray] = {}
+    for constraint in constraints:
+        rule = constraint.rule
+        if rule.source is Origin.BOUNDS:  # outliers, which are otherwise read as NaN, break bounds too
+            unfenced = [replace(schema.by_name[name], fences=Fences()) for name in rule.names]
+            rows = constraint.violated(read_columns(unfenced, cells))
+        else:
+            rows = constraint.violated(values)
+        if rows.any():
+            broken[rule.text] = rows | broken.get(rule.text, False)
+    return broken
 
 
-def _choices(schema: Schema, structural: Any) -> dict[Hashable, str]:
-    if not isinstance(structural, Mapping):
-        return dict.fromkeys(schema.by_name, structural) if structural else {}
-    return {find_column(name, list(schema.by_name), "structural"): each for name, each in structural.items()}
+def _structural_choices(schema: Schema, structural: Any) -> dict[Hashable, str]:
+    names = list(schema.by_name)
+    if isinstance(structural, Mapping):
+        return {find_column(name, names, "structural"): choice for name, choice in structural.items()}
+    return dict.fromkeys(names, structural) if structural else {}
 
 
-def _excluded(schema: Schema, exclude: Mapping[Any, Any] | None) -> dict[Hashable, set[Hashable]]:
-    names, excluded = list(schema.by_name), {}
+def _excluded_predictors(schema: Schema, exclude: Mapping[Any, Any] | None) -> dict[Hashable, set[Hashable]]:
+    names = list(schema.by_name)
+    excluded = {}
     for typed, others in (exclude or {}).items():
         name = find_column(typed, names, "exclude")
         excluded[name] = {find_column(other, names, "exclude") for other in as_tuple(others)} - {name}
@@ -205,49 +235,46 @@ def _excluded(schema: Schema, exclude: Mapping[Any, Any] | None) -> dict[Hashabl
     return excluded
 
 
-def _bounds_text(name: Hashable, bounds: Number) -> str:
-    low, high = (each is not None and math.isfinite(each) for each in (bounds.low, bounds.high))
-    terms = [*[spelling(bounds.low)] * low, written(name), *[spelling(bounds.high)] * high]
-    return " <= ".join(terms) if low or high else ""
-
-
 def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:
-    """One for all the columns that are read off the same keys. Its text quotes no entry."""
-    alike: dict[Hashable, list[Lookup]] = {}
+    """Make a rule of each lookup. Lookup tables with the same keys share one. No text quotes an entry."""
+    groups: dict[Hashable, list[Lookup]] = {}
     for lookup in lookups:
-        alike.setdefault((lookup.verb, lookup.keys, type(lookup) is Lookup or lookup.name), []).append(lookup)
+        group = lookup.keys if type(lookup) is Lookup else (lookup.verb, lookup.keys, lookup.name)
+        groups.setdefault(group, []).append(lookup)
     rules = []
-    for first, *rest in alike.values():
-        names = ", ".join(written(each.name) for each in (first, *rest))
+    for first, *rest in groups.values():
+        names = ", ".join(written(lookup.name) for lookup in (first, *rest))
         keys = " and ".join(map(_key_text, first.keys))
         text = f"{names} {'are' if rest else 'is'} {first.verb} {keys}"
         key = schema.by_name[column_of(first.keys[0])]
-        is_shown = key.kind is Kind.NUMBER and not is_unshown(key)
-        if isinstance(first, Bands) and is_shown and len(first.cuts) <= MOST_CUTS_SHOWN:
-            text += f" {', '.join(first.shown_cuts(key.domain.decimals == 0))}"
+        may_show_cuts = key.kind is Kind.NUMBER and not is_unshown(key)
+        if isinstance(first, Bands) and may_show_cuts and len(first.cuts) <= MAX_CUTS_SHOWN:
+            text += f" {first.describe_cuts(is_whole=key.domain.decimals == 0)}"
         rules.append(Rule(text, Origin.FOUND, lookups=(first, *rest)))
     return rules
 
 
 def _key_text(key: Hashable) -> str:
-    return "the first word of " * (isinstance(key, TextKey) and key.first_word) + written(column_of(key))
+    name = written(column_of(key))
+    return f"the first word of {name}" if isinstance(key, TextKey) and key.first_word else name
 
 
-def _measures(rule: Rule) -> dict[str, Any]:
-    """What a found rule's text does not say."""
+def _learned_parts(rule: Rule) -> dict[str, Any]:
+    """Return what must be saved of a found rule besides its text."""
     if rule.lookups:
-        return {"lookups": [lookup.plain() for lookup in rule.lookups]}
-    if not rule.relations or not (rounding := rule.relations[0].rounding):
+        return {"lookups": [lookup.to_json() for lookup in rule.lookups]}
+    rounding = rule.relations[0].rounding if rule.relations else None
+    if not rounding:
         return {}
     return {"exceptions": rule.exceptions, "rounding": [astuple(rounding[name]) for name in rule.names]}
 
 
-def _restored(text: str, source: str, measures: Mapping[str, Any], schema: Schema) -> Rule:
-    if "lookups" in measures:
-        return Rule(text, Origin(source), lookups=tuple(map(Lookup.restored, measures["lookups"])))
-    rule = parse(text, schema, Origin(source))
-    if not measures:
+def _rule_from_json(text: str, source: Origin, learned: Mapping[str, Any], schema: Schema) -> Rule:
+    if "lookups" in learned:
+        return Rule(text, source, lookups=tuple(map(Lookup.from_json, learned["lookups"])))
+    rule = parse(text, schema, source)
+    if not learned:
         return rule
-    rounding = {name: Rounding(*each) for name, each in zip(rule.names, measures["rounding"], strict=True)}
+    rounding = {name: Rounding(*stored) for name, stored in zip(rule.names, learned["rounding"], strict=True)}
     relations = (replace(rule.relations[0], rounding=rounding),)
-    return replace(rule, relations=relations, exceptions=measures["exceptions"])
+    return replace(rule, relations=relations, exceptions=learned["exceptions"])

@@ -26,7 +26,7 @@ def test_a_single_fill_leaves_them_with_a_reason_and_the_setting_changes_after_f
     table = houses()
     imputer = simple_imputer().fit(table)
     reasons = imputer.cells(table).query("how == 'left'").groupby("column").reason.unique().str[0]
-    assert reasons.pool.endswith("pool is blank if pool_area == 0")
+    assert reasons.pool.endswith("pool is blank if pool_area == 0 (structural)")
     assert 'no value for "none"' in reasons.fence
     for choice, left in (
         (None, ["pool", "fence"]),
@@ -73,7 +73,7 @@ def test_exceptions_to_a_found_rule_stay_and_are_no_errors():
     assert "break" not in str(caught[0].message)
 
 
-def test_blocks_that_are_never_given_together_stay_apart():
+def test_blocks_that_are_never_observed_together_stay_apart():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(300, 5)).round(2), columns=["x", "a1", "a2", "b1", "b2"])
     in_a = table.index % 2 == 0
@@ -85,7 +85,7 @@ def test_blocks_that_are_never_given_together_stay_apart():
             assert filled[block].notna().eq(rows, axis=0).drop(4).all(axis=None)
 
 
-def test_fill_does_not_lean_on_the_label_that_marks_the_blanks():
+def test_fill_does_not_predict_from_the_label_that_marks_the_blanks():
     table = trial()
     imputer = simple_imputer(structural="fill").fit(table)
     relabelled = table.assign(status="completed")

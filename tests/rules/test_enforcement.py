@@ -126,7 +126,7 @@ def test_cells_agree_with_the_fills_and_the_rules():
     assert (parts.lower < parts.upper)[~deduced].mean() > 0.7
 
 
-def test_a_blank_that_no_legal_value_fits_is_left_and_explained():
+def test_a_blank_that_no_valid_value_fits_is_left_and_explained():
     table = rentals()
     imputer = simple_imputer(columns={"members": treb.Number(high=500)}).fit(table)
     new = rows([50, None, 20, None], [0, None, 900, 9], [5, None, 20, 9], like=table)
@@ -138,7 +138,7 @@ def test_a_blank_that_no_legal_value_fits_is_left_and_explained():
     assert imputer.cells(new).reason[0] == f"no valid value satisfies {SUM}"
 
 
-def test_given_values_that_break_a_rule_or_bound_stay_and_are_reported():
+def test_observed_values_that_break_a_rule_or_bound_stay_and_are_reported():
     table = rentals()
     table.loc[3, "total"] += 1
     table.loc[5, "heat"] = 61
@@ -168,7 +168,7 @@ def test_blanks_that_do_not_apply_stay_until_overridden(library):
     assert None not in as_lists(imputer.set_params(find_rules=False).transform(table))["births"]
 
 
-def test_a_filled_answer_decides_whether_a_blank_applies_and_a_given_value_decides_the_answer():
+def test_a_filled_answer_decides_whether_a_blank_applies_and_an_observed_value_decides_the_answer():
     table = holed(clinic(400))
     imputer = simple_imputer(structural="leave").fit(table)
     completions = every_completion(imputer, table)
@@ -181,7 +181,7 @@ def test_a_filled_answer_decides_whether_a_blank_applies_and_a_given_value_decid
 
 
 @pytest.mark.parametrize("condition", ["height >= 165", "height > 164 or sex == 'm'", "not height < 165"])
-def test_a_given_value_moves_a_number_out_of_its_condition(condition):
+def test_an_observed_value_moves_a_number_out_of_its_condition(condition):
     table = clinic()
     imputer = simple_imputer(rules=[f"births is blank if {condition}"], find_rules=False).fit(table)
     for filled in every_completion(imputer, rows(*([births, None, None] for births in range(6)), like=table)):

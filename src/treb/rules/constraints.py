@@ -1,0 +1,282 @@
+"""The one interface through which every kind of rule is enforced, and the three kinds.
+
+To add a kind of rule, give it a syntax and a field of `Rule` in `parsing.py`, subclass `Constraint`, and
+build it in `constraints_of`. With `keys`, `violated` and `alternatives` it is reported where observed values
+break it, kept out of forecasts, and repaired in every fill and draw. Add `deduce` if it can determine blanks.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from treb.rules.columns import UNSEEN_LABEL, FillDomains, Presence
+from treb.rules.deduction import Deduction
+from treb.rules.expressions import Condition, Masks, Relation, Skip, Values, comparisons, solve
+from treb.rules.lookups import Bands, Curve, Lookup, read_for
+from treb.rules.parsing import Rule
+from treb.table.cells import Cells
+from treb.table.domain import Domain
+from treb.table.schema import Column, Schema
+from treb.util.arrays import BoolArray, FloatArray, IntArray
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint(ABC):
+    """One part of a rule. `a < b < c` has two. Arrays in `values` may be broadcast against each other."""
+
+    rule: Rule
+
+    @property
+    @abstractmethod
+    def keys(self) -> tuple[Hashable, ...]:
+        """The entries of `values` that decide whether it holds, which are mostly the names of columns."""
+
+    @abstractmethod
+    def violated(self, values: Values, filled: Masks | None = None) -> Any:
+        """Return the rows that break it. A row that lacks a value it needs does not."""
+
+    @property
+    def is_required(self) -> bool:
+        """Whether it must hold in every filled row. Otherwise a row that cannot keep it is an exception."""
+        return True
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether a row is repaired by moving a fill to the nearest of its `alternatives`."""
+        return True
+
+    @property
+    def has_exceptions(self) -> bool:
+        """Whether some rows are expected to break it, so that the user need not be told of them."""
+        return bool(self.rule.exceptions)
+
+    def deduce(self, deduction: Deduction) -> None:  # noqa: B027
+        """Offer the `deduction` the blanks that it determines."""
+
+    def restricts(self, name: Hashable) -> bool:
+        """Return whether it may forbid some values in a forecast of the column."""
+        return self.is_stepwise and name in self.keys
+
+    def forbids(self, name: Hashable, values: Values, domains: FillDomains) -> Any:
+        """Return which candidates in `values[name]`, of shape (rows, candidates), their rows rule out."""
+        return self.violated(values)
+
+    def alternatives(self, name: Hashable, values: Values, domain: Domain) -> list[FloatArray]:
+        """Return (rows, candidates) arrays of values that might repair rows whose `values` are (rows, 1)."""
+        return []
+
+    def impossible_rows(self, deduction: Deduction, best_attempt: Values, filled: Masks) -> Any:
+        """Return the rows in which no valid fills keep it, and whose blanks must therefore stay."""
+        return self.violated(best_attempt, filled) if self.is_required else np.False_
+
+    def clip(self, deduction: Deduction, name: Hashable, rows: IntArray, numbers: FloatArray) -> FloatArray:
+        """Limit a column's numbers to what is possible, whatever the rows' other blanks are."""
+        return numbers
+
+    def violated_by_fills(self, values: Values, filled: Masks) -> BoolArray:
+        """Return the rows that break it, and in which at least one of its cells is a fill."""
+        has_fill = np.any([filled[key] for key in self.keys], axis=0)
+        return np.asarray(self.violated(values, filled) & has_fill)
+
+
+@dataclass(frozen=True, eq=False)
+class RelationConstraint(Constraint):
+    """An equation or an inequality. Those that share columns are repaired together, in `projection.py`."""
+
+    relation: Relation
+
+    @property
+    def keys(self) -> tuple[Hashable, ...]:
+        return self.relation.names
+
+    @property
+    def is_required(self) -> bool:
+        return not self.rule.is_found
+
+    @property
+    def is_stepwise(self) -> bool:
+        return self.is_required and self.relation.is_stepwise
+
+    @property
+    def _is_found_exact(self) -> bool:
+        """Whether it held to the last digit in every fitted row, and so is trusted like a stated rule."""
+        return self.rule.is_found and not (self.rule.rounded or self.rule.exceptions)
+
+    def violated(self, values: Values, filled: Masks | None = None) -> BoolArray:
+        return self.relation.broken(values, filled)
+
+    def deduce(self, deduction: Deduction) -> None:
+        if self.relation.is_equation:
+            deduction.solve_equation(self.rule, self.relation)
+
+    def alternatives(self, name: Hashable, values: Values, domain: Domain) -> list[FloatArray]:
+        return list(_values_at_thresholds([self.relation, *self.relation.conditions], name, values, domain))
+
+    def impossible_rows(self, deduction: Deduction, best_attempt: Values, filled: Masks) -> Any:
+        if not self._is_found_exact:
+            return super().impossible_rows(deduction, best_attempt, filled)
+        # The blanks of a sum cannot make up the difference, as when a part is above its total.
+        rows = np.arange(len(deduction.values[self.keys[0]]))
+        impossible = np.zeros(len(rows), bool)
+        for sign, extreme in deduction.extremes_of_sum(self.relation, rows):
+            excess, _ = self.relation.excess.evaluate(extreme)
+            impossible |= self.relation.broken(extreme) & (sign * excess > 0)
+        return impossible
+
+    def clip(self, deduction: Deduction, name: Hashable, rows: IntArray, numbers: FloatArray) -> FloatArray:
+        if not self._is_found_exact:
+            return numbers
+        clipped = numbers
+        for sign, extreme in deduction.extremes_of_sum(self.relation, rows):
+            excess, slopes = self.relation.excess.evaluate(extreme | {name: clipped})
+            clipped = np.where(sign * excess > 0, clipped - excess / slopes[name], clipped)
+        return np.where(clipped == numbers, numbers, deduction.domains.wide[name].nearest_valid(clipped))
+
+
+@dataclass(frozen=True)
+class _Observed:
+    """The key in `values` of an array that is 1 where a column has an observed value, and 0 elsewhere."""
+
+    column: Hashable
+
+
+@dataclass(frozen=True, eq=False)
+class BlankConstraint(Constraint):
+    """`x is blank if condition`. Where x is observed, the fills must make the condition false."""
+
+    skip: Skip
+
+    @property
+    def keys(self) -> tuple[Hashable, ...]:
+        return self.skip.names
+
+    @property
+    def has_exceptions(self) -> bool:
+        return self.rule.is_found  # it is found in spite of a few observed cells
+
+    def violated(self, values: Values, filled: Masks | None = None) -> Any:
+        return self.skip.applies(values) & (values[_Observed(self.skip.name)] == 1)
+
+    def alternatives(self, name: Hashable, values: Values, domain: Domain) -> list[FloatArray]:
+        return list(_values_at_thresholds([self.skip.condition], name, values, domain))
+
+    def violated_if_filled(self, presence: Presence, values: Values) -> BoolArray:
+        """Return the rows that any fill of a column would break, as in `x is blank if y is not blank`."""
+        as_if_filled = {**values, presence: np.ones_like(values[presence])}
+        return np.asarray(self.violated(as_if_filled) & ~self.violated(values))
+
+
+@dataclass(frozen=True, eq=False)
+class LookupConstraint(Constraint):
+    """A result that follows from its keys. A row is repaired by moving a key, and then the result."""
+
+    lookup: Lookup
+
+    @property
+    def keys(self) -> tuple[Hashable, ...]:
+        return (self.lookup.name, *self.lookup.keys)
+
+    @property
+    def is_required(self) -> bool:
+        return False
+
+    @property
+    def is_stepwise(self) -> bool:
+        return False
+
+    @property
+    def has_exceptions(self) -> bool:
+        return bool(self.lookup.exceptions) or isinstance(self.lookup, Curve)
+
+    def violated(self, values: Values, filled: Masks | None = None) -> Any:
+        return self.lookup.contradicted(values)
+
+    def deduce(self, deduction: Deduction) -> None:
+        lookup = self.lookup
+        is_ready = deduction.is_unknown(lookup.name)
+        for key in lookup.keys:
+            is_ready = is_ready & ~np.isnan(deduction.values[key]) & (deduction.margins[key] == 0)
+        rows = np.flatnonzero(is_ready)
+        if not len(rows):
+            return
+        keys = {key: deduction.values[key][rows] for key in lookup.keys}
+        results = lookup.at(keys)
+        valid = deduction.domains.wide[lookup.name].nearest_valid(np.nan_to_num(results))
+        results = np.where(np.isnan(results), np.nan, valid)
+        margin = lookup.margin(keys) + np.zeros(len(rows))
+        rule_text = f"the rule that {self.rule.text}"
+        deduction.offer(lookup.name, rows, results, margin, rule_text, lookup.exceptions, lookup.keys)
+
+    def restricts(self, name: Hashable) -> bool:
+        return name in self.lookup.keys and not isinstance(self.lookup, Curve)
+
+    def forbids(self, name: Hashable, values: Values, domains: FillDomains) -> Any:
+        # A forecast of a key with many values would hit a table's entries only by luck.
+        if domains.usual[name].values or isinstance(self.lookup, Bands):
+            return self.residual(values, domains) != 0
+        return False
+
+    def alternatives(self, name: Hashable, values: Values, domain: Domain) -> list[FloatArray]:
+        return [self.lookup.candidate_keys(name, values)]
+
+    def residual(self, values: Values, domains: FillDomains) -> Any:
+        """Return what the keys give minus the row's result, or 0 where either is unknown or a new label."""
+        results = values[self.lookup.name]
+        is_new_label = self.lookup.name in domains.labelled and results == UNSEEN_LABEL
+        return np.where(is_new_label, 0, np.nan_to_num(self.lookup.at(values) - results))
+
+
+def constraints_of(rules: Iterable[Rule]) -> list[Constraint]:
+    constraints: list[Constraint] = []
+    for rule in rules:
+        constraints += [RelationConstraint(rule, relation) for relation in rule.relations]
+        constraints += [LookupConstraint(rule, lookup) for lookup in rule.lookups]
+        if rule.skip:
+            constraints.append(BlankConstraint(rule, rule.skip))
+    return constraints
+
+
+def read_values(
+    constraints: Sequence[Constraint],
+    columns: Iterable[Column],
+    schema: Schema,
+    cells: Mapping[Hashable, Cells],
+) -> dict[Hashable, FloatArray]:
+    """Return the values of the columns, and whatever else the constraints read."""
+    lookups = [constraint.lookup for constraint in constraints if isinstance(constraint, LookupConstraint)]
+    values = read_for(lookups, columns, schema, cells)
+    for constraint in constraints:
+        if isinstance(constraint, BlankConstraint):
+            values[_Observed(constraint.skip.name)] = cells[constraint.skip.name].observed.astype(float)
+    return values
+
+
+def deduce_blanks(
+    constraints: Sequence[Constraint], observed: Values, fillable: Masks, domains: FillDomains
+) -> Deduction:
+    """Apply the constraints until no more blanks follow. Exact values are found before approximate ones."""
+    deduction = Deduction(observed, fillable, domains)
+    for allows_approximate in (False, True):
+        deduction.allows_approximate = allows_approximate
+        count_before = None
+        while deduction.count != count_before:
+            count_before = deduction.count
+            for constraint in constraints:
+                constraint.deduce(deduction)
+    return deduction
+
+
+def _values_at_thresholds(
+    conditions: Iterable[Condition], name: Hashable, values: Values, domain: Domain
+) -> Iterator[FloatArray]:
+    """Yield a column's values just below, at and just above each threshold in the conditions: (rows, 3)."""
+    fill = np.nan_to_num(values[name])
+    for condition in conditions:
+        for comparison in comparisons(condition):
+            if isinstance(comparison, Relation) and name in comparison.excess.names:
+                threshold = solve(comparison.excess, name, np.zeros_like(fill), values, signed=False)
+                threshold = np.where(np.isfinite(threshold), threshold, fill)
+                yield threshold + np.maximum(domain.spacing, 1e-12 * np.abs(threshold)) * [-1, 0, 1]
