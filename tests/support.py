@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 
 import treb
-from treb.api import evaluated
+from treb.api import evaluate_job
 from treb.engines.exclusion import with_exclusions
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Snapshot, asking_for
@@ -131,13 +131,13 @@ def simple_imputer(**settings):
 
 
 def evaluation_of(table, imputer, setup):
-    return evaluated(Job(table, **imputer.get_params(deep=False)), setup, None)
+    return evaluate_job(Job(table, **imputer.get_params(deep=False)), setup, None)
 
 
 def subject_of(imputer, table):
     """What a fitted imputer's report on the table is about."""
     result = Result(Job(table, imputer))
-    return Subject(result.blanks, result.fills)
+    return Subject(result.filler.blanks, result.filler.fills)
 
 
 def convert(table, library):

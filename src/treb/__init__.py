@@ -32,23 +32,26 @@ __all__ = [
 ]
 
 # Imported on first use, so that the command's help need not wait for scikit-learn.
-_HOMES = {
+_MODULES = {
     "Imputer": "treb.imputer",
-    **dict.fromkeys(("evaluate", "impute", "read"), "treb.api"),
-    "describe": "treb.analysis.describing",
-    "check": "treb.pipeline.checking",
-    "Result": "treb.result",
-    "load": "treb.imputer",
     "Number": "treb.table.schema",
-    **dict.fromkeys(("pool", "pool_test"), "treb.analysis.pooling"),
+    "Result": "treb.result",
+    "check": "treb.pipeline.checking",
+    "describe": "treb.analysis.describing",
+    "evaluate": "treb.api",
+    "impute": "treb.api",
+    "load": "treb.imputer",
+    "pool": "treb.analysis.pooling",
+    "pool_test": "treb.analysis.pooling",
+    "read": "treb.api",
 }
 
 
 def __getattr__(name: str) -> object:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'treb' has no attribute {name!r}")
     with loading_libraries():
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from treb.errors import TrebError, warn
 from treb.evaluation.results import Evaluation, as_table
 from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Setup
-from treb.pipeline.frames import frame_of
+from treb.pipeline.datasets import chunks_to_frame
 from treb.pipeline.job import Job
 from treb.pipeline.paths import Destination, Inputs
 from treb.result import Result
@@ -17,9 +17,9 @@ from treb.util.notice import warn_of
 
 
 def read(path: str | PathLike[str], **options: Any) -> Any:
-    """A file's table, typed as `impute` and the command type it: in pandas if installed, or else in Arrow.
+    """Return a file's table, typed as `impute` types it: in pandas if that is installed, or else in Arrow.
 
-    Blanks and declared missing codes come as missing. Stray entries among numbers, such as <5, stay as text.
+    Blanks and declared missing codes come as missing. Other entries among numbers, such as <5, stay as text.
 
     Parameters
     ----------
@@ -37,8 +37,8 @@ def read(path: str | PathLike[str], **options: Any) -> Any:
     """
     job = Job(Inputs.of(path), new_rows=True, **options)
     warn_of(job.file_notices)
-    chunks: Any = job.stream.chunks("Reading") if job.stream else [job.source]
-    return frame_of([(chunk, chunk.table) for chunk in chunks])
+    chunks = job.dataset.as_file().chunks("Reading")
+    return chunks_to_frame([(chunk, chunk.table) for chunk in chunks])
 
 
 def impute(
@@ -76,8 +76,8 @@ def impute(
     >>> result.table.loc[1, "price"]
     '$1,500'
     """
-    level, job = check_level(level), Job(table, model, scheduler, add_rows=add_rows, **settings)
-    result = Result(job, level)
+    level = check_level(level)  # before the table is read
+    result = Result(Job(table, model, scheduler, add_rows=add_rows, **settings), level)
     warn_of(result.all_notices)
     return result
 
@@ -111,7 +111,7 @@ def evaluate(
     against : some of "knn", "iterative", "missforest" and "lightgbm", optional
         All by default. The "constant" fill, a median or the commonest label, always takes part.
     time_budget : float
-        The seconds after which a peer is stopped.
+        The seconds after which another imputer is stopped.
     max_rows : int
         A longer table is sampled, with a warning.
     report : a path, optional
@@ -132,19 +132,13 @@ def evaluate(
     """
     if "model" in settings:
         raise TrebError("`evaluate` fits a model of its own, which must not have seen the hidden cells.")
-    setup = Setup(
-        missing,
-        rate,
-        as_tuple(hide),
-        Setup.against if against is None else as_tuple(against),
-        time_budget,
-        max_rows,
-    )
+    baselines = Setup.against if against is None else as_tuple(against)
+    setup = Setup(missing, rate, as_tuple(hide), baselines, time_budget, max_rows)
     inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
     page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
     job = Job(inputs or table, **settings)
     warn_of(job.file_notices)
-    evaluation = evaluated(job, setup, page)
+    evaluation = evaluate_job(job, setup, page)
     if evaluation.rows < evaluation.total_rows:
         warn(
             f"These errors are from a sample of {evaluation.rows:,} of the {evaluation.total_rows:,} rows "
@@ -153,10 +147,11 @@ def evaluate(
     return as_table(evaluation, job.library)
 
 
-def evaluated(job: Job, setup: Setup, page: Destination | None) -> Evaluation:
+def evaluate_job(job: Job, setup: Setup, page: Destination | None) -> Evaluation:
+    """Run the evaluation on a job's table, and write its page if there is to be one."""
     from treb.evaluation.run import SampleRows, run_evaluation
 
-    sample = SampleRows(job.sample.parts.rows, job.sample.positions) if job.sample else None
+    sample = SampleRows(job.sample.total_rows, job.sample.positions) if job.sample else None
     evaluation = run_evaluation(job.as_read, job.settings, setup, sample)
     if page:
         from treb.report import evaluation_report

@@ -9,7 +9,15 @@ from importlib.util import find_spec
 
 
 class TrebError(ValueError):
-    """Something that the user can mend. The message says how."""
+    """A problem that the user can fix. The message says how."""
+
+
+class DeclarationError(TrebError):
+    """A problem with one entry of the `columns` setting, which several of the command's options make up."""
+
+    def __init__(self, message: str, column: object = None) -> None:
+        super().__init__(message)
+        self.column = column
 
 
 class TrebWarning(UserWarning):
@@ -20,7 +28,8 @@ def warn(message: str) -> None:
     """Warn at the user's own line, however many of treb's and scikit-learn's calls lie in between."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in ("treb", "sklearn", "functools"):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, TrebWarning, stacklevel=level)
 
 

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -19,12 +18,12 @@ from treb.errors import TrebError, warn
 from treb.model import fitting, notices, saving
 from treb.model.blanks import Blanks, plan_blanks
 from treb.model.draws import Tables, check_copies_fit, draw
-from treb.model.estimates import fill_blanks, fill_frame
+from treb.model.estimates import fill_blanks
 from treb.model.fills import FillCounts, Fills, cells_table, completed_table
-from treb.pipeline.sampling import read_or_sample
+from treb.pipeline.datasets import Purpose, open_frame
 from treb.settings import DEFAULT_LEVEL, SETTING_NAMES, Scenario, Settings, check_level
 from treb.table.absent import absent_rows
-from treb.table.matching import learn_schema, read_new_rows
+from treb.table.matching import read_new_rows
 from treb.table.schema import Number, Schema
 from treb.table.tables import Table, as_frame, open_table, reusable
 from treb.util.notice import Notice, NoticeKind, warn_of
@@ -63,15 +62,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     find_rules : bool
         Whether equations, lookups and blanks that do not apply are found, and kept like stated rules.
     structural : "leave", "fill" or a dict of those by column, optional
-        What to do with blanks in rows unlike any that give the column. Unset, a single fill leaves them,
-        and draws stop to ask.
+        What to do with blanks in rows unlike any where the column is observed. Unset, a single fill leaves
+        them, and draws stop to ask.
     censored : "leave" or "fill"
         Whether a single fill replaces entries such as <5. They are learned from as intervals either way, and
         draws always draw them.
     by : a column's name, optional
         Each of its labels, such as a trial's arms, gets a model of its own.
     exclude : dict, optional
-        From a column's name to the columns that its fills may not lean on.
+        From a column's name to the columns that are not used to predict it.
     group : the name of a column or an index level, or a list of names, optional
         Rows with the same values there (a patient, a school) inform each other.
     time : the name of a column or an index level, optional
@@ -164,44 +163,47 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the table `X`, or a bounded sample if it is a Dask DataFrame. `y` is ignored."""
         settings = self._settings()
-        table, sample = read_or_sample(X, settings)
-        schema = learn_schema(table, settings)
-        table, schema = (table, schema) if sample else fitting.with_links(table, schema, settings)
-        self.model_ = fitting.fit(table, schema, settings, sharing=True)
+        dataset = open_frame(X, Purpose(settings, for_new_rows=True))
+        self.model_ = dataset.fit_for_new_rows()
+        table, schema = dataset.table, dataset.schema
         suspects = notices.about_suspect_values(table, schema)
         self._warned_of = set(map(_checksum, suspects))
-        unused_links = None if sample else fitting.unused_links(table, schema, settings)
+        unused_links = None if dataset.sample else fitting.unused_links(table, schema, settings)
         weak = notices.about_weak_fills(table, self.model_, self.model_.columns_with_fills)
         warn_of([*suspects, *notices.about_unused_links(unused_links), *weak])
         return self
 
     def transform(self, X: Any) -> Any:
-        """A copy of `X` with its blanks filled, and its columns in fitted order. It is lazy if `X` is."""
+        """Return a copy of `X` with its blanks filled and its columns in fitted order, lazy if `X` is."""
         if is_dask_dataframe(X):
             return self._transform_lazily(X)
         table = open_table(X)
         library = self._output_library()
         # With `set_output`, scikit-learn names the columns by position, so none may be absent.
-        blanks = self._blanks(table, need_ignored=library is not None)
+        blanks = self._plan_blanks(table, need_ignored=library is not None)
         fills = fill_blanks(blanks)
-        found = self._notices(blanks, fills)
-        warn_of(notice for notice in found if not (self.complete and notice.kind is NoticeKind.LEFT_BLANK))
+        new_notices = self._notices(blanks, fills)
+        if self.complete:
+            new_notices = [notice for notice in new_notices if notice.kind is not NoticeKind.LEFT_BLANK]
+        warn_of(new_notices)
         filled = completed_table(table, blanks, fills, in_fitted_order=True)
         return filled if library is None else as_frame(filled, library)
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """Learn `X` and fill it. A stream or a query is read only once."""
-        return self.fit(X := reusable(X)).transform(X)
+        X = reusable(X)
+        return self.fit(X).transform(X)
 
     def cells(self, table: Any, level: float = DEFAULT_LEVEL) -> Any:
-        """A table with a row for each blank: row (its position), column, and the value that fills it.
+        """Return a table with a row for each blank: row (its position), column, and the value that fills it.
 
         `how` is "deduced", "estimated" or "left", and `reason` says why. A number has `lower` and `upper`,
         between which the truth lies with probability `level`. A label has the `probability` that it is
         right. With `time`, `gap` counts the blanks in a row that it is one of.
         """
-        level, opened = check_level(level), open_table(table)
-        return cells_table([fill_blanks(self._blanks(opened), level)], opened.library)
+        level = check_level(level)
+        opened = open_table(table)
+        return cells_table([fill_blanks(self._plan_blanks(opened), level)], opened.library)
 
     def draw(
         self,
@@ -212,9 +214,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         shift_if: str | None = None,
         reference: Mapping[Any, Any] | None = None,
     ) -> list[Any]:
-        """`m` completed copies of `table`, whose fills vary as much as they are uncertain, for `treb.pool`.
+        """Return `m` completed copies of `table` for `treb.pool`. Fills vary as much as they are uncertain.
 
-        The other parameters show how far a conclusion rests on the blanks being like the given cells.
+        The other parameters show how far a conclusion rests on the blanks being like the observed cells.
 
         Parameters
         ----------
@@ -225,31 +227,24 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         reference : dict, optional
             With {"arm": "control"}, every row's blanks are drawn as though it were in that arm.
         """
-        blanks = self._blanks(opened := open_table(table))
+        opened = open_table(table)
+        blanks = self._plan_blanks(opened)
         check_copies_fit(blanks, m, opened.library)
         draws = draw(blanks, m, Scenario(shift, shift_if, reference))
-        absent = (
-            absent_rows(blanks.schema, blanks.cells, blanks.table.rows) if self.time is not None else None
-        )
-        warn_of(
-            [
-                *draws.notices(),
-                *notices.about_absent_rows(absent),
-                *self._notices(draws.blanks, draws.fills[0]),
-            ]
-        )
-        return Tables(
-            (completed_table(opened, blanks, fills, for_analysis=True) for fills in draws.fills), draws
-        )
+        new_notices = list(draws.notices())
+        if self.time is not None:
+            new_notices += notices.about_absent_rows(absent_rows(blanks.schema, blanks.cells, opened.rows))
+        warn_of(new_notices + self._notices(draws.blanks, draws.fills[0]))
+        tables = (completed_table(opened, blanks, fills, for_analysis=True) for fills in draws.fills)
+        return Tables(tables, draws)
 
     def report(self, table: Any) -> "Report":
-        """A page on the fills of `table` and how far to trust them, to show in a notebook or to `save`."""
+        """Return a page on the fills of `table` and how far to trust them, to show or to `save`."""
         from treb.report import Subject, render
 
-        blanks = self._blanks(open_table(table))
-        return render(
-            Subject(blanks, fill_blanks(blanks, DEFAULT_LEVEL), reading_notices=self._reading_notices(blanks))
-        )
+        blanks = self._plan_blanks(open_table(table))
+        fills = fill_blanks(blanks, DEFAULT_LEVEL)
+        return render(Subject(blanks, fills, reading_notices=self._reading_notices(blanks)))
 
     @property
     def schema_(self) -> Schema:
@@ -300,7 +295,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         names = super().get_feature_names_out(input_features)
         indicators = self.model_.indicator_names(self._settings())
         pairs = zip(names, self.schema_.own_columns, strict=True)
-        return np.array([*names, *(f"{name}_was_blank" for name, c in pairs if c.name in indicators)], object)
+        added = [f"{name}_was_blank" for name, column in pairs if column.name in indicators]
+        return np.array([*names, *added], object)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the fitted model, for `treb.load`, as a file that can be shared.
@@ -317,10 +313,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         return tags
 
     def _settings(self) -> Settings:
-        """Made afresh, since some may be changed after fitting."""
+        """Collect the settings afresh, since some may be changed after fitting."""
         return Settings(**{name: getattr(self, name) for name in SETTING_NAMES})
 
-    def _blanks(self, table: Table, need_ignored: bool = False) -> Blanks:
+    def _plan_blanks(self, table: Table, need_ignored: bool = False) -> Blanks:
         schema, settings = self.schema_, self._settings()
         return plan_blanks(read_new_rows(table, schema, settings, need_ignored), self.model_, settings)
 
@@ -340,12 +336,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     def _transform_lazily(self, frame: Any) -> Any:
         if self._output_library():
             raise TrebError("set_output does not apply to a Dask DataFrame. Set it back to 'default'.")
-        from treb.pipeline.dask_frames import filled_lazily
+        from treb.pipeline.dask_frames import fill_lazily
 
         schema, settings = self.schema_, self._settings()
         if not self.complete:
             warn_of(notices.about_lazy_fills(self.model_, schema, settings))
-        return filled_lazily(frame, partial(fill_frame, self.model_, settings), schema, settings)
+        return fill_lazily(frame, self.model_, settings)
 
     def _output_library(self) -> str | None:
         """Return "pandas" or "polars" if `set_output` or scikit-learn's configuration asks for one."""

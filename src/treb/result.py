@@ -1,55 +1,29 @@
 """What `treb.impute` gives back: the fills of one table, to look at, to draw from and to write."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import groupby
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from tempfile import gettempdir
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-from narwhals.dependencies import is_dask_dataframe
-
 from treb.errors import TrebError
-from treb.io.draws import Opening
-from treb.io.export import export, export_pieces
-from treb.io.source import Source
-from treb.io.spool import Spool, spool_in
 from treb.model import notices
-from treb.model.blanks import Blanks, plan_blanks
 from treb.model.draws import Draws, Tables, check_copies_fit, draw
-from treb.model.estimates import fill_blanks, fill_frame
-from treb.model.fills import FillCounts, Fills, cells_table, completed_table
-from treb.pipeline.frames import frame_of, source_of
-from treb.pipeline.job import Job, whole_table_need
-from treb.pipeline.listing import list_blanks
+from treb.model.estimates import fill_blanks
+from treb.model.fills import FillCounts, cells_table
+from treb.pipeline.datasets import FilledChunk, Filler
+from treb.pipeline.job import Job
 from treb.pipeline.paths import Outputs
-from treb.pipeline.streaming import StreamedTable
+from treb.pipeline.writing import Written, write_outputs
 from treb.settings import DEFAULT_LEVEL, Scenario, check_level
-from treb.table.matching import read_options
-from treb.table.tables import ParsedTable, open_table, result_table
-from treb.util.notice import Notice, NoticeKind, warn_of
+from treb.table.tables import result_table
+from treb.util.notice import Notice, warn_of
 from treb.util.permissions import OPEN
 
 if TYPE_CHECKING:
     from treb.report import Report
-
-Chunks = Iterable[tuple[Any, Fills]]  # each with its source, or None if the table is a frame
-AddToList = Callable[[Source, Fills, int], None]  # a chunk, its fills and the position of its first row
-
-
-@dataclass(frozen=True)
-class Written:
-    """What went into the files. Of draws, the `counts` are those of the first."""
-
-    counts: FillCounts
-    source: Source
-    draws: Draws | None = None
-    notices: list[Notice] = field(default_factory=list)
-    opening: Opening | None = None  # the commands that open a file of draws
 
 
 class Result:
@@ -66,39 +40,33 @@ class Result:
     """
 
     def __init__(self, job: Job, level: float = DEFAULT_LEVEL) -> None:
-        self.job, self.level, self.model = job, check_level(level), job.model()
+        self.job = job
+        self.level = check_level(level)
+        self.model = job.load_or_fit_model()
+        self.filler = Filler(job.dataset, self.model, self.level)
 
     def __repr__(self) -> str:
-        if not self.is_in_memory:
+        if not self.job.dataset.is_in_memory:
             return "<treb.Result of a large table, which is filled as it is read>"
-        tally = FillCounts(self.fills)
-        left = sum(reasons.total() for reasons in tally.left.values())
-        return f"<treb.Result: {tally.filled.total():,} filled, {left:,} left blank>"
-
-    @property
-    def is_in_memory(self) -> bool:
-        return not (self.job.stream or is_dask_dataframe(self.job.frame))
-
-    @cached_property
-    def blanks(self) -> Blanks:
-        return plan_blanks(self.job.table, self.model, self.job.settings)
+        counts = FillCounts(self.filler.fills)
+        left = sum(reasons.total() for reasons in counts.left.values())
+        return f"<treb.Result: {counts.filled.total():,} filled, {left:,} left blank>"
 
     @cached_property
     def all_notices(self) -> list[Notice]:
         """The decisions that were made for the user. Those on a large table's fills go by its sample."""
         job = self.job
-        if self.is_in_memory:
-            return job.notices() + self.notices_of_fills(FillCounts(self.fills))
-        filled = self.model.columns_with_fills
+        if job.dataset.is_in_memory:
+            return job.reading_notices() + self.fill_notices(FillCounts(self.filler.fills))
         return [
-            *job.notices(),
-            *notices.about_model(job.table, self.model, job.settings, filled),
+            *job.reading_notices(),
+            *notices.about_model(job.table, self.model, job.settings, self.model.columns_with_fills),
             *notices.about_lazy_fills(self.model, job.schema, job.settings),
         ]
 
-    def notices_of_fills(self, counts: FillCounts) -> list[Notice]:
-        of_model = notices.about_model(self.job.table, self.model, self.job.settings, counts.filled)
-        return notices.about_fills(self.blanks, counts) + of_model
+    def fill_notices(self, counts: FillCounts) -> list[Notice]:
+        about_model = notices.about_model(self.job.table, self.model, self.job.settings, counts.filled)
+        return notices.about_fills(self.filler.blanks, counts) + about_model
 
     @property
     def notices(self) -> Any:
@@ -111,25 +79,13 @@ class Result:
         return result_table(table, self.job.library)
 
     @cached_property
-    def fills(self) -> Fills:
-        """Those of the table, or of a large table's sample."""
-        return fill_blanks(self.blanks, self.level)
-
-    @cached_property
     def table(self) -> Any:
         """The filled table, in the input's library. A file's comes as `treb.read` gives it."""
-        frame, settings = self.job.frame, self.job.settings
-        if is_dask_dataframe(frame):
-            from treb.pipeline.dask_frames import filled_lazily
-
-            return filled_lazily(
-                frame, partial(fill_frame, self.model, settings), self.model.schema, settings
-            )
-        return self._frame(self._chunks(self.level))
+        return self.job.dataset.to_frame(self.filler, self._filled_chunks(self.level))
 
     def cells(self, level: float | None = None) -> Any:
-        """A table with a row for each blank, as `Imputer.cells` gives it, by default at level 0.9."""
-        chunks = self._chunks(self.level if level is None else check_level(level))
+        """Return a table with a row for each blank, as `Imputer.cells` gives it, by default at level 0.9."""
+        chunks = self._filled_chunks(self.level if level is None else check_level(level))
         return cells_table((fills for _, fills in chunks), self.job.library)
 
     @property
@@ -160,24 +116,27 @@ class Result:
         shift_if: str | None = None,
         reference: Mapping[Any, Any] | None = None,
     ) -> list[Any]:
-        """`m` completed tables for `treb.pool`, as `Imputer.draw` gives them."""
-        self.job.check_fits("Drawing", "Take fewer rows")
-        source, blanks = self._whole
-        check_copies_fit(blanks, m, self.job.library)
-        draws = draw(blanks, m, Scenario(shift, shift_if, reference))
+        """Return `m` completed tables for `treb.pool`, as `Imputer.draw` gives them."""
+        self.job.dataset.check_fits_in_memory("Drawing", "Take fewer rows")
+        filler, dataset = self._whole, self._whole.dataset
+        check_copies_fit(filler.blanks, m, dataset.library)
+        draws = draw(filler.blanks, m, Scenario(shift, shift_if, reference))
         warn_of(draws.notices())
-        return Tables((self._frame([(source, fills)], for_analysis=True) for fills in draws.fills), draws)
+        tables = (
+            dataset.to_frame(filler, [(dataset.source, fills)], for_analysis=True) for fills in draws.fills
+        )
+        return Tables(tables, draws)
 
     def report(self, draws: list[Any] | None = None) -> "Report":
-        """A page on the fills and how far to trust them, to show in a notebook or to `save`.
+        """Return a page on the fills and how far to trust them, to show in a notebook or to `save`.
 
         Given the list from `draw`, it has their diagnostics, and its methods paragraph describes them.
         """
-        if draws is not None and not (
-            isinstance(draws, Tables) and draws.draws.blanks.table is self._whole[1].table
-        ):
+        if draws is None:
+            return self._render_report(None)
+        if not isinstance(draws, Tables) or draws.draws.blanks.table is not self._whole.dataset.table:
             raise TrebError("`draws` must be the list that this result's draw method gave.")
-        return self._report(None if draws is None else draws.draws)
+        return self._render_report(draws.draws)
 
     def write(
         self,
@@ -195,180 +154,53 @@ class Result:
         `cells` and `report` name further files to write. With `draws`, the file gets that many completed
         tables below the input, as R's mice, SPSS or Stata read them.
         """
-        listing, page = (None if each is None else Path(each) for each in (cells, report))
-        scenario = Scenario(shift, shift_if, reference)
-        outputs = Outputs.checked(self.job.inputs, Path(path), listing, page, draws, scenario, force=True)
+        outputs = Outputs.checked(
+            self.job.inputs,
+            Path(path),
+            cells=None if cells is None else Path(cells),
+            report=None if report is None else Path(report),
+            draws=draws,
+            scenario=Scenario(shift, shift_if, reference),
+            force=True,
+        )
+        self.job.check_outputs(outputs)
         written = self.write_outputs(outputs)
-        # The fills of a streamed table were not known until now.
-        of_fills = notices.about_fills(self.blanks, written.counts) if self.job.stream else []
-        warn_of(written.notices + of_fills)
+        new_notices = list(written.notices)
+        if not self.job.dataset.is_in_memory:  # whose fills were not known until now
+            new_notices += notices.about_fills(self.filler.blanks, written.counts)
+        warn_of(new_notices)
 
     def write_outputs(self, outputs: Outputs) -> Written:
-        """None of the files takes its place unless all can be written."""
-        self.job.check(outputs)
-        with ExitStack() as stack:
-            targets = stack.enter_context(outputs.writing())
-            listed = stack.enter_context(spool_in(targets[0].parent))
-            add_to_list = partial(_add_to_list, listed) if outputs.cells else None
-            if self.job.stream and not whole_table_need(outputs):
-                written = self._write_streamed(self.job.stream, outputs, targets, add_to_list)
-            else:
-                written = self._write_whole(outputs, targets[0], add_to_list)
-            if outputs.cells:
-                export_pieces(
-                    listed.tables(), outputs.list_name, stack.enter_context(outputs.cells.writing())
-                )
-            if outputs.report:
-                page = self._report(written.draws)
-                stack.enter_context(outputs.report.writing()).write_text(page.html, encoding="utf-8")
-            outputs.check_unchanged()
-        return written
-
-    def _write_whole(self, outputs: Outputs, target: Path, add_to_list: AddToList | None) -> Written:
-        (source, blanks), [name] = self._whole, outputs.names
-        draws = draw(blanks, outputs.draws, outputs.scenario) if outputs.draws else None
-        single = []
-        if add_to_list or not draws:
-            single = [self.fills if blanks is self.blanks else fill_blanks(blanks, self.level)]
-        every = [*single, *(draws.fills if draws else ())]
-        if source is None:
-            options = read_options(self.job.settings, self.model.schema.by_name)
-            source = source_of(open_table(self.job.frame), options)
-            every = self._moved_to(source, every)
-        if add_to_list:
-            add_to_list(source, every[0], 0)
-        every, opening = every[len(single) :] if draws else every, None
-        values = self._values(source, every[0])
-        modelled = {
-            str(every[0].table.display_name(each)): blanks.schema.by_name[each]
-            for each in blanks.table.own_names
-        }
-        if draws:
-            copies = (self._values(source, fills) for fills in every)
-            opening = source.write_draws(copies, name, target, modelled)
-        elif self._indicators:
-            table = self._with_indicators(source, every[0], name, source.inexact(modelled))
-            export(table, name, target, source.metadata)
-        else:
-            source.write(values, name, target, modelled)
-        remarks = source.remarks_on(values, name, bool(draws or self._indicators))
-        if opening:
-            remarks = [*remarks, *opening.remarks]
-        found = [*(draws.notices() if draws else ()), *(Notice(NoticeKind.OUTPUT, each) for each in remarks)]
-        return Written(FillCounts(every[0]), source, draws, found, opening)
-
-    def _write_streamed(
-        self, stream: StreamedTable, outputs: Outputs, targets: list[Path], add_to_list: AddToList | None
-    ) -> Written:
-        tally, first_row, modelled = FillCounts(), 0, self.job.by_file_name
-        sampled: list[pa.Table] = []
-
-        def noted(chunks: Chunks) -> Iterator[tuple[Any, Fills]]:
-            nonlocal first_row
-            for chunk, fills in chunks:
-                if add_to_list:
-                    add_to_list(chunk, fills, first_row)
-                if outputs.report:
-                    sampled.append(stream.in_sample(fills, first_row))
-                first_row += chunk.rows
-                tally.add(fills)
-                yield chunk, fills
-
-        level = self.level if outputs.cells or outputs.report else None
-        with closing(stream.filled(self.model, level, targets[0].parent)) as chunks:
-            by_file = groupby(noted(chunks), key=lambda pair: pair[0].file)
-            for (file, pairs), name, target in zip(by_file, outputs.names, targets, strict=True):
-                if self._indicators:
-                    as_text = file.inexact(name, modelled)
-                    pieces = (self._with_indicators(*pair, name, as_text) for pair in pairs)
-                    export_pieces(pieces, name, target, file.metadata)
-                else:
-                    file.write(
-                        ((chunk, self._values(chunk, fills)) for chunk, fills in pairs),
-                        name,
-                        target,
-                        modelled,
-                    )
-        if sampled:
-            self.fills = Fills.from_arrow(pa.concat_tables(sampled), self.job.table, self.blanks.schema)
-        return Written(tally, stream.source)
+        """Write outputs that the job has checked."""
+        filler = self._whole if outputs.why_not_streamed() else self.filler
+        return write_outputs(filler, outputs, self._render_report)
 
     @cached_property
-    def _whole(self) -> tuple[Source | None, Blanks]:
-        if not self.job.stream:
-            self._check_computed()
-            return self.job.source, self.blanks
-        source = self.job.stream.whole()
-        return source, plan_blanks(
-            self.job.new_rows(ParsedTable(source.columns)), self.model, self.job.settings
-        )
+    def _whole(self) -> Filler:
+        """The filler of the table with all its rows in memory."""
+        dataset = self.job.dataset.whole()
+        return self.filler if dataset is self.job.dataset else Filler(dataset, self.model, self.level)
 
-    def _chunks(self, level: float) -> Chunks:
-        if self.job.stream:
-            return self.job.stream.filled(self.model, level, Path(gettempdir()))
-        self._check_computed()
-        return [(self.job.source, self.fills if level == self.level else fill_blanks(self.blanks, level))]
+    def _filled_chunks(self, level: float) -> Iterator[FilledChunk]:
+        return self.job.dataset.filled_chunks(self.filler, level, Path(gettempdir()))
 
-    def _check_computed(self) -> None:
-        if is_dask_dataframe(self.job.frame):
-            raise TrebError("Only `table` and `report` are there for a Dask DataFrame. Compute it first.")
-
-    def _frame(self, chunks: Chunks, for_analysis: bool = False) -> Any:
-        if self.job.inputs:
-            return frame_of(
-                [(source, self._values(source, fills, self._indicators)) for source, fills in chunks]
-            )
-        [(_, fills)] = chunks
-        return completed_table(open_table(self.job.frame), self.blanks, fills, for_analysis=for_analysis)
-
-    @cached_property
-    def _indicators(self) -> dict[Hashable, str]:
-        return self.model.indicator_names(self.job.settings)
-
-    def _values(
-        self, source: Source, fills: Fills, indicators: Mapping[Hashable, str] | None = None
-    ) -> pa.Table:
-        """A file's typed cells with the fills put in."""
-        extra = {indicator: fills.table.cells[name].blank for name, indicator in (indicators or {}).items()}
-        values = ParsedTable(source.columns).rebuilt(range(len(source.columns)), fills.patches(), extra)
-        return self.job.stream.in_file_types(source, values) if self.job.stream else values
-
-    def _with_indicators(
-        self, source: Source, fills: Fills, name: Path, as_text: Collection[str]
-    ) -> pa.Table:
-        values = self._values(source, fills, self._indicators)
-        table = source.completed_for(values, name, as_text)
-        for indicator in self._indicators.values():
-            table = table.append_column(indicator, values[indicator])
-        return table
-
-    def _moved_to(self, source: Source, every: list[Fills]) -> list[Fills]:
-        """A frame's fills, for the same cells as a file holds them."""
-        schema = replace(self.blanks.schema, columns=self.blanks.schema.own_columns)  # a file has no index
-        table = self.job.new_rows(ParsedTable(source.columns), schema)
-        return [replace(fills, table=table) for fills in every]
-
-    def _report(self, draws: Draws | None) -> "Report":
+    def _render_report(self, draws: Draws | None) -> "Report":
         from treb.report import Subject, render
 
         job, sample = self.job, self.job.sample
+        blanks, fills = self.filler.blanks, self.filler.fills
         # Draws also fill censored cells, and rows that tell the model nothing.
-        blanks = draws.blanks if draws and not sample else self.blanks
-        is_alike = blanks is self.blanks or (
-            draws and FillCounts(draws.fills[0]).filled == FillCounts(self.fills).filled
-        )
+        if draws and not sample and FillCounts(draws.fills[0]).filled != FillCounts(fills).filled:
+            blanks, fills = draws.blanks, fill_blanks(draws.blanks, self.level)
         subject = Subject(
-            *((self.blanks, self.fills) if is_alike else (blanks, fill_blanks(blanks, self.level))),
+            blanks,
+            fills,
             title=job.inputs.name.name if job.inputs else None,
-            first_row=int(bool(job.inputs)),  # as in the list of a file's cells
-            total_rows=sample.parts.rows if sample else None,
+            first_row=1 if job.inputs else 0,  # as in the list of a file's cells
+            total_rows=sample.total_rows if sample else None,
             positions=sample.positions if sample else None,
             added_rows=len(job.added or ()),
             draws=draws,
-            reading_notices=job.notices(),
+            reading_notices=job.reading_notices(),
         )
         return replace(render(subject), access=job.inputs.access if job.inputs else OPEN)
-
-
-def _add_to_list(spool: Spool, source: Source, fills: Fills, first_row: int) -> None:
-    spool.add(list_blanks(source, fills, first_row))

@@ -11,8 +11,8 @@ import numpy as np
 from treb.engines import EFFORTS
 from treb.errors import TrebError
 
-SEEDS = 2**32
-DEFAULT_LEVEL = 0.9
+SEEDS = 2**32  # every seed is below this
+DEFAULT_LEVEL = 0.9  # the probability of an interval
 SWITCHES = ("find_rules", "find_links", "past_only", "donors", "add_indicator", "complete")
 CHOICES: dict[str, tuple[object, ...]] = {
     "effort": EFFORTS,
@@ -27,7 +27,7 @@ CHOICES: dict[str, tuple[object, ...]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """`Imputer` says what each means."""
+    """The docstring of `Imputer` says what each setting means."""
 
     effort: str = "normal"
     strategy: str = "median"
@@ -57,18 +57,20 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, value in self.as_dict().items():
-            if name in CHOICES and not ((value is None or np.isscalar(value)) and value in CHOICES[name]):
+            is_scalar = value is None or np.isscalar(value)
+            if name in CHOICES and not (is_scalar and value in CHOICES[name]):
                 choices = ", ".join(map(str, CHOICES[name]))
                 raise TrebError(f"`{name}` must be one of {choices}, not {value!r}.")
-            parts = value.values() if isinstance(value, Mapping) else [value]
-            if any(isinstance(part, Iterator) for part in parts):
+            if any(isinstance(part, Iterator) for part in _values_of(value)):
                 raise TrebError(f"`{name}` is read more than once, so give a list in place of the iterator.")
         if isinstance(self.random_state, Integral) and self.random_state < 0:
-            raise self._bad_seed()
-        chosen = self.structural.values() if isinstance(self.structural, Mapping) else [self.structural]
-        wrong = [each for each in chosen if not (isinstance(each, str) and each in ("leave", "fill"))]
-        if wrong and self.structural is not None:
-            raise TrebError(f"`structural` is leave or fill, for all columns or by column, not {wrong[0]!r}.")
+            raise self._seed_error()
+        if self.structural is not None:
+            for choice in _values_of(self.structural):
+                if not isinstance(choice, str) or choice not in ("leave", "fill"):
+                    raise TrebError(
+                        f"`structural` is leave or fill, for all columns or by column, not {choice!r}."
+                    )
         if not isinstance(self.exclude, Mapping | None):
             raise TrebError(f"`exclude` must be a dict such as {{'y3': ['status']}}, not {self.exclude!r}.")
         if self.max_gap is not None and (not isinstance(self.max_gap, Integral) or self.max_gap < 1):
@@ -82,9 +84,9 @@ class Settings:
         try:
             return int(np.random.default_rng(self.random_state).integers(SEEDS))
         except (TypeError, ValueError):
-            raise self._bad_seed() from None
+            raise self._seed_error() from None
 
-    def _bad_seed(self) -> TrebError:
+    def _seed_error(self) -> TrebError:
         return TrebError(f"`random_state` must be a whole number from 0, not {self.random_state!r}.")
 
 
@@ -119,8 +121,15 @@ def check_level(level: object) -> float:
     return float(level)
 
 
-def as_tuple(given: Any) -> tuple[Any, ...]:
-    """A setting that takes nothing, one value or a collection of them."""
-    if given is None:
+def as_tuple(setting: Any) -> tuple[Any, ...]:
+    """Return the values of a setting that takes nothing, one value or a collection of them."""
+    if setting is None:
         return ()
-    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if isinstance(setting, Iterable) and not isinstance(setting, str):
+        return tuple(setting)
+    return (setting,)
+
+
+def _values_of(setting: Any) -> Iterable[Any]:
+    """Return the values of a setting that is given either once or by column."""
+    return setting.values() if isinstance(setting, Mapping) else [setting]

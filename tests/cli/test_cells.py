@@ -174,7 +174,7 @@ def test_a_list_that_fails_leaves_neither_file(treb, survey, monkeypatch):
     def fail(table, name, target):
         raise OSError(28, "No space")
 
-    monkeypatch.setattr("treb.result.export_pieces", fail)
+    monkeypatch.setattr("treb.pipeline.writing.export_pieces", fail)
     assert "Cannot write c.csv: No space" in treb("impute", "survey.csv", "--cells", "c.csv").err
     assert list(Path().iterdir()) == [Path("survey.csv")]
 

@@ -79,8 +79,8 @@ def test_parquet_that_is_small_enough_is_learned_from_whole(treb, tmp_path, monk
 )
 def test_scattered_rows_still_meet_their_groups_and_neighbours(treb, tmp_path, monkeypatch, keys):
     use_neighbourly_engine(monkeypatch)
-    monkeypatch.setattr("treb.pipeline.streaming.sample_rows", lambda *shape: 50)
-    monkeypatch.setattr("treb.pipeline.streaming.MARGIN", 0.3)
+    monkeypatch.setattr("treb.pipeline.streaming.max_sample_rows", lambda *shape: 50)
+    monkeypatch.setattr("treb.pipeline.streaming.MARGIN_SHARE", 0.3)
     rng = np.random.default_rng(0)
     sites = np.where(rng.random(240) < 0.4, 0, rng.integers(1, 20, 240))  # one is larger than a window
     table = pd.DataFrame({"site": sites, "t": rng.permutation(240), "x": rng.random(240).round(3)})
@@ -111,7 +111,7 @@ def test_a_sample_is_learned_from_and_the_whole_file_is_counted(treb, tmp_path, 
     lines[1500:1503] = ["1500,rare,NA", ",,7", "1502,a,refused"]
     (tmp_path / "t.csv").write_text("serial,label,size\n" + "\n".join(lines) + "\n")
 
-    monkeypatch.setattr("treb.util.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("treb.util.progress.SECONDS_BETWEEN_LINES", 0)
     said = treb("impute", "t.csv", "--report", "r.html", "--no-find-links").said
 
     assert "Read t.csv: 2,000 rows, 3 columns. The model learns from a sample of " in said

@@ -30,5 +30,5 @@ class SlicedParts:
     def map(self, work):
         return (work(self.table.slice(first, self.size), first) for first in range(0, self.rows, self.size))
 
-    def joined(self, parts):
+    def concatenate(self, parts):
         return pa.concat_tables(parts)

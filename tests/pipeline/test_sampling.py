@@ -5,7 +5,7 @@ import pytest
 from tests.pipeline.support import SlicedParts, use_samples
 from tests.support import SimpleEngine
 from treb.model import fitting
-from treb.pipeline.sampling import Sampler, sample_rows
+from treb.pipeline.sampling import Sampler, max_sample_rows
 from treb.settings import Settings
 from treb.table.matching import learn_schema, read_table
 from treb.table.schema import Keys, Kind
@@ -110,7 +110,7 @@ def test_long_series_are_drawn_in_stretches_from_all_over(group):
 @pytest.mark.parametrize(("columns", "rows"), [(10, 250_000), (80, 250_000), (500, 40_000), (2_000, 10_000)])
 def test_a_wide_table_keeps_enough_rows_to_learn_from(monkeypatch, columns, rows):
     monkeypatch.undo()
-    assert sample_rows(columns, row_bytes=8 * columns) == rows
+    assert max_sample_rows(columns, row_bytes=8 * columns) == rows
 
 
 def test_a_sample_finds_blanks_that_do_not_apply_in_spite_of_exceptions():

@@ -11,11 +11,12 @@ import typer
 
 from treb.cli.commands import check, evaluate, fit, impute
 from treb.cli.paper import paper
-from treb.cli.terminal import in_options, visible
+from treb.cli.terminal import spell_as_options, visible
 from treb.errors import TrebError, TrebWarning
 
-MENDABLE = 2
-FULL_COLLECTION_AFTER = 100  # lesser ones, from 10. Each looks at all of the libraries' objects.
+USER_ERROR_STATUS = 2
+# Python's default is 10. Each full garbage collection looks at all of the libraries' objects.
+COLLECTIONS_BETWEEN_FULL_ONES = 100
 
 app = typer.Typer(
     help="Fill the blanks in a table. Start with: treb impute survey.csv",
@@ -30,26 +31,27 @@ for command in (impute, fit, evaluate, check, paper):
 
 
 def main() -> None:
-    gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTION_AFTER)
+    gc.set_threshold(*gc.get_threshold()[:2], COLLECTIONS_BETWEEN_FULL_ONES)
     atexit.register(gc.freeze)  # or Python takes half a second to free what the system is about to
-    # These unwind the stack as Ctrl-C does, which removes any partial file. Ctrl-C's status is 130.
-    for ending in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
-        if signal.getsignal(ending) is not signal.SIG_IGN:  # as nohup leaves it
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    # These signals unwind the stack as Ctrl-C does, which removes any partial file. Ctrl-C's status is 130.
+    for number in signal.Signals:
+        is_ignored = signal.getsignal(number) is signal.SIG_IGN  # as nohup leaves SIGHUP
+        if number.name in ("SIGTERM", "SIGHUP") and not is_ignored:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", TrebWarning)  # the summary says it all, in the command's terms
             app(prog_name="treb", windows_expand_args=False)  # a quoted pattern names one table
     except TrebError as error:
-        typer.echo(f"Error: {visible(in_options(str(error)))}", err=True)
-        sys.exit(MENDABLE)
+        typer.echo(f"Error: {visible(spell_as_options(str(error)))}", err=True)
+        sys.exit(USER_ERROR_STATUS)
     except (MemoryError, OSError, RuntimeError) as error:
         if not _is_out_of_memory(error):
             raise
         typer.echo(
             "Error: The memory ran out. Take fewer rows, columns or draws, or free some memory.", err=True
         )
-        sys.exit(MENDABLE)
+        sys.exit(USER_ERROR_STATUS)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -12,14 +12,14 @@ import typer
 from treb import io
 from treb.cli.options import (
     Force,
-    Request,
+    SharedOptions,
     TableArgument,
-    by_label,
+    nest_label_shifts,
     option,
     parse_reference,
     parse_shifts,
     repeatable,
-    with_request,
+    with_shared_options,
 )
 from treb.cli.terminal import say
 from treb.errors import TrebError
@@ -63,12 +63,12 @@ LIST_HELP = (
 FAIL_HELP = "Exit with status 1 if more than N cells are flagged."
 
 
-@with_request
+@with_shared_options
 def impute(
-    request: Request,
+    shared: SharedOptions,
     table: TableArgument,
     *,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=OUTPUT_HELP)] = None,
+    output: Annotated[Path | None, option("--output", "FILE", OUTPUT_HELP, "-o")] = None,
     force: Force = False,
     model: Annotated[Path | None, option("--model", "FILE", "A model from treb fit, to use.")] = None,
     cells: Annotated[Path | None, option("--cells", "FILE", CELLS_HELP)] = None,
@@ -87,11 +87,13 @@ def impute(
     """
     from treb.settings import DEFAULT_LEVEL, Scenario, check_level
 
-    settings, interval = request.settings(), check_level(DEFAULT_LEVEL if level is None else level)
+    settings = shared.settings()
+    interval_level = check_level(DEFAULT_LEVEL if level is None else level)
     if level and not cells:
         raise TrebError("--level sets the intervals that --cells lists. Add --cells FILE.")
-    inputs = _inputs(table, settings)
-    output = output or (filled_name if draws is None else draws_name)(inputs.name)
+    inputs = _check_inputs(table, settings)
+    if output is None:
+        output = filled_name(inputs.name) if draws is None else draws_name(inputs.name)
     scenario = Scenario(parse_shifts(shift), shift_if, parse_reference(reference))
     outputs = Outputs.checked(inputs, output, cells, report, draws, scenario, force, model)
     with loading_libraries():
@@ -100,23 +102,26 @@ def impute(
         from treb.result import Result
 
     job = Job(inputs, model, scheduler, add_rows=add_rows, **settings)
-    scenario = replace(scenario, shift=by_label(scenario.shift or {}, job.table.names))
-    job.check(outputs := replace(outputs, scenario=scenario))
+    scenario = replace(scenario, shift=nest_label_shifts(scenario.shift or {}, job.table.names))
+    outputs = replace(outputs, scenario=scenario)
+    job.check_outputs(outputs)
+    if draws:
+        job.check_structural_blanks()
     summary.before_training(job, for_draws=bool(draws))
-    result = Result(job, interval)
+    result = Result(job, interval_level)
     summary.after_filling(result, outputs, result.write_outputs(outputs))
 
 
-@with_request
+@with_shared_options
 def fit(
-    request: Request,
+    shared: SharedOptions,
     table: TableArgument,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=MODEL_HELP)] = None,
+    output: Annotated[Path | None, option("--output", "FILE", MODEL_HELP, "-o")] = None,
     force: Force = False,
 ) -> None:
     """Learn a table, and save a model that fills new rows."""
-    settings = request.settings()
-    inputs = _inputs(table, settings)
+    settings = shared.settings()
+    inputs = _check_inputs(table, settings)
     if output == STANDARD_OUTPUT:
         raise TrebError("A model is written to a file. Name one with -o.")
     destination = Destination.beside(output or model_name(inputs.name), inputs, force)
@@ -127,12 +132,12 @@ def fit(
 
     job = Job(inputs, new_rows=True, **settings)
     summary.before_training(job)
-    summary.after_fitting(job, job.fit_to(destination), destination)
+    summary.after_fitting(job, job.fit_and_save(destination), destination)
 
 
-@with_request
+@with_shared_options
 def evaluate(
-    request: Request,
+    shared: SharedOptions,
     table: TableArgument,
     *,
     missing: Annotated[Missing, option("--missing", "WAY", MISSING_HELP)] = Missing.MCAR,
@@ -146,15 +151,15 @@ def evaluate(
     force: Force = False,
 ) -> None:
     """Hide known cells, and compare treb's fills with other imputers'."""
-    peers = tuple(name.strip().lower() for names in against for name in names.split(","))
-    setup = Setup(missing.value, rate, tuple(hide), peers or Setup.against, time_budget, max_rows)
+    baselines = tuple(name.strip().lower() for names in against for name in names.split(","))
+    setup = Setup(missing.value, rate, tuple(hide), baselines or Setup.against, time_budget, max_rows)
     if report == STANDARD_OUTPUT:
         raise TrebError("The results go to standard output, so --report needs a file.")
-    settings = request.settings()
-    inputs = _inputs(table, settings)
+    settings = shared.settings()
+    inputs = _check_inputs(table, settings)
     page = Destination.beside(report, inputs, force, "report") if report else None
     with loading_libraries():
-        from treb.api import evaluated
+        from treb.api import evaluate_job
         from treb.cli import summary
         from treb.cli.evaluation import as_json_text, as_text
         from treb.pipeline.job import Job
@@ -163,33 +168,34 @@ def evaluate(
     for name in hide:
         job.table.find(name, "hide")
     summary.before_training(job)
-    evaluation = evaluated(job, setup, page)
+    evaluation = evaluate_job(job, setup, page)
+    text = as_json_text(evaluation) if as_json else as_text(evaluation)
     with Destination(STANDARD_OUTPUT).writing() as target:
-        target.write_text((as_json_text if as_json else as_text)(evaluation) + "\n", encoding="utf-8")
+        target.write_text(text + "\n", encoding="utf-8")
     if page:
         say(f"Wrote the report to {page}.")
 
 
-@with_request
+@with_shared_options
 def check(
-    request: Request,
+    shared: SharedOptions,
     table: TableArgument,
     *,
-    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help=LIST_HELP)] = None,
+    output: Annotated[Path | None, option("--output", "FILE", LIST_HELP, "-o")] = None,
     report: Annotated[Path | None, option("--report", "FILE", "Also write the list as a page.")] = None,
     top: Annotated[int | None, option("--top", "N", "List the N worst cells, flagged or not.")] = None,
     fail_above: Annotated[int | None, typer.Option(metavar="N", min=0, help=FAIL_HELP)] = None,
     force: Force = False,
 ) -> None:
-    """List the given cells that are probably wrong, and change nothing.
+    """List the observed cells that are probably wrong, and change nothing.
 
     Here the default effort is quick.
     """
     if report == STANDARD_OUTPUT:
         raise TrebError("The list goes to standard output, so --report needs a file.")
-    settings = request.settings()
-    inputs = _inputs(table, settings)
-    listing = Destination.beside(output, inputs, force).zipping(None) if output else None
+    settings = shared.settings()
+    inputs = _check_inputs(table, settings)
+    listing = Destination.beside(output, inputs, force).with_zip_member(None) if output else None
     page = Destination.beside(report, inputs, force, "report") if report else None
     with loading_libraries():
         from treb.cli import summary
@@ -204,13 +210,12 @@ def check(
         raise typer.Exit(1)
 
 
-def _inputs(table: Path, settings: dict[str, Any]) -> Inputs:
-    """Whatever can be refused without reading the table is, before the heavy libraries load."""
+def _check_inputs(table: Path, settings: dict[str, Any]) -> Inputs:
+    """Find the table's files, and refuse whatever can be refused before the heavy libraries load."""
     from treb.settings import SETTING_NAMES, Settings
 
     inputs = Inputs.of(table)
-    io.checked(
-        inputs.paths[0], ReadOptions(**{name: settings[name] for name in FILE_OPTIONS if name in settings})
-    )
+    file_options = {name: settings[name] for name in FILE_OPTIONS if name in settings}
+    io.checked(inputs.files[0], ReadOptions(**file_options))
     Settings(**{name: settings[name] for name in SETTING_NAMES if name in settings})
     return inputs

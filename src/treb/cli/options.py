@@ -12,7 +12,9 @@ from typing import Annotated, Any
 
 import typer
 
-from treb.errors import TrebError
+from treb.cli.terminal import IRREGULAR_OPTIONS, spell_as_options
+from treb.errors import DeclarationError, TrebError
+from treb.parse.options import FILE_OPTIONS
 
 DECIMAL_MARKS = {None: None, ".": ".", ",": ",", "point": ".", "comma": ","}
 TABLE_HELP = "Text (also .gz), .parquet, .feather, .jsonl, .xlsx, .xls, .ods, .sav or .dta, or a .zip of one."
@@ -53,8 +55,8 @@ class EngineName(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
-    """None, or an empty list, means that the option was not given."""
+class SharedOptions:
+    """The options of every command that reads a table. None or an empty list means one was not given."""
 
     effort: Annotated[EffortName | None, option("--effort", None, "How long to train. [default: normal]")] = (
         None
@@ -111,7 +113,7 @@ class Request:
     by: Annotated[
         str | None, option("--by", "COL", "Fit a model of its own for each label, such as an arm.")
     ] = None
-    exclude: Annotated[list[str], repeatable("--exclude", "COL=OTHER", "COL's fills may not lean on OTHER.")]
+    exclude: Annotated[list[str], repeatable("--exclude", "COL=OTHER", "Do not use OTHER to predict COL.")]
     group: Annotated[list[str], repeatable("--group", "COL", "Rows with one value here inform each other.")]
     time: Annotated[
         list[str], repeatable("--time", "COL", "Orders the rows. Repeat it for a date and a time.")
@@ -144,94 +146,115 @@ class Request:
     sheet: Annotated[str | None, option("--sheet", "NAME", "A workbook's sheet, by name or number.")] = None
 
     def settings(self) -> dict[str, Any]:
-        """Those that were given, as `treb.impute` takes them."""
+        """Return the settings that were given, as `treb.impute` takes them."""
+        from treb.settings import SETTING_NAMES
+
         if self.decimal not in DECIMAL_MARKS:
             raise TrebError(f"--decimal is a point or a comma, not {self.decimal!r}.")
-        settings = {
-            name: each.value if isinstance(each, StrEnum) else each for name, each in vars(self).items()
-        }
-        for name in ("ignore", "category", "date", "ordered", "bounds"):
-            del settings[name]
-        settings |= {"columns": self.declared(), "decimal": DECIMAL_MARKS[self.decimal]}
-        settings |= {"random_state": settings.pop("seed"), "rules": settings.pop("rule")}
-        settings |= {"structural": _structural(self.structural), "exclude": _excluded(self.exclude)}
-        for name in ("donors", "find_rules"):
-            settings[name] = False if settings.pop(f"no_{name}") else None
+        # Most options are passed on as they are.
+        names = (*SETTING_NAMES, *FILE_OPTIONS)
+        settings = {name: value for name, value in vars(self).items() if name in names}
+        for name in ("effort", "strategy", "engine"):
+            if choice := getattr(self, name):
+                settings[name] = choice.value
         for name in ("past_only", "no_header", "add_indicator", "complete"):
-            settings[name] = settings[name] or None
+            if not getattr(self, name):  # a flag that is off was not given
+                del settings[name]
+        if self.no_donors:
+            settings["donors"] = False
+        if self.no_find_rules:
+            settings["find_rules"] = False
+        settings |= {
+            "random_state": self.seed,
+            "rules": self.rule,
+            "columns": {name: declaration for name, (_, declaration) in self.declarations().items()},
+            "decimal": DECIMAL_MARKS[self.decimal],
+            "structural": _parse_structural(self.structural),
+            "exclude": _parse_exclusions(self.exclude),
+        }
         return {name: value for name, value in settings.items() if value not in (None, [], {})}
 
-    def declared(self) -> dict[str, Any]:
-        """The `columns` setting."""
-        declared: dict[str, Any] = {}
-        for name, _, declaration in self.declarations():
-            if declared.setdefault(name, declaration) != declaration:
-                raise TrebError(f"Column {name!r} is declared in two ways. Keep one.")
-        return declared
+    def declarations(self) -> dict[str, tuple[str, Any]]:
+        """Return for each declared column the option that declares it, and its entry in `columns`."""
+        declarations: dict[str, tuple[str, Any]] = {}
 
-    def declarations(self) -> list[tuple[str, str, Any]]:
-        """Each column that is declared, the option that does so, and its declaration."""
-        named = [
-            (name, f"--{kind}", kind)
-            for kind in ("ignore", "category", "date")
-            for name in getattr(self, kind)
-        ]
-        kinds = (_split(entry, "--columns", "COL=KIND, as in arm=input") for entry in self.columns)
-        orders = (entry.partition("=") for entry in self.ordered)  # a label may be >=65
-        return [
-            *named,
-            *((name, "--columns", kind) for name, kind in kinds),
-            *((name, "--ordered", next(csv.reader([text])) or "ordered") for name, _, text in orders),
-            *map(_bounds, self.bounds),
-        ]
+        def declare(name: str, flag: str, declaration: Any) -> None:
+            _, earlier = declarations.setdefault(name, (flag, declaration))
+            if earlier != declaration:
+                raise TrebError(f"Column {name!r} is declared in two ways. Keep one.")
+
+        for kind in ("ignore", "category", "date"):
+            for name in getattr(self, kind):
+                declare(name, f"--{kind}", kind)
+        for entry in self.columns:
+            name, kind = _split_pair(entry, "--columns", "COL=KIND, as in arm=input")
+            declare(name, "--columns", kind)
+        for entry in self.ordered:
+            name, _, labels = entry.partition("=")  # at the first sign, since a label may be >=65
+            declare(name, "--ordered", next(csv.reader([labels])) or "ordered")
+        for entry in self.bounds:
+            name, bounds = _parse_bounds(entry)
+            declare(name, "--bounds", bounds)
+        return declarations
 
 
 def parse_shifts(entries: Sequence[str]) -> dict[str, float]:
+    form = "COL=AMOUNT, as in income=-5000 or dose=0.5"
     shifts: dict[str, float] = {}
     for entry in entries:
-        name, text = _split(entry, "--shift", form := "COL=AMOUNT, as in income=-5000 or dose=0.5")
+        name, text = _split_pair(entry, "--shift", form)
         if name in shifts:
             raise TrebError(f"--shift names {name!r} twice.")
-        shifts[name] = _number(text, f"--shift takes {form}, not {entry!r}.")
+        shifts[name] = _parse_number(text, f"--shift takes {form}, not {entry!r}.")
     return shifts
 
 
-def by_label(shifts: Mapping[str, float], columns: Sequence[object]) -> dict[str, Any]:
-    """COL:LABEL is a label of a column, unless a column has that very name."""
-    names, nested = list(map(str, columns)), dict[str, Any]()
-    for typed, amount in shifts.items():
-        name = max((each for each in names if f"{typed}:".startswith(f"{each}:")), key=len, default=typed)
-        if name in nested and (name == typed or not isinstance(nested[name], dict)):
+def nest_label_shifts(shifts: Mapping[str, float], columns: Sequence[object]) -> dict[str, Any]:
+    """Turn each COL:LABEL into {COL: {LABEL: amount}}, unless a column has that very name."""
+    nested: dict[str, Any] = {}
+    for key, amount in shifts.items():
+        candidates = [name for name in map(str, columns) if f"{key}:".startswith(f"{name}:")]
+        name = max(candidates, key=len, default=key)
+        is_whole_column = name == key
+        if name in nested and (is_whole_column or not isinstance(nested[name], dict)):
             raise TrebError(f"--shift names both {name!r} and one of its labels.")
-        nested[name] = amount if name == typed else nested.get(name, {}) | {typed[len(name) + 1 :]: amount}
+        if is_whole_column:
+            nested[name] = amount
+        else:
+            nested.setdefault(name, {})[key.removeprefix(f"{name}:")] = amount
     return nested
 
 
 def parse_reference(entry: str | None) -> dict[str, str] | None:
-    return None if entry is None else dict([_split(entry, "--reference", "COL=LABEL, as in arm=control")])
+    if entry is None:
+        return None
+    name, label = _split_pair(entry, "--reference", "COL=LABEL, as in arm=control")
+    return {name: label}
 
 
-def _structural(entries: Sequence[str]) -> str | dict[str, str]:
+def _parse_structural(entries: Sequence[str]) -> str | dict[str, str]:
     if len(entries) == 1 and "=" not in entries[0]:
         return entries[0]
-    return dict(
-        _split(entry, "--structural", "one choice alone, or COL=leave and COL=fill") for entry in entries
-    )
+    form = "one choice alone, or COL=leave and COL=fill"
+    return dict(_split_pair(entry, "--structural", form) for entry in entries)
 
 
-def _excluded(entries: Sequence[str]) -> dict[str, list[str]]:
-    pairs = [_split(entry, "--exclude", "COL=OTHER, as in y3=status") for entry in entries]
-    return {name: [other for each, other in pairs if each == name] for name, _ in pairs}
+def _parse_exclusions(entries: Sequence[str]) -> dict[str, list[str]]:
+    exclusions: dict[str, list[str]] = {}
+    for entry in entries:
+        name, predictor = _split_pair(entry, "--exclude", "COL=OTHER, as in y3=status")
+        exclusions.setdefault(name, []).append(predictor)
+    return exclusions
 
 
-def _split(entry: str, flag: str, form: str) -> tuple[str, str]:
+def _split_pair(entry: str, flag: str, form: str) -> tuple[str, str]:
     name, _, text = entry.rpartition("=")
     if not name:
         raise TrebError(f"{flag} takes {form}, not {entry!r}.")
     return name, text
 
 
-def _number(text: str, complaint: str) -> float:
+def _parse_number(text: str, complaint: str) -> float:
     try:
         number = float(text)
     except ValueError:
@@ -241,36 +264,34 @@ def _number(text: str, complaint: str) -> float:
     return number
 
 
-def _bounds(entry: str) -> tuple[str, str, Any]:
+def _parse_bounds(entry: str) -> tuple[str, Any]:
     from treb.table.schema import Number
 
-    name, span = _split(entry, "--bounds", form := "COL=LOW:HIGH, as in age=0:120 or age=18:")
-    if len(sides := span.split(":")) != 2:
-        raise TrebError(f"--bounds takes {form}, not {entry!r}.")
-    ends = [
-        _number(side, f"--bounds takes {form}, not {entry!r}.") if side.strip() else None for side in sides
-    ]
+    form = "COL=LOW:HIGH, as in age=0:120 or age=18:"
+    complaint = f"--bounds takes {form}, not {entry!r}."
+    name, span = _split_pair(entry, "--bounds", form)
+    if span.count(":") != 1:
+        raise TrebError(complaint)
+    low, high = (_parse_number(side, complaint) if side.strip() else None for side in span.split(":"))
     try:
-        return name, "--bounds", Number(*ends)
+        return name, Number(low, high)
     except TrebError as error:
         raise TrebError(f"--bounds {entry}: {error}") from None
 
 
-def with_request(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `Request` as options, in place of the command's first parameter."""
-    _, *own = signature(command).parameters.values()
-    shared = signature(Request).parameters
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of `SharedOptions` as options, in place of the command's first parameter."""
+    _, *command_parameters = signature(command).parameters.values()
+    shared_parameters = signature(SharedOptions).parameters
 
     @wraps(command)
-    def run(**given: Any) -> None:
-        request = Request(**{name: given.pop(name) for name in shared})
+    def run(**arguments: Any) -> None:
+        shared = SharedOptions(**{name: arguments.pop(name) for name in shared_parameters})
         try:
-            command(request, **given)
-        except TrebError as error:  # several options make up `columns`
-            message = str(error)
-            for name, flag, _ in request.declarations():
-                message = message.replace(f"`columns` names {name!r}", f"{flag} names {name!r}")
-            raise TrebError(message) from error
+            command(shared, **arguments)
+        except DeclarationError as error:  # Name the very option that declared the column.
+            flag, _ = shared.declarations()[str(error.column)]
+            raise TrebError(spell_as_options(str(error), IRREGULAR_OPTIONS | {"columns": flag})) from error
 
-    run.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    run.__signature__ = Signature([*command_parameters, *shared_parameters.values()])  # type: ignore[attr-defined]
     return run

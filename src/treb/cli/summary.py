@@ -9,7 +9,8 @@ from treb.model.fitted import FittedModel
 from treb.model.fitting import unused_links
 from treb.pipeline.job import Job
 from treb.pipeline.paths import STANDARD_OUTPUT, Destination, Outputs
-from treb.result import Result, Written
+from treb.pipeline.writing import Written
+from treb.result import Result
 from treb.table.schema import Column, Kind
 from treb.uncertainty.assessment import TOO_FEW, Accuracy
 from treb.util.notice import Notice
@@ -22,8 +23,8 @@ MAX_SUSPECTS = 25  # cells that `treb check` prints
 SUSPECT = "{unit} {number}, {column}: {value}, expected {expected}{span} (score {score:.2f})"
 
 
-def show_notices(found: Iterable[Notice]) -> None:
-    for notice in found:
+def show_notices(to_show: Iterable[Notice]) -> None:
+    for notice in to_show:
         say(notice.message)
         show_lines(notice.details)
         for advice in notice.advice:
@@ -35,15 +36,17 @@ def show_notices(found: Iterable[Notice]) -> None:
 
 def before_training(job: Job, for_draws: bool = False) -> None:
     assert job.inputs
-    assert job.source
-    found = job.notices(for_draws)  # first, since checking the rules may show a progress bar
-    rows = job.source.total_rows - len(job.added or ())
-    say(f"Read {job.inputs.typed}: {counted(rows, 'row')}, {counted(len(job.table.own_names), 'column')}.")
-    show_notices(found)
+    reading_notices = job.reading_notices(
+        for_draws
+    )  # first, since checking the rules may show a progress bar
+    rows = job.dataset.total_rows - len(job.added or ())
+    say(f"Read {job.inputs.path}: {counted(rows, 'row')}, {counted(len(job.table.own_names), 'column')}.")
+    show_notices(reading_notices)
 
 
 def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
-    job, filled, draws = result.job, written.counts.filled, written.draws
+    job = result.job
+    filled, draws = written.counts.filled, written.draws
     counts = {name: filled[name] for name in job.table.own_names if filled[name]}
     say()
     if counts:
@@ -53,7 +56,7 @@ def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
         say("No cell was filled." if any(written.source.blanks.values()) else "No cell is blank.")
     show_notices(written.notices)
     _show_accuracy(job, result.model, "Filled", counts)
-    show_notices(result.notices_of_fills(written.counts))
+    show_notices(result.fill_notices(written.counts))
     _show_outputs(result, outputs, written, bool(counts))
 
 
@@ -120,7 +123,8 @@ def _show_outputs(result: Result, outputs: Outputs, written: Written, has_fills:
 
 
 def _show_accuracy(job: Job, model: FittedModel, count_title: str, counts: Mapping[Hashable, int]) -> None:
-    columns, scores = model.schema.by_name, {row.column: row.reported() for row in model.accuracy}
+    columns = model.schema.by_name
+    scores = {row.column: row.reported() for row in model.accuracy}
     if overall := model.overall_accuracy(counts):
         coverage = ""
         if overall.coverage is not None:
@@ -138,7 +142,8 @@ def _show_accuracy(job: Job, model: FittedModel, count_title: str, counts: Mappi
         return
     rows = []
     for name, count in counts.items():
-        column, shown_name = columns[name], str(job.table.display_name(name))
+        column = columns[name]
+        shown_name = str(job.table.display_name(name))
         rows.append((shown_name, column.kind, f"{count:,}", *_accuracy_cells(column, scores.get(name))))
     say()
     header = ("Column", "Kind", count_title, "Typical error", "Median or mode", "Coverage")

@@ -4,7 +4,7 @@ import re
 import shlex
 import shutil
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import typer
 
@@ -14,7 +14,7 @@ MAX_WIDTH = 100
 
 # A message names a setting in backticks. Text in quotes is the user's own, whatever it holds.
 SETTING_OR_QUOTE = re.compile(r"""`([a-z_]+)(?:=([^`]+))?`|(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
-OPTIONS = {  # those that are not just the setting's own name
+IRREGULAR_OPTIONS = {  # those that are not just the setting's own name
     "output": "-o",
     "random_state": "--seed",
     "rules": "--rule",
@@ -24,23 +24,28 @@ OPTIONS = {  # those that are not just the setting's own name
 }
 
 
-def in_options(message: str) -> str:
+def spell_as_options(message: str, options: Mapping[str, str] = IRREGULAR_OPTIONS) -> str:
     """Return a message of the library with each setting spelled as the command's option."""
 
-    def as_option(found: re.Match[str]) -> str:
-        name, value = found.groups()
+    def as_option(match: re.Match[str]) -> str:
+        name, value = match.groups()
         if name is None:
-            return found[0]
-        if known := OPTIONS.get(found[0].strip("`")):
-            return known
-        flag = ("--no-" if value == "False" else "--") + name.replace("_", "-")
-        return flag if value in (None, "True", "False") else f"{flag} {value.strip(chr(34))}"
+            return match[0]
+        if irregular := options.get(match[0].strip("`")):
+            return irregular
+        flag = name.replace("_", "-")
+        if value == "False":
+            return f"--no-{flag}"
+        if value in (None, "True"):
+            return f"--{flag}"
+        return f"--{flag} " + value.strip('"')
 
     return SETTING_OR_QUOTE.sub(as_option, message)
 
 
 def visible(text: str) -> str:
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    """Escape the characters that a terminal would not print."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def width() -> int:
@@ -48,7 +53,7 @@ def width() -> int:
 
 
 def say(text: str = "", indent: int = 0) -> None:
-    _print_wrapped(in_options(text), indent)
+    _print_wrapped(spell_as_options(text), indent)
 
 
 def show_lines(lines: Sequence[str]) -> None:
@@ -73,13 +78,13 @@ def _print_wrapped(text: str, indent: int) -> None:
 
 
 def suggest(purpose: str, option: str, values: Iterable[str]) -> None:
-    """Options to paste into a shell, so never broken over lines."""
+    """Print options to paste into a shell, which must not be wrapped."""
     options = " ".join(f"{option} {shlex.quote(visible(value))}" for value in dict.fromkeys(values))
     typer.echo(f"  {purpose}: {options}", err=True)
 
 
 def show_commands(purpose: str, commands: Iterable[str]) -> None:
-    """Lines to paste into another program, so never broken."""
+    """Print lines to paste into another program, which must not be wrapped."""
     say(f"{purpose}:")
     for command in commands:
         typer.echo(f"  {visible(command)}", err=True)

@@ -1,104 +1,56 @@
-"""A bounded sample to learn from, drawn from the whole table."""
+"""Draw a bounded sample to learn from, out of all the parts of a table."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from narwhals.dependencies import is_dask_dataframe
 
-from treb.pipeline.order import Hashes, KeySample, Parts, Places, chances, mixed, places_of, stored_cells
-from treb.settings import Settings
+from treb.pipeline.parts import (
+    Hashes,
+    KeySample,
+    Parts,
+    SortKeys,
+    hash_integers,
+    hash_to_uniform,
+    make_sort_keys,
+    raw_cells,
+)
 from treb.table.cells import BLANK, Cells
 from treb.table.codes import LEAST_CELLS
 from treb.table.identifiers import MOST_INFERRED_LABELS, may_be_labels
 from treb.table.kinds import FEW_VALUES, MOST_LABELS
-from treb.table.matching import Declarations, TypedTable, read_table
 from treb.table.schema import Keys
 from treb.table.tables import open_table, plain_name
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MOST_SAMPLE_ROWS = 250_000  # the engine gives a longer table no more training
-SAMPLE_CELLS = 20_000_000  # the widest table keeps 10,000 rows
-SAMPLE_BYTES = 2**28  # which only long texts reach
-EXAMPLE_CELLS = 5_000_000
-# As shares of the sample: a larger group, or a series, is sampled in stretches.
-LARGEST_WHOLE_GROUP, STRETCH = 1 / 10, 1 / 50
+MAX_SAMPLE_CELLS = 20_000_000  # a table of 2,000 columns keeps 10,000 rows
+MAX_SAMPLE_BYTES = 2**28  # which only long texts reach
+MAX_EXAMPLE_CELLS = 5_000_000  # in the rows that are added to show rare values
+MAX_GROUP_SHARE = 1 / 10  # of the sample: a larger group or series is sampled in stretches
+STRETCH_SHARE = 1 / 50  # of the sample: the length of one such stretch
 
 
-def example_rows(cells: Mapping[Hashable, Cells], rows: int, labelled: Collection[Hashable]) -> BoolArray:
-    """The first few rows with each label, with a blank, and with each sort of number.
-
-    Taken again from the examples of several parts, they are examples of the whole. `labelled` names the
-    columns that are declared to hold labels.
-    """
-    chosen = np.zeros(rows, bool)
-    for name, column in cells.items():
-        is_array = column.distinct.dtype != object
-        is_number = is_array and not may_be_labels(name, column)
-        most = MOST_LABELS if name in labelled else FEW_VALUES if is_number else MOST_INFERRED_LABELS
-        if len(column.distinct) <= most:
-            chosen[_first_rows(column.index)] = True
-        else:  # it is enough to show that there are too many
-            chosen[_first_appearances(column)[: most + 1]] = True
-            chosen[np.flatnonzero(column.blank)[:LEAST_CELLS]] = True
-        if column.distinct.dtype.kind in "iuf":
-            numbers = column.numbers()
-            for sorts in (_signs_and_sizes(numbers), numbers == np.rint(numbers)):
-                chosen[_first_rows(np.append(sorts, BLANK)[column.index])] = True
-    return chosen
-
-
-def _first_appearances(cells: Cells) -> IntArray:
-    """The rows whose value is in no earlier row."""
-    first = np.full(len(cells.distinct) + 1, len(cells.index))  # the last is for the blanks
-    np.minimum.at(first, cells.index, np.arange(len(cells.index)))
-    return np.sort(first[:-1])
-
-
-def _signs_and_sizes(numbers: FloatArray) -> IntArray:
-    """Sizes go by powers of four, so a code that is far from the rest, such as 999, has one to itself."""
-    size = np.frexp(np.nan_to_num(numbers))[1].clip(min=0) // 2
-    return np.asarray(2 * size + (numbers < 0))
-
-
-def _first_rows(codes: IntArray) -> IntArray:
-    """As many with each code as it takes to suspect a value of meaning "no answer"."""
-    order = np.argsort(codes.astype(np.int16), kind="stable")  # a radix sort
-    in_order, is_early = codes[order], np.ones(len(codes), bool)
-    is_early[LEAST_CELLS:] = in_order[LEAST_CELLS:] != in_order[:-LEAST_CELLS]
-    return order[is_early]
-
-
-def sample_rows(columns: int, row_bytes: float) -> int:
-    """As many as are worth learning from, and fit in memory while the engine reads them all at once."""
-    return max(1, int(min(MOST_SAMPLE_ROWS, SAMPLE_CELLS / columns, SAMPLE_BYTES / max(row_bytes, 1))))
+def max_sample_rows(columns: int, row_bytes: float) -> int:
+    """Return how many rows are worth learning from, and fit in memory while the engine reads them all."""
+    rows = min(MOST_SAMPLE_ROWS, MAX_SAMPLE_CELLS / columns, MAX_SAMPLE_BYTES / max(row_bytes, 1))
+    return max(1, int(rows))
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Its rows are in the table's order."""
+    """Some rows of a table, in the table's order."""
 
     table: Any
     positions: IntArray
-    parts: Parts
+    total_rows: int
 
     @property
     def scale(self) -> float:
-        return self.parts.rows / max(len(self.positions), 1)
-
-
-def read_or_sample(frame: Any, settings: Settings) -> tuple[TypedTable, Sample | None]:
-    """A frame to learn from. A Dask frame is sampled, once the settings have been checked against it."""
-    if not is_dask_dataframe(frame):
-        return read_table(open_table(frame), settings), None
-    from treb.pipeline.dask_frames import DaskParts
-
-    names = open_table(frame._meta).names
-    declared = Declarations.of(settings, names)
-    sample = Sampler(names, declared.kinds, declared.keys, settings.seed, settings.na).draw(DaskParts(frame))
-    return read_table(open_table(sample.table), settings, sample.scale), sample
+        """The rows that each sampled row stands for."""
+        return self.total_rows / max(len(self.positions), 1)
 
 
 class _Rows(NamedTuple):
@@ -110,25 +62,26 @@ class _Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Lottery:
-    """Rows that belong together share a ticket. Those with a ticket up to `highest` are drawn."""
+class _Units:
+    """What is drawn as a whole, if rows are linked: a group, or a stretch of a large group."""
 
-    seed: int
-    highest: float
-    cuts: Places | None = None  # between stretches; None if the rows are drawn one by one
-    large_groups: Hashes = field(default_factory=lambda: np.zeros(0, np.uint64))
+    cut_points: SortKeys  # between the stretches
+    large_groups: Hashes
 
-    def tickets(self, places: Places) -> FloatArray:
-        if self.cuts is None:
-            return chances(places["row"], self.seed)
-        units, large = places["group"].copy(), np.isin(places["group"], self.large_groups)
-        units[large] ^= mixed(np.searchsorted(self.cuts, places[large], side="right"))
-        return chances(units, self.seed)
+    def identify(self, sort_keys: SortKeys) -> Hashes:
+        units = sort_keys["group"].copy()
+        is_large = np.isin(units, self.large_groups)
+        units[is_large] ^= hash_integers(np.searchsorted(self.cut_points, sort_keys[is_large], side="right"))
+        return units
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Draws rows at random, by whole groups or stretches of time, and adds examples of whatever is rare."""
+    """Draws rows at random, by whole groups or stretches of time, and adds examples of whatever is rare.
+
+    Each row or unit is hashed to a number from 0 to 1, and drawn if that is at most a threshold. So every
+    part can be sampled alone.
+    """
 
     names: Sequence[Hashable]  # of the table's columns
     declared: Mapping[Any, object]
@@ -138,39 +91,71 @@ class Sampler:
     row_bytes: float = 1
 
     def draw(self, parts: Parts, key_sample: KeySample | None = None) -> Sample:
-        if (size := sample_rows(len(self.names), self.row_bytes)) >= parts.rows:
-            return Sample(parts.joined(list(parts.map(_whole))), np.arange(parts.rows), parts)
-        drawn, examples = list[_Rows](), list[_Rows]()
-        for rows, rare in parts.map(partial(self._of_part, self._lottery(parts, size, key_sample))):
-            drawn.append(rows)
-            found = _joined(parts, [*examples, rare])
-            chosen = self._examples(found.table)
-            examples = [found.where(chosen & (chosen.cumsum() <= EXAMPLE_CELLS / len(self.names)))]
+        size = max_sample_rows(len(self.names), self.row_bytes)
+        if size >= parts.rows:
+            return Sample(parts.concatenate(list(parts.map(_whole_part))), np.arange(parts.rows), parts.rows)
+
+        units, threshold = None, size / parts.rows
+        if self.keys.group or self.keys.time:
+            key_sample = key_sample or KeySample.draw(parts, self.keys, self.na)
+            cut_points = key_sample.cut_points(STRETCH_SHARE * size)
+            units = _Units(cut_points, key_sample.groups_larger_than(MAX_GROUP_SHARE * size))
+            uniform = hash_to_uniform(units.identify(key_sample.sort_keys), self.seed)
+            threshold = float(np.quantile(uniform, size / parts.rows, method="lower"))
+
+        drawn: list[_Rows] = []
+        examples: list[_Rows] = []
+        for part_drawn, part_examples in parts.map(partial(self._sample_part, units, threshold)):
+            drawn.append(part_drawn)
+            candidates = _concatenate(parts, [*examples, part_examples])
+            is_example = self._find_examples(candidates.table)
+            is_within_limit = is_example.cumsum() <= MAX_EXAMPLE_CELLS / len(self.names)
+            examples = [candidates.where(is_example & is_within_limit)]
+
         # The drawn rows come first, so an example is added only where they have none like it.
-        found = _joined(parts, [*drawn, *examples])
-        count = sum(len(each.positions) for each in drawn)
-        found = found.where((np.arange(len(found.positions)) < count) | self._examples(found.table))
-        order = found.positions.argsort()
-        return Sample(found.table.take(order), found.positions[order], parts)
+        rows = _concatenate(parts, [*drawn, *examples])
+        is_drawn = np.arange(len(rows.positions)) < sum(len(piece.positions) for piece in drawn)
+        rows = rows.where(is_drawn | self._find_examples(rows.table))
+        order = rows.positions.argsort()
+        return Sample(rows.table.take(order), rows.positions[order], parts.rows)
 
-    def _lottery(self, parts: Parts, rows: int, key_sample: KeySample | None) -> _Lottery:
-        if not (self.keys.group or self.keys.time):
-            return _Lottery(self.seed, rows / parts.rows)
-        key_sample = key_sample or KeySample.of(parts, self.keys, self.na)
-        units = key_sample.cuts(STRETCH * rows), key_sample.groups_above(LARGEST_WHOLE_GROUP * rows)
-        tickets = _Lottery(self.seed, 1, *units).tickets(key_sample.places)
-        return _Lottery(self.seed, float(np.quantile(tickets, rows / parts.rows, method="lower")), *units)
+    def _sample_part(
+        self, units: _Units | None, threshold: float, part: Any, first_row: int
+    ) -> tuple[_Rows, _Rows]:
+        """Return a part's drawn rows, and the examples among its other rows."""
+        sort_keys = make_sort_keys(part, first_row, self.keys, self.na)
+        hashed = units.identify(sort_keys) if units else sort_keys["row"]
+        is_drawn = hash_to_uniform(hashed, self.seed) <= threshold
+        rows = _Rows(part, sort_keys["row"])
+        return rows.where(is_drawn), rows.where(self._find_examples(part) & ~is_drawn)
 
-    def _of_part(self, lottery: _Lottery, part: Any, first_row: int) -> tuple[_Rows, _Rows]:
-        places = places_of(part, first_row, Keys() if lottery.cuts is None else self.keys, self.na)
-        rows, drawn = _Rows(part, places["row"]), lottery.tickets(places) <= lottery.highest
-        return rows.where(drawn), rows.where(self._examples(part) & ~drawn)
+    def _find_examples(self, part: Any) -> BoolArray:
+        """Mark each column's first few rows with each label, with a blank, and with each sort of number.
 
-    def _examples(self, part: Any) -> BoolArray:
+        Taken again from the examples of several parts, they are examples of the whole.
+        """
         table = open_table(part)
-        unread = {*self.keys.group, *self._declared_as("ignore")}
-        cells = stored_cells(table, (name for name in self.names if name not in unread), self.na)
-        return example_rows(cells, table.rows, self._declared_as("category", "ordered"))
+        skipped = {*self.keys.group, *self._declared_as("ignore")}
+        labelled = self._declared_as("category", "ordered")
+        is_example = np.zeros(table.rows, bool)
+        names = (name for name in self.names if name not in skipped)
+        for name, cells in raw_cells(table, names, self.na).items():
+            if name in labelled:
+                max_labels = MOST_LABELS
+            elif cells.distinct.dtype != object and not may_be_labels(name, cells):
+                max_labels = FEW_VALUES
+            else:
+                max_labels = MOST_INFERRED_LABELS
+            if len(cells.distinct) <= max_labels:
+                is_example[_first_rows_of_each(cells.index)] = True
+            else:  # It is enough to show that there are too many.
+                is_example[_first_appearances(cells)[: max_labels + 1]] = True
+                is_example[np.flatnonzero(cells.blank)[:LEAST_CELLS]] = True
+            if cells.distinct.dtype.kind in "iuf":
+                numbers = cells.numbers()
+                for codes in (_sign_and_size_codes(numbers), numbers == np.rint(numbers)):
+                    is_example[_first_rows_of_each(np.append(codes, BLANK)[cells.index])] = True
+        return is_example
 
     def _declared_as(self, *kinds: str) -> Collection[Hashable]:
         return {
@@ -180,10 +165,32 @@ class Sampler:
         }
 
 
-def _whole(part: Any, first_row: int) -> Any:
+def _first_appearances(cells: Cells) -> IntArray:
+    """Return the rows whose value is in no earlier row."""
+    first = np.full(len(cells.distinct) + 1, len(cells.index))  # the last is for the blanks
+    np.minimum.at(first, cells.index, np.arange(len(cells.index)))
+    return np.sort(first[:-1])
+
+
+def _sign_and_size_codes(numbers: FloatArray) -> IntArray:
+    # Sizes go by powers of four, so a missing-value code far from the rest, such as 999, has one to itself.
+    size = np.frexp(np.nan_to_num(numbers))[1].clip(min=0) // 2
+    return np.asarray(2 * size + (numbers < 0))
+
+
+def _first_rows_of_each(codes: IntArray) -> IntArray:
+    """Return as many rows with each code as it takes to suspect a value of meaning "no answer"."""
+    order = np.argsort(codes.astype(np.int16), kind="stable")  # a radix sort
+    sorted_codes = codes[order]
+    is_early = np.ones(len(codes), bool)
+    is_early[LEAST_CELLS:] = sorted_codes[LEAST_CELLS:] != sorted_codes[:-LEAST_CELLS]
+    return order[is_early]
+
+
+def _whole_part(part: Any, first_row: int) -> Any:
     return part
 
 
-def _joined(parts: Parts, pieces: Sequence[_Rows]) -> _Rows:
+def _concatenate(parts: Parts, pieces: Sequence[_Rows]) -> _Rows:
     tables, positions = zip(*pieces, strict=True)
-    return _Rows(parts.joined(tables), np.concatenate(positions))
+    return _Rows(parts.concatenate(tables), np.concatenate(positions))

@@ -28,7 +28,7 @@ def atomic_path(
     more open than `tolerated`, which is `access` by default.
     """
     path = resolved(path)
-    partial = _sibling(path)
+    partial = _temporary_sibling(path)
     with replacing_together() as waiting:
         try:
             permissions = _create(partial, path, access, tolerated or access)
@@ -63,7 +63,7 @@ def replacing_together() -> Iterator[list[tuple[Path, Path]]]:
 
 def check_writable(path: Path, access: Access = OPEN) -> None:
     """Raise the OSError that starting to write `path` would."""
-    probe = _sibling(path)
+    probe = _temporary_sibling(path)
     try:
         _create(probe, path, access, access)
     finally:
@@ -78,7 +78,7 @@ def remove_partial_files(path: Path) -> None:
 
 
 def resolved(path: str | PathLike[str]) -> Path:
-    """Where the links lead. A loop of them is an OSError."""
+    """Follow any symbolic links. A loop of them is an OSError."""
     with suppress(FileNotFoundError):
         return Path(os.path.realpath(path, strict=True))
     return Path(os.path.realpath(path))
@@ -88,7 +88,7 @@ def _partial_prefix(path: Path) -> str:
     return f".treb-{zlib.crc32(os.fsencode(path.name)):08x}-"
 
 
-def _sibling(path: Path) -> Path:
+def _temporary_sibling(path: Path) -> Path:
     return path.parent / f"{_partial_prefix(path)}{secrets.token_hex(6)}{path.suffix}"
 
 
@@ -107,7 +107,7 @@ def _create(partial: Path, path: Path, access: Access, tolerated: Access) -> Per
     actual_group_id = partial.stat().st_gid
     if is_replacing and actual_group_id != group_id:  # This group had only the rights of anyone else.
         wanted = replace(wanted, group=wanted.group & wanted.others)
-    wanted = access.limited(replace(wanted, group_id=actual_group_id), keep_writers=is_replacing)
+    wanted = access.restrict(replace(wanted, group_id=actual_group_id), keep_writers=is_replacing)
     with suppress(OSError):  # A network share may refuse or ignore this, so the outcome is what is checked.
         replace(wanted, owner=wanted.owner | READ | WRITE).apply(partial)
     if not tolerated.allows(partial):
@@ -118,8 +118,8 @@ def _create(partial: Path, path: Path, access: Access, tolerated: Access) -> Per
 
 
 def _default_permissions(path: Path) -> Permissions:
-    """What the umask, or the folder's default ACL, gives a new file."""
-    probe = _sibling(path)
+    """Return what the umask, or the folder's default ACL, gives a new file."""
+    probe = _temporary_sibling(path)
     try:
         probe.touch(0o666, exist_ok=False)
         return Permissions.of(probe)
@@ -128,7 +128,7 @@ def _default_permissions(path: Path) -> Permissions:
 
 
 def _flush(path: Path) -> None:
-    """A full or failing disk may report its error only now, above all over a network."""
+    """Force the file onto the disk. A full or failing one may report its error only now."""
     with path.open("r+b") as file:
         try:
             os.fsync(file.fileno())

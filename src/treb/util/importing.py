@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-MANY_OBJECTS = 10_000
+MIN_OBJECTS_TO_PROMOTE = 10_000  # new objects that are worth moving to the oldest generation at once
 # PyTorch's idle threads spin for milliseconds, so where another program wants a core, a fit of small
 # operations takes dozens of times as long. OpenMP reads these once, as it loads.
 BRIEF_SPIN = {"GOMP_SPINCOUNT": "3000", "KMP_BLOCKTIME": "1"}
@@ -18,7 +18,7 @@ _restore = ExitStack()
 
 @contextmanager
 def loading_libraries() -> Iterator[None]:
-    """For imports, whose many new objects all stay alive. Looking at them would take a third of the time.
+    """Pause the garbage collector for imports, where it would take a third of the time and free nothing.
 
     The settings are the whole process's, so the first call in changes them and the last out restores them.
     """
@@ -47,7 +47,7 @@ def _import_settings() -> Iterator[None]:
     finally:
         for name in added:
             os.environ.pop(name, None)
-        if gc.get_count()[0] > MANY_OBJECTS and not gc.get_freeze_count():
+        if gc.get_count()[0] > MIN_OBJECTS_TO_PROMOTE and not gc.get_freeze_count():
             gc.freeze()  # The pair moves them to the oldest generation, without looking at each.
             gc.unfreeze()
         if was_enabled:

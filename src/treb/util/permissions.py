@@ -15,7 +15,9 @@ from typing import Self
 READ, WRITE, EXECUTE = 4, 2, 1
 
 # Linux keeps an ACL in an extended attribute: a version, and then a tag, rights and an id for each entry.
-ACL_ATTRIBUTE, ACL_VERSION, ACL_ENTRY = "system.posix_acl_access", struct.pack("<I", 2), struct.Struct("<HHI")
+ACL_ATTRIBUTE = "system.posix_acl_access"
+ACL_VERSION = struct.pack("<I", 2)
+ACL_ENTRY = struct.Struct("<HHI")
 NO_ID = 0xFFFFFFFF
 
 
@@ -28,7 +30,7 @@ class Tag(IntEnum):
     OTHERS = 32
 
 
-Who = tuple[int, int]  # a tag, and the id of a user or a group
+Principal = tuple[int, int]  # a tag, and the id of a user or a group
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Permissions:
     group: int
     others: int
     group_id: int
-    named: Mapping[Who, int]
+    named: Mapping[Principal, int]
 
     @classmethod
     def of(cls, path: Path) -> Self:
@@ -69,7 +71,7 @@ class Access:
     """The most that an output may give to anyone but its owner."""
 
     everyone: int = READ | WRITE
-    granted: Mapping[Who, int] = field(default_factory=dict)  # to some users and groups, beyond that
+    granted: Mapping[Principal, int] = field(default_factory=dict)  # to some users and groups, beyond that
     group_id: int | None = None  # the group that a new file should belong to
 
     @classmethod
@@ -84,17 +86,17 @@ class Access:
                 return READ | WRITE if rights & EXECUTE else 0
             return rights & (READ | WRITE)
 
-        given = Permissions.of(path)
-        users = {who: usable(rights) for who, rights in given.named.items() if who[0] == Tag.USER}
-        groups = {who: usable(rights) for who, rights in given.named.items() if who[0] == Tag.GROUP}
-        own_group = (Tag.GROUP, given.group_id)
-        groups[own_group] = groups.get(own_group, 0) | usable(given.group)
+        permissions = Permissions.of(path)
+        users = {who: usable(rights) for who, rights in permissions.named.items() if who[0] == Tag.USER}
+        groups = {who: usable(rights) for who, rights in permissions.named.items() if who[0] == Tag.GROUP}
+        owning_group = (Tag.GROUP, permissions.group_id)
+        groups[owning_group] = groups.get(owning_group, 0) | usable(permissions.group)
         # An entry can also keep someone out, and a user who is kept out may belong to any group.
         groups = {who: reduce(and_, users.values(), rights) for who, rights in groups.items()}
-        everyone = reduce(and_, groups.values(), usable(given.others))
-        return cls(everyone, users | groups, None if everyone & READ else given.group_id)
+        everyone = reduce(and_, groups.values(), usable(permissions.others))
+        return cls(everyone, users | groups, None if everyone & READ else permissions.group_id)
 
-    def rights_of(self, who: Who) -> int:
+    def rights_of(self, who: Principal) -> int:
         return self.everyone | self.granted.get(who, 0)
 
     def __and__(self, other: "Access") -> "Access":
@@ -102,7 +104,7 @@ class Access:
         group_id = other.group_id if self.group_id is None else self.group_id
         return Access(self.everyone & other.everyone, granted, group_id)
 
-    def limited(self, wanted: Permissions, keep_writers: bool = False) -> Permissions:
+    def restrict(self, wanted: Permissions, keep_writers: bool = False) -> Permissions:
         """Take from `wanted` what is not allowed. With `keep_writers`, whoever may read loses no right."""
 
         def kept(rights: int, allowed: int) -> int:
@@ -117,15 +119,15 @@ class Access:
         )
 
     def allows(self, path: Path) -> bool:
-        """Whether the file is closed to all who may not read it."""
-        given = Permissions.of(path)
-        return self.limited(given, keep_writers=True) == given
+        """Return whether the file is closed to all who may not read it."""
+        permissions = Permissions.of(path)
+        return self.restrict(permissions, keep_writers=True) == permissions
 
 
 OPEN, PRIVATE = Access(), Access(everyone=0)
 
 
-def _read_acl(path: Path) -> dict[Who, int]:
+def _read_acl(path: Path) -> dict[Principal, int]:
     if not hasattr(os, "getxattr"):
         return {}
     try:

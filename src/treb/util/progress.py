@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-QUIET_SECONDS = 30
+SECONDS_BETWEEN_LINES = 30  # in a log
 
 Progress = Callable[[float], None]  # takes the share done
 
@@ -16,8 +16,9 @@ def unshown(share_done: float) -> None:
 
 @contextmanager
 def progress_bar(verbose: bool | str, title: str) -> Iterator[Progress]:
-    """With "auto", the bar is shown only on a terminal."""
-    if not (sys.stderr.isatty() if verbose == "auto" else verbose):
+    """Show a bar if `verbose` is true or, with "auto", on a terminal."""
+    is_shown = sys.stderr.isatty() if verbose == "auto" else verbose
+    if not is_shown:
         yield unshown
         return
     from rich.console import Console
@@ -31,14 +32,14 @@ def progress_bar(verbose: bool | str, title: str) -> Iterator[Progress]:
 
 @contextmanager
 def bar_or_lines(verbose: bool | str, title: str) -> Iterator[Progress]:
-    """For work that may take hours: a bar on a terminal, and a line now and then in a log."""
+    """Show the progress of work that may take hours: a bar on a terminal, or a line at times in a log."""
     last_line = time.monotonic()
 
-    def line(share_done: float) -> None:
+    def print_line(share_done: float) -> None:
         nonlocal last_line
-        if time.monotonic() - last_line >= QUIET_SECONDS:
+        if time.monotonic() - last_line >= SECONDS_BETWEEN_LINES:
             last_line = time.monotonic()
             print(f"{title}: {share_done:.0%}", file=sys.stderr, flush=True)
 
     with progress_bar(verbose, title) as bar:
-        yield line if verbose == "auto" and not sys.stderr.isatty() else bar
+        yield print_line if verbose == "auto" and not sys.stderr.isatty() else bar
