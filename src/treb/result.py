@@ -46,17 +46,21 @@ class Result:
         self.filler = Filler(job.dataset, self.model, self.level)
 
     def __repr__(self) -> str:
-        if not self.job.dataset.is_in_memory:
+        if not self.is_in_memory:
             return "<treb.Result of a large table, which is filled as it is read>"
         counts = FillCounts(self.filler.fills)
         left = sum(reasons.total() for reasons in counts.left.values())
         return f"<treb.Result: {counts.filled.total():,} filled, {left:,} left blank>"
 
+    @property
+    def is_in_memory(self) -> bool:
+        return self.job.dataset.is_in_memory
+
     @cached_property
     def all_notices(self) -> list[Notice]:
         """The decisions that were made for the user. Those on a large table's fills go by its sample."""
         job = self.job
-        if job.dataset.is_in_memory:
+        if self.is_in_memory:
             return job.reading_notices() + self.fill_notices(FillCounts(self.filler.fills))
         return [
             *job.reading_notices(),
@@ -166,7 +170,7 @@ class Result:
         self.job.check_outputs(outputs)
         written = self.write_outputs(outputs)
         new_notices = list(written.notices)
-        if not self.job.dataset.is_in_memory:  # whose fills were not known until now
+        if not self.is_in_memory:  # whose fills were not known until now
             new_notices += notices.about_fills(self.filler.blanks, written.counts)
         warn_of(new_notices)
 

@@ -17,6 +17,7 @@ from treb import TrebError, TrebWarning, impute, pool
 from treb.io import draws as stacked
 from treb.io import limits
 from treb.io.export import export
+from treb.model import fitting
 
 
 def as_text(file):
@@ -541,3 +542,10 @@ def test_running_out_of_memory_ends_in_one_line_and_loses_nothing(treb, survey, 
     assert result.err.splitlines()[-1].startswith("Error: The memory ran out.")
     assert sorted(path.name for path in Path().iterdir()) == ["d.csv", "survey.csv"]
     assert Path("d.csv").read_text() == "old"
+
+
+def test_draws_search_for_rules_once(treb, survey, monkeypatch):
+    search, calls = fitting.with_found_rules, []
+    monkeypatch.setattr(fitting, "with_found_rules", lambda *arguments: calls.append(1) or search(*arguments))
+    assert treb("impute", "survey.csv", "--draws", "2").status == 0
+    assert len(calls) == 1
