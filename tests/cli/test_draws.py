@@ -353,7 +353,7 @@ def test_a_mistake_is_refused_before_training(treb, survey, monkeypatch, name, o
 def test_the_summary_says_when_a_bound_stops_a_shift(treb, amount, stopped):
     said = treb("impute", "survey.csv", "--draws", "2", "--shift", f"height={amount}").said
     assert "Shifted 1 cell" in said
-    assert ("no legal fill lies below" in said) is stopped
+    assert ("no valid fill lies below" in said) is stopped
 
 
 def test_the_options_of_a_sensitivity_analysis(treb):

@@ -8,13 +8,15 @@ import numpy as np
 
 from tests.support import SimpleEngine, SimpleModel
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import Fitted
+from treb.engines.protocol import Fitted, RowByRow
 
 
 class NeighbourlyModel(SimpleModel):
     """Forecasts a cell by the next row of its series that has it, or else by the one before."""
 
     def predictor(self, values, links):
+        if links is None:
+            return RowByRow(self, values)
         return NeighbourReader(self.rows[0], values, links)
 
 
