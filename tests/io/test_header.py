@@ -71,3 +71,44 @@ def test_the_report_does_not_show_the_first_person(tmp_path, simple_engine_by_na
     plans = [None if n % 7 == 3 else plan for n, plan in enumerate(COLUMNS["Plan"])]
     (tmp_path / "t.csv").write_text(text(rows_of(UNUSUAL, COLUMNS["Email"], RARE_FIRST, plans)))
     assert COLUMNS["Email"][0] not in treb.impute(tmp_path / "t.csv").report().html
+
+
+def people(name, first):
+    """Return a table of people whose first row has a word where the others have a date and a number."""
+    return [first, *rows_of(COLUMNS[name], COLUMNS["Born"], COLUMNS["Age"])]
+
+
+@pytest.mark.parametrize("nonanswers", [["unknown", "refused"], ["n/k", "<18"], ["Unknown", "Refused"]])
+def test_an_email_address_above_others_is_data_whatever_stands_beside_it(tmp_path, nonanswers):
+    table = read_text(tmp_path, text(people("Email", ["ann@x.org", *nonanswers]))).table
+    assert table.column_names == ["column 1", "column 2", "column 3"]
+    assert table["column 1"].to_pylist() == ["ann@x.org", *COLUMNS["Email"]]
+
+
+FIRST_PEOPLE = [
+    ("Full Name", ["Ann Smith", "n/k", "<18"]),
+    ("Full Name", ["Anna Smith", "Unknown", "Refused"]),
+    ("Full Name", ["Zorvan Quill", "unknown", "refused"]),
+    ("Phone", ["(555) 019-9999", "unknown", "refused"]),
+    ("Home Address", ["1 Mill Road", "unknown", "refused"]),
+    ("Patient", ["P99", "unknown", "refused"]),
+]
+
+
+@pytest.mark.parametrize(("name", "first"), FIRST_PEOPLE)
+def test_a_first_row_that_may_be_a_person_with_no_answers_is_refused(tmp_path, name, first):
+    with pytest.raises(TrebError, match=r"Line 1 looks like the rows below it"):
+        read_text(tmp_path, text(people(name, first)))
+
+
+@pytest.mark.parametrize(("name", "first"), [*FIRST_PEOPLE, ("Email", ["ann@x.org", "unknown", "refused"])])
+def test_such_a_person_under_a_header_is_no_row_of_units(tmp_path, name, first):
+    table = read_text(tmp_path, text([[name, "Born", "Age"], *people(name, first)])).table
+    assert (table.column_names, len(table)) == ([name, "Born", "Age"], COUNT + 1)
+
+
+@pytest.mark.parametrize(
+    "names", [["Team Leader", "Born", "Age"], ["Full Name", "born", "age"], ["Rider", "born", "age"]]
+)
+def test_a_heading_above_people_is_still_a_header(tmp_path, names):
+    assert read_text(tmp_path, text(people("Full Name", names))).table.column_names == names

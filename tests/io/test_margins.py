@@ -10,6 +10,10 @@ import pytest
 from tests.io.support import read, read_text, write
 from tests.io.test_stream import assert_streams_alike
 from tests.pipeline.support import use_chunks
+from treb.io.grid import Grid, cell_lists
+from treb.io.header import find_header
+from treb.io.roles import Role, RowClassifier
+from treb.parse.options import ReadOptions
 
 NAMES = ["land", "people", "price"]
 LANDS = [f"{first}{rest}" for first in "BCDFGHKLMNPRSTVZ" for rest in ("ania", "oria", "land")]
@@ -232,3 +236,25 @@ def test_tabs_part_cells_that_hold_commas(tmp_path):
     body = "".join(f"PC,{land}\t{people} \t{price or ':'} \n" for land, people, price in ROWS)
     table = read_text(tmp_path, f"unit,geo\t2019 \t2020 \n{body}", "t.txt").table
     assert table["2020"].to_pylist() == CLEAN["price"]
+
+
+def test_each_row_gets_its_role():
+    parts = [
+        (Role.TITLE, [["Prices by land"]]),
+        (Role.HEADER, [NAMES]),
+        (Role.UNITS, [[None, "n", "$"]]),
+        (Role.DATA, ROWS[:20]),
+        (Role.TOTAL, [total("Subtotal", ROWS[:20])]),
+        (Role.HEADER, [NAMES]),
+        (Role.SECTION_HEADING, [["THE SOUTH"]]),
+        (Role.DATA, ROWS[20:]),
+        (Role.NOTE, [["Source: us"]]),
+        (Role.EMPTY, [GAP]),
+        (Role.OTHER_TABLE, OTHER[:5]),
+    ]
+    cells = list(csv.reader(text([row for _, rows in parts for row in rows]).splitlines()))
+    grid = Grid(cell_lists(cells), np.arange(len(cells)) + 1)
+    classifier = RowClassifier(find_header(grid, "line", ReadOptions()))
+    end = classifier.find_other_table(grid, is_last=True)
+    roles = classifier.classify(grid, end, follows_gap=False, was_seen=lambda position, cell: False)
+    assert roles.tolist() == [role for role, rows in parts for _ in rows]

@@ -3,157 +3,178 @@
 import re
 from bisect import bisect
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
 
 import numpy as np
 
-from treb.io.header import shape
+from treb.io.profile import VALUE_TYPES, CellType, cell_type, is_word
 
-FEWEST_LINES, MOST_CAPTIONS = 3, 6
-ODD_LINES = 0.05  # the share that may cross the gaps between columns, as notes do
-_WORD, _COMMENT = re.compile(r"\S+"), re.compile("^([#%;!]+|//)")
+MIN_DATA_LINES = 3
+MAX_HEADER_LINES = 6  # lines that lie further above the data are notes
+MAX_CROSSING_SHARE = 0.05  # of the lines, which may cross the gaps between columns as notes do
 
-Span = tuple[int, int]
+_WORD = re.compile(r"\S+")
+_COMMENT = re.compile("^([#%;!]+|//)")
+
+Span = tuple[int, int]  # the start and the end of some characters of a line
 
 
 @dataclass(frozen=True)
 class Alignment:
     spans: tuple[Span, ...]  # the characters that each column's cells take
-    margins: tuple[tuple[int, bool], ...] = ()  # where each column's cells line up, and whether on their left
+    edges: tuple[tuple[int, bool], ...] = ()  # where each column's cells line up, and whether on their left
     captions: tuple[str, ...] = ()  # the lines just above the data, which may be names even in a comment
     notes: frozenset[str] = frozenset()  # the lines that lie too far above the data to be its names
 
-    @classmethod
-    def of(cls, lines: list[str]) -> Self | None:
-        """By the lines that hold figures. None unless each of those keeps to a column of its own."""
-        data = [
-            found
-            for line in lines
-            if not _COMMENT.match(line) and _holds_figures(found := list(_WORD.finditer(line)))
-        ]
-        text = "".join(words[0].string for words in data)
-        if len(data) < FEWEST_LINES or "  " not in text or '"' in text or "\t" in text:
-            return None
-        taken = np.zeros(max(words[-1].end() for words in data) + 2, int)
-        for word in (word for words in data for word in words):
-            taken[word.start() + 1 : word.end() + 1] += 1
-        edges = np.flatnonzero(np.diff(taken > ODD_LINES * len(data))).tolist()
-        spans = list(zip(edges[::2], edges[1::2], strict=True))
-        draft = cls(tuple(spans))
-        placed = [each for words in data if (each := draft._placed(words))]
-        if len(spans) < 2 or len(placed) < (1 - ODD_LINES) * len(data):
-            return None
-        margins = []
-        for position in range(len(spans)):
-            cells = [each[position] for each in placed if position in each] or [spans[position]]
-            (start, starts), (end, ends) = (
-                Counter(each).most_common(1)[0] for each in zip(*cells, strict=True)
-            )
-            margins.append((start, True) if starts > ends else (end, False))
-        # Notes may hold figures too, but seldom in several lines running.
-        fitting = {words[0].string for words in data if len(draft._placed(words) or ()) > len(spans) / 2}
-        lines = [line for line in lines if _COMMENT.sub("", line).strip()]
-        first = next((at for at in range(len(lines)) if fitting.issuperset(lines[at : at + FEWEST_LINES])), 0)
-        first = next(
-            (at for at in range(max(0, first - MOST_CAPTIONS), first) if lines[at] in fitting), first
-        )
-        names = lines[:first]
-        # In "Site 12" one space parts two words of a cell, where the columns are parted by more.
-        gaps = [after[0] - before[1] for before, after in pairwise(spans)]
-        is_split = gaps[0] == 1 < min(gaps[1:], default=0) and shape(data[-1][0][0]) == "word"
-        if is_split and names and len(names[-1].split()) < len(spans):
-            spans[:2], margins[:2] = [(spans[0][0], spans[1][1])], [(spans[0][0], True)]
-        return cls(
-            tuple(spans), tuple(margins), tuple(names[-2:]), frozenset(names[:-MOST_CAPTIONS]) - fitting
-        )
-
     def cells(self, line: str) -> list[str]:
-        """A title or a note is one cell. Names may be commented out, or be wider than their columns."""
-        if line in self.notes or (_COMMENT.match(line) and line not in self.captions):
+        """Split a line. A title or a note is one cell."""
+        is_comment = bool(_COMMENT.match(line))
+        if line in self.notes or (is_comment and line not in self.captions):
             return [line.strip()]
-        words = list(_WORD.finditer(line))
-        placed, width = self._placed(words), len(self.spans)
-        is_plain = len(placed or ()) == len(words) or _holds_figures(words)
-        if _COMMENT.match(line) or not is_plain:
-            words = list(_WORD.finditer(_COMMENT.sub(lambda mark: " " * len(mark[0]), line)))
-            placed = self._placed(words)
-            ends = [span for at, span in (placed or {}).items() if at < width]
-            runs_on = (
-                2 * sum(after[0] - before[1] == 1 for before, after in pairwise(ends)) >= len(ends) - 1 > 0
-            )
-            if not placed or (runs_on and len(words) > len(placed)) or len(words) == width > len(placed):
-                text = _COMMENT.sub("", line).strip()
-                return next(
-                    (each for each in (re.split("  +", text), text.split()) if len(each) == width),
-                    [line.strip()],
-                )
-            if _COMMENT.match(line) and len(placed) < 2:
-                return [line.strip()]
-        if not placed:
-            return [word[0] for word in words]
-        cells = [""] * max(width, max(placed) + 1)
-        for position, (start, end) in placed.items():
+        located = self.locate_cells(line)
+        if is_comment or not (len(located) == len(line.split()) or _is_data_line(line)):
+            return self._split_names(line, is_comment)
+        return self._cut(line, located) if located else line.split()
+
+    def _split_names(self, line: str, is_comment: bool) -> list[str]:
+        """Split a line of names or of prose. Names may be commented out, or be wider than their columns."""
+        uncommented = _COMMENT.sub(lambda mark: " " * len(mark[0]), line)
+        words, located, width = uncommented.split(), self.locate_cells(uncommented), len(self.spans)
+        spans = [span for position, span in located.items() if position < width]
+        gaps = _gaps(spans)
+        is_prose = len(words) > len(located) and bool(gaps) and 2 * gaps.count(1) >= len(gaps)
+        if not located or is_prose or len(words) == width > len(located):
+            for names in (re.split("  +", uncommented.strip()), words):
+                if len(names) == width:
+                    return names
+            return [line.strip()]
+        return [line.strip()] if is_comment and len(located) < 2 else self._cut(line, located)
+
+    def _cut(self, line: str, located: Mapping[int, Span]) -> list[str]:
+        cells = [""] * max(len(self.spans), max(located) + 1)
+        for position, (start, end) in located.items():
             cells[position] = line[start:end]
         return cells
 
     def filled(self, line: str, fills: Mapping[int, str]) -> str:
-        """A fill takes its room from the spaces beside it, so the other cells stay where they are."""
-        words = list(_WORD.finditer(line))
-        placed = self._placed(words) or {position: word.span() for position, word in enumerate(words)}
+        """Put the fills in. Each takes its room from the spaces beside it, so the other cells stay put."""
+        located = self.locate_cells(line) or dict(enumerate(word.span() for word in _WORD.finditer(line)))
         for position in sorted(fills, reverse=True):
-            text, (edge, is_left) = fills[position], self.margins[min(position, len(self.margins) - 1)]
-            start, end = placed.get(position, (edge, edge))
+            text = fills[position]
+            edge, is_left_aligned = self.edges[min(position, len(self.edges) - 1)]
+            start, end = located.get(position, (edge, edge))
             before, after = line[:start].ljust(start), line[end:]
-            least = len(before.rstrip(" ")) + bool(before.strip())
-            if absent := [at for at in fills if at < position and at not in placed]:
-                least = max(least, self.spans[max(absent)][1] + 1)
-            start = max(least, start if is_left else end - len(text))
+
+            # Leave a space after the cell to the left, and room for any fill that is still to go there.
+            min_start = len(before.rstrip(" ")) + (1 if before.strip() else 0)
+            if absent := [other for other in fills if other < position and other not in located]:
+                min_start = max(min_start, self.spans[max(absent)][1] + 1)
+            start = max(min_start, start if is_left_aligned else end - len(text))
+
             rest = after.lstrip(" ")
-            line = (before[:start].ljust(start) + text + " " * bool(rest)).ljust(
-                end + len(after) - len(rest)
-            ) + rest
+            line = before[:start].ljust(start) + text + (" " if rest else "")
+            line = line.ljust(end + len(after) - len(rest)) + rest
         return line
 
     @cached_property
-    def _edges(self) -> list[int]:
-        return [edge for span in self.spans for edge in span]
+    def _bounds(self) -> list[int]:
+        return [bound for span in self.spans for bound in span]
 
-    def _placed(self, words: list[re.Match[str]]) -> dict[int, Span] | None:
-        """Each cell's place by its column. Whatever starts past the last column is one more cell."""
-        placed: dict[int, Span] = {}
-        edges, previous = self._edges, -1
-        for word in words:
+    def locate_cells(self, line: str) -> dict[int, Span]:
+        """Return each cell's span by its column, or none if the line does not keep to the columns.
+
+        Whatever starts past the last column is one more cell.
+        """
+        located: dict[int, Span] = {}
+        bounds, width, previous = self._bounds, len(self.spans), -1
+        for word in _WORD.finditer(line):
             start, end = word.span()
-            first, last = bisect(edges, start) // 2, (bisect(edges, end - 1) - 1) // 2
-            if first < last:
-                return None
-            position = first
-            if first > last >= 0:  # it lies in a gap
-                follows = last == previous and start == placed[last][1] + 1
-                is_nearer = first < len(self.spans) and start - edges[2 * last + 1] < edges[2 * first] - end
-                leads = bool(re.match(r" \S", word.string[end : end + 2]))  # as St. does in St. Lawrence
-                position = last if follows or (is_nearer and not leads) else first
-            if position == previous:
-                start = placed[position][0]
-                if (
-                    position < len(self.spans)
-                    and shape(word.string[start:].split()[0]) == shape(word[0]) != "word"
-                ):
-                    return None
-            placed[position], previous = (start, end), position
-        return placed
+            position = bisect(bounds, start) // 2  # the first column that ends after the word starts
+            left = (bisect(bounds, end - 1) - 1) // 2  # the last column that starts before the word ends
+            if position < left:
+                return {}
+            if position > left >= 0:  # it lies in the gap between the two
+                continues_left = left == previous and start == located[left][1] + 1
+                is_nearer_left = (
+                    position < width and start - self.spans[left][1] < self.spans[position][0] - end
+                )
+                starts_phrase = re.match(r" \S", line[end : end + 2])  # as St. does in St. Lawrence
+                if continues_left or (is_nearer_left and not starts_phrase):
+                    position = left
+            if position == previous:  # a cell may have several words, but not two numbers
+                start = located[position][0]
+                first_word = line[start:].split()[0]
+                if position < width and cell_type(first_word) is cell_type(word[0]) is not CellType.WORD:
+                    return {}
+            located[position] = (start, end)
+            previous = position
+        return located
 
 
-def _holds_figures(words: list[re.Match[str]]) -> bool:
-    shapes = Counter(shape(word[0]) for word in words)
-    is_spaced = len(words) > 1 and "  " in words[0].string.strip()
-    figures = shapes["number"] + shapes["date"]
-    return (
-        len(words) > 1
-        and figures > 0
-        and (3 if is_spaced else 2) * (figures + shapes["marker"]) >= len(words)
+def detect_alignment(lines: list[str]) -> Alignment | None:
+    """Find the columns by the lines that hold numbers. Return None unless nearly all keep to them."""
+    data = [line for line in lines if not _COMMENT.match(line) and _is_data_line(line)]
+    text = "".join(data)
+    if len(data) < MIN_DATA_LINES or "  " not in text or '"' in text or "\t" in text:
+        return None
+    spans = _column_spans(data)
+    located = list(map(Alignment(tuple(spans)).locate_cells, data))
+    if len(spans) < 2 or sum(map(bool, located)) < (1 - MAX_CROSSING_SHARE) * len(data):
+        return None
+    edges = [
+        _common_edge([cells[position] for cells in located if position in cells] or [span])
+        for position, span in enumerate(spans)
+    ]
+    fitting = {line for line, cells in zip(data, located, strict=True) if len(cells) > len(spans) / 2}
+    above = _lines_above_data(lines, fitting)
+
+    # In "Site 12" one space parts two words of a cell, where the columns are parted by more.
+    first_gap, *other_gaps = _gaps(spans)
+    is_split = first_gap == 1 < min(other_gaps, default=0) and is_word(data[-1].split()[0])
+    if is_split and above and len(above[-1].split()) < len(spans):
+        start, end = spans[0][0], spans[1][1]
+        spans[:2] = [(start, end)]
+        edges[:2] = [(start, True)]
+    notes = frozenset(above[:-MAX_HEADER_LINES]) - fitting
+    return Alignment(tuple(spans), tuple(edges), tuple(above[-2:]), notes)
+
+
+def _column_spans(lines: list[str]) -> list[Span]:
+    """Return the runs of characters in which more than a few lines have text."""
+    taken = np.zeros(max(map(len, lines)) + 2, int)  # with a free character on either side
+    for line in lines:
+        for word in _WORD.finditer(line):
+            taken[word.start() + 1 : word.end() + 1] += 1
+    bounds = np.flatnonzero(np.diff(taken > MAX_CROSSING_SHARE * len(lines))).tolist()
+    return list(zip(bounds[::2], bounds[1::2], strict=True))
+
+
+def _common_edge(cells: list[Span]) -> tuple[int, bool]:
+    [(start, same_starts)] = Counter(start for start, _ in cells).most_common(1)
+    [(end, same_ends)] = Counter(end for _, end in cells).most_common(1)
+    return (start, True) if same_starts > same_ends else (end, False)
+
+
+def _lines_above_data(lines: list[str], fitting: set[str]) -> list[str]:
+    """Return the lines above the first run of those that fit the columns. A note may fit too, but alone."""
+    lines = [line for line in lines if _COMMENT.sub("", line).strip()]
+    run = next(
+        (index for index in range(len(lines)) if fitting.issuperset(lines[index : index + MIN_DATA_LINES])), 0
     )
+    just_above = range(max(0, run - MAX_HEADER_LINES), run)
+    return lines[: next((index for index in just_above if lines[index] in fitting), run)]
+
+
+def _gaps(spans: Iterable[Span]) -> list[int]:
+    return [after[0] - before[1] for before, after in pairwise(spans)]
+
+
+def _is_data_line(line: str) -> bool:
+    """Return whether half of the words are values or markers, or a third where they are widely spaced."""
+    types = Counter(map(cell_type, line.split()))
+    values = sum(types[kind] for kind in VALUE_TYPES)
+    max_words_per_value = 3 if "  " in line.strip() else 2
+    return values > 0 and 1 < types.total() <= max_words_per_value * (values + types[CellType.MARKER])

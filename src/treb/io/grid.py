@@ -8,45 +8,55 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.io.limits import check_columns
-from treb.parse.texts import flags
+from treb.parse.column import is_nonempty
 from treb.table.matching import MOST_COLUMNS
-from treb.util.arrays import BoolArray, IntArray
+from treb.util.arrays import IntArray
 
 BATCH_ROWS = 2_000  # rows held as Python objects at a time
 _ROWS = pa.large_list(pa.large_string())
 
 
 class Grid:
-    """The cells are trimmed, unless `exact` ones are asked for. Rows may differ in length."""
+    """Rows that may differ in length. The cells are trimmed, unless `exact` ones are asked for."""
+
+    # Each has an entry for each row.
+    numbers: IntArray  # as the user sees them: lines of text, or rows of a sheet
+    widths: IntArray  # how many cells it has
+    reaches: IntArray  # its width without the empty cells at its end
+    counts: IntArray  # how many of its cells are not empty
 
     def __init__(self, lists: pa.Array, numbers: IntArray) -> None:
-        self.numbers = numbers  # of the rows, as the user sees them: lines of text, or rows of a sheet
-        self._lists, self._starts = lists, np.asarray(lists.offsets, np.int64)
+        self._lists = lists
+        self._starts = np.asarray(lists.offsets, np.int64)
         trimmed = pc.utf8_trim_whitespace(lists.values)
-        self._cells = lists.values if trimmed.equals(lists.values) else trimmed
-        self.widths: IntArray = np.diff(self._starts)
-        filled = np.flatnonzero(flags(pc.not_equal(self._cells, "")))
-        before = np.searchsorted(filled, self._starts)
-        self.counts: IntArray = np.diff(before)  # of the cells that are not empty
-        ends = np.append(filled + 1, 0)[before[1:] - 1] - self._starts[:-1]
-        self.reaches: IntArray = np.where(self.counts > 0, ends, 0)  # widths, less the empty cells at the end
+        self._cells = lists.values if trimmed.equals(lists.values) else trimmed  # one copy, where it will do
+        nonempty = np.flatnonzero(is_nonempty(self._cells))
+        nonempty_before = np.searchsorted(nonempty, self._starts)
+        last_ends = np.append(nonempty + 1, 0)[nonempty_before[1:] - 1]
+        self.numbers = numbers
+        self.widths = np.diff(self._starts)
+        self.counts = np.diff(nonempty_before)
+        self.reaches = np.where(self.counts > 0, last_ends - self._starts[:-1], 0)
+
+    def __len__(self) -> int:
+        return len(self.numbers)
 
     @staticmethod
-    def joined(grids: Sequence["Grid"]) -> "Grid":
+    def concat(grids: Sequence["Grid"]) -> "Grid":
         if len(grids) == 1:
             return grids[0]
-        lists, numbers = [grid.lists() for grid in grids], [grid.numbers for grid in grids]
-        return Grid(pa.concat_arrays(lists), np.concatenate(numbers))
+        lists = pa.concat_arrays([grid.lists() for grid in grids])
+        return Grid(lists, np.concatenate([grid.numbers for grid in grids]))
 
     def lists(self) -> pa.Array:
         return self._lists
 
-    def part(self, start: int, stop: int) -> "Grid":
+    def slice(self, start: int, stop: int) -> "Grid":
         lists = pa.concat_arrays([self.lists()[start:stop]])  # a slice alone would keep every cell
         return Grid(lists, self.numbers[start:stop])
 
-    def within(self, columns: range | None) -> "Grid":
-        """With the other columns' cells emptied."""
+    def keep_columns(self, columns: range | None) -> "Grid":
+        """Return the grid with the other columns' cells emptied."""
         if columns is None:
             return self
         lists = self.lists()
@@ -54,38 +64,37 @@ class Grid:
         cells = pc.if_else((columns.start <= positions) & (positions < columns.stop), lists.values, "")
         return Grid(pa.LargeListArray.from_arrays(lists.offsets, cells), self.numbers)
 
-    def given(self, position: int, rows: IntArray) -> BoolArray:
-        return flags(pc.not_equal(self.column(position, rows), ""))
+    def count_cells(self, positions: Iterable[int], rows: IntArray) -> IntArray:
+        """Count, for each of the rows, the cells of those columns that are not empty."""
+        counts = np.zeros(len(rows), np.int64)
+        for position in positions:
+            counts += is_nonempty(self.column(position, rows))
+        return counts
 
     @property
     def size(self) -> int:
-        """In bytes, as delimited text."""
+        """The number of bytes that it would take as delimited text."""
         return len(self._cells) + int(pc.sum(pc.binary_length(self._lists.values)).as_py() or 0)
 
     def row(self, index: int) -> list[str]:
         return list(self._cells.slice(self._starts[index], self.reaches[index]).to_pylist())
 
     def column(self, position: int, rows: IntArray, exact: bool = False) -> pa.Array:
-        places = pa.array(self._starts[rows] + position, mask=position >= self.widths[rows])
-        return (self._lists.values if exact else self._cells).take(places).fill_null("")
+        indices = pa.array(self._starts[rows] + position, mask=position >= self.widths[rows])
+        return (self._lists.values if exact else self._cells).take(indices).fill_null("")
 
 
 class ColumnGrid(Grid):
-    """One whose rows are equally long, kept by column as Arrow reads them."""
+    """A grid whose rows are equally long, kept by column as Arrow reads them."""
 
     def __init__(self, columns: Sequence[pa.Array], numbers: IntArray) -> None:
-        self.numbers, self._exact = numbers, columns
+        self._exact = columns
         self._columns = list(map(pc.utf8_trim_whitespace, columns))
-        given = np.array(
-            [
-                np.diff(np.frombuffer(each.buffers()[1], np.int64)[: len(each) + 1]) > 0
-                for each in self._columns
-            ]
-        )
-        self.widths, self.counts = np.full(len(numbers), len(columns)), given.sum(axis=0)
-        self.reaches = (
-            (given * np.arange(1, len(columns) + 1, dtype=np.int32)[:, None]).max(axis=0).astype(np.int64)
-        )
+        nonempty = np.array([is_nonempty(column) for column in self._columns])  # (columns, rows)
+        self.numbers = numbers
+        self.widths = np.full(len(numbers), len(columns))
+        self.counts = nonempty.sum(axis=0)
+        self.reaches = np.where(self.counts > 0, len(columns) - nonempty[::-1].argmax(axis=0), 0)
 
     def lists(self) -> pa.Array:
         cells, width = pa.concat_arrays(self._exact), len(self._exact)
@@ -94,7 +103,7 @@ class ColumnGrid(Grid):
 
     @property
     def size(self) -> int:
-        return sum(len(each) + int(pc.sum(pc.binary_length(each)).as_py()) for each in self._exact)
+        return sum(len(cells) + int(pc.sum(pc.binary_length(cells)).as_py()) for cells in self._exact)
 
     def row(self, index: int) -> list[str]:
         return [column[index].as_py() for column in self._columns[: self.reaches[index]]]
@@ -108,18 +117,18 @@ class ColumnGrid(Grid):
 
 
 def cell_lists(rows: Iterable[list[str]]) -> pa.Array:
-    """The rows as a grid takes them."""
+    """Convert rows to the Arrow lists that a grid is made from."""
     return pa.chunked_array(_batches(rows), _ROWS).combine_chunks()
 
 
 def _batches(rows: Iterable[list[str]]) -> Iterator[pa.Array]:
-    checked = (row if len(row) <= MOST_COLUMNS else _narrowed(row) for row in rows)
+    checked = (row if len(row) <= MOST_COLUMNS else _drop_padding(row) for row in rows)
     while batch := list(islice(checked, BATCH_ROWS)):
         yield pa.array(batch, _ROWS)
 
 
-def _narrowed(row: list[str]) -> list[str]:
-    """Excel pads rows with thousands of empty cells, and those do not count as columns."""
+def _drop_padding(row: list[str]) -> list[str]:
+    """Drop the thousands of empty cells that Excel may pad a row with, which do not count as columns."""
     if any(row[MOST_COLUMNS:]):
         check_columns(len(row))
     return row[:MOST_COLUMNS]

@@ -1,4 +1,8 @@
-"""Where the table lies in a file, apart from titles, notes and padding. One pass over its grids finds it."""
+"""Find where the table lies in a file, in one pass over its grids. `survey` has the steps.
+
+The first rows are profiled (`profile.py`), and the header is found among them (`header.py`). Every row then
+gets a role (`roles.py`). This module tallies the rows of data, and chooses the table's columns.
+"""
 
 import math
 import sys
@@ -9,356 +13,450 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from treb.errors import TrebError
 from treb.io import limits
 from treb.io.grid import Grid
-from treb.io.header import PROFILE_ROWS, HeaderBlock, shape, used_rows
-from treb.io.margins import MINOR_BLOCK, Body, is_margin, own_columns, without_notes
+from treb.io.header import Header, candidate_rows, find_header
+from treb.io.profile import (
+    MAX_PROFILE_ROWS,
+    MIN_COMPARED_ROWS,
+    NEARLY_ALL,
+    VALUE_TYPES,
+    are_footnote_marks,
+    cell_type,
+    is_word,
+    transpose,
+)
+from treb.io.roles import Role, RowClassifier
+from treb.parse.column import Texts, is_nonempty, matches, sample
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
-from treb.parse.texts import Texts, flags, sample
-from treb.table.matching import MOST_COLUMNS
-from treb.util.arrays import BoolArray, IntArray
+from treb.util.arrays import IntArray
 from treb.util.notice import Notice, NoticeKind
 from treb.util.wording import join_some
 
-MOST_DEVIATIONS = 4  # by which their count may exceed the expected one
-LEAST_CHANCE_OF_RUN = 0.001  # that the table would end in so many of them
+MIN_TABLE_SHARE = 0.1  # a block with less than this share of another's size is not the main table
+MAX_BLANK_ROW_Z = 4  # standard deviations by which wholly blank rows may exceed their expected count
+MIN_RUN_PROBABILITY = 0.001  # a less likely run of empty rows is not put down to blanks
 
-MOST_LISTED = 8
-FEWEST_RANKED = 10
-
-
-@dataclass(frozen=True)
-class BlankRows:
-    """The widths of the empty rows that are read as rows of blanks, above and below the last row of data."""
-
-    inside: range = range(0)
-    below: range = range(0)
-
-    def among(self, widths: IntArray, is_below: BoolArray) -> BoolArray:
-        inside, below = ((each.start <= widths) & (widths < each.stop) for each in (self.inside, self.below))
-        return np.where(is_below, below, inside)
-
-
-def at_least(width: int) -> range:
-    return range(width, sys.maxsize)
-
-
-class EmptyRows:
-    """Counts a table's empty rows by their width, and how often each column is blank."""
-
-    def __init__(self) -> None:
-        self.leading, self.inside, self.below = Counter[int](), Counter[int](), Counter[int]()
-        self._seen, self._given = Counter[int](), Counter[int]()  # by column
-
-    def add_column(self, position: int, given: BoolArray, counts: IntArray) -> None:
-        """A cell that is alone in its row could not have been seen blank, and would bias the rate."""
-        others = given[counts > given]
-        self._seen[position] += len(others)
-        self._given[position] += int(others.sum())
-
-    def count(self, chosen: BlankRows) -> int:
-        return _count(self.leading + self.inside, chosen.inside) + _count(self.below, chosen.below)
-
-    def padding(self, chosen: BlankRows) -> int:
-        """Bare line ends at the bottom are no rows."""
-        inside = (count for width, count in self.inside.items() if width not in chosen.inside)
-        below = (count for width, count in self.below.items() if width > 1 and width not in chosen.below)
-        return sum(inside) + sum(below)
-
-    def of_new_rows(self, possible: BlankRows) -> BlankRows:
-        """Spreadsheets pad the end with a run of them."""
-        return possible if _count(self.below, possible.below) == 1 else BlankRows(possible.inside)
-
-    def by_chance(self, possible: BlankRows, rows: int) -> BlankRows:
-        """Those that the other blanks account for, if the columns are blank independently of each other."""
-        chance = math.prod(1 - self._given[at] / seen for at, seen in self._seen.items() if seen)
-        if chance ** _count(self.below, possible.below) < LEAST_CHANCE_OF_RUN:
-            possible = BlankRows(possible.inside)
-        expected = chance * (rows + self.count(possible))
-        return possible if self.count(possible) <= expected + MOST_DEVIATIONS * expected**0.5 else BlankRows()
-
-
-def _count(by_width: Counter[int], widths: range) -> int:
-    return sum(count for width, count in by_width.items() if width in widths)
+NO_WIDTH = range(0)
 
 
 @dataclass(frozen=True)
 class Layout:
     """The table's part of one grid."""
 
-    rows: IntArray  # the grid's rows that hold data
+    rows: IntArray  # the indices of the grid's rows that hold data
     numbers: IntArray  # of those rows, as the user sees them: lines of text, or rows of a sheet
     positions: dict[str, int]  # the grid's column for each name
     cells: dict[str, pa.Array]
 
 
 @dataclass(frozen=True)
-class Outline:
-    """What holds for the whole file. Its table lies `after` one row's number, and up to the `last`."""
+class BlankRows:
+    """Which empty rows are read as rows of blanks, by their count of fields. The others are padding."""
 
-    after: int
-    last: int
-    skipped: IntArray  # the numbers of the rows between those that are no data
+    inside: range = NO_WIDTH  # above the last row of data
+    below: range = NO_WIDTH
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Where the table lies in the whole file. Rows are known by their numbers, as the user sees them."""
+
+    header_end: int
+    last_data_row: int
+    skipped: IntArray  # the titles, headers, totals and notes
     columns: range | None  # the table's, if another stands beside it
     blank_rows: BlankRows
     rows: int
     positions: dict[str, int]
-    texts: dict[str, Texts]  # by column, what its sketch found
+    texts: dict[str, Texts]  # for each column, the texts of its sketch
     kinds: dict[str, str]  # of the columns that only name or number the rows
     remarks: list[Notice]
 
     def layout(self, grid: Grid) -> Layout:
-        grid, is_below = grid.within(self.columns), grid.numbers > self.last
-        chosen = np.where(grid.counts > 0, ~is_below, self.blank_rows.among(grid.widths, is_below))
-        rows = np.flatnonzero(chosen & (grid.numbers > self.after) & ~np.isin(grid.numbers, self.skipped))
+        grid = grid.keep_columns(self.columns)
+        is_below = grid.numbers > self.last_data_row
+        inside, below = self.blank_rows.inside, self.blank_rows.below
+        is_blank_row = np.where(
+            is_below,
+            (below.start <= grid.widths) & (grid.widths < below.stop),
+            (inside.start <= grid.widths) & (grid.widths < inside.stop),
+        )
+        is_data = ~is_below & ~np.isin(grid.numbers, self.skipped)
+        rows = np.flatnonzero(
+            (grid.numbers > self.header_end) & np.where(grid.counts > 0, is_data, is_blank_row)
+        )
         cells = {name: grid.column(position, rows) for name, position in self.positions.items()}
         return Layout(rows, grid.numbers[rows], self.positions, cells)
 
 
 def survey(grids: Callable[[], Iterable[Grid]], unit: str, options: ReadOptions) -> Outline:
-    """`unit` is what the rows' numbers count: lines, or rows."""
-    ample = _ample(grids(), options)
-    top = _header_block(grid := next(ample), unit, options)  # a file has at least one grid
-    if columns := own_columns(top, grids):
-        ample = _ample((each.within(columns) for each in grids()), options)
-        top = _header_block(grid := next(ample), unit, options)
-    surveyor = _Surveyor(top, unit, options, columns)
-    for following in chain(ample, [None]):
-        # Another table may start at the very top of the next grid, and have its title in this one.
-        ahead = used_rows(following, options)[: PROFILE_ROWS.stop][-1] + 1 if following else 0
-        has_gap = not grid.counts.all() or (following and not following.counts[:ahead].all())
-        window = Grid.joined([grid, following.part(0, ahead)]) if following and has_gap else grid
-        if has_gap and (end := surveyor.body.end(window, is_last=not following)) is not None:
-            surveyor.take(window.part(0, end), is_last=True)
-            surveyor.other_table = int(window.numbers[end])
+    """Find the table. `grids` reads the file from its start, and `unit` is "line", or "row" for a sheet."""
+    chunks = _join_small_grids(grids(), options)
+    grid = next(chunks)  # a file has at least one
+    header = _main_header(grid, unit, options)
+    columns = _main_columns(header, grids)
+    if columns:
+        chunks = _join_small_grids((grid.keep_columns(columns) for grid in grids()), options)
+        grid = next(chunks)
+        header = _main_header(grid, unit, options)
+
+    classifier = RowClassifier(header)
+    tally = _Tally(classifier, options, columns)
+    follows_gap = False
+    for following in chain(chunks, [None]):
+        grid, end = _find_end(classifier, grid, following, options)
+        roles = classifier.classify(grid, end, follows_gap, tally.has_text)
+        tally.add(grid, roles, is_last=end is not None)
+        if following is None or end is not None:
             break
-        surveyor.take(grid, is_last=not following)
-        grid = following or grid
-    return surveyor.outline()
+        follows_gap = roles[-1] == Role.EMPTY
+        grid = following
+    return tally.outline()
 
 
-def _header_block(grid: Grid, unit: str, options: ReadOptions) -> HeaderBlock:
-    """That of the first table, unless it is a small box above a far larger one."""
-    top, used = HeaderBlock(grid, unit, options), used_rows(grid, options)[: PROFILE_ROWS.stop]
-    if options.header_row or options.no_header or grid.counts[used[0] : used[-1]].all():
-        return top
-    end = Body(top).end(grid.part(0, used[-1] + 1), is_last=True)
-    if not end:
-        return top
-    above, below = (grid.numbers[used] > top.end) & (used < end), (used > end) & (grid.counts[used] > 1)
-    if above.sum() < MINOR_BLOCK * below.sum():
-        return HeaderBlock(grid, unit, options, end)
-    return HeaderBlock(grid.part(0, end), unit, options)  # with no regard to the other's cells
-
-
-def _ample(grids: Iterable[Grid], options: ReadOptions) -> Iterator[Grid]:
-    """Joined until each has enough rows to tell titles and notes by."""
-    held, waiting = list[Grid](), list[Grid]()
+def _join_small_grids(grids: Iterable[Grid], options: ReadOptions) -> Iterator[Grid]:
+    """Join grids until each has enough rows to tell titles and notes by."""
+    enough: list[Grid] = []  # held back, so that a short last grid can join them
+    waiting: list[Grid] = []
     rows = 0
     for grid in grids:
         waiting.append(grid)
-        if (rows := rows + len(used_rows(grid, options))) >= PROFILE_ROWS.stop:
-            if held:
-                yield Grid.joined(held)
-            held, waiting, rows = waiting, [], 0
-        limits.check_held(sum(each.size for each in waiting), sum(len(each.numbers) for each in waiting))
-    yield Grid.joined(held + waiting)
+        rows += len(candidate_rows(grid, options))
+        if rows >= MAX_PROFILE_ROWS:
+            if enough:
+                yield Grid.concat(enough)
+            enough, waiting = waiting, []
+            rows = 0
+        limits.check_held(sum(part.size for part in waiting), sum(map(len, waiting)))
+    yield Grid.concat(enough + waiting)
 
 
-class _Surveyor:
-    """Its `rows` are those that hold data and are not empty."""
+def _main_header(grid: Grid, unit: str, options: ReadOptions) -> Header:
+    """Return the header of the first table, unless that is a small box above a far larger one."""
+    header = find_header(grid, unit, options)
+    rows = candidate_rows(grid, options)[:MAX_PROFILE_ROWS]
+    if options.header_row or options.no_header or grid.counts[rows[0] : rows[-1]].all():
+        return header
+    second = RowClassifier(header).find_other_table(grid.slice(0, rows[-1] + 1), is_last=True)
+    if not second:
+        return header
+    first_size = np.sum((grid.numbers[rows] > header.end) & (rows < second))
+    second_size = np.sum((rows > second) & (grid.counts[rows] > 1))
+    if first_size < MIN_TABLE_SHARE * second_size:
+        return find_header(grid, unit, options, second)
+    return find_header(grid.slice(0, second), unit, options)  # profiled without the second table's cells
 
-    def __init__(self, top: HeaderBlock, unit: str, options: ReadOptions, columns: range | None) -> None:
-        self.top, self.unit, self.options, self.columns, self.body = top, unit, options, columns, Body(top)
+
+def _find_end(
+    classifier: RowClassifier, grid: Grid, following: Grid | None, options: ReadOptions
+) -> tuple[Grid, int | None]:
+    """Return the grid to classify, and the index at which the table ends if it does so there."""
+    if following is None:
+        return grid, classifier.find_other_table(grid, is_last=True) or len(grid)
+    # Another table may start at the very top of the next grid, and have its title in this one.
+    ahead = candidate_rows(following, options)[:MAX_PROFILE_ROWS][-1] + 1
+    if grid.counts.all() and following.counts[:ahead].all():
+        return grid, None
+    window = Grid.concat([grid, following.slice(0, ahead)])
+    end = classifier.find_other_table(window, is_last=False)
+    return (grid, None) if end is None else (window, end)
+
+
+def _main_columns(header: Header, grids: Callable[[], Iterable[Grid]]) -> range | None:
+    """Return the main table's columns, if another table stands beside it, past an empty column."""
+    is_used = [any(cells) for cells in transpose([*header.rows[-1:], *header.first_data])]
+    edges = np.flatnonzero(np.diff([False, *is_used, False])).tolist()
+    blocks = [
+        range(start, stop) for start, stop in zip(edges[::2], edges[1::2], strict=True) if stop - start > 1
+    ]
+    if len(blocks) < 2:
+        return None
+
+    # For each block: how many rows have several cells in it, and after how many rows the last of them comes.
+    filled, length = Counter[range](), Counter[range]()
+    rows_before = 0
+    for grid in grids():
+        rows = np.flatnonzero((grid.counts > 1) & (grid.numbers > header.end))
+        for block in blocks:
+            indices = np.flatnonzero(grid.count_cells(block, rows) > 1)
+            filled[block] += len(indices)
+            if len(indices):
+                length[block] = rows_before + int(indices[-1]) + 1
+        rows_before += len(rows)
+    max_cells = max(filled[block] * len(block) for block in blocks)
+    main = next(block for block in blocks if filled[block] * len(block) >= MIN_TABLE_SHARE * max_cells)
+    names = dict(enumerate(header.names))
+
+    def is_other_table(block: range) -> bool:
+        name = names.get(block.start)
+        if name and name == names.get(main.start):
+            return True
+        shorter, longer = sorted((main, block), key=length.__getitem__)
+        extra_rows = length[longer] - length[shorter]
+        holds_values = [header.profile.holds_values(position) for position in block]
+        has_own_labels = any(holds_values) and not holds_values[0]
+        could_stand_alone = has_own_labels or not name or 2 * extra_rows > length[longer]
+        is_sparse_part_of_main = length[block] > max(2 * filled[block], 2 * filled[main] / 3)
+        if not could_stand_alone or is_sparse_part_of_main:
+            return False
+        # The two end on different rows, and the shorter one's blanks do not account for that.
+        empty_share = 1 - filled[shorter] / (length[shorter] + 1)
+        return extra_rows > 1 and empty_share**extra_rows < MIN_RUN_PROBABILITY
+
+    others = [block for block in blocks if block != main and is_other_table(block)]
+    if not others:
+        return None
+    start = max((block.stop for block in others if block.start < main.start), default=0)
+    stop = min((block.start for block in others if block.start > main.start), default=len(is_used))
+    return range(start, stop)
+
+
+class _Tally:
+    """Gathers what must be known of the whole table, a grid at a time, and then makes its outline."""
+
+    def __init__(self, classifier: RowClassifier, options: ReadOptions, columns: range | None) -> None:
+        self.classifier = classifier
+        self.header = classifier.header
+        self.profile = classifier.profile
+        self.options = options
+        self.columns = columns
+
+        self.data_rows = 0
+        self.last_data_row = self.header.end
+        self.skipped: list[int] = []
         self.other_table: int | None = None  # the row on which it starts
-        self.skipped, self.ends_empty = [np.zeros(0, np.int64)], False
-        self.ranked: int | None = 0  # the rows that the first column has numbered, if it does
-        self.rows, self.last, self.has_notes = 0, top.end, False
-        self.reach = 0  # of any row that is in use, titles and notes too
-        self.sketches, self.empty = defaultdict[int, ColumnSketch](ColumnSketch), EmptyRows()
-        self.forms: dict[tuple[int, int], tuple[int, int]] = {}  # by width and reach: first row, and count
-        self.outside: list[int] = []  # the first of the rows that are no data
-        self.outside_count = 0
+        self.max_reach = 0  # of any row, titles and notes too
+        self.ranked_rows: int | None = 0  # that the first column has ranked so far; None if it holds no ranks
+        self.sketches = defaultdict[int, ColumnSketch](ColumnSketch)
+        # For each width and reach that rows of data have: how many rows, and the number of the first.
+        self.length_counts = Counter[tuple[int, int]]()
+        self.first_with_length: dict[tuple[int, int], int] = {}
 
-    def take(self, grid: Grid, is_last: bool) -> None:
-        top, used = self.top, used_rows(grid, self.options)
-        self.reach = max(self.reach, grid.reaches[used].max())
-        rows = used[grid.numbers[used] > top.end]
-        if is_last:
-            rows = without_notes(grid, rows, top.profile, None if top.padded else top.width, self._seen)
-        inside, after_gap = rows, np.append(self.ends_empty, grid.counts[:-1] == 0)
-        rows, self.ends_empty = self.body.data(grid, inside, after_gap), not grid.counts[-1]
-        self.skipped.append(grid.numbers[np.setdiff1d(inside, rows, assume_unique=True)])
-        if len(rows):
-            self.last, self.has_notes = int(grid.numbers[rows[-1]]), rows[-1] != used[-1]
-        self._take_empty(grid, rows, is_last)
-        self._take_cells(grid, rows)
-        self._take_forms(grid, rows)
-        self._take_ranks(grid, rows)
-        unread = (grid.counts > 0) & (grid.numbers != top.header)
-        unread[rows] = False
-        outside = grid.numbers[unread]
-        self.outside = [*self.outside, *outside[:MOST_LISTED].tolist()][:MOST_LISTED]
-        self.outside_count += len(outside)
-        self.rows += len(rows)
+        # The empty rows, by their width: above the first row of data, among the data, and below it.
+        self.empty_above = Counter[int]()
+        self.empty_inside = Counter[int]()
+        self.empty_below = Counter[int]()
+        # For each column, the cells that could have been seen to be blank, and those that were not blank.
+        self.visible_cells = Counter[int]()
+        self.observed_cells = Counter[int]()
 
-    def _seen(self, position: int, text: str) -> bool:
+    def has_text(self, position: int, text: str) -> bool:
         return position in self.sketches and self.sketches[position].has(text)
 
-    def _take_empty(self, grid: Grid, rows: IntArray, is_last: bool) -> None:
-        empty = (grid.counts == 0) & (grid.numbers > self.top.end)
-        below = empty & (grid.numbers > self.last) & is_last
-        leading = empty & (np.arange(len(empty)) < (rows[0] if len(rows) and not self.rows else 0))
-        self.empty.leading.update(grid.widths[leading].tolist())
-        self.empty.inside.update(grid.widths[empty & ~leading & ~below].tolist())
-        self.empty.below.update(grid.widths[below].tolist())
+    def add(self, grid: Grid, roles: IntArray, is_last: bool) -> None:
+        rows = np.flatnonzero(roles == Role.DATA)
+        if len(rows):
+            self.last_data_row = int(grid.numbers[rows[-1]])
+        if roles[-1] == Role.OTHER_TABLE:
+            self.other_table = int(grid.numbers[roles == Role.OTHER_TABLE][0])
+        self.skipped += grid.numbers[~np.isin(roles, [Role.DATA, Role.EMPTY, Role.OTHER_TABLE])].tolist()
+        is_considered = (roles != Role.OTHER_TABLE) & (grid.numbers >= (self.options.header_row or 0))
+        self.max_reach = int(grid.reaches[is_considered].max(initial=self.max_reach))
 
-    def _take_cells(self, grid: Grid, rows: IntArray) -> None:
+        is_empty = (roles == Role.EMPTY) & (grid.numbers > self.header.end)
+        is_below = (grid.numbers > self.last_data_row) & is_last
+        is_above = np.zeros(len(grid), bool)
+        if len(rows) and not self.data_rows:
+            is_above[: rows[0]] = True
+        self.empty_above.update(grid.widths[is_empty & is_above].tolist())
+        self.empty_inside.update(grid.widths[is_empty & ~is_above & ~is_below].tolist())
+        self.empty_below.update(grid.widths[is_empty & is_below].tolist())
+
+        self._add_cells(grid, rows)
+        self._add_lengths(grid, rows)
+        self._add_ranks(grid, rows)
+        self.data_rows += len(rows)
+
+    def _add_cells(self, grid: Grid, rows: IntArray) -> None:
         for position in range(grid.reaches[rows].max(initial=0)):
             cells = grid.column(position, rows)
             self.sketches[position].add(cells)
-            self.empty.add_column(position, flags(pc.not_equal(cells, "")), grid.counts[rows])
+            # A cell that is alone in its row could not have been seen blank, and would bias the rate.
+            is_observed = is_nonempty(cells)
+            is_visible = grid.counts[rows] > is_observed
+            self.visible_cells[position] += int(is_visible.sum())
+            self.observed_cells[position] += int((is_visible & is_observed).sum())
 
-    def _take_forms(self, grid: Grid, rows: IntArray) -> None:
-        codes = grid.widths[rows] * (MOST_COLUMNS + 1) + grid.reaches[rows]
+    def _add_lengths(self, grid: Grid, rows: IntArray) -> None:
+        codes = grid.widths[rows] * (self.max_reach + 1) + grid.reaches[rows]
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         for row, count in zip(rows[firsts], counts.tolist(), strict=True):
-            form = int(grid.widths[row]), int(grid.reaches[row])
-            first, so_far = self.forms.get(form, (int(grid.numbers[row]), 0))
-            self.forms[form] = first, so_far + count
+            length = int(grid.widths[row]), int(grid.reaches[row])
+            self.length_counts[length] += count
+            self.first_with_length.setdefault(length, int(grid.numbers[row]))
 
-    def _take_ranks(self, grid: Grid, rows: IntArray) -> None:
-        """A rank is its row's place, or with a tie a little less. The rows that have none come last."""
-        if self.ranked is None or not self.body.stubs:
+    def _add_ranks(self, grid: Grid, rows: IntArray) -> None:
+        """Follow a first column that counts the rows, with ties, and leaves only the last ones unranked."""
+        if self.ranked_rows is None or not self.classifier.label_columns:
             return
-        cells = grid.column(self.body.stubs[0], rows)
-        count = int(flags(pc.not_equal(cells, "")).sum())
-        if count and (
-            self.ranked < self.rows
-            or not flags(pc.match_substring_regex(cells[:count], "^[0-9]{1,9}$")).all()
-        ):
-            self.ranked = None
+        cells = grid.column(self.classifier.label_columns[0], rows)
+        cells = cells[: is_nonempty(cells).sum()]
+        if not len(cells):
             return
-        ranks, places = np.asarray(cells[:count].cast(pa.int64())), self.ranked + 1 + np.arange(count)
-        is_tied = np.append(ranks[:1] < places[:1], np.diff(ranks) == 0)[:count]
-        self.ranked = self.ranked + count if ((ranks == places) | is_tied).all() else None
+        if self.ranked_rows < self.data_rows or not matches(cells, "[0-9]{1,9}").all():
+            self.ranked_rows = None
+            return
+        ranks = np.asarray(cells.cast(pa.int64()))
+        expected = self.ranked_rows + 1 + np.arange(len(ranks))
+        is_tied = np.append(ranks[0] < expected[0], np.diff(ranks) == 0)
+        self.ranked_rows = self.ranked_rows + len(ranks) if ((ranks == expected) | is_tied).all() else None
 
     def outline(self) -> Outline:
-        top, blank_rows = self.top, self._blank_rows()
-        if not (rows := self.rows + self.empty.count(blank_rows)):
+        blank_rows = self._choose_blank_rows()
+        rows = self.data_rows + self._count_blank_rows(blank_rows)
+        if not rows:
             raise TrebError("The file has a header but no rows of data.")
-        self._check_widths()
-        names = [*top.names, *[""] * (len(self.sketches) - len(top.names))]
-        texts = [self.sketches[at].texts() for at in range(len(names))]
-        used = [at for at, name in enumerate(names) if name or self.sketches[at].cells]
-        named = [at for at in used if names[at]]
-        margins = [
-            at for at in used[1:] if named and not names[at] and is_margin(texts[at], rows, at > named[-1])
-        ]
-        shortest = len(names) if top.padded else min((width for width, _ in self.forms), default=len(names))
-        margins = sorted(
-            {*margins, *(at for at in used[1:] if at >= shortest)}
-        )  # which some rows do not reach
-        kept = set(used) - set(margins)
-        positions = {name: at for at, name in enumerate(unique_names(names)) if at in kept}
-        name, first = next(iter(positions.items()))
-        unique = not self.sketches[first].repeats and rows - self.sketches[first].cells <= 1
-        kinds = {name: "ignore"} if top.header is not None and not names[first] and unique else {}
-        ranked = self.ranked or 0
-        is_rank = FEWEST_RANKED <= ranked < min(rows, 2 * len(texts[first].distinct))
-        is_side_heading = bool(named) and not names[first] and 2 * self.sketches[first].cells < rows
-        if not kinds and (is_rank or is_side_heading or self.body.names_groups):
-            kinds = {name: "input"}
+        if not self.profile.is_sheet:
+            self._check_lengths()
+
+        names = self.header.names + [""] * (len(self.sketches) - len(self.header.names))
+        texts = [self.sketches[position].texts() for position in range(len(names))]
+        used = [position for position, name in enumerate(names) if name or self.sketches[position].cells]
+        notes = self._find_note_columns(used[1:], names, texts, rows)
+        kept = set(used).difference(notes)
+        positions = {name: position for position, name in enumerate(unique_names(names)) if position in kept}
+        first_name, first = next(iter(positions.items()))
+        kind = self._first_column_kind(first, names, texts[first], rows)
         return Outline(
-            top.end,
-            self.last,
-            np.concatenate(self.skipped),
+            self.header.end,
+            self.last_data_row,
+            np.array(self.skipped, np.int64),
             self.columns,
             blank_rows,
             rows,
             positions,
-            texts={name: texts[at] for name, at in positions.items()},
-            kinds=kinds,
-            remarks=self._remarks(blank_rows, margins, [each for each in kinds if kinds[each] == "input"]),
+            texts={name: texts[position] for name, position in positions.items()},
+            kinds={first_name: kind} if kind else {},
+            remarks=list(self._notices(blank_rows, notes, first_name if kind == "input" else None)),
         )
 
-    def _blank_rows(self) -> BlankRows:
-        """Which empty rows hold blanks of the table. The others are padding."""
-        padded, fitted = self.top.padded, bool(self.options.fitted)
-        if self.reach == 1:  # a blank can look no other way, unless it is quoted
-            if not self.rows:
-                return BlankRows(below=at_least(0)) if fitted else BlankRows()
-            return BlankRows(at_least(0), range(1, 2))
-        wide = at_least(0 if padded else int(self.reach))
-        are_new_rows = fitted and not padded
-        if not self.rows:
-            return BlankRows(below=wide) if are_new_rows else BlankRows()
-        # An empty row may set notes apart.
-        is_followed = padded or self.has_notes or self.other_table or self.columns
-        possible = BlankRows(wide) if is_followed else BlankRows(wide, wide)
-        return self.empty.of_new_rows(possible) if are_new_rows else self.empty.by_chance(possible, self.rows)
+    def _choose_blank_rows(self) -> BlankRows:
+        is_sheet, has_model = self.profile.is_sheet, bool(self.options.fitted)
+        any_width = range(sys.maxsize)
+        if self.max_reach == 1:  # in a single column, a blank is an empty line unless it is quoted
+            if self.data_rows:
+                return BlankRows(inside=any_width, below=range(1, 2))
+            return BlankRows(below=any_width) if has_model else BlankRows()
 
-    def _check_widths(self) -> None:
-        needed = len(self.top.names) or min(self.top.width, len(self.sketches))
-        # A cell too many would push a number past the last name, so words there are remarks.
-        extra = (
-            cell
-            for at, each in self.sketches.items()
-            if at >= self.top.room
-            for cell in sample(each.texts().distinct)
+        full_width = any_width if is_sheet else range(self.max_reach, sys.maxsize)
+        are_new_rows = has_model and not is_sheet  # for a saved model to fill
+        if not self.data_rows:
+            return BlankRows(below=full_width) if are_new_rows else BlankRows()
+        # An empty row below the data may only set notes, or another table, apart.
+        has_notes = bool(self.skipped) and self.skipped[-1] > self.last_data_row
+        is_followed = is_sheet or has_notes or self.other_table or self.columns
+        below = NO_WIDTH if is_followed else full_width
+        run = _count_widths(self.empty_below, below)
+        if are_new_rows:  # spreadsheets pad the end with a run of them
+            return BlankRows(full_width, below if run == 1 else NO_WIDTH)
+
+        # Otherwise they must be as few as the other blanks would leave, if columns are blank independently.
+        probability = math.prod(
+            1 - self.observed_cells[position] / count
+            for position, count in self.visible_cells.items()
+            if count
         )
-        has_remarks = self.top.profile.holds_values(needed - 1) and all(
-            shape(cell) == "word" for cell in extra
+        blank_rows = BlankRows(full_width, below if probability**run >= MIN_RUN_PROBABILITY else NO_WIDTH)
+        count = self._count_blank_rows(blank_rows)
+        expected = probability * (self.data_rows + count)
+        return blank_rows if count <= expected + MAX_BLANK_ROW_Z * math.sqrt(expected) else BlankRows()
+
+    def _count_blank_rows(self, blank_rows: BlankRows) -> int:
+        inside = _count_widths(self.empty_above + self.empty_inside, blank_rows.inside)
+        return inside + _count_widths(self.empty_below, blank_rows.below)
+
+    def _check_lengths(self) -> None:
+        """Refuse a line of data with too few fields or too many."""
+        needed = len(self.header.names) or min(self.profile.width, len(self.sketches))
+        extra_columns = [
+            sketch for position, sketch in self.sketches.items() if position >= self.header.max_fields
+        ]
+        # A cell too many would push a number past the last name, so words there are only remarks.
+        has_remarks = self.profile.holds_values(needed - 1) and all(
+            is_word(cell) for sketch in extra_columns for cell in sample(sketch.texts().distinct)
         )
-        ragged = Counter(
-            {
-                (first, width): count
-                for (width, reach), (first, count) in self.forms.items()
-                if width < needed or (reach > self.top.room and not has_remarks)
-            }
-        )
-        if ragged and not self.top.padded:
-            line, width = min(ragged)
-            more = f" Lines like it: {ragged.total():,}." if ragged.total() > 1 else ""
+        ragged = [
+            (width, reach)
+            for width, reach in self.length_counts
+            if width < needed or (reach > self.header.max_fields and not has_remarks)
+        ]
+        if ragged:
+            first = min(ragged, key=self.first_with_length.__getitem__)
+            count = sum(self.length_counts[length] for length in ragged)
+            more = f" Lines like it: {count:,}." if count > 1 else ""
             raise TrebError(
-                f"Line {line} has {width} fields, but the table has "
-                f"{needed} columns.{more} Mend it, or check `delimiter` and `header_row`."
+                f"Line {self.first_with_length[first]} has {first[0]} fields, but the table has "
+                f"{needed} columns.{more} Correct it, or check `delimiter` and `header_row`."
             )
 
-    def _remarks(self, blank_rows: BlankRows, margins: list[int], stubs: list[str]) -> list[Notice]:
-        remarks = []
+    def _find_note_columns(
+        self, positions: list[int], names: list[str], texts: list[Texts], rows: int
+    ) -> list[int]:
+        """Find the columns that some lines do not reach, or that have no name and hold marks or remarks."""
+        shortest = len(names)
+        if not self.profile.is_sheet:
+            shortest = min((width for width, _ in self.length_counts), default=shortest)
 
-        def note(message: str, kind: NoticeKind = NoticeKind.FILE_LAYOUT) -> None:
-            remarks.append(Notice(kind, message))
+        def holds_notes(position: int) -> bool:
+            if names[position] or not any(names):
+                return False
+            cells, filled_share = sample(texts[position].distinct), texts[position].counts.sum() / rows
+            if are_footnote_marks(cells):
+                return bool(filled_share < NEARLY_ALL)
+            has_values = any(cell_type(cell) in VALUE_TYPES for cell in cells)
+            is_past_last_name = not any(names[position:])
+            return bool(filled_share < 0.5) and (is_past_last_name or not has_values)
 
-        if self.top.header is None and not self.options.no_header:
-            note("No header was found, so the columns are numbered. `header_row` names one.")
-        if self.outside:
-            shown, others = ", ".join(map(str, self.outside)), self.outside_count - len(self.outside)
-            more = f" and {others:,} more" if others else ""
-            note(
-                f"Not read as data (titles, units, notes or totals): {self.unit} {shown}{more}.",
-                NoticeKind.ROWS_NOT_READ,
+        return [position for position in positions if position >= shortest or holds_notes(position)]
+
+    def _first_column_kind(self, position: int, names: list[str], texts: Texts, rows: int) -> str | None:
+        """Return "ignore" for row names from R or pandas, and "input" for ranks or the names of groups."""
+        sketch, is_unnamed = self.sketches[position], not names[position]
+        if is_unnamed and self.header.number is not None and not sketch.repeats and rows - sketch.cells <= 1:
+            return "ignore"
+        holds_ranks = MIN_COMPARED_ROWS <= (self.ranked_rows or 0) < min(rows, 2 * len(texts.distinct))
+        holds_side_headings = is_unnamed and any(names) and 2 * sketch.cells < rows
+        return "input" if holds_ranks or holds_side_headings or self.classifier.has_group_column else None
+
+    def _notices(
+        self, blank_rows: BlankRows, note_columns: list[int], group_column: str | None
+    ) -> Iterator[Notice]:
+        unit, layout, not_read = self.profile.unit, NoticeKind.FILE_LAYOUT, NoticeKind.ROWS_NOT_READ
+        if self.header.number is None and not self.options.no_header:
+            yield Notice(layout, "No header was found, so the columns are numbered. `header_row` names one.")
+        if skipped := [number for number in self.skipped if number != self.header.number]:
+            yield Notice(
+                not_read, f"Not read as data (titles, units, notes or totals): {unit} {join_some(skipped)}."
             )
-        if margins:
-            shown = join_some(at + 1 for at in margins)
-            note(f"Not read as data (footnote marks or remarks with no name): column {shown}.")
-        for name in stubs:
-            note(f"Column {name!r} only ranks or groups the rows, so its empty cells stay.")
+        if note_columns:
+            listed = join_some(position + 1 for position in note_columns)
+            yield Notice(
+                layout, f"Not read as data (footnote marks or remarks with no name): column {listed}."
+            )
+        if group_column:
+            yield Notice(
+                layout, f"Column {group_column!r} only ranks or groups the rows, so its empty cells stay."
+            )
         if self.other_table:
-            note(
-                f"Another table starts on {self.unit} {self.other_table}, and is left as it is.",
-                NoticeKind.ROWS_NOT_READ,
+            yield Notice(
+                not_read, f"Another table starts on {unit} {self.other_table}, and is left as it is."
             )
         if self.columns:
             span = f"{self.columns.start + 1} to {self.columns.stop}"
-            note(f"Only columns {span} are read. The table beside them is left as it is.")
-        if blank := self.empty.count(blank_rows):
-            note(f"Wholly empty {self.unit}s are read as rows of blanks: {blank:,}.")
-        if empty := self.empty.padding(blank_rows):
-            note(f"Wholly empty {self.unit}s are taken for padding, and stay empty: {empty:,}.")
-        return remarks
+            yield Notice(layout, f"Only columns {span} are read. The table beside them is left as it is.")
+        if count := self._count_blank_rows(blank_rows):
+            yield Notice(layout, f"Wholly empty {unit}s are read as rows of blanks: {count:,}.")
+        padding = self.empty_inside.total() - _count_widths(self.empty_inside, blank_rows.inside)
+        for width, count in self.empty_below.items():
+            if width > 1 and width not in blank_rows.below:  # bare line ends at the bottom are no rows
+                padding += count
+        if padding:
+            yield Notice(layout, f"Wholly empty {unit}s are taken for padding, and stay empty: {padding:,}.")
+
+
+def _count_widths(by_width: Counter[int], widths: range) -> int:
+    return sum(count for width, count in by_width.items() if width in widths)

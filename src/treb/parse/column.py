@@ -1,24 +1,29 @@
-"""One column as it was read: its values for the imputer, and what was noticed on the way."""
+"""A parsed column, the distinct texts that it comes from, and the Arrow operations that parsers share."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.texts import flags, given, with_usual_spaces
 from treb.util.arrays import BoolArray, IntArray
+
+MAX_SAMPLE_TEXTS = 500  # enough to tell how a column is spelled
 
 EXAMPLE_NUMBERS = (1234567, -1234567, 1234.5)
 EXAMPLE_TIMES = (datetime(2001, 11, 25, 22, 33, 44, tzinfo=UTC), datetime(2001, 1, 2, 3, 4, 5, tzinfo=UTC))
+FULL_WIDTH_TO_ASCII = {0x3000: " "} | {0xFF01 + step: chr(0x21 + step) for step in range(94)}
 
 
 @dataclass(frozen=True)
 class ParsedColumn:
-    """A cell is null in `values` if it is blank, or if it must be neither learned from nor filled."""
+    """One column's values for the imputer, and what was noticed in reading them.
+
+    A cell is null in `values` if it is blank, or if it must be neither learned from nor filled.
+    """
 
     name: str
     values: pa.Array
@@ -32,7 +37,7 @@ class ParsedColumn:
     missing_codes: Mapping[str, int] = field(default_factory=dict)  # declared by SPSS or Stata
     locked: Sequence[int] = ()  # the rows of empty cells that hold a formula, or lie under a merged cell
     stale: Sequence[int] = ()  # the rows of formulas that read a blank, whose results are not learned from
-    spell: Callable[[Any], str] = str
+    spell: Callable[[Any], str] = str  # writes a value as the column does
 
     @property
     def examples(self) -> tuple[str, ...]:
@@ -44,23 +49,23 @@ class ParsedColumn:
         return tuple(map(self.spell, EXAMPLE_NUMBERS if is_number(self.values) else EXAMPLE_TIMES))
 
     def fills(self, filled: pa.Table) -> tuple[IntArray, pa.Array]:
-        """The rows that get a fill, and the fills."""
+        """Return the rows that get a fill, and the fills."""
         is_filled = filled.schema.get_field_index(self.name) >= 0
         values = filled[self.name].combine_chunks() if is_filled else self.values
-        is_open = (
-            self.blank if self.unparsed_texts is None else self.blank | given(self.unparsed_texts)
-        )  # as <5 is
-        rows = np.flatnonzero(is_open & given(values))
+        fillable = self.blank
+        if self.unparsed_texts is not None:  # a censored value such as <5 may be filled too
+            fillable = fillable | given(self.unparsed_texts)
+        rows = np.flatnonzero(fillable & given(values))
         return rows, values.take(rows)
 
     def left(self, filled: pa.Table) -> BoolArray:
-        """The blanks that get no fill."""
-        left = self.blank.copy()
-        left[self.fills(filled)[0]] = False
-        return left
+        """Return which blanks get no fill."""
+        unfilled = self.blank.copy()
+        unfilled[self.fills(filled)[0]] = False
+        return unfilled
 
     def completed(self, original: pa.Array, filled: pa.Table) -> pa.Array:
-        """The original cells in their own type, with the fills put in."""
+        """Return the original cells in their own type, with the fills put in."""
         rows, fills = self.fills(filled)
         if not len(rows):
             return original
@@ -74,6 +79,83 @@ class ParsedColumn:
 ColumnReader = Callable[[pa.Array], ParsedColumn]  # reads any of one column's cells, always in the same way
 
 
+@dataclass(frozen=True)
+class Texts:
+    """A column of text as its distinct values, so that each is parsed only once."""
+
+    distinct: pa.Array
+    counts: IntArray
+    codes: IntArray  # (rows,) each row's index in `distinct`
+
+    @classmethod
+    def of(cls, cells: pa.Array) -> Self:
+        encoded = pc.dictionary_encode(cells)
+        codes = encoded.indices.to_numpy()
+        return cls(encoded.dictionary, np.bincount(codes, minlength=len(encoded.dictionary)), codes)
+
+    def tally(self, chosen: BoolArray) -> dict[str, int]:
+        """Return how many rows hold each of the chosen texts."""
+        texts = self.distinct.filter(chosen).to_pylist()
+        return dict(zip(texts, self.counts[chosen].tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One way to parse a column's distinct texts, and to write a value in the same manner."""
+
+    values: pa.Array  # null where a text cannot be parsed this way
+    spell: Callable[[Any], str]
+    parser: Callable[[pa.Array], pa.Array] | None = None  # None if the column has nothing to parse
+
+    def parse(self, texts: pa.Array) -> pa.Array:
+        """Return the values of any of the column's texts, always in one type."""
+        return self.parser(texts) if self.parser else pa.nulls(len(texts), self.values.type)
+
+
+# Masks
+
+
+def flags(mask: pa.Array) -> BoolArray:
+    """Convert an Arrow mask to NumPy, with False for null."""
+    return np.array(mask.fill_null(False), dtype=bool)
+
+
+def given(values: pa.Array) -> BoolArray:
+    """Return which values are neither null nor NaN."""
+    return ~flags(pc.is_null(values, nan_is_null=True))
+
+
+def is_nonempty(texts: pa.Array) -> BoolArray:
+    return flags(pc.not_equal(texts, ""))
+
+
+def matches(texts: pa.Array, pattern: str) -> BoolArray:
+    """Return which texts match the regular expression from start to end."""
+    return flags(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def among(texts: pa.Array, wanted: Iterable[str]) -> BoolArray:
+    """Return which texts are one of the wanted ones, in upper or lower case."""
+    return flags(pc.is_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(wanted, texts.type))))
+
+
+def equal_numbers(values: pa.Array, texts: Iterable[str]) -> BoolArray:
+    """Return which values are a number that one of the texts names: -200 names -200,0 too."""
+    numbers = [number for number in map(as_number, texts) if number is not None]
+    if not numbers or not (is_number(values) or pa.types.is_decimal(values.type)):
+        return np.zeros(len(values), dtype=bool)
+    precision = values.type if pa.types.is_float32(values.type) else pa.float64()
+    return flags(pc.is_in(values.cast(precision, safe=False), pa.array(numbers, precision)))
+
+
+# Changing cells
+
+
+def without(values: pa.Array, hidden: BoolArray) -> pa.Array:
+    """Return the values, with nulls in place of the hidden ones."""
+    return values.take(pa.array(np.arange(len(values)), mask=hidden)) if hidden.any() else values
+
+
 def replaced(values: pa.Array, rows: IntArray, new: pa.Array) -> pa.Array:
     order = np.arange(len(values))
     order[rows] = len(values) + np.arange(len(rows))
@@ -81,8 +163,30 @@ def replaced(values: pa.Array, rows: IntArray, new: pa.Array) -> pa.Array:
 
 
 def mixed(values: pa.Array, texts: pa.Array) -> pa.Array:
-    """One column of the values and, wherever there is a text, that text instead."""
+    """Return one column of the values and, wherever there is a text, that text instead."""
     return pa.UnionArray.from_sparse(pa.array(given(texts).astype(np.int8)), [values, texts])
+
+
+def with_usual_spaces(texts: pa.Array, cells: pa.Array) -> pa.Array:
+    """Give each trimmed text the spaces that it most often has around it in a column's `cells`.
+
+    The spelling with the fewest spaces wins a tie. A text that is in no cell stays as it is.
+    """
+    spellings = Texts.of(cells.drop_null())
+    lengths = np.asarray(pc.binary_length(spellings.distinct))
+    commonest_first = spellings.distinct.take(np.lexsort((lengths, -spellings.counts)))
+    indices = pc.index_in(texts, pc.utf8_trim_whitespace(commonest_first))
+    return pc.coalesce(commonest_first.take(indices), texts)
+
+
+def to_half_width(texts: pa.Array) -> pa.Array:
+    """Turn full-width digits and letters into ASCII. NFKC would also turn a footnote's ² into a digit."""
+    is_wide = flags(pc.match_substring_regex(texts, "[\u3000\uff01-\uff5e]"))
+    plain = [text.translate(FULL_WIDTH_TO_ASCII) for text in texts.filter(is_wide).to_pylist()]
+    return replaced(texts, np.flatnonzero(is_wide), pa.array(plain, texts.type)) if plain else texts
+
+
+# Types, and Python's values
 
 
 def is_text(values: pa.Array) -> bool:
@@ -100,17 +204,14 @@ def as_number(text: str) -> float | None:
         return None
 
 
-def equal_numbers(values: pa.Array, texts: Iterable[str]) -> BoolArray:
-    """Which values are a number that one of the texts names: -200 names -200,0 too."""
-    numbers = [number for text in texts if (number := as_number(text)) is not None]
-    if not numbers or not (is_number(values) or pa.types.is_decimal(values.type)):
-        return np.zeros(len(values), dtype=bool)
-    precision = values.type if pa.types.is_float32(values.type) else pa.float64()
-    return flags(pc.is_in(values.cast(precision, safe=False), pa.array(numbers, precision)))
+def sample(texts: pa.Array) -> list[str]:
+    """Return some of the texts, evenly spaced over the column."""
+    present = texts.drop_null()
+    return list(present[:: 1 + len(present) // MAX_SAMPLE_TEXTS].to_pylist())
 
 
 def python_values(values: pa.Array) -> list[Any]:
-    """With None for NaN, and 0.1 for a float32 that prints so."""
+    """Return the values as a list, with None for NaN, and 0.1 for a float32 that prints so."""
     if pa.types.is_float32(values.type):
         values = values.cast(pa.string()).cast(pa.float64())
     return [None if value != value else value for value in values.to_pylist()]
@@ -122,12 +223,11 @@ def text_of(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def unmixed(values: pa.Array) -> pa.Array:
-    """For a format whose columns have one type, a mixed column becomes text, which loses nothing."""
-    return as_text(values) if pa.types.is_union(values.type) else values
-
-
 def as_text(values: pa.Array) -> pa.Array:
-    return pa.array(
-        [None if value is None else text_of(value) for value in python_values(values)], pa.string()
-    )
+    texts = [None if value is None else text_of(value) for value in python_values(values)]
+    return pa.array(texts, pa.string())
+
+
+def unmixed(values: pa.Array) -> pa.Array:
+    """Turn a mixed column into text, which loses nothing, for a format whose columns have one type."""
+    return as_text(values) if pa.types.is_union(values.type) else values

@@ -1,11 +1,11 @@
-"""Columns of text become numbers, dates or labels, and their markers become blanks.
+"""Decide how each column of text is parsed: as numbers, dates, Booleans or labels, and with which blanks.
 
-A column is read on its own first. What it cannot settle (a decimal mark, day or month first, whether
-NA is an answer) is then settled by the file's other columns.
+A column is judged on its own first. That can leave several readings, each under a convention: a decimal
+mark, or the day or the month first. The file's other columns settle which holds, and whether NA is blank.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable, Mapping, Set
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,84 +13,53 @@ import pyarrow.compute as pc
 
 from treb.errors import TrebError
 from treb.parse.censored import are_censored
-from treb.parse.column import ColumnReader, ParsedColumn, equal_numbers
-from treb.parse.dates import DAY_FIRST, MONTH_FIRST, no_dates, read_dates, read_months
+from treb.parse.column import (
+    ColumnReader,
+    ParsedColumn,
+    Reading,
+    Texts,
+    among,
+    equal_numbers,
+    flags,
+    given,
+    is_nonempty,
+    is_text,
+    matches,
+    sample,
+    to_half_width,
+    without,
+)
+from treb.parse.dates import DAY_FIRST, MONTH_FIRST, empty_dates, read_dates, read_months
 from treb.parse.labels import (
     MARKERS,
     PUNCTUATION,
-    TEXT_MARKER,
+    SURE_MARKER,
     could_be_label,
-    named_by,
+    match_markers,
     read_booleans,
     read_labels,
 )
-from treb.parse.numbers import FLAG, MARKS, are_digit_labels, has_flag, no_numbers, plain_floats, read_numbers
+from treb.parse.numbers import (
+    DECIMAL_MARKS,
+    FLAG,
+    are_digit_labels,
+    empty_numbers,
+    has_flag,
+    parse_plain_floats,
+    read_numbers,
+)
 from treb.parse.options import ColumnOptions, ReadOptions
-from treb.parse.texts import Reading, Texts, among, flags, given, matches, narrowed, sample, without
+from treb.parse.sketch import ColumnSketch
 from treb.util.arrays import BoolArray
 
-MAX_STRAY_SHARE = 0.2
-# A measurement with many values stays one however often it says "<5" or "refused".
-MANY_NUMBERS, FEW_STRAYS = 10, 5
+MAX_UNPARSED_SHARE = 0.2  # of the entries of a column of numbers or dates
+# A measurement with many distinct values stays one, however often it has a few texts such as "refused".
+MIN_MEASURED_VALUES = 10
+MAX_UNPARSED_TEXTS = 5
+
 # What a failed formula shows is never an answer, however often it occurs.
 SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!")
-OPPOSITES = {".": ",", ",": ".", DAY_FIRST: MONTH_FIRST, MONTH_FIRST: DAY_FIRST}
-
-
-class Entries:
-    """Every mask is over the distinct texts."""
-
-    def __init__(self, name: str, texts: Texts, options: ColumnOptions) -> None:
-        self.name, self.texts, self.options = name, texts, options
-        self.empty = flags(pc.equal(texts.distinct, ""))
-        self.named = named_by(texts.distinct, [TEXT_MARKER, *options.blank_texts])
-        plain = narrowed(texts.distinct)
-        self.usual_markers = among(plain, MARKERS)
-        self.marked = self.usual_markers | matches(plain, PUNCTUATION)
-        self.entered = ~(self.empty | self.named | self.marked)
-        self.entries = without(plain, ~self.entered)
-
-    def as_values(self, reading: Reading) -> ParsedColumn:
-        values = reading.of(self.entries)
-        if self.options.fitted and self.options.fitted.fractions:
-            values = values.cast(pa.float64(), safe=False)
-        blank = ~self.entered | equal_numbers(values, self.options.blank_texts)
-        column, stray = self._column(values, blank), self.entered & ~given(values)
-        texts = without(self.texts.distinct, ~stray).take(self.texts.codes) if stray.any() else None
-        return replace(column, unparsed=self.texts.tally(stray), unparsed_texts=texts, spell=reading.spell)
-
-    def blank_labels(self, is_blank: Callable[[str], bool]) -> BoolArray:
-        """`is_blank` judges a marker, which among labels may be an answer."""
-        blank = self.empty | self.named
-        for position in np.flatnonzero(self.marked & ~blank):
-            blank[position] = is_blank(str(self.texts.distinct[position]))
-        return blank
-
-    def labels(self, reading: Reading, is_blank: Callable[[str], bool]) -> ParsedColumn:
-        blank = self.blank_labels(is_blank)
-        values = reading.of(without(self.texts.distinct, blank))
-        return replace(
-            self._column(values, blank),
-            possible_markers=self.texts.tally(self.usual_markers & ~blank),
-            respelled=self.texts.tally(flags(pc.not_equal(values, self.texts.distinct)) & ~blank),
-            spell=reading.spell,
-        )
-
-    def _column(self, values: pa.Array, blank: BoolArray) -> ParsedColumn:
-        return ParsedColumn(
-            self.name,
-            values=without(values, blank).take(self.texts.codes),
-            blank=blank[self.texts.codes],
-            markers=self.texts.tally(blank & ~self.empty),
-        )
-
-
-@dataclass(frozen=True)
-class Habits:
-    """How the file writes what a single column may leave open."""
-
-    conventions: frozenset[str]  # decimal marks and date orders
-    markers: frozenset[str]  # those of its number columns, in lower case
+OPPOSITE_CONVENTIONS = {".": ",", ",": ".", DAY_FIRST: MONTH_FIRST, MONTH_FIRST: DAY_FIRST}
 
 
 def interpret(
@@ -99,178 +68,255 @@ def interpret(
     usual_mark: str | None = None,
     known_marks: Mapping[str, str] | None = None,
 ) -> dict[str, ColumnReader]:
-    """Settle how columns of trimmed text are read. `usual_mark` decides `1.234` if nothing else does."""
-    drafts = [Draft(name, texts[name], each) for name, each in options.by_column(list(texts)).items()]
-    for draft in drafts:
-        draft.read()
-        draft.prefer((known_marks or {}).get(draft.name))
-    habits = _habits(drafts, options)
-    return {draft.name: draft.finish(habits, usual_mark) for draft in drafts}
-
-
-def _habits(drafts: list["Draft"], options: ReadOptions) -> Habits:
-    conventions = {way for draft in drafts if len(draft.readings) == 1 for way in draft.readings}
+    """Return a reader for each column of trimmed text. `usual_mark` decides `1.234` if nothing else does."""
+    by_column = options.by_column(list(texts))
+    columns = [_UndecidedColumn(name, texts[name], by_column[name]) for name in texts]
+    conventions: set[str] = set()
+    number_markers: set[str] = set()
+    for column in columns:
+        column.find_readings((known_marks or {}).get(column.name))
+        if len(column.readings) == 1:
+            conventions.update(column.readings)
+        if column.readings.keys() & DECIMAL_MARKS:
+            number_markers.update(map(str.lower, column.texts.tally(column.is_marker)))
     if options.decimal:
-        conventions = conventions - set(MARKS) | {options.decimal}
+        conventions -= set(DECIMAL_MARKS)
+        conventions.add(options.decimal)
     if options.day_first is not None:
         conventions -= {DAY_FIRST, MONTH_FIRST}
         conventions.add(DAY_FIRST if options.day_first else MONTH_FIRST)
-    markers = {
-        marker.lower()
-        for draft in drafts
-        if draft.readings.keys() & MARKS
-        for marker in draft.texts.tally(draft.marked)
-    }
-    return Habits(frozenset(conventions), frozenset(markers))
+
+    readers = {}
+    for column in columns:
+        convention = column.choose_convention(conventions, usual_mark)
+        if convention is None:
+            readers[column.name] = column.label_reader(number_markers)
+        else:
+            readers[column.name] = column.value_reader(convention)
+    return readers
 
 
-class Draft(Entries):
-    """A column while it is being decided, by the texts of its sketch."""
+class _TextColumn:
+    """A column's distinct texts, sorted into blanks, markers and entries. Every mask is over those texts."""
+
+    def __init__(self, name: str, texts: Texts, options: ColumnOptions) -> None:
+        self.name = name
+        self.texts = texts
+        self.options = options
+        plain = to_half_width(texts.distinct)
+        self.is_empty = ~is_nonempty(texts.distinct)
+        self.is_sure_blank = self.is_empty | match_markers(
+            texts.distinct, [SURE_MARKER, *options.blank_texts]
+        )
+        # A marker is a blank among numbers, but among labels it may be an answer.
+        self.is_usual_marker = among(plain, MARKERS)
+        self.is_marker = self.is_usual_marker | matches(plain, PUNCTUATION)
+        self.is_entry = ~(self.is_sure_blank | self.is_marker)
+        self.entries = without(plain, ~self.is_entry)
+
+    def parse_values(self, reading: Reading) -> ParsedColumn:
+        values = reading.parse(self.entries)
+        if self.options.fitted and self.options.fitted.fractions:
+            values = values.cast(pa.float64(), safe=False)
+        blank = ~self.is_entry | equal_numbers(values, self.options.blank_texts)
+        column = self._expand_to_rows(values, blank, reading)
+        is_unparsed = self.is_entry & ~given(values)
+        if not is_unparsed.any():
+            return column
+        unparsed_texts = without(self.texts.distinct, ~is_unparsed).take(self.texts.codes)
+        return replace(column, unparsed=self.texts.tally(is_unparsed), unparsed_texts=unparsed_texts)
+
+    def find_blank_labels(self, marks_blank: Callable[[str], bool]) -> BoolArray:
+        blank = self.is_sure_blank.copy()
+        for index in np.flatnonzero(self.is_marker & ~blank):
+            blank[index] = marks_blank(str(self.texts.distinct[index]))
+        return blank
+
+    def parse_labels(self, reading: Reading, marks_blank: Callable[[str], bool]) -> ParsedColumn:
+        blank = self.find_blank_labels(marks_blank)
+        values = reading.parse(without(self.texts.distinct, blank))
+        return replace(
+            self._expand_to_rows(values, blank, reading),
+            possible_markers=self.texts.tally(self.is_usual_marker & ~blank),
+            respelled=self.texts.tally(flags(pc.not_equal(values, self.texts.distinct)) & ~blank),
+        )
+
+    def _expand_to_rows(self, values: pa.Array, blank: BoolArray, reading: Reading) -> ParsedColumn:
+        return ParsedColumn(
+            self.name,
+            values=without(values, blank).take(self.texts.codes),
+            blank=blank[self.texts.codes],
+            markers=self.texts.tally(blank & ~self.is_empty),
+            spell=reading.spell,
+        )
+
+
+class _UndecidedColumn(_TextColumn):
+    """A column while its type is being decided, from the texts of its sketch."""
 
     def __init__(self, name: str, texts: Texts, options: ColumnOptions) -> None:
         super().__init__(name, texts, options)
-        self.fitted = options.fitted
-        self.readings: dict[str, Reading] = {}
-        self.digit_labels = False
+        self.readings: dict[str, Reading] = {}  # by convention. With none, the column holds labels.
+        self.has_digit_labels = False  # whether they look like numbers or dates, as postcodes do
 
-    def read(self) -> None:
-        """Find the best readings as numbers, dates or Booleans. With none, the column is text."""
-        holds = self.options.holds
+    def find_readings(self, known_mark: str | None) -> None:
+        """Find the best readings as numbers, dates or Booleans."""
+        declared = self.options.holds
         for kind, read in (("numbers", read_numbers), ("dates", read_dates)):
-            if holds not in (None, kind, "text"):
+            if declared not in (None, kind, "text"):
                 continue
             readings = read(self.entries)
-            if kind == "dates" and self.options.is_time:
-                readings = readings or read_months(self.entries)
-            if not readings or not (holds == kind or self._mostly(readings)):
+            if not readings and kind == "dates" and self.options.is_time:
+                readings = read_months(self.entries)
+            if not readings or not (declared == kind or self._parses_enough(readings)):
                 continue
-            self.digit_labels = holds != kind and (
-                holds == "text"
-                or (
-                    self.options.is_category
-                    and (kind == "dates" or any(map(self._loses_labels, readings.values())))
-                )
-                or (kind == "numbers" and are_digit_labels(self.entries))
-            )
-            self.readings = {} if self.digit_labels else readings
+            if declared != kind and self._must_stay_labels(kind, readings):
+                self.has_digit_labels = True
+            elif known_mark in readings and self._ambiguous_text(readings) is not None:
+                self.readings = {known_mark: readings[known_mark]}
+            else:
+                self.readings = readings
             return
-        if holds in (None, "booleans") and (booleans := read_booleans(self.entries)):
+        if declared in (None, "booleans") and (booleans := read_booleans(self.entries)):
             self.readings = {"booleans": booleans}
-        elif holds == "booleans":
-            self.readings = {holds: Reading(pa.nulls(len(self.entries), pa.bool_()), str)}
-        elif holds in ("numbers", "dates"):
-            self.readings = (no_numbers if holds == "numbers" else no_dates)(len(self.entries))
+        elif declared == "booleans":
+            self.readings = {"booleans": Reading(pa.nulls(len(self.entries), pa.bool_()), str)}
+        elif declared == "numbers":
+            self.readings = empty_numbers(len(self.entries))
+        elif declared == "dates":
+            self.readings = empty_dates(len(self.entries))
 
-    def _strays(self, reading: Reading) -> BoolArray:
-        return self.entered & ~given(reading.values)
+    def _parses_enough(self, readings: Mapping[str, Reading]) -> bool:
+        """Return whether the entries that cannot be parsed are few enough to be left as unparsed values."""
+        values = next(iter(readings.values())).values
+        is_parsed = given(values)
+        if self._are_grades(values):
+            return False
+        is_unparsed = self.is_entry & ~is_parsed
+        if is_parsed.any() and not is_unparsed.any():
+            return True
+        is_unparsed &= ~among(self.entries, SHEET_ERRORS)
+        is_unparsed &= ~matches(
+            self.entries, f"{PUNCTUATION}(?:{FLAG}|[A-Z])"
+        )  # ": c" is a blank with a reason
+        if is_parsed.sum() >= MIN_MEASURED_VALUES:
+            is_unparsed &= ~are_censored(self.entries)  # a laboratory may have many detection limits
+            if is_unparsed.sum() <= MAX_UNPARSED_TEXTS:
+                return True
+        parsed, unparsed = self.texts.counts[is_parsed].sum(), self.texts.counts[is_unparsed].sum()
+        return bool(unparsed < parsed and unparsed <= max(1, MAX_UNPARSED_SHARE * (parsed + unparsed)))
+
+    def _are_grades(self, values: pa.Array) -> bool:
+        """Return whether a few whole numbers recur with flags, as in 1, 2 a, 2 b and 5*. Those are labels."""
+        if not pa.types.is_integer(values.type) or pc.count_distinct(values).as_py() >= MIN_MEASURED_VALUES:
+            return False
+        flagged_counts = self.texts.counts[given(values) & has_flag(self.entries)]
+        return bool((flagged_counts > 1).sum() > 1)
+
+    def _must_stay_labels(self, kind: str, readings: Mapping[str, Reading]) -> bool:
+        if self.options.holds == "text":
+            return True
+        if kind == "dates":
+            return self.options.is_category
+        if self.options.is_category and any(map(self._loses_labels, readings.values())):
+            return True
+        return are_digit_labels(self.entries)
 
     def _loses_labels(self, reading: Reading) -> bool:
-        """Whether some entry is no number, or two are the same one, as 1.1 and 1.10 are. 1.0 is just 1."""
-        labels = pc.replace_substring_regex(self.entries, "[.,]0$", "")
+        """Return whether some entry is no number, or two are the same one, as 1.1 and 1.10 are."""
+        labels = pc.replace_substring_regex(self.entries, "[.,]0$", "")  # 1.0 is just 1
         merges = pc.count_distinct(reading.values).as_py() < pc.count_distinct(labels).as_py()
-        return bool(merges or self._strays(reading).any())
+        return bool(merges or (self.is_entry & ~given(reading.values)).any())
 
-    def _mostly(self, readings: Mapping[str, Reading]) -> bool:
-        """Whether the entries that cannot be read are few enough to be strays."""
-        reading = next(iter(readings.values()))
-        read = given(reading.values)
-        if has_flag(self.entries)[read].any() and self._are_grades(reading):
-            return False
-        if read.any() and not self._strays(reading).any():
-            return True
-        excused = among(self.entries, SHEET_ERRORS) | matches(self.entries, f"{PUNCTUATION}(?:{FLAG}|[A-Z])")
-        stray = self._strays(reading) & ~excused  # ": c" is a blank with a reason
-        if read.sum() >= MANY_NUMBERS:  # a laboratory may have many detection limits
-            stray &= ~are_censored(self.entries)
-        values, strays = self.texts.counts[read].sum(), self.texts.counts[stray].sum()
-        few = strays < values and strays <= max(1, MAX_STRAY_SHARE * (values + strays))
-        return bool(few or (read.sum() >= MANY_NUMBERS and stray.sum() <= FEW_STRAYS))
-
-    def _are_grades(self, reading: Reading) -> bool:
-        """Among a few whole numbers that recur, as in 1, 2 a, 2 b and 5*, a flag makes another label."""
-        read, numbers = given(reading.values), pc.count_distinct(reading.values).as_py()
-        recurring = (self.texts.counts[read & has_flag(self.entries)] > 1).sum()
-        return bool(pa.types.is_integer(reading.values.type) and numbers < MANY_NUMBERS and recurring > 1)
-
-    def prefer(self, way: str | None) -> None:
-        if way in self.readings and self._disputed() is not None:
-            self.readings = {way: self.readings[way]}
-
-    def _disputed(self) -> str | None:
-        """A text that the readings take differently."""
-        if len(self.readings) < 2:
+    def _ambiguous_text(self, readings: Mapping[str, Reading]) -> str | None:
+        """Return a text that two readings parse differently, if there is one."""
+        if len(readings) < 2:
             return None
-        first, second = (reading.values for reading in self.readings.values())
+        first, second = (reading.values for reading in readings.values())
         if first.type != second.type:
             first, second = (values.cast(pa.float64(), safe=False) for values in (first, second))
-        differ = flags(pc.not_equal(first, second)) | (given(first) != given(second))
-        return str(self.entries[int(differ.argmax())]) if differ.any() else None
+        differs = flags(pc.not_equal(first, second)) | (given(first) != given(second))
+        return str(self.entries[int(differs.argmax())]) if differs.any() else None
 
-    def finish(self, habits: Habits, usual_mark: str | None) -> ColumnReader:
+    def choose_convention(self, file_conventions: Set[str], usual_mark: str | None) -> str | None:
+        """Choose a reading by the file's conventions, or else by a saved model's. Return None for labels."""
         fitted = self._fitted_readings()
-        if habits.conventions & set(map(OPPOSITES.get, fitted)) and not habits.conventions & fitted.keys():
+        opposites = set(map(OPPOSITE_CONVENTIONS.get, fitted))
+        if file_conventions & opposites and file_conventions.isdisjoint(fitted):
             fitted = {}  # these rows are written in another way
-        elif fitted and not any(given(each.values).any() for each in self.readings.values()):
-            self.readings = {way: replace(each, values=each.of(self.entries)) for way, each in fitted.items()}
-        for way in self.readings.keys() & fitted.keys():
-            self.readings[way] = self._spelled_like(self.readings[way], fitted[way])
-        for known in (habits.conventions, fitted.keys()):
-            if len(ways := self.readings.keys() & known) == 1:
-                return self._typed(self.readings[ways.pop()])
-        disputed = self._disputed()
-        if disputed is not None and usual_mark not in set(disputed) & self.readings.keys():
-            if not (self.options.is_category or self.options.is_unused):
-                raise _ambiguous(self.name, disputed, self.readings)
-        elif self.readings:
-            return self._typed(next(iter(self.readings.values())))
-        return self.as_labels(habits.markers)
+        readings = self.readings
+        if fitted and not any(given(reading.values).any() for reading in readings.values()):
+            readings.clear()  # the new rows show no value, so only the model knows how to write one
+            for convention, reading in fitted.items():
+                readings[convention] = replace(reading, values=reading.parse(self.entries))
+        for convention in readings.keys() & fitted.keys():
+            readings[convention] = self._with_fitted_spelling(readings[convention], fitted[convention])
+
+        for preferred in (file_conventions, fitted.keys()):
+            shared = readings.keys() & preferred
+            if len(shared) == 1:
+                return shared.pop()
+        text = self._ambiguous_text(readings)
+        if text is None or (usual_mark in readings and usual_mark in text):
+            return next(iter(readings), None)
+        if self.options.is_category or self.options.is_unused:
+            return None
+        raise _ambiguity_error(self.name, text, readings)
 
     def _fitted_readings(self) -> dict[str, Reading]:
-        if not (self.fitted and self.fitted.examples):
+        fitted = self.options.fitted
+        if not (fitted and fitted.examples):
             return {}
-        examples = pa.array(self.fitted.examples, pa.large_string())
-        if self.fitted.holds == "booleans":
-            return {"booleans": booleans} if (booleans := read_booleans(examples)) else {}
-        readings = (read_numbers if self.fitted.holds == "numbers" else read_dates)(examples)
-        return readings or read_months(examples)
+        examples = pa.array(fitted.examples, pa.large_string())
+        if fitted.holds == "booleans":
+            booleans = read_booleans(examples)
+            return {"booleans": booleans} if booleans else {}
+        read = read_numbers if fitted.holds == "numbers" else read_dates
+        return read(examples) or read_months(examples)
 
-    def _spelled_like(self, reading: Reading, fitted: Reading) -> Reading:
-        """A few new rows show little of a column's style, so the fitted one holds unless they break it."""
+    def _with_fitted_spelling(self, reading: Reading, fitted: Reading) -> Reading:
+        """Keep the fitted spelling unless the new rows break it, since a few rows show little of a style."""
         texts = sample(self.entries.filter(given(reading.values)))
-        values = reading.of(pa.array(texts, pa.large_string())).to_pylist()
+        values = reading.parse(pa.array(texts, pa.large_string())).to_pylist()
         return replace(reading, spell=fitted.spell) if texts == list(map(fitted.spell, values)) else reading
 
-    def _typed(self, reading: Reading) -> ColumnReader:
-        name, options = self.name, self.options
-        may_be_plain = reading is self.readings.get(".") and pa.types.is_floating(reading.values.type)
-        may_be_plain &= bool(reading.parse) and not options.blank_texts and not self.marked.any()
+    def value_reader(self, convention: str) -> ColumnReader:
+        name, options, reading = self.name, self.options, self.readings[convention]
+        # Most columns of floats need nothing but Arrow's cast, which takes a third of the time.
+        has_points = convention == "." and reading.parser and pa.types.is_floating(reading.values.type)
+        may_be_plain = has_points and not options.blank_texts and not self.is_marker.any()
 
         def read(cells: pa.Array) -> ParsedColumn:
-            if (
-                may_be_plain and (values := plain_floats(cells)) is not None
-            ):  # as most are, in a third of the time
+            values = parse_plain_floats(cells) if may_be_plain else None
+            if values is not None:
                 return ParsedColumn(name, values, ~given(values), spell=reading.spell)
-            return Entries(name, Texts.of(cells), options).as_values(reading)
+            return _TextColumn(name, Texts.of(cells), options).parse_values(reading)
 
         return read
 
-    def as_labels(self, number_markers: Collection[str] = ()) -> ColumnReader:
-        name, options, known = self.name, self.options, self.fitted.labels if self.fitted else ()
+    def label_reader(self, number_markers: Collection[str] = ()) -> ColumnReader:
+        """Return a reader of labels. `number_markers` mark blanks in the file's columns of numbers."""
+        name, options = self.name, self.options
+        known = options.fitted.labels if options.fitted else ()
         labels = [*sample(self.entries), *known]
 
-        def is_blank(marker: str) -> bool:
-            used = marker.lower() in number_markers and not could_be_label(marker, labels)
-            no_words = self.digit_labels or (not labels and marker.lower() in MARKERS)  # * may be a tick
-            return marker not in known and (used or no_words)
+        def marks_blank(marker: str) -> bool:
+            if marker in known:
+                return False
+            if self.has_digit_labels or (not labels and marker.lower() in MARKERS):  # a lone * may be a tick
+                return True
+            return marker.lower() in number_markers and not could_be_label(marker, labels)
 
-        texts = without(self.texts.distinct, self.blank_labels(is_blank))
-        reading = Reading(texts, str, lambda keys: keys)
-        reading = reading if options.is_key else read_labels(texts, self.texts.counts, known)
-        return lambda cells: Entries(name, Texts.of(cells), options).labels(reading, is_blank)
+        texts = without(self.texts.distinct, self.find_blank_labels(marks_blank))
+        if options.is_key:
+            reading = Reading(texts, str, lambda keys: keys)
+        else:
+            reading = read_labels(texts, self.texts.counts, known)
+        return lambda cells: _TextColumn(name, Texts.of(cells), options).parse_labels(reading, marks_blank)
 
 
-def _ambiguous(name: str, text: str, ways: Iterable[str]) -> TrebError:
-    if DAY_FIRST in ways:
+def _ambiguity_error(name: str, text: str, conventions: Iterable[str]) -> TrebError:
+    if DAY_FIRST in conventions:
         return TrebError(
             f"Column {name!r} is ambiguous: in {text!r} the day or the month could come first. "
             "Say which with `day_first=True` or `day_first=False`."
@@ -279,3 +325,55 @@ def _ambiguous(name: str, text: str, ways: Iterable[str]) -> TrebError:
         f"Column {name!r} is ambiguous: in {text!r} the mark could set off decimals or thousands. "
         'Name the decimal mark with `decimal="."` or `decimal=","`'
     )
+
+
+# Frames, and Parquet, SPSS and Stata files, state each column's type. Their columns of text are still parsed.
+
+
+def sketch_of(cells: pa.Array) -> ColumnSketch:
+    sketch = ColumnSketch()
+    count_labels(sketch, cells)
+    return sketch
+
+
+def count_labels(sketch: ColumnSketch, cells: pa.Array) -> None:
+    sketch.add(_trim(cells))
+
+
+def text_readers(
+    sketches: Mapping[str, ColumnSketch], options: ReadOptions, has_floats: bool
+) -> dict[str, ColumnReader]:
+    """Return readers of untrimmed text. Beside a column of floats, 1,234 is more than a thousand."""
+
+    def with_trimming(read: ColumnReader) -> ColumnReader:
+        return lambda cells: read(_trim(cells))
+
+    marks = dict.fromkeys(sketches, ".") if has_floats and not options.decimal else {}
+    readers = interpret({name: sketch.texts() for name, sketch in sketches.items()}, options, ".", marks)
+    return {name: with_trimming(read) for name, read in readers.items()}
+
+
+def _trim(cells: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(cells).fill_null("").cast(pa.large_string())
+
+
+def typed_column(name: str, values: pa.Array, options: ColumnOptions) -> ParsedColumn:
+    """Read a column as its type has it. Text is labels here, as where a file gives labels to its codes."""
+    if is_text(values):
+        read = _UndecidedColumn(name, sketch_of(values).texts(), options).label_reader()
+        return read(_trim(values))
+    if pa.types.is_nested(values.type) or not options.blank_texts:
+        return ParsedColumn(name, values, blank=~given(values))
+    plain = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+    try:
+        texts = plain.cast(pa.string()).fill_null("")
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # no text can name such a value
+        return ParsedColumn(name, values, blank=~given(values))
+    is_marker = given(plain) & (among(texts, options.blank_texts) | equal_numbers(plain, options.blank_texts))
+    markers = count_texts(texts.filter(is_marker))
+    return ParsedColumn(name, without(values, is_marker), is_marker | ~given(plain), markers=markers)
+
+
+def count_texts(cells: pa.Array) -> dict[str, int]:
+    texts = Texts.of(cells)
+    return texts.tally(texts.counts > 0)

@@ -1,4 +1,4 @@
-"""What the user and a saved model say of how a table is read."""
+"""The options for reading a table, which come from the user and from a saved model."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ Name = TypeVar("Name", bound=Hashable)
 
 @dataclass(frozen=True)
 class KnownColumn:
-    """How a saved model knows a column, so that new rows are read the same way."""
+    """What a saved model knows of a column, so that new rows are read the same way."""
 
     holds: str  # "numbers", "dates", "booleans", "text" or "keys"
     labels: tuple[str, ...] = ()
@@ -23,12 +23,12 @@ class KnownColumn:
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """What the options and a saved model say of one column."""
+    """The options for reading one column."""
 
     blank_texts: tuple[str, ...]
     fitted: KnownColumn | None
     holds: str | None  # as a KnownColumn's, if it is fitted or declared
-    is_key: bool  # of a group: a1B and A1b are two
+    is_key: bool  # names groups, so a1B and A1b stay two labels
     is_category: bool
     is_time: bool  # so that 2024-01 is a month
     is_unused: bool
@@ -55,22 +55,24 @@ class ReadOptions:
     fitted: Mapping[str, KnownColumn] = field(default_factory=dict)
 
     def by_column(self, names: Sequence[str]) -> dict[str, ColumnOptions]:
-        """A name that is not among them is passed over."""
+        """Return the options of each of a table's columns. Options for other columns are passed over."""
+
+        def select(typed_names: Iterable[str]) -> set[str | None]:
+            return {match_name(typed, names) for typed in typed_names}
+
+        categories, ignored, times = select(self.categories), select(self.ignored), select(self.times)
+        keys = select(self.groups) | {name for name, column in self.fitted.items() if column.holds == "keys"}
+        holds = dict.fromkeys(select(self.numbers) - times, "numbers")
+        holds |= dict.fromkeys(select(self.dates) - times, "dates")
+        holds |= {name: column.holds for name, column in self.fitted.items()}
         blank_texts = self.blank_texts(names)
-        categories, numbers, dates, ignored, keys, times = (
-            {match_name(name, names) for name in named}
-            for named in (self.categories, self.numbers, self.dates, self.ignored, self.groups, self.times)
-        )
-        keys |= {name for name, fitted in self.fitted.items() if fitted.holds == "keys"}
-        holds = dict.fromkeys(numbers - times, "numbers") | dict.fromkeys(dates - times, "dates")
-        holds |= {name: fitted.holds for name, fitted in self.fitted.items()}
         return {
             name: ColumnOptions(
-                tuple(blank_texts[name]),
-                None if name in keys else self.fitted.get(name),  # new keys need only agree with each other
-                None if name in keys else holds.get(name),
+                blank_texts=tuple(blank_texts[name]),
+                fitted=None if name in keys else self.fitted.get(name),  # new keys need only agree together
+                holds=None if name in keys else holds.get(name),
                 is_key=name in keys,
-                is_category=name in categories or name in keys,  # so that an odd key is no stray
+                is_category=name in categories or name in keys,  # so that no key is left unparsed
                 is_time=name in times or holds.get(name) == "dates",
                 is_unused=name in ignored or bool(self.fitted and name not in self.fitted),
             )
@@ -78,7 +80,7 @@ class ReadOptions:
         }
 
     def blank_texts(self, names: Sequence[str]) -> dict[str, list[str]]:
-        """What `na` names as blank, for each column."""
+        """Return the texts that `na` or a saved model names as blank, for each column."""
         texts = {name: [*self.fitted[name].blank_texts] if name in self.fitted else [] for name in names}
         for entry in self.na:
             column, text = split_setting(entry, names)
@@ -96,7 +98,7 @@ def split_setting(entry: str, names: Sequence[str]) -> tuple[str | None, str]:
 
 
 def match_name(typed: Hashable, names: Sequence[Name]) -> Name | None:
-    """A name that wraps over lines in the file can be typed on one."""
+    """Return the name that the user means. One that wraps over lines in the file can be typed on one."""
     if typed in names:
         return names[names.index(typed)]
     return next((name for name in names if str(name).split() == str(typed).split()), None)
@@ -105,7 +107,8 @@ def match_name(typed: Hashable, names: Sequence[Name]) -> Name | None:
 def unique_names(header: Iterable[str]) -> list[str]:
     """Call an unnamed column `column 3`, and a second `age` `age (2)`."""
     wanted = [name or f"column {position}" for position, name in enumerate(header, 1)]
-    taken, seen = set(wanted), Counter[str]()
+    taken = set(wanted)
+    seen = Counter[str]()
     names = []
     for name in wanted:
         seen[name] += 1

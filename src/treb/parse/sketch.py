@@ -1,4 +1,4 @@
-"""All that it takes to decide how a column of text is read, gathered in bounded memory.
+"""Summarize a column of text in bounded memory, well enough to decide how it is parsed.
 
 The result does not depend on how the cells are split into chunks, so a file is read alike whole or streamed.
 """
@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.texts import Texts, flags, given
+from treb.parse.column import Texts, flags, given
 
-MOST_COUNTED = 12_000  # different texts: more than a category may have
-MOST_SPREAD, MOST_SHAPES = 10_000, 2_000
-LONGEST_KEPT = 256  # characters. A longer text is no number or date, and its start shows that.
+MOST_COUNTED = 12_000  # distinct texts that are counted exactly: more than a category may have
+MOST_SPREAD = 10_000  # cells in the evenly spaced sample
+MOST_SHAPES = 2_000
+MAX_TEXT_CHARACTERS = 256  # a longer text is no number or date, and its start shows that
 
 _DAY_AND_MONTH = "^(?P<lead>[0-9]{1,2}[-/][0-9]{1,2})[-/]"
 _DIGITS_AS_NINES = np.frombuffer(bytes.maketrans(b"012345678", b"9" * 9), np.uint8)
@@ -27,68 +28,73 @@ class ColumnSketch:
 
     def __init__(self) -> None:
         self.cells = 0
-        self._counted, self._counts = _NO_TEXTS, np.zeros(0, np.int64)
-        self._spread, self._stride = _NO_TEXTS, 1
-        self._shapes = _by_shape(_NO_TEXTS, _NO_TEXTS)
+        self._counted = _NO_TEXTS
+        self._counts = np.zeros(0, np.int64)
+        self._sampled = _NO_TEXTS
+        self._stride = 1  # the sample has one cell in so many
+        self._shapes = _shape_table(_NO_TEXTS, _NO_TEXTS)
 
     def add(self, cells: pa.Array) -> None:
         cells = cells.filter(pc.not_equal(cells, "")).cast(pa.large_string())
-        if (pc.max(pc.binary_length(cells)).as_py() or 0) > LONGEST_KEPT:
-            cells = pc.utf8_slice_codeunits(cells, 0, LONGEST_KEPT)
-        self._sample(cells)
-        found = Texts.of(pa.concat_arrays([self._counted, cells]))
-        counts = found.counts[:MOST_COUNTED].copy()
-        counts[: len(self._counts)] += self._counts - 1
-        self._counted, self._counts = found.distinct.take(np.arange(len(counts))), counts
-        if len(others := found.distinct[MOST_COUNTED:]):
+        if (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_TEXT_CHARACTERS:
+            cells = pc.utf8_slice_codeunits(cells, 0, MAX_TEXT_CHARACTERS)
+        self._add_to_sample(cells)
+        merged = Texts.of(pa.concat_arrays([self._counted, cells]))
+        counts = merged.counts[:MOST_COUNTED].copy()
+        counts[: len(self._counts)] += self._counts - 1  # each earlier text is in `merged` once
+        self._counts = counts
+        self._counted = merged.distinct.take(np.arange(len(counts)))  # a slice would keep every text
+        if len(others := merged.distinct[MOST_COUNTED:]):
             self._keep_shapes(others)
 
     def texts(self) -> Texts:
-        """Texts that stand for the column, with counts that are estimates past the first ones."""
-        sampled = self._spread.filter(pc.invert(pc.is_in(self._spread, self._counted)))
+        """Return texts that stand for the column, with counts that are estimates past the first ones."""
+        sampled = self._sampled.filter(pc.invert(pc.is_in(self._sampled, self._counted)))
         ends = [self._shapes[end].combine_chunks() for end in ("least", "greatest")]
-        found = Texts.of(pa.concat_arrays([self._counted, sampled, *ends]))
-        weights = np.zeros(len(found.codes))
+        merged = Texts.of(pa.concat_arrays([self._counted, sampled, *ends]))
+        weights = np.zeros(len(merged.codes))
         weights[: len(self._counts) + len(sampled)] = [*self._counts, *[self._stride] * len(sampled)]
-        counts = np.bincount(found.codes, weights, len(found.distinct)).astype(np.int64).clip(min=1)
-        return Texts(found.distinct, counts, found.codes[:0])
+        counts = np.bincount(merged.codes, weights, len(merged.distinct)).astype(np.int64).clip(min=1)
+        return Texts(merged.distinct, counts, merged.codes[:0])
 
     @property
     def repeats(self) -> bool:
+        """Whether some text occurs more than once."""
         return bool((self._counts > 1).any())
 
     def has(self, text: str) -> bool:
         return bool(flags(pc.equal(self._counted, text)).any())
 
-    def _sample(self, cells: pa.Array) -> None:
+    def _add_to_sample(self, cells: pa.Array) -> None:
         chosen = np.arange(-self.cells % self._stride, len(cells), self._stride)
-        self._spread = pa.concat_arrays([self._spread, cells.take(chosen)])
+        self._sampled = pa.concat_arrays([self._sampled, cells.take(chosen)])
         self.cells += len(cells)
-        while len(self._spread) > MOST_SPREAD:
-            self._spread, self._stride = self._spread[::2], 2 * self._stride
+        while len(self._sampled) > MOST_SPREAD:
+            self._sampled = self._sampled[::2]
+            self._stride *= 2
 
     def _keep_shapes(self, texts: pa.Array) -> None:
-        shapes = _shapes(texts)
-        tables = [self._shapes, _by_shape(shapes, texts)]
+        shapes = _digits_as_nines(texts)
+        tables = [self._shapes, _shape_table(shapes, texts)]
         if given(pc.extract_regex(tables[1]["shape"], _DAY_AND_MONTH)).any():
             # Only its digits tell 13/01 from 01/13. The space sorts these first, so they are always kept.
             leads = pc.struct_field(pc.extract_regex(texts, _DAY_AND_MONTH), "lead")
-            tables.append(_by_shape(pc.utf8_replace_slice(leads, 0, 0, " "), texts).drop_null())
-        self._shapes = _merged(pa.concat_tables(tables)).sort_by("shape")[:MOST_SHAPES]
+            tables.append(_shape_table(pc.utf8_replace_slice(leads, 0, 0, " "), texts).drop_null())
+        self._shapes = _merge_shapes(pa.concat_tables(tables)).sort_by("shape")[:MOST_SHAPES]
 
 
-def _shapes(texts: pa.Array) -> pa.Array:
-    """Byte by byte, which is many times quicker than a regular expression."""
+def _digits_as_nines(texts: pa.Array) -> pa.Array:
+    """Replace the digits byte by byte. A regular expression would add a second for each million cells."""
     validity, offsets, data = texts.buffers()
     nines = pa.py_buffer(_DIGITS_AS_NINES[np.frombuffer(data, np.uint8)])
     return pa.Array.from_buffers(texts.type, len(texts), [validity, offsets, nines], offset=texts.offset)
 
 
-def _by_shape(shapes: pa.Array, texts: pa.Array) -> pa.Table:
+def _shape_table(shapes: pa.Array, texts: pa.Array) -> pa.Table:
     table = pa.table({"shape": shapes, "least": texts, "greatest": texts})
-    return _merged(table) if len(table) else table
+    return _merge_shapes(table) if len(table) else table
 
 
-def _merged(shapes: pa.Table) -> pa.Table:
+def _merge_shapes(shapes: pa.Table) -> pa.Table:
     ends = shapes.group_by("shape", use_threads=False).aggregate([("least", "min"), ("greatest", "max")])
     return pa.table({"shape": ends["shape"], "least": ends["least_min"], "greatest": ends["greatest_max"]})
