@@ -210,6 +210,14 @@ def test_the_shareable_file_holds_nothing_of_a_patient_with_many_visits(dropped,
     assert filled.diagnosis.isin(["asthma", "gout"]).all()
 
 
+def test_the_shareable_file_lists_no_label_that_stands_for_one_patient(tmp_path):
+    table = visits()[["postcode", "diagnosis", "pressure"]]
+    table["postcode"] = "LS" + table.postcode.astype(str)
+    treb.Imputer(effort="quick").fit(table).save(path := tmp_path / "model.treb")
+    assert [code for code in table.postcode.unique() if code.encode() in path.read_bytes()] == []
+    assert set(alone(path, tmp_path).transform(table.assign(diagnosis=None)).diagnosis) <= {"asthma", "gout"}
+
+
 @pytest.mark.usefixtures("simple_engine_by_name")
 def test_a_stratum_of_three_patients_is_left_blank_and_not_filled_with_stand_ins(tmp_path):
     table = visits().assign(arm=lambda table: np.where(table.patient_id < 3, "drug", "placebo"))
@@ -242,7 +250,7 @@ def test_only_the_usual_markers_are_shared(tmp_path):
 @pytest.mark.parametrize("record", privacy.PUBLIC)
 def test_someone_has_decided_whether_each_field_may_be_shared(record):
     """Add a new field to `PUBLIC` if no row's value can be in it. Else to `PRIVATE`, and rewrite it."""
-    decided = f"{privacy.PUBLIC[record]} {privacy.PRIVATE.get(record, '')}".split()
+    decided = [*privacy.PUBLIC[record], *privacy.PRIVATE.get(record, ())]
     assert sorted(decided) == sorted(field.name for field in fields(record))
 
 

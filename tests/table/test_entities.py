@@ -81,3 +81,68 @@ def test_a_label_that_gives_another_is_no_entity():
         {"town": towns, "county": [t[0] for t in towns], "rain": rng.normal(size=600).round(2)}
     )
     assert entities_of(table).nunique() > 0.98 * len(table)
+
+
+def labelled_visits(each=6):
+    """Sixty patients, of whom only labels repeat."""
+    rng = np.random.default_rng(0)
+    patient = np.arange(60).repeat(each)
+    return pd.DataFrame(
+        {
+            "postcode": [f"LS{number} {number % 7}AB" for number in patient],
+            "zip": [f"0{1000 + 37 * number}" for number in patient],
+            "diagnosis": rng.choice(["asthma", "gout", "mumps", "flu"], 60)[patient],
+            "sex": rng.choice(["f", "m"], 60)[patient],
+            "visit": np.tile(np.arange(each), 60),
+            "seen": pd.Timestamp("2020-01-01")
+            + pd.to_timedelta(rng.integers(1, 300, (60, each)).cumsum(axis=1).ravel(), "D"),
+            "pressure": rng.normal(130, 9, 60 * each).round(),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("each", "names"),
+    [
+        (6, ["postcode", "diagnosis", "sex", "visit"]),
+        (6, ["postcode", "sex"]),
+        (6, ["zip", "diagnosis"]),
+        (6, ["postcode", "visit"]),
+        (18, ["postcode", "diagnosis", "sex"]),
+        (40, ["postcode", "visit"]),
+    ],
+)
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_label_with_attributes_or_a_visit_counter_is_an_entity(each, names, shuffled):
+    table = labelled_visits(each)
+    if shuffled:
+        table = table.sample(frac=1, random_state=0).reset_index(drop=True)
+    entities = entities_of(table[[*names, "pressure"]])
+    assert entities.groupby(table.postcode).nunique().max() == 1
+    assert entities.nunique() == 60
+
+
+def test_a_label_within_which_irregular_dates_rise_is_an_entity():
+    assert entities_of(labelled_visits()[["postcode", "seen", "pressure"]]).nunique() == 60
+
+
+def test_a_job_title_that_a_few_patients_share_is_an_entity():
+    table = labelled_visits()
+    titles = np.array([f"{trade} grade {grade}" for trade, grade in product("abcdefgh", "vwxyz")])
+    table["job"] = np.random.default_rng(0).choice(titles, 60).repeat(6)
+    entities = entities_of(table[["job", "diagnosis", "sex", "visit", "pressure"]])
+    assert entities.groupby(table.job).nunique().max() == 1
+
+
+def test_a_diagnosis_does_not_join_the_patients_who_have_it():
+    table = labelled_visits()[["postcode", "visit", "sex", "pressure"]]
+    table["illness"] = [f"type {chr(97 + number)}" for number in np.arange(60).repeat(6) % 25]
+    assert entities_of(table).nunique() == 60
+
+
+@pytest.mark.parametrize("each", [6, 40])
+def test_a_label_that_says_nothing_of_other_columns_is_no_entity(each):
+    table = labelled_visits(each)[["postcode", "diagnosis", "visit"]]
+    rng = np.random.default_rng(0)
+    table = table.assign(postcode=rng.permutation(table.postcode), weight=rng.normal(size=len(table)))
+    assert entities_of(table).nunique() == len(table)

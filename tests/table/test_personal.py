@@ -10,6 +10,9 @@ from treb.pipeline.job import Job
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
+PASSWORDS = ["hunter2", "letmein", "dragon", "sunshine"]
+USERS = ["jsmith", "aeze", "twrona", "bj77", "olu.a"]
+LOOSE_DATES = ["3rd March 61", "Spring 1950", "ca. 1944", "1/2/?", "12 Mar", "1961"]
 FIRSTS, LASTS = ["Anna", "Bo", "Quirin", "Tamsin", "Omar"], ["Quill", "Varga", "Oduya", "Lindqvist"]
 NAMES = [f"{first} {last}" for first, last in product(FIRSTS, LASTS)]
 NUMBERS = np.random.default_rng(0).integers(1000, 10_000, 20).tolist()
@@ -61,6 +64,10 @@ def repeated(name, values):
         ("password_hash", [f"9f{n}c" for n in NUMBERS]),
         ("apiKey", [f"k-{n}" for n in NUMBERS]),
         ("PIN", NUMBERS),
+        *((name, PASSWORDS) for name in ("user_pass", "pass", "mot de passe", "adminPass")),
+        ("pass", NUMBERS),
+        *((name, USERS) for name in ("user", "uname", "Benutzer")),
+        *((name, LOOSE_DATES) for name in ("dob", "born", "date de naissance", "patientdob")),
         ("login", ["qvarga", "tquill", "ooduya"]),
         ("user_login", [f"quill{n}" for n in NUMBERS]),
         ("next_of_kin", LASTS),
@@ -107,6 +114,14 @@ def test_a_personal_column_is_left_with_its_reason(name, values):
         ("password", ["set", "not set", "expired"]),
         ("password_strength", ["poor", "fair", "excellent"]),
         ("pin", [1, 2, 3, 14]),
+        ("pass", ["pass", "fail"]),
+        ("pass", ["Pass", "Fail", "Merit", "Resit"]),
+        ("pass", [0, 1]),
+        ("pass", [212, 340, 415, 587]),
+        ("mountain_pass", ["Furka", "Grimsel", "Stelvio"]),
+        ("user", ["casual", "registered", "staff"]),
+        ("drug_user", ["cannabis", "opiates", "cocaine"]),
+        ("born", ["Bern", "Oslo", "Rome"]),
         ("next_of_kin", ["spouse", "parent", "adult child", "stepson"]),
         ("next_of_kin_relationship", ["landlord", "colleague", "godparent"]),
         ("birth_place", ["Bern", "Oslo", "Rome"]),

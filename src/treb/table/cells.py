@@ -1,64 +1,88 @@
-"""One column's cells, the same whichever library they came from."""
+"""One column's cells, which are the same whichever library they came from, and the readers that make them.
+
+Plain numbers, text and categories are read directly, which is much quicker. Narwhals reads the rest.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import compress
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from treb.parse.censored import read_limits
 from treb.parse.column import ParsedColumn
 from treb.table.domain import Domain
-from treb.table.values import Family, family_of, spelling, to_microseconds, to_number, unboxed
+from treb.table.values import Family, family_of, spelling, to_microseconds, to_number, to_python
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 BLANK = -1
+MAX_PYTHON_ROWS = 16  # Python reads this many texts more quickly than Arrow's kernels start
+
+_NUMPY_FAMILIES = {"b": Family.BOOLEAN, "i": Family.INTEGER, "u": Family.INTEGER, "f": Family.FLOAT}
+_NARWHALS_FAMILIES = {
+    nw.Boolean: Family.BOOLEAN,
+    nw.String: Family.TEXT,
+    nw.Decimal: Family.DECIMAL,
+    nw.Date: Family.DATE,
+    nw.Time: Family.TIME,
+    nw.Duration: Family.DURATION,
+}
+_PLAIN_POLARS_DTYPES = {"String", "Float32", "Float64", "Int8", "Int16", "Int32", "Int64"}
+_READ_AS_ARRAYS = {Family.BOOLEAN, Family.INTEGER, Family.FLOAT, Family.DATETIME, Family.ZONED}
+_TOO_WIDE_FOR_NUMPY = (nw.Int128, nw.UInt128)
 
 
 @dataclass(frozen=True)
 class Cells:
-    distinct: NDArray[Any]  # each given value once: Booleans, numbers, NumPy times or Python objects
-    index: IntArray  # (rows,): the cell's place in `distinct`, or BLANK if it has no value
+    """A dictionary-encoded column: its distinct values, and which of them each row has."""
+
+    distinct: NDArray[Any]  # each observed value once: Booleans, numbers, NumPy times or Python objects
+    index: IntArray  # (rows,): an index into `distinct`, or BLANK if the cell has no value
     family: Family
     limits: Domain = field(default_factory=Domain)  # the numbers that the dtype can hold
-    categories: tuple[Any, ...] | None = None  # what a categorical dtype declares
-    ordered: bool = False
-    holds_anything: bool = False  # an object dtype
-    scale: float = 1  # in a sample, how many of the table's rows each stands for
-    kept: BoolArray | None = None  # cells with no value that are no blanks either, such as <5 among numbers
-    parsed: ParsedColumn | None = None  # what was noticed in a file's column, or in a frame's text
-    stored: "Cells | None" = None  # that text, as the frame holds it
-    spell: Callable[[Any], Any] | None = None  # from a value to what is stored for it
+    categories: tuple[Any, ...] | None = None  # those that a categorical dtype declares
+    ordered: bool = False  # whether it declares their order too
+    holds_anything: bool = False  # whether the dtype is `object`
+    scale: float = 1  # in a sample, how many of the table's rows each row stands for
+    kept: BoolArray | None = None  # cells that have no value but are not blanks, such as <5 among numbers
+    parsed: ParsedColumn | None = None  # what was noticed, if the column was parsed from a file or from text
+    stored: "Cells | None" = None  # the text that was parsed, as the frame holds it
+    spell: Callable[[Any], Any] | None = None  # writes a fill in the format of that text
 
     @classmethod
-    def of_array(cls, given: NDArray[Any], blank: BoolArray, family: Family) -> Self:
-        """From the values of the cells that are not `blank`. NaN, which sorts last, is blank too."""
-        distinct, places = _unique(given)
+    def of_array(cls, observed: NDArray[Any], blank: BoolArray, family: Family) -> Self:
+        """Build cells from the values of the rows that are not `blank`. NaN is blank too."""
+        if len(observed) == 1:  # a single row is common, and needs no sorting
+            distinct, inverse = observed.copy(), np.zeros(1, np.int64)
+        else:
+            distinct, inverse = np.unique(observed, return_inverse=True)
         if distinct.dtype.kind == "M":
             distinct = distinct.astype("datetime64[us]")
         elif distinct.dtype in (np.float16, np.float32):
             distinct = distinct.astype(str).astype(float)  # 0.1, not 0.10000000149
         index = np.full(len(blank), BLANK)
-        index[~blank] = places
-        cells = cls(distinct, index, family, _limits(given.dtype))
-        return (
-            cells._dropping(distinct != distinct) if len(distinct) and distinct[-1] != distinct[-1] else cells
-        )
+        index[~blank] = inverse
+        cells = cls(distinct, index, family, _dtype_limits(observed.dtype))
+        has_nan = len(distinct) and distinct[-1] != distinct[-1]  # NaN sorts last
+        return cells._without_distinct(distinct != distinct) if has_nan else cells
 
     @classmethod
-    def of_objects(cls, given: Iterable[Any], blank: BoolArray) -> Self:
-        """From the values of the cells that are not `blank`. None and NaN are blank too."""
-        places: dict[Any, int] = {}
+    def of_objects(cls, observed: Iterable[Any], blank: BoolArray) -> Self:
+        """Build cells from the values of the rows that are not `blank`. None and NaN are blank too."""
+        index_of: dict[Any, int] = {}
         index = np.full(len(blank), BLANK)
         try:
-            index[~blank] = [places.setdefault(value, len(places)) for value in given]
+            index[~blank] = [index_of.setdefault(value, len(index_of)) for value in observed]
         except TypeError:  # lists and the like, which are never compared
             return cls(np.array([object()]), np.where(blank, BLANK, 0), Family.OTHER)
-        distinct = np.fromiter(map(unboxed, places), object, len(places))
-        missing = np.array([value is None or value != value for value in distinct], bool)
-        return cls(distinct, index, _common_family(distinct[~missing]))._dropping(missing)
+        distinct = np.fromiter(map(to_python, index_of), object, len(index_of))
+        is_missing = np.array([value is None or value != value for value in distinct], bool)
+        return cls(distinct, index, _common_family(distinct[~is_missing]))._without_distinct(is_missing)
 
     @property
     def blank(self) -> BoolArray:
@@ -69,12 +93,12 @@ class Cells:
     @property
     def observed(self) -> BoolArray:
         """The cells that have a value."""
-        given: BoolArray = self.index != BLANK
-        return given
+        observed: BoolArray = self.index != BLANK
+        return observed
 
     @property
     def answered(self) -> BoolArray:
-        """The cells that have a value, or a limit on it such as <5."""
+        """The cells that are observed or censored, such as <5."""
         answered = self.observed
         if limits := read_limits(self.parsed):
             answered[limits.rows] = True
@@ -82,7 +106,7 @@ class Cells:
 
     @property
     def incomparable(self) -> bool:
-        """Whether one placeholder stands for all the values, as it does for lists."""
+        """Whether the values are lists or the like, for all of which one placeholder stands."""
         return len(self.distinct) == 1 and type(self.distinct[0]) is object
 
     @property
@@ -91,73 +115,70 @@ class Cells:
         return np.bincount(self.index[self.observed], minlength=len(self.distinct))
 
     def spread(self, by_distinct: FloatArray | Sequence[float]) -> FloatArray:
-        """From a number for each distinct value to one for each cell, with NaN for the blanks."""
+        """Expand a number for each distinct value to a number for each row, with NaN for the blanks."""
         return np.concatenate([np.asarray(by_distinct, float), [np.nan]])[self.index]
 
     def numbers(self) -> FloatArray:
-        """Each distinct value as a number, or NaN if it is none."""
+        """Return each distinct value as a number, or NaN if it is not one."""
         if self.distinct.dtype.kind in "biuf":
             return self.distinct.astype(float)
         return np.array([to_number(value) for value in self.distinct.tolist()], float)
 
     def microseconds(self) -> FloatArray:
-        """Each distinct value as a time, or NaN if it is none."""
+        """Return each distinct value as a time, or NaN if it is not one."""
         if self.distinct.dtype.kind == "M":
             return self.distinct.astype(np.int64).astype(float)
         return np.array([to_microseconds(value) for value in self.distinct.tolist()], float)
 
     def without(self, markers: Sequence[object]) -> Self:
-        """The same cells, with those that hold one of the `markers` made blank."""
+        """Return the same cells, with those that hold one of the missing-value `markers` made blank."""
         if not markers:
             return self
         if self.distinct.dtype.kind == "f":
-            return self._dropping(np.isin(self.distinct, [to_number(marker) for marker in markers]))
-        spellings = {spelling(marker) for marker in markers}
-        marked = np.array([spelling(value) in spellings for value in self.distinct.tolist()], bool)
+            return self._without_distinct(np.isin(self.distinct, [to_number(marker) for marker in markers]))
+        texts = {spelling(marker) for marker in markers}
+        is_marker = np.array([spelling(value) in texts for value in self.distinct.tolist()], bool)
         if self.distinct.dtype.kind == "M":
-            marked |= np.isin(self.microseconds(), [to_microseconds(unboxed(marker)) for marker in markers])
-        return self._dropping(marked)
+            times = [to_microseconds(to_python(marker)) for marker in markers]
+            is_marker |= np.isin(self.microseconds(), times)
+        return self._without_distinct(is_marker)
 
     def take(self, rows: IntArray, hidden: BoolArray) -> Self:
-        """Some rows, of which the `hidden` ones are made blank. No value stays that no row has."""
+        """Return some rows, with the `hidden` ones made blank. Values that no row has are forgotten."""
         kept = None if self.kept is None else self.kept[rows]
         parsed = self.parsed and replace(self.parsed, locked=())
         if parsed and parsed.unparsed_texts is not None:
             parsed = replace(parsed, unparsed_texts=parsed.unparsed_texts.take(rows))
         taken = replace(self, index=np.where(hidden, BLANK, self.index[rows]), kept=kept, parsed=parsed)
-        return taken._dropping(taken.counts == 0)
+        return taken._without_distinct(taken.counts == 0)
 
     def opened(self, rows: IntArray) -> Self:
-        """With the entries that were kept in these rows made blank, so that they are filled."""
-        return replace(self, kept=~self.blank & ~self.observed & ~np.isin(np.arange(len(self.index)), rows))
+        """Return the same cells, with the unparsed or censored entries of these rows open to filling."""
+        kept = ~self.blank & ~self.observed
+        kept[rows] = False
+        return replace(self, kept=kept)
 
     def unread(self) -> Self:
-        """With the same blanks, and no value."""
-        return replace(
-            self, distinct=self.distinct[:0], index=np.full(len(self.index), BLANK), kept=~self.blank
-        )
+        """Return cells that have the same blanks, and no values."""
+        index = np.full(len(self.index), BLANK)
+        return replace(self, distinct=self.distinct[:0], index=index, kept=~self.blank)
 
-    def _dropping(self, dropped: BoolArray) -> Self:
-        places = np.append(np.where(dropped, BLANK, np.cumsum(~dropped) - 1), BLANK)
-        return replace(self, distinct=self.distinct[~dropped], index=places[self.index])
-
-
-def _unique(values: NDArray[Any]) -> tuple[NDArray[Any], IntArray]:
-    """The values in order, and each one's place there. A single row is common, and needs no sorting."""
-    return (
-        (values.copy(), np.zeros(1, np.int64)) if len(values) == 1 else np.unique(values, return_inverse=True)
-    )
+    def _without_distinct(self, dropped: BoolArray) -> Self:
+        new_index = np.append(np.where(dropped, BLANK, np.cumsum(~dropped) - 1), BLANK)
+        return replace(self, distinct=self.distinct[~dropped], index=new_index[self.index])
 
 
 @cache
-def _limits(dtype: np.dtype[Any]) -> Domain:
+def _dtype_limits(dtype: np.dtype[Any]) -> Domain:
     if dtype.kind in "iu":
-        whole = np.iinfo(dtype)
-        high = float(whole.max)  # which rounds up, out of range, for 64 bits
-        return Domain(float(whole.min), high if high == whole.max else float(np.nextafter(high, 0)), 0)
+        integers = np.iinfo(dtype)
+        high = float(integers.max)
+        if high != integers.max:  # for 64 bits it has rounded up, out of range
+            high = float(np.nextafter(high, 0))
+        return Domain(float(integers.min), high, decimals=0)
     if dtype in (np.float16, np.float32):
         return Domain(float(np.finfo(dtype).min), float(np.finfo(dtype).max))
-    return Domain(0.0, 1.0, 0) if dtype.kind == "b" else Domain()
+    return Domain(0.0, 1.0, decimals=0) if dtype.kind == "b" else Domain()
 
 
 def _common_family(values: Iterable[object]) -> Family:
@@ -167,3 +188,112 @@ def _common_family(values: Iterable[object]) -> Family:
     if Family.OTHER in families:
         return Family.OTHER
     return families.pop() if len(families) == 1 else Family.MIXED
+
+
+def read_pandas(column: Any) -> Cells:
+    dtype = column.dtype
+    if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", None) == "pyarrow":
+        return read_arrow(column.array.__arrow_array__())
+    if isinstance(dtype, np.dtype) and dtype.kind in _NUMPY_FAMILIES:
+        values = column.values
+        blank = values != values
+        return _read_numbers(values[~blank], blank)
+    if dtype.kind in _NUMPY_FAMILIES and hasattr(dtype, "numpy_dtype"):  # a nullable dtype
+        blank = column.array.isna()
+        return _read_numbers(column.array[~blank].to_numpy(dtype.numpy_dtype), blank)
+    if dtype is np.dtype(object):
+        blank = column.array.isna()
+        return replace(Cells.of_objects(column.values[~blank].tolist(), blank), holds_anything=True)
+    if dtype.name == "category":
+        return _read_categorical(dtype.categories.tolist(), column.array.codes, dtype.ordered)
+    return _read_with_narwhals(column)
+
+
+def read_polars(column: Any) -> Cells:
+    if str(column.dtype) in _PLAIN_POLARS_DTYPES:
+        return read_arrow(pa.chunked_array(column))
+    return _read_with_narwhals(column)
+
+
+def read_arrow(column: pa.ChunkedArray) -> Cells:
+    dtype = column.type
+    if pa.types.is_string_view(dtype) or pa.types.is_string(dtype) or pa.types.is_large_string(dtype):
+        if len(column) <= MAX_PYTHON_ROWS:
+            return _read_texts(column.to_pylist())
+        encoded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
+        index = np.array(encoded.indices.fill_null(BLANK), np.int64)
+        return Cells(encoded.dictionary.to_numpy(zero_copy_only=False), index, Family.TEXT)
+    if pa.types.is_dictionary(dtype):
+        encoded = column.combine_chunks()
+        codes = np.asarray(encoded.indices.cast(pa.int64()).fill_null(BLANK))
+        return _read_categorical(encoded.dictionary.to_pylist(), codes, dtype.ordered)
+    if pa.types.is_integer(dtype) or pa.types.is_float64(dtype) or pa.types.is_float32(dtype):
+        return _read_numbers(column.drop_null().to_numpy(), column.is_null().to_numpy())
+    return _read_with_narwhals(column)
+
+
+def read_parsed(column: ParsedColumn) -> Cells:
+    values = column.values
+    if column.stale:  # the results of formulas that read a blank are not learned from
+        rows = np.arange(len(values))
+        values = values.take(pa.array(rows, mask=np.isin(rows, column.stale)))
+    cells = read_arrow(pa.chunked_array([values]))
+    kept = cells.blank & ~column.blank
+    return replace(cells, kept=kept if kept.any() else None, parsed=column)
+
+
+def _read_numbers(observed: NDArray[Any], blank: BoolArray) -> Cells:
+    return Cells.of_array(observed, blank, _NUMPY_FAMILIES[observed.dtype.kind])
+
+
+def _read_texts(texts: list[str | None]) -> Cells:
+    index_of: dict[str, int] = {}
+    index = [BLANK if text is None else index_of.setdefault(text, len(index_of)) for text in texts]
+    return Cells(np.array(list(index_of), object), np.array(index, np.int64), Family.TEXT)
+
+
+def _read_categorical(categories: list[Any], codes: IntArray, ordered: bool) -> Cells:
+    """Read only the categories that occur, in the order in which they first do."""
+    blank = codes < 0
+    occurring, first_rows, inverse = np.unique(codes[~blank], return_index=True, return_inverse=True)
+    order = first_rows.argsort()
+    used = Cells.of_objects([categories[code] for code in occurring[order]], np.zeros(len(order), bool))
+    index = np.full(len(blank), BLANK)
+    index[~blank] = used.index[order.argsort()][inverse]
+    return replace(used, index=index, categories=tuple(categories), ordered=bool(ordered))
+
+
+def _read_with_narwhals(column: Any) -> Cells:
+    series = nw.from_native(column, series_only=True)
+    dtype = series.dtype
+    blank = np.asarray(series.is_null().to_numpy(), bool)
+    family = _narwhals_family(dtype)
+    if dtype == nw.Unknown and series.implementation.is_pyarrow():
+        family = Family.OTHER
+    if family in _READ_AS_ARRAYS and dtype not in _TOO_WIDE_FOR_NUMPY:
+        return Cells.of_array(series.drop_nulls().to_numpy(), blank, family)
+
+    if series.implementation.is_pandas():  # which may turn integers into floats beside a null
+        cells = Cells.of_objects(series.drop_nulls().to_list(), blank)
+    else:  # Arrow cannot drop nulls from every type
+        cells = Cells.of_objects(compress(series.to_list(), ~blank), blank)
+    if dtype in _TOO_WIDE_FOR_NUMPY:
+        cells = replace(cells, limits=Domain(decimals=0))
+    elif isinstance(dtype, nw.Decimal):
+        nines = min(dtype.precision, 15)  # a float holds no more digits
+        largest = float(f"{'9' * nines}e{dtype.precision - nines - dtype.scale}")
+        cells = replace(cells, limits=Domain(-largest, largest, dtype.scale))
+    elif isinstance(dtype, nw.Enum):
+        cells = replace(cells, categories=tuple(dtype.categories), ordered=True)
+    elif isinstance(dtype, nw.Categorical):  # that of Polars, which declares nothing and takes any text
+        cells = replace(cells, categories=(), ordered=nw.is_ordered_categorical(series))
+    return replace(cells, family=family or cells.family, holds_anything=dtype == nw.Object)
+
+
+def _narwhals_family(dtype: nw.dtypes.DType) -> Family | None:
+    """Return the dtype's family, or None if only the values can tell."""
+    if isinstance(dtype, nw.Datetime):
+        return Family.ZONED if dtype.time_zone else Family.DATETIME
+    if dtype.is_integer():
+        return Family.INTEGER
+    return Family.FLOAT if dtype.is_float() else _NARWHALS_FAMILIES.get(dtype.base_type())

@@ -1,22 +1,40 @@
-"""Which numbers a column may be filled with, and the way from any number to one of them."""
+"""The limits of a column's numbers: the `Domain` that a fill lies in, and `Fences` against bad values."""
 
 import math
+import re
 import sys
-from dataclasses import dataclass, fields, replace
-from decimal import Decimal
+from dataclasses import asdict, dataclass, replace
+from decimal import ROUND_CEILING, Context, Decimal
 from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
 
-from treb.util.arrays import BoolArray, FloatArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 LARGEST = sys.float_info.max
-EXACT_POWERS = 22  # of ten, that a float holds
+EXACT_INTEGERS = 2**53  # above this, floats skip integers
+MAX_EXACT_POWER = 22  # of ten, that a float holds exactly
+
 MEAN_DECIMALS = 2  # a mean gets this many more decimals than its column uses
-LONGEST_SCALE = 12  # values: a column with more has just not happened to take any others
-DECIMALS_SAMPLE = 5_000  # a sample can only find too few decimals, and those are legal too
+MAX_SCALE_VALUES = 12  # a rating scale has no more; a column with more could have taken others
+MAX_DECIMALS_SAMPLE = 5_000  # a sample can only find too few decimals, and those are valid too
+
+NINES = re.compile(r"-?(0\.)?9\.?9[9.]*[6-9]?")  # 99, -9.99, 9998: no other number is a code on sight
+CODE_LIKE = re.compile(rf"{NINES.pattern}|-?(9[6-8]|9|6{{3,}}|7+|8+)|-([1-9]0*|1+|3276[78])")
+
+# A jump is a value's distance from the median, as a multiple of the last ordinary value's.
+CODE_JUMP = 1.5  # for a missing code that many cells hold
+LONE_CODE_JUMP = 3  # for a missing code that few cells hold
+OUTLIER_JUMP = 20  # for any number
+NEW_ROWS_MARGIN = 5  # the fence lies this many times further, since new rows may have drifted
+POPULATION_MARGIN = 1e9  # a second population is excluded only this many times further than an outlier
+LEAST_CELLS = 3  # a code in this many cells is no coincidence
+FULL_EDGE_CELLS = 10  # a scale ends with this many cells, or one in this many, while a count fades out
+MAX_SUSPECTS = 8  # more distinct values beyond a fence are a second population,
+MAX_SUSPECT_SHARE = 0.01  # if they are also more than this share of the distinct values
+MAX_UNTRIMMED_VALUES = 30  # with more distinct values, the last two do not count towards the tail's length
 
 
 @dataclass(frozen=True)
@@ -26,32 +44,33 @@ class Domain:
     low: float = -LARGEST
     high: float = LARGEST
     decimals: int | None = None
-    values: tuple[float, ...] = ()  # ascending
+    values: tuple[float, ...] = ()  # if there are any, the only valid numbers, in ascending order
     step: float = 0  # dates lie a whole number of steps from the origin
     origin: float = 0
 
     def nearest_valid(self, numbers: FloatArray) -> FloatArray:
-        """The nearest legal number to each of `numbers`, which may have any shape."""
-        if len(values := self._allowed):
-            numbers = _nearest(values, numbers)
+        """Return the nearest valid number to each of `numbers`, which may have any shape."""
+        if len(self._values_in_bounds):
+            numbers = _nearest_among(self._values_in_bounds, numbers)
         if self.step:
             numbers = self.origin + np.rint((numbers - self.origin) / self.step) * self.step
         if self.decimals is None:
             return numbers.clip(self.low, self.high)
-        low, high = _round_bounds(self.low, self.high, self.decimals)
+        low, high = _round_bounds_inwards(self.low, self.high, self.decimals)
         if low > high:  # no round number lies between the bounds, and the bounds matter more
             return numbers.clip(self.low, self.high)
-        return _rounded(numbers.clip(low, high), self.decimals) + 0.0  # adding zero turns -0.0 into 0.0
+        return _round_exactly(numbers.clip(low, high), self.decimals) + 0.0  # which turns -0.0 into 0.0
 
-    def round_at_random(self, numbers: FloatArray, chances: FloatArray) -> FloatArray:
-        """The legal number just above or below each, so that uniform `chances` add no bias."""
-        if len(values := self._allowed):
-            places = np.interp(numbers, values, np.arange(len(values))) + chances
-            return self.nearest_valid(np.take(values, places.astype(int), mode="clip"))
-        return self.nearest_valid(numbers + (chances - 0.5) * self.spacing)
+    def round_at_random(self, numbers: FloatArray, uniforms: FloatArray) -> FloatArray:
+        """Round each number up or down to a valid one. With `uniforms` from 0 to 1, this adds no bias."""
+        values = self._values_in_bounds
+        if len(values):
+            indices = np.interp(numbers, values, np.arange(len(values))) + uniforms
+            return self.nearest_valid(np.take(values, indices.astype(int), mode="clip"))
+        return self.nearest_valid(numbers + (uniforms - 0.5) * self.spacing)
 
     @cached_property
-    def _allowed(self) -> FloatArray:
+    def _values_in_bounds(self) -> FloatArray:
         return np.array([value for value in self.values if self.low <= value <= self.high])
 
     @property
@@ -60,78 +79,241 @@ class Domain:
         return self.step if self.decimals is None else 10.0**-self.decimals
 
     def within(self, limits: "Domain") -> Self:
-        """What is legal here and also fits the `limits` of a dtype."""
+        """Return the part of this domain that also fits the `limits` of a dtype."""
         if limits.decimals is None and limits.low <= self.low <= self.high <= limits.high:
             return self
-        low, high = (float(min(max(end, limits.low), limits.high)) for end in (self.low, self.high))
-        decimals = min((each for each in (self.decimals, limits.decimals) if each is not None), default=None)
-        return replace(self, low=low, high=high, decimals=decimals)
+        low, high = (float(min(max(bound, limits.low), limits.high)) for bound in (self.low, self.high))
+        decimals = [count for count in (self.decimals, limits.decimals) if count is not None]
+        return replace(self, low=low, high=high, decimals=min(decimals, default=None))
 
     def for_means(self) -> Self:
-        """A mean may fall between the column's values."""
+        """Return the domain of a mean, which may fall between the column's values."""
         decimals = None if self.decimals is None else self.decimals + MEAN_DECIMALS
         return replace(self, values=(), decimals=decimals)
 
 
 class OpenDomain(Domain):
-    """Between the least and the greatest of its few values it keeps to them, but it may go past both."""
+    """A domain for extrapolation: it keeps to its listed values within their range, but may go beyond it."""
 
     @classmethod
     def of(cls, domain: Domain) -> Domain:
-        """A scale, such as 1 to 5, stays as it is."""
-        kept = {field.name: getattr(domain, field.name) for field in fields(domain)}
-        return cls(**kept) if len(domain.values) > LONGEST_SCALE else domain
+        """Open a domain, unless it is a scale such as 1 to 5."""
+        return cls(**asdict(domain)) if len(domain.values) > MAX_SCALE_VALUES else domain
 
     def nearest_valid(self, numbers: FloatArray) -> FloatArray:
-        return np.where(
-            self._is_past(numbers), self._plain.nearest_valid(numbers), super().nearest_valid(numbers)
-        )
+        beyond = self._without_values.nearest_valid(numbers)
+        return np.where(self._is_beyond(numbers), beyond, super().nearest_valid(numbers))
 
-    def round_at_random(self, numbers: FloatArray, chances: FloatArray) -> FloatArray:
-        past = self._plain.round_at_random(numbers, chances)
-        return np.where(self._is_past(numbers), past, super().round_at_random(numbers, chances))
+    def round_at_random(self, numbers: FloatArray, uniforms: FloatArray) -> FloatArray:
+        beyond = self._without_values.round_at_random(numbers, uniforms)
+        return np.where(self._is_beyond(numbers), beyond, super().round_at_random(numbers, uniforms))
 
     @property
-    def _plain(self) -> Domain:
+    def _without_values(self) -> Domain:
         return Domain(self.low, self.high, self.decimals)
 
-    def _is_past(self, numbers: FloatArray) -> BoolArray:
+    def _is_beyond(self, numbers: FloatArray) -> BoolArray:
         return (numbers < self.values[0]) | (numbers > self.values[-1])
 
 
+def decimals_used(distinct: FloatArray) -> int:
+    """Return the most decimals that any of the numbers prints with."""
+    fractions = distinct[distinct != np.rint(distinct)]
+    sample = fractions[:: len(fractions) // MAX_DECIMALS_SAMPLE + 1].tolist()
+    return max(map(_count_decimals, map(repr, sample)), default=0)
+
+
+def _count_decimals(text: str) -> int:
+    if "e" in text:
+        return -int(Decimal(text).as_tuple().exponent)
+    return len(text) - text.find(".") - 1  # which is much quicker
+
+
 @lru_cache(maxsize=4096)
-def _round_bounds(low: float, high: float, decimals: int) -> tuple[float, float]:
+def _round_bounds_inwards(low: float, high: float, decimals: int) -> tuple[float, float]:
     scale = 10**decimals
     return math.ceil(Fraction(repr(low)) * scale) / scale, math.floor(Fraction(repr(high)) * scale) / scale
 
 
-def _rounded(numbers: FloatArray, decimals: int) -> FloatArray:
-    """NumPy's round is exact only while floats hold the scale and the scaled numbers. Python's is slow."""
+def _round_exactly(numbers: FloatArray, decimals: int) -> FloatArray:
+    # NumPy's round is exact only while floats hold the scale and the scaled numbers. Python's is slow.
     if 0 <= decimals <= 15 and (np.abs(numbers) < 10.0 ** (15 - decimals)).all():
         return numbers.round(decimals)
-    if 0 <= decimals <= EXACT_POWERS:  # at the limit of a float's digits, where many are round already
-        scale, is_coarse = 10.0**decimals, np.abs(numbers) >= 2**53 / 10.0**decimals
+    if 0 <= decimals <= MAX_EXACT_POWER:  # at the limit of a float's digits, where many are round already
+        scale = 10.0**decimals
+        is_coarse = np.abs(numbers) >= EXACT_INTEGERS / scale
         steps = np.rint(np.where(is_coarse, 0, numbers) * scale)
         is_round = is_coarse | ((steps - 1) / scale == numbers) | ((steps + 1) / scale == numbers)
         return np.where(is_round, numbers, steps / scale)
     return np.reshape([round(number, decimals) for number in numbers.ravel().tolist()], numbers.shape)
 
 
-def decimals_used(distinct: FloatArray) -> int:
-    """The most decimals that any of the numbers prints with."""
-    fractions = distinct[distinct != np.rint(distinct)]
-    sample = fractions[:: len(fractions) // DECIMALS_SAMPLE + 1].tolist()
-    texts = map(repr, sample)
-    return max([len(t) - t.find(".") - 1 if "e" not in t else _decimals_of(t) for t in texts], default=0)
-
-
-def _decimals_of(text: str) -> int:
-    return -int(Decimal(text).as_tuple().exponent)
-
-
-def _nearest(values: FloatArray, numbers: FloatArray) -> FloatArray:
+def _nearest_among(values: FloatArray, numbers: FloatArray) -> FloatArray:
     above = np.searchsorted(values, numbers).clip(max=len(values) - 1)
     lower, upper = values[(above - 1).clip(min=0)], values[above]
-    nearer_lower = numbers / 2 - lower / 2 <= upper / 2 - numbers / 2  # halves never overflow
-    nearest: FloatArray = np.where(nearer_lower, lower, upper)
+    is_nearer_lower = numbers / 2 - lower / 2 <= upper / 2 - numbers / 2  # halves never overflow
+    nearest: FloatArray = np.where(is_nearer_lower, lower, upper)
     return nearest
+
+
+@dataclass(frozen=True)
+class Fences:
+    """Limits that exclude outliers, such as 9.97e36, and missing codes, such as -999 or a 9 among 1 to 5.
+
+    One measurement finds both: the jump from the last ordinary value, against the length of the tail that
+    leads up to it. A number that is written like a code needs a smaller jump. A model keeps only the fences,
+    since an outlier belongs to few rows and is private.
+    """
+
+    low: float = -LARGEST
+    high: float = LARGEST
+    # Numbers that are written in nines, such as 99, are already excluded beyond this inner pair.
+    nines_low: float = -LARGEST
+    nines_high: float = LARGEST
+
+    @classmethod
+    def of(cls, distinct: FloatArray, counts: IntArray, low: float | None, high: float | None) -> Self:
+        """Fit fences to finite values in ascending order. Values within a declared bound are ordinary."""
+        trusted_down_to = np.inf if low is None else float(low)
+        trusted_up_to = -np.inf if high is None else float(high)
+        with np.errstate(all="ignore"):
+            lower, nines_lower = _upper_fences(-distinct[::-1], counts[::-1], -trusted_down_to, sign=-1)
+            upper, nines_upper = _upper_fences(distinct, counts, trusted_up_to, sign=1)
+        return cls(-lower, upper, -nines_lower, nines_upper)
+
+    def exclude(self, numbers: FloatArray) -> BoolArray:
+        """Return which of the finite `numbers` are outliers or missing codes."""
+        inside = (max(self.low, self.nines_low) <= numbers) & (numbers <= min(self.high, self.nines_high))
+        if inside.all():
+            return ~inside
+        finite = np.isfinite(numbers)
+        excluded: BoolArray = finite & ((numbers < self.low) | (numbers > self.high))
+        between_fences = finite & ~excluded & ~inside
+        excluded[between_fences] = [_is_nines(number) for number in numbers[between_fences].tolist()]
+        return excluded
+
+
+def is_code_like(number: float) -> bool:
+    """Return whether a number is written as missing codes are, such as -1, 98 or 7777."""
+    return bool(CODE_LIKE.fullmatch(f"{number:.15g}"))
+
+
+def _is_nines(number: float) -> bool:
+    return bool(NINES.fullmatch(f"{number:.15g}"))
+
+
+class _UpperTail:
+    """The shape of the upper end of some distinct values, which are in ascending order."""
+
+    def __init__(self, values: FloatArray) -> None:
+        def quantile(level: float) -> float:
+            index, fraction = divmod(level * (len(values) - 1), 1)
+            return values[int(index)] * (1 - fraction) + values[int(index) + 1] * fraction  # type: ignore[no-any-return]
+
+        self.size = len(values)
+        self.median = quantile(0.5)
+        lower_reach = self.median - quantile(0.1)
+        self.reach = max(values[-1] - self.median, lower_reach)
+        # One or two outliers make no long tail, and must not hide a more extreme value behind them.
+        trimmed_end = values[-3] if len(values) > MAX_UNTRIMMED_VALUES else values[-1]
+        trimmed_reach = max(trimmed_end - self.median, lower_reach)
+        # This is 1 for evenly spread values, about 2 for a normal distribution, and tens for incomes.
+        self.heaviness = max(1, trimmed_reach / (2 * (self.median - quantile(0.25))))
+
+    def code_threshold(self) -> float:
+        # Just above a heavy tail, such as that of incomes, 99999 is a cap on real values.
+        return float(self.median + self.reach * CODE_JUMP * self.heaviness**0.7)
+
+    def lone_code_threshold(self, margin: float = 1) -> float:
+        return float(self.median + self.reach * margin * LONE_CODE_JUMP * self.heaviness)
+
+    def outlier_threshold(self, margin: float = 1) -> float:
+        jump = OUTLIER_JUMP ** (1 + 3 / self.size)  # a few values say little about their tail
+        return float(self.median + self.reach * margin * jump * self.heaviness**2)
+
+
+def _upper_fences(values: FloatArray, counts: IntArray, trusted: float, sign: int) -> tuple[float, float]:
+    """Return the upper fence for any number, and that for nines. Values up to `trusted` are ordinary.
+
+    The lower fences are found as the upper ones of the negated values, for which `sign` is -1.
+    """
+    start = 0  # skip any codes at the other end
+    while start < min(MAX_SUSPECTS, len(values) - 3) and _starts_with_code(values[start:], sign):
+        start += 1
+    values, counts = values[start:], counts[start:]
+    if len(values) < 2:
+        return LARGEST, LARGEST
+
+    # A cut is the index of the first suspect value. Only those after a gap or a change of sign are tried.
+    cuts = np.arange(max(2, min(len(values) // 2, len(values) - MAX_SUSPECTS)), len(values))
+    before, after = values[cuts - 1], values[cuts]
+    is_gap = after - before >= (CODE_JUMP - 1) * (before - values[cuts // 2])
+    changes_sign = (before <= 0) & (after > 0)
+    candidates = cuts[(is_gap | changes_sign) & (after > trusted)].tolist()
+    cut = next((cut for cut in candidates if _are_suspect_from(values, counts, cut, sign)), len(values))
+
+    tail = _UpperTail(values[:cut])
+    fence = tail.outlier_threshold(NEW_ROWS_MARGIN)
+    first_suspect = np.inf
+    if cut < len(values):
+        first_suspect = values[cut]
+        fence = min(fence, values[cut - 1] * 0.3 + first_suspect * 0.7)  # near it, but at no real value
+    fence = _round_up(max(fence, trusted), limit=first_suspect)
+    nines_fence = _round_up(max(tail.lone_code_threshold(2), trusted), limit=np.inf)
+    return fence, min(fence, nines_fence)
+
+
+def _starts_with_code(values: FloatArray, sign: int) -> bool:
+    """Return whether the first values look like codes, and a wide gap parts them from the rest."""
+    for index in range(min(MAX_SUSPECTS, len(values) - 2)):
+        if not is_code_like(sign * values[index]):
+            break
+        if values[index + 1] - values[index] > 2 * (values[index + 2] - values[index + 1]):
+            return True
+    return False
+
+
+def _are_suspect_from(values: FloatArray, counts: IntArray, cut: int, sign: int) -> bool:
+    """Return whether all the values from index `cut` on are missing codes or outliers."""
+    ordinary, suspects = values[:cut], values[cut:]
+    first, tail = suspects[0], _UpperTail(ordinary)
+    if len(suspects) > max(MAX_SUSPECTS, MAX_SUSPECT_SHARE * len(values)):
+        return bool(first > tail.outlier_threshold(POPULATION_MARGIN))
+    codes = (sign * suspects[~(suspects > tail.outlier_threshold())]).tolist()  # too near to be outliers
+    if not codes:
+        return len(suspects) < len(ordinary) and 0 not in suspects  # a zero means "none", however far off
+    if not all(map(is_code_like, codes)):
+        return False
+
+    gap, steps = first - ordinary[-1], np.diff(ordinary)
+    is_frequent = counts[cut:].sum() >= LEAST_CELLS
+    are_the_only_negatives = sign < 0 and ordinary[-1] <= 0 < first and gap >= 4 * steps.min()
+    if are_the_only_negatives and (is_frequent or _is_nines(first)):
+        return True
+    if gap < 2 * steps[-3:].max() or _are_prices(ordinary):
+        return False
+
+    edge_count = counts[cut - 1]
+    ends_abruptly = edge_count >= max(LEAST_CELLS, min(FULL_EDGE_CELLS, counts.sum() / FULL_EDGE_CELLS))
+    if codes[-1] in (7, 8):  # which may be real, as a car's cylinders are
+        return bool(is_frequent and ends_abruptly and cut > 2 and first > tail.lone_code_threshold())
+    if ends_abruptly or (is_frequent and counts[cut:].max() > edge_count):
+        return bool(first > tail.code_threshold())
+    return bool(first > tail.lone_code_threshold())
+
+
+def _are_prices(values: FloatArray) -> bool:
+    """Return whether most large values end in 9. Among 19, 49 and 199, the nines of 999 mean nothing."""
+    largest = values[-20:].tolist()
+    return 2 * sum(f"{value:.15g}".endswith("9") for value in largest) > len(largest)
+
+
+def _round_up(fence: float, limit: float) -> float:
+    """Round up to the fewest digits that stay below the `limit`, so that the fence reveals no value."""
+    if not abs(fence) < LARGEST:
+        return LARGEST
+    for digits in range(1, 17):
+        rounded = float(Context(digits, ROUND_CEILING).create_decimal(float(fence)))
+        if rounded < limit:
+            return rounded
+    return float(fence)

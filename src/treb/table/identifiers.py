@@ -1,244 +1,447 @@
-"""Tell identifiers and free text, which must never be invented, from categories, and codes from numbers.
+"""Recognize the columns that must never be estimated: identifiers, free text and personal details.
 
+It also tells codes that are written in digits, such as postcodes, from quantities. Values decide where they
+can. A name such as `phone` or `customer` only lowers the bar, since it may just as well head "yes" and "no".
 A reason never quotes a value, since reasons are saved with the model.
 """
 
 import re
-import unicodedata
-from collections.abc import Hashable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from treb.table import vocabulary
+from treb.table import names
 from treb.table.cells import Cells
-from treb.table.schema import Kind
-from treb.table.values import NUMERIC, Family
+from treb.table.domain import EXACT_INTEGERS as EXACT_INTEGERS
+from treb.table.names import PersonalHints, fold_text
+from treb.table.names import name_words as name_words
+from treb.table.schema import Column, Kind
+from treb.table.values import NUMERIC, Family, spelling
 
-MOST_KEYED_GROUPS = 12
-MANY_LABELS = 20  # with no more labels than this, a column is a category even if they seldom repeat
-MOST_INFERRED_LABELS = 1_000
-LEAST_UNIQUE_LABELS = 10  # fewer may differ by chance
-LEAST_UNIQUE_NUMBERS = 30
-LEAST_REPEATS = 10  # that a sample of a measurement would be expected to have, for none to tell
-LONG_NUMBER_DIGITS = 9  # of account and telephone numbers; map coordinates are shorter
-NEARLY_ALL = 0.9
-SENTENCE_WORDS = 4
-SENTENCE_CHARACTERS = 40  # for scripts that use no spaces
-SENTENCE_ENDS = tuple(".!?。！？")  # noqa: RUF001
-LEAST_ONE_OFFS = 3  # a list of answers may have one or two that only one person chose
-
-LOOKED_AT = 100  # of a column's different values, which tell what they all are like
-CODE_DIGITS = 5  # shorter numbers are codes only by their heading
-NEIGHBOURS = 5  # on either side of a value
-REPEATING = 0.85  # different values to a cell, at most
-COMPARED_COLUMNS, TELLING_ORDER = 50, 0.6  # a rank correlation
-CODE_REPEATS = 4  # times as often as a measurement's values would
-
-EXACT_INTEGERS = 2**53  # every float above this is whole
+MAX_SAMPLED_VALUES = 100  # distinct values that are looked at to tell what they all are like
 CALENDAR_YEARS = range(1500, 2201)
 
+# Identifiers and free text.
+MAX_KEY_CATEGORIES = 12  # a column named like a key, such as `region_id`, is a category with this few values
+MAX_SPARSE_LABELS = 20  # with no more labels, a column is a category even if they seldom repeat
+MOST_INFERRED_LABELS = 1_000  # with more, an undeclared column is an identifier
+MIN_UNIQUE_LABELS = 10  # fewer may all differ by chance
+MIN_UNIQUE_NUMBERS = 30
+MIN_EXPECTED_REPEATS = 10  # that a measurement would have in a sample, for their absence to be evidence
+NEARLY_ALL = 0.9
+MIN_SENTENCE_WORDS = 4
+MIN_SENTENCE_CHARACTERS = 40  # for scripts that use no spaces
+MIN_ONE_OFF_REMARKS = 3  # a list of answers may have one or two that only one person chose
+
+# Codes in digits.
+MIN_CODE_DIGITS = 5  # shorter numbers are codes only if their name says so
+MAX_DISTINCT_SHARE = 0.85  # distinct values for each cell, since codes repeat
+MIN_REPEAT_RATIO = 4  # codes repeat this many times as often as a measurement would,
+NEIGHBOURHOOD = 5  # which is judged by the cells that differ by at most this much
+MAX_CODE_CORRELATION = 0.6  # a higher rank correlation with another column makes them a quantity
+MAX_COMPARED_COLUMNS = 50
+
+# Personal details. Shares are of the distinct values.
+MIN_MATCHING_SHARE = 0.6  # the others may say "unknown"
+MIN_KNOWN_NAME_SHARE = 0.25  # the lists of names are far from complete
+MAX_YES_NO_VALUES = 2  # as when `telephone` asks whether there is one
+MAX_CHANCE_NAMES = 6  # this few values may look like names by chance
+MAX_COUNT_DIGITS = 3  # under a name such as `account number`, this few may be a count
+MIN_NAMED_NUMBER_DIGITS = 6  # of a phone or account number whose column is named so
+MIN_LONG_NUMBER_DIGITS = 9  # of one whose column is not; map coordinates are shorter
+CARD_DIGITS = 16
+MAX_DETAIL_CHARACTERS = 120  # longer texts are prose
+
+SENTENCE_ENDS = tuple(".!?。！？")  # noqa: RUF001
 # A date such as 20240131, or the seconds (or thousandths, and so on) since 1970.
 TIME_IN_DIGITS = re.compile(r"(19|20)\d\d(0\d|1[0-2])(\d\d){0,4}|1\d{9}(\d{3})*")
-
-PLACE = re.compile(r"lat|lon|lng|.*(code|id)$")  # coordinates, and the codes of other places
-
-KEY_WORDS = {"id", "uuid", "guid", "identifier", "ssn", "mrn"}
-# These end the name of an identifier, but only if its values hardly repeat.
-NAME_WORDS = {"name", "surname", "email", "phone", "address", "url", "key", "unnamed"}
-SERIAL_WORDS = {"no", "nr", "num", "number", "code"}  # as in "order no"; "number" alone may be a count
-REMARK_WORD = re.compile(
-    r"(comment|commentaire|comentario|remark|remarque|note|footnote|annotation|memo)s?"
-    r"|kommentare?|(bemerkung|anmerkung|notiz|opmerking)(en)?|observaciones"
+SERIAL_LABEL = re.compile(r"[a-z_ #-]*\d+")
+STREET = (
+    r"\b(st|street|rd|road|ave|avenue|blvd|boulevard|lane|ln|drive|dr|court|ct|way|place|pl|terrace|close"
+    r"|crescent|square|circle|parkway|suite|apt|box|rue|chemin|allee|impasse|calle|avenida|carrera|plaza|paseo"
+    r"|rua|via|viale|piazza|corso|ul|ulica|ул|улица)\b"
+    r"|(strasse|str\.|weg|gasse|platz|allee|straat|laan|gracht|gatan|vagen|vej|gade|veien|katu)(\W|$)"
 )
-# Columns with these names, or a variable's such as x1, are quantities, although they may well count the rows.
-QUANTITY = re.compile(
-    r"^[a-z]?$|\b(year|month|week|day|hour|minute|second|time|timestamp|ts|epoch|date"
-    r"|age|rank|period|step)s?\b"
+EMAIL_ADDRESSES = "e-mail addresses"
+PERSONAL_PATTERNS = {
+    EMAIL_ADDRESSES: r".{0,60}\w@[\w-]+(\.[\w-]+)*\.[a-z]{2,}.{0,60}",
+    "user names": r"@\w{3,}",
+    "network addresses": r"(?=.*\d{3}|10\.)\d{1,3}(\.\d{1,3}){3}|[\da-f]{2}([:-][\da-f]{2}){5}"
+    r"|[\da-f]{4}(:[\da-f]{0,4}){3,7}|https?://[^/\s]+/\S+",
+    "account numbers": r"[a-z]{2}\d\d(?=(.*\d){6})( ?[a-z\d]){11,30}|[\d -]*[*x•]{4}[*x• -]*\d{4}",
+    # Not a date, and not a range of round amounts.
+    "phone or account numbers": r"(?=(\D*\d){9})(?!\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d{4}\b)"
+    r"(?!.*(000$|999$|\.\d+ - ))([+(0][\d ()./-]+|\d+([ ./-]\d+){2,})( ?(x|ext\.?) ?\d+)?",
+    "street addresses": rf"(?=.*\b\d{{1,5}}[a-z]?\b)(?=(.*?[^\W\d_]{{3}}[^\W\d_]*\b){{2}}|.*\bst\b|\w{{7}})"
+    rf"(?=.* )(?!.*(wheel|[gt]b\b)).*({STREET}).*"
+    r"|.*[路街区市].*\d+(号|號|丁目|-\d).*",
+}
+NAME_PART = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")  # noqa: RUF001
+FULL_NAME = re.compile(
+    rf"{NAME_PART.pattern}(?:[.,]*[ ._]{NAME_PART.pattern}|,{NAME_PART.pattern}){{1,4}}\.?"
 )
+# A year and a day, in either order, with the month in digits or in words.
+DATE = re.compile(r"\d{1,4}\D{1,12}\d{1,2}\D{1,3}\d{1,4}\b.*|\D*\d{1,2}\D{1,18}(\d\d){1,2}")
+INITIALLED = re.compile(r"([A-Z]\. ?){1,2}[A-Z][a-z]{2,}|[A-Z][a-z]{2,}, ([A-Z]\. ?){1,2}")
 
 
-def number_identifier(name: Hashable, cells: Cells) -> str | None:
-    """Why a column of numbers is an identifier, if it is."""
+def why_numbers_identify(name: Hashable, cells: Cells) -> str | None:
+    """Return the reason why a column of numbers is an identifier, or None if it is not."""
     by_row = cells.spread(cells.numbers())
     rows = np.flatnonzero(np.isfinite(by_row))
-    numbers, words = by_row[rows], name_words(name)
+    numbers = by_row[rows]
     if not len(numbers) or (numbers != np.rint(numbers)).any():
         return None
-    unique = cells.counts.max() == 1
-    endings = NAME_WORDS | SERIAL_WORDS if len(words) > 1 else NAME_WORDS
-    serial = unique and len(numbers) >= LEAST_UNIQUE_LABELS and endings & set(words[-1:])
-    if serial or is_named_as_key(name, cells):
+    are_unique = cells.counts.max() == 1
+    is_named_so = names.names_unique_label(name) or names.names_serial_number(name)
+    if _is_named_key(name, cells) or (is_named_so and are_unique and len(numbers) >= MIN_UNIQUE_LABELS):
         return "named like an identifier"
-    if not unique or len(numbers) < LEAST_UNIQUE_NUMBERS or QUANTITY.search(" ".join(words)):
+    if not are_unique or len(numbers) < MIN_UNIQUE_NUMBERS:
+        return None
+    if names.names_variable(name) or names.names_time_or_rank(name):  # these may well count the rows
         return None
     lowest, highest = int(numbers.min()), int(numbers.max())
     if lowest < 0 or highest >= EXACT_INTEGERS or (lowest in CALENDAR_YEARS and highest in CALENDAR_YEARS):
         return None
     # A measurement that is packed this densely would repeat a value.
-    span = highest - lowest
-    sampled = span < 2 * len(numbers) * cells.scale and len(numbers) ** 2 > 2 * LEAST_REPEATS * span
-    if span < 2 * len(numbers) or sampled or np.ptp(numbers - rows) == 0:
+    span, count = highest - lowest, len(numbers)
+    is_dense = span < 2 * count
+    is_dense_sample = span < 2 * count * cells.scale and count**2 > 2 * MIN_EXPECTED_REPEATS * span
+    if is_dense or is_dense_sample or np.ptp(numbers - rows) == 0:
         return "whole numbers that count the rows"
-    if len(str(lowest)) == len(str(highest)) >= LONG_NUMBER_DIGITS:
+    if len(str(lowest)) == len(str(highest)) >= MIN_LONG_NUMBER_DIGITS:
         return "long whole numbers of one length that never repeat"
     return None
 
 
-def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
-    """Whether whole numbers stand for labels, as postcodes do."""
-    if not (digits := digit_strings(cells)) or len(cells.distinct) < 2:
-        return False
-    if is_named_code(name):
-        return len(cells.distinct) > 2 or len(digits[0]) > 2
-    length = len(str(int(cells.numbers().max())))
-    shares = cells.numbers() / 10.0**length
-    # A number type drops a leading zero. Codes that begin with one are about as many as begin with 8 or 9.
-    short, high = (shares < 0.1).mean(), (shares >= 0.8).mean()
-    if length < CODE_DIGITS or len(digits) < 3 or short > min(2 * high, 1 / 4):
-        return False
-    return (
-        may_be_codes(name, digits, cells) and _repeat_beyond_chance(cells) and not _order_tells(cells, table)
-    )
-
-
-def may_be_labels(name: Hashable, cells: Cells) -> bool:
-    """Whether these numbers may be some of a column of digit codes."""
-    lengths = set(map(len, digit_strings(cells)))
-    return bool(lengths) and (is_named_code(name) or CODE_DIGITS <= max(lengths) <= min(lengths) + 1)
-
-
-def may_be_codes(name: Hashable, digits: Sequence[str], cells: Cells) -> bool:
-    """Not if they are named like a quantity, are round like prices, spell times, or keep to a trend."""
-    words = name_words(name)
-    if any(len(word) > 1 and QUANTITY.search(word) for word in words):
-        return False
-    if vocabulary.AMOUNT & {*words, *(word.removesuffix("s") for word in words)}:
-        return False
-    is_round = sum(each.endswith(("0", "5", "99")) for each in digits) > 0.7 * len(digits)
-    if is_round or all(map(TIME_IN_DIGITS.fullmatch, digits)):
-        return False
-    by_row = cells.spread(cells.numbers())
-    steps = np.diff(by_row[~np.isnan(by_row)])
-    return not (cells.counts.max() == 1 and abs(np.sign(steps).mean()) > 1 / 2)
-
-
-def _repeat_beyond_chance(cells: Cells) -> bool:
-    """Two cells of a measurement are as likely to differ by one as to be equal."""
-    order = cells.numbers().argsort()
-    numbers, counts = cells.numbers()[order], cells.counts[order]
-    below = np.append(0, counts.cumsum())
-    near = counts @ (below[numbers.searchsorted(numbers + NEIGHBOURS, "right")] - below[1:])
-    equal = (counts * (counts - 1) // 2).sum()
-    return bool(len(counts) <= REPEATING * counts.sum() and equal > CODE_REPEATS * near / (2 * NEIGHBOURS))
-
-
-def _order_tells(cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
-    """A salary scale repeats as codes do, but it rises with another column. Postcodes rise only on a map."""
-    rows = some(np.unique(cells.index, return_index=True)[1])
-    own = cells.spread(cells.numbers())[rows]
-    others = (c for name, c in table.items() if c.family in NUMERIC and not PLACE.match(folded(str(name))))
-    for other in islice((each for each in others if each is not cells), COMPARED_COLUMNS):
-        pairs = np.column_stack([own, other.spread(other.numbers())[rows]])
-        pairs = pairs[np.isfinite(pairs).all(axis=1)]
-        if len(pairs) and np.ptp(pairs, axis=0).all():
-            ranks = [np.sort(each).searchsorted(each) for each in pairs.T]
-            if abs(np.corrcoef(ranks)[0, 1]) > max(TELLING_ORDER, 3.5 / len(pairs) ** 0.5):
-                return True
-    return False
-
-
-def is_named_code(name: Hashable) -> bool:
-    """As `zip`, `postal code` and `store_code` are, and `zip_income` and `lines of code` are not."""
-    words = name_words(name)
-    if "of" in words or not vocabulary.AMOUNT.isdisjoint(words[-1:]):
-        return False
-    words = [word for word in words if word not in vocabulary.NUMBER]
-    ends_so = bool(words) and (
-        words[-1] in vocabulary.POSTCODE | vocabulary.CODE or words[-1].endswith("code")
-    )
-    return ends_so or (len(words) > 1 and words[0] in ("code", "codigo", "codice", "cod"))
-
-
-def digit_strings(cells: Cells) -> list[str]:
-    """Some of the different values, if all are just digits, whether as text, integers or floats."""
-    values = some(cells.distinct)
-    if cells.family is Family.TEXT:
-        texts = [text.strip() for text in values.tolist()]
-        return texts if all(text.isascii() and text.isdigit() for text in texts) else []
-    if cells.family not in NUMERIC:
-        return []
-    numbers = cells.numbers()
-    if not (np.isfinite(numbers) & (numbers == np.rint(numbers))).all() or (numbers < 0).sum() > 1:
-        return []
-    return [str(int(value)) for value in values.tolist() if value >= 0]  # past a code such as -1
-
-
-def some(distinct: NDArray[Any]) -> NDArray[Any]:
-    return distinct[:: len(distinct) // LOOKED_AT + 1]
-
-
-def label_identifier(name: Hashable, cells: Cells) -> tuple[Kind, str] | None:
-    """The column's kind and the reason, if it is an identifier or free text."""
+def identifier_or_free_text(name: Hashable, cells: Cells) -> tuple[Kind, str] | None:
+    """Return the kind of a column of labels and the reason for it, or None if it is a category."""
     counts = cells.counts
-    distinct, given, seen_once = len(counts), int(counts.sum()), int((counts == 1).sum())
-    nearly_unique = distinct >= NEARLY_ALL * given
-    if (nearly_unique or (distinct > MANY_LABELS and 2 * seen_once > distinct)) and _is_wordy(cells):
+    distinct = len(counts)
+    observed = int(counts.sum())
+    seen_once = int((counts == 1).sum())
+    has_many = distinct > MAX_SPARSE_LABELS
+    nearly_unique = distinct >= NEARLY_ALL * observed
+    if (nearly_unique or (has_many and 2 * seen_once > distinct)) and _is_wordy(cells):
         return Kind.FREE_TEXT, "several words that seldom repeat"
-    if cells.family is Family.TEXT and (why := _remarks(name, cells)):
-        return Kind.FREE_TEXT, why
-    if is_named_as_key(name, cells) or (nearly_unique and NAME_WORDS & set(name_words(name)[-1:])):
+    if cells.family is Family.TEXT and (reason := _why_remarks(name, cells)):
+        return Kind.FREE_TEXT, reason
+    if _is_named_key(name, cells) or (nearly_unique and names.names_unique_label(name)):
         return Kind.IDENTIFIER, "named like an identifier"
-    # Many labels seen once are unique values beside a common stand-in, such as "unknown".
-    scattered = distinct > MANY_LABELS and (2 * distinct > given or seen_once > NEARLY_ALL * distinct)
-    if scattered or (nearly_unique and distinct >= LEAST_UNIQUE_LABELS):
+    # Many labels that are seen once are unique values beside a common placeholder, such as "unknown".
+    are_scattered = has_many and (2 * distinct > observed or seen_once > NEARLY_ALL * distinct)
+    if are_scattered or (nearly_unique and distinct >= MIN_UNIQUE_LABELS):
         return Kind.IDENTIFIER, "labels that seldom repeat"
     if distinct > MOST_INFERRED_LABELS:
         return Kind.IDENTIFIER, f"more than {MOST_INFERRED_LABELS:,} different labels"
     return None
 
 
-def _remarks(name: Hashable, cells: Cells) -> str | None:
-    """Remarks may repeat, but most rows have none, while an answer from a list is expected of each row."""
-    texts, words = cells.distinct.tolist(), name_words(name)
-    sparse = 2 * int(cells.blank.sum()) > len(cells.blank)
-    # "Notes on sample" is such a name, and "note type" is not. Grades and musical notes are single words.
-    naming = [*words[-1:], *(word for word in words[:1] if word.endswith("s"))]
-    if any(map(REMARK_WORD.fullmatch, naming)) and (sparse or any(" " in text.strip() for text in texts)):
+def _why_remarks(name: Hashable, cells: Cells) -> str | None:
+    # Remarks may repeat, but most rows have none, while an answer from a list is expected of every row.
+    texts = cells.distinct.tolist()
+    mostly_blank = 2 * int(cells.blank.sum()) > len(cells.blank)
+    # Under a name such as `note`, single words may be grades or musical notes.
+    if names.names_remarks(name) and (mostly_blank or any(" " in text.strip() for text in texts)):
         return "named like remarks"
-    sentences = 2 * sum(text.rstrip().endswith(SENTENCE_ENDS) for text in texts) > len(texts)
-    one_offs = int((cells.counts == 1).sum()) >= max(LEAST_ONE_OFFS, len(texts) / 3)
-    if sparse and (sentences or one_offs) and _is_wordy(cells):
+    are_sentences = 2 * sum(text.rstrip().endswith(SENTENCE_ENDS) for text in texts) > len(texts)
+    are_one_offs = int((cells.counts == 1).sum()) >= max(MIN_ONE_OFF_REMARKS, len(texts) / 3)
+    if mostly_blank and (are_sentences or are_one_offs) and _is_wordy(cells):
         return "remarks on a minority of the rows"
     return None
 
 
-def is_named_as_key(name: Hashable, cells: Cells) -> bool:
-    """A few values that repeat, as in `region_id`, are a category whatever their name."""
-    words = name_words(name)
-    named = KEY_WORDS & {*words[:1], *words[-1:]}
-    return bool(named) and len(cells.distinct) > min(MOST_KEYED_GROUPS, int(cells.counts.sum()) / 2)
-
-
-def name_words(name: Hashable) -> list[str]:
-    """Of `customerID` or `Téléphone_2`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", str(name))
-    return re.findall(r"[^\W\d_]+", folded(spaced))
-
-
-def folded(text: str) -> str:
-    """In lower case and without accents."""
-    if text.isascii():
-        return text.lower()
-    letters = (
-        each for each in unicodedata.normalize("NFD", text.casefold()) if not unicodedata.combining(each)
-    )
-    return unicodedata.normalize("NFC", "".join(letters))
+def _is_named_key(name: Hashable, cells: Cells) -> bool:
+    is_category = len(cells.distinct) <= min(MAX_KEY_CATEGORIES, int(cells.counts.sum()) / 2)
+    return names.names_key(name) and not is_category
 
 
 def _is_wordy(cells: Cells) -> bool:
-    texts = [str(value) for value in cells.distinct.tolist()]
-    wordy = sum(len(text.split()) >= SENTENCE_WORDS or len(text) >= SENTENCE_CHARACTERS for text in texts)
-    return 2 * wordy >= len(texts)
+    def is_sentence(text: str) -> bool:
+        return len(text.split()) >= MIN_SENTENCE_WORDS or len(text) >= MIN_SENTENCE_CHARACTERS
+
+    return _share(is_sentence, [str(value) for value in cells.distinct.tolist()]) >= 1 / 2
+
+
+def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
+    """Return whether whole numbers stand for labels, as postcodes do."""
+    digits = _digit_strings(cells)
+    if not digits or len(cells.distinct) < 2:
+        return False
+    if names.names_code(name):
+        return len(cells.distinct) > 2 or len(digits[0]) > 2
+    length = len(str(int(cells.numbers().max())))
+    if length < MIN_CODE_DIGITS or len(digits) < 3:
+        return False
+    # A number type drops a leading zero. Codes that begin with one are about as many as begin with 8 or 9.
+    scaled = cells.numbers() / 10.0**length
+    if (scaled < 0.1).mean() > min(2 * (scaled >= 0.8).mean(), 1 / 4):
+        return False
+    if _look_like_quantities(name, digits, cells) or not _repeat_beyond_chance(cells):
+        return False
+    return not _correlates_with_another(cells, table)
+
+
+def may_be_labels(name: Hashable, cells: Cells) -> bool:
+    """Return whether these numbers may be a part of a column of digit codes."""
+    lengths = set(map(len, _digit_strings(cells)))
+    return bool(lengths) and (names.names_code(name) or MIN_CODE_DIGITS <= max(lengths) <= min(lengths) + 1)
+
+
+def _look_like_quantities(name: Hashable, digits: Sequence[str], cells: Cells) -> bool:
+    """Return whether numbers are named like a quantity, are round like prices, spell times, or trend."""
+    if names.names_time_or_rank(name) or names.names_amount(name):
+        return True
+    are_round = sum(text.endswith(("0", "5", "99")) for text in digits) > 0.7 * len(digits)
+    if are_round or all(map(TIME_IN_DIGITS.fullmatch, digits)):
+        return True
+    by_row = cells.spread(cells.numbers())
+    steps = np.diff(by_row[~np.isnan(by_row)])
+    return bool(cells.counts.max() == 1 and abs(np.sign(steps).mean()) > 1 / 2)
+
+
+def _repeat_beyond_chance(cells: Cells) -> bool:
+    # Two cells of a measurement are about as likely to differ by one as to be equal.
+    order = cells.numbers().argsort()
+    numbers, counts = cells.numbers()[order], cells.counts[order]
+    cumulative = np.append(0, counts.cumsum())
+    just_above = cumulative[numbers.searchsorted(numbers + NEIGHBOURHOOD, "right")] - cumulative[1:]
+    expected_pairs = counts @ just_above / (2 * NEIGHBOURHOOD)
+    equal_pairs = (counts * (counts - 1) // 2).sum()
+    repeat_often = len(counts) <= MAX_DISTINCT_SHARE * counts.sum()
+    return bool(repeat_often and equal_pairs > MIN_REPEAT_RATIO * expected_pairs)
+
+
+def _correlates_with_another(cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
+    # A salary scale repeats as codes do, but it rises with another column. Postcodes rise only on a map.
+    rows = _sample(np.unique(cells.index, return_index=True)[1])
+    numbers = cells.spread(cells.numbers())[rows]
+    others = [
+        other
+        for name, other in table.items()
+        if other is not cells and other.family in NUMERIC and not names.names_location(name)
+    ]
+    for other in others[:MAX_COMPARED_COLUMNS]:
+        pairs = np.column_stack([numbers, other.spread(other.numbers())[rows]])
+        pairs = pairs[np.isfinite(pairs).all(axis=1)]
+        if len(pairs) and np.ptp(pairs, axis=0).all():
+            ranks = [np.sort(column).searchsorted(column) for column in pairs.T]
+            by_chance = 3.5 / len(pairs) ** 0.5  # 3.5 standard errors
+            if abs(np.corrcoef(ranks)[0, 1]) > max(MAX_CODE_CORRELATION, by_chance):
+                return True
+    return False
+
+
+def is_unshown(column: Column) -> bool:
+    """Return whether a column's values are kept out of pages and shareable models.
+
+    Besides the personal columns, that is a date of birth: it is learned from, but it identifies a person.
+    """
+    if column.personal:
+        return True
+    if column.kind is Kind.DATE:
+        return PersonalHints(column.name).birth
+    if column.kind in (Kind.NUMBER, Kind.ORDERED, Kind.CATEGORY) and column.family in NUMERIC:
+        return PersonalHints(column.name).birth_date  # such as 19600301, or a count of days
+    return False
+
+
+def personal_details(name: Hashable, cells: Cells) -> str | None:
+    """Return what a personal column holds, such as "e-mail addresses", or None if it is not personal."""
+    if digits := _digit_strings(cells):
+        return _details_in_digits(name, digits, cells)
+    is_text = cells.family in (Family.TEXT, Family.MIXED)
+    if not is_text and cells.categories is None:
+        return None
+    hints = PersonalHints(name)
+    sample = _sample(cells.distinct).tolist()
+    texts = [spelling(value).strip()[: MAX_DETAIL_CHARACTERS + 1] for value in sample]
+    folded = [fold_text(text) if len(text) <= MAX_DETAIL_CHARACTERS else "" for text in texts]
+    details = _details_by_name(hints, folded)
+    if details or not is_text:
+        return details
+    return _details_by_form(hints, texts, folded) or _details_by_ambiguous_name(hints, folded)
+
+
+def _details_by_name(hints: PersonalHints, folded: Sequence[str]) -> str | None:
+    # Passwords and user names have no form of their own, so they are whatever is not an ordinary answer.
+    if hints.birth and _mostly(DATE.fullmatch, folded):
+        return "dates of birth"
+    if _are_ordinary_answers(folded, names.ANSWERS):
+        return None
+    if hints.secret:
+        return "passwords or other secrets"
+    if hints.login and _mostly(lambda text: " " not in text, folded):
+        return "user names"
+    return "people's names" if hints.kin else None
+
+
+def _details_by_form(hints: PersonalHints, texts: Sequence[str], folded: Sequence[str]) -> str | None:
+    for details, pattern in PERSONAL_PATTERNS.items():
+        # Nothing else looks like an e-mail address, so a few are enough.
+        min_share = MIN_KNOWN_NAME_SHARE if details is EMAIL_ADDRESSES else MIN_MATCHING_SHARE
+        if _share(re.compile(pattern).fullmatch, folded) >= min_share:
+            return details
+    if _are_peoples_names(hints, texts):
+        return "people's names"
+    are_long_numbers = _share(lambda text: _count_digits(text) >= MIN_NAMED_NUMBER_DIGITS, texts) >= 1 / 2
+    if are_long_numbers and (hints.phone or hints.account):
+        return "phone numbers" if hints.phone else "account numbers"
+    if len(texts) <= MAX_YES_NO_VALUES:
+        return None
+    if hints.address and _mostly(_may_be_address, folded):
+        return "street addresses"
+    are_serial = len(texts) > MAX_KEY_CATEGORIES and _mostly(SERIAL_LABEL.fullmatch, folded)
+    if hints.account and (are_serial or (hints.has_number and _mostly(_count_digits, texts))):
+        return "account numbers"
+    return "people's identifiers" if hints.person and (hints.has_number or are_serial) else None
+
+
+def _details_by_ambiguous_name(hints: PersonalHints, folded: Sequence[str]) -> str | None:
+    """Decide by the values whether a column such as `pass`, `user` or `born` is personal."""
+    if (hints.birth_date or hints.maybe_birth_date) and _share(_count_digits, folded) >= 1 / 2:
+        return "dates of birth"  # loosely written, such as "Spring 1950"
+    if len(folded) <= MAX_YES_NO_VALUES or not (hints.maybe_secret or hints.maybe_login):
+        return None
+    if _are_ordinary_answers(folded, names.ANSWERS | names.GRADES_AND_ROLES):
+        return None
+    if not _mostly(lambda text: " " not in text, folded):
+        return None
+    return "passwords or other secrets" if hints.maybe_secret else "user names"
+
+
+def _are_ordinary_answers(folded: Sequence[str], vocabulary: frozenset[str]) -> bool:
+    """Return True for values such as "not set" and "mother", and False for "summer24" and "Ada Ennis"."""
+
+    def is_ordinary(text: str) -> bool:
+        words = re.findall(r"[^\W_]+", text)
+        return len(text) <= 1 or _share(lambda word: word in vocabulary, words) >= 1 / 2
+
+    return not folded or _share(is_ordinary, folded) >= 1 / 2
+
+
+def _may_be_address(text: str) -> bool:
+    return " " in text and bool(_count_digits(text) or re.search(STREET, text))
+
+
+def _details_in_digits(name: Hashable, digits: Sequence[str], cells: Cells) -> str | None:
+    hints = PersonalHints(name)
+    lengths = sorted(map(len, digits))
+    usual_length, low_length = lengths[len(lengths) // 2], lengths[len(lengths) // 10]
+    have_one_length = low_length == lengths[-1]
+    are_counts = usual_length <= MAX_COUNT_DIGITS
+    are_round = _mostly(lambda text: text.endswith("00"), digits)
+
+    may_be_pins = (hints.secret and usual_length >= MAX_COUNT_DIGITS) or (
+        hints.maybe_secret and not are_counts
+    )
+    if may_be_pins and lengths[0] >= usual_length - 1:
+        return "passwords or other secrets"
+    have_similar_lengths = _share(lambda length: abs(length - usual_length) <= 1, lengths) >= NEARLY_ALL
+    are_local = hints.ends_in_phone and usual_length > MIN_NAMED_NUMBER_DIGITS and have_similar_lengths
+    if hints.phone and not are_round and (are_local or usual_length >= MIN_LONG_NUMBER_DIGITS):
+        return "phone numbers"
+    are_serial = have_one_length and not are_round and usual_length >= MIN_NAMED_NUMBER_DIGITS
+    if hints.account and (are_serial or (hints.has_number and not are_counts)):
+        return "account numbers"
+    if hints.person and are_serial:
+        return "people's identifiers"
+    if len(digits) <= MAX_YES_NO_VALUES:
+        return None
+    if hints.person and hints.has_number:
+        is_key = hints.ends_in_id or (have_one_length and not are_counts)  # unlike "number of children"
+        return "people's identifiers" if is_key else None
+
+    # The name says nothing personal, so only long numbers of one length are.
+    if usual_length < MIN_LONG_NUMBER_DIGITS or names.names_code(name) or _is_named_key(name, cells):
+        return None
+    are_cards = low_length >= CARD_DIGITS - 2 and usual_length == lengths[-1] == CARD_DIGITS
+    are_huge_floats = usual_length > CARD_DIGITS and cells.family is Family.FLOAT  # which are all whole
+    are_many = len(digits) > MAX_KEY_CATEGORIES and not are_huge_floats
+    repeat = 3 * len(cells.distinct) <= 2 * cells.counts.sum()
+    if (have_one_length or are_cards) and (repeat or are_many):
+        return None if _look_like_quantities(name, digits, cells) else "phone or account numbers"
+    return None
+
+
+def _are_peoples_names(hints: PersonalHints, texts: Sequence[str]) -> bool:
+    parts = [NAME_PART.findall(fold_text(text)) for text in texts]
+    are_several = len(texts) > MAX_YES_NO_VALUES
+    if hints.person_name and are_several and _mostly(bool, parts):
+        return not _mostly(lambda text: text.endswith("ae"), texts)  # the family of a plant or an animal
+    is_named_so = hints.person or hints.person_name
+    if hints.thing and not is_named_so:
+        return False
+    if _mostly(lambda text: text.startswith(names.EAST_ASIAN_SURNAMES) and 2 <= len(text) <= 6, texts):
+        return is_named_so or len(texts) > MAX_CHANCE_NAMES
+
+    if not _mostly(FULL_NAME.fullmatch, texts):  # they may be first names or surnames alone
+        words = [fold_text(text) for text in texts]
+        known = _share(lambda word: _is_given_name(word) or word in names.SURNAMES, words)
+        if is_named_so or hints.has_name:
+            return known >= MIN_KNOWN_NAME_SHARE
+        return known >= MIN_MATCHING_SHARE and are_several
+    have_titles = _mostly(lambda words: words and words[0] in names.TITLES, parts)
+    if are_several and (have_titles or _mostly(INITIALLED.fullmatch, texts)):
+        return True
+
+    # The given name comes first, or after a comma.
+    firsts = {words[-1 if "," in text else 0] for text, words in zip(texts, parts, strict=True) if words}
+    lasts = {words[-1] for words in parts if words}
+    known = _share(_is_given_name, list(firsts))
+    if is_named_so:
+        known = max(known, _share(_is_given_name, list(lasts)))
+    if not _mostly(_is_capitalised, texts):
+        return known >= (MIN_KNOWN_NAME_SHARE if is_named_so else MIN_MATCHING_SHARE)
+    if len(lasts) > MAX_YES_NO_VALUES and len(lasts & names.SURNAMES) >= MIN_KNOWN_NAME_SHARE * len(lasts):
+        return True
+    # People share first names and last names. Car models share only their make.
+    fewer, more = sorted([len(firsts), len(lasts)])
+    are_recombined = 2 * fewer >= MAX_CHANCE_NAMES and 2 * more <= len(texts)
+    if len(texts) > MAX_KEY_CATEGORIES and (is_named_so or (hints.only_name and are_recombined)):
+        return True
+    if is_named_so or len(firsts) > MAX_YES_NO_VALUES:
+        return known >= MIN_KNOWN_NAME_SHARE
+    return known == 1
+
+
+def _is_given_name(word: str) -> bool:
+    return word.partition("-")[0] in names.GIVEN_NAMES
+
+
+def _is_capitalised(text: str) -> bool:
+    """Return True for "Ada Ennis", and False for "Quercus alba"."""
+    return not any(word.islower() and word not in names.PARTICLES for word in NAME_PART.findall(text))
+
+
+def _digit_strings(cells: Cells) -> list[str]:
+    """Return a sample of the distinct values if all are digits, whether as text or numbers, or else none."""
+    values = _sample(cells.distinct)
+    if cells.family is Family.TEXT:
+        texts = [text.strip() for text in values.tolist()]
+        return texts if all(text.isascii() and text.isdigit() for text in texts) else []
+    if cells.family not in NUMERIC:
+        return []
+    numbers = cells.numbers()
+    are_whole = (np.isfinite(numbers) & (numbers == np.rint(numbers))).all()
+    if not are_whole or (numbers < 0).sum() > 1:  # one may be a missing code, such as -1
+        return []
+    return [str(int(value)) for value in values.tolist() if value >= 0]
+
+
+def _sample(values: NDArray[Any]) -> NDArray[Any]:
+    return values[:: len(values) // MAX_SAMPLED_VALUES + 1]
+
+
+def _count_digits(text: str) -> int:
+    return sum(map(str.isdigit, text))
+
+
+def _share(test: Callable[[Any], object], items: Sequence[object]) -> float:
+    return sum(bool(test(item)) for item in items) / max(len(items), 1)
+
+
+def _mostly(test: Callable[[Any], object], items: Sequence[object]) -> bool:
+    return _share(test, items) >= MIN_MATCHING_SHARE

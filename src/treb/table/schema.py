@@ -1,4 +1,4 @@
-"""What is known about each column of a fitted table."""
+"""What is known about each column of a fitted table. The names of these fields are saved in model files."""
 
 import math
 from collections.abc import Hashable
@@ -9,14 +9,15 @@ from numbers import Real
 
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
-from treb.table.codes import Fences
-from treb.table.domain import Domain
+from treb.table.domain import Domain, Fences
 from treb.table.values import Family, Label, spelling, to_number
 
-WITHHELD = "(withheld {})"  # keeps a rare label's code in a shareable model
+WITHHELD = "(withheld {})"  # replaces a rare label in a shareable model, so that the codes stay the same
 
 
 class Kind(StrEnum):
+    """What a column means, whatever type stores it."""
+
     NUMBER = "number"
     CATEGORY = "category"
     ORDERED = "ordered"
@@ -25,7 +26,7 @@ class Kind(StrEnum):
     IDENTIFIER = "identifier"
     FREE_TEXT = "free text"
     CONSTANT = "constant"
-    TICK_BOX = "tick box"
+    TICK_BOX = "tick box"  # one value or else blank, where a blank may mean "no"
     EMPTY = "empty"
     GROUP = "group"
     IGNORED = "ignored"
@@ -33,7 +34,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Number:
-    """Declares a number column whose fills lie from `low` to `high`. Given values outside them stay.
+    """Declares a number column whose fills lie from `low` to `high`. Observed values outside them stay.
 
     Examples
     --------
@@ -55,25 +56,27 @@ class Number:
 
 @dataclass(frozen=True)
 class Column:
+    """What was learned about one column, and how it is treated."""
+
     name: Hashable
     kind: Kind
-    reason: str
-    blanks: int = 0  # in the fitted table
-    family: Family = Family.MIXED  # of the fitted table's values
-    filled: bool = False
-    informs: bool = False  # whether the engine sees it
-    labels: tuple[Label, ...] = ()  # a label's code is its place here
-    domain: Domain = field(default_factory=Domain)  # of a fill: a number, microseconds, or a label's code
-    examples: tuple[str, ...] = ()  # made-up values, spelled as the column's were if they came as text
-    as_text: bool = False  # whether a frame held them so, as a column with no value then will
-    markers: tuple[str, ...] = ()  # the usual texts for no answer, such as NA, that were read as blank
-    fences: Fences = field(default_factory=Fences)  # against wild values and codes, which no engine sees
-    personal: bool = False  # whether its values say who a row is about: none is shown or shared
-    neutral: float = 0  # with `complete`, a round number or time near the median
-    outside: bool = False  # an index level or the rows' order, which is no column of the table's own
+    reason: str  # why it has this kind, or is not filled; it never quotes a value
+    blanks: int = 0  # the number of blanks in the fitted table
+    family: Family = Family.MIXED  # how the fitted table stored its values
+    filled: bool = False  # whether its blanks get fills
+    informs: bool = False  # whether the engine sees it, so that it can predict other columns
+    labels: tuple[Label, ...] = ()  # its categories; a label's code is its index here
+    domain: Domain = field(default_factory=Domain)  # the valid fills: numbers, microseconds or label codes
+    examples: tuple[str, ...] = ()  # made-up values that show the format, if it was parsed from text
+    as_text: bool = False  # whether a frame held it as text, so that an all-blank column is filled with text
+    markers: tuple[str, ...] = ()  # the usual missing-value markers, such as NA, that were read as blank
+    fences: Fences = field(default_factory=Fences)  # the engine sees no outlier or missing code beyond these
+    personal: bool = False  # whether its values identify a person, and so are never shown or shared
+    neutral: float = 0  # a round number near the median, which `complete` puts where there is no estimate
+    outside: bool = False  # whether it is an index level or a row position, and not a column of the table
     direction: int = 0  # 1 if it only rises in time, as a running total does, and -1 if it only falls
-    circle: tuple[float, ...] = ()  # where an angle or a clock time starts, and after how much it wraps
-    per_group: bool = False  # whether all the rows of a group have one value
+    circle: tuple[float, ...] = ()  # (start, period) of an angle or a clock time, which wraps around
+    per_group: bool = False  # whether it is constant within each group, as a patient's sex is
     declared: bool = False  # whether the user stated its kind
 
     @property
@@ -87,12 +90,14 @@ class Column:
 
     @cached_property
     def codes(self) -> dict[object, int]:
-        """By each label's spelling, and by its number: 1 finds True, and 2134 finds "02134"."""
-        pairs = list(enumerate(self.labels))
-        return {key(label): code for key in (to_number, spelling) for code, label in pairs}
+        """Each label's code, under its text and under its number: 1 finds True, and 2134 finds "02134"."""
+        by_number = {to_number(label): code for code, label in enumerate(self.labels)}
+        by_text = {spelling(label): code for code, label in enumerate(self.labels)}
+        return dict([*by_number.items(), *by_text.items()])
 
     @property
     def variable(self) -> Variable:
+        """The column as an engine sees it. Ordered labels are modelled as numbers."""
         if self.kind is Kind.TICK_BOX:
             return Variable(labels=2, predicted=False)
         return Variable(0 if self.kind is Kind.ORDERED else len(self.labels), self.predicted)
@@ -100,23 +105,23 @@ class Column:
 
 @dataclass(frozen=True)
 class Keys:
-    """The names of the columns that link rows. Several times are added, as a date and a time of day are."""
+    """The names of the columns that link rows."""
 
     group: tuple[Hashable, ...] = ()
-    time: tuple[Hashable, ...] = ()
-    past_only: bool = False
-    found: tuple[Hashable, ...] = ()  # those that nobody stated. They keep their kinds, and may be filled.
-    period: int = 0  # the rows in each run, if the table is made of equal ones
-    loose: bool = False  # whether the found ones say too little to fill a row that is empty
+    time: tuple[Hashable, ...] = ()  # several are added up, as a date and a time of day are
+    past_only: bool = False  # whether a fill may use only earlier rows
+    found: tuple[Hashable, ...] = ()  # discovered, not stated; they keep their kinds and may be filled
+    period: int = 0  # the number of rows in each run, if the table is made of runs of equal length
+    loose: bool = False  # whether the found keys predict too little to fill an empty row
 
 
 @dataclass(frozen=True)
 class DerivedFeature:
-    """An extra input: a date's place in a `cycle`, or whether a text has the word with this digest."""
+    """An extra predictor, which is computed from a date or free-text column."""
 
     column: Hashable
-    cycle: str = ""
-    word: str = ""
+    cycle: str = ""  # for a date, the cycle whose phase is used: "hour", "weekday" or "season"
+    word: str = ""  # for a text, the hash of the word whose presence is used
 
     @property
     def variable(self) -> Variable:
@@ -126,24 +131,25 @@ class DerivedFeature:
 @dataclass(frozen=True)
 class Schema:
     columns: tuple[Column, ...]
-    library: str  # that of the fitted table
+    library: str  # of the fitted table: "pandas", "polars", "pyarrow" or "numpy"
     rows: int
     keys: Keys = field(default_factory=Keys)
     derived: tuple[DerivedFeature, ...] = ()
 
     @cached_property
     def own_columns(self) -> tuple[Column, ...]:
+        """The table's columns, without index levels and row positions."""
         return tuple(column for column in self.columns if not column.outside)
 
     @cached_property
     def without_found_links(self) -> "Schema":
-        """Without the links that were found."""
-        keys = self.keys
-        group, time = (
-            tuple(name for name in each if name not in keys.found) for each in (keys.group, keys.time)
-        )
-        columns = tuple(c for c in self.columns if not c.outside or c.name in (*group, *time))
-        return replace(self, columns=columns, keys=Keys(group, time, keys.past_only)) if keys.found else self
+        """The same schema, with only the group and time that the user stated."""
+        if not self.keys.found:
+            return self
+        group = tuple(name for name in self.keys.group if name not in self.keys.found)
+        time = tuple(name for name in self.keys.time if name not in self.keys.found)
+        columns = [column for column in self.columns if not column.outside or column.name in (*group, *time)]
+        return replace(self, columns=tuple(columns), keys=Keys(group, time, self.keys.past_only))
 
     @cached_property
     def by_name(self) -> dict[Hashable, Column]:
@@ -156,7 +162,7 @@ class Schema:
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
-        """All that the engine sees."""
+        """All that the engine sees: the engine columns, and then the derived features."""
         return (
             *(column.variable for column in self.engine_columns),
             *(feature.variable for feature in self.derived),
@@ -164,10 +170,11 @@ class Schema:
 
     @cached_property
     def per_group(self) -> list[int]:
-        """The variables that have one value for a whole group."""
-        return [place for place, column in enumerate(self.engine_columns) if column.per_group]
+        """The indices of the variables that are constant within each group."""
+        return [index for index, column in enumerate(self.engine_columns) if column.per_group]
 
-    def source_of(self, place: int) -> Hashable:
-        """The column that a variable comes from."""
-        past = place - len(self.engine_columns)
-        return self.engine_columns[place].name if past < 0 else self.derived[past].column
+    def source_of(self, index: int) -> Hashable:
+        """Return the name of the column that a variable comes from."""
+        if index < len(self.engine_columns):
+            return self.engine_columns[index].name
+        return self.derived[index - len(self.engine_columns)].column

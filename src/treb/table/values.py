@@ -1,4 +1,4 @@
-"""Single Python values: their family, and the way to a number or a label and back."""
+"""Convert single Python values to numbers, labels and text, and back to a column's storage type."""
 
 import math
 from datetime import UTC, date, datetime, time, timedelta
@@ -35,7 +35,7 @@ class Family(StrEnum):
 NUMERIC = frozenset({Family.INTEGER, Family.FLOAT, Family.DECIMAL})
 TEMPORAL = frozenset({Family.DATE, Family.DATETIME, Family.ZONED, Family.TIME, Family.DURATION})
 
-_FAMILIES: tuple[tuple[type, Family], ...] = (  # subclasses first
+_FAMILY_BY_TYPE: tuple[tuple[type, Family], ...] = (  # a subclass comes before its base
     (str, Family.TEXT),
     (bool, Family.BOOLEAN),
     (int, Family.INTEGER),
@@ -51,11 +51,11 @@ _FAMILIES: tuple[tuple[type, Family], ...] = (  # subclasses first
 def family_of(value: object) -> Family:
     if isinstance(value, datetime) and value.tzinfo:
         return Family.ZONED
-    return next((family for kind, family in _FAMILIES if isinstance(value, kind)), Family.OTHER)
+    return next((family for kind, family in _FAMILY_BY_TYPE if isinstance(value, kind)), Family.OTHER)
 
 
-def unboxed(value: object) -> Any:
-    """A NumPy scalar as a Python one. A float32 keeps the digits that it prints."""
+def to_python(value: object) -> Any:
+    """Convert a NumPy scalar to a Python one. A float32 keeps the digits that it prints."""
     if isinstance(value, np.floating):
         return float(str(value))
     if isinstance(value, np.datetime64 | np.timedelta64):
@@ -64,8 +64,8 @@ def unboxed(value: object) -> Any:
 
 
 def to_label(value: object) -> Label:
-    """The value as JSON can hold it."""
-    value = unboxed(value)
+    """Return the value in a type that JSON can hold."""
+    value = to_python(value)
     if isinstance(value, Decimal):
         return int(value) if value.is_finite() and value == int(value) else float(value)
     if isinstance(value, timedelta):
@@ -74,13 +74,13 @@ def to_label(value: object) -> Label:
 
 
 def spelling(value: object) -> str:
-    """What labels are matched by, so that 2, 2.0 and "2" are one label, and "02" is another."""
+    """Return the text by which labels are matched: 2, 2.0 and "2" are one label, and "02" is another."""
     label = to_label(value)
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def to_number(value: Any) -> float:
-    """The number that a value is or spells, or else NaN."""
+    """Return the number that a value is or spells, or else NaN."""
     try:
         return float(value)
     except (TypeError, ValueError, OverflowError):
@@ -88,10 +88,14 @@ def to_number(value: Any) -> float:
 
 
 def to_microseconds(value: object) -> float:
-    """The time since 1970 in UTC, since midnight, or of a duration, or else NaN. Text is read as ISO 8601."""
+    """Return the time since 1970 in UTC, the time since midnight, or the length of a duration, or else NaN.
+
+    Text is read as ISO 8601.
+    """
     if isinstance(value, str):
+        is_time_of_day = value[2:3] == ":"
         try:
-            value = (time if value[2:3] == ":" else datetime).fromisoformat(value)
+            value = time.fromisoformat(value) if is_time_of_day else datetime.fromisoformat(value)
         except ValueError:
             return math.nan
     if isinstance(value, time):
@@ -117,8 +121,8 @@ def from_microseconds(number: float, family: Family) -> date | time | timedelta:
     return moment
 
 
-def stored_as(label: Any, family: Family) -> object:
-    """A label, number or time as a value of the family, or None if the family has no such value."""
+def convert_to_family(label: Any, family: Family) -> object:
+    """Convert a label, number or time to the family's type. Return None if that type cannot hold it."""
     number = to_number(label)
     match family:
         case Family.MIXED:
@@ -136,8 +140,6 @@ def stored_as(label: Any, family: Family) -> object:
         case Family.BOOLEAN:
             return {"False": False, "0": False, "True": True, "1": True}.get(spelling(label))
     microseconds = to_microseconds(label)
-    return (
-        from_microseconds(microseconds, family)
-        if family in TEMPORAL and not math.isnan(microseconds)
-        else None
-    )
+    if family in TEMPORAL and not math.isnan(microseconds):
+        return from_microseconds(microseconds, family)
+    return None

@@ -7,7 +7,7 @@ import pytest
 
 import treb
 from tests.support import as_lists, simple_imputer
-from treb.table.codes import Fences
+from treb.table.domain import Fences
 
 AGES = np.arange(18.0, 91)
 LONG_TAIL = np.append(np.zeros(500), np.geomspace(100, 25_000, 90).round())
