@@ -42,13 +42,13 @@ def with_treb(holed: pd.DataFrame, effort: str) -> np.ndarray:
 def with_missforest(holed: pd.DataFrame) -> np.ndarray:
     """As published: the trees' mean, not rounded."""
     task = Task(protocol.coded(holed), median=False)
-    return task.restored(missforest(task))
+    return task.to_table_units(missforest(task))
 
 
 def scaled_mae(truth: pd.DataFrame, holed: pd.DataFrame, filled: np.ndarray) -> float:
     scorer, spans = protocol.scorer(truth, holed), np.ptp(truth.to_numpy(), axis=0)
     errors = [error.value / spans[place] for place, error in scorer.errors(filled).items()]
-    return float(np.average(errors, weights=scorer.hidden.sum(axis=0)[scorer.places]))
+    return float(np.average(errors, weights=scorer.hidden.sum(axis=0)[scorer.columns]))
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,20 +13,19 @@ from protocol import coded, labels_of, number_columns
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
-from treb.evaluation.baselines import PeerFunction
-from treb.evaluation.task import Task, rounded
+from treb.evaluation.task import Task, round_like_observed
 
 MICE_ITERATIONS = 3
 
 
-def filled_by(peer: PeerFunction, holed: pd.DataFrame) -> pd.DataFrame:
+def filled_by(peer: Callable[[Task], np.ndarray], holed: pd.DataFrame) -> pd.DataFrame:
     """With legal fills, on one thread."""
     task = Task(coded(holed))
-    return _decoded(task.legal(peer(task)), holed)
+    return _decoded(task.valid_fills(peer(task)), holed)
 
 
 def made_legal(filled: pd.DataFrame, holed: pd.DataFrame) -> pd.DataFrame:
-    return _decoded(rounded(coded(filled, like=holed).values, coded(holed)), holed)
+    return _decoded(round_like_observed(coded(filled, like=holed).values, coded(holed)), holed)
 
 
 def _decoded(values: np.ndarray, like: pd.DataFrame) -> pd.DataFrame:

@@ -80,17 +80,16 @@ def run_short_pieces(options: argparse.Namespace, clock: Clock) -> bool:
 
 def run_study(options: argparse.Namespace, clock: Clock) -> bool:
     """Whether it is done. Its folder is one that `treb paper --resume` takes too."""
-    from treb.cli.paper import PAPER_GRID
+    from treb.cli.paper import DEFAULT_CARBON_INTENSITY
     from treb.engines.paper.network import PRESETS
     from treb.study.data import StudyData
-    from treb.study.folder import RESULTS, StudyFolder
-    from treb.study.results import gather
+    from treb.study.results import RESULTS, StudyFolder, gather_results
     from treb.study.run import Run
 
     table, folder = options.data / f"{options.study}.csv", StudyFolder(options.folder / "paper")
     settings = PRESETS[options.preset]
     settings = replace(settings, epochs=options.epochs or settings.epochs)
-    run = Run(StudyData.of(read_table(table), None, 0), settings, 0, pick_device(options.device))
+    run = Run(StudyData.from_table(read_table(table), None, 0), settings, 0, pick_device(options.device))
     folder.prepare(resume=True)
     if folder.checkpoint.exists():
         run.resume(folder.checkpoint, options.epochs)
@@ -118,7 +117,7 @@ def run_study(options: argparse.Namespace, clock: Clock) -> bool:
     if not results.exists() or json.loads(results.read_text())["settings"]["epochs"] != run.epochs:
         if not clock.admits(PIECE_SECONDS):
             return False
-        folder.publish(gather(run, table.name, options.preset, PAPER_GRID))
+        folder.publish(gather_results(run, table.name, options.preset, DEFAULT_CARBON_INTENSITY))
     print_study(json.loads(results.read_text()))
     return True
 

@@ -32,7 +32,9 @@ def interval_score(lower: np.ndarray, upper: np.ndarray, truth: np.ndarray) -> f
 
 def against_lightgbm(cells: pd.DataFrame, holed: pd.DataFrame, names: list[str]) -> dict[str, float]:
     task, ratios, covered = Task(protocol.coded(holed), holed.columns.get_indexer(names)), [], []
-    quantiles = np.sort([task.restored(lightgbm(task, (1 + side * LEVEL) / 2)) for side in (-1, 1)], axis=0)
+    quantiles = np.sort(
+        [task.to_table_units(lightgbm(task, (1 + side * LEVEL) / 2)) for side in (-1, 1)], axis=0
+    )
     for name in names:
         own = cells[cells.column == name]
         truth = own.truth.to_numpy(float)

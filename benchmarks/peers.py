@@ -16,8 +16,8 @@ from frame_peers import hyperimpute, miceforest
 from harness import table_arguments, use_one_thread
 from protocol import Case
 
-from treb.evaluation.baselines import Task, iterative, knn, lightgbm, means_and_medians
-from treb.evaluation.processes import Status
+from treb.evaluation.baselines import Task, iterative, knn, lightgbm, missforest_means_and_medians
+from treb.evaluation.task import Status
 
 FIELDS = ["checksum", "table", "setting", "imputer", "error", "status"]
 HYPERIMPUTE_SECONDS = 240
@@ -25,7 +25,7 @@ HYPERIMPUTE_SECONDS = 240
 # One run may give several fills, each under a name of its own.
 Peers = dict[tuple[str, ...], Callable[[Task], Iterable[np.ndarray]]]
 PEERS: Peers = {
-    ("missforest", "missforest_median"): means_and_medians,
+    ("missforest", "missforest_median"): missforest_means_and_medians,
     ("lightgbm_l1", "lightgbm_l2"): lambda task: (lightgbm(task), lightgbm(replace(task, median=False))),
     ("miceforest",): lambda task: [miceforest(task)],
     ("sklearn_iterative",): lambda task: [iterative(task)],
@@ -70,10 +70,10 @@ class Store:
 
 def _attempt(peer: Callable, truth: pd.DataFrame, holed: pd.DataFrame) -> tuple[object, str]:
     scorer = protocol.scorer(truth, holed)
-    task = Task(scorer.shown)
+    task = Task(scorer.visible)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return [scorer.overall(task.legal(answer)).value for answer in peer(task)], Status.DONE
+            return [scorer.overall(task.valid_fills(answer)).value for answer in peer(task)], Status.DONE
     except TimeoutError:
         return np.nan, Status.OVER_BUDGET
     except Exception as error:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from treb.evaluation.hiding import hide
-from treb.evaluation.scoring import Coded, Scorer
+from treb.evaluation.scoring import CodedTable, Scorer
 
 RATE = 0.2
 SMALL_TABLE = 500  # one set of hidden cells is too noisy below this many rows
@@ -70,14 +70,14 @@ def labels_of(table: pd.DataFrame) -> dict[str, pd.Index]:
     return {name: pd.Categorical(table[name]).categories for name in table.select_dtypes(exclude="number")}
 
 
-def coded(table: pd.DataFrame, like: pd.DataFrame | None = None) -> Coded:
+def coded(table: pd.DataFrame, like: pd.DataFrame | None = None) -> CodedTable:
     """With the columns and the labels' codes of the table `like`."""
     like = table if like is None else like
     labels = labels_of(like)
     codes = {
         name: np.where(table[name].isna(), np.nan, labels[name].get_indexer(table[name])) for name in labels
     }
-    return Coded(table.assign(**codes)[like.columns].to_numpy(float), like.columns.isin(labels))
+    return CodedTable(table.assign(**codes)[like.columns].to_numpy(float), like.columns.isin(labels))
 
 
 def scorer(truth: pd.DataFrame, holed: pd.DataFrame) -> Scorer:

@@ -15,7 +15,7 @@ from harness import print_ratio, print_table, timed, use_one_thread
 from peers import PEERS, Store
 
 import treb
-from treb.evaluation.baselines import Task, lightgbm, means_and_medians
+from treb.evaluation.baselines import Task, lightgbm, missforest_means_and_medians
 
 ROWS, COLUMNS = range(60, 4001), range(6, 31)
 MOST_LABELS = 50
@@ -53,7 +53,7 @@ def interpolation(task: Task) -> list[np.ndarray]:
 def with_row_number(task: Task) -> list[np.ndarray]:
     values = np.column_stack([task.table.values, np.arange(len(task.table.values))])
     table = replace(task.table, values=values, is_label=np.append(task.table.is_label, False))
-    return [fills[:, :-1] for fills in means_and_medians(Task(table))]
+    return [fills[:, :-1] for fills in missforest_means_and_medians(Task(table))]
 
 
 def peers_errors(name: str, truth: pd.DataFrame, holed: pd.DataFrame, store: Store) -> pd.Series:

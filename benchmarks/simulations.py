@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from scipy.signal import lfilter
 from scipy.special import expit, ndtri
 
-from treb.evaluation.hiding import logistic
+from treb.evaluation.hiding import logistic_mask
 
 RATE, LIMIT = 0.3, 5
 COVARIATES = [f"x{number}" for number in range(15)]
@@ -45,7 +45,7 @@ def _linear(rng: np.random.Generator, rows: int) -> Tables:
     x, z = _correlated(rng, rows)
     y = 1 + 0.5 * x + 0.5 * z + rng.standard_normal(rows)
     table = pd.DataFrame({"y": y, "x": x, "z": z, "proxy": y + rng.standard_normal(rows)})
-    blanks = {name: table[name].mask(logistic(table.proxy, RATE, rng)) for name in ("y", "x")}
+    blanks = {name: table[name].mask(logistic_mask(table.proxy, RATE, rng)) for name in ("y", "x")}
     return table, table.assign(**blanks)
 
 
@@ -55,7 +55,7 @@ def _logistic(rng: np.random.Generator, rows: int) -> Tables:
     group = np.digitize(0.6 * x + rng.standard_normal(rows), [-0.5, 0.5])
     y = (rng.random(rows) < expit(-0.5 + 0.5 * x + 0.5 * z + 0.5 * group)).astype(int)
     table = pd.DataFrame({"y": y, "x": x, "z": z, "group": np.array(list("abc"))[group]})
-    return table, table.assign(group=table.group.mask(logistic(2 * y + x, RATE, rng)))
+    return table, table.assign(group=table.group.mask(logistic_mask(2 * y + x, RATE, rng)))
 
 
 def _curved(rng: np.random.Generator, rows: int) -> Tables:
@@ -63,7 +63,7 @@ def _curved(rng: np.random.Generator, rows: int) -> Tables:
     x, z = _correlated(rng, rows)
     y = x + z + 0.5 * x * z + 0.5 * x**2 + rng.standard_normal(rows)
     table = pd.DataFrame({"y": y, "x": x, "z": z})
-    return table, table.assign(x=table.x.mask(logistic(y, RATE, rng)))
+    return table, table.assign(x=table.x.mask(logistic_mask(y, RATE, rng)))
 
 
 def group_sizes(rng: np.random.Generator, rows: int) -> np.ndarray:
@@ -77,14 +77,14 @@ def _clustered(rng: np.random.Generator, rows: int) -> Tables:
     treated = rng.integers(2, size=rows)[group]
     y = 0.5 * treated + x + 0.5 * x**2 + rng.standard_normal(rows)[group] + rng.standard_normal(rows)
     table = pd.DataFrame({"group": group, "y": y, "x": x, "treated": treated})
-    return table, table.assign(y=table.y.mask(logistic(x, RATE, rng)))
+    return table, table.assign(y=table.y.mask(logistic_mask(x, RATE, rng)))
 
 
 def _series(rng: np.random.Generator, rows: int) -> Tables:
     """A predictor that drifts down the rows, which nothing declares. Its blanks follow the outcome."""
     x = lfilter([0.6], [1, -0.8], rng.standard_normal(rows))
     table = pd.DataFrame({"y": 0.5 * x + rng.standard_normal(rows), "x": x})
-    return table, table.assign(x=table.x.mask(logistic(table.y.to_numpy(), RATE, rng)))
+    return table, table.assign(x=table.x.mask(logistic_mask(table.y.to_numpy(), RATE, rng)))
 
 
 def _trial(rng: np.random.Generator, rows: int) -> Tables:
@@ -108,7 +108,9 @@ def _survival(rng: np.random.Generator, rows: int) -> Tables:
     end = rng.exponential(2, rows)
     table = pd.DataFrame({"years": np.minimum(death, end), "died": (death < end).astype(int), "x": x, "z": z})
     table["smoker"] = np.where(smoker, "yes", "no")
-    return table, table.assign(**{name: table[name].mask(logistic(z, RATE, rng)) for name in ("x", "smoker")})
+    return table, table.assign(
+        **{name: table[name].mask(logistic_mask(z, RATE, rng)) for name in ("x", "smoker")}
+    )
 
 
 def _wide(rng: np.random.Generator, rows: int) -> Tables:
@@ -116,7 +118,7 @@ def _wide(rng: np.random.Generator, rows: int) -> Tables:
     x = 0.5 * rng.standard_normal((rows, 1)) + 0.75**0.5 * rng.standard_normal((rows, len(COVARIATES)))
     y = (rng.random(rows) < expit(x[:, :4] @ [0.7, -0.5, 0.4, 0.3])).astype(int)
     table = pd.DataFrame(x, columns=COVARIATES).assign(y=y)
-    blanks = {name: table[name].mask(logistic(y + x[:, 3], RATE, rng)) for name in COVARIATES[:3]}
+    blanks = {name: table[name].mask(logistic_mask(y + x[:, 3], RATE, rng)) for name in COVARIATES[:3]}
     return table, table.assign(**blanks)
 
 
@@ -126,7 +128,7 @@ def _limited(rng: np.random.Generator, rows: int) -> Tables:
     table = pd.DataFrame({"y": 0.5 * x + 0.5 * z + rng.standard_normal(rows), "z": z})
     table["crp"] = np.exp(x + np.log(LIMIT) - ndtri(RATE)).round(2)
     written = table.crp.astype(object).mask(table.crp < LIMIT, f"<{LIMIT}")
-    return table, table.assign(crp=written.mask(logistic(z, 0.1, rng)))
+    return table, table.assign(crp=written.mask(logistic_mask(z, 0.1, rng)))
 
 
 def _cox(formula: str, table: pd.DataFrame) -> Any:

@@ -7,7 +7,7 @@ import pytest
 from tests.support import animals
 from treb import evaluate
 from treb.evaluation import run
-from treb.evaluation.processes import Outcome, Status
+from treb.evaluation.task import Outcome, Status
 
 ALONE = ("--against", "constant")
 
@@ -19,18 +19,18 @@ def zoo(tmp_path):
 
 
 @pytest.fixture
-def instant_peers(monkeypatch):
+def instant_baselines(monkeypatch):
     """MissForest runs out of time, and the others give the constant fill."""
 
-    def run_peer(name, task, budget):
+    def run_baseline(name, task, budget):
         if "missforest" in name:
             return Outcome(Status.OVER_BUDGET, note=f"stopped after {budget:g} s")
         return Outcome(Status.DONE, task.table.values, 1234.5)
 
-    monkeypatch.setattr(run, "run_peer", run_peer)
+    monkeypatch.setattr(run, "run_baseline", run_baseline)
 
 
-def test_the_table_has_each_columns_error_the_times_and_a_conclusion(treb, zoo, instant_peers):
+def test_the_table_has_each_columns_error_the_times_and_a_conclusion(treb, zoo, instant_baselines):
     result = treb("evaluate", "zoo.csv", "--time-budget", "7")
     lines, prose = result.out.splitlines(), " ".join(result.out.split())
     expected = evaluate(pd.read_csv(zoo), against=()).set_index(["column", "imputer"]).loc["weight"]
@@ -44,7 +44,7 @@ def test_the_table_has_each_columns_error_the_times_and_a_conclusion(treb, zoo, 
     assert "Read zoo.csv" in result.err
 
 
-def test_json_holds_the_python_tables_rows_and_no_nan(treb, zoo, instant_peers):
+def test_json_holds_the_python_tables_rows_and_no_nan(treb, zoo, instant_baselines):
     options = ["--missing", "mar", "--rate", "0.3", "--seed", "4", "--against", "KNN, missforest"]
     found = json.loads(treb("evaluate", "zoo.csv", "--json", *options).out, parse_constant=pytest.fail)
     results = pd.DataFrame(found.pop("results"))
@@ -77,7 +77,7 @@ def test_a_table_in_parts_is_sampled_without_being_read_whole(treb, tmp_path, mo
 
 
 def test_it_says_where_the_real_blanks_are_harder(treb, zoo, monkeypatch):
-    monkeypatch.setattr(run, "are_harder", lambda column, *figures: column.name == "weight")
+    monkeypatch.setattr(run, "blanks_are_harder", lambda column, *figures: column.name == "weight")
     prose = " ".join(treb("evaluate", "zoo.csv", *ALONE).out.split())
     assert "hidden cells in weight, so expect larger errors there. To test them: --missing like-mine" in prose
 
@@ -94,7 +94,7 @@ def test_names_are_printed_whole_and_harmless(treb, zoo):
     assert name.replace("\x1b", "\\x1b") in treb("evaluate", "zoo.csv", *ALONE).out.splitlines()
 
 
-def test_a_report_is_written_and_never_over_another_file(treb, zoo, instant_peers):
+def test_a_report_is_written_and_never_over_another_file(treb, zoo, instant_baselines):
     assert treb("evaluate", "zoo.csv", "--against", "missforest", "--report", "page.html").status == 0
     assert "over its time budget" in (zoo.parent / "page.html").read_text()
     assert "page.html exists" in treb("evaluate", "zoo.csv", "--report", "page.html").said

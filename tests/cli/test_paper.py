@@ -11,7 +11,7 @@ from tests.engines.paper.offline import cut_network
 from tests.engines.paper.tiny import TINY
 from tests.support import animals, use_simple_engine
 from treb.cli import app
-from treb.cli.paper import duration
+from treb.cli.paper import format_duration
 from treb.engines.paper.network import PRESETS
 from treb.engines.paper.text import extended_tokenizer
 from treb.errors import TrebError
@@ -25,7 +25,7 @@ MARKUP = "<b>$x^$ [red]"
 def _tiny_study():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(PRESETS, "small", replace(TINY, epochs=7, batch=128))
-        patch.setattr(gathering, "HEAT_MAP_EPOCHS", 2)
+        patch.setattr(gathering, "MAX_HEAT_MAP_EPOCHS", 2)
         use_simple_engine(patch)
         yield
 
@@ -99,7 +99,7 @@ def test_it_says_before_training_how_long_a_full_run_would_take(finished):
 
 @pytest.mark.parametrize(("seconds", "said"), [(0.2, "1 second"), (900, "15 minutes"), (2.6e6, "30 days")])
 def test_duration(seconds, said):
-    assert duration(seconds) == said
+    assert format_duration(seconds) == said
 
 
 def test_resume_after_an_interruption_gives_the_same_results(table, finished, tmp_path, monkeypatch):

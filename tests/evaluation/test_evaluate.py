@@ -9,9 +9,8 @@ import pytest
 import treb
 from tests import support
 from tests.support import SimpleEngine, animals, as_lists, convert, simple_imputer, twins
-from treb.evaluation import run
-from treb.evaluation.processes import Outcome, Status
-from treb.evaluation.setup import Missing, Setup
+from treb.evaluation import Missing, Setup, run
+from treb.evaluation.task import Outcome, Status
 
 ROWS = 120
 
@@ -68,13 +67,13 @@ def test_the_errors_are_those_of_an_imputer_fitted_on_the_plain_uniform_mask():
     assert result.hidden["arm", "treb"] == len(wrong)
 
 
-def test_hidden_values_reach_neither_treb_nor_the_peers(monkeypatch):
+def test_hidden_values_reach_neither_treb_nor_the_baselines(monkeypatch):
     table, shown = visits()[["arm", "dose", "weight"]], []
     other, rows = table.copy(), hidden_rows(evaluation_of(table))
     other.loc[rows["arm"], "arm"] = "a label that only hidden cells have"
     other.loc[rows["weight"], "weight"] *= -1.2345
     monkeypatch.setattr(
-        run, "run_peer", lambda name, task, budget: shown.append(task.values) or Outcome(Status.FAILED)
+        run, "run_baseline", lambda name, task, budget: shown.append(task.values) or Outcome(Status.FAILED)
     )
     first, second = (
         support.evaluation_of(each, simple_imputer(), Setup(against=("knn",))) for each in (table, other)
@@ -97,7 +96,7 @@ def test_keys_stay_whole_and_a_group_counts_once(simple_engine_by_name, monkeypa
     evaluation = evaluation_of(visits(), treb.Imputer(group="patient", time="seen"))
     rows = hidden_rows(evaluation)
     assert list(rows) == ["arm", "dose", "weight"]
-    assert evaluation.trials[0].scores["dose"].error.units == len({row // 4 for row in rows["dose"]})
+    assert evaluation.trials[0].scores["dose"].error.sample_size == len({row // 4 for row in rows["dose"]})
 
 
 def test_a_declared_date_is_scored_in_days():
@@ -168,7 +167,7 @@ def test_an_array_is_evaluated_by_position():
     assert result.column.tolist() == [1, 1, "(overall)", "(overall)"]
 
 
-def test_a_peer_that_does_not_finish_keeps_its_rows():
+def test_a_baseline_that_does_not_finish_keeps_its_rows():
     result = evaluate(convert(animals(), "pandas"), against=["missforest", "knn"], time_budget=0.5)
     stopped, done = (result[result.imputer == name] for name in ("missforest", "knn"))
     assert set(stopped.status) == {"over its time budget"}

@@ -3,15 +3,15 @@ import pytest
 from scipy.stats import chi2_contingency
 
 from treb import TrebError
+from treb.evaluation import Missing
 from treb.evaluation.hiding import hide
-from treb.evaluation.scoring import Coded
-from treb.evaluation.setup import Missing
+from treb.evaluation.scoring import CodedTable
 
 ROWS = 4000
 
 
 def normal(columns=4):
-    return Coded.of_numbers(np.random.default_rng(1).standard_normal((ROWS, columns)))
+    return CodedTable.from_numbers(np.random.default_rng(1).standard_normal((ROWS, columns)))
 
 
 def messy():
@@ -26,7 +26,7 @@ def messy():
             np.full(ROWS, np.nan),
         ]
     )
-    return Coded(values, np.arange(5) == 1).without(rng.random(values.shape) < 0.1)
+    return CodedTable(values, np.arange(5) == 1).without(rng.random(values.shape) < 0.1)
 
 
 def shift(values, flags):
@@ -43,7 +43,7 @@ def test_only_given_cells_of_hideable_columns_are_hidden_and_one_seed_gives_one_
     table, hideable = messy(), np.array([True, True, False, False, False])
     hidden = hide(table, missing, 0.3, 0, hideable)
     assert hidden.any(axis=0).tolist() == hideable.tolist()
-    assert table.given[hidden].all()
+    assert table.observed[hidden].all()
     assert (hidden == hide(table, missing, 0.3, 0, hideable)).all()
     assert (hidden != hide(table, missing, 0.3, 1, hideable)).any()
 
@@ -52,7 +52,7 @@ def test_only_given_cells_of_hideable_columns_are_hidden_and_one_seed_gives_one_
 @pytest.mark.parametrize("seed", range(3))
 def test_the_rate_is_a_share_of_the_given_cells(missing, seed):
     table = messy()
-    shares = hide(table, missing, 0.3, seed)[:, :4].sum(axis=0) / table.given[:, :4].sum(axis=0)
+    shares = hide(table, missing, 0.3, seed)[:, :4].sum(axis=0) / table.observed[:, :4].sum(axis=0)
     assert shares[shares > 0] == pytest.approx(0.3, abs=0.03)
 
 
@@ -79,8 +79,8 @@ def test_under_mnar_a_single_column_hides_itself():
 
 def test_a_label_can_drive():
     table = messy()
-    rows = table.given[:, :2].all(axis=1)
-    pair = Coded(table.values[rows, :2], table.is_label[:2])
+    rows = table.observed[:, :2].all(axis=1)
+    pair = CodedTable(table.values[rows, :2], table.is_label[:2])
     hidden = hide(pair, "mar", 0.3, 0, np.array([True, False]))[:, 0]
     counts = [np.bincount(pair.values[flags, 1].astype(int)) for flags in (hidden, ~hidden)]
     assert chi2_contingency(counts).pvalue < 1e-20
@@ -91,7 +91,7 @@ def test_like_mine_leaves_only_patterns_that_the_table_has():
     table = normal().without(patterns[np.arange(ROWS) % 4])
     hidden = hide(table, "like-mine", 0.2, 0)
     assert hidden[::4].any(axis=1).mean() == pytest.approx(0.2, abs=0.03)
-    topped_up = (hidden | ~table.given)[np.arange(ROWS) % 2 == 0]  # the rows that some pattern takes in
+    topped_up = (hidden | ~table.observed)[np.arange(ROWS) % 2 == 0]  # the rows that some pattern takes in
     assert set(map(tuple, topped_up)) == set(map(tuple, patterns))
 
 
@@ -103,7 +103,7 @@ def test_column_hides_at_most_one_cell_in_a_row(rate, each):
 
 
 def test_no_column_loses_every_value():
-    hidden = hide(Coded.of_numbers(np.array([[1, 2], [3, np.nan], [5, 6]])), "mcar", 0.999, 0)
+    hidden = hide(CodedTable.from_numbers(np.array([[1, 2], [3, np.nan], [5, 6]])), "mcar", 0.999, 0)
     assert hidden.sum(axis=0).tolist() == [2, 1]
 
 
@@ -117,5 +117,5 @@ def test_a_way_that_the_table_cannot_support_is_refused(missing, cause):
 def test_like_mine_keeps_its_rate_beside_an_empty_column(line):
     blank = np.zeros((ROWS, 2), bool)
     blank[:, 0], blank[::100, 1] = True, True
-    hidden = hide(normal(2).without(blank), "like-mine", 0.2, 0, line=line)
+    hidden = hide(normal(2).without(blank), "like-mine", 0.2, 0, time_order=line)
     assert hidden[:, 1].mean() == pytest.approx(0.2, abs=0.02)

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.report.pages import HOSTILE, hostile_table, people, report
 from tests.support import evaluation_of, simple_imputer, subject_of
-from treb.evaluation.setup import Setup
+from treb.evaluation import Setup
 from treb.report import evaluation_report, render
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")

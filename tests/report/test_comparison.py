@@ -7,9 +7,9 @@ import pytest
 
 from tests.report.pages import charts, details, lines, people, said
 from tests.support import evaluation_of, simple_imputer
-from treb.evaluation.processes import Status
+from treb.evaluation import Missing, Setup
 from treb.evaluation.results import Trial
-from treb.evaluation.setup import Missing, Setup
+from treb.evaluation.task import Status
 from treb.report import evaluation_report
 
 
@@ -43,7 +43,7 @@ def test_the_figures_are_those_of_the_hidden_cells(evaluation):
     assert "No cell is blank, other than those hidden" in said(page, "blanks")
 
 
-def test_a_peer_without_a_result_is_named_and_its_error_message_is_not(evaluation):
+def test_a_baseline_without_a_result_is_named_and_its_error_message_is_not(evaluation):
     failed = Trial("lightgbm", Status.FAILED, "cannot open /home/someone/lib.so")
     page = evaluation_report(replace(evaluation, trials=(*evaluation.trials, failed)))
     assert "There is no result for LightGBM (failed)." in said(page, "summary")
@@ -112,7 +112,7 @@ def test_the_version_of_lightgbm_is_given_if_it_took_part(evaluation):
 
 
 def test_the_page_marks_the_columns_whose_blanks_are_harder(evaluation):
-    page = evaluation_report(replace(evaluation, flattered=("total",)))
+    page = evaluation_report(replace(evaluation, harder_columns=("total",)))
     assert "harder to fill than the hidden cells in total." in said(page, "summary")
     assert "--missing like-mine tests such blanks" in said(page, "accuracy")
 

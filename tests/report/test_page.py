@@ -90,7 +90,7 @@ def test_every_library_gives_the_same_page(library):
 
 def test_every_engine_can_be_reported_on(fitted):
     page = copy(fitted).set_params(find_rules=False).report(animals())
-    assert said(page, "leaning").count("measured on") == 5
+    assert said(page, "importance").count("measured on") == 5
     assert ("Wang et al., 2024" in said(page, "methods")) == (not isinstance(fitted.engine, SimpleEngine))
 
 
@@ -130,7 +130,7 @@ def test_the_methods_follow_the_settings(monkeypatch, simple_engine_by_name):
         "Rows with the same clinic",
         "ordered by day, and a fill read only earlier rows",
         "Gaps of more than 2 rows",
-        "with the mean of its forecast",
+        "with the mean of its predictive distribution",
         "keep 1 rule: weight <= height.",
         "TREB: a BERT attempt for imputing tabular data imputation",
     ):
@@ -170,3 +170,13 @@ def test_it_holds_no_identifier_or_free_text(monkeypatch):
     for planted in ("SECRET", "7654321", "7,654,321", "towering", "petite", *digests):
         assert planted not in everything
     assert "email" in section(page, "notices")
+
+
+def test_a_notice_that_quotes_cells_names_only_their_columns():
+    table = people(120).astype({"weight": object})
+    table.loc[5, "weight"] = "SECRET"
+    with pytest.warns(treb.TrebWarning, match="SECRET"):
+        page = treb.impute(table, engine=SimpleEngine()).report()
+    assert "Some entries in weight (not shown on this page)" in said(page, "notices")
+    assert "<code>na</code>" in section(page, "notices")
+    assert "SECRET" not in page.html

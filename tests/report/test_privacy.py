@@ -4,7 +4,7 @@ import pytest
 
 from tests.report.pages import charts, report, said, with_blanks, words
 from tests.support import evaluation_of, simple_imputer
-from treb.evaluation.setup import Setup
+from treb.evaluation import Setup
 from treb.report import evaluation_report
 
 
@@ -87,6 +87,6 @@ def test_a_found_rule_shows_no_date_of_birth(page_of, name, spelled):
 
 
 def test_a_date_of_birth_that_is_not_charted_is_not_among_the_least_certain_cells(monkeypatch):
-    monkeypatch.setattr("treb.report.page.MOST_PROFILES", 1)
+    monkeypatch.setattr("treb.report.charts.MAX_CHARTED_COLUMNS", 1)
     table, _ = pensions("dob", lambda born: born.mask(born.index % 50 == 0))
     assert "dob" not in said(report(table, columns={"dob": "date"}), "doubts")

@@ -34,4 +34,4 @@ def test_300_columns_are_all_scored_and_some_charted():
 
 def test_a_column_with_one_blank_is_charted():
     table = people().assign(rare=[None, *np.linspace(0, 1, 299)])
-    assert re.search(r"rare number · 1 filled .*? given 1 fill ", said(report(table), "profiles"))
+    assert re.search(r"rare number · 1 filled .*? observed 1 fill ", said(report(table), "profiles"))

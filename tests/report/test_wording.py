@@ -16,15 +16,15 @@ from treb.report import wording
     ],
 )
 def test_a_share_is_never_rounded_to_none_or_all(share, text):
-    assert wording.percent(share) == text
+    assert wording.format_percent(share) == text
 
 
 def test_long_names_keep_the_ends_that_tell_them_apart():
-    first, second = (wording.shown(f"How often {'very ' * 100}often? Wave {n}") for n in (1, 2))
-    assert len(first) == wording.LONGEST_NAME
+    first, second = (wording.printable(f"How often {'very ' * 100}often? Wave {n}") for n in (1, 2))
+    assert len(first) == wording.MAX_NAME_CHARACTERS
     assert (first[:9], first[-6:], second[-6:]) == ("How often", "Wave 1", "Wave 2")
 
 
 def test_what_cannot_be_printed_is_spelled_out():
-    assert wording.shown("a\x00b\udc80\u202e") == r"a\x00b\udc80\u202e"
-    assert wording.shown(" ") == '" "'
+    assert wording.printable("a\x00b\udc80\u202e") == r"a\x00b\udc80\u202e"
+    assert wording.printable(" ") == '" "'

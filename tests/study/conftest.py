@@ -10,7 +10,7 @@ from treb.study.data import StudyData
 @pytest.fixture(scope="session")
 def data():
     """Of a category, two numbers, an ordered category and a Boolean, all with blanks."""
-    return StudyData.of(animals(240), None, 0)
+    return StudyData.from_table(animals(240), None, 0)
 
 
 @pytest.fixture(scope="session")

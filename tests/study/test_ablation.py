@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from treb.study import ablation
-from treb.study.ablation import misses, score
+from treb.study import run
+from treb.study.run import cell_errors, score
 
 pytestmark = pytest.mark.usefixtures("simple_engine_by_name")
 SPECIES, WEIGHT, SIZE = 0, 1, 3
@@ -17,17 +17,21 @@ def test_mae_and_rmse_skip_real_blanks(data, unit):
 
 
 def test_an_ordered_label_is_right_when_its_number_is_near_its_code(data):
-    assert misses(data.studied[SIZE], np.array([1.9998, 0, 1]), np.array([2, 2, 1])).tolist() == [0, 1, 0]
+    assert cell_errors(data.studied[SIZE], np.array([1.9998, 0, 1]), np.array([2, 2, 1])).tolist() == [
+        0,
+        1,
+        0,
+    ]
 
 
 def test_a_median_fill_is_the_training_rows_median(data):
-    assert set(ablation.median_fill(data, WEIGHT)) == {np.nanmedian(data.training[:, WEIGHT])}
+    assert set(run.median_fill(data, WEIGHT)) == {np.nanmedian(data.training[:, WEIGHT])}
 
 
-def test_no_rival_sees_the_column_that_it_fills(data):
+def test_no_baseline_sees_the_column_that_it_fills(data):
     values = data.values.copy()
     values[data.validation_rows, WEIGHT] += 1000
-    honest, shifted = (ablation.peers(each, 0, "cpu") for each in (data, replace(data, values=values)))
+    honest, shifted = (run.baseline_fillers(each, 0, "cpu") for each in (data, replace(data, values=values)))
     assert {"median_fill", "cells"} <= set(honest)
     for method in honest:
         assert honest[method](WEIGHT).tolist() == shifted[method](WEIGHT).tolist()
@@ -35,10 +39,10 @@ def test_no_rival_sees_the_column_that_it_fills(data):
 
 @pytest.mark.parametrize(("index", "measure"), [(SPECIES, "share_wrong"), (WEIGHT, "mae")])
 @pytest.mark.parametrize("method", ["cells", "lightgbm"])
-def test_the_rivals_learn(data, method, index, measure):
+def test_the_baselines_learn(data, method, index, measure):
     if method == "lightgbm":
         pytest.importorskip("lightgbm")
-    fillers = ablation.peers(data, 0, "cpu")
+    fillers = run.baseline_fillers(data, 0, "cpu")
     error, baseline = (
         score(data.studied[index], fillers[name](index), data.validation[:, index])[measure]
         for name in (method, "median_fill")
@@ -47,5 +51,5 @@ def test_the_rivals_learn(data, method, index, measure):
 
 
 def test_lightgbm_is_left_out_unless_installed(data, monkeypatch):
-    monkeypatch.setattr(ablation, "find_spec", lambda name: None)
-    assert list(ablation.peers(data, 0, "cpu")) == ["median_fill", "cells"]
+    monkeypatch.setattr(run, "find_spec", lambda name: None)
+    assert list(run.baseline_fillers(data, 0, "cpu")) == ["median_fill", "cells"]

@@ -27,7 +27,7 @@ def test_labels_and_blanks_are_strata_however_rare():
 
 def test_the_last_column_makes_the_strata_unless_another_is_named(data):
     assert data.stratified_on == "barks"
-    assert set(StudyData.of(animals(240), "weight", 0).validation_rows) != set(data.validation_rows)
+    assert set(StudyData.from_table(animals(240), "weight", 0).validation_rows) != set(data.validation_rows)
 
 
 @pytest.mark.parametrize(
@@ -40,4 +40,4 @@ def test_the_last_column_makes_the_strata_unless_another_is_named(data):
 )
 def test_a_table_that_cannot_be_studied_is_refused(table, stratify, message):
     with pytest.raises(TrebError, match=message):
-        StudyData.of(table, stratify, 0)
+        StudyData.from_table(table, stratify, 0)

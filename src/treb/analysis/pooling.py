@@ -1,21 +1,27 @@
-"""Rubin's rules: one estimate, interval or test from the same analysis of several completed tables."""
+"""Rubin's rules: one estimate, interval or test from the same analysis of several completed tables.
 
-from collections.abc import Hashable, Iterable, Mapping
+The second half of the file reads the estimates out of statsmodels' results.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 from scipy import stats
+from scipy.special import stdtridf
 
-from treb.analysis.estimates import ByTerm, coefficients_of, covariance, of_numbers, of_result
 from treb.errors import TrebError, warn
 from treb.settings import as_tuple
 from treb.table.tables import result_table
 from treb.util.arrays import FloatArray
 from treb.util.wording import list_quoted
 
-LARGEST_DF = 1e6  # stands for a normal reference, and keeps every figure finite
+MAX_DF = 1e6  # stands for a normal reference, and keeps every figure finite
+
+ByTerm = dict[Hashable, float]
 
 
 def pool(
@@ -53,19 +59,24 @@ def pool(
        estimate  std_error
     0       1.0        0.3
     """
-    results = _results(results)
+    results = _at_least_two(results)
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise TrebError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
     if variances is None:
-        found = list(map(of_result, results))
-    elif len(spreads := _by_table("variances", variances)) == len(results):
-        found = list(map(of_numbers, results, spreads))
+        analyses = list(map(_read_result, results))
     else:
-        raise TrebError(f"There are {len(results)} tables' estimates, but {len(spreads)} tables' variances.")
+        variances = _by_table("variances", variances)
+        if len(variances) != len(results):
+            raise TrebError(
+                f"There are {len(results)} tables' estimates, but {len(variances)} tables' variances."
+            )
+        analyses = list(map(Estimates, map(_by_term, results), map(_by_term, variances)))
 
-    terms, df = list(found[0].values), _complete_df(df, [each.df for each in found])
-    points = _aligned([each.values for each in found], terms)
-    within = _aligned([each.variances for each in found], terms)
+    terms = list(analyses[0].values)
+    nulls = np.array([analyses[0].nulls.get(term, 0) for term in terms])
+    df = _complete_df(df, analyses)
+    points = _to_matrix([analysis.values for analysis in analyses], terms)
+    within = _to_matrix([analysis.variances for analysis in analyses], terms)
     if (within < 0).any():
         raise TrebError("A variance cannot be negative. Pass the estimates first, and then their variances.")
     finite = (np.isfinite(points) & np.isfinite(within)).all(axis=0)
@@ -74,10 +85,10 @@ def pool(
             f"Some table has no finite estimate or variance for {list_quoted(failed)}, so the result is NaN."
         )
     points[:, ~finite] = within[:, ~finite] = np.nan
-    pooled = combine(points, within, df, level, np.array([found[0].nulls.get(term, 0) for term in terms]))
+    pooled = rubins_rules(points, within, df, level, nulls)
     if exponentiate:
         with np.errstate(over="ignore"):
-            pooled |= {field: np.exp(pooled[field]) for field in ("estimate", "lower", "upper")}
+            pooled |= {name: np.exp(pooled[name]) for name in ("estimate", "lower", "upper")}
     return result_table({"term": terms, **pooled}, "pandas")
 
 
@@ -101,46 +112,48 @@ def pool_test(fits: Iterable[Any], terms: Any, *, df: float | None = None) -> An
     >>> treb.pool_test([smf.ols("y ~ site", table).fit() for table in tables], "site")["df1"].tolist()
     [2]
     """
-    fits = _results(fits)
-    matrices, found = list(map(covariance, fits)), list(map(of_result, fits))
-    names, tested = list(found[0].values), dict[Hashable, None]()
+    fits = _at_least_two(fits)
+    matrices, analyses = list(map(_covariance, fits)), list(map(_read_result, fits))
+    names, tested = list(analyses[0].values), dict[Hashable, None]()
     for term in as_tuple(terms):
-        if not (coefficients := coefficients_of(fits[0], term, names)):
+        if not (coefficients := _coefficients_of(fits[0], term, names)):
             raise TrebError(f"The model has no term {term!r}. Its coefficients are {list_quoted(names)}.")
         tested |= dict.fromkeys(coefficients)
     if not tested:
         raise TrebError("Name the term or the coefficients to test.")
-    points = _aligned([each.values for each in found], names)[:, list(map(names.index, tested))]
-    places = (list(map(list(each.values).index, tested)) for each in found)
-    within = np.mean([matrix[np.ix_(at, at)] for matrix, at in zip(matrices, places, strict=True)], axis=0)
-    (m, k), estimate, errors = points.shape, points.mean(axis=0), np.sqrt(within.diagonal().clip(min=0))
-    if not (np.isfinite(points).all() and np.isfinite(within).all() and errors.all()) or (
-        np.linalg.matrix_rank(within / np.outer(errors, errors)) < k
-    ):
+    points = _to_matrix([analysis.values for analysis in analyses], names)[:, list(map(names.index, tested))]
+    positions = (list(map(list(analysis.values).index, tested)) for analysis in analyses)
+    within = np.mean(
+        [matrix[np.ix_(kept, kept)] for matrix, kept in zip(matrices, positions, strict=True)], axis=0
+    )
+    m, k = points.shape  # tables and coefficients
+    estimate, errors = points.mean(axis=0), np.sqrt(within.diagonal().clip(min=0))
+    is_estimable = np.isfinite(points).all() and np.isfinite(within).all() and errors.all()
+    if not is_estimable or np.linalg.matrix_rank(within / np.outer(errors, errors)) < k:
         raise TrebError(
             f"The models cannot tell {list_quoted(list(tested))} apart, or could not estimate them."
         )
     between = np.atleast_2d(np.cov(points - points[0], rowvar=False))
     increase = float((1 + 1 / m) * np.trace(np.linalg.solve(within, between)) / k)
     statistic = estimate @ np.linalg.solve(within, estimate) / k / (1 + increase)
-    df2 = _denominator_df(increase, k, m, _complete_df(df, [each.df for each in found]))
+    df2 = _denominator_df(increase, k, m, _complete_df(df, analyses))
     test = {"statistic": statistic, "df1": k, "df2": df2, "p_value": stats.f.sf(statistic, k, df2)}
     return result_table({name: np.array([value]) for name, value in test.items()}, "pandas")
 
 
-def combine(
+def rubins_rules(
     estimates: FloatArray,
     variances: FloatArray,
-    complete_df: float = LARGEST_DF,
+    complete_df: float = MAX_DF,
     level: float = 0.95,
     nulls: FloatArray | float = 0,
 ) -> dict[str, FloatArray]:
-    """The estimates and their variances are (tables, terms)."""
+    """Pool estimates and their variances, which are both (tables, terms)."""
     tables, estimate = len(estimates), estimates.mean(axis=0)
     between = (1 + 1 / tables) * (estimates - estimates[0]).var(axis=0, ddof=1)
     total = variances.mean(axis=0) + between
     due_to_blanks = between / np.where(total == 0, 1, total)
-    observed_df = _adjusted(complete_df) * (1 - due_to_blanks)
+    observed_df = _small_sample_df(complete_df) * (1 - due_to_blanks)
     # Barnard and Rubin (1999), as a sum of reciprocals, which stays finite when every draw agrees.
     df = 1 / (due_to_blanks**2 / (tables - 1) + 1 / np.where(observed_df == 0, np.inf, observed_df))
     error = np.sqrt(total)
@@ -158,13 +171,13 @@ def combine(
     }
 
 
-def _adjusted(complete_df: float) -> float:
+def _small_sample_df(complete_df: float) -> float:
     return (complete_df + 1) / (complete_df + 3) * complete_df
 
 
 def _denominator_df(increase: float, k: int, m: int, complete_df: float) -> float:
-    """Reiter (2007). `increase` is the mean relative increase in variance that is due to the blanks."""
-    t, v, share = k * (m - 1), _adjusted(complete_df), increase / (1 + increase)
+    """Return Reiter's (2007) df for k terms, m tables and a mean relative `increase` in variance."""
+    t, v, share = k * (m - 1), _small_sample_df(complete_df), increase / (1 + increase)
     if t <= 4:
         large_sample = 2 * share**2 / (t * (1 + 1 / k))  # Li, Raghunathan and Rubin's, as a reciprocal
     else:
@@ -185,32 +198,172 @@ def _denominator_df(increase: float, k: int, m: int, complete_df: float) -> floa
     return 1 / (large_sample + 1 / (v * (1 - share)))
 
 
-def _complete_df(stated: float | None, own: list[float]) -> float:
-    df = min(own) if stated is None else stated
+def _complete_df(stated: float | None, analyses: list["Estimates"]) -> float:
+    df = min(analysis.df for analysis in analyses) if stated is None else stated
     if not (isinstance(df, Real) and float(df) > 0):
         raise TrebError(f"The residual degrees of freedom must be positive, not {df!r}.")
-    return min(float(df), LARGEST_DF)
+    return min(float(df), MAX_DF)
 
 
-def _results(given: Any) -> list[Any]:
-    if len(results := _by_table("results", given)) < 2:
-        raise TrebError(f"Pooling needs the results of at least 2 tables, not {len(results)}.")
-    return results
+def _at_least_two(results: Any) -> list[Any]:
+    listed = _by_table("results", results)
+    if len(listed) < 2:
+        raise TrebError(f"Pooling needs the results of at least 2 tables, not {len(listed)}.")
+    return listed
 
 
-def _by_table(what: str, given: Any) -> list[Any]:
-    if isinstance(frame := nw.from_native(given, pass_through=True), nw.DataFrame):
+def _by_table(what: str, results: Any) -> list[Any]:
+    if isinstance(frame := nw.from_native(results, pass_through=True), nw.DataFrame):
         return frame.rows(named=True)
-    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+    if not isinstance(results, Iterable) or isinstance(results, Mapping):
         raise TrebError(f"The {what} must be a list, with an entry for each completed table.")
-    return list(given)
+    return list(results)
 
 
-def _aligned(tables: list[ByTerm], terms: list[Hashable]) -> FloatArray:
+def _to_matrix(tables: list[ByTerm], terms: list[Hashable]) -> FloatArray:
     for numbers in tables:
-        if odd := sorted(set(numbers) ^ set(terms), key=str):
+        if lacking := sorted(set(numbers) ^ set(terms), key=str):
             raise TrebError(
-                f"All estimates and variances need the same terms, but not all have {list_quoted(odd)}. "
+                f"All estimates and variances need the same terms, but not all have {list_quoted(lacking)}. "
                 "Terms without names are counted from 0."
             )
     return np.array([[numbers[term] for term in terms] for numbers in tables])
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """The result of analysing one completed table."""
+
+    values: ByTerm
+    variances: ByTerm
+    df: float = np.inf  # residual
+    nulls: Mapping[Hashable, float] = field(default_factory=dict)  # what a contrast is tested against
+
+
+def _read_result(result: Any) -> Estimates:
+    """Read a fitted statsmodels model, or its marginal effects, predictions or contrasts."""
+    if hasattr(result, "params") and hasattr(result, "bse"):
+        return _with_std_errors(_coefficient_names(result), result.params, result.bse, _residual_df(result))
+    if hasattr(result, "margeff"):
+        names = map(_flat_name, result.summary_frame().index)
+        return _with_std_errors(names, result.margeff, result.margeff_se, _residual_df(result.results))
+    if hasattr(result, "contrast_labels"):
+        # Pairwise contrasts keep no degrees of freedom, but their p-values imply them.
+        pairs = result.result_frame
+        return _with_std_errors(pairs.index, pairs["coef"], pairs["std err"], _implied_df(pairs))
+    if getattr(result, "effect", None) is not None:
+        return _read_contrasts(result)
+    if hasattr(result, "predicted") and hasattr(result, "se"):
+        rows = getattr(result, "row_labels", None)
+        rows = range(np.size(result.predicted)) if rows is None else rows
+        return _with_std_errors(rows, result.predicted, result.se, getattr(result, "df", None))
+    raise TrebError(
+        "Pass fitted statsmodels models, or their marginal effects, predictions or `t_test` contrasts. Or "
+        "pass estimates and then their variances. For a test of several coefficients, use `treb.pool_test`."
+    )
+
+
+def _covariance(fit: Any) -> FloatArray:
+    """Return the covariance matrix, in the order of the fit's estimates."""
+    if not hasattr(fit, "cov_params"):
+        raise TrebError("A pooled test needs fitted statsmodels models, one for each completed table.")
+    return np.asarray(fit.cov_params(), float)
+
+
+def _coefficients_of(fit: Any, term: Hashable, names: Sequence[Hashable]) -> list[Hashable]:
+    """Return a coefficient, or all those of a formula's term: `site` finds site[T.b] and C(site)[T.c]."""
+    if term in names:
+        return [term]
+    data = getattr(getattr(fit, "model", None), "data", None)
+    design: Any = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
+    by_term = {
+        name: design.column_names[span] for name, span in getattr(design, "term_name_slices", {}).items()
+    }
+    wanted = _factors(str(term))
+    exact = [columns for name, columns in by_term.items() if _factors(name) == wanted]
+    bare = [
+        columns for name, columns in by_term.items() if set(map(_variable_name, _factors(name))) == wanted
+    ]
+    matched = {column for columns in exact or bare for column in columns}
+    # A multinomial model has each coefficient once for every outcome.
+    return [name for name in names if name in matched or str(name).partition(": ")[2] in matched]
+
+
+def _residual_df(fit: Any) -> float:
+    """Return the residual df. Clustered errors count clusters in position of rows, and Cox models events."""
+    model = getattr(fit, "model", None)
+    if clusters := getattr(model, "num_group", None):
+        return max(clusters - 1.0, 1)
+    if hasattr(model, "surv"):
+        if (groups := getattr(model, "groups", None)) is not None:
+            return max(len(np.unique(groups)) - 1.0, 1)
+        return max(float(np.sum(fit.model.status)) - np.size(fit.params), 1)
+    return float(getattr(fit, "df_resid_inference", None) or getattr(fit, "df_resid", np.inf))
+
+
+def _factors(term: str) -> set[str]:
+    return set("".join(term.split()).split(":"))
+
+
+def _variable_name(factor: str) -> str:
+    """Return `site` for `C(site, Treatment("b"))`."""
+    return factor[2:-1].partition(",")[0] if factor.startswith("C(") else factor
+
+
+def _flat_name(name: Hashable) -> Hashable:
+    return ": ".join(map(str, name)) if isinstance(name, tuple) else name
+
+
+def _coefficient_names(fit: Any) -> list[Hashable]:
+    if np.ndim(fit.params) == 2:
+        # A multinomial model has a column for each outcome but the first, and only its intervals name them.
+        terms, outcomes = np.shape(fit.params)
+        positions = [(outcome + 1, term) for outcome in range(outcomes) for term in range(terms)]
+        return list(map(_flat_name, getattr(fit.conf_int(), "index", positions)))
+    names = list(_by_term(fit.params))
+    model = getattr(fit, "model", None)
+    is_named = hasattr(getattr(getattr(model, "data", None), "orig_exog", None), "columns")
+    if is_named and not hasattr(fit.params, "items") and len(fit.model.exog_names) == len(names):
+        names = list(fit.model.exog_names)  # Cox and robust results hold bare arrays
+    # A mixed model's params go on to its random effects' variances, as multiples of the residual one.
+    fixed = getattr(fit, "k_fe", len(names))
+    return [name if position < fixed else f"{name} / scale" for position, name in enumerate(names)]
+
+
+def _implied_df(pairs: Any) -> float | None:
+    if "t" not in pairs:
+        return None
+    t, p_value = pairs.loc[(pairs["t"].abs() - 2).abs().idxmin(), ["t", "P>|t|"]]
+    df = stdtridf(p_value / 2, -abs(t))
+    return float(np.round(df, 3)) if 0 < df < np.inf else None
+
+
+def _read_contrasts(test: Any) -> Estimates:
+    names = test.c_names
+    estimates = _with_std_errors(names, test.effect, test.sd, getattr(test, "df_denom", None))
+    nulls = np.ravel(test.effect) - np.ravel(test.statistic) * np.ravel(test.sd)  # which it does not keep
+    return replace(estimates, nulls=dict(zip(names, nulls.tolist(), strict=True)))
+
+
+def _with_std_errors(names: Iterable[Hashable], values: Any, errors: Any, df: float | None) -> Estimates:
+    names = list(names)
+    if len(set(names)) < len(names):
+        raise TrebError("Two terms of one result have the same name.")
+    estimates = dict(zip(names, np.ravel(values, order="F").tolist(), strict=True))
+    variances = dict(zip(names, np.ravel(np.square(errors), order="F").tolist(), strict=True))
+    return Estimates(estimates, variances, float(df or np.inf))
+
+
+def _by_term(numbers: Any) -> ByTerm:
+    if np.ndim(np.squeeze(numbers)) > 1:
+        raise TrebError(
+            "Each table needs one number for each term. Of a covariance matrix, pass the diagonal."
+        )
+    pairs = list(numbers.items() if hasattr(numbers, "items") else enumerate(np.ravel(numbers)))
+    try:
+        by_term = {term: float(number) for term, number in pairs}
+    except (TypeError, ValueError):
+        raise TrebError("With variances, both they and the estimates must be numbers.") from None
+    if len(by_term) < len(pairs):
+        raise TrebError("Two terms of one result have the same name.")
+    return by_term

@@ -15,11 +15,11 @@ from treb.errors import TrebError, require_extra
 from treb.util.wording import counted
 
 if TYPE_CHECKING:
-    from treb.study.folder import StudyFolder
+    from treb.study.results import StudyFolder
     from treb.study.run import Run
 
-PAPER_GRID = 541.33  # g of CO2 per kWh
-UNITS = {"day": 86_400, "hour": 3_600, "minute": 60}
+DEFAULT_CARBON_INTENSITY = 541.33  # in g of CO2 per kWh, as the paper assumes
+SECONDS_PER_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60}
 
 
 class Preset(StrEnum):
@@ -41,7 +41,7 @@ def paper(
     ] = None,
     carbon_intensity: Annotated[
         float, typer.Option(metavar="G", help="The grid's grams of CO2 per kWh.")
-    ] = PAPER_GRID,
+    ] = DEFAULT_CARBON_INTENSITY,
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the folder's checkpoint.")] = False,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="One seed gives one answer.")
@@ -55,12 +55,11 @@ def paper(
     from treb.io import read_table
     from treb.study.data import StudyData
 
-    data = StudyData.of(read_table(table), stratify, seed)
+    data = StudyData.from_table(read_table(table), stratify, seed)
 
     from treb.engines.paper.network import PRESETS
     from treb.engines.runtime import pick_device
-    from treb.study.folder import StudyFolder
-    from treb.study.results import gather
+    from treb.study.results import StudyFolder, gather_results
     from treb.study.run import Run
 
     settings = replace(PRESETS[preset], epochs=epochs or PRESETS[preset].epochs)
@@ -73,7 +72,7 @@ def paper(
         _announce(run, preset, PRESETS[preset].epochs)
         _train(run, folder)
     say("Blanking each column in turn, and filling it by each method.")
-    results = gather(run, table.name, preset.value, carbon_intensity)
+    results = gather_results(run, table.name, preset.value, carbon_intensity)
     folder.publish(results)
     _summarise(results, folder)
 
@@ -82,10 +81,10 @@ def _announce(run: "Run", preset: Preset, full_epochs: int) -> None:
     seconds = run.seconds_per_epoch()
     say(
         f"Training the {preset} preset on {len(run.data.training_rows):,} rows, on {run.trainer.device}. "
-        f"A full run of {full_epochs} epochs would take about {duration(full_epochs * seconds)} here."
+        f"A full run of {full_epochs} epochs would take about {format_duration(full_epochs * seconds)} here."
     )
     if (left := run.epochs_left) != full_epochs:
-        say(f"This run has {counted(left, 'epoch')} to go: about {duration(left * seconds)}.")
+        say(f"This run has {counted(left, 'epoch')} to go: about {format_duration(left * seconds)}.")
     say("Each epoch is saved. After an interruption, give the same command with --resume.")
 
 
@@ -102,25 +101,25 @@ def _train(run: "Run", folder: "StudyFolder") -> None:
                 run.save(folder.checkpoint)
             print(  # unlike `say`, it goes above the progress bar
                 f"Epoch {len(run.history)} of {run.epochs}: loss {epoch.training_loss:.3f}, "
-                f"validation {epoch.validation_loss:.3f}, {duration(epoch.usage.seconds)}",
+                f"validation {epoch.validation_loss:.3f}, {format_duration(epoch.usage.seconds)}",
                 file=sys.stderr,
             )
 
 
 def _summarise(results: dict[str, Any], folder: "StudyFolder") -> None:
-    from treb.study.ablation import METHODS
-    from treb.study.folder import PAGE, figure
+    from treb.study.results import PAGE, format_figure
+    from treb.study.run import METHODS
 
     ratios, energy = results["ablation"]["relative_to_median_fill"], results["energy"]
     say()
-    rows = [(METHODS[method], figure(ratio)) for method, ratio in ratios.items()]
+    rows = [(METHODS[method], format_figure(ratio)) for method, ratio in ratios.items()]
     show_table(["method", "error / median fill's"], rows, text_columns=1)
     say()
-    kwh, grams = (figure(energy["run"][name]) for name in ("kwh", "co2_g"))
+    kwh, grams = (format_figure(energy["run"][name]) for name in ("kwh", "co2_g"))
     say(f"Training used {kwh} kWh ({energy['power']}), which is {grams} g of CO2.")
     say(f"Open {folder.path / PAGE} for all the results.")
 
 
-def duration(seconds: float) -> str:
-    unit = next((unit for unit, length in UNITS.items() if seconds >= 2 * length), "second")
-    return counted(max(1, round(seconds / UNITS.get(unit, 1))), unit)
+def format_duration(seconds: float) -> str:
+    unit = next((unit for unit, length in SECONDS_PER_UNIT.items() if seconds >= 2 * length), "second")
+    return counted(max(1, round(seconds / SECONDS_PER_UNIT.get(unit, 1))), unit)

@@ -1,1 +1,57 @@
-"""Hide cells whose values are known, fill them with treb and with other imputers, and compare the errors."""
+"""Hide observed cells, fill them with treb and with baseline imputers, and compare the errors.
+
+`run.py` has the steps. The command line reads the options below, so this module imports nothing slow.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from enum import StrEnum
+from numbers import Integral, Real
+
+from treb.errors import TrebError
+
+DEFAULT_RATE = 0.2
+DEFAULT_TIME_BUDGET = 300.0
+DEFAULT_MAX_ROWS = 50_000
+
+
+class Missing(StrEnum):
+    """The mechanisms by which cells can be hidden."""
+
+    MCAR = "mcar"
+    MAR = "mar"
+    MNAR = "mnar"
+    LIKE_MINE = "like-mine"
+    COLUMN = "column"
+
+
+class Baseline(StrEnum):
+    """The imputers that treb is compared with. Each but the constant is a function in `baselines.py`."""
+
+    CONSTANT = "constant"
+    KNN = "knn"
+    ITERATIVE = "iterative"
+    MISSFOREST = "missforest"
+    LIGHTGBM = "lightgbm"
+
+
+@dataclass(frozen=True)
+class Setup:
+    missing: str = Missing.MCAR.value
+    rate: float = DEFAULT_RATE
+    hide: tuple[Hashable, ...] = ()  # the columns that lose cells; by default, all that treb predicts
+    against: tuple[str, ...] = tuple(baseline.value for baseline in Baseline)
+    time_budget: float = DEFAULT_TIME_BUDGET  # seconds for each baseline
+    max_rows: int = DEFAULT_MAX_ROWS
+
+    def __post_init__(self) -> None:
+        if self.missing not in list(Missing):
+            raise TrebError(f"missing must be one of {', '.join(Missing)}, not {self.missing!r}.")
+        if not isinstance(self.rate, Real) or not 0 < float(self.rate) < 1:
+            raise TrebError(f"The rate must lie between 0 and 1, such as 0.2, not {self.rate!r}.")
+        if unknown := [name for name in self.against if name not in list(Baseline)]:
+            raise TrebError(f"The imputers to compare with are {', '.join(Baseline)}, not {unknown[0]!r}.")
+        if not isinstance(self.time_budget, Real) or not float(self.time_budget) > 0:
+            raise TrebError(f"The time budget must be a number of seconds above 0, not {self.time_budget!r}.")
+        if not isinstance(self.max_rows, Integral) or self.max_rows < 2:
+            raise TrebError(f"`max_rows` must be a whole number of at least 2, not {self.max_rows!r}.")

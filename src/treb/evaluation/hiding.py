@@ -1,8 +1,7 @@
-"""The ways to choose which known cells to hide. Each gives a (rows, columns) mask."""
+"""Choose which observed cells to hide. Each missingness mechanism gives a (rows, columns) mask."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.random import Generator
@@ -10,153 +9,149 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from treb.errors import TrebError
-from treb.evaluation.scoring import Coded
-from treb.evaluation.setup import Missing
+from treb.evaluation import Missing
+from treb.evaluation.scoring import CodedTable
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-DRIVER_SHARE = 0.3  # of the columns set the others' chance of being hidden, as in Muzellec et al. (2020)
-PATTERN_TRIES = 20
-FEWEST_STRETCHES = 8  # a longer gap is copied in part, so that one gap is not the whole test
-
-
-@dataclass(frozen=True)
-class Hiding:
-    table: Coded
-    hideable: BoolArray  # (columns,)
-    losing: BoolArray  # (columns,): the hideable ones, and those that lose cells along with them
-    line: IntArray | None
-    rate: float
-    rng: Generator
+# This share of the columns predict whether the others' cells are hidden, as in Muzellec et al. (2020).
+PREDICTOR_SHARE = 0.3
+PATTERN_TRIES = 20  # random patterns or gaps that like-mine tries for each row
+MIN_GAPS = 8  # a long gap is copied only in part, so that one gap is not the whole test
 
 
 def hide(
-    table: Coded,
+    table: CodedTable,
     missing: str,
     rate: float,
     seed: int | Sequence[int],
     hideable: BoolArray | None = None,
     *,
-    along: BoolArray | None = None,
-    line: IntArray | None = None,
+    also_hidden: BoolArray | None = None,
+    time_order: IntArray | None = None,
 ) -> BoolArray:
-    """Given cells of the `hideable` columns, which by default are all. Each column keeps a value.
+    """Return observed cells of the `hideable` columns, which by default are all. Each column keeps a value.
 
-    A like-mine pattern also takes its cells of the columns in `along`. Given the `line` of rows in time, it
-    spans a stretch of them.
+    A like-mine pattern also takes its cells in the `also_hidden` columns. If the rows have a `time_order`,
+    like-mine copies whole gaps.
     """
+    rng = np.random.default_rng(seed)
     hideable = np.ones(table.values.shape[1], bool) if hideable is None else hideable
-    losing = hideable | along if along is not None and missing == Missing.LIKE_MINE else hideable
-    hidden = WAYS[missing](Hiding(table, hideable, losing, line, rate, np.random.default_rng(seed)))
-    hidden &= table.given & losing
-    emptied = np.flatnonzero(hidden.sum(axis=0) == table.given.sum(axis=0))
+    affected = hideable
+    match Missing(missing):
+        case Missing.MCAR:
+            hidden = rng.random(table.values.shape) < rate
+        case Missing.MAR:
+            hidden = _at_random(table, hideable, rate, rng)
+        case Missing.MNAR:
+            hidden = _not_at_random(table, hideable, rate, rng)
+        case Missing.COLUMN:
+            hidden = _one_cell_per_row(table, hideable, rate, rng)
+        case Missing.LIKE_MINE:
+            affected = hideable if also_hidden is None else hideable | also_hidden
+            blank = ~table.observed & affected & table.observed.any(axis=0)
+            if not blank[:, hideable].any():
+                raise TrebError(
+                    "like-mine copies the table's own blanks, but the columns to hide in have none."
+                )
+            if time_order is None:
+                hidden = _copy_patterns(blank, hideable, rate, rng)
+            else:
+                hidden = _copy_gaps(blank[time_order], hideable, rate, rng)[time_order.argsort()]
+    hidden &= table.observed & affected
+    emptied = np.flatnonzero(hidden.sum(axis=0) == table.observed.sum(axis=0))
     hidden[hidden.argmax(axis=0)[emptied], emptied] = False
     return hidden
 
 
-def logistic(driver: FloatArray, rate: float, rng: Generator) -> BoolArray:
-    """Flags that are set at the given rate, with log odds that rise by 1 per standard deviation."""
-    z = (driver - driver.mean()) / (driver.std() or 1)
-    reach = np.abs(z).max() + 1 + abs(np.log(rate / (1 - rate)))
-    offset = brentq(lambda offset: expit(z + offset).mean() - rate, -reach, reach)
-    return np.asarray(rng.random(len(z)) < expit(z + offset))
+def logistic_mask(predictor: FloatArray, rate: float, rng: Generator) -> BoolArray:
+    """Set a share `rate` of flags, with log odds that rise by 1 per standard deviation of the predictor."""
+    z = (predictor - predictor.mean()) / (predictor.std() or 1)
+    bound = np.abs(z).max() + 1 + abs(np.log(rate / (1 - rate)))
+    intercept = brentq(lambda intercept: expit(z + intercept).mean() - rate, -bound, bound)
+    return np.asarray(rng.random(len(z)) < expit(z + intercept))
 
 
-def _completely_at_random(hiding: Hiding) -> BoolArray:
-    return hiding.rng.random(hiding.table.values.shape) < hiding.rate
-
-
-def _at_random(hiding: Hiding) -> BoolArray:
-    """The drivers stay whole, so what makes a blank can be seen."""
-    drivers = _drivers(hiding, preferred=~hiding.hideable)
-    if not (driven := hiding.hideable & ~drivers).any():
+def _at_random(table: CodedTable, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:
+    """Hide cells by the values of other columns, which stay visible."""
+    predictors = _choose_predictors(table, ~hideable, rng)
+    targets = hideable & ~predictors
+    if not targets.any():
         raise TrebError("mar needs two columns that vary: one to hide cells in, and one to set their chance.")
-    return _driven(hiding, drivers, driven)
+    return _hide_by_predictors(table, predictors, targets, rate, rng)
 
 
-def _not_at_random(hiding: Hiding) -> BoolArray:
-    """The drivers lose cells too. Drivers with nothing else to drive hide their own cells by their values."""
-    drivers = _drivers(hiding, preferred=hiding.hideable)
-    if not (driven := hiding.hideable & ~drivers).any():
-        return _driven(hiding, drivers, hiding.hideable)
-    return _driven(hiding, drivers, driven) | (_completely_at_random(hiding) & drivers)
+def _not_at_random(table: CodedTable, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:
+    """Hide cells by the values of columns that lose cells too, or else by their own values."""
+    predictors = _choose_predictors(table, hideable, rng)
+    targets = hideable & ~predictors
+    if not targets.any():
+        return _hide_by_predictors(table, predictors, hideable, rate, rng)
+    hidden = _hide_by_predictors(table, predictors, targets, rate, rng)
+    return hidden | ((rng.random(hidden.shape) < rate) & predictors)
 
 
-def _drivers(hiding: Hiding, preferred: BoolArray) -> BoolArray:
-    varying = hiding.rng.permutation(np.flatnonzero(hiding.table.varies))
-    chosen = varying[np.argsort(~preferred[varying], kind="stable")]
-    return np.isin(np.arange(len(preferred)), chosen[: max(1, int(DRIVER_SHARE * len(varying)))])
+def _choose_predictors(table: CodedTable, preferred: BoolArray, rng: Generator) -> BoolArray:
+    varying = rng.permutation(np.flatnonzero(table.varies))
+    ranked = varying[np.argsort(~preferred[varying], kind="stable")]
+    return np.isin(np.arange(len(preferred)), ranked[: max(1, int(PREDICTOR_SHARE * len(varying)))])
 
 
-def _driven(hiding: Hiding, drivers: BoolArray, driven: BoolArray) -> BoolArray:
-    """Each driven column follows a random mix of its own. A blank driver counts as an average one."""
-    table, rng = hiding.table, hiding.rng
-    inputs = table.values[:, drivers]
+def _hide_by_predictors(
+    table: CodedTable, predictors: BoolArray, targets: BoolArray, rate: float, rng: Generator
+) -> BoolArray:
+    """Give each target a logistic model with random coefficients. A blank predictor counts as average."""
+    inputs = table.values[:, predictors]
     # Labels have no order, so each gets a random effect.
-    for place in np.flatnonzero(table.is_label[drivers]):
-        labels, codes = np.unique(inputs[:, place], return_inverse=True)
-        inputs[:, place] = np.where(np.isnan(labels), np.nan, rng.standard_normal(len(labels)))[codes]
-    scores = np.nan_to_num(Coded.of_numbers(inputs).standardised())
+    for index in np.flatnonzero(table.is_label[predictors]):
+        labels, codes = np.unique(inputs[:, index], return_inverse=True)
+        inputs[:, index] = np.where(np.isnan(labels), np.nan, rng.standard_normal(len(labels)))[codes]
+    z_scores = np.nan_to_num(CodedTable.from_numbers(inputs).z_scores())
     hidden = np.zeros(table.values.shape, bool)
-    for place in np.flatnonzero(driven):
-        given = table.given[:, place]
-        if given.any():
-            mix = scores[given] @ rng.standard_normal(scores.shape[1])
-            hidden[given, place] = logistic(mix, hiding.rate, rng)
+    for index in np.flatnonzero(targets & table.observed.any(axis=0)):
+        rows = table.observed[:, index]
+        coefficients = rng.standard_normal(z_scores.shape[1])
+        hidden[rows, index] = logistic_mask(z_scores[rows] @ coefficients, rate, rng)
     return hidden
 
 
-def _like_mine(hiding: Hiding) -> BoolArray:
-    """A share of the rows borrow the blanks of other rows."""
-    blank = ~hiding.table.given & hiding.losing & hiding.table.given.any(axis=0)
-    if not (lends := blank[:, hiding.hideable].any(axis=1)).any():
-        raise TrebError("like-mine copies the table's own blanks, but the columns to hide in have none.")
-    if (line := hiding.line) is None:
-        return _borrowed_rows(hiding, blank, blank[lends])
-    return _borrowed_stretches(hiding, blank[line], np.asarray(lends)[line])[line.argsort()]
-
-
-def _borrowed_rows(hiding: Hiding, blank: BoolArray, patterns: BoolArray) -> BoolArray:
-    rows = np.flatnonzero(hiding.rng.random(len(blank)) < hiding.rate)
-    own, hidden, least = blank[rows], np.zeros_like(blank), np.full(len(rows), np.inf)
-    # A pattern that takes in the row's own blanks leaves it just as sparse as a real row is.
+def _copy_patterns(blank: BoolArray, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:
+    """Give a share of the rows another row's pattern of blanks."""
+    patterns = blank[blank[:, hideable].any(axis=1)]
+    rows = np.flatnonzero(rng.random(len(blank)) < rate)
+    already_blank, hidden = blank[rows], np.zeros_like(blank)
+    best_misfit = np.full(len(rows), np.inf)
+    # Prefer a pattern that includes the row's own blanks, which leaves it just as sparse as a real row.
     for _ in range(PATTERN_TRIES):
-        offered = hiding.rng.choice(patterns, len(rows))
-        hides_any = (offered & ~own & hiding.hideable).any(axis=1)
-        misfit = np.where(hides_any, (own & ~offered).sum(axis=1), np.inf)
-        hidden[rows[misfit < least]] = offered[misfit < least]
-        least = np.minimum(least, misfit)
+        candidates = rng.choice(patterns, len(rows))
+        hides_any = (candidates & ~already_blank & hideable).any(axis=1)
+        misfit = np.where(hides_any, (already_blank & ~candidates).sum(axis=1), np.inf)
+        hidden[rows[misfit < best_misfit]] = candidates[misfit < best_misfit]
+        best_misfit = np.minimum(best_misfit, misfit)
     return hidden
 
 
-def _borrowed_stretches(hiding: Hiding, blank: BoolArray, lends: BoolArray) -> BoolArray:
-    """The rows are in time order. A lone blank between its neighbours is far easier than one in a gap."""
-    gaps = np.flatnonzero(np.diff(lends, prepend=False, append=False)).reshape(-1, 2)
-    hidden, scored, rng = np.zeros_like(blank), np.zeros(len(blank), bool), hiding.rng
-    quota = math.ceil(hiding.rate * len(blank))  # of rows that lose a cell to be scored
-    for start, end in rng.choice(gaps, PATTERN_TRIES * quota):
-        length = min(end - start, math.ceil(quota / FEWEST_STRETCHES))
-        source, target = rng.integers(start, end - length + 1), rng.integers(len(blank) - length + 1)
+def _copy_gaps(blank: BoolArray, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:
+    """Copy gaps to other times, since a lone blank between its neighbours is far easier than one in a gap."""
+    in_gap = blank[:, hideable].any(axis=1)
+    gaps = np.flatnonzero(np.diff(in_gap, prepend=False, append=False)).reshape(-1, 2)
+    hidden, is_scored = np.zeros_like(blank), np.zeros(len(blank), bool)
+    rows_wanted = math.ceil(rate * len(blank))
+    for start, end in rng.choice(gaps, PATTERN_TRIES * rows_wanted):
+        length = min(end - start, math.ceil(rows_wanted / MIN_GAPS))
+        source = rng.integers(start, end - length + 1)
+        target = rng.integers(len(blank) - length + 1)
         rows = slice(target, target + length)
         hidden[rows] |= blank[source : source + length] & ~blank[rows]
-        scored[rows] = hidden[rows, hiding.hideable].any(axis=1)
-        if np.count_nonzero(scored) >= quota:
+        is_scored[rows] = hidden[rows, hideable].any(axis=1)
+        if np.count_nonzero(is_scored) >= rows_wanted:
             break
     return hidden
 
 
-def _one_column_a_row(hiding: Hiding) -> BoolArray:
-    """The columns take turns, so each is filled with the rest of its row as the table has it."""
-    rows, places = len(hiding.table.values), np.flatnonzero(hiding.hideable)
-    chosen = hiding.rng.permutation(rows)[: len(places) * max(1, round(hiding.rate * rows))]
-    hidden = np.zeros(hiding.table.values.shape, bool)
-    hidden[chosen, np.resize(places, len(chosen))] = True
+def _one_cell_per_row(table: CodedTable, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:
+    """Let the columns take turns, so that each is filled with the rest of its row intact."""
+    rows, columns = len(table.values), np.flatnonzero(hideable)
+    chosen = rng.permutation(rows)[: len(columns) * max(1, round(rate * rows))]
+    hidden = np.zeros(table.values.shape, bool)
+    hidden[chosen, np.resize(columns, len(chosen))] = True
     return hidden
-
-
-WAYS: dict[str, Callable[[Hiding], BoolArray]] = {
-    Missing.MCAR: _completely_at_random,
-    Missing.MAR: _at_random,
-    Missing.MNAR: _not_at_random,
-    Missing.LIKE_MINE: _like_mine,
-    Missing.COLUMN: _one_column_a_row,
-}

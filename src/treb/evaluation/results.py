@@ -1,49 +1,50 @@
-"""What an evaluation found, and the table of it."""
+"""What an evaluation found. The table, the JSON, the terminal's text and the report all read this."""
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from treb.evaluation.processes import Status
+from treb.evaluation import Setup
 from treb.evaluation.scoring import Estimate
-from treb.evaluation.setup import Setup
+from treb.evaluation.task import Status
 from treb.model.blanks import Blanks
 from treb.model.fills import Fills
 from treb.table.keys import ROW
 from treb.table.schema import Column, Kind
 from treb.table.tables import result_table
-from treb.uncertainty.assessment import FEWEST_SCORED, TOO_FEW
+from treb.uncertainty.assessment import CLEAR, FEWEST_SCORED, TOO_FEW, Accuracy
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.wording import counted, join_some
 
-OURS = "treb"
-LEVEL = 0.9
-VERDICTS = {1: "treb is better", -1: "treb is worse", 0: "no clear difference"}
-
-OVERALL = "(overall)"
-HARDER = "the real blanks look harder to fill than the hidden cells"
+TREB = "treb"
+WIN, TIE, LOSS = 1, 0, -1  # for treb, against a baseline
+VERDICTS = {WIN: "treb is better", LOSS: "treb is worse", TIE: "no clear difference"}
 
 
 @dataclass(frozen=True)
-class TrialScore:
+class Score:
     """One imputer's error on one column's hidden cells, or the mean of its relative errors."""
 
     error: Estimate
-    relative: float  # over a constant fill's error; NaN if that makes none
-    difference: Estimate | None  # this error less treb's, cell by cell; None for treb itself
+    relative: float  # divided by the constant fill's error; NaN if that is zero
+    difference: Estimate | None  # this error minus treb's, cell by cell; None for treb itself
 
     @property
     def sign(self) -> int:
-        """1 if the error is clearly above treb's, -1 if it is clearly below, and otherwise 0."""
-        return self.difference.sign if self.difference else 0
+        """WIN if the error is clearly above treb's, LOSS if it is clearly below, and otherwise TIE."""
+        return self.difference.sign if self.difference else TIE
 
     @property
     def verdict(self) -> str | None:
         if self.difference is None:
             return None
-        return VERDICTS[self.sign] if self.difference.units >= FEWEST_SCORED else TOO_FEW
+        return VERDICTS[self.sign] if self.difference.sample_size >= FEWEST_SCORED else TOO_FEW
+
+
+NO_SCORE = Score(Estimate(), math.nan, None)
 
 
 @dataclass(frozen=True)
@@ -54,19 +55,23 @@ class Trial:
     status: Status
     note: str = ""  # what went wrong
     seconds: float | None = None
-    scores: Mapping[Hashable, TrialScore] = field(default_factory=dict)  # by column
-    overall: TrialScore | None = None
+    scores: Mapping[Hashable, Score] = field(default_factory=dict)  # by column
+    overall: Score = NO_SCORE
+
+    def columns_with(self, sign: int) -> list[Hashable]:
+        """Return the columns in which treb has a WIN, TIE or LOSS against this imputer."""
+        return [name for name, score in self.scores.items() if score.sign == sign]
 
 
 @dataclass(frozen=True)
 class HiddenCells:
-    """One column's hidden cells and treb's fills: numbers, days since 1970, or places in `column.labels`."""
+    """One column's hidden cells and treb's fills of them, as numbers, days since 1970 or label codes."""
 
-    column: Column  # as the table is before hiding
-    rows: IntArray  # positions in the holed table
+    column: Column  # as it was before hiding
+    rows: IntArray
     truth: FloatArray
     fill: FloatArray  # NaN where treb left the cell blank
-    lower: FloatArray  # of a number column's intervals at LEVEL, and otherwise NaN
+    lower: FloatArray  # of a number's interval, and otherwise NaN
     upper: FloatArray
 
     @property
@@ -79,19 +84,29 @@ class HiddenCells:
     def coverage(self) -> float:
         return _coverage([self])
 
+    def accuracy(self, trials: Sequence[Trial]) -> Accuracy:
+        """Compare treb with the constant fill, in the form that a model has for its held-out cells."""
+        treb, constant = (trial.scores[self.column.name] for trial in trials[:2])
+        assert constant.difference
+        coverage = None if math.isnan(self.coverage) else self.coverage
+        # `Accuracy` tests by a fixed number of standard errors. Scale so that it agrees with the t-test.
+        gain_error = constant.difference.margin / CLEAR
+        figures = treb.error.value, constant.error.value, coverage, gain_error
+        return Accuracy(self.column.name, len(self.rows), *figures).reported()
+
 
 @dataclass(frozen=True)
 class Evaluation:
     setup: Setup
     seed: int
-    positions: IntArray  # of the holed table's rows in the user's
+    positions: IntArray  # of the evaluated rows in the user's table
     total_rows: int  # more than `rows` if the table was sampled
-    blanks: Blanks  # of the holed table, with the model that was fitted on it
+    blanks: Blanks  # of the table with cells hidden, and the model that was fitted on it
     fills: Fills
-    taken: BoolArray  # (rows, columns): the cells that it lost, whether they are scored or not
+    mask: BoolArray  # (rows, columns): every cell that was hidden, whether it is scored or not
     hidden: tuple[HiddenCells, ...]  # the columns that are scored, in the table's order
-    trials: tuple[Trial, ...]  # treb's, then the constant fill's, then those of the other peers
-    flattered: tuple[Hashable, ...]  # columns that beat a constant, but whose real blanks look harder
+    trials: tuple[Trial, ...]  # treb's, then the constant fill's, then those of the other baselines
+    harder_columns: tuple[Hashable, ...]  # whose real blanks look harder than the hidden cells
 
     @property
     def rows(self) -> int:
@@ -106,93 +121,88 @@ class Evaluation:
         return _coverage(self.hidden)
 
     @property
-    def texts_read(self) -> list[str]:
-        """The free-text columns whose words informed treb. Like the rules, they are lost on the peers."""
-        return list(
-            dict.fromkeys(str(feature.column) for feature in self.blanks.schema.derived if feature.word)
-        )
+    def finished(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status is Status.DONE]
 
     @property
-    def order_read(self) -> bool:
-        """Whether treb read the order in which the rows were saved, which no peer is given."""
-        return ROW in self.blanks.schema.keys.time
+    def unfinished(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.status is not Status.DONE]
 
     @property
-    def rules_kept(self) -> int:
-        return len(self.blanks.rulebook.rules)
+    def is_too_few(self) -> bool:
+        return self.trials[0].overall.error.is_too_few
 
+    @property
+    def has_relative_error(self) -> bool:
+        """False if too few cells were hidden, or if the constant fill made no error."""
+        return not math.isnan(self.trials[0].overall.relative)
 
-def _coverage(columns: Sequence[HiddenCells]) -> float:
-    """The share of the intervals that take in the truth, or NaN if there are too few."""
-    covered = sum(((cells.lower <= cells.truth) & (cells.truth <= cells.upper)).sum() for cells in columns)
-    intervals = sum((~np.isnan(cells.lower)).sum() for cells in columns)
-    return float(covered / intervals) if intervals >= FEWEST_SCORED else np.nan
+    def baselines_with(self, sign: int) -> list[Trial]:
+        """Return the baselines against which treb has a WIN, TIE or LOSS over all the columns."""
+        return [] if self.is_too_few else [trial for trial in self.finished[1:] if trial.overall.sign == sign]
 
+    def advantages(self, links_advice: str = "") -> list[str]:
+        """Return a sentence for each kind of information that treb had and the baselines did not."""
+        if len(self.finished) <= 2:  # only the constant fill, which uses no information
+            return []
+        schema, sentences = self.blanks.schema, []
+        if texts := dict.fromkeys(feature.column for feature in schema.derived if feature.word):
+            sentences.append(f"Only treb read the words in {join_some(texts)}.")
+        if ROW in schema.keys.time:
+            sentences.append(f"Only treb read the order of the rows. {links_advice}".strip())
+        if rules := self.blanks.rulebook.rules:
+            sentences.append(f"Only treb used the table's {counted(len(rules), 'rule')}.")
+        return sentences
 
-class Row(NamedTuple):
-    column: Hashable
-    imputer: str
-    measure: str
-    hidden: int
-    error: float
-    std_error: float
-    relative: float
-    difference: float
-    difference_std_error: float
-    verdict: str | None
-    coverage: float
-    seconds: float
-    status: str
-    note: str | None
+    def records(self) -> list[dict[str, Any]]:
+        """Return a record for each column and imputer, and then an overall one for each imputer."""
+        records = []
+        for cells in self.hidden:
+            name = cells.column.name
+            for trial in self.trials:
+                score = trial.scores.get(name, NO_SCORE)
+                records.append(_record(name, trial, cells.measure, len(cells.rows), score, cells.coverage))
+                if trial.imputer == TREB and name in self.harder_columns:
+                    records[-1]["note"] = "the real blanks look harder to fill than the hidden cells"
+        for trial in self.trials:
+            records.append(
+                _record("(overall)", trial, "relative", self.hidden_count, trial.overall, self.coverage)
+            )
+        return records
 
 
 def as_table(evaluation: Evaluation, library: str) -> Any:
-    rows = result_rows(evaluation)
-    columns: dict[str, Any] = {field: [getattr(row, field) for row in rows] for field in Row._fields}
-    floats = [field for field, kind in Row.__annotations__.items() if kind is float]
-    columns |= {field: np.array(columns[field]) for field in floats}
+    records, columns = evaluation.records(), dict[str, Any]()
+    for name, example in records[-1].items():
+        values = [record[name] for record in records]
+        columns[name] = np.array(values) if isinstance(example, float) else values
     return result_table(columns, library)
 
 
-def result_rows(evaluation: Evaluation) -> list[Row]:
-    rows = [
-        _row(
-            trial,
-            trial.scores.get(cells.column.name),
-            cells.column.name,
-            cells.measure,
-            len(cells.rows),
-            cells.coverage,
-        )
-        for cells in evaluation.hidden
-        for trial in evaluation.trials
-    ]
-    rows = [
-        row._replace(note=HARDER) if row.imputer == OURS and row.column in evaluation.flattered else row
-        for row in rows
-    ]
-    overall = OVERALL, "relative", evaluation.hidden_count, evaluation.coverage
-    return rows + [_row(trial, trial.overall, *overall) for trial in evaluation.trials]
-
-
-def _row(
-    trial: Trial, score: TrialScore | None, column: Hashable, measure: str, hidden: int, coverage: float
-) -> Row:
-    score = score or TrialScore(Estimate(), math.nan, None)
+def _record(
+    column: Hashable, trial: Trial, measure: str, hidden: int, score: Score, coverage: float
+) -> dict[str, Any]:
     difference = score.difference or Estimate()
-    return Row(
-        column=column,
-        imputer=trial.imputer,
-        measure=measure,
-        hidden=hidden,
-        error=score.error.value,
-        std_error=score.error.std_error,
-        relative=score.relative,
-        difference=difference.value,
-        difference_std_error=difference.std_error,
-        verdict=score.verdict,
-        coverage=coverage if trial.imputer == OURS else math.nan,
-        seconds=math.nan if trial.seconds is None else trial.seconds,
-        status=trial.status.value,
-        note=trial.note or (TOO_FEW if score.error.is_too_few else None),
-    )
+    return {
+        "column": column,
+        "imputer": trial.imputer,
+        "measure": measure,
+        "hidden": hidden,
+        "error": score.error.value,
+        "std_error": score.error.std_error,
+        "relative": score.relative,
+        "difference": difference.value,
+        "difference_std_error": difference.std_error,
+        "verdict": score.verdict,
+        "coverage": coverage if trial.imputer == TREB else math.nan,
+        "seconds": math.nan if trial.seconds is None else trial.seconds,
+        "status": trial.status.value,
+        "note": TOO_FEW if score.error.is_too_few else trial.note or None,
+    }
+
+
+def _coverage(columns: Sequence[HiddenCells]) -> float:
+    """Return the share of the intervals that contain the truth, or NaN if there are too few."""
+    covered = sum(((cells.lower <= cells.truth) & (cells.truth <= cells.upper)).sum() for cells in columns)
+    intervals = sum((~np.isnan(cells.lower)).sum() for cells in columns)
+    return float(covered / intervals) if intervals >= FEWEST_SCORED else np.nan

@@ -1,23 +1,22 @@
-"""One evaluation from start to finish. The known table sets the test, and treb never learns from it."""
+"""One evaluation from start to finish. The whole table only sets the test: no imputer learns from it."""
 
 import math
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from numbers import Integral
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from treb.engines import MAX_NARROW_COLUMNS
 from treb.engines.links import Links
 from treb.errors import TrebError
+from treb.evaluation import Baseline, Setup
 from treb.evaluation.hiding import hide
-from treb.evaluation.processes import PEERS, Outcome, Status, run_peer
-from treb.evaluation.results import LEVEL, OURS, Evaluation, HiddenCells, Trial, TrialScore
-from treb.evaluation.scoring import Coded, Scorer, are_harder
-from treb.evaluation.setup import Peer, Setup
-from treb.evaluation.task import Task
+from treb.evaluation.results import TREB, Evaluation, HiddenCells, Score, Trial
+from treb.evaluation.scoring import CodedTable, Scorer, blanks_are_harder
+from treb.evaluation.task import Outcome, Status, Task, run_baseline
 from treb.model import fitting
 from treb.model.blanks import plan_blanks
 from treb.model.estimates import fill_blanks
@@ -31,10 +30,12 @@ from treb.table.kinds import decide
 from treb.table.matching import TypedTable, learn_schema
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
+from treb.uncertainty.assessment import REPORTED_LEVEL
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.progress import progress_bar
 
-HIDING_STREAM = 0x7472_6562  # or the mask would be the table's own, if that was made from the same seed
+# This joins the seed. Otherwise a user who made the table's blanks from the same seed would get that mask.
+HIDING_STREAM = 0x7472_6562
 
 
 class SampleRows(NamedTuple):
@@ -44,201 +45,170 @@ class SampleRows(NamedTuple):
     positions: IntArray
 
 
-@dataclass(frozen=True)
-class Known:
-    table: TypedTable  # the user's, or a sample of one that is not in memory
-    total_rows: int
-    schema: Schema
-    rows: IntArray  # those of `table` that are evaluated
-    positions: IntArray  # of the same rows in the user's table
-    truth: Coded  # of those rows, with every column of the table; one that informs nothing is blank
-    group: IntArray | None
-    line: IntArray | None  # with `time`, their places in `rows` by group and time
-
-    @classmethod
-    def of(
-        cls, table: TypedTable, settings: Settings, sample: SampleRows | None, max_rows: int, seed: int
-    ) -> Self:
-        schema, cells = learn_schema(table, settings), table.cells
-        keys = schema.keys
-        links = links_of(schema, cells, schema.rows)
-        rows = _sample(schema.rows, links, max_rows, seed)
-        values = np.column_stack([_for_peers(column, cells)[rows] for column in schema.columns])
-        is_label = np.array([bool(column.labels) or column.kind is Kind.GROUP for column in schema.columns])
-        total_rows, positions = (sample.total_rows, sample.positions[rows]) if sample else (schema.rows, rows)
-        group = links.group[rows] if links and keys.group else None
-        line = links.position[rows].argsort() if links and keys.time else None
-        return cls(table, total_rows, schema, rows, positions, Coded(values, is_label), group, line)
-
-    def scorer(self, setup: Setup, seed: int) -> tuple[Scorer, BoolArray]:
-        """With every cell that is taken away: the scored ones, and any that go blank along with them."""
-        hideable, times = self._hideable(setup.hide), self.schema.keys.time
-        along = np.array([column.informs and column.name not in times for column in self.schema.columns])
-        taken = hide(
-            self.truth,
-            setup.missing,
-            setup.rate,
-            [seed, HIDING_STREAM],
-            hideable,
-            along=along,
-            line=self.line,
-        )
-        if not (taken & hideable).any():
-            raise TrebError(
-                f"No cell was hidden in {len(self.rows):,} rows at a rate of {setup.rate:g}. "
-                "Raise the rate, or give more rows."
-            )
-        return Scorer(self.truth.without(taken & ~hideable), taken & hideable, self.group), taken
-
-    def _hideable(self, asked: Sequence[Hashable]) -> BoolArray:
-        columns, names = self.schema.by_name, [self.table.find(name, "hide") for name in asked]
-        for name in names:
-            if not (column := columns[name]).predicted:
-                raise TrebError(
-                    f"treb does not predict {name!r} ({column.kind}: {column.reason}), "
-                    "so there is nothing to evaluate in it."
-                )
-        hideable = np.array([c.predicted and (c.name in names or not names) for c in columns.values()])
-        if not hideable.any():
-            raise TrebError("The table has no column that treb predicts, so there is nothing to evaluate.")
-        return hideable
-
-
-def coded(column: Column, cells: Cells) -> FloatArray:
-    """Numbers, days or labels' codes."""
-    return encode_column(column, cells) / (DAY if column.kind is Kind.DATE else 1)
-
-
-def _for_peers(column: Column, cells: Mapping[Hashable, Cells]) -> FloatArray:
-    """What treb reads of a column. A group's key is a label like any other."""
-    own = cells[column.name]
-    if column.kind is Kind.GROUP:
-        return np.where(own.observed, own.index, np.nan)
-    return coded(column, own) if column.informs else np.full(len(own.index), np.nan)
-
-
-def _sample(rows: int, links: Links | None, most: int, seed: int) -> IntArray:
-    """Rows at random, or else whole groups at random, or the latest stretch of a single series."""
-    if rows <= most:
-        return np.arange(rows)
-    lots = np.random.default_rng([seed, rows]).permutation(rows)  # apart from the stream that hides
-    order = lots if links is None else np.lexsort([links.position, lots[links.group]])
-    return np.sort(order[-most:])
-
-
 def run_evaluation(
     table: TypedTable, settings: Settings, setup: Setup, sample: SampleRows | None = None
 ) -> Evaluation:
-    """A model is fitted on the table with cells hidden. `table` may be the `sample` of a larger one."""
-    drawn, given = settings.seed, settings.random_state
-    seed = int(given) if isinstance(given, Integral) else drawn  # which the results can name
-    known = Known.of(table, settings, sample, setup.max_rows, seed)
-    scorer, taken = known.scorer(setup, seed)
-    settings, columns = _for_holed(settings, known, seed), known.schema.columns
-    import torch  # noqa: F401  (before the clock starts, as the peers' libraries are)
+    """Hide cells of a table, which may be the `sample` of a larger one, and score every imputer on them."""
+    drawn_seed = settings.seed
+    seed = int(settings.random_state) if isinstance(settings.random_state, Integral) else drawn_seed
 
-    start, holed = time.perf_counter(), table.take(known.rows, taken)
-    holed, schema = fitting.with_links(holed, _holed_schema(holed, known, settings), settings, periodic=True)
-    blanks = plan_blanks(holed, fitting.fit(holed, schema, settings, new_rows=False), settings)
-    fills = fill_blanks(blanks, LEVEL)
-    seconds, (ours, *doubts) = time.perf_counter() - start, _as_matrices(fills, columns)
-    outcomes = [(OURS, Outcome(Status.DONE, ours, seconds)), *_fill_with_peers(scorer, setup, settings, seed)]
-    trials = tuple(_marked(name, outcome, ours, scorer, known) for name, outcome in outcomes)
-    hidden = tuple(_hidden_cells(columns, scorer, ours, np.array(doubts)))
-    flattered = tuple(_flattered(columns, trials, taken, np.array(doubts)))
+    # 1. Choose the rows, and the cells to hide in them.
+    schema = learn_schema(table, settings)
+    links = links_of(schema, table.cells, schema.rows)
+    rows = _sample_rows(schema.rows, links, setup.max_rows, seed)
+    total_rows, positions = (sample.total_rows, sample.positions[rows]) if sample else (schema.rows, rows)
+    scorer, mask = _set_test(table, schema, links, rows, setup, seed)
+
+    # 2. Fit treb on what is still visible, and fill the rest.
+    settings = replace(settings, random_state=seed, add_indicator=False)
+    if len(rows) < total_rows:  # in a sample, row numbers would pass for measurements
+        ignored = {column.name: "ignore" for column in schema.columns if column.kind is Kind.IDENTIFIER}
+        settings = replace(settings, columns={**(settings.columns or {}), **ignored})
+    import torch  # noqa: F401  (it loads before the clock starts, as the baselines' libraries do)
+
+    start = time.perf_counter()
+    masked = table.take(rows, mask)
+    masked_schema = _schema_after_hiding(masked, schema, settings)
+    masked, masked_schema = fitting.with_links(masked, masked_schema, settings, periodic=True)
+    blanks = plan_blanks(masked, fitting.fit(masked, masked_schema, settings, new_rows=False), settings)
+    fills = fill_blanks(blanks, REPORTED_LEVEL)
+    seconds = time.perf_counter() - start
+    values, lower, upper, probability = _as_matrices(fills, schema.columns)
+
+    # 3. Run the baselines, and score every imputer.
+    outcomes = [(TREB, Outcome(Status.DONE, values, seconds)), *_run_baselines(scorer, setup, settings, seed)]
+    trials = tuple(_score(name, outcome, values, scorer, schema) for name, outcome in outcomes)
+    hidden, harder = [], []
+    for index in scorer.columns:
+        column, scored = schema.columns[index], np.flatnonzero(scorer.hidden[:, index])
+        parts = (matrix[scored, index] for matrix in (scorer.truth.values, values, lower, upper))
+        hidden.append(HiddenCells(column, scored, *parts))
+        of_real_blanks = (matrix[~mask[:, index], index] for matrix in (lower, upper, probability))
+        if blanks_are_harder(column, hidden[-1].accuracy(trials), *of_real_blanks):
+            harder.append(column.name)
     return Evaluation(
-        setup, seed, known.positions, known.total_rows, blanks, fills, taken, hidden, trials, flattered
+        setup, seed, positions, total_rows, blanks, fills, mask, tuple(hidden), trials, tuple(harder)
     )
 
 
-def _for_holed(settings: Settings, known: Known, seed: int) -> Settings:
-    """In a sample, row numbers would pass for measurements."""
-    ids = {column.name: "ignore" for column in known.schema.columns if column.kind is Kind.IDENTIFIER}
-    columns = {**(settings.columns or {}), **ids} if len(known.rows) < known.total_rows else settings.columns
-    return replace(settings, random_state=seed, add_indicator=False, columns=columns)
+def _sample_rows(rows: int, links: Links | None, max_rows: int, seed: int) -> IntArray:
+    """Choose rows at random, or else whole groups at random, or the latest stretch of a single series."""
+    if rows <= max_rows:
+        return np.arange(rows)
+    shuffled = np.random.default_rng([seed, rows]).permutation(rows)
+    order = shuffled if links is None else np.lexsort([links.position, shuffled[links.group]])
+    return np.sort(order[-max_rows:])
 
 
-def _holed_schema(holed: TypedTable, known: Known, settings: Settings) -> Schema:
-    """Hiding must not turn a column into a tick box, or codes into numbers. Only its kind is carried over."""
-    schema = learn_schema(holed, settings)
+def _set_test(
+    table: TypedTable, schema: Schema, links: Links | None, rows: IntArray, setup: Setup, seed: int
+) -> tuple[Scorer, BoolArray]:
+    """Return the scorer, and the mask of all hidden cells, which may include some that are not scored."""
+    columns, keys = schema.columns, schema.keys
+    truth = CodedTable(
+        np.column_stack([_encode(column, table.cells[column.name])[rows] for column in columns]),
+        np.array([bool(column.labels) or column.kind is Kind.GROUP for column in columns]),
+    )
+    hideable = _hideable_columns(schema, [table.find(name, "hide") for name in setup.hide])
+    mask = hide(
+        truth,
+        setup.missing,
+        setup.rate,
+        [seed, HIDING_STREAM],
+        hideable,
+        also_hidden=np.array([column.informs and column.name not in keys.time for column in columns]),
+        time_order=links.position[rows].argsort() if links and keys.time else None,
+    )
+    if not (mask & hideable).any():
+        raise TrebError(
+            f"No cell was hidden in {len(rows):,} rows at a rate of {setup.rate:g}. "
+            "Raise the rate, or give more rows."
+        )
+    group = links.group[rows] if links and keys.group else None
+    return Scorer(truth.without(mask & ~hideable), mask & hideable, group), mask
 
-    def as_known(column: Column) -> Column:
-        before = known.schema.by_name[column.name]
-        swapped = {before.kind, column.kind} == {Kind.NUMBER, Kind.CATEGORY}
-        if before.predicted and (swapped or column.kind is Kind.TICK_BOX):
-            return decide(column.name, holed.cells[column.name], before.kind.value)
-        return column
 
-    return replace(schema, columns=tuple(map(as_known, schema.columns)))
+def _hideable_columns(schema: Schema, names: Sequence[Hashable]) -> BoolArray:
+    for column in (schema.by_name[name] for name in names):
+        if not column.predicted:
+            raise TrebError(
+                f"treb does not predict {column.name!r} ({column.kind}: {column.reason}), "
+                "so there is nothing to evaluate in it."
+            )
+    hideable = np.array([column.name in names if names else column.predicted for column in schema.columns])
+    if not hideable.any():
+        raise TrebError("The table has no column that treb predicts, so there is nothing to evaluate.")
+    return hideable
+
+
+def _encode(column: Column, cells: Cells) -> FloatArray:
+    """Return numbers, days or label codes. A group key is a label, and a column that treb ignores is NaN."""
+    if column.kind is Kind.GROUP:
+        return np.where(cells.observed, cells.index, np.nan)
+    if not column.informs:
+        return np.full(len(cells.index), np.nan)
+    return encode_column(column, cells) / (DAY if column.kind is Kind.DATE else 1)
+
+
+def _schema_after_hiding(masked: TypedTable, original: Schema, settings: Settings) -> Schema:
+    """Learn the schema again, but do not let hiding turn a column into a tick box or codes into numbers."""
+    schema, columns = learn_schema(masked, settings), []
+    for column in schema.columns:
+        before = original.by_name[column.name]
+        is_swapped = {before.kind, column.kind} == {Kind.NUMBER, Kind.CATEGORY}
+        if before.predicted and (is_swapped or column.kind is Kind.TICK_BOX):
+            columns.append(decide(column.name, masked.cells[column.name], before.kind.value))
+        else:
+            columns.append(column)
+    return replace(schema, columns=tuple(columns))
 
 
 def _as_matrices(fills: Fills, columns: Sequence[Column]) -> FloatArray:
-    """(4, rows, columns) Each fill as the known table codes it, its interval's ends, and its probability."""
-    matrices = np.full((4, fills.table.rows, len(columns)), np.nan)
-    for place, column in enumerate(columns):
+    """Return (4, rows, columns): the fills in the codes of `columns`, their intervals and probabilities."""
+    values, lower, upper, probability = matrices = np.full((4, fills.table.rows, len(columns)), np.nan)
+    for index, column in enumerate(columns):
         if column.predicted and column.name in fills.columns:
-            own, fitted = fills.columns[column.name].filled, fills.schema.by_name[column.name]
-            values = to_values(fitted, fills.table.cells[column.name], own.value, spelled=False)
-            matrices[0, own.rows, place] = coded(column, Cells.of_objects(values, np.zeros(len(own), bool)))
+            filled, fitted = fills.columns[column.name].filled, fills.schema.by_name[column.name]
+            decoded = to_values(fitted, fills.table.cells[column.name], filled.value, spelled=False)
+            cells = Cells.of_objects(decoded, np.zeros(len(filled), bool))
+            values[filled.rows, index] = _encode(column, cells)
+            probability[filled.rows, index] = filled.probability
             if column.kind is Kind.NUMBER:
-                matrices[1:3, own.rows, place] = own.lower, own.upper
-            matrices[3, own.rows, place] = own.probability
+                lower[filled.rows, index], upper[filled.rows, index] = filled.lower, filled.upper
     return matrices
 
 
-def _fill_with_peers(
+def _run_baselines(
     scorer: Scorer, setup: Setup, settings: Settings, seed: int
 ) -> Iterator[tuple[str, Outcome]]:
-    """The constant fill always takes part, since every relative error rests on it."""
+    """Yield each baseline's outcome. The constant fill always runs, since every relative error needs it."""
     import torch
 
     start = time.perf_counter()
-    constants = np.broadcast_to(scorer.shown.constants, scorer.hidden.shape)
-    yield Peer.CONSTANT.value, Outcome(Status.DONE, constants, time.perf_counter() - start)
-    median, threads = settings.strategy == "median", torch.get_num_threads()
-    task = Task(scorer.shown, scorer.places, median, seed % SEEDS, threads)
-    for name in dict.fromkeys(map(str, setup.against)):
-        if name in PEERS and name != Peer.KNN and len(task.is_label) > MAX_NARROW_COLUMNS:
-            yield name, Outcome(Status.TOO_WIDE, note="it fits a model of each column on all the others")
-        elif name in PEERS:
+    constants = np.broadcast_to(scorer.visible.constant_fills, scorer.hidden.shape)
+    yield Baseline.CONSTANT.value, Outcome(Status.DONE, constants, time.perf_counter() - start)
+
+    use_median = settings.strategy == "median"
+    task = Task(scorer.visible, scorer.columns, use_median, seed % SEEDS, torch.get_num_threads())
+    for name in dict.fromkeys(str(name) for name in setup.against if name != Baseline.CONSTANT):
+        if name != Baseline.KNN and len(task.is_label) > MAX_NARROW_COLUMNS:
+            outcome = Outcome(Status.TOO_WIDE, note="it fits a model of each column on all the others")
+        else:
             with progress_bar(settings.verbose, f"Filling with {name}"):
-                outcome = run_peer(PEERS[name], task, setup.time_budget)
-            yield name, outcome
+                outcome = run_baseline(f"treb.evaluation.baselines:{name}", task, setup.time_budget)
+        yield name, outcome
 
 
-def _marked(name: str, outcome: Outcome, ours: FloatArray, scorer: Scorer, known: Known) -> Trial:
-    trial, fills = Trial(name, outcome.status, outcome.note, outcome.seconds), outcome.fills
+def _score(imputer: str, outcome: Outcome, treb_fills: FloatArray, scorer: Scorer, schema: Schema) -> Trial:
+    trial, fills = Trial(imputer, outcome.status, outcome.note, outcome.seconds), outcome.fills
     if fills is None:
         return trial
-    relative, overall, is_peer = scorer.relative(fills), scorer.overall(fills).reported(), name != OURS
-    differences = scorer.errors(fills, less=ours) if is_peer else {}
-    scores = {
-        known.schema.columns[place].name: TrialScore(
-            error.reported(),
-            math.nan if error.is_too_few else relative.get(place, math.nan),
-            differences[place].reported() if is_peer else None,
-        )
-        for place, error in scorer.errors(fills).items()
-    }
-    difference = scorer.overall(fills, less=ours).reported() if is_peer else None
-    return replace(trial, scores=scores, overall=TrialScore(overall, overall.value, difference))
-
-
-def _hidden_cells(
-    columns: Sequence[Column], scorer: Scorer, fills: FloatArray, doubts: FloatArray
-) -> Iterator[HiddenCells]:
-    for place in scorer.places:
-        rows = np.flatnonzero(scorer.hidden[:, place])
-        parts = (matrix[rows, place] for matrix in (scorer.truth.values, fills, *doubts[:2]))
-        yield HiddenCells(columns[place], rows, *parts)
-
-
-def _flattered(
-    columns: Sequence[Column], trials: Sequence[Trial], taken: BoolArray, doubts: FloatArray
-) -> Iterator[Hashable]:
-    ours, constant = (trial.scores for trial in trials[:2])
-    for place, column in enumerate(columns):
-        beats_constant = column.name in ours and constant[column.name].sign > 0
-        own = doubts[:, ~taken[:, place], place]
-        if beats_constant and are_harder(column, ours[column.name].error.value, *own):
-            yield column.name
+    is_baseline = imputer != TREB
+    relative, differences, scores = scorer.relative(fills), scorer.errors(fills, minus=treb_fills), {}
+    for index, error in scorer.errors(fills).items():
+        ratio = math.nan if error.is_too_few else relative.get(index, math.nan)
+        difference = differences[index].reported() if is_baseline else None
+        scores[schema.columns[index].name] = Score(error.reported(), ratio, difference)
+    overall = scorer.overall(fills).reported()
+    difference = scorer.overall(fills, minus=treb_fills).reported() if is_baseline else None
+    return replace(trial, scores=scores, overall=Score(overall, overall.value, difference))

@@ -1,7 +1,8 @@
-"""The errors of fills on hidden cells, with their sampling errors."""
+"""The errors of fills on hidden cells, their standard errors, and whether they beat a constant fill."""
 
 import math
 from dataclasses import dataclass, replace
+from enum import StrEnum
 from functools import cached_property
 from typing import Self
 
@@ -10,177 +11,202 @@ from scipy.special import stdtrit
 
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
-from treb.uncertainty.assessment import FEWEST_SCORED
+from treb.uncertainty.assessment import FEWEST_SCORED, TOO_FEW, Accuracy
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-CONFIDENCE = 0.95
-
-HARDER = 2  # times the measured error
-WIDTH_IN_ERRORS = 4.1  # a normal distribution's 90% interval, over its mean absolute error
-LEAST_SHARE_WRONG = 0.1
+CONFIDENCE = 0.95  # of the interval that decides whether two errors clearly differ
+MIN_HARDER_RATIO = 2  # blanks are "harder" if their implied error is this many times the measured one
+MIN_HARDER_SHARE_WRONG = 0.1  # and, for labels, at least this
+WIDTH_PER_ERROR = 4.1  # a normal distribution's 90% interval, divided by its mean absolute error
 
 
 @dataclass(frozen=True)
-class Coded:
+class CodedTable:
     values: FloatArray  # (rows, columns): a number or a label's code, or NaN
     is_label: BoolArray  # (columns,)
 
     @classmethod
-    def of_numbers(cls, values: FloatArray) -> Self:
+    def from_numbers(cls, values: FloatArray) -> Self:
         return cls(values, np.zeros(values.shape[1], bool))
 
     @cached_property
-    def given(self) -> BoolArray:
+    def observed(self) -> BoolArray:
         return np.asarray(~np.isnan(self.values))
 
     @cached_property
     def varies(self) -> BoolArray:
+        """Whether each column has at least two different values."""
         return np.asarray(np.fmin.reduce(self.values) < np.fmax.reduce(self.values))
 
     @cached_property
     def magnitude(self) -> FloatArray:
-        """By column, a power of two to divide by, so that sums and squares of huge values do not overflow."""
+        """A power of two for each column. Dividing by it keeps sums and squares from overflowing."""
         largest = np.fmax.reduce(np.abs(self.values), initial=0)
         return np.where(self.is_label, 1.0, np.ldexp(0.5, np.frexp(largest)[1]))
 
     @cached_property
-    def constants(self) -> FloatArray:
-        """By column, the median or the commonest label."""
+    def constant_fills(self) -> FloatArray:
+        """Each column's median or commonest label."""
         constants = np.full(len(self.is_label), np.nan)
-        for place in np.flatnonzero(self.given.any(axis=0)):
-            given = self.values[self.given[:, place], place] / self.magnitude[place]
-            constants[place] = (
-                np.bincount(given.astype(int)).argmax() if self.is_label[place] else np.median(given)
-            )
+        for index in np.flatnonzero(self.observed.any(axis=0)):
+            observed = self.values[self.observed[:, index], index] / self.magnitude[index]
+            if self.is_label[index]:
+                constants[index] = np.bincount(observed.astype(int)).argmax()
+            else:
+                constants[index] = np.median(observed)
         return np.asarray(constants * self.magnitude)
 
     def without(self, hidden: BoolArray) -> Self:
         return replace(self, values=np.where(hidden, np.nan, self.values))
 
-    def standardised(self) -> FloatArray:
-        """With each number as a z-score."""
-        centre, spread = self._moments
-        return (self.values / self.magnitude - centre) / spread
+    def z_scores(self) -> FloatArray:
+        """Return the values with the numbers standardised. Labels keep their codes."""
+        mean, sd = self._mean_and_sd
+        return (self.values / self.magnitude - mean) / sd
 
-    def from_standard(self, scores: FloatArray) -> FloatArray:
-        """The way back, to values within each column's range."""
-        centre, spread = self._moments
-        low, high = (end.reduce(self.values) / self.magnitude for end in (np.fmin, np.fmax))
-        return np.asarray((scores * spread + centre).clip(low, high) * self.magnitude)
+    def from_z_scores(self, z_scores: FloatArray) -> FloatArray:
+        """Undo `z_scores`, and clip to each column's range."""
+        mean, sd = self._mean_and_sd
+        low, high = np.fmin.reduce(self.values) / self.magnitude, np.fmax.reduce(self.values) / self.magnitude
+        return np.asarray((z_scores * sd + mean).clip(low, high) * self.magnitude)
 
     @cached_property
-    def _moments(self) -> tuple[FloatArray, FloatArray]:
+    def _mean_and_sd(self) -> tuple[FloatArray, FloatArray]:
         numbers = np.ma.masked_invalid(np.where(self.is_label, np.nan, self.values / self.magnitude))
         return numbers.mean(axis=0).filled(0), np.where(self.varies, numbers.std(axis=0).filled(1), 1)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """NaN stands for what the hidden cells cannot tell."""
+    """A figure with its standard error. Either is NaN if the hidden cells cannot tell it."""
 
     value: float = math.nan
     std_error: float = math.nan
-    units: int = 0  # the rows, or groups of rows, that it rests on
+    sample_size: int = 0  # rows, or groups of rows
 
     @property
     def is_too_few(self) -> bool:
-        return 0 < self.units < FEWEST_SCORED
+        return 0 < self.sample_size < FEWEST_SCORED
 
     def reported(self) -> "Estimate":
-        return Estimate(units=self.units) if self.is_too_few else self
+        """Drop the figures if they rest on too few cells."""
+        return Estimate(sample_size=self.sample_size) if self.is_too_few else self
+
+    @property
+    def margin(self) -> float:
+        """Half the width of the confidence interval."""
+        return float(stdtrit(self.sample_size - 1, (1 + CONFIDENCE) / 2) * self.std_error)
 
     @property
     def sign(self) -> int:
         """1 or -1 if the confidence interval lies to one side of zero, and otherwise 0."""
-        if self.units < FEWEST_SCORED:
+        if self.sample_size < FEWEST_SCORED:
             return 0
-        margin = stdtrit(self.units - 1, (1 + CONFIDENCE) / 2) * self.std_error
-        return int(self.value > margin) - int(self.value < -margin)
+        return int(self.value > self.margin) - int(self.value < -self.margin)
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """Matrices are (rows, columns). Given other fills as `less`, a method measures the paired difference."""
+    """Scores fills of the hidden cells. With other fills as `minus`, it scores the paired difference."""
 
-    truth: Coded
-    hidden: BoolArray
-    group: IntArray | None = None  # (rows,): the misses of a group's rows are not independent
+    truth: CodedTable
+    hidden: BoolArray  # (rows, columns)
+    group: IntArray | None = None  # (rows,): the errors within a group are not independent
 
     @cached_property
-    def shown(self) -> Coded:
+    def visible(self) -> CodedTable:
         return self.truth.without(self.hidden)
 
     @cached_property
-    def places(self) -> list[int]:
-        """The columns that have hidden cells."""
-        return [int(place) for place in np.flatnonzero(self.hidden.any(axis=0))]
+    def columns(self) -> list[int]:
+        """The indices of the columns that have hidden cells."""
+        return [int(index) for index in np.flatnonzero(self.hidden.any(axis=0))]
 
-    def errors(self, fills: FloatArray, less: FloatArray | None = None) -> dict[int, Estimate]:
-        """By column, the mean absolute error or the share of wrong labels."""
-        misses, errors = self._excess(fills, less), {}
-        for place in self.places:
-            hidden, unit = self.hidden[:, place], float(self.truth.magnitude[place])
-            own = misses[hidden, place]
-            spread, units = self._spread((own - own.mean()) / len(own), hidden)
-            errors[place] = Estimate(float(own.mean()) * unit, spread * unit, units)
-        return errors
+    def errors(self, fills: FloatArray, minus: FloatArray | None = None) -> dict[int, Estimate]:
+        """Return each column's mean absolute error or share of wrong labels."""
+        cell_errors, estimates = self._cell_errors(fills, minus), {}
+        for index in self.columns:
+            rows, unit = self.hidden[:, index], float(self.truth.magnitude[index])
+            errors = cell_errors[rows, index]
+            std_error, sample_size = self._std_error((errors - errors.mean()) / len(errors), rows)
+            estimates[index] = Estimate(float(errors.mean()) * unit, std_error * unit, sample_size)
+        return estimates
 
     def relative(self, fills: FloatArray) -> dict[int, float]:
-        """By column, the error over a constant fill's, wherever that makes any."""
-        ratios = self._excess(fills)[:, self._rated].sum(axis=0) / self._baseline.sum(axis=0)
-        return dict(zip(np.flatnonzero(self._rated).tolist(), ratios.tolist(), strict=True))
+        """Return each column's error divided by the constant fill's, where that is not zero."""
+        columns = np.flatnonzero(self._constant_errors.any(axis=0))
+        totals = self._constant_errors[:, columns].sum(axis=0)
+        ratios = self._cell_errors(fills)[:, columns].sum(axis=0) / totals
+        return dict(zip(columns.tolist(), ratios.tolist(), strict=True))
 
-    def overall(self, fills: FloatArray, less: FloatArray | None = None) -> Estimate:
-        """The mean of the relative errors. Its standard error is by the delta method."""
-        if not self._rated.any():
+    def overall(self, fills: FloatArray, minus: FloatArray | None = None) -> Estimate:
+        """Return the mean of the relative errors, with a standard error by the delta method."""
+        has_ratio = self._constant_errors.any(axis=0)
+        if not has_ratio.any():
             return Estimate()
-        misses, totals = self._excess(fills, less)[:, self._rated], self._baseline.sum(axis=0)
-        ratios, hidden = misses.sum(axis=0) / totals, self.hidden[:, self._rated]
-        pulls = (misses - ratios * self._baseline) / totals
-        # A column's only cell shows no spread about its own ratio, so it is held against the other columns'.
-        pulls = np.where(hidden.sum(axis=0) == 1, hidden * (ratios - ratios.mean()), pulls)
-        influence, rows = pulls.mean(axis=1), np.asarray(hidden.any(axis=1))
-        return Estimate(float(ratios.mean()), *self._spread(influence[rows], rows))
+        errors = self._cell_errors(fills, minus)[:, has_ratio]
+        constant_errors, hidden = self._constant_errors[:, has_ratio], self.hidden[:, has_ratio]
+        totals = constant_errors.sum(axis=0)
+        ratios = errors.sum(axis=0) / totals
+        influence = (errors - ratios * constant_errors) / totals
+        # One cell shows no variance about its own ratio, so it is compared with the other columns' ratios.
+        influence = np.where(hidden.sum(axis=0) == 1, hidden * (ratios - ratios.mean()), influence)
+        rows = np.asarray(hidden.any(axis=1))
+        return Estimate(float(ratios.mean()), *self._std_error(influence.mean(axis=1)[rows], rows))
 
-    def _misses(self, fills: FloatArray) -> FloatArray:
-        """In units of each column's magnitude. A cell that was left blank counts as the constant fill."""
-        fills, unit = np.where(np.isnan(fills), self.shown.constants, fills), self.truth.magnitude
-        distance = np.abs(fills / unit - self.truth.values / unit)
-        return np.where(self.hidden, np.where(self.truth.is_label, distance > 0, distance), 0)
-
-    def _excess(self, fills: FloatArray, less: FloatArray | None = None) -> FloatArray:
-        return self._misses(fills) - (0 if less is None else self._misses(less))
-
-    @cached_property
-    def _rated(self) -> BoolArray:
-        return np.asarray(self._misses(self.shown.values).any(axis=0))
+    def _cell_errors(self, fills: FloatArray, minus: FloatArray | None = None) -> FloatArray:
+        """Return errors in units of each column's magnitude. A cell left blank gets the constant fill."""
+        fills = np.where(np.isnan(fills), self.visible.constant_fills, fills)
+        distance = np.abs(fills / self.truth.magnitude - self.truth.values / self.truth.magnitude)
+        errors = np.where(self.hidden, np.where(self.truth.is_label, distance > 0, distance), 0)
+        return errors if minus is None else errors - self._cell_errors(minus)
 
     @cached_property
-    def _baseline(self) -> FloatArray:
-        return self._misses(self.shown.values)[:, self._rated]
+    def _constant_errors(self) -> FloatArray:
+        return self._cell_errors(self.visible.values)
 
-    def _spread(self, influence: FloatArray, rows: BoolArray) -> tuple[float, int]:
-        """A standard error from each of the `rows`' pull on an estimate, and the units behind it."""
+    def _std_error(self, influence: FloatArray, rows: BoolArray) -> tuple[float, int]:
+        """Return a cluster-robust standard error and its sample size, from the influence of each row."""
         if self.group is not None:
-            groups, members = np.unique(self.group[rows], return_inverse=True)
-            if len(groups) >= FEWEST_SCORED:  # a few sites or arms are the table's own, and no sample of more
-                influence = np.bincount(members, influence).astype(float)
-        units = len(influence)
-        return math.sqrt(influence @ influence * units / (units - 1)) if units > 1 else math.nan, units
+            groups, codes = np.unique(self.group[rows], return_inverse=True)
+            if len(groups) >= FEWEST_SCORED:  # a few sites or arms are fixed effects, and not a sample
+                influence = np.bincount(codes, influence).astype(float)
+        size = len(influence)
+        return math.sqrt(influence @ influence * size / (size - 1)) if size > 1 else math.nan, size
 
 
-def are_harder(
-    column: Column, measured: float, lower: FloatArray, upper: FloatArray, probability: FloatArray
+class Verdict(StrEnum):
+    """How a column's fills compare with a constant fill."""
+
+    BETTER = "better"
+    UNCLEAR = "not clearly better"
+    NO_BETTER = "no better"
+    WORSE = "worse"
+    UNMEASURED = TOO_FEW
+
+
+def verdict_on(accuracy: Accuracy) -> Verdict:
+    if accuracy.reported().error is None:
+        return Verdict.UNMEASURED
+    if accuracy.gains(accuracy.is_clear):
+        return Verdict.BETTER if accuracy.is_clear else Verdict.UNCLEAR
+    return Verdict.WORSE if accuracy.is_clear else Verdict.NO_BETTER
+
+
+def blanks_are_harder(
+    column: Column, accuracy: Accuracy, lower: FloatArray, upper: FloatArray, probability: FloatArray
 ) -> bool:
-    """Whether the fills' intervals or probabilities, where they have any, imply a far larger error.
+    """Return whether a column beat a constant, but its real blanks' intervals imply a far larger error.
 
-    Cells that are hidden at random flatter a column whose real blanks come in blocks or long gaps. The
-    model's own doubt gives that away.
+    Cells that are hidden at random are easier than real blanks that come in blocks or long gaps.
     """
+    if verdict_on(accuracy) is not Verdict.BETTER:
+        return False
+    threshold = MIN_HARDER_RATIO * (accuracy.error or 0)
     if column.labels:
-        misses, least = 1 - probability, LEAST_SHARE_WRONG
+        implied, threshold = 1 - probability, max(threshold, MIN_HARDER_SHARE_WRONG)
     else:
-        width = WIDTH_IN_ERRORS * (DAY if column.kind is Kind.DATE else 1)
-        misses, least = upper / width - lower / width, 0.0
-    misses = misses[~np.isnan(misses)]
-    return len(misses) >= FEWEST_SCORED and bool((misses / len(misses)).sum() > max(HARDER * measured, least))
+        width = WIDTH_PER_ERROR * (DAY if column.kind is Kind.DATE else 1)
+        implied = upper / width - lower / width
+    implied = implied[~np.isnan(implied)]
+    return len(implied) >= FEWEST_SCORED and bool((implied / len(implied)).sum() > threshold)

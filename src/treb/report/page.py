@@ -1,9 +1,9 @@
-"""Gather what a report says, and set it in the templates."""
+"""Gather the figures of each section of a report, and render them with the templates."""
 
 import heapq
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from importlib.metadata import version
 from os import PathLike
@@ -13,27 +13,22 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from treb.errors import TrebError
-from treb.evaluation.results import Evaluation
-from treb.evaluation.scoring import are_harder
-from treb.evaluation.setup import Peer
+from treb.evaluation import Baseline
+from treb.evaluation.results import LOSS, TIE, WIN, Evaluation
+from treb.evaluation.scoring import Verdict
 from treb.model.privacy import without_personal_values
-from treb.report import charts, comparison, wording
-from treb.report.diagnostics import diagnose
+from treb.report import charts, wording
 from treb.report.importance import find_leanings
-from treb.report.patterns import MOST_PAIRED, find_patterns, shares_along
-from treb.report.profiles import least_certain, profile
-from treb.report.scores import Score, Verdict, held_out_scores, overall_coverage
-from treb.report.subject import Field, Subject
+from treb.report.patterns import MAX_PAIRED_COLUMNS, blank_shares, find_patterns
+from treb.report.profiles import diagnose_draws, least_certain_cells, profile_column
+from treb.report.subject import ColumnScore, Field, Subject, held_out_scores, hidden_cell_scores
 from treb.table.personal import is_unshown
 from treb.util.atomic import atomic_path
 from treb.util.permissions import OPEN, Access
 from treb.util.wording import counted, format_number
 
-MOST_PROFILES = 24
 MOST_TABLE_ROWS = 500
-SEED = 0  # of the report's own samples
-FILTERS = ("shown", "commas", "percent", "seconds", "error")
-PACKAGES = ("treb", "torch", "numpy", "scipy", "scikit-learn")
+PACKAGES = ("treb", "torch", "numpy", "scipy", "scikit-learn")  # whose versions are listed
 
 
 @dataclass(frozen=True)
@@ -42,7 +37,7 @@ class Report:
 
     title: str
     html: str = field(repr=False)
-    access: Access = field(default=OPEN, repr=False)  # that of the file that it describes
+    access: Access = field(default=OPEN, repr=False)  # the permissions of the file that it describes
 
     def save(self, path: str | PathLike[str]) -> None:
         try:
@@ -52,7 +47,7 @@ class Report:
             raise TrebError(f"Cannot write {path}: {error.strerror}.") from None
 
     def _repr_html_(self) -> str:
-        """In a frame, so that the page's styles and the notebook's stay apart."""
+        """Show the page in a frame, so that its styles and the notebook's stay apart."""
         # Without a base of its own, a link to a section would load the notebook's address into the frame.
         page = self.html.replace("<head>", '<head><base href="about:srcdoc">', 1)
         return (
@@ -62,31 +57,41 @@ class Report:
 
 
 def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
-    compared = comparison.Comparison(evaluation, subject) if evaluation else None
-    scores = compared.scores() if compared else _held_out_scores(subject)
-    kind, rng = "Evaluation report" if evaluation else "Imputation report", np.random.default_rng(SEED)
-    title = wording.shown(subject.title) if subject.title else kind
-    own = compared.before_hiding() if compared else subject
-    with charts.house_style():
-        on_blanks, on_fills = _on_blanks(own.fields, rng), _on_fills(subject, own, scores, evaluation, rng)
-        diagnostics = diagnose(subject.draws, rng) if subject.draws else None
-    asked = {field.column.name for field in subject.filled or subject.fields}
-    if overall := subject.fit.model.overall_accuracy(asked) if subject.fit and not compared else None:
-        on_fills["flattered"] = []  # among so many columns with so few cells, chance would name some
-    template = _environment().get_template("page.html")
-    html = template.render(
-        **on_blanks,
-        **on_fills,
-        diagnostics=diagnostics,
+    """Make the report on a table's fills, or on an evaluation whose table is the subject."""
+    kind = "Evaluation report" if evaluation else "Imputation report"
+    title = wording.printable(subject.title) if subject.title else kind
+    packages, overall = list(PACKAGES), None
+    original = subject  # which will have only the table's own blanks, and no cell that was hidden
+    if evaluation:
+        # Columns that were added for found links come last, and have no mask.
+        not_hidden = dict(zip(subject.blanks.cells, ~evaluation.mask.T, strict=False))
+        original = replace(subject, fills=subject.fills.subset(not_hidden))
+        scores = hidden_cell_scores(subject, evaluation)
+        packages += [trial.imputer for trial in evaluation.finished if trial.imputer == Baseline.LIGHTGBM]
+    else:
+        scores = held_out_scores(subject)
+        names = {field.column.name for field in subject.filled_fields or subject.fields}
+        overall = subject.model.overall_accuracy(names) if subject.model else None
+
+    rng = np.random.default_rng(0)
+    with charts.chart_style():
+        figures = _blank_figures(original.fields, rng) | _fill_figures(subject, original, scores, rng)
+        diagnostics = diagnose_draws(subject.draws, rng) if subject.draws else None
+    html = _render_template(
+        "page.html",
+        **figures,
         kind=kind,
         title=title,
         subject=subject,
-        fit=subject.fit,
-        compared=compared,
+        original=original,
+        evaluation=evaluation,
+        diagnostics=diagnostics,
         scores=scores,
         overall=overall,
-        coverage=overall.coverage if overall else overall_coverage(scores),
-        versions=_versions(compared),
+        # In a wide table each column has few scored cells, so chance alone would name some.
+        harder=[] if overall else [score for score in scores if score.has_harder_blanks],
+        coverage=overall.coverage if overall else _pooled_coverage(scores),
+        versions={name: version(name) for name in packages} | {"Python": platform.python_version()},
     )
     return Report(title, html)
 
@@ -97,71 +102,48 @@ def evaluation_report(evaluation: Evaluation, title: str | None = None, first_ro
 
 
 def suspects_report(title: str, **facts: Any) -> Report:
-    """The page of `treb check`."""
-    title = wording.shown(title)
-    return Report(title, _environment().get_template("suspects.html").render(title=title, **facts))
+    """Make the page of `treb check`."""
+    title = wording.printable(title)
+    return Report(title, _render_template("suspects.html", title=title, **facts))
 
 
-def _held_out_scores(subject: Subject) -> list[Score]:
-    """Of the columns that get fills or, in a table that needs none, of all that could."""
-    predicted = [field for field in subject.fields if field.column.predicted]
-    filled = [field for field in predicted if len(field.fills)]
-    scores = held_out_scores(subject.fit.model, filled or predicted) if subject.fit else []
-    return [score for score in scores if score.accuracy.is_tested]
-
-
-def _on_blanks(fields: Sequence[Field], rng: np.random.Generator) -> dict[str, Any]:
-    holed = sorted((field for field in fields if field.blanks), key=lambda field: -field.blanks)
+def _blank_figures(fields: Sequence[Field], rng: np.random.Generator) -> dict[str, Any]:
+    incomplete = [field for field in fields if field.blank_count]
+    incomplete.sort(key=lambda field: -field.blank_count)
     return {
-        "fields": fields,
-        "holed": holed,
-        "strips": {field: charts.strip(shares_along(field.blank)) for field in holed[:MOST_TABLE_ROWS]},
-        "patterns": find_patterns(holed, rng) if holed else None,
+        "incomplete": incomplete,
+        "strips": {field: charts.strip(blank_shares(field.blank)) for field in incomplete[:MOST_TABLE_ROWS]},
+        "patterns": find_patterns(incomplete, rng) if incomplete else None,
     }
 
 
-def _on_fills(
-    subject: Subject,
-    own: Subject,
-    scores: Sequence[Score],
-    evaluation: Evaluation | None,
-    rng: np.random.Generator,
+def _fill_figures(
+    subject: Subject, original: Subject, scores: Sequence[ColumnScore], rng: np.random.Generator
 ) -> dict[str, Any]:
-    """`own` is the subject without the blanks that an evaluation made."""
-    fullest = heapq.nlargest(MOST_PROFILES, (s.field for s in scores), key=lambda f: len(f.fills))
-    charted = [score for score in scores if score.field in fullest]
-    fields = [score.field for score in charted]
-    # Hiding can take the values that tell, so the column from before it counts too.
-    names = {field.name for field in subject.fields if is_unshown(field.column)}
-    names |= {score.field.name for score in scores if is_unshown(score.column)}
-    private = [field for field in fields if field.name in names]
-    doubted = [field for field in (own if own.filled else subject).fields if field.name not in names]
-    shown = [score for score in charted if score.field not in private]
+    most_filled = heapq.nlargest(charts.MAX_CHARTED_COLUMNS, scores, key=lambda score: len(score.field.fills))
+    charted = [score for score in scores if score in most_filled]
+    # Hiding may remove the values by which a column is known as personal, so judge it before hiding too.
+    personal = {field.name for field in subject.fields if is_unshown(field.column)}
+    personal |= {score.field.name for score in scores if is_unshown(score.column)}
+    listed = original.fields if original.filled_fields else subject.fields
+    listed = [field for field in listed if field.name not in personal]
     return {
-        "private": private,
-        "flattered": [score for score in scores if _is_flattered(score, evaluation)],
-        "own": own,
-        "profiles": [profile(s, subject.given(s.field), s.field.fills.value, rng) for s in shown],
-        "leanings": find_leanings(subject, fields, rng),
-        "doubtful_numbers": least_certain(subject, doubted, labels=False),
-        "doubtful_labels": least_certain(subject, doubted, labels=True),
+        "personal": [score.field.name for score in charted if score.field.name in personal],
+        "profiles": [profile_column(subject, s, rng) for s in charted if s.field.name not in personal],
+        "importances": find_leanings(subject, [score.field for score in charted], rng),
+        "uncertain_numbers": least_certain_cells(subject, [f for f in listed if not f.column.labels]),
+        "uncertain_labels": least_certain_cells(subject, [f for f in listed if f.column.labels]),
     }
 
 
-def _is_flattered(score: Score, evaluation: Evaluation | None) -> bool:
-    if evaluation:
-        return score.column.name in evaluation.flattered
-    if score.verdict is not Verdict.BETTER or not (found := score.field.fills):
-        return False
-    return are_harder(score.column, score.accuracy.error or 0, found.lower, found.upper, found.probability)
+def _pooled_coverage(scores: Sequence[ColumnScore]) -> float | None:
+    """Return the share of all the scored numbers that lay inside their intervals."""
+    measured = [score.accuracy for score in scores if score.accuracy.coverage is not None]
+    covered = sum(accuracy.held_out * (accuracy.coverage or 0) for accuracy in measured)
+    return covered / sum(accuracy.held_out for accuracy in measured) if measured else None
 
 
-def _versions(compared: comparison.Comparison | None) -> dict[str, str]:
-    peers = [trial.imputer for trial in compared.ranked if trial.imputer == Peer.LIGHTGBM] if compared else []
-    return {name: version(name) for name in (*PACKAGES, *peers)} | {"Python": platform.python_version()}
-
-
-def _environment() -> Environment:
+def _render_template(name: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("treb.report"),
         autoescape=True,
@@ -169,14 +151,17 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {name: getattr(wording, name) for name in FILTERS}
-    environment.filters |= {"counted": counted, "rounded": format_number}
-    environment.filters["without_personal_values"] = without_personal_values
-    outcomes = {"WIN": comparison.WIN, "TIE": comparison.TIE, "LOSS": comparison.LOSS}
-    environment.globals |= {
-        "Verdict": Verdict,
-        "MOST_TABLE_ROWS": MOST_TABLE_ROWS,
-        "MOST_PAIRED": MOST_PAIRED,
-        **outcomes,
+    environment.filters |= {
+        "commas": "{:,}".format,
+        "counted": counted,
+        "error": wording.format_error,
+        "percent": wording.format_percent,
+        "printable": wording.printable,
+        "rounded": format_number,
+        "seconds": wording.format_seconds,
+        "settings_as_code": wording.settings_as_code,
+        "without_personal_values": without_personal_values,
     }
-    return environment
+    environment.globals |= {"Verdict": Verdict, "WIN": WIN, "TIE": TIE, "LOSS": LOSS}
+    environment.globals |= {"MAX_TABLE_ROWS": MOST_TABLE_ROWS, "MAX_PAIRED_COLUMNS": MAX_PAIRED_COLUMNS}
+    return environment.get_template(name).render(**values)

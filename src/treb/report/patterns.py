@@ -1,4 +1,4 @@
-"""Where a table's blanks are, and which of them go together."""
+"""Where a table's blanks are, and which columns are blank together."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,82 +12,80 @@ from numpy.typing import NDArray
 from treb.report.subject import Field
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-STRETCHES = 240  # of rows, along a column's strip
-MOST_ROWS, MOST_CELLS = 100_000, 15_000_000  # that patterns are counted in
-MOST_LISTED = 8
-MOST_PAIRED = 1_000  # columns, from the first
-MOST_TESTED = 1_000  # pairs
-LEAST_CORRELATION = 0.1
-CHANCE = 0.01  # of listing any pair in a table whose blanks are scattered
+STRIP_BINS = 240  # stretches of rows along a column's strip
+MAX_ROWS, MAX_CELLS = 100_000, 15_000_000  # in which patterns are counted
+MAX_LISTED = 8  # patterns, and pairs
+MAX_PAIRED_COLUMNS = 1_000
+MAX_TESTED_PAIRS = 1_000
+MIN_CORRELATION = 0.1  # between the blanks of a listed pair
+FAMILY_WISE_ERROR = 0.01  # the chance of listing any pair if all the columns' blanks are independent
 
 
 @dataclass(frozen=True)
 class Pattern:
-    names: list[str]
-    rows: int
-
-
-@dataclass(frozen=True)
-class Link:
-    """Two columns that tend to be blank together, with any whose blanks are the same as either's."""
+    """Some columns, and the number of rows in which they are blank together."""
 
     names: list[str]
     rows: int
-    by_chance: float  # for the two
+    by_chance: float | None = None  # for a pair, the rows expected if its blanks were independent
 
 
 @dataclass(frozen=True)
 class Patterns:
     rows_with_blanks: int
     counted_rows: int  # all of them, or a sample
-    distinct: int
+    distinct_count: int
     commonest: list[Pattern]
-    links: list[Link]  # the strongest
+    pairs: list[Pattern]  # the most correlated, each joined by any column with the very same blanks
 
 
-def shares_along(blank: BoolArray) -> FloatArray:
-    """The share of blanks in each stretch of a column, from the first row to the last."""
-    size, longer = divmod(len(blank), count := min(STRETCHES, len(blank)))
-    sizes = size + (np.arange(count) < longer)
+def blank_shares(blank: BoolArray) -> FloatArray:
+    """Return the share of blanks in each stretch of a column, from the first row to the last."""
+    bins = min(STRIP_BINS, len(blank))
+    size, remainder = divmod(len(blank), bins)
+    sizes = size + (np.arange(bins) < remainder)
     return np.asarray(np.add.reduceat(blank, sizes.cumsum() - sizes, dtype=float) / sizes)
 
 
 def find_patterns(fields: Sequence[Field], rng: np.random.Generator) -> Patterns:
-    """Each of the `fields` has a blank."""
+    """Count the patterns of blanks among some fields, each of which has a blank."""
     rows, names = len(fields[0].blank), np.array([field.name for field in fields], object)
-    counted = rng.choice(rows, min(rows, MOST_ROWS, MOST_CELLS // len(fields)), replace=False)
-    blank = np.column_stack([field.blank[counted] for field in fields])
-    anywhere = reduce(np.logical_or, (field.blank for field in fields))
-    holed = blank[blank.any(axis=1)]
-    first, _, counts = _distinct_rows(holed)
-    listed = (-counts).argsort(kind="stable")[:MOST_LISTED]
-    if len(counts) > MOST_LISTED:  # one row's pattern is no more common than the rest
+    sample = rng.choice(rows, min(rows, MAX_ROWS, MAX_CELLS // len(fields)), replace=False)
+    blank = np.column_stack([field.blank[sample] for field in fields])
+    incomplete = blank[blank.any(axis=1)]
+    first_rows, _, counts = _unique_rows(incomplete)
+    listed = (-counts).argsort(kind="stable")[:MAX_LISTED]
+    if len(counts) > MAX_LISTED:  # a pattern that occurs once is no commoner than those left out
         listed = listed[counts[listed] > 1]
-    commonest = [Pattern(names[holed[first[each]]].tolist(), int(counts[each])) for each in listed]
-    links = list(_links(blank[:, :MOST_PAIRED], names[:MOST_PAIRED]))
-    return Patterns(int(anywhere.sum()), len(counted), len(counts), commonest, links)
+    commonest = [Pattern(names[incomplete[first_rows[i]]].tolist(), int(counts[i])) for i in listed]
+    pairs = list(_correlated_pairs(blank[:, :MAX_PAIRED_COLUMNS], names[:MAX_PAIRED_COLUMNS]))
+    has_blank = reduce(np.logical_or, (field.blank for field in fields))
+    return Patterns(int(has_blank.sum()), len(sample), len(counts), commonest, pairs)
 
 
-def _distinct_rows(flags: BoolArray) -> tuple[IntArray, IntArray, IntArray]:
-    """Where each first occurs, which of them each row is, and how often each occurs."""
+def _unique_rows(flags: BoolArray) -> tuple[IntArray, IntArray, IntArray]:
+    """Return where each distinct row first occurs, which of them each row is, and their counts."""
     packed = np.ascontiguousarray(np.packbits(flags, axis=1))
-    found = np.unique_all(packed.view(f"V{packed.shape[1]}").ravel())
-    return found.indices, found.inverse_indices, found.counts
+    unique = np.unique_all(packed.view(f"V{packed.shape[1]}").ravel())
+    return unique.indices, unique.inverse_indices, unique.counts
 
 
-def _links(blank: BoolArray, names: NDArray[np.object_]) -> Iterator[Link]:
-    """Columns with the same blanks are taken as one, which is also paired with itself."""
-    first, twin_of, twins = _distinct_rows(blank.T)
-    rows, marks, counts = len(blank), blank[:, first].astype(np.float32), blank[:, first].sum(axis=0)
-    together, by_chance = (marks.T @ marks).astype(float), np.outer(counts, counts) / rows
-    spread = np.sqrt(counts * (1 - counts / rows))
-    correlation = np.triu((together - by_chance) / np.outer(spread, spread).clip(min=1e-9))
-    correlation[np.diag(twins == 1)] = 0
-    strongest = (-correlation).argsort(axis=None, kind="stable")[:MOST_TESTED]
-    one, other = np.divmod(strongest[correlation.flat[strongest] >= LEAST_CORRELATION], len(first))
-    if not len(one):  # then scipy.stats need not load
+def _correlated_pairs(blank: BoolArray, names: NDArray[np.object_]) -> Iterator[Pattern]:
+    """Yield the pairs of columns that pass Fisher's exact test, with a Bonferroni correction."""
+    # Columns with the same blanks count as one, which is also paired with itself.
+    distinct, distinct_of, duplicates = _unique_rows(blank.T)
+    rows, counts = len(blank), blank[:, distinct].sum(axis=0)
+    indicators = blank[:, distinct].astype(np.float32)
+    together = (indicators.T @ indicators).astype(float)
+    expected = np.outer(counts, counts) / rows
+    sd = np.sqrt(counts * (1 - counts / rows))
+    correlation = np.triu((together - expected) / np.outer(sd, sd).clip(min=1e-9))
+    correlation[np.diag(duplicates == 1)] = 0
+    strongest = (-correlation).argsort(axis=None, kind="stable")[:MAX_TESTED_PAIRS]
+    first, second = np.divmod(strongest[correlation.flat[strongest] >= MIN_CORRELATION], len(distinct))
+    if not len(first):  # then scipy.stats, which is slow to import, is not needed
         return
-    odds = scipy.stats.hypergeom.sf(together[one, other] - 1, rows, counts[one], counts[other])
-    for at in np.flatnonzero(odds * math.comb(len(names), 2) < CHANCE)[:MOST_LISTED]:
-        pair = one[at], other[at]
-        yield Link(names[np.isin(twin_of, pair)].tolist(), int(together[pair]), float(by_chance[pair]))
+    p_values = scipy.stats.hypergeom.sf(together[first, second] - 1, rows, counts[first], counts[second])
+    for index in np.flatnonzero(p_values * math.comb(len(names), 2) < FAMILY_WISE_ERROR)[:MAX_LISTED]:
+        pair = first[index], second[index]
+        yield Pattern(names[np.isin(distinct_of, pair)].tolist(), int(together[pair]), float(expected[pair]))

@@ -1,186 +1,397 @@
-"""The fills in detail: each column in pictures, and the cells that the model is least sure of."""
+"""The detail on each column: its fills, its draws, and the cells that the model is least sure of."""
 
+import heapq
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from treb.model.fills import ColumnFills
-from treb.report import charts, wording
-from treb.report.charts import Ruler
-from treb.report.scores import Score
-from treb.report.subject import Field, Subject
+from treb.analysis.pooling import rubins_rules
+from treb.engines.features import Features, common_labels, most_related
+from treb.model.blanks import Blanks
+from treb.model.draws import Draws
+from treb.report import charts
+from treb.report.charts import Axis
+from treb.report.subject import ColumnScore, Field, Subject
+from treb.report.wording import cell, format_percent
+from treb.table.personal import is_unshown
 from treb.table.schema import Column, Kind
 from treb.uncertainty.assessment import FEWEST_SCORED, Examples
-from treb.util.arrays import FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.wording import format_number
 
-MOST_LISTED = 10
-FEWEST_PER_COLUMN = 3  # the limit, so that one hard column does not take the whole list
-SURE = 0.995  # a label this likely is not worth a look
-
-MOST_POINTS, MOST_INTERVALS, MOST_LABELS = 300, 50, 8
-LONGEST_SCALE = 24  # an order reads badly with labels left out of it
-
-
-@dataclass(frozen=True)
-class Doubt:
-    row: int
-    name: str
-    value: str
-    lower: str
-    upper: str
-    amount: float  # an interval's width in its column's spreads, or the chance that a label is wrong
-
-
-def half_spread(given: FloatArray) -> float:
-    """Half the mean distance from the median. A whole one may overflow."""
-    if not len(given):
-        return 0.0
-    return float((np.abs(given / 2 - np.quantile(given, 0.5, method="lower") / 2) / len(given)).sum())
-
-
-def least_certain(subject: Subject, shown: Sequence[Field], *, labels: bool) -> list[Doubt]:
-    """Of the labels, or else of the numbers and dates."""
-    fields = [f for f in shown if f.column.predicted and bool(f.column.labels) == labels and len(f.fills)]
-    per_column = max(FEWEST_PER_COLUMN, MOST_LISTED // max(1, len(fields)))
-    doubts = []
-    for field in fields:
-        found = field.fills
-        amounts = _amounts(found, None if labels else subject.given(field))
-        for at in (-amounts).argsort(kind="stable")[:per_column].tolist():
-            if amounts[at] > (1 - SURE if labels else 0):
-                ends = () if labels else (found.lower[at], found.upper[at])
-                value, *interval = (
-                    wording.cell(float(each), field.column) for each in (found.value[at], *ends)
-                )
-                lower, upper = interval or ("", "")
-                row = subject.row_number(found.rows[at])
-                doubts.append(Doubt(row, field.name, value, lower, upper, float(amounts[at])))
-    return sorted(doubts, key=lambda doubt: -doubt.amount)[:MOST_LISTED]
-
-
-def _amounts(fills: ColumnFills, given: FloatArray | None) -> FloatArray:
-    if given is None:
-        return np.nan_to_num(1 - fills.probability)  # a label that a rule chose has no probability
-    half_widths = fills.upper / 2 - fills.lower / 2
-    return half_widths / (half_spread(np.append(given, fills.value)) or half_widths.max() or 1)
+MAX_LABELS = 8  # that are listed for a category; a number with so few values is tabulated like one
+MAX_ORDERED_LABELS = 24  # more, since a scale reads badly with labels left out
+MAX_FILL_POINTS, MAX_DRAW_POINTS = 300, 200  # in a scatter plot
+MAX_INTERVALS = 50  # in their chart
+MAX_DRAW_HISTOGRAMS = 10  # completed tables that get a line of their own
+MAX_DIAGNOSED_COLUMNS, MAX_DIAGNOSED_ROWS = 200, 20_000
+PREDICTOR_BINS = 4  # quartiles
+MIN_ADVISED_DRAWS = 20
+MAX_UNCERTAIN_CELLS = 10
+UNCERTAIN_CELLS_PER_COLUMN = 3  # unless columns are few, so that one hard column does not fill the list
+MAX_UNCERTAIN_PROBABILITY = 0.995  # a likelier label is not listed
 
 
 @dataclass(frozen=True)
 class Chart:
-    address: str
-    description: str  # for those who cannot see it
+    url: str
+    alt_text: str
     cells: int
 
 
 @dataclass(frozen=True)
 class LabelShare:
     label: str | None  # None for all the rarer labels together
-    given: float
-    filled: float
+    observed: float
+    imputed: float
 
 
 @dataclass(frozen=True)
-class LabelRecord:
-    """How the cells with one true label fared."""
+class Distribution:
+    """Observed beside imputed values. A number has a histogram, and a category has its labels' shares."""
+
+    histogram: Chart | None = None
+    shares: Sequence[LabelShare] = ()
+
+
+def _distribution(
+    column: Column, observed: FloatArray, imputed: FloatArray, draws: Sequence[FloatArray] = ()
+) -> Distribution:
+    if column.labels:
+        return Distribution(shares=_label_shares(column, observed, imputed))
+    if not len(observed) and not len(imputed):
+        return Distribution()
+    alt_text = "Histogram."
+    for name, values in {"observed": observed, "imputed": imputed}.items():
+        if len(values):
+            alt_text += f" The middle half of the {name} values lies {_quartiles(column, values)}."
+    url = charts.histogram(Axis.spanning(column, observed, imputed), observed, imputed, draws)
+    return Distribution(Chart(url, alt_text, len(observed) + len(imputed)))
+
+
+def _quartiles(column: Column, values: FloatArray) -> str:
+    lower, upper = np.quantile(values, [0.25, 0.75], method="nearest").tolist()
+    return f"from {cell(lower, column)} to {cell(upper, column)}"
+
+
+def _label_shares(column: Column, observed: FloatArray, imputed: FloatArray) -> list[LabelShare]:
+    of_observed = _label_counts(column, observed) / max(1, len(observed))
+    of_imputed = _label_counts(column, imputed) / max(1, len(imputed))
+    codes = _labels_to_list(column, np.maximum(of_observed, of_imputed))
+    shares = [LabelShare(cell(code, column), of_observed[code], of_imputed[code]) for code in codes]
+    rest = LabelShare(None, np.delete(of_observed, codes).sum(), np.delete(of_imputed, codes).sum())
+    return [*shares, rest] if rest.observed or rest.imputed else shares
+
+
+def _label_counts(column: Column, codes: FloatArray) -> FloatArray:
+    return np.bincount(codes.astype(int), minlength=len(column.labels)).astype(float)
+
+
+def _labels_to_list(column: Column, counts: FloatArray) -> list[int]:
+    """Return the codes of the commonest labels, in their own order if they have one."""
+    codes = [code for code in (-counts).argsort(kind="stable").tolist() if counts[code]]
+    return sorted(codes[:MAX_ORDERED_LABELS]) if column.kind is Kind.ORDERED else codes[:MAX_LABELS]
+
+
+# Single fills
+
+
+@dataclass(frozen=True)
+class LabelRecall:
+    """How often the scored cells with one true label were filled with it."""
 
     label: str
     cells: int
-    right: float
-    mistaken_for: str | None
+    recall: float
+    commonest_mistake: str
 
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """A number has charts, and a label has lists."""
-
-    score: Score
-    filled: int  # the fills behind `spread` or `shares`
-    spread: Chart | None = None
+    score: ColumnScore
+    distribution: Distribution
     scatter: Chart | None = None
     intervals: Chart | None = None
-    shares: Sequence[LabelShare] = ()
-    records: Sequence[LabelRecord] = ()
+    recalls: Sequence[LabelRecall] = ()
 
 
-def profile(score: Score, given: FloatArray, filled: FloatArray, rng: np.random.Generator) -> ColumnProfile:
-    found, column, examples = ColumnProfile(score, len(filled)), score.field.column, score.examples
-    if column.labels:
-        found = replace(found, shares=label_shares(column, given, filled))
-    elif len(given) or len(filled):
-        found = replace(found, spread=_spread(column, given, filled))
+def profile_column(subject: Subject, score: ColumnScore, rng: np.random.Generator) -> ColumnProfile:
+    field, column, examples = score.field, score.column, score.examples
+    distribution = _distribution(field.column, subject.observed_values(field), field.fills.value)
     if examples is None or not len(examples.truth):
-        return found
-    if score.column.labels:
-        return replace(found, records=_records(score.column, examples))
+        return ColumnProfile(score, distribution)
+    if column.labels:
+        return ColumnProfile(score, distribution, recalls=_recalls(column, examples))
     order = rng.permutation(len(examples.truth))
-    scatter = _scatter(score.column, examples.truth[order[:MOST_POINTS]], examples.fill[order[:MOST_POINTS]])
-    return replace(
-        found, scatter=scatter, intervals=_intervals(score.column, examples, order[:MOST_INTERVALS])
+    truth, fill = examples.truth[order[:MAX_FILL_POINTS]], examples.fill[order[:MAX_FILL_POINTS]]
+    alt_text = (
+        f"Scatter plot of fill against truth. The middle half of the true values lies "
+        f"{_quartiles(column, truth)}, and that of their fills {_quartiles(column, fill)}."
     )
+    url = charts.truth_against_fill(Axis.spanning(column, truth, fill), truth, fill)
+    intervals = _interval_chart(column, examples, order[:MAX_INTERVALS])
+    return ColumnProfile(score, distribution, Chart(url, alt_text, len(truth)), intervals)
 
 
-def _spread(column: Column, given: FloatArray, filled: FloatArray) -> Chart:
-    parts = [(name, values) for name, values in (("given", given), ("filled", filled)) if len(values)]
-    middles = " ".join(
-        f"The middle half of the {name} values {middle_half(column, each)}." for name, each in parts
-    )
-    address = charts.distributions(Ruler.over(column, given, filled), given, filled)
-    return Chart(address, f"Histogram. {middles}", len(given) + len(filled))
-
-
-def _scatter(column: Column, truth: FloatArray, fill: FloatArray) -> Chart:
-    description = (
-        "Scatter plot of fill against truth. "
-        f"The middle half of the true values {middle_half(column, truth)}, "
-        f"and that of their fills {middle_half(column, fill)}."
-    )
-    return Chart(
-        charts.truth_against_fill(Ruler.over(column, truth, fill), truth, fill), description, len(truth)
-    )
-
-
-def _intervals(column: Column, examples: Examples, some: IntArray) -> Chart | None:
-    if examples.lower is None or examples.upper is None or len(some) < FEWEST_SCORED:
+def _interval_chart(column: Column, examples: Examples, chosen: IntArray) -> Chart | None:
+    if examples.lower is None or examples.upper is None or len(chosen) < FEWEST_SCORED:
         return None
-    some = some[examples.fill[some].argsort()]
-    truth, lower, upper = examples.truth[some], examples.lower[some], examples.upper[some]
+    chosen = chosen[examples.fill[chosen].argsort()]
+    truth, lower, upper = examples.truth[chosen], examples.lower[chosen], examples.upper[chosen]
     inside = int(((lower <= truth) & (truth <= upper)).sum())
-    address = charts.intervals(Ruler.over(column, truth, lower, upper), truth, lower, upper)
-    return Chart(address, f"Intervals, of which {inside} in {len(some)} hold the truth.", len(some))
+    url = charts.intervals(Axis.spanning(column, truth, lower, upper), truth, lower, upper)
+    return Chart(url, f"Intervals, of which {inside} in {len(chosen)} cover the true value.", len(chosen))
 
 
-def middle_half(column: Column, values: FloatArray) -> str:
-    ends = np.quantile(values, [0.25, 0.75], method="nearest").tolist()
-    return "lies from {} to {}".format(*(wording.cell(end, column) for end in ends))
-
-
-def label_shares(column: Column, given: FloatArray, filled: FloatArray) -> list[LabelShare]:
-    of_given, of_filled = (_counts(column, codes) / max(1, len(codes)) for codes in (given, filled))
-    listed = listed_codes(column, np.maximum(of_given, of_filled))
-    shares = [LabelShare(wording.cell(code, column), of_given[code], of_filled[code]) for code in listed]
-    rest = [float(np.delete(each, listed).sum()) for each in (of_given, of_filled)]
-    return [*shares, LabelShare(None, *rest)] if any(rest) else shares
-
-
-def _records(column: Column, examples: Examples) -> list[LabelRecord]:
-    records = []
-    for code in listed_codes(column, _counts(column, examples.truth)):
+def _recalls(column: Column, examples: Examples) -> list[LabelRecall]:
+    recalls = []
+    for code in _labels_to_list(column, _label_counts(column, examples.truth)):
         fills = examples.fill[examples.truth == code]
         wrong = fills[fills != code]
-        mistake = wording.cell(float(_counts(column, wrong).argmax()), column) if len(wrong) else None
-        records.append(
-            LabelRecord(wording.cell(code, column), len(fills), 1 - len(wrong) / len(fills), mistake)
-        )
-    return records
+        mistake = cell(float(_label_counts(column, wrong).argmax()), column) if len(wrong) else ""
+        recalls.append(LabelRecall(cell(code, column), len(fills), 1 - len(wrong) / len(fills), mistake))
+    return recalls
 
 
-def _counts(column: Column, codes: FloatArray) -> FloatArray:
-    return np.bincount(codes.astype(int), minlength=len(column.labels)).astype(float)
+@dataclass(frozen=True)
+class UncertainCell:
+    row: int
+    name: str
+    value: str
+    certainty: str  # a number's interval, or a label's probability
+    uncertainty: float  # the interval's width relative to the column's spread, or the chance of a wrong label
 
 
-def listed_codes(column: Column, weights: FloatArray) -> list[int]:
-    """The codes of the labels to list, in their own order if they have one."""
-    most = LONGEST_SCALE if column.kind is Kind.ORDERED else MOST_LABELS
-    codes = [code for code in (-weights).argsort(kind="stable")[:most].tolist() if weights[code]]
-    return sorted(codes) if column.kind is Kind.ORDERED else codes
+def least_certain_cells(subject: Subject, fields: Sequence[Field]) -> list[UncertainCell]:
+    """Return the least certain fills of some fields, which must be all categories or all numbers."""
+    fields = [field for field in fields if field.column.predicted and len(field.fills)]
+    per_column = max(UNCERTAIN_CELLS_PER_COLUMN, MAX_UNCERTAIN_CELLS // max(1, len(fields)))
+    cells = []
+    for field in fields:
+        column, fills = field.column, field.fills
+        if column.labels:
+            uncertainty = np.nan_to_num(1 - fills.probability)  # a label that a rule chose has no probability
+            threshold = 1 - MAX_UNCERTAIN_PROBABILITY
+        else:
+            half_widths = fills.upper / 2 - fills.lower / 2
+            deviation = half_deviation(np.append(subject.observed_values(field), fills.value))
+            uncertainty, threshold = half_widths / (deviation or half_widths.max() or 1), 0
+        order = (-uncertainty).argsort(kind="stable")[:per_column]
+        for index in order[uncertainty[order] > threshold]:
+            if column.labels:
+                certainty = format_percent(fills.probability[index])
+            else:
+                lower, upper = float(fills.lower[index]), float(fills.upper[index])
+                certainty = f"{cell(lower, column)} to {cell(upper, column)}"
+            row, value = subject.row_number(fills.rows[index]), cell(float(fills.value[index]), column)
+            cells.append(UncertainCell(row, field.name, value, certainty, uncertainty[index]))
+    return heapq.nlargest(MAX_UNCERTAIN_CELLS, cells, key=lambda listed: listed.uncertainty)
+
+
+def half_deviation(values: FloatArray) -> float:
+    """Return half the mean absolute deviation from the median. The whole of it might overflow."""
+    if not len(values):
+        return 0.0
+    return float((np.abs(values / 2 - np.quantile(values, 0.5, method="lower") / 2) / len(values)).sum())
+
+
+# Draws, for multiple imputation
+
+
+@dataclass(frozen=True)
+class Bin:
+    """The rows with one label or range of a predictor, and a statistic of their observed and drawn cells."""
+
+    name: str
+    observed: str
+    observed_cells: int
+    drawn: str
+    drawn_cells: int
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A column's observed and drawn values against its best predictor, as a scatter plot or in bins."""
+
+    predictor: str
+    scatter: Chart | None = None
+    statistic: str = ""  # the one that the bins give
+    bins: Sequence[Bin] = ()
+    shows_labels: bool = False  # of the predictor
+
+
+@dataclass(frozen=True)
+class ColumnDraws:
+    name: str
+    column: Column
+    cells: int
+    between_share: float | None  # of the variance of its mean, or the largest among its labels' shares
+    distribution: Distribution | None
+    relation: Relation | None
+
+
+@dataclass(frozen=True)
+class DrawDiagnostics:
+    columns: list[ColumnDraws]  # those with the most drawn cells first
+
+    @property
+    def least_certain(self) -> ColumnDraws | None:
+        measured = (column for column in self.columns if column.between_share is not None)
+        return max(measured, key=lambda column: column.between_share or 0, default=None)
+
+    @property
+    def advised_draws(self) -> int:
+        """One draw for each percent of missing information, as White, Royston and Wood (2011) suggest."""
+        share = self.least_certain and self.least_certain.between_share
+        return max(MIN_ADVISED_DRAWS, 10 * math.ceil(10 * (share or 0)))
+
+    @property
+    def columns_with_labels_shown(self) -> list[str]:
+        names = [drawn.name for drawn in self.columns if drawn.distribution and drawn.distribution.shares]
+        relations = [drawn.relation for drawn in self.columns if drawn.relation]
+        return names + [relation.predictor for relation in relations if relation.shows_labels]
+
+
+def diagnose_draws(draws: Draws, rng: np.random.Generator) -> DrawDiagnostics:
+    blanks, fills = draws.blanks, draws.fills[0].columns
+    names = [column.name for column in blanks.columns if column.predicted and column.name in fills]
+    counts = {name: len(fills[name].filled) for name in names}
+    rows = np.sort(rng.permutation(len(blanks.values))[:MAX_DIAGNOSED_ROWS])
+    columns = blanks.schema.engine_columns
+    values = blanks.values[rows, : len(columns)]
+    features = Features.of(values, tuple(column.variable for column in columns))
+    design = features(values)
+
+    diagnosed = []
+    for rank, name in enumerate(heapq.nlargest(MAX_DIAGNOSED_COLUMNS, names, key=counts.__getitem__)):
+        column, index = blanks.schema.by_name[name], blanks.index_of[name]
+        completed, is_drawn = _completed_values(draws, index, rows), np.isnan(values[:, index])
+        drawn = [table[~np.isnan(table)] for table in completed[:, is_drawn]]
+        distribution = relation = None
+        if rank < charts.MAX_CHARTED_COLUMNS and not is_unshown(column) and any(map(len, drawn)):
+            observed, pooled = completed[0, ~is_drawn], np.concatenate(drawn)
+            distribution = _distribution(column, observed, pooled, drawn[:MAX_DRAW_HISTOGRAMS])
+            best = _best_predictor(blanks, index, design[~is_drawn], features.column)
+            if best is not None:
+                x, shown = _completed_values(draws, best, rows), blanks.table.display_name(columns[best].name)
+                relation = _relation(str(shown), columns[best], column, x, completed, is_drawn, rng)
+        shown, between = blanks.table.display_name(name), _between_share(column, completed)
+        diagnosed.append(ColumnDraws(str(shown), column, counts[name], between, distribution, relation))
+    return DrawDiagnostics(diagnosed)
+
+
+def _completed_values(draws: Draws, index: int, rows: IntArray) -> FloatArray:
+    """Return one column of every completed table, as (tables, rows), with NaN where a blank was left."""
+    name, tables = draws.blanks.schema.engine_columns[index].name, []
+    for fills in draws.fills:
+        values = draws.blanks.values[:, index].copy()
+        if drawn := fills.columns.get(name):
+            values[drawn.rows] = drawn.value
+        tables.append(values[rows])
+    return np.array(tables)
+
+
+def _best_predictor(blanks: Blanks, index: int, design: FloatArray, sources: IntArray) -> int | None:
+    """Return the most correlated column that the draws could use and that the page may show."""
+    columns = blanks.schema.engine_columns
+    may_show = np.array([not is_unshown(column) and column.kind is not Kind.TICK_BOX for column in columns])
+    excluded = (index, *blanks.exclusions.get(index, ()))
+    candidates = np.flatnonzero(may_show[sources] & ~np.isin(sources, excluded))
+    if not len(candidates) or not len(design):
+        return None
+    [best] = most_related(np.nan_to_num(design[:, candidates]), design[:, sources == index], 1)
+    return int(sources[candidates[best]])
+
+
+def _between_share(column: Column, completed: FloatArray) -> float | None:
+    """Return the share of the total variance, by Rubin's rules, that lies between the completed tables."""
+    is_blank = np.isnan(completed)
+    counts = (~is_blank).sum(axis=1)
+    if len(completed) < 2 or counts.min() < 2:
+        return None
+    if column.variable.labels:
+        labels = common_labels(completed[~is_blank])
+        variables = [np.where(is_blank, np.nan, completed == label) for label in labels]
+    else:
+        variables = [completed / (np.nanmax(np.abs(completed)) or 1)]  # so that squares cannot overflow
+    within = np.nanvar(variables, axis=2, ddof=1).T / counts[:, None]
+    total = rubins_rules(np.nanmean(variables, axis=2).T, within)["std_error"] ** 2
+    within_share = np.divide(within.mean(axis=0), total, np.ones_like(total), where=total > 0)
+    return max(0.0, float(1 - within_share.min()))
+
+
+def _relation(
+    name: str,
+    predictor: Column,
+    column: Column,
+    x: FloatArray,  # (tables, rows), of the predictor
+    y: FloatArray,  # the same, of the column
+    is_drawn: BoolArray,
+    rng: np.random.Generator,
+) -> Relation | None:
+    has_both = ~np.isnan(x) & ~np.isnan(y)
+    observed, drawn = has_both & ~is_drawn, has_both & is_drawn
+    if not observed[0].any() or not drawn[0].any():
+        return None
+    if not (column.labels or predictor.labels or 0 < len(predictor.domain.values) <= MAX_LABELS):
+        return Relation(name, _draw_scatter(predictor, column, x[0], y[0], observed[0], drawn[0], rng))
+
+    statistic = "Mean"
+    if column.kind is Kind.ORDERED:
+        median = max(float(np.quantile(y[observed], 0.5, method="higher")), column.domain.values[1])
+        statistic, y = f"Share of {cell(median, column)} or higher", (y >= median).astype(float)
+    elif column.labels:
+        label = float(common_labels(y[observed])[0])
+        statistic, y = f"Share of {cell(label, column)}", (y == label).astype(float)
+
+    def summarise(cells: BoolArray) -> tuple[str, int]:
+        mean = float((y[cells] / max(1, cells.sum())).sum())
+        cells_per_table = round(cells.sum() / len(y))
+        if column.labels:
+            return format_percent(round(mean, 9)), cells_per_table
+        return cell(mean, column) if column.kind is Kind.DATE else format_number(mean), cells_per_table
+
+    bins = [
+        Bin(bin_name, *summarise(observed & in_bin), *summarise(drawn & in_bin))
+        for bin_name, in_bin in _bins(predictor, x, has_both)
+    ]
+    return Relation(name, None, statistic, bins, shows_labels=bool(predictor.labels))
+
+
+def _draw_scatter(
+    predictor: Column,
+    column: Column,
+    x: FloatArray,
+    y: FloatArray,
+    observed: BoolArray,
+    drawn: BoolArray,
+    rng: np.random.Generator,
+) -> Chart:
+    # Both kinds of cell are thinned by the same share, so that they stay in proportion.
+    share, points = min(1, MAX_DRAW_POINTS / max(observed.sum(), drawn.sum())), []
+    for cells in (observed, drawn):
+        rows = rng.permutation(np.flatnonzero(cells))[: math.ceil(share * cells.sum())]
+        points.append((x[rows], y[rows]))
+    x_axis, y_axis = Axis.spanning(predictor, x[observed | drawn]), Axis.spanning(column, y[observed | drawn])
+    alt_text = "Scatter plot of the observed values and of one table's draws, against the predictor."
+    cell_count = sum(len(across) for across, _ in points)
+    return Chart(charts.observed_and_drawn(x_axis, y_axis, *points), alt_text, cell_count)
+
+
+def _bins(predictor: Column, x: FloatArray, used: BoolArray) -> list[tuple[str, BoolArray]]:
+    """Return a name and the cells for each label, each of a few values, or each quartile of a predictor."""
+    if predictor.labels:
+        codes = _labels_to_list(predictor, _label_counts(predictor, x[used]))
+        return [(cell(code, predictor), x == code) for code in codes]
+    upper_ends = np.unique(x[used])
+    if len(upper_ends) > MAX_LABELS:
+        levels = np.arange(1, PREDICTOR_BINS + 1) / PREDICTOR_BINS
+        upper_ends = np.unique(np.quantile(x[used], levels, method="lower"))
+    bins = []
+    for number in range(len(upper_ends)):
+        in_bin = used & (upper_ends.searchsorted(x) == number)
+        low, high = cell(float(x[in_bin].min()), predictor), cell(float(x[in_bin].max()), predictor)
+        bins.append((low if low == high else f"{low} to {high}", in_bin))
+    return bins

@@ -1,4 +1,4 @@
-"""What a report is about: a table's columns and blanks, and the model that fills them."""
+"""What a report is about: a table's columns and blanks, the model that fills them, and its scores."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,84 +7,50 @@ from numbers import Integral
 
 import numpy as np
 
+from treb.evaluation.results import Evaluation
+from treb.evaluation.scoring import Verdict, blanks_are_harder, verdict_on
 from treb.model import notices
 from treb.model.blanks import Blanks
 from treb.model.draws import Draws
 from treb.model.fills import ColumnFills, FillCounts, Fills
 from treb.model.fitted import FittedModel
-from treb.settings import Settings
 from treb.table.keys import POSITION_KEY_NAMES
 from treb.table.matching import markers
-from treb.table.schema import Column
+from treb.table.schema import Column, Kind
+from treb.table.values import DAY
+from treb.uncertainty.assessment import Accuracy, Examples
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.notice import Notice, NoticeKind
+from treb.util.notice import INFORMATIONAL, Notice, NoticeKind
 from treb.util.wording import counted
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
-    """One column of the table, under the name that the user knows."""
+    """One column of the table with its blanks and fills, under the name that the user knows."""
 
     name: str
     column: Column
     blank: BoolArray
-    fills: ColumnFills  # of the blanks that are filled
+    fills: ColumnFills  # without the blanks that were left
 
     @cached_property
-    def blanks(self) -> int:
+    def blank_count(self) -> int:
         return int(self.blank.sum())
 
 
-@dataclass(frozen=True)
-class Modelled:
-    """A column that the model uses, with shares of the rows."""
+@dataclass(frozen=True, eq=False)
+class ColumnScore:
+    """A column's accuracy on held-out or hidden cells, whose values the model did not see."""
 
-    name: str
-    missing: float
-    censored: float
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A model, applied to the table."""
-
-    settings: Settings
-    model: FittedModel
-    blanks: Blanks
-
-    @cached_property
-    def has_donors(self) -> bool:
-        return self.model.holds_rows
+    field: Field
+    column: Column  # in whose units and labels the figures are; hiding cells may change `field.column`
+    accuracy: Accuracy
+    examples: Examples | None  # None for a model that was loaded from a file
+    has_harder_blanks: bool  # than the cells that were scored
 
     @property
-    def seed(self) -> int | None:
-        seed = self.settings.random_state
-        return int(seed) if isinstance(seed, Integral) else None
-
-    def described(self) -> list[tuple[str, object]]:
-        """The settings in force. `na` is only counted, since its values may be cells of any column."""
-        settings, keys = self.settings, self.model.schema.keys
-        by_name = isinstance(settings.engine, str)
-        marked = sum(bool(markers(settings.na, column.name)) for column in self.model.schema.columns)
-        described = {
-            "engine": self.model.engine + ("" if by_name else ", an object with its own settings"),
-            "effort": settings.effort if by_name else None,
-            "strategy": settings.strategy,
-            "seed": "not recorded" if self.seed is None else self.seed,
-            "group": ", ".join(str(POSITION_KEY_NAMES.get(name, name)) for name in keys.group) or None,
-            "time": ", ".join(str(POSITION_KEY_NAMES.get(name, name)) for name in keys.time) or None,
-            "links found": "yes" if keys.found else None,
-            "past only": "yes" if keys.past_only else None,
-            "max gap": settings.max_gap,
-            "na": f"further values mean blank in {counted(marked, 'column')}" if marked else None,
-            "find rules": "yes" if settings.find_rules else "no",
-            "structural": "by column" if isinstance(settings.structural, Mapping) else settings.structural,
-            "exclude": f"set for {counted(len(settings.exclude), 'column')}" if settings.exclude else None,
-            "by": settings.by,
-            "censored": settings.censored if self.blanks.censored.limits else None,
-            "donors": "yes" if self.has_donors else "no",
-        }
-        return [(name, value) for name, value in described.items() if value is not None]
+    def verdict(self) -> Verdict:
+        return verdict_on(self.accuracy)
 
 
 @dataclass(frozen=True)
@@ -100,75 +66,103 @@ class Subject:
     reading_notices: Sequence[Notice] = ()
 
     @cached_property
-    def fields(self) -> tuple[Field, ...]:
-        return tuple(map(self._field, self.blanks.table.own_names))
+    def fields(self) -> list[Field]:
+        fields = []
+        for name in self.blanks.table.own_names:
+            fills = self.fills.columns.get(name) or ColumnFills.all_left(np.zeros(0, np.int64))
+            blank = np.zeros(self.rows, bool)
+            blank[fills.rows] = self.blanks.cells[name].blank[fills.rows]
+            fields.append(Field(self.name_of(name), self.blanks.schema.by_name[name], blank, fills.filled))
+        return fields
+
+    @cached_property
+    def filled_fields(self) -> list[Field]:
+        return [field for field in self.fields if len(field.fills)]
 
     @property
     def rows(self) -> int:
         return self.blanks.table.rows
 
-    @cached_property
-    def fit(self) -> Fit | None:
-        """None if no blank was worth training for."""
-        model = self.blanks.model
-        return Fit(self.blanks.settings, model, self.blanks) if model.engine_model or self.filled else None
+    @property
+    def is_sample(self) -> bool:
+        return (self.total_rows or 0) > self.rows
 
-    @cached_property
-    def filled(self) -> dict[Field, int]:
-        """Only the columns that get fills."""
-        return {each: len(each.fills) for each in self.fields if len(each.fills)}
+    @property
+    def model(self) -> FittedModel | None:
+        """The model, or None if there was no blank to train one for."""
+        model = self.blanks.model
+        return model if model.engine_model or self.filled_fields else None
+
+    @property
+    def seed(self) -> int | str:
+        seed = self.blanks.settings.random_state
+        return int(seed) if isinstance(seed, Integral) else "not recorded"
 
     @cached_property
     def counts(self) -> FillCounts:
         return FillCounts(self.fills)
 
     @property
-    def left(self) -> int:
-        """How many blanks were left."""
+    def left_count(self) -> int:
         return sum(reasons.total() for reasons in self.counts.left.values())
 
-    @property
-    def beyond(self) -> int:
-        """How many fills lie beyond the fitted range."""
-        return self.counts.extrapolated.total()
-
-    @cached_property
-    def notices(self) -> list[Notice]:
-        """The decisions that were made for the user. The page judges weak fills by its own figures."""
+    def list_notices(self) -> list[Notice]:
+        """Return the decisions that were made for the user, with those that may call for action first."""
         blanks = self.blanks
-        found = [
+        listed = [
             *self.reading_notices,
             *notices.about_model(blanks.table, blanks.model, blanks.settings, self.counts.filled),
             *notices.about_fills(blanks, self.counts),
             *(self.draws.notices() if self.draws else ()),
         ]
-        return [notice for notice in found if notice.kind is not NoticeKind.WEAK_FILLS]
+        # The page's summary already has a verdict on every column, which an evaluation bases on other cells.
+        listed = [notice for notice in listed if notice.kind is not NoticeKind.WEAK_FILLS]
+        return sorted(listed, key=lambda notice: notice.kind in INFORMATIONAL)
 
-    @cached_property
-    def variables(self) -> list[Modelled]:
-        blanks = self.blanks
-        censored = dict(zip(blanks.censored_names, blanks.censored.limits.values(), strict=True))
-        return [
-            Modelled(
-                each.name,
-                int(blanks.table.cells[name].blank.sum()) / max(1, self.rows),
-                len(censored[name].rows) / self.rows if name in censored else 0,
-            )
-            for each in self.fields
-            if each.column.informs or each.column.filled
-            for name in [each.column.name]
-        ]
+    def list_settings(self) -> list[tuple[str, object]]:
+        """Return the settings in force. `na` is only counted, since its values may be cells of any column."""
+        settings, model = self.blanks.settings, self.blanks.model
+        keys, is_named = model.schema.keys, isinstance(settings.engine, str)
+        with_markers = sum(bool(markers(settings.na, column.name)) for column in model.schema.columns)
+        described = {
+            "engine": model.engine if is_named else f"{model.engine}, an object with its own settings",
+            "effort": settings.effort if is_named else None,
+            "strategy": settings.strategy,
+            "seed": self.seed,
+            "group": ", ".join(str(POSITION_KEY_NAMES.get(name, name)) for name in keys.group) or None,
+            "time": ", ".join(str(POSITION_KEY_NAMES.get(name, name)) for name in keys.time) or None,
+            "past only": "yes" if keys.past_only else None,
+            "max gap": settings.max_gap,
+            "na": f"further values mean blank in {counted(with_markers, 'column')}" if with_markers else None,
+            "find rules": "yes" if settings.find_rules else "no",
+            "structural": "by column" if isinstance(settings.structural, Mapping) else settings.structural,
+            "exclude": f"set for {counted(len(settings.exclude), 'column')}" if settings.exclude else None,
+            "by": settings.by,
+            "censored": settings.censored if self.blanks.censored.limits else None,
+            "donors": "yes" if model.holds_rows else "no",
+            "draws": len(self.draws.fills) if self.draws else None,
+        }
+        return [(name, value) for name, value in described.items() if value is not None]
 
-    @cached_property
-    def exclusions(self) -> list[tuple[str, list[str]]]:
-        """Each filled column that could not lean on some others, with those."""
-        excluded, names = self.blanks.rulebook.excluded, {f.column.name: f.name for f in self.fields}
-        pairs = ((each, excluded.get(each.column.name, ())) for each in self.filled)
-        return [(each.name, [names[n] for n in names if n in others]) for each, others in pairs if others]
+    def list_variables(self) -> list[tuple[str, float, float]]:
+        """Return each column that the model uses, with the shares of it that are missing and censored."""
+        blanks, rows, variables = self.blanks, max(1, self.rows), []
+        limits = dict(zip(blanks.censored_names, blanks.censored.limits.values(), strict=True))
+        for field in self.fields:
+            if field.column.informs or field.column.filled:
+                name = field.column.name
+                censored = len(limits[name].rows) if name in limits else 0
+                variables.append((field.name, blanks.table.cells[name].blank.sum() / rows, censored / rows))
+        return variables
 
-    @property
-    def is_sample(self) -> bool:
-        return (self.total_rows or 0) > self.rows
+    def list_exclusions(self) -> list[tuple[str, list[str]]]:
+        """Return each filled column that could not use some others as predictors, with their names."""
+        exclusions = []
+        for field in self.filled_fields:
+            if excluded := self.blanks.rulebook.excluded.get(field.column.name):
+                names = [other.name for other in self.fields if other.column.name in excluded]
+                exclusions.append((field.name, names))
+        return [(name, others) for name, others in exclusions if others]
 
     def row_number(self, row: int) -> int:
         return int(row if self.positions is None else self.positions[row]) + self.first_row
@@ -176,15 +170,39 @@ class Subject:
     def name_of(self, fitted_name: Hashable) -> str:
         return POSITION_KEY_NAMES.get(fitted_name) or str(self.blanks.table.display_name(fitted_name))
 
-    def given(self, each: Field) -> FloatArray:
-        """The given cells of a field that the model reads, as numbers or label codes."""
-        if not each.column.informs:
+    def observed_values(self, field: Field) -> FloatArray:
+        """Return a field's observed cells as numbers or label codes, if the model reads it."""
+        if not field.column.informs:
             return np.zeros(0)
-        values = self.blanks.values[:, self.blanks.index_of[each.column.name]]
+        values = self.blanks.values[:, self.blanks.index_of[field.column.name]]
         return values[~np.isnan(values)]
 
-    def _field(self, name: Hashable) -> Field:
-        fills = self.fills.columns.get(name) or ColumnFills.all_left(np.zeros(0, np.int64))
-        blank = np.zeros(self.rows, bool)
-        blank[fills.rows] = self.blanks.cells[name].blank[fills.rows]
-        return Field(self.name_of(name), self.blanks.schema.by_name[name], blank, fills.filled)
+
+def held_out_scores(subject: Subject) -> list[ColumnScore]:
+    """Score the columns that get fills or, in a table that needs none, all that could."""
+    if not (model := subject.model):
+        return []
+    predicted = [field for field in subject.fields if field.column.predicted]
+    filled = [field for field in predicted if len(field.fills)]
+    by_name, scores = {accuracy.column: accuracy for accuracy in model.accuracy}, []
+    for field in filled or predicted:
+        column, fills = field.column, field.fills
+        accuracy = by_name.get(column.name, Accuracy(column.name)).reported()
+        if accuracy.is_tested:
+            is_harder = blanks_are_harder(column, accuracy, fills.lower, fills.upper, fills.probability)
+            scores.append(ColumnScore(field, column, accuracy, model.held_out.get(column.name), is_harder))
+    return scores
+
+
+def hidden_cell_scores(subject: Subject, evaluation: Evaluation) -> list[ColumnScore]:
+    fields, scores = {field.column.name: field for field in subject.fields}, []
+    for cells in evaluation.hidden:
+        column, is_filled = cells.column, ~np.isnan(cells.fill)
+        arrays = [cells.truth, cells.fill]
+        if not np.isnan(cells.lower[is_filled]).any():
+            arrays += [cells.lower, cells.upper]
+        unit = DAY if column.kind is Kind.DATE else 1
+        examples = Examples(*(array[is_filled] * unit for array in arrays))
+        accuracy, is_harder = cells.accuracy(evaluation.trials), column.name in evaluation.harder_columns
+        scores.append(ColumnScore(fields[column.name], column, accuracy, examples, is_harder))
+    return scores

@@ -17,12 +17,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import RobertaForMaskedLM
 
-from treb.engines.paper.network import PAPER, MaskedLM, roberta_config
+from treb.engines.paper.network import PAPER, MaskedLM, masked_losses, roberta_config
 from treb.engines.paper.text import RowText
-from treb.engines.paper.train import masked_losses
 from treb.util.arrays import FloatArray
 
-CAR = 107.5  # g of CO2 per km, at which the paper's 3,339 g are its 31.06 km
+CAR_GRAMS_PER_KM = 107.5  # of CO2, at which the paper's 3,339 g are its 31.06 km
 POWER_METERS = ("rapl", "power gadget", "windows emi", "applesilicon")  # in CodeCarbon's names for a CPU
 
 
@@ -39,14 +38,14 @@ class Cost:
 
 
 def step_cost(network: MaskedLM, values: FloatArray) -> Cost:
-    """One batch as it is trained, with logits at the masked positions only."""
+    """Count one batch as it is trained, with logits at the masked positions only."""
     batch = values[: network.settings.batch]
     rng = np.random.default_rng(0)
     return _count(network, len(batch), len(network.text), lambda: masked_losses(network, batch, rng))
 
 
 def stated_cost(text: RowText, tokens: int) -> Cost:
-    """One batch through the paper's stated model, with logits at every position, as the paper runs it."""
+    """Count one batch of the paper's stated model, with logits at every position as in the paper."""
     with torch.device("meta"):  # shapes without numbers, so that counting takes no time
         model = RobertaForMaskedLM(roberta_config(text, PAPER))
         ids = torch.zeros(PAPER.batch, tokens, dtype=torch.int64)
@@ -106,4 +105,4 @@ def metered() -> Iterator[Usage]:
 
 def footprint(kwh: float, carbon_intensity: float) -> dict[str, float]:
     grams = kwh * carbon_intensity
-    return {"kwh": kwh, "co2_g": grams, "car_km": grams / CAR}
+    return {"kwh": kwh, "co2_g": grams, "car_km": grams / CAR_GRAMS_PER_KM}

@@ -19,7 +19,7 @@ from treb.util.wording import list_quoted
 VALIDATION_SHARE = 2_640 / 20_640
 DECILES = np.arange(1, 10) / 10
 
-FEWEST_ROWS = 20
+MIN_ROWS = 20
 
 
 def strata(values: FloatArray, is_label: bool) -> FloatArray:
@@ -31,15 +31,15 @@ def strata(values: FloatArray, is_label: bool) -> FloatArray:
 
 
 def split(row_strata: FloatArray, seed: int) -> tuple[IntArray, IntArray]:
-    """Training rows and validation rows, each shuffled."""
+    """Return the training rows and the validation rows, each shuffled."""
     rows = len(row_strata)
     rng = np.random.default_rng(seed)
     shuffled = rng.permutation(rows)
     by_stratum = shuffled[row_strata[shuffled].argsort(kind="stable")]
     # Evenly spaced picks give every stratum its share to within a row, however rare it is.
     count = round(rows * VALIDATION_SHARE)
-    validates = np.isin(shuffled, by_stratum[((np.arange(count) + 0.5) * rows / count).astype(int)])
-    return shuffled[~validates], shuffled[validates]
+    is_validation = np.isin(shuffled, by_stratum[((np.arange(count) + 0.5) * rows / count).astype(int)])
+    return shuffled[~is_validation], shuffled[is_validation]
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,10 @@ class StudyData:
     validation_rows: IntArray
 
     @classmethod
-    def of(cls, table: pa.Table, stratify: str | None, seed: int) -> Self:
+    def from_table(cls, table: pa.Table, stratify: str | None, seed: int) -> Self:
         """By default the last column makes the strata, as `MedHouseVal` does in California Housing."""
-        if len(table) < FEWEST_ROWS:
-            raise TrebError(f"The study needs at least {FEWEST_ROWS} rows, but the table has {len(table)}.")
+        if len(table) < MIN_ROWS:
+            raise TrebError(f"The study needs at least {MIN_ROWS} rows, but the table has {len(table)}.")
         typed = read_table(open_table(table), Settings())
         schema, cells = learn_schema(typed, Settings()), typed.cells
         if not any(column.predicted for column in schema.columns):
@@ -64,9 +64,9 @@ class StudyData:
         stratify = names[-1] if stratify is None else stratify
         if stratify not in names:
             raise TrebError(f"--stratify must name one of {list_quoted(names)}, not {stratify!r}.")
-        place = names.index(stratify)
-        rows = split(strata(values[:, place], bool(schema.engine_columns[place].labels)), seed)
-        if unseen := [names[at] for at in np.flatnonzero(np.isnan(values[rows[0]]).all(axis=0))]:
+        index = names.index(stratify)
+        rows = split(strata(values[:, index], bool(schema.engine_columns[index].labels)), seed)
+        if unseen := [names[i] for i in np.flatnonzero(np.isnan(values[rows[0]]).all(axis=0))]:
             raise TrebError(
                 f"No training row has a value in {list_quoted(unseen)}. Take that out of the table."
             )
@@ -86,7 +86,7 @@ class StudyData:
 
     @property
     def studied(self) -> dict[int, Column]:
-        """By their number in a row's text, the columns that can be blanked, filled and checked."""
-        given = (~np.isnan(self.validation)).sum(axis=0)
+        """The columns that can be blanked, filled and checked, by their number in a row's text."""
+        observed_counts = (~np.isnan(self.validation)).sum(axis=0)
         columns = enumerate(self.schema.engine_columns)
-        return {index: column for index, column in columns if column.predicted and given[index]}
+        return {index: column for index, column in columns if column.predicted and observed_counts[index]}

@@ -1,29 +1,48 @@
-"""Every figure of a finished run, as plain data for `results.json` and the page."""
+"""The results of a finished run, and the folder with their JSON, pictures and page."""
 
+import json
 import platform
-from collections.abc import Sequence
-from dataclasses import asdict, replace
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from treb.engines.paper.text import MAX_TOKENS
-from treb.study.ablation import ablation, peers
-from treb.study.cost import CAR, Usage, footprint, stated_cost, step_cost
-from treb.study.run import ROW_STRIDE, Run
+from treb.errors import TrebError
+from treb.io.spool import working_file
+from treb.study.cost import CAR_GRAMS_PER_KM, Usage, footprint, stated_cost, step_cost
+from treb.study.run import METHODS, ROW_STRIDE, Run, ablation, baseline_fillers
+from treb.util.atomic import atomic_path
+from treb.util.wording import format_number
 
-HEAT_MAP_EPOCHS = 35
+MAX_HEAT_MAP_EPOCHS = 35
 PROJECTED_EPOCHS = (50, 500)
 
+DPI = 100
+BRIGHTEST_QUANTILE = 0.98  # or one outlier would leave all the others black
+MAX_TITLE_WIDTH = 70
 
-def gather(run: Run, table: str, preset: str, carbon_intensity: float) -> dict[str, Any]:
+CHECKPOINT, RESULTS, PAGE, LOSS = "checkpoint.pt", "results.json", "index.html", "loss.png"
+
+
+def gather_results(run: Run, table: str, preset: str, carbon_intensity: float) -> dict[str, Any]:
     data, trainer, network = run.data, run.trainer, run.trainer.network
     return {
         "table": table,
         "preset": preset,
         "settings": asdict(replace(trainer.settings, epochs=run.epochs)),
         "seed": trainer.seed,
-        "device": _describe(trainer.device),
+        "device": _device_name(trainer.device),
         "split": {
             "training_rows": len(data.training_rows),
             "validation_rows": len(data.validation_rows),
@@ -35,7 +54,7 @@ def gather(run: Run, table: str, preset: str, carbon_intensity: float) -> dict[s
             "training": [epoch.training_loss for epoch in run.history],
             "validation": [epoch.validation_loss for epoch in run.history],
         },
-        "ablation": ablation(data, network, peers(data, trainer.seed, str(trainer.device))),
+        "ablation": ablation(data, network, baseline_fillers(data, trainer.seed, str(trainer.device))),
         "compute": {
             "this_run": asdict(step_cost(network, data.training)),
             "stated_model": asdict(stated_cost(network.text, len(network.text))),
@@ -51,24 +70,25 @@ def energy(usages: Sequence[Usage], carbon_intensity: float) -> dict[str, Any]:
     cpu_measured = all(usage.cpu_measured for usage in usages)
     gpu_measured = all(usage.gpu_measured for usage in usages)
 
-    def over(epochs: int) -> dict[str, float]:
+    def footprint_of(epochs: int) -> dict[str, float]:
         return {"epochs": epochs, **footprint(kwh * epochs / len(usages), carbon_intensity)}
 
+    power_without_cpu = "partly measured" if gpu_measured else "estimated"
     return {
-        "power": "measured" if cpu_measured else "partly measured" if gpu_measured else "estimated",
+        "power": "measured" if cpu_measured else power_without_cpu,
         "cpu_measured": cpu_measured,
         "gpu_measured": gpu_measured,
         "seconds": sum(usage.seconds for usage in usages),
         "cpu_seconds": sum(usage.cpu_seconds for usage in usages),
         "carbon_intensity_g_per_kwh": carbon_intensity,
-        "car_g_per_km": CAR,
-        "run": over(len(usages)),
-        "projected": [over(epochs) for epochs in PROJECTED_EPOCHS],
+        "car_g_per_km": CAR_GRAMS_PER_KM,
+        "run": footprint_of(len(usages)),
+        "projected": [footprint_of(epochs) for epochs in PROJECTED_EPOCHS],
     }
 
 
 def _heat_maps(run: Run) -> list[dict[str, Any]]:
-    epochs = range(1, len(run.history) + 1)[-HEAT_MAP_EPOCHS:]
+    epochs = range(1, len(run.history) + 1)[-MAX_HEAT_MAP_EPOCHS:]
     return [
         {
             "index": index,
@@ -83,5 +103,113 @@ def _heat_maps(run: Run) -> list[dict[str, Any]]:
     ]
 
 
-def _describe(device: torch.device) -> str:
+def _device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} CPU"
+
+
+def heat_map(errors: Mapping[str, Any]) -> Figure:
+    """Draw validation rows across and epochs down, darker for a lower error. A real blank is grey."""
+    grid = np.ma.masked_invalid(np.array(errors["errors"], float))
+    positive = grid.compressed()[grid.compressed() > 0]
+    brightest = np.quantile(positive, BRIGHTEST_QUANTILE) if len(positive) else 1
+    stride, epochs = errors["row_stride"], errors["epochs"]
+    figure = Figure(figsize=(7, 3.4), layout="constrained")
+    axes = figure.subplots()
+    image = axes.imshow(
+        grid,
+        cmap=colormaps["magma"].with_extremes(bad="lightgrey"),
+        vmin=0,
+        vmax=brightest,
+        aspect="auto",
+        interpolation="nearest",
+        extent=(-0.5, grid.shape[1] - 0.5, epochs[-1] + 0.5, epochs[0] - 0.5),
+    )
+    figure.colorbar(
+        image, label=errors["measure"], extend="max" if (positive > brightest).any() else "neither"
+    )
+    title = textwrap.wrap(f"Column {errors['index']}: {errors['name']}", MAX_TITLE_WIDTH, max_lines=2)
+    axes.set_title("\n".join(title), parse_math=False, usetex=False, fontsize=11)
+    axes.set(xlabel=f"validation row (every {stride}th)", ylabel="epoch")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(_whole_ticks())
+    axes.xaxis.set_major_formatter(lambda position, _: f"{round(position * stride):,}")
+    return figure
+
+
+def loss_curves(losses: Mapping[str, list[float]]) -> Figure:
+    figure = Figure(figsize=(7, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for name, by_epoch in losses.items():
+        axes.plot(range(1, len(by_epoch) + 1), by_epoch, marker=".", label=name)
+    axes.set(xlabel="epoch", ylabel="cross-entropy per masked token")
+    axes.xaxis.set_major_locator(_whole_ticks())
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    axes.legend(frameon=False)
+    return figure
+
+
+def _whole_ticks() -> MaxNLocator:
+    return MaxNLocator(steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+
+
+def save_figure(figure: Figure, path: Path) -> None:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # the page's caption has the name in full
+        figure.savefig(path, dpi=DPI)
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / CHECKPOINT
+
+    def prepare(self, resume: bool) -> None:
+        """Make the folder, and check before any training that writing to it will work and lose nothing."""
+        with self.writing():
+            if self.checkpoint.exists():
+                if not resume:
+                    raise TrebError(f"{self.path} holds a run. Add --resume, or name another folder with -o.")
+            else:
+                for pattern in (RESULTS, PAGE, LOSS, "heatmap_*.png"):
+                    if existing := next(self.path.glob(pattern), None):
+                        raise TrebError(
+                            f"{existing} exists, and would be replaced. Name another folder with -o."
+                        )
+            self.path.mkdir(parents=True, exist_ok=True)
+            working_file(self.path).close()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TrebError(f"Cannot write to the folder {self.path}: {error.strerror or error}.") from None
+
+    def publish(self, results: Mapping[str, Any]) -> None:
+        # JSON has no NaN, so read it back as null.
+        results = json.loads(json.dumps(results), parse_constant=lambda name: None)
+        figures = {errors["file"]: heat_map(errors) for errors in results["heat_maps"]}
+        figures[LOSS] = loss_curves(results["loss"])
+        with self.writing():
+            for name, text in {RESULTS: json.dumps(results, indent=1), PAGE: _page(results)}.items():
+                with atomic_path(self.path / name) as partial:
+                    partial.write_text(text, encoding="utf-8")
+            for name, figure in figures.items():
+                with atomic_path(self.path / name) as partial:
+                    save_figure(figure, partial)
+
+
+def _page(results: Mapping[str, Any]) -> str:
+    templates = Environment(
+        loader=PackageLoader("treb.study", "."), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters |= {"figure": format_figure, "count": "{:,}".format, "large": EngFormatter(places=2)}
+    return templates.get_template("page.html").render(results, methods=METHODS, loss_file=LOSS)
+
+
+def format_figure(number: float | None) -> str:
+    return "n/a" if number is None else format_number(number)

@@ -22,14 +22,14 @@ def test_every_code_survives_the_round_trip(low, high):
 
 
 def test_a_constant_comes_back_exactly():
-    assert ColumnCodec.fit(np.array([0.1, np.nan, 0.1]), labels=0).own_values().tolist() == [0.1]
+    assert ColumnCodec.fit(np.array([0.1, np.nan, 0.1]), labels=0).candidate_values().tolist() == [0.1]
 
 
 def test_a_column_owns_the_numbers_it_was_fitted_on_or_all_its_labels():
-    assert ColumnCodec.fit(np.array([0, 5, 5, np.nan, 10]), labels=0).own.tolist() == [0, 5000, 9999]
-    assert ColumnCodec.fit(np.array([1.0]), labels=3).own.tolist() == [0, 1, 2]
+    assert ColumnCodec.fit(np.array([0, 5, 5, np.nan, 10]), labels=0).candidates.tolist() == [0, 5000, 9999]
+    assert ColumnCodec.fit(np.array([1.0]), labels=3).candidates.tolist() == [0, 1, 2]
 
 
 def test_an_unseen_number_counts_as_the_nearest_seen():
     column = ColumnCodec.fit(np.array([0.0, 5, 10]), labels=0)
-    assert column.nearest_own(np.array([-1, 2.4, 2.6, 5, 8, 99])).tolist() == [0, 0, 1, 1, 2, 2]
+    assert column.nearest_candidate(np.array([-1, 2.4, 2.6, 5, 8, 99])).tolist() == [0, 0, 1, 1, 2, 2]

@@ -13,7 +13,7 @@ from tests.engines.paper.offline import cut_network
 from tests.engines.paper.tiny import TINY, tiny_paper_engine
 from treb import engines
 from treb.engines.paper import PaperEngine, PaperModel, text
-from treb.engines.paper.model import MAX_ATOMS, word_forecasts
+from treb.engines.paper.engine import MAX_ATOMS, word_forecasts
 from treb.engines.protocol import NOT_HELD_OUT, Engine, Training, Variable
 
 BRIEF = PaperEngine(replace(TINY, epochs=1), passes=2, fewest_steps=1)

@@ -52,7 +52,7 @@ def test_each_label_of_each_column_has_a_token_of_its_own(mixed):
     assert mixed.write(np.array([0.5, 2, np.nan, 1])) == (
         "column 0: 0.5000, column 1: [c1:2], column 2: 0.[MASK], column 3: [c3:1]"
     )
-    assert len({*mixed.own_ids[1], *mixed.own_ids[3]} - {*mixed.number_ids}) == 5
+    assert len({*mixed.candidate_ids[1], *mixed.candidate_ids[3]} - {*mixed.number_ids}) == 5
 
 
 def test_encoding_gives_what_the_tokenizer_gives_for_the_text():

@@ -1,6 +1,5 @@
 """The TREB paper's method: write each row as text, and have RoBERTa guess the masked words."""
 
-from treb.engines.paper.engine import PaperEngine
-from treb.engines.paper.model import PaperModel
+from treb.engines.paper.engine import PaperEngine, PaperModel
 
 __all__ = ["PaperEngine", "PaperModel"]

@@ -1,37 +1,43 @@
-"""The paper's method behind the engine protocol, sized for a user's table."""
+"""The paper's method as an engine, sized for a user's table, and the model that it fits."""
 
 import copy
 import math
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from tokenizers import Tokenizer
 
 from treb.engines.exclusion import with_exclusions
-from treb.engines.paper.model import PaperModel, forecast
-from treb.engines.paper.network import SMALL, MaskedLM, PaperSettings
+from treb.engines.forecast import Forecast
+from treb.engines.paper.network import SMALL, EpochTrainer, MaskedLM, PaperSettings
 from treb.engines.paper.text import ColumnCodec, RowText
-from treb.engines.paper.train import EpochTrainer
-from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Training
+from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Snapshot, Training, asking_for
 from treb.engines.rarity import blurred, is_rare, too_few
-from treb.engines.runtime import pick_device
+from treb.engines.runtime import LayersDrawFrom, pick_device, seeded_generator
+from treb.errors import TrebError
 from treb.util.arrays import BoolArray, FloatArray
 
 # A few hundred rows cannot teach the order of 10,000 words, so here the numbers start in order.
 FOR_TABLES = replace(SMALL, layers=2, smooth_numbers=True, batch=32, epochs=20, warm_up=30, half_life=6)
-TOKENS_PER_STEP = 2048  # at most: a wide row teaches more, so fewer of them make a batch
+MAX_BATCH_TOKENS = 2048  # a wide row teaches more, so fewer of them make a batch
 HELD_OUT_SHARE = 0.1
-TOKENS_PER_CHECK = 20_000
-NEVER = -50.0  # a logit
+MAX_VALIDATION_TOKENS = 20_000  # that are scored after each epoch
+IMPOSSIBLE_LOGIT = -50.0
+
+MAX_ATOMS = 255  # odd, so that one of the quantiles is the median
+MAX_FORECAST_TOKENS = 8192
 
 
 @dataclass(frozen=True)
 class PaperEngine:
     """It trains for `passes` over the table, but within a range of steps, which bounds the time.
 
-    That is cut into `settings.epochs` rounds, and the round with the least held-out error is kept.
+    The steps are split into `settings.epochs` rounds, and the round with the lowest held-out error is kept.
     """
 
     settings: PaperSettings = FOR_TABLES
@@ -58,17 +64,20 @@ class PaperEngine:
         held_out = training.held_out_by != NOT_HELD_OUT
         visible = np.where(held_out, np.nan, training.values)
         text = RowText.fit(_without_rare_numbers(training, visible), training.variables)
-        settings = replace(self.settings, batch=min(self.settings.batch, TOKENS_PER_STEP // len(text)))
+        settings = replace(self.settings, batch=min(self.settings.batch, MAX_BATCH_TOKENS // len(text)))
         trainer = EpochTrainer(text, settings, training.seed, pick_device(training.device))
         self._train(trainer, training, visible, held_out)
 
-        def assessed(model: PaperModel) -> Fitted:
-            reader = with_exclusions(partial(RowByRow, model), visible, training.excluded)
-            return Fitted(model, reader.forecast(np.arange(len(visible)), held_out))
+        def with_held_out_forecasts(model: "PaperModel") -> Fitted:
+            predictor = with_exclusions(partial(RowByRow, model), visible, training.excluded)
+            return Fitted(model, predictor.forecast(np.arange(len(visible)), held_out))
 
-        fitted = assessed(PaperModel(trainer.network))
+        fitted = with_held_out_forecasts(PaperModel(trainer.network))
         if training.sharing:
-            fitted = replace(fitted, shareable=assessed(PaperModel(_shareable(trainer.network, training))))
+            fitted = replace(
+                fitted,
+                shareable=with_held_out_forecasts(PaperModel(_without_rare_words(trainer.network, training))),
+            )
         return fitted
 
     def _train(
@@ -77,57 +86,136 @@ class PaperEngine:
         network, rounds, batch = trainer.network, trainer.settings.epochs, trainer.settings.batch
         rows = visible[~np.isnan(visible).all(axis=1)]
         steps = np.clip(self.passes * len(rows) / batch, self.fewest_steps, self.most_steps)
-        checkable = np.random.default_rng(training.seed).permutation(np.flatnonzero(held_out.any(axis=1)))
-        checked = checkable[: TOKENS_PER_CHECK // len(network.text)]
+        shuffled = np.random.default_rng(training.seed).permutation(np.flatnonzero(held_out.any(axis=1)))
+        validation_rows = shuffled[: MAX_VALIDATION_TOKENS // len(network.text)]
 
         def report(share_of_round: float) -> None:
             training.progress((trainer.epochs_done + share_of_round) / rounds)
 
-        least, best = math.inf, network.state_dict()
+        lowest_error, best = math.inf, network.state_dict()
         for _ in range(rounds):
             trainer.train_epoch(rows, math.ceil(steps / rounds) * batch, report)
-            error = _error(network, training.values[checked], held_out[checked])
-            if error <= least:
-                least, best = error, copy.deepcopy(network.state_dict())
+            error = _held_out_error(network, training.values[validation_rows], held_out[validation_rows])
+            if error <= lowest_error:
+                lowest_error, best = error, copy.deepcopy(network.state_dict())
         network.load_state_dict(best)
 
 
 def _without_rare_numbers(training: Training, visible: FloatArray) -> FloatArray:
-    """What each column's scale and words are taken from. The weights depend on them, so no later step could
-    hide a rare number.
-    """
+    """Blur rare numbers before the words are chosen, since they cannot be removed from trained weights."""
     values, entities = visible.copy(), training.entities
     for column, whole, variable in zip(values.T, training.values.T, training.variables, strict=True):
         if not variable.labels and not too_few(whole, entities):
-            given = ~np.isnan(column)
-            column[given] = blurred(column[given], whole if too_few(column, entities) else column, entities)
+            observed = ~np.isnan(column)
+            column[observed] = blurred(
+                column[observed], whole if too_few(column, entities) else column, entities
+            )
     return values
 
 
 @torch.no_grad()
-def _shareable(network: MaskedLM, training: Training) -> MaskedLM:
-    """A copy that never guesses a rare label, and has no scale for a column of too few numbers."""
+def _without_rare_words(network: MaskedLM, training: Training) -> MaskedLM:
+    """Return a copy that never predicts a rare label, and has no scale for a column of too few numbers."""
     columns, network = list(network.text.columns), copy.deepcopy(network)
     head = network.masked_lm.lm_head.decoder  # its weights are the words' embeddings too
     for index, (cells, variable) in enumerate(zip(training.values.T, training.variables, strict=True)):
         if variable.labels:
             is_withheld = is_rare(np.arange(variable.labels, dtype=float), cells, training.entities)
-            rare = network.tensor(network.text.own_ids[index][is_withheld])
-            head.weight[rare], head.bias[rare] = 0, NEVER
+            rare = network.tensor(network.text.candidate_ids[index][is_withheld])
+            head.weight[rare], head.bias[rare] = 0, IMPOSSIBLE_LOGIT
         elif too_few(cells, training.entities):
             columns[index] = ColumnCodec.fit(np.zeros(1), 0)
     network.text = RowText(columns, network.text.tokenizer)
     return network
 
 
-def _error(network: MaskedLM, values: FloatArray, held_out: BoolArray) -> float:
-    """Summed over columns: the share of wrong labels, or the mean miss as a share of the column's words."""
+def _held_out_error(network: MaskedLM, values: FloatArray, held_out: BoolArray) -> float:
+    """Sum over columns the share of wrong labels, or the mean error as a share of the column's words."""
     total = 0.0
     for index, cells in forecast(network, values, held_out).items():
         column, truth = network.text.columns[index], values[held_out[:, index], index]
         if column.scale:
-            misses = column.nearest_own(cells.quantile(0.5)) - column.nearest_own(truth)
-            total += np.abs(misses).mean() / len(column.own)
+            errors = column.nearest_candidate(cells.quantile(0.5)) - column.nearest_candidate(truth)
+            total += np.abs(errors).mean() / len(column.candidates)
         else:
             total += (cells.likeliest() != truth).mean()
     return total
+
+
+def word_forecasts(
+    network: MaskedLM, values: FloatArray, wanted: BoolArray
+) -> Iterator[tuple[int, Forecast]]:
+    """Yield, a few rows at a time, each column's forecast of its wanted cells over all its words."""
+    rows = np.flatnonzero(wanted.any(axis=1))
+    rows_per_pass = MAX_FORECAST_TOKENS // len(network.text)
+    network.eval()
+    for start in range(0, len(rows), rows_per_pass):
+        chunk = rows[start : start + rows_per_pass]
+        with torch.no_grad():
+            by_column = network.cell_logits(values[chunk], wanted[chunk])
+        for index, logits in enumerate(by_column):
+            if len(logits):
+                weights = logits.double().softmax(dim=1).cpu().numpy()
+                candidate_values = network.text.columns[index].candidate_values()
+                yield index, Forecast(np.broadcast_to(candidate_values, weights.shape), weights)
+
+
+def forecast(network: MaskedLM, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
+    parts = defaultdict(list)
+    for index, part in word_forecasts(network, values, wanted):
+        parts[index].append(_as_quantiles(part) if network.text.columns[index].scale else part)
+    return {index: Forecast.stack(parts[index]) for index in sorted(parts)}
+
+
+def _as_quantiles(words: Forecast) -> Forecast:
+    """Replace thousands of words by evenly spaced quantiles."""
+    if words.values.shape[1] <= MAX_ATOMS:
+        return words
+    levels = (np.arange(MAX_ATOMS) + 0.5) / MAX_ATOMS
+    atoms = np.array([cumulative.searchsorted(levels) for cumulative in words.weights.cumsum(axis=1)])
+    return Forecast(np.take_along_axis(words.values, atoms, axis=1), np.full(atoms.shape, 1 / MAX_ATOMS))
+
+
+class PaperModel:
+    def __init__(self, network: MaskedLM) -> None:
+        # A fill is one of some discrete words. In float32, the rounding that varies with the other rows
+        # of a batch would now and then tip it to the next word.
+        self._network = network.double()
+
+    def forecast(self, values: FloatArray, wanted: BoolArray) -> dict[int, Forecast]:
+        return forecast(self._network, values, wanted)
+
+    def hindcast(self, values: FloatArray, column: int) -> Forecast:
+        return self.forecast(*asking_for(values, column))[column]
+
+    def snapshot(self) -> Snapshot:
+        text = self._network.text
+        settings = {
+            "network": asdict(self._network.settings),
+            "columns": [column.to_json() for column in text.columns],
+        }
+        weights = {
+            name: weight.detach().float().cpu().numpy() for name, weight in self._network.named_parameters()
+        }
+        tokenizer = np.frombuffer(text.tokenizer.to_str().encode(), np.uint8)
+        return Snapshot(settings, {**weights, "tokenizer": tokenizer})
+
+    @classmethod
+    def restore(cls, snapshot: Snapshot, device: str = "auto") -> Self:
+        try:
+            tokenizer = Tokenizer.from_buffer(snapshot.weights["tokenizer"].tobytes())
+            text = RowText(
+                [ColumnCodec.from_json(saved) for saved in snapshot.settings["columns"]], tokenizer
+            )
+            with LayersDrawFrom(seeded_generator(0)), torch.no_grad():
+                network = MaskedLM(text, PaperSettings(**snapshot.settings["network"]))
+                for name, weight in network.named_parameters():
+                    weight.copy_(torch.tensor(snapshot.weights[name].reshape(weight.shape)))
+        except ValueError as error:
+            raise TrebError("The saved model's tokenizer or weights are damaged. Fit it again.") from error
+        return cls(network.to(pick_device(device)))
+
+    def __reduce__(self) -> tuple[Callable[..., Self], tuple[Any, ...]]:
+        """Pickle a snapshot, so that a model from a GPU also unpickles where there is none."""
+        on_gpu = next(self._network.parameters()).is_cuda
+        return self.restore, (self.snapshot(), "auto" if on_gpu else "cpu")

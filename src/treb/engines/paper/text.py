@@ -13,17 +13,17 @@ from treb.engines.protocol import Variable
 from treb.errors import TrebError
 from treb.util.arrays import FloatArray, IntArray
 
-STEPS = 10_000
+STEPS = 10_000  # a number is scaled to 0 to 1, and written with four decimals
 
 REPOSITORY = "google-bert/bert-base-uncased"
-FILE = "tokenizer.json"
+TOKENIZER_FILE = "tokenizer.json"
 MASK = "[MASK]"
 NUMBER_WORDS = [f"{code:04d}" for code in range(STEPS)]
 
 MAX_TOKENS = 512
 NUMBER_TOKENS = 7  # column 3 : 0 . 2349 ,
 LABEL_TOKENS = 5  # column 3 : [c3:1] ,
-ROOM = MAX_TOKENS - 1  # [CLS] takes a place, and [SEP] takes that of the last comma
+MAX_CELL_TOKENS = MAX_TOKENS - 1  # [CLS] takes one token, and [SEP] replaces the last comma
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Scale:
     high: float
 
     def codes(self, values: FloatArray) -> IntArray:
-        """0 to 9999. The maximum is clipped, since the decimals of 1.0000 are those of the minimum."""
+        """Return codes 0 to 9999. The maximum is clipped, since 1.0000 has the minimum's decimals."""
         # Halved, because the distance between two finite numbers may overflow.
         span = self.high / 2 - self.low / 2
         shares = (values.clip(self.low, self.high) / 2 - self.low / 2) / (span or 1)
@@ -47,39 +47,43 @@ class Scale:
 
 @dataclass(frozen=True)
 class ColumnCodec:
+    """Converts one column's values to the codes of its words, and back."""
+
     scale: Scale | None  # None for labels
-    # the codes that a blank may be given, ascending: all labels, or the numbers seen in training
-    own: IntArray
+    candidates: IntArray  # the codes that a fill may take, ascending: all labels, or the observed numbers
 
     @classmethod
     def fit(cls, values: FloatArray, labels: int) -> Self:
         if labels:
             return cls(None, np.arange(labels))
-        given = values[~np.isnan(values)]
-        scale = Scale(float(given.min()), float(given.max()))
-        return cls(scale, np.unique(scale.codes(given)))
+        observed = values[~np.isnan(values)]
+        scale = Scale(float(observed.min()), float(observed.max()))
+        return cls(scale, np.unique(scale.codes(observed)))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
         return cls(Scale(*saved["scale"]) if saved["scale"] else None, np.array(saved["own"], np.int64))
 
     def to_json(self) -> dict[str, Any]:
-        return {"scale": [self.scale.low, self.scale.high] if self.scale else None, "own": self.own.tolist()}
+        return {
+            "scale": [self.scale.low, self.scale.high] if self.scale else None,
+            "own": self.candidates.tolist(),
+        }
 
     def codes(self, values: FloatArray) -> IntArray:
         return self.scale.codes(values) if self.scale else values.astype(np.int64)
 
-    def own_values(self) -> FloatArray:
-        return self.scale.values(self.own) if self.scale else self.own.astype(float)
+    def candidate_values(self) -> FloatArray:
+        return self.scale.values(self.candidates) if self.scale else self.candidates.astype(float)
 
-    def nearest_own(self, values: FloatArray) -> IntArray:
-        """For each value, the position in `own` of the code that is nearest."""
-        midpoints = (self.own[:-1] + self.own[1:]) / 2
+    def nearest_candidate(self, values: FloatArray) -> IntArray:
+        """Return, for each value, the position of the nearest code in `candidates`."""
+        midpoints = (self.candidates[:-1] + self.candidates[1:]) / 2
         return midpoints.searchsorted(self.codes(values))
 
 
 def label_word(column: int, code: int) -> str:
-    """It holds the label's code, so no text of the user's can be taken for another word."""
+    """Write a label by its code, so that no user's text can be mistaken for another word."""
     return f"[c{column}:{code}]"
 
 
@@ -92,10 +96,10 @@ def extended_tokenizer(label_words: Iterable[str] = ()) -> Tokenizer:
 @cache
 def _bert_file() -> str:
     # Asking the cache first keeps later runs off the network: a download would check for a newer file.
-    if isinstance(cached := try_to_load_from_cache(REPOSITORY, FILE), str):
+    if isinstance(cached := try_to_load_from_cache(REPOSITORY, TOKENIZER_FILE), str):
         return cached
     try:
-        return hf_hub_download(REPOSITORY, FILE)
+        return hf_hub_download(REPOSITORY, TOKENIZER_FILE)
     except Exception as error:  # the hub passes on its HTTP client's errors, whose classes vary by version
         raise TrebError(
             f"The paper engine could not download its tokenizer, {REPOSITORY}, from Hugging Face "
@@ -121,13 +125,16 @@ class RowText:
             self.number_ids if column.scale else self._ids(_label_words(index, column))
             for index, column in enumerate(columns)
         ]
-        self.own_ids = [ids[column.own] for ids, column in zip(self._ids_by_code, columns, strict=True)]
+        self.candidate_ids = [
+            ids[column.candidates] for ids, column in zip(self._ids_by_code, columns, strict=True)
+        ]
 
     @classmethod
     def fit(cls, values: FloatArray, variables: Sequence[Variable]) -> Self:
         _check_width(variables)
         columns = [
-            ColumnCodec.fit(cells, each.labels) for cells, each in zip(values.T, variables, strict=True)
+            ColumnCodec.fit(cells, variable.labels)
+            for cells, variable in zip(values.T, variables, strict=True)
         ]
         words = [word for index, column in enumerate(columns) for word in _label_words(index, column)]
         return cls(columns, extended_tokenizer(words))
@@ -139,13 +146,13 @@ class RowText:
         return ", ".join(f"column {index}: {self._cell(index, value)}" for index, value in enumerate(row))
 
     def encode(self, values: FloatArray) -> IntArray:
-        """(rows, tokens): what the tokenizer gives for each row's text. A blank is the mask token."""
+        """Return (rows, tokens), as the tokenizer would for each row's text. A blank is the mask token."""
         ids = np.tile(self.template, (len(values), 1))
         for cells, column, slot, ids_by_code in zip(
             values.T, self.columns, self.slots, self._ids_by_code, strict=True
         ):
-            given = ~np.isnan(cells)
-            ids[given, slot] = ids_by_code[column.codes(cells[given])]
+            observed = ~np.isnan(cells)
+            ids[observed, slot] = ids_by_code[column.codes(cells[observed])]
         return ids
 
     def _cell(self, index: int, value: float) -> str:
@@ -160,14 +167,15 @@ class RowText:
 
 
 def _label_words(index: int, column: ColumnCodec) -> list[str]:
-    return [] if column.scale else [label_word(index, code) for code in column.own]
+    return [] if column.scale else [label_word(index, code) for code in column.candidates]
 
 
 def _check_width(variables: Sequence[Variable]) -> None:
     needed = sum(LABEL_TOKENS if variable.labels else NUMBER_TOKENS for variable in variables)
-    if needed > ROOM:
+    if needed > MAX_CELL_TOKENS:
+        numbers, categories = MAX_CELL_TOKENS // NUMBER_TOKENS, MAX_CELL_TOKENS // LABEL_TOKENS
         raise TrebError(
-            f"The paper engine reads at most {MAX_TOKENS} tokens a row, which is {ROOM // NUMBER_TOKENS} "
-            f"columns of numbers or {ROOM // LABEL_TOKENS} columns of categories. These {len(variables)} "
-            f"columns need {needed + 1}. Ignore some columns, or use the cells engine."
+            f"The paper engine reads at most {MAX_TOKENS} tokens a row, which is {numbers} columns of "
+            f"numbers or {categories} columns of categories. These {len(variables)} columns need "
+            f"{needed + 1}. Ignore some columns, or use the cells engine."
         )

@@ -1,11 +1,6 @@
-from types import SimpleNamespace
-
-import numpy as np
 import pytest
 
-from treb.report.scores import held_out_scores
-from treb.report.subject import Field
-from treb.table.schema import Column, Kind
+from treb.evaluation.scoring import verdict_on
 from treb.uncertainty.assessment import Accuracy
 
 
@@ -22,6 +17,4 @@ from treb.uncertainty.assessment import Accuracy
     ],
 )
 def test_a_verdict_allows_for_sampling_error(cells, error, gain_error, verdict):
-    learned = SimpleNamespace(accuracy=[Accuracy("x", cells, error, 1.0, None, gain_error)], held_out={})
-    field = Field("x", Column("x", Kind.NUMBER, ""), np.ones(1, bool), None)
-    assert held_out_scores(learned, [field])[0].verdict == verdict
+    assert verdict_on(Accuracy("x", cells, error, 1.0, None, gain_error)) == verdict

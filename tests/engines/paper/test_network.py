@@ -6,10 +6,8 @@ import torch
 from transformers import RobertaForMaskedLM
 
 from tests.engines.paper.tiny import TINY
-from treb.engines.paper import train
-from treb.engines.paper.network import PAPER, SMALL
+from treb.engines.paper.network import PAPER, SMALL, EpochTrainer, masked_losses
 from treb.engines.paper.text import RowText
-from treb.engines.paper.train import EpochTrainer, masked_losses
 from treb.engines.protocol import Variable
 
 CPU = torch.device("cpu")
@@ -59,7 +57,7 @@ def test_logits_at_masked_positions_are_those_of_the_whole_model(text):
         torch.testing.assert_close(network.token_logits(ids, ids == 103), everywhere[ids == 103])
         by_column = network.cell_logits(VALUES[:2], wanted)
     assert [len(logits) for logits in by_column] == wanted.sum(axis=0).tolist()
-    torch.testing.assert_close(by_column[2][0], everywhere[1, text.slots[2], text.own_ids[2]])
+    torch.testing.assert_close(by_column[2][0], everywhere[1, text.slots[2], text.candidate_ids[2]])
 
 
 def test_each_batch_masks_15_percent_of_tokens_afresh(text, monkeypatch):
@@ -82,7 +80,7 @@ def test_a_real_blank_has_no_loss(text, objective, words):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_training_works_under_bfloat16(text, objective, monkeypatch):
-    monkeypatch.setattr(train, "_has_bfloat16", lambda device: True)
+    monkeypatch.setattr("treb.engines.paper.network._has_bfloat16", lambda device: True)
     trainer = EpochTrainer(text, replace(TINY, objective=objective, smooth_numbers=False, warm_up=1), 0, CPU)
     dtypes = set()
     trainer.network.masked_lm.lm_head.dense.register_forward_hook(lambda _, __, out: dtypes.add(out.dtype))

@@ -1,6 +1,6 @@
 import numpy as np
 
-from treb.study.folder import heat_map, save_figure
+from treb.study.results import heat_map, save_figure
 
 
 def test_a_heat_map_has_rows_across_epochs_down_and_is_darker_for_lower(tmp_path):

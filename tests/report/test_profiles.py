@@ -6,7 +6,7 @@ import pytest
 
 import treb
 from tests.support import SimpleEngine
-from treb.report.diagnostics import diagnose
+from treb.report.profiles import diagnose_draws
 
 
 @pytest.fixture(scope="module")
@@ -26,16 +26,16 @@ def result():
 
 def test_the_variance_between_draws_is_that_of_rubins_rules(result):
     tables = result.draw(10)
-    found = diagnose(tables.draws, np.random.default_rng(0))
+    found = diagnose_draws(tables.draws, np.random.default_rng(0))
     columns = {each.name: each for each in found.columns}
     between = 1.1 * np.var([each.noise.mean() for each in tables], ddof=1)
     share = between / (between + np.mean([each.noise.var() / 300 for each in tables]))
-    assert columns["noise"].between == pytest.approx(share)
-    assert found.least_sure.name == "noise"
-    assert 100 * share <= found.advised < 100 * share + 10
-    assert (columns["y"].predictor, bool(columns["y"].scatter)) == ("x", True)
-    assert [each.label for each in columns["pain"].shares] == ["none", "mild", "bad", "awful"]
-    assert sum(band.drawn_cells for band in columns["pain"].bands) == pytest.approx(60, abs=2)
+    assert columns["noise"].between_share == pytest.approx(share)
+    assert found.least_certain.name == "noise"
+    assert 100 * share <= found.advised_draws < 100 * share + 10
+    assert (columns["y"].relation.predictor, bool(columns["y"].relation.scatter)) == ("x", True)
+    assert [each.label for each in columns["pain"].distribution.shares] == ["none", "mild", "bad", "awful"]
+    assert sum(band.drawn_cells for band in columns["pain"].relation.bins) == pytest.approx(60, abs=2)
 
 
 def text_of(report):
