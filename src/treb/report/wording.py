@@ -26,7 +26,7 @@ def printable(text: object, max_length: int = MAX_NAME_CHARACTERS) -> str:
 
 def settings_as_code(message: str) -> Markup:
     """Return a message as HTML, with the settings that it names in backticks set as code."""
-    return Markup(re.sub(r"`([^`\s]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub(r"`([^`\s]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def format_percent(share: float) -> str:
