@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import treb
-from tests.report.pages import charts, details, lines, people, report, said, section, with_blanks
+from tests.report.pages import charts, lines, people, report, said, section, with_blanks, words
 from tests.support import SimpleEngine, animals, convert, simple_imputer, subject_of, twins
 from treb.report.page import render
 from treb.util.wording import counted
@@ -100,7 +100,8 @@ def test_what_is_left_is_counted_with_its_reason():
     listed = simple_imputer(rules=['luck is blank if sport == "riding"']).fit(table).cells(table)
     left = listed[listed.value.isna()].groupby(["column", "reason"]).size()
     expected = [f"{name}: {counted(n, 'cell')} ({why})" for (name, why), n in left.items()]
-    assert sorted(details(page)[-len(expected) :]) == sorted(expected)
+    notice = page.html.partition("<p>Left blank:</p>")[2].partition("</ul>")[0]
+    assert sorted(map(words, re.findall("<li>.*?</li>", notice))) == sorted(expected)
     assert f"treb filled {listed.value.notna().sum()} cells in 4 columns, and left {left.sum()}" in said(
         page, "summary"
     )
