@@ -8,7 +8,7 @@ import treb
 from treb import engines
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
 from treb.engines.wide import WideEngine
-from treb.engines.wide.regression import solve
+from treb.engines.wide.regression import fit_ridge
 from treb.io import limits
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
@@ -122,7 +122,7 @@ def test_labels_among_skewed_counts():
     assert 0.86 < coverage < 0.96
 
 
-def test_an_excluded_column_is_not_leaned_on():
+def test_an_excluded_column_is_not_a_predictor():
     truth = expression()[0].assign(y=np.random.default_rng(3).normal(size=50).round(3))
     table = truth.assign(copy=truth["y"] * 2, y=truth["y"].mask(truth.index < 12))
 
@@ -148,10 +148,12 @@ def test_held_out_forecasts_do_not_depend_on_the_held_out_cells():
 
 def test_both_forms_of_the_regression_give_the_leave_one_out_forecast():
     rng = np.random.default_rng(0)
-    y, placed, local = rng.normal(size=(1, 12)), rng.normal(size=(12, 4)), rng.normal(size=(1, 3, 12))
+    y, embedding, partners = rng.normal(size=(1, 12)), rng.normal(size=(12, 4)), rng.normal(size=(1, 3, 12))
     precision = rng.random((1, 12)) * (np.arange(12) > 1)
-    without = solve(y, precision * (np.arange(12) != 5), placed, local, None).expected[0, 5]
-    dual, primal = (solve(y, precision, placed, local, kernel) for kernel in (placed @ placed.T, None))
+    without = fit_ridge(y, precision * (np.arange(12) != 5), embedding, partners, None).expected[0, 5]
+    dual, primal = (
+        fit_ridge(y, precision, embedding, partners, kernel) for kernel in (embedding @ embedding.T, None)
+    )
     assert dual.expected[0, 5] == pytest.approx(without)
     for one, other in zip(dual, primal, strict=True):
         np.testing.assert_allclose(one, other)

@@ -18,6 +18,7 @@ from treb.errors import TrebError
 
 
 def pick_device(name: str) -> torch.device:
+    """Return the device that a setting names, or raise an error if PyTorch cannot use it."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() and _runs_on("cuda") else "cpu")
     kind, colon, number = name.partition(":")
@@ -32,7 +33,7 @@ def pick_device(name: str) -> torch.device:
 
 @cache
 def _runs_on(gpu: str) -> bool:
-    """PyTorch calls a GPU available even if it was built with no kernels for it, so try one."""
+    """Try one operation, since PyTorch calls a GPU available even if it has no kernels for it."""
     try:
         with warnings.catch_warnings(action="ignore"):  # it warns at length of such a GPU
             return torch.ones(1, device=gpu).add(1).item() == 2
@@ -40,9 +41,9 @@ def _runs_on(gpu: str) -> bool:
         return False
 
 
-def fast_precision(device: torch.device, worthwhile: bool = True) -> torch.autocast:
-    """bfloat16 for matrix products, but only where the hardware has it: emulated, it is much slower."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=worthwhile and has_bfloat16(device))
+def mixed_precision(device: torch.device, enabled: bool) -> torch.autocast:
+    """Use bfloat16 for matrix products, but only where the hardware has it, since emulation is slow."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=enabled and has_bfloat16(device))
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -61,22 +62,24 @@ def rand_like(tensor: Tensor, generator: torch.Generator) -> Tensor:
 
 
 class LayersDrawFrom(TorchFunctionMode):
-    """Within it, new layers are float32, and their starting weights and dropout come from `generator`.
+    """Within it, new layers are float32, and their initial weights and dropout come from `generator`.
 
-    The layers of `torch.nn` and `transformers` take no generator. A mode binds only its own thread.
+    The layers of `torch.nn` and `transformers` take no generator. A mode affects only its own thread.
     """
 
     def __init__(self, generator: torch.Generator) -> None:
         self._generator = generator
+        # Weights are initialised on the CPU, whatever the device.
         on_cpu = generator.device.type == "cpu"
-        self._for_weights = generator if on_cpu else seeded_generator(generator.initial_seed())
+        self._cpu_generator = generator if on_cpu else seeded_generator(generator.initial_seed())
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        name = getattr(func, "__name__", "")
+        kwargs = dict(kwargs or {})
         if name in ("empty", "zeros", "randn") and kwargs.get("dtype") is None:
             kwargs["dtype"] = torch.float32
         if name in ("randn", "normal_", "uniform_", "kaiming_uniform_"):
-            kwargs["generator"] = self._for_weights
+            kwargs["generator"] = self._cpu_generator
         if name == "dropout" and kwargs["training"]:
             kept = 1 - kwargs["p"]
             return args[0] * torch.empty_like(args[0]).bernoulli_(kept, generator=self._generator).div_(kept)
@@ -85,7 +88,7 @@ class LayersDrawFrom(TorchFunctionMode):
 
 @contextmanager
 def denormals_flushed() -> Iterator[None]:
-    """Sharp attention underflows, and a CPU is slow on denormals."""
+    """Flush denormal numbers to zero, since sharp attention makes many, and a CPU is slow on them."""
     # PyTorch has no getter for this setting, so see whether a denormal survives.
     was_flushing = (torch.tensor(1e-30, dtype=torch.float32) * 1e-10).item() == 0
     torch.set_flush_denormal(True)

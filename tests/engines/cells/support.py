@@ -1,19 +1,19 @@
 import numpy as np
 import torch
 
-from treb.engines.cells.tokens import ColumnCodebook, Vocabulary
+from treb.engines.cells.tokens import Codebook, Vocabulary
 
 
 def vocabulary_of(values, labels=(), device="cpu", dtype=torch.float64):
     """The columns named in `labels` hold codes."""
-    given = [column[~np.isnan(column)] for column in values.T]
-    books = [
-        ColumnCodebook.of_labels(column, int(column.max()) + 1)
+    observed = [column[~np.isnan(column)] for column in values.T]
+    codebooks = [
+        Codebook.from_labels(column, int(column.max()) + 1)
         if j in labels
-        else ColumnCodebook.of_numbers(column, 16)
-        for j, column in enumerate(given)
+        else Codebook.from_numbers(column, 16)
+        for j, column in enumerate(observed)
     ]
-    return Vocabulary(books, torch.device(device), dtype)
+    return Vocabulary(codebooks, torch.device(device), dtype)
 
 
 def mixed_values(rows, columns=4):

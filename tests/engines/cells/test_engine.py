@@ -30,7 +30,7 @@ def test_the_network_alone_learns_what_is_not_linear(rng):
     assert hidden_error(table, "same_sign", donors=False) < 0.3
 
 
-def test_donors_copy_from_a_twin_what_no_smooth_relation_gives(rng):
+def test_donors_copy_from_a_duplicate_what_no_smooth_relation_gives(rng):
     table = pd.DataFrame(np.tile(rng.standard_normal((150, 4)).round(3), (4, 1)), columns=list("abcd"))
     assert hidden_error(table, "d") < 0.1
 
@@ -71,9 +71,9 @@ def test_each_effort_fills_a_small_table(effort):
     assert filled.b[10] == pytest.approx(36, abs=3)
 
 
-def test_a_fitted_row_is_not_its_own_donor_in_a_hindcast(rng):
-    twins = np.tile(rng.standard_normal((100, 3)), (3, 1))
-    values = np.vstack([twins, rng.standard_normal((100, 3))])
+def test_a_fitted_row_is_not_its_own_donor_when_a_cell_is_masked(rng):
+    duplicates = np.tile(rng.standard_normal((100, 3)), (3, 1))
+    values = np.vstack([duplicates, rng.standard_normal((100, 3))])
     model = treb.Imputer(effort="quick").fit(values).model_.engine_model
     miss = np.abs(
         model.predictor(values, None).predict_masked(np.arange(len(values)), 0).quantile(0.5) - values[:, 0]
@@ -97,12 +97,12 @@ def test_columns_that_go_blank_together_are_judged_without_each_other(rng, time)
     assert (imputer.transform(truth.assign(a=truth.a.mask(lone))).a - truth.a)[lone].abs().mean() < 0.15
 
 
-def test_a_wide_table_copies_from_its_twins(rng):
+def test_a_wide_table_copies_from_its_duplicates(rng):
     table = pd.DataFrame(np.tile(rng.standard_normal((60, 70)).round(2), (3, 1))).add_prefix("x")
     assert hidden_error(table, "x69") < 0.2
 
 
-def test_a_rows_hindcast_does_not_copy_the_row_itself_when_a_column_is_withheld():
+def test_a_masked_prediction_does_not_copy_the_row_itself_when_a_column_is_withheld():
     values = np.random.default_rng(0).normal(size=(150, 4))
     search = treb.Imputer(effort="quick").fit(values).model_.engine_model._parts.search
     tokenize = search.subset.space.vocabulary.tokenize

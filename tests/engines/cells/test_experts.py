@@ -5,8 +5,10 @@ import pandas as pd
 import pytest
 
 import treb
-from treb.engines.cells.blend import LEVELS, Blend, ExpertQuantiles
-from treb.engines.cells.tokens import ColumnCodebook
+from treb.engines.cells import engine
+from treb.engines.cells.blend import LEVELS, StackedQuantiles
+from treb.engines.cells.tokens import Codebook
+from treb.engines.protocol import Snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
@@ -56,7 +58,54 @@ def test_a_series_is_unsure_when_two_parts_of_its_sum_are_blank():
 
 
 def test_an_expert_that_was_clipped_to_an_end_of_the_range_has_no_say():
-    book = ColumnCodebook.of_numbers(np.arange(35.0, 374), 32)
-    own, clipped = book.shrink(90 + 25 * LEVELS)[None], np.full((1, len(LEVELS)), book.atoms[-1])
-    experts = ExpertQuantiles.of(book, own, [clipped], in_logs=False)
-    assert Blend(np.array([[0.0, 0, 1]])).forecast(0, experts).quantile(0.5) == pytest.approx(102.5)
+    book = Codebook.from_numbers(np.arange(35.0, 374), 32)
+    mixture, clipped = book.scale(90 + 25 * LEVELS)[None], np.full((1, len(LEVELS)), book.atoms[-1])
+    stacked = StackedQuantiles.stack(book, mixture, [clipped], in_logs=False)
+    assert stacked.average(np.array([0.0, 0, 1])).quantile(0.5) == pytest.approx(102.5)
+
+
+class SineExpert:
+    """Knows that the second column is a fast sine of the first, which the other experts cannot learn."""
+
+    predictions_per_number = 1
+
+    def __init__(self, frequency, codebooks):
+        self.frequency, self.codebooks = frequency, codebooks
+
+    @classmethod
+    def fit(cls, data, context, neighbourhood):
+        expert = cls(500.0, data.codebooks)
+        targets = data.held_out.targets
+        wanted = np.zeros(data.training.values.shape, bool)
+        wanted[targets.row, targets.column] = True
+        return expert, expert.predict(data.training.values, wanted)
+
+    @classmethod
+    def restore(cls, snapshot, context):
+        return cls(snapshot.settings["sine"], context.network.vocabulary.codebooks)
+
+    def snapshot(self):
+        return Snapshot({"sine": self.frequency}, {})
+
+    def predictor(self, neighbourhood):
+        return lambda request: self.predict(request.values, request.wanted)
+
+    def predict(self, values, wanted):
+        sine = np.sin(self.frequency * values[wanted[:, 1], :1]) + 0.01 * (LEVELS - 0.5)
+        abstention = np.full((wanted[:, 0].sum(), len(LEVELS)), np.nan)
+        by_column = {0: abstention, 1: self.codebooks[1].scale(sine)}
+        return {j: [quantiles] for j, quantiles in by_column.items() if len(quantiles)}
+
+
+def test_an_expert_that_is_added_to_the_list_is_fitted_saved_and_blended(monkeypatch, tmp_path):
+    x = np.random.default_rng(0).normal(size=300)
+    truth = pd.DataFrame({"x": x, "y": np.sin(500 * x)})
+
+    def error():
+        treb.Imputer(effort="quick", find_rules=False).fit(truth[:200]).save(tmp_path / "model.treb")
+        filled = treb.load(tmp_path / "model.treb").transform(truth[200:].assign(y=np.nan))
+        return (filled.y - truth.y[200:]).abs().median()
+
+    assert error() > 0.3
+    monkeypatch.setattr(engine, "EXPERTS", (*engine.EXPERTS, SineExpert))
+    assert error() < 0.05

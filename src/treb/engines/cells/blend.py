@@ -1,6 +1,6 @@
-"""From experts to one forecast: the network mixed with the donors, then blended with the other experts."""
+"""Stacking: the weights, fitted on held-out cells, that make one forecast of the mixture and the experts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,229 +9,242 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from treb.engines.cells.attention import DonorAttention, HeadOutputs
-from treb.engines.cells.optimizers import Optimizer
-from treb.engines.cells.queries import Queries
-from treb.engines.cells.tokens import ColumnCodebook, joined
-from treb.engines.forecast import Forecast
-from treb.util.arrays import BoolArray, FloatArray
+from treb.engines.cells import config
+from treb.engines.cells.attention import Mixture
+from treb.engines.cells.tokens import Codebook
+from treb.engines.cells.training import AdamW, TrainingData
+from treb.engines.forecast import Forecast, spans_magnitudes
+from treb.util.arrays import FloatArray
 
-# A number's forecast is its quantiles in the middles of these slices, which are thin in the tails so that
-# the mean feels rare huge values. Their count is odd, so that one of them is the median.
+# A number's forecast is its quantiles at the middles of these slices of probability, which are thin in the
+# tails so that the mean feels rare huge values. Their count is odd, so that one of them is the median.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 128))) / 2
-LEVELS, SLICES = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
+LEVELS, LEVEL_WEIGHTS = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
 MEDIAN = len(LEVELS) // 2
-JUDGED = np.arange(23, 104, 10)  # the few levels that weights are fitted on, from 8% to 92%
+PINBALL_LEVELS = np.arange(23, 104, 10)  # the indices of the few levels that are scored, from 8% to 92%
+ATOMS_PER_BATCH = 2**16
 
-STEPS, LR, POOL_LR = 50, 0.3, 0.08
-SHARED_PRIOR, COLUMN_PRIOR = 0.02, 0.15  # with few held-out cells, a column leans on the others
-NARROWEST = 0.01  # in the column's typical errors
-SMALLEST = 1e-3  # in logs, times the least value
-
-NETWORK_SAY, LABEL_FLOOR = 0.7, 0.003  # in the pool of a label's experts; and times a label's share
-POOL_PRIORS = 2.0, 6.0  # shared, and by column
-
-COMMON_LABELS = 256  # a rarer label is in a forecast only if a donor holds it
-ATOMS_AT_ONCE = 2**16
+# By column, a list of predictions for its target cells in row order. For a number each is (t, LEVELS)
+# quantiles, scaled as in its codebook, with NaN to abstain. For a label each is (t, labels) probabilities.
+Predictions = dict[int, list[FloatArray]]
 
 
 @dataclass(frozen=True)
-class ExpertQuantiles:
-    """The experts' quantiles for some cells of one number column. The first expert is the network's."""
+class StackedQuantiles:
+    """The quantiles of the mixture, and then of each expert, for some cells of one number column."""
 
-    book: ColumnCodebook
-    quantiles: FloatArray  # (t, experts, LEVELS)
-    in_logs: bool  # over orders of magnitude, a slight weight on a large guess would swamp a small one
+    codebook: Codebook
+    quantiles: FloatArray  # (t, 1 + experts, LEVELS)
+    in_logs: bool  # over orders of magnitude, a slight weight on a large prediction would swamp a small one
 
     @classmethod
-    def of(cls, book: ColumnCodebook, own: FloatArray, others: Sequence[FloatArray], in_logs: bool) -> Self:
-        # Averaging would smear a point mass, so on one the other experts defer, as do those that abstain.
-        # One that was clipped to an end of the range abstains too: it is narrow, but not sure.
-        defer = np.isin(own, book.atoms[book.point_masses])
-        ends = book.atoms[[0, -1] if book.is_smooth else []]
+    def stack(
+        cls, codebook: Codebook, mixture: FloatArray, experts: Sequence[FloatArray], in_logs: bool
+    ) -> Self:
+        # Averaging would smear a point mass, so on one the experts defer to the mixture.
+        on_point_mass = np.isin(mixture, codebook.atoms[codebook.point_masses])
+        ends = codebook.atoms[[0, -1]]
+        stacked = [mixture]
+        for expert in experts:
+            defers = on_point_mass | np.isnan(expert)
+            if codebook.is_continuous:  # one that was clipped to an end of the range is narrow, but not sure
+                defers |= np.isclose(expert[:, MEDIAN, None], ends, rtol=1e-9, atol=0).any(1, keepdims=True)
+            stacked.append(np.where(defers, mixture, expert))
+        quantiles = np.stack(stacked, axis=1)
 
-        def abstains(other: FloatArray) -> BoolArray:
-            at_end = np.isclose(other[:, MEDIAN, None], ends, rtol=1e-9, atol=0).any(axis=1, keepdims=True)
-            return np.asarray(np.isnan(other) | at_end)
-
-        others = [np.where(defer | abstains(other), own, other) for other in others]
-        quantiles = np.stack([own, *others], axis=1)
         # Where a cell's neighbours lie beyond the fitted range, only their interpolation can follow them.
-        medians, (low, high) = quantiles[..., MEDIAN], book.atoms[[0, -1]]
-        below, above = NARROWEST * (book.atoms[[0, -1]] if in_logs else np.full(2, book.deviation))
-        cell, expert = np.nonzero((medians < low - below) | (medians > high + above))
-        quantiles[cell] = quantiles[cell, expert, None]
-        return cls(book, quantiles.clip(min=low * SMALLEST) if in_logs else quantiles, in_logs)
+        margins = config.MIN_WIDTH * (ends if in_logs else np.full(2, codebook.baseline_error))
+        medians = quantiles[..., MEDIAN]
+        cell, follower = np.nonzero((medians < ends[0] - margins[0]) | (medians > ends[1] + margins[1]))
+        quantiles[cell] = quantiles[cell, follower, None]
+        if in_logs:
+            quantiles = quantiles.clip(min=ends[0] * config.MIN_LOG_INPUT)
+        return cls(codebook, quantiles, in_logs)
 
-    def scaled(self, values: FloatArray) -> FloatArray:
-        return np.log(values.clip(min=self.book.atoms[0] * SMALLEST)) if self.in_logs else values
+    def log_widths(self) -> FloatArray:  # (t, 1 + experts)
+        ends = self._transform(self.quantiles[..., PINBALL_LEVELS[[0, -1]]])
+        return np.asarray(np.log(np.abs(ends[..., 1] - ends[..., 0]) / self._unit + config.MIN_WIDTH))
 
-    def log_widths(self) -> FloatArray:
-        ends = self.scaled(self.quantiles[..., JUDGED[[0, -1]]])
-        return np.asarray(np.log(np.abs(ends[..., 1] - ends[..., 0]) / self._unit() + NARROWEST))
+    def residuals(self, truth: FloatArray) -> FloatArray:  # (t, 1 + experts, PINBALL_LEVELS)
+        truth = self._transform(self.codebook.scale(truth))
+        return (truth[:, None, None] - self._transform(self.quantiles[..., PINBALL_LEVELS])) / self._unit
 
-    def misses(self, truth: FloatArray) -> FloatArray:
-        truth = self.scaled(self.book.shrink(truth))
-        return (truth[:, None, None] - self.scaled(self.quantiles[..., JUDGED])) / self._unit()
+    def average(self, terms: FloatArray) -> Forecast:
+        """Return the weighted average of the quantiles, given the column's row of `Blend.terms`."""
+        weights = _stacking_weights(torch.tensor(terms[None]), torch.tensor(self.log_widths())).numpy()
+        # It is taken as a shift from the mixture, so that where the experts agree the value stays exact.
+        mixture, transformed = self.quantiles[:, :1], self._transform(self.quantiles)
+        shift = weights[..., 1:] @ (transformed[:, 1:] - transformed[:, :1])
+        average = (mixture * np.exp(shift) if self.in_logs else mixture + shift)[:, 0]
+        average = average.clip(self.quantiles.min(axis=1), self.quantiles.max(axis=1))
+        return Forecast(
+            np.sort(self.codebook.unscale(average)), np.broadcast_to(LEVEL_WEIGHTS, average.shape)
+        )
 
+    def _transform(self, scaled: FloatArray) -> FloatArray:
+        if self.in_logs:
+            return np.asarray(np.log(scaled.clip(min=self.codebook.atoms[0] * config.MIN_LOG_INPUT)))
+        return scaled
+
+    @property
     def _unit(self) -> float:
-        return 1.0 if self.in_logs else self.book.deviation
+        return 1.0 if self.in_logs else self.codebook.baseline_error
 
 
 @dataclass(frozen=True)
 class Blend:
-    """An expert's weight in a cell rises with its record on the column and with its forecast's narrowness."""
+    """The stacking weights, of which the first in each row is the mixture's.
 
-    terms: FloatArray  # (c, experts + 1): each expert's logit, then the power of the narrowness
-    in_logs: tuple[int, ...] = ()  # the columns that are blended so
+    Numbers get a weighted average of quantiles, in which a narrower prediction weighs more. Labels get a
+    logarithmic pool: their frequencies, times each prediction's likelihood ratio to a power.
+    """
+
+    terms: FloatArray  # (c, 1 + experts + 1) for numbers: the logits, and then the power of the narrowness
+    in_logs: tuple[int, ...]  # the number columns that are averaged in logarithms
+    powers: FloatArray | None  # (c, 1 + experts) for labels, if the experts predicted any
 
     @classmethod
-    def fitted(
-        cls,
-        experts: Mapping[int, ExpertQuantiles],
-        truths: Mapping[int, FloatArray],
-        columns: int,
-        n_experts: int,
+    def fit(
+        cls, data: TrainingData, mixtures: Sequence[Mixture], predictions: Predictions, number_experts: int
     ) -> Self:
-        start = torch.zeros(columns, n_experts + 1, dtype=torch.float64)
-        start[:, [0, -1]] = 1
-        if not experts:
-            return cls(start.numpy())
-        misses = torch.tensor(np.concatenate([experts[j].misses(truths[j]) for j in experts]))
-        widths = torch.tensor(np.concatenate([experts[j].log_widths() for j in experts]))
-        column = torch.tensor(np.concatenate([np.full(len(truths[j]), j) for j in experts]))
-        levels, shared, own = (
-            torch.tensor(LEVELS[JUDGED]),
-            torch.zeros_like(start[0]),
-            torch.zeros_like(start),
+        """Fit on the held-out cells, each of which counts once for each of the mixtures."""
+        targets = data.held_out.targets
+        truths, numbers, labels = {}, {}, {}
+        for j, experts in predictions.items():
+            codebook = data.codebooks[j]
+            truths[j] = np.tile(data.training.values[targets.row[targets.column == j], j], len(mixtures))
+            experts = [np.tile(expert, (len(mixtures), 1)) for expert in experts]
+            if codebook.is_number:
+                mixed = np.vstack([_mixture_quantiles(mixture, j, codebook) for mixture in mixtures])
+                in_logs = spans_magnitudes(codebook.atoms, codebook.counts)
+                numbers[j] = StackedQuantiles.stack(codebook, mixed, experts, in_logs)
+            else:
+                mixed = np.vstack([_mixture_labels(mixture, j, codebook).weights for mixture in mixtures])
+                labels[j] = _log_likelihood_ratios(codebook, [mixed, *experts])
+        return cls(
+            terms=_fit_terms(numbers, truths, len(data.codebooks), number_experts),
+            in_logs=tuple(j for j in numbers if numbers[j].in_logs),
+            powers=_fit_powers(labels, truths, data.codebooks) if labels else None,
         )
-        optimizer = Optimizer([shared, own], LR, STEPS)
-        for _ in range(STEPS):  # down the slope of twice the pinball loss, and of the priors
-            weights = _weights((start + shared + own).index_select(0, column), widths)
-            by_level = (levels - ((weights @ misses) < 0).double()) * (2 / len(levels))
-            by_logit = (weights * (by_level @ misses.mT))[:, 0]
-            by_logit -= weights[:, 0] * by_logit.sum(1, keepdim=True)
-            by_term = torch.cat([by_logit, -(by_logit * widths).sum(1, keepdim=True)], 1)
-            slope = torch.zeros_like(own).index_add_(0, column, by_term)
-            optimizer.follow([slope.sum(0) + 2 * SHARED_PRIOR * shared, slope + 2 * COLUMN_PRIOR * own])
-        in_logs = tuple(j for j in experts if experts[j].in_logs)
-        return cls((start + shared + own).numpy(), in_logs=in_logs)
 
-    def forecast(self, column: int, experts: ExpertQuantiles) -> Forecast:
-        weights = _weights(torch.tensor(self.terms[column, None]), torch.tensor(experts.log_widths()))
-        # As a move from the network's quantiles, so that where the experts agree the value stays exact.
-        own, book, scaled = experts.quantiles[:, :1], experts.book, experts.scaled(experts.quantiles)
-        move = weights.numpy()[..., 1:] @ (scaled[:, 1:] - scaled[:, :1])
-        blended = (own * np.exp(move) if experts.in_logs else own + move)[:, 0]
-        blended = blended.clip(experts.quantiles.min(axis=1), experts.quantiles.max(axis=1))
-        return Forecast(np.sort(book.expand(blended)), np.broadcast_to(SLICES, blended.shape))
+    def forecast(
+        self, codebooks: Sequence[Codebook], mixture: Mixture, predictions: Predictions
+    ) -> dict[int, Forecast]:
+        forecasts = {}
+        for j in sorted(set(mixture.column.tolist())):
+            codebook = codebooks[j]
+            if codebook.is_number:
+                mixed = _mixture_quantiles(mixture, j, codebook)
+                stacked = StackedQuantiles.stack(codebook, mixed, predictions[j], j in self.in_logs)
+                forecasts[j] = stacked.average(self.terms[j])
+                continue
+            forecasts[j] = _mixture_labels(mixture, j, codebook)
+            if self.powers is not None and j in predictions:
+                ratios = _log_likelihood_ratios(codebook, [forecasts[j].weights, *predictions[j]])
+                logits = (ratios * self.powers[j]).sum(axis=2) + np.log(codebook.counts)
+                forecasts[j] = Forecast.of(codebook.atoms[None], softmax(logits, axis=1))
+        return forecasts
 
 
-@dataclass(frozen=True)
-class Pool:
-    """A label's odds are its share's, moved by each expert's evidence to a fitted power."""
-
-    powers: FloatArray  # (c, experts). The first expert is the network's.
-
-    @classmethod
-    def fitted(
-        cls,
-        books: Sequence[ColumnCodebook],
-        experts: Mapping[int, Sequence[FloatArray]],
-        truths: Mapping[int, FloatArray],
-        n_experts: int,
-    ) -> Self:
-        start = np.array([NETWORK_SAY, *[(1 - NETWORK_SAY) / max(1, n_experts - 1)] * (n_experts - 1)])
-        columns, powers = list(experts), np.tile(start, (len(books), 1))
-        known = {j: ~np.isnan(truths[j]) for j in columns}  # a shareable model lacks the rare labels
-        evidence = [_evidence(books[j], experts[j])[known[j]] for j in columns]
-        labels = [truths[j][known[j]].astype(int) for j in columns]
-        priors = np.array([POOL_PRIORS[0], *[POOL_PRIORS[1]] * len(columns)])[:, None]
-
-        terms = np.zeros((len(priors), n_experts))
-        optimizer = Optimizer([torch.from_numpy(terms)], POOL_LR, STEPS)
-        for _ in range(STEPS):
-            slope = 2 * priors * terms
-            for at, (j, each, label) in enumerate(zip(columns, evidence, labels, strict=True), 1):
-                miss = softmax(each @ (start + terms[0] + terms[at]) + np.log(books[j].counts), axis=1)
-                miss[np.arange(len(miss)), label] -= 1
-                slope[[0, at]] += np.tensordot(miss, each, 2)
-            optimizer.follow([torch.from_numpy(slope)])
-        shared, *own = terms
-        powers[columns] += np.reshape(own, (len(columns), n_experts))
-        return cls(powers + shared)
-
-    def forecast(self, column: int, book: ColumnCodebook, experts: Sequence[FloatArray]) -> Forecast:
-        logits = (_evidence(book, experts) * self.powers[column]).sum(axis=2) + np.log(book.counts)
-        return Forecast.of(book.atoms[None], softmax(logits, axis=1))
-
-
-def _evidence(book: ColumnCodebook, experts: Sequence[FloatArray]) -> FloatArray:  # (t, labels, experts)
-    return np.asarray(
-        np.log(np.stack(experts, axis=2) / (book.counts / book.counts.sum())[:, None] + LABEL_FLOOR)
-    )
-
-
-def _weights(terms: Tensor, log_widths: Tensor) -> Tensor:  # (t, 1, experts)
+def _stacking_weights(terms: Tensor, log_widths: Tensor) -> Tensor:  # (t, 1, 1 + experts)
     return (terms[:, :-1] - terms[:, -1:] * log_widths).softmax(1)[:, None]
 
 
+def _fit_terms(
+    stacked: Mapping[int, StackedQuantiles], truths: Mapping[int, FloatArray], columns: int, experts: int
+) -> FloatArray:
+    """Minimise twice the pinball loss, over terms that the columns share plus each column's own."""
+    initial = torch.zeros(columns, 1 + experts + 1, dtype=torch.float64)
+    initial[:, [0, -1]] = 1
+    if not stacked:
+        return initial.numpy()
+    residuals = torch.tensor(np.concatenate([stacked[j].residuals(truths[j]) for j in stacked]))
+    log_widths = torch.tensor(np.concatenate([stacked[j].log_widths() for j in stacked]))
+    column = torch.tensor(np.concatenate([np.full(len(truths[j]), j) for j in stacked]))
+    levels = torch.tensor(LEVELS[PINBALL_LEVELS])
+    shared, by_column = torch.zeros_like(initial[0]), torch.zeros_like(initial)
+    optimizer = AdamW([shared, by_column], config.NUMBER_STACKING_LR, config.STACKING_STEPS)
+    for _ in range(config.STACKING_STEPS):
+        weights = _stacking_weights((initial + shared + by_column).index_select(0, column), log_widths)
+        # Backpropagate by hand: to each level's residual, through the softmax, and to the terms.
+        level_slope = (levels - ((weights @ residuals) < 0).double()) * (2 / len(levels))
+        logit_slope = (weights * (level_slope @ residuals.mT))[:, 0]
+        logit_slope -= weights[:, 0] * logit_slope.sum(1, keepdim=True)
+        term_slope = torch.cat([logit_slope, -(logit_slope * log_widths).sum(1, keepdim=True)], 1)
+        gradient = torch.zeros_like(by_column).index_add_(0, column, term_slope)
+        shared_gradient = gradient.sum(0) + 2 * config.NUMBER_SHARED_L2 * shared
+        optimizer.apply_gradients([shared_gradient, gradient + 2 * config.NUMBER_COLUMN_L2 * by_column])
+    return (initial + shared + by_column).numpy()
+
+
+def _log_likelihood_ratios(codebook: Codebook, probabilities: Sequence[FloatArray]) -> FloatArray:
+    """Return (t, labels, 1 + experts): the log of each predicted probability over the label's frequency."""
+    frequency = (codebook.counts / codebook.counts.sum())[:, None]
+    return np.asarray(np.log(np.stack(probabilities, axis=2) / frequency + config.MIN_LIKELIHOOD_RATIO))
+
+
+def _fit_powers(
+    log_ratios: Mapping[int, FloatArray], truths: Mapping[int, FloatArray], codebooks: Sequence[Codebook]
+) -> FloatArray:
+    """Minimise the log loss, over powers that the columns share plus each column's own."""
+    columns = list(log_ratios)
+    experts = log_ratios[columns[0]].shape[2] - 1
+    initial = np.array([config.NETWORK_LABEL_POWER, *[(1 - config.NETWORK_LABEL_POWER) / experts] * experts])
+    examples = []
+    for j in columns:
+        is_known = ~np.isnan(truths[j])  # a shareable model lacks the rare labels
+        examples.append(
+            (log_ratios[j][is_known], truths[j][is_known].astype(int), np.log(codebooks[j].counts))
+        )
+
+    offsets = np.zeros((1 + len(columns), len(initial)))  # the shared ones, and then each column's
+    l2 = np.array([config.LABEL_SHARED_L2, *[config.LABEL_COLUMN_L2] * len(columns)])[:, None]
+    optimizer = AdamW([torch.from_numpy(offsets)], config.LABEL_STACKING_LR, config.STACKING_STEPS)
+    for _ in range(config.STACKING_STEPS):
+        gradient = 2 * l2 * offsets
+        for i, (ratios, labels, log_counts) in enumerate(examples, 1):
+            error = softmax(ratios @ (initial + offsets[0] + offsets[i]) + log_counts, axis=1)
+            error[np.arange(len(error)), labels] -= 1
+            gradient[[0, i]] += np.tensordot(error, ratios, 2)
+        optimizer.apply_gradients([torch.from_numpy(gradient)])
+    powers = np.tile(initial, (len(codebooks), 1))
+    powers[columns] += offsets[1:]
+    return np.asarray(powers + offsets[0])
+
+
+def _mixture_quantiles(mixture: Mixture, column: int, codebook: Codebook) -> FloatArray:  # (t, LEVELS)
+    bin_mass, atom, atom_mass = _select_column(mixture, column)
+    bins, share_of_bin = torch.tensor(codebook.bins), torch.tensor(codebook.share_of_bin)
+    indices = []
+    for batch in torch.split(torch.arange(len(atom)), ATOMS_PER_BATCH // len(bins)):
+        mass = bin_mass[batch].double().gather(1, bins.expand(len(batch), -1)).mul_(share_of_bin)
+        cdf = mass.scatter_add_(1, atom[batch], atom_mass[batch].double()).cumsum_(1)
+        indices.append(_searchsorted(cdf, torch.tensor(LEVELS) * cdf[:, -1:]).numpy())
+    return np.asarray(codebook.atoms[np.concatenate(indices)])
+
+
+def _mixture_labels(mixture: Mixture, column: int, codebook: Codebook) -> Forecast:
+    bin_mass, atom, atom_mass = _select_column(mixture, column)
+    if len(codebook.atoms) <= config.MAX_FORECAST_LABELS:
+        mass = bin_mass[:, codebook.bins] * torch.tensor(codebook.share_of_bin)
+        return Forecast.of(codebook.atoms[None], mass.scatter_add_(1, atom, atom_mass.double()).numpy())
+    common = (-codebook.counts).argsort(kind="stable")[: config.MAX_FORECAST_LABELS]
+    common_mass = bin_mass.numpy()[:, codebook.bins[common]] * codebook.share_of_bin[common]
+    labels = np.hstack([np.broadcast_to(common, common_mass.shape), atom.numpy()])
+    return Forecast.of(labels, np.hstack([common_mass, atom_mass.numpy()]))
+
+
+def _select_column(mixture: Mixture, column: int) -> list[Tensor]:
+    rows = (mixture.column == column).nonzero()[:, 0]
+    return [part.index_select(0, rows).cpu() for part in (mixture.bin_mass, mixture.atom, mixture.atom_mass)]
+
+
 def _searchsorted(ascending: Tensor, wanted: Tensor) -> Tensor:
-    """By row, for values up to its last. Having no branches, it takes half the time of PyTorch's."""
-    places, size = torch.zeros_like(wanted, dtype=torch.int64), ascending.shape[1]
-    while half := size // 2:
-        places.add_(ascending[:, half - 1 :].gather(1, places) < wanted, alpha=half)
+    """Search each row for values up to its last. Having no branches, it takes half the time of PyTorch's."""
+    indices = torch.zeros_like(wanted, dtype=torch.int64)
+    size = ascending.shape[1]
+    while size > 1:
+        half = size // 2
+        indices.add_(ascending[:, half - 1 :].gather(1, indices) < wanted, alpha=half)
         size -= half
-    return places
-
-
-@dataclass(frozen=True)
-class Mixture:
-    """For each target cell, `own` and `weight` together sum to 1."""
-
-    column: Tensor  # (t,)
-    own: Tensor  # (t, k) by bin
-    atom: Tensor  # (t, s) the donors' values
-    weight: Tensor  # (t, s)
-
-    @classmethod
-    @torch.no_grad()
-    def of(cls, attention: DonorAttention, outputs: HeadOutputs) -> Self:
-        own, shares = attention.decide(outputs)
-        return cls(outputs.column, own, outputs.atom, (shares[:, None] @ outputs.attention)[:, 0])
-
-    @classmethod
-    def of_network(cls, queries: Queries) -> Self:
-        nobody = queries.own[:, :0]
-        return cls(queries.column, queries.own, nobody.long(), nobody)
-
-    @classmethod
-    def joined(cls, parts: Iterable[Self]) -> Self:
-        return joined(list(parts) or [cls(*torch.zeros(4, 0))])
-
-    def columns(self) -> list[int]:
-        return sorted(set(self.column.tolist()))
-
-    def quantiles(self, column: int, book: ColumnCodebook) -> FloatArray:
-        """(t, LEVELS) in the codebook's units."""
-        own, atom, weight = self._of(column)
-        bins, share_of_bin, found = torch.tensor(book.bins), torch.tensor(book.share_of_bin), []
-        for at in torch.split(torch.arange(len(own)), ATOMS_AT_ONCE // len(bins)):
-            mass = own[at].double().gather(1, bins.expand(len(at), -1)).mul_(share_of_bin)
-            below = mass.scatter_add_(1, atom[at], weight[at].double()).cumsum_(1)
-            found.append(_searchsorted(below, torch.tensor(LEVELS) * below[:, -1:]).numpy())
-        return np.asarray(book.atoms[np.concatenate(found)])
-
-    def labels(self, column: int, book: ColumnCodebook) -> Forecast:
-        own, atom, weight = self._of(column)
-        if len(book.atoms) <= COMMON_LABELS:
-            mass = own[:, book.bins] * torch.tensor(book.share_of_bin)
-            return Forecast.of(book.atoms[None], mass.scatter_add_(1, atom, weight.double()).numpy())
-        common = (-book.counts).argsort(kind="stable")[:COMMON_LABELS]
-        mass = own.numpy()[:, book.bins[common]] * book.share_of_bin[common]
-        labels = np.hstack([np.broadcast_to(common, mass.shape), atom.numpy()])
-        return Forecast.of(labels, np.hstack([mass, weight.numpy()]))
-
-    def _of(self, column: int) -> list[Tensor]:
-        at = (self.column == column).nonzero()[:, 0]
-        return [each.index_select(0, at).cpu() for each in (self.own, self.atom, self.weight)]
+    return indices

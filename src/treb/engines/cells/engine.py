@@ -1,183 +1,57 @@
-"""The `cells` engine behind the engine protocol, and one fit, stage by stage."""
+"""The `cells` engine: one fit from start to end, the fitted model, and its forecasts."""
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from treb.engines.cells.attention import BATCH, AttentionTrainer, DonorAttention, Sources, correct_gate
-from treb.engines.cells.blend import Blend, ExpertQuantiles, Mixture, Pool
-from treb.engines.cells.config import EFFORTS, Effort, Hyperparameters
-from treb.engines.cells.data import MaskedViews, TrainingData
-from treb.engines.cells.linear import Guesses, LinearExpert, fit_lagged_expert, fit_linear_experts
-from treb.engines.cells.linked import bin_values, fit_level, fit_trends
-from treb.engines.cells.model import CellsModel, Components, forecasts_of
-from treb.engines.cells.neighbours import Neighbourhood, RowPredictions, usual_step
-from treb.engines.cells.network import Network
-from treb.engines.cells.queries import predict_each_cell
-from treb.engines.cells.search import Donors, Search
-from treb.engines.cells.tokens import joined, select
-from treb.engines.cells.train import train_network
-from treb.engines.forecast import spans_magnitudes
-from treb.engines.protocol import Fitted, HoldOut, Training
-from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device
-from treb.util.arrays import IntArray
+from treb.engines.cells.attention import DonorAttention, Mixture, Retriever, correct_gate, train_attention
+from treb.engines.cells.blend import Blend
+from treb.engines.cells.config import EFFORTS, Effort, Hyperparameters, Shape
+from treb.engines.cells.experts import (
+    Context,
+    Expert,
+    LinearExperts,
+    Request,
+    Scale,
+    choose_scales,
+    merge_predictions,
+)
+from treb.engines.cells.linked import (
+    LaggedExpert,
+    TrendExperts,
+    bin_values,
+    expected_values,
+    fit_level_network,
+)
+from treb.engines.cells.masking import Targets
+from treb.engines.cells.network import Network, Queries, predict_each_cell, predict_proba
+from treb.engines.cells.search import Donors, Neighbourhood, RowPredictions, Search, median_time_step
+from treb.engines.cells.tokens import (
+    Codebook,
+    FeatureSubset,
+    RowSpace,
+    Tokens,
+    Vocabulary,
+    concatenate,
+    map_tensors,
+    select_rows,
+)
+from treb.engines.cells.training import TrainingData, train_network
+from treb.engines.forecast import Forecast
+from treb.engines.links import Links
+from treb.engines.protocol import Fitted, HoldOut, Snapshot, Training, asking_for
+from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device, seeded_generator
+from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.serialize import Arrays, under_prefix, with_prefix
 
-ATTENTION_ROUNDS, MOST_BATCHES_PER_ROUND = 12, 16  # of training, each after one search
-RECUT = 1 / 2  # the share of the rounds after which the leaves are cut again, by the learned distance
+# Saved stacking weights are in this order, so a new expert goes at the end.
+EXPERTS: tuple[type[Expert], ...] = (LinearExperts, LaggedExpert, TrendExperts)
 
-NETWORK_DONE, ATTENTION_DONE = 0.6, 0.92  # shares of a fit's time
-
-
-def other_rows(
-    data: TrainingData, network: Network, linear: list[LinearExpert], level: Network | None, order: IntArray
-) -> tuple[Donors | None, Neighbourhood | None]:
-    """The first rows in that `order` as donors, and all as neighbours. One look at each cell serves both."""
-    rows, links, space = data.tensor(order[: data.config.donors]), data.training.links, data.space
-    if links is None:
-        batches = predict_each_cell(network, space, data.cells[rows])
-        donors = [Donors.of(batch, data.vocabulary) for batch in batches]
-        return joined(donors) if donors else None, None
-    scales, donors, neighbours = bin_values(data.vocabulary, linear), [], []
-    for batch in predict_each_cell(network, space, data.cells):
-        if len(rows):
-            donors.append(Donors.of(batch, data.vocabulary))
-        neighbours.append(RowPredictions.of(batch, data.vocabulary.place, scales))
-    predictions = joined(neighbours).levelled(data.cells, level, space, scales)
-    near = Neighbourhood(space, predictions, data.training.values, links, usual_step(links))
-    return select(joined(donors), rows) if donors else None, near
-
-
-def fit_attention(
-    data: TrainingData,
-    network: Network,
-    donors: Donors | None,
-    near: Neighbourhood | None,
-    order: IntArray,
-    progress: Callable[[float], None],
-) -> tuple[DonorAttention | None, Sources]:
-    """There is no attention if there are no rows to attend to."""
-    config, rng, subset = data.config, data.rng, data.subset
-    sources = Sources(subset, None, near, order, data.in_order(data.training_twins, order))
-    if not (config.donors or near):
-        return None, sources
-    with LayersDrawFrom(data.generator):
-        attention = DonorAttention(subset, config.shortlist * bool(donors), config.each_side * bool(near))
-
-    size = BATCH * min(math.ceil(config.attention_batches / ATTENTION_ROUNDS), MOST_BATCHES_PER_ROUND)
-    rounds, cells = math.ceil(config.attention_batches * BATCH / size), np.flatnonzero(data.trainable)
-    trainer = AttentionTrainer(attention, rounds * size, len(cells))
-    examples = data.in_gaps(*np.divmod(rng.choice(cells, rounds * size), len(data.books)))
-    for done in range(rounds):
-        if done in (0, round(RECUT * rounds)):
-            sources = replace(sources, search=_search(data, donors, attention))
-        targets, member = (
-            examples[done * size : (done + 1) * size],
-            rng.integers(config.shape.members, size=size),
-        )
-        views = MaskedViews.of(targets, member, data.training_comissing, rng)
-        queries = views.queries(network, subset, data.cells)
-        trainer.train(sources.shortlists(attention, queries, targets, step=BATCH), data.bins(targets))
-        progress((done + 1) / rounds)
-    return attention, replace(sources, twins=data.in_order(data.training.duplicates, order))
-
-
-def held_out_mixtures(
-    data: TrainingData, network: Network, attention: DonorAttention | None, sources: Sources
-) -> list[Mixture]:
-    """On the way, corrects the attention's gate. If twins are hidden, a second mixture has them in sight.
-
-    The gate and the blend learn from both, or they would not trust the twins that new rows may have.
-    """
-    if (queries := data.held_out_queries(network)) is None:
-        return [Mixture.joined([])]
-    if attention is None:
-        return [Mixture.of_network(queries)]
-    targets = data.held_out.targets
-    views = [sources, replace(sources, twins=None)] if sources.twins and sources.search else [sources]
-    with torch.no_grad():
-        outputs = [
-            joined(list(map(attention, view.shortlists(attention, queries, targets)))) for view in views
-        ]
-    correct_gate(attention, joined(outputs), data.bins(targets).repeat(len(views)), data.generator)
-    return [Mixture.of(attention, each) for each in outputs]
-
-
-def _search(data: TrainingData, donors: Donors | None, attention: DonorAttention) -> Search | None:
-    if donors is None:
-        return None
-    columns = data.tensor(np.flatnonzero(data.predicted))
-    all_given = torch.ones_like(data.subset.columns[columns], dtype=torch.bool)
-    weights = dict(zip(columns.tolist(), attention.search_weights(columns, all_given), strict=True))
-    return Search.built(donors, data.subset, weights, data.config.reach)
-
-
-def fit(data: TrainingData) -> Fitted:
-    """The networks are trained once. The experts around them are fitted again for a shareable model."""
-    training, config = data.training, data.config
-
-    def stage(start: float, end: float) -> Callable[[float], None]:
-        return lambda share: training.progress(start + share * (end - start))
-
-    with LayersDrawFrom(data.generator):
-        network = Network(data.vocabulary, config.shape, data.tensor(np.flatnonzero(data.predicted)))
-    held_out_by = data.tensor(training.held_out_by)
-    train_network(network, data.cells, data.masking, held_out_by, config.schedule, stage(0, NETWORK_DONE))
-    linear, guesses = fit_linear_experts(data.books, training, data.held_out)
-    level = fit_level(data, network, linear)
-    fitted = _assembled(data, network, level, linear, guesses, stage(NETWORK_DONE, ATTENTION_DONE))
-    if training.sharing:
-        data = data.shareable()
-        network, level = network.shareable(data.vocabulary), level and level.shareable(data.vocabulary)
-        linear, guesses = fit_linear_experts(data.books, data.training, data.held_out)
-        shareable = _assembled(data, network, level, linear, guesses, stage(ATTENTION_DONE, 1))
-        fitted = replace(fitted, shareable=shareable)
-    training.progress(1.0)
-    return fitted
-
-
-def _assembled(
-    data: TrainingData,
-    network: Network,
-    level: Network | None,
-    linear: list[LinearExpert],
-    guesses: Guesses,
-    progress: Callable[[float], None],
-) -> Fitted:
-    """Fits the attention, the trends and the blend."""
-    training, books = data.training, data.books
-    order = data.rng.permutation(len(data.cells))
-    donors, near = other_rows(data, network, linear, level, order)
-    attention, sources = fit_attention(data, network, donors, near, order, progress)
-    mixtures = held_out_mixtures(data, network, attention, sources)
-    lagged, trends = None, {}
-    if near and linear:
-        lagged = fit_lagged_expert(linear[-1].axes, training, data.held_out, near, guesses)
-        trends = fit_trends(data, level or network, linear, near, guesses)
-
-    held_out, n_experts = data.held_out.targets, 1 + len(linear) + bool(lagged)
-    truths = {
-        j: np.tile(training.values[held_out.row[held_out.column == j], j], len(mixtures)) for j in guesses
-    }
-    quantiles, chances = {}, {}
-    for j, book in ((j, books[j]) for j in guesses):
-        others = [np.tile(guess, (len(mixtures), 1)) for guess in guesses[j]]
-        if book.is_number:
-            own = np.vstack([mixture.quantiles(j, book) for mixture in mixtures])
-            quantiles[j] = ExpertQuantiles.of(book, own, others, spans_magnitudes(book.atoms, book.counts))
-        else:
-            chances[j] = [np.vstack([mixture.labels(j, book).weights for mixture in mixtures]), *others]
-    blend = Blend.fitted(quantiles, truths, len(books), n_experts + max(map(len, trends.values()), default=0))
-    pool = Pool.fitted(books, chances, truths, n_experts) if chances else None
-    step = near.step if near else 0.0
-    parts = Components(
-        network, attention, data.subset, sources.search, linear, lagged, blend, pool, level, trends, step
-    )
-    model = CellsModel(parts.snapshot(), training.device)
-    return Fitted(model, forecasts_of(books, mixtures[0], guesses, blend, pool))
+NETWORK_DONE, ATTENTION_DONE = 0.6, 0.92  # as shares of a fit's time
 
 
 @dataclass(frozen=True)
@@ -191,14 +65,288 @@ class CellsEngine:
         return cls(EFFORTS[effort], donors)
 
     def hold_out(self, rows: int, columns: int) -> HoldOut:
-        config = Hyperparameters.of(self.effort, rows, columns, columns)
-        return HoldOut(config.shape.members, config.held_out_share)
+        hparams = Hyperparameters.for_table(self.effort, rows, columns, columns)
+        return HoldOut(hparams.shape.members, hparams.held_out_share)
 
     def fit(self, training: Training) -> Fitted:
-        device, (rows, columns) = pick_device(training.device), training.values.shape
+        device = pick_device(training.device)
+        rows, columns = training.values.shape
         outputs = sum(variable.predicted for variable in training.variables)
-        config = Hyperparameters.of(self.effort, rows, columns, outputs, device.type == "cuda")
+        hparams = Hyperparameters.for_table(self.effort, rows, columns, outputs, device.type == "cuda")
         if not self.donors or (training.links and training.links.past_only):  # a donor may be a later row
-            config = replace(config, donors=0)
+            hparams = replace(hparams, max_donors=0)
         with denormals_flushed(), torch.inference_mode(False):
-            return fit(TrainingData(training, config, device))
+            return _fit(TrainingData(training, hparams, device))
+
+
+def _fit(data: TrainingData) -> Fitted:
+    """Train the networks once. All that surrounds them is fitted again for a shareable model."""
+    training = data.training
+
+    def stage(start: float, end: float) -> Callable[[float], None]:
+        return lambda share: training.progress(start + share * (end - start))
+
+    with LayersDrawFrom(data.generator):
+        network = Network(data.vocabulary, data.hparams.shape, data.tensor(np.flatnonzero(data.predicted)))
+    train_network(network, data, stage(0, NETWORK_DONE))
+    scales = choose_scales(data.codebooks)
+    level_network = fit_level_network(data, network, scales)
+    context = Context(network, level_network, scales)
+    fitted = _fit_around_network(data, context, stage(NETWORK_DONE, ATTENTION_DONE))
+    if training.sharing:
+        data = data.for_sharing()
+        if level_network:
+            level_network = level_network.for_sharing(data.vocabulary)
+        context = Context(network.for_sharing(data.vocabulary), level_network, choose_scales(data.codebooks))
+        fitted = replace(fitted, shareable=_fit_around_network(data, context, stage(ATTENTION_DONE, 1)))
+    training.progress(1.0)
+    return fitted
+
+
+def _fit_around_network(data: TrainingData, context: Context, progress: Callable[[float], None]) -> Fitted:
+    """Fit the attention, then the experts, and then the blend of them all."""
+    order = data.rng.permutation(len(data.cells))
+    donors, neighbourhood = _donors_and_neighbours(data, context, order[: data.hparams.max_donors])
+    retriever = None
+    if donors or neighbourhood:
+        retriever = train_attention(data, context.network, donors, neighbourhood, order, progress)
+    mixtures = []
+    if len(data.held_out.row):
+        queries = data.queries(context.network, data.held_out)
+        mixtures = correct_gate(data, retriever, queries) if retriever else [Mixture.from_network(queries)]
+
+    by_expert = []
+    for kind in EXPERTS:
+        expert, held_out_predictions = kind.fit(data, context, neighbourhood)
+        context = replace(context, experts=(*context.experts, expert))
+        by_expert.append(held_out_predictions)
+    predictions = merge_predictions(by_expert)
+    number_experts = sum(expert.predictions_per_number for expert in context.experts)
+    blend = Blend.fit(data, mixtures, predictions, number_experts)
+
+    components = Components(
+        context,
+        data.subset,
+        attention=retriever.attention if retriever else None,
+        search=retriever.search if retriever else None,
+        blend=blend,
+        time_step=neighbourhood.time_step if neighbourhood else 0.0,
+    )
+    held_out = blend.forecast(data.codebooks, mixtures[0], predictions) if mixtures else {}
+    return Fitted(CellsModel(components.snapshot(), data.training.device), held_out)
+
+
+def _donors_and_neighbours(
+    data: TrainingData, context: Context, donor_rows: IntArray
+) -> tuple[Donors | None, Neighbourhood | None]:
+    """Prepare the rows to attend to. If rows are linked, one prediction of each cell serves both kinds."""
+    links, rows = data.training.links, data.tensor(donor_rows)
+    if links is None:
+        batches = predict_each_cell(context.network, data.space, data.cells[rows])
+        parts = [Donors.from_predictions(batch, data.vocabulary) for batch in batches]
+        return concatenate(parts) if parts else None, None
+    predictions, donors = _predict_rows(context, data.space, data.cells, with_donors=len(rows) > 0)
+    neighbourhood = Neighbourhood(
+        data.space, predictions, data.training.values, links, median_time_step(links)
+    )
+    return select_rows(donors, rows) if donors else None, neighbourhood
+
+
+def _predict_rows(
+    context: Context, space: RowSpace, cells: Tokens, with_donors: bool
+) -> tuple[RowPredictions, Donors | None]:
+    per_bin = bin_values(space.vocabulary, context.scales)
+    parts, donors = [], []
+    for batch in predict_each_cell(context.network, space, cells):
+        parts.append(RowPredictions.from_predictions(batch, space.vocabulary, per_bin))
+        if with_donors:
+            donors.append(Donors.from_predictions(batch, space.vocabulary))
+    predictions = concatenate(parts)
+    if context.level_network:
+        predictions = replace(
+            predictions, expected=expected_values(context.level_network, space, cells, per_bin)
+        )
+    return predictions, concatenate(donors) if donors else None
+
+
+@dataclass(frozen=True)
+class Components:
+    """The parts of a fitted model, and their form in a snapshot."""
+
+    context: Context  # the networks and the experts
+    subset: FeatureSubset
+    attention: DonorAttention | None
+    search: Search | None
+    blend: Blend
+    time_step: float  # the usual time between linked rows, or 0 if rows are not linked
+
+    def snapshot(self) -> Snapshot:
+        network = self.context.network
+        codebooks = network.vocabulary.codebooks
+        settings = {
+            "shape": asdict(network.shape),
+            "outputs": network.outputs.tolist(),
+            "shortlist": self.attention.shortlist if self.attention else 0,
+            "each_side": self.attention.each_side if self.attention else 0,
+            "columns": [{"is_number": book.is_number, "exponent": book.exponent} for book in codebooks],
+            "reach": self.search.reach if self.search else 0,
+            "step": self.time_step,
+            "in_logs": list(self.blend.in_logs),
+            "logarithmic": [scale.logarithmic for scale in self.context.scales],
+        }
+        weights = {"blend": self.blend.terms, **_to_arrays({"focus": self.subset.columns})}
+        if self.blend.powers is not None:
+            weights["pool"] = self.blend.powers
+        modules = {"network.": network, "attention.": self.attention, "level.": self.context.level_network}
+        for prefix, module in modules.items():
+            if module:
+                weights |= with_prefix(prefix, _to_arrays(module.state_dict()))
+        for j, book in enumerate(codebooks):
+            weights |= with_prefix(
+                f"column{j}.", {"atoms": book.atoms, "counts": book.counts, "bins": book.bins}
+            )
+        for expert in self.context.experts:
+            part = expert.snapshot()
+            settings |= part.settings
+            weights |= part.weights
+        return Snapshot(settings, weights, _donor_arrays(self.search) if self.search else {})
+
+    @classmethod
+    def restore(cls, snapshot: Snapshot, device: torch.device) -> Self:
+        """Rebuild the parts in float64, so that the size of a batch cannot tip a fill."""
+        settings, weights = snapshot.settings, snapshot.weights
+        codebooks = [
+            Codebook(**column, **under_prefix(f"column{j}.", weights))  # type: ignore[arg-type]
+            for j, column in enumerate(settings["columns"])
+        ]
+        vocabulary = Vocabulary(codebooks, device, torch.float64)
+
+        def tensors(prefix: str, arrays: Arrays) -> dict[str, Tensor]:
+            return {name: vocabulary.tensor(array) for name, array in under_prefix(prefix, arrays).items()}
+
+        subset = FeatureSubset(RowSpace(vocabulary), vocabulary.tensor(weights["focus"]))
+        shortlist = settings["shortlist"]
+        # The defaults are for older files, which lack these settings.
+        each_side = settings.get("each_side", 16 if settings["step"] > 0 else 0)
+        outputs = vocabulary.tensor(np.array(settings.get("outputs", range(len(codebooks)))))
+        blend = Blend(weights["blend"], tuple(settings.get("in_logs", ())), weights.get("pool"))
+        with LayersDrawFrom(seeded_generator(0)):  # building a module draws its initial weights
+            network = Network(vocabulary, Shape(**settings["shape"]), outputs)
+            attention = DonorAttention(subset, shortlist, each_side) if shortlist or each_side else None
+            level = Network(vocabulary, network.shape, outputs) if under_prefix("level.", weights) else None
+        for prefix, module in {"network.": network, "attention.": attention, "level.": level}.items():
+            if module:
+                module.load_state_dict(tensors(prefix, weights))
+        if attention:
+            attention.freeze()
+        search = None
+        if shortlist:
+            leaves = {int(j): rows for j, rows in tensors("leaves.", snapshot.donors).items()}
+            search = Search(Donors(**tensors("rows.", snapshot.donors)), subset, leaves, settings["reach"])
+
+        context = Context(network, level, [Scale(codebooks, is_log) for is_log in settings["logarithmic"]])
+        for kind in EXPERTS:
+            context = replace(context, experts=(*context.experts, kind.restore(snapshot, context)))
+        return cls(context, subset, attention, search, blend, settings["step"])
+
+
+def _donor_arrays(search: Search) -> Arrays:
+    rows = vars(search.donors) | {"atom": search.donors.atom.short(), "bin": search.donors.bin.short()}
+    leaves = {str(j): indices.int() for j, indices in search.leaves.items()}
+    return with_prefix("rows.", _to_arrays(rows)) | with_prefix("leaves.", _to_arrays(leaves))
+
+
+def _to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}
+
+
+class CellsModel:
+    """A fitted model. It is always built from a snapshot, so that it fills alike before and after saving."""
+
+    def __init__(self, snapshot: Snapshot, device: str = "auto") -> None:
+        self._snapshot = snapshot
+        self._parts = Components.restore(snapshot, pick_device(device))
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Snapshot, str]]:
+        # A model from a GPU must also unpickle where there is none.
+        on_cpu = self._parts.context.network.vocabulary.device.type == "cpu"
+        return type(self), (self._snapshot, "cpu" if on_cpu else "auto")
+
+    def snapshot(self) -> Snapshot:
+        return self._snapshot
+
+    def predictor(self, values: FloatArray, links: Links | None) -> "CellsPredictor":
+        parts, space = self._parts, self._parts.subset.space
+        values = space.vocabulary.hide_withheld(values)
+        if links is None:
+            return CellsPredictor(parts, values, None)
+        predictions, _ = _predict_rows(
+            parts.context, space, space.vocabulary.tokenize(values), with_donors=False
+        )
+        return CellsPredictor(
+            parts, values, Neighbourhood(space, predictions, values, links, parts.time_step)
+        )
+
+
+class CellsPredictor:
+    """A model applied to one table."""
+
+    def __init__(self, parts: Components, values: FloatArray, neighbourhood: Neighbourhood | None) -> None:
+        self._parts, self._values, self._neighbourhood = parts, values, neighbourhood
+        self._vocabulary = parts.context.network.vocabulary
+        self._experts = [expert.predictor(neighbourhood) for expert in parts.context.experts]
+
+    def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
+        return self._forecast(rows, self._values[rows], wanted)
+
+    def predict_masked(self, rows: IntArray, column: int) -> Forecast:
+        search, values = self._parts.search, self._values[rows]
+        own_rows = search.own_rows(self._vocabulary.tokenize(values)) if search else None
+        return self._forecast(rows, *asking_for(values, column), own_rows)[column]
+
+    def with_data(self, values: FloatArray) -> Self:
+        values, old = self._vocabulary.hide_withheld(values), self._neighbourhood
+        if old is None:
+            return type(self)(self._parts, values, None)
+        copies = len(values) // len(old.values)
+        predictions = map_tensors(old.predictions, lambda tensor: torch.cat([tensor] * copies))
+        links = old.links.repeated(copies)
+        neighbourhood = Neighbourhood(self._parts.subset.space, predictions, values, links, old.time_step)
+        return type(self)(self._parts, values, neighbourhood)
+
+    def _forecast(
+        self, rows: IntArray, values: FloatArray, wanted: BoolArray, own_rows: Tensor | None = None
+    ) -> dict[int, Forecast]:
+        """Ask the network, the attention and the experts, and blend. Arguments have a line for each row."""
+        lines, columns = wanted.nonzero()
+        if not len(lines):
+            return {}
+        cells = self._vocabulary.tokenize(values)
+        targets = Targets.without_gaps(rows[lines], columns)
+        with torch.inference_mode(), denormals_flushed():
+            queries = self._ask_network(cells, lines, columns)
+            mixture = self._attend(queries, targets, None if own_rows is None else own_rows[lines])
+        request = Request(rows, values, cells, wanted, queries)
+        predictions = merge_predictions([predict(request) for predict in self._experts])
+        return self._parts.blend.forecast(self._vocabulary.codebooks, mixture, predictions)
+
+    def _ask_network(self, cells: Tokens, rows: IntArray, columns: IntArray) -> Queries:
+        network, tensor = self._parts.context.network, self._vocabulary.tensor
+        step = network.rows_per_batch
+        parts = []
+        for start in range(0, len(cells), step):
+            batch = cells[start : start + step]
+            in_batch = slice(*rows.searchsorted([start, start + step]))
+            row, column = tensor(rows[in_batch] - start), tensor(columns[in_batch])
+            parts.append(
+                Queries.for_cells(self._parts.subset, batch, predict_proba(network, batch), row, column)
+            )
+        return concatenate(parts)
+
+    def _attend(self, queries: Queries, targets: Targets, own_rows: Tensor | None) -> Mixture:
+        attention = self._parts.attention
+        if attention is None:
+            return Mixture.from_network(queries)
+        retriever = Retriever(attention, self._parts.search, self._neighbourhood)
+        shortlists = retriever.shortlists(queries, targets, own_rows)
+        return concatenate([attention.mix(attention(shortlist)) for shortlist in shortlists])

@@ -1,369 +1,494 @@
-"""The experts that only a table with a group or a time has.
+"""The experts for rows that are linked by a group or a time.
 
-Trends read a number off its neighbours: plain interpolation, and regressions that refine it.
-
-A second network learns each number's mean apart from its group's level. To the first network that level is
-noise. Taking it out leaves a much clearer view of how the columns relate, and so of the levels, in turn.
+- The lagged expert is a Gaussian over a row and the rows one step before and after it.
+- The trends read a number off its neighbours: plain interpolation, and regressions that refine it.
+- The level network serves the trends. It learns each number's mean apart from its group's level, which to
+  the first network is noise. That gives a clearer view of how the columns relate, and so of the levels.
 """
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy.special import ndtri
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from treb.engines.cells.blend import LEVELS, MEDIAN
-from treb.engines.cells.data import TrainingData
-from treb.engines.cells.linear import Axes, Guesses, LinearExpert
-from treb.engines.cells.masking import Masking, Targets
-from treb.engines.cells.neighbours import NearestRows, Neighbourhood, RowPredictions
-from treb.engines.cells.network import Network
-from treb.engines.cells.optimizers import Optimizer
-from treb.engines.cells.queries import predict_column
-from treb.engines.cells.tokens import Tokens, Vocabulary
-from treb.engines.cells.train import CHECKED_ROWS, Schedule
-from treb.engines.protocol import NOT_HELD_OUT
+from treb.engines.cells import config
+from treb.engines.cells.blend import LEVELS, MEDIAN, Predictions
+from treb.engines.cells.experts import NORMAL_QUANTILES, Context, GaussianModel, LinearExperts, Request, Scale
+from treb.engines.cells.masking import Targets
+from treb.engines.cells.network import Network, predict_column, predict_each_cell
+from treb.engines.cells.search import NO_ROW, Neighbourhood, Neighbours, RowPredictions
+from treb.engines.cells.tokens import Codebook, RowSpace, Tokens, Vocabulary, concatenate
+from treb.engines.cells.training import AdamW, TrainingData
+from treb.engines.protocol import NOT_HELD_OUT, Snapshot
 from treb.engines.runtime import rand_like
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-
-LONGEST_REACH = 3  # a slope is carried no further than this many times the stretch that it was measured on
-SMOOTHEST = 1e-3  # in standard deviations
-
-RELATED = 12  # other columns whose jumps a column may follow
-FEWEST_EXAMPLES = 20  # for each column
-TREND_ROUNDS = 6
-MOVE_PRIOR, WIDTH_PRIOR = 2.0, 3.0  # in cells
-TREND_CLIP = 50.0  # in standard deviations
-
-LEVEL_ROUNDS, LEVEL_LR, LEVEL_MASKING = 4, 1e-3, 0.2
-LEAST_SHARE = 0.1  # of a column's unexplained variance that lies between groups
-REMINDING = 0.2  # how often a column without levels may be a target
-OUTLIER, LEVEL_CLIP = 2.0, 8.0  # in standard deviations
+from treb.util.serialize import record_to_arrays, under_prefix
+from treb.util.statistics import Gaussian, ridge_regression
 
 
 @dataclass(frozen=True)
-class Readings:
-    """A table's number columns on one scale. Each array is (n, numbers)."""
+class LaggedExpert:
+    """Joins some `columns` of the adjacent rows to each row, so that lags and rates of change are linear."""
 
-    given: FloatArray  # NaN where blank
-    expected: FloatArray  # by the network, from the rest of the row
-
-
-@dataclass(frozen=True)
-class TrendTerms:
-    base: FloatArray  # (t,) the interpolation, or without time the group's mean
-    moves: FloatArray  # (t, moves) ways in which the cell may lie off the base
-    difficulty: FloatArray  # (t, facts) what makes the error large
-    alone: BoolArray  # (t,) where there is no neighbour
-    lacking: BoolArray  # (t, related) the row's other numbers that are blank
+    columns: list[int]
+    model: GaussianModel | None  # None if no column is autocorrelated
 
     @classmethod
-    def of(
-        cls,
-        readings: Readings,
-        axis: int,
-        related: IntArray,
-        shown: FloatArray,
-        around: NearestRows,
-        own: FloatArray,
-        timed: bool,
-    ) -> Self:
-        """`shown` (t, related) is from each target's row, and `own` (t, 2) the network's mean and spread."""
-        usable, (mean, spread) = around.usable, own.T
-        count = usable.sum(axis=(1, 2))
-        values = np.where(usable, readings.given[around.row, axis], 0)
-        residuals = values - readings.expected[around.row, axis]
-        even, near = _normalized(usable.astype(float)), _normalized(usable / (1 + around.distance))
-        between = _interpolating(around) if timed else even
+    def fit(
+        cls, data: TrainingData, context: Context, neighbourhood: Neighbourhood | None
+    ) -> tuple[Self, Predictions]:
+        if not (neighbourhood and context.scales):
+            return cls([], None), {}
+        training, held_out, adjacent = data.training, data.held_out, neighbourhood.adjacent
+        columns = _autocorrelated_columns(context.scales[-1], training.values, adjacent)
+        if not columns:
+            return cls([], None), {}
+        lagged_values = _lags(training.values, adjacent, columns, np.nan)
+        lagged_held_out_by = _lags(training.held_out_by, adjacent, columns, NOT_HELD_OUT)
+        # An adjacent row that lies in the target's gap lacks what the target's own row does.
+        targets = held_out.targets
+        hidden = np.zeros((len(held_out.row), 2, len(data.codebooks)), bool)
+        for side, gap in enumerate((targets.before, targets.after)):
+            views = held_out.view[gap > 0]
+            hidden[views, side] = held_out.hidden[views]
+            for column, others in training.excluded.items():
+                hidden[:, side][np.ix_(held_out.view[targets.column == column], others)] = True
+        lagged_hidden = hidden[..., columns].reshape(len(hidden), 2 * len(columns))
+        lagged_hidden |= lagged_held_out_by[held_out.row] == held_out.member[:, None]
 
-        def average(weights: FloatArray, per_neighbour: FloatArray) -> FloatArray:
-            return np.asarray((weights * per_neighbour).sum(axis=(1, 2)))
-
-        base = np.where(count > 0, average(between, values), mean)
-        off = (values - base[:, None, None]) * usable
-        one_sided = usable[:, 0, 0] != usable[:, 1, 0]
-        extended = _extended(off, around).sum(axis=1)
-        # Where the group's rows lie above what the network expects of them, so does this one: the more
-        # rows, the more surely.
-        shrunk = [average(even, residuals) * count / (count + doubt) for doubt in (1, 4)]
-        moves = np.column_stack(
-            [
-                mean - base,
-                average(between, residuals),
-                average(near, residuals),
-                *shrunk,
-                average(near, off),
-                extended,
-            ]
+        values = np.hstack([training.values, lagged_values])
+        held_out_by = np.hstack([training.held_out_by, lagged_held_out_by])
+        model, predictions = GaussianModel.fit(
+            _lagged_scale(data.codebooks, columns),
+            replace(training, values=values, held_out_by=held_out_by),
+            replace(held_out, hidden=np.hstack([held_out.hidden, lagged_hidden])),
         )
-        nearest = np.where(usable[:, :, 0], around.distance[:, :, 0], np.inf).min(axis=1)
-        far = np.where(count > 0, 1 - 4 / (nearest + 4) if timed else 1 / count.clip(min=1), 0)
-        read = slice(1 if timed else None)  # the neighbours that `between` can weigh
-        jumps = _jumps(readings, related, shown, around.row[..., read], between[..., read])
-        jumps *= (count > 0)[:, None]
-        roughness = [average(near, np.abs(off)), np.abs(extended), np.abs(jumps).sum(axis=1), spread]
-        difficulty = [
-            np.ones(len(shown)),
-            far,
-            one_sided * timed,
-            np.log(np.where(count > 0, nearest, 0) + 0.05) * timed,
-            *np.log(np.add(roughness, SMOOTHEST)),
-            np.isnan(shown).sum(axis=1) / max(1, len(related)),
-        ]
-        by_case = [moves, moves * far[:, None], moves * (one_sided * timed)[:, None], jumps]
-        return cls(base, np.hstack(by_case), np.column_stack(difficulty), count == 0, np.isnan(shown))
+        return cls(columns, model), predictions
+
+    @classmethod
+    def restore(cls, snapshot: Snapshot, context: Context) -> Self:
+        columns = snapshot.settings.get("lagged")
+        if not columns:
+            return cls([], None)
+        scale = _lagged_scale(context.network.vocabulary.codebooks, columns)
+        return cls(columns, GaussianModel(scale, Gaussian(**under_prefix("lagged.", snapshot.weights))))
+
+    def snapshot(self) -> Snapshot:
+        if not self.model:
+            return Snapshot({}, {})
+        return Snapshot({"lagged": self.columns}, record_to_arrays(self.model.gaussian, "lagged."))
+
+    @property
+    def predictions_per_number(self) -> int:
+        return 1 if self.model else 0
+
+    def predictor(self, neighbourhood: Neighbourhood | None) -> Callable[[Request], Predictions]:
+        def predict(request: Request) -> Predictions:
+            if not self.model:
+                return {}
+            assert neighbourhood
+            lags = _lags(neighbourhood.values, neighbourhood.adjacent[request.rows], self.columns, np.nan)
+            return self.model.predict(np.hstack([request.values, lags]), request.wanted)
+
+        return predict
 
 
-def _normalized(weights: FloatArray) -> FloatArray:
-    return np.asarray(weights / weights.sum(axis=(1, 2), keepdims=True).clip(min=1e-300))
+def _autocorrelated_columns(scale: Scale, values: FloatArray, adjacent: IntArray) -> list[int]:
+    z = scale.number_features(values)
+    previous = _lags(z, adjacent[:, :1], list(range(z.shape[1])), np.nan)
+    pairs = (~np.isnan(z + previous)).sum(axis=0)
+    autocorrelation = 1 - np.nansum((z - previous) ** 2, 0) / 2 / pairs.clip(min=1)
+    autocorrelation[pairs < config.MIN_EXAMPLES] = 0
+    strongest = (-autocorrelation).argsort(kind="stable")[: config.MAX_LAGGED_COLUMNS]
+    return [scale.numbers[i] for i in strongest if autocorrelation[i] > config.MIN_AUTOCORRELATION]
 
 
-def _interpolating(around: NearestRows) -> FloatArray:
-    """Weights on the nearest row before and the nearest after."""
-    weights = np.zeros(around.row.shape)
-    weights[:, :, 0] = around.usable[:, :, 0] / (around.distance[:, :, 0] + 1e-9)
-    return _normalized(weights)
+def _lagged_scale(codebooks: Sequence[Codebook], columns: list[int]) -> Scale:
+    lagged = [codebooks[j] for j in columns]
+    return Scale([*codebooks, *lagged, *lagged], logarithmic=True)
 
 
-def _extended(off: FloatArray, around: NearestRows) -> FloatArray:
-    """(t, 2): from each side, where the line through the two nearest rows arrives."""
-    stretch = around.distance[:, :, 1] - around.distance[:, :, 0]
-    sloped = around.usable[:, :, 1] & (stretch > 0)
-    reach = (around.distance[:, :, 0] / np.where(sloped, stretch, 1)).clip(max=LONGEST_REACH)
-    return np.asarray(sloped * (off[:, :, 0] + (off[:, :, 0] - off[:, :, 1]) * reach))
+def _lags(table: NDArray[Any], adjacent: IntArray, columns: list[int], absent: float) -> NDArray[Any]:
+    """Return some columns of the `adjacent` rows (n, sides), as (n, sides * columns)."""
+    cells = np.where(adjacent[..., None] == NO_ROW, absent, table[adjacent[..., None], columns])
+    return cells.reshape(len(adjacent), adjacent.shape[1] * len(columns))
 
 
-def _jumps(
-    readings: Readings, related: IntArray, shown: FloatArray, neighbours: IntArray, between: FloatArray
-) -> FloatArray:
-    """(t, related): how far the row's other numbers lie off their own interpolation between the same rows."""
-    at = (neighbours[..., None], related)
-    others = np.where(np.isnan(readings.given[at]), readings.expected[at], readings.given[at])
-    interpolated = np.einsum("tsn,tsnr->tr", between, others)
-    return np.asarray(np.nan_to_num(shown - interpolated))
+@dataclass(frozen=True)
+class TrendDesign:
+    """The inputs of a trend's regressions, for some cells of one column."""
+
+    base: FloatArray  # (t,) the interpolation, or without a time the group's mean
+    centre_features: FloatArray  # (t, features) of the cell's distance from the base, with the jumps last
+    spread_features: FloatArray  # (t, features) of the size of the error
+    is_isolated: BoolArray  # (t,) where there is no neighbour
+    is_related_blank: BoolArray  # (t, related columns)
 
 
 @dataclass(frozen=True)
 class Trend:
-    """One column's regression of least absolute error, with a spread that varies from cell to cell."""
+    """One column's least-absolute-deviation regression, with a log-linear spread. Its fields are saved."""
 
-    centre: FloatArray  # (moves,)
-    width: FloatArray  # (facts,) of the log of the spread
-    shape: FloatArray  # (LEVELS,) the error's quantiles, in spreads
-    leaning: FloatArray = field(default_factory=lambda: np.zeros(1))  # (related,) each jump's usual effect
+    centre: FloatArray  # the coefficients of the centre's features
+    width: FloatArray  # the coefficients of the spread's features
+    shape: FloatArray  # (LEVELS,) the quantiles of the error over its spread
+    leaning: FloatArray = field(default_factory=lambda: np.zeros(1))  # each related column's mean effect
 
     @classmethod
-    def fitted(cls, terms: TrendTerms, truth: FloatArray, moving: bool) -> Self:
-        terms, truth = TrendTerms(*(each[~terms.alone] for each in vars(terms).values())), truth[~terms.alone]
-        moves, off = terms.moves * moving, truth - terms.base
-        centre, width = np.zeros(moves.shape[1]), np.zeros(terms.difficulty.shape[1])
-        if len(truth) < FEWEST_EXAMPLES:
-            return cls(centre, width, ndtri(LEVELS))
-        for _ in range(TREND_ROUNDS):
-            miss = np.abs(off - moves @ centre)
-            width = _ridge(terms.difficulty, np.log(miss + SMOOTHEST), np.ones(len(miss)), WIDTH_PRIOR)
-            spread = np.exp(terms.difficulty @ width)
-            centre = _ridge(moves, off, 1 / (spread * np.maximum(miss, 0.3 * spread)), MOVE_PRIOR)
-        shape = np.quantile((off - moves @ centre) / spread, LEVELS)
-        # Centred, so that interpolation leaves the fitted range only where the neighbours do.
-        jumps = (moves * centre)[:, moves.shape[1] - terms.lacking.shape[1] :]
-        leaning = np.abs(jumps).sum(axis=0) / (~terms.lacking).sum(axis=0).clip(min=1)
-        return cls(centre, width, shape - shape[MEDIAN], leaning)
+    def fit(cls, design: TrendDesign, truth: FloatArray, only_interpolates: bool) -> Self:
+        usable = ~design.is_isolated
+        features, spread_features = design.centre_features[usable], design.spread_features[usable]
+        if only_interpolates:
+            features = np.zeros_like(features)
+        offset = truth[usable] - design.base[usable]
+        centre, width = np.zeros(features.shape[1]), np.zeros(spread_features.shape[1])
+        if len(offset) < config.MIN_EXAMPLES:
+            return cls(centre, width, NORMAL_QUANTILES)
+        for _ in range(config.TREND_ROUNDS):
+            error = np.abs(offset - features @ centre)
+            log_error = np.log(error + config.MIN_TREND_ERROR)
+            width = ridge_regression(spread_features, log_error, config.TREND_SPREAD_L2)
+            spread = np.exp(spread_features @ width)
+            weight = 1 / (spread * np.maximum(error, 0.3 * spread))
+            centre = ridge_regression(features, offset, config.TREND_CENTRE_L2, weight)
+        shape = np.quantile((offset - features @ centre) / spread, LEVELS)
+        has_related = ~design.is_related_blank[usable]
+        jump_effects = (features * centre)[:, features.shape[1] - has_related.shape[1] :]
+        mean_effects = np.abs(jump_effects).sum(axis=0) / has_related.sum(axis=0).clip(min=1)
+        # The shape is centred, so that interpolation leaves the fitted range only where the neighbours do.
+        return cls(centre, width, shape - shape[MEDIAN], mean_effects)
 
-    def quantiles(self, terms: TrendTerms) -> FloatArray:
-        """NaN, which abstains, for a cell without neighbours."""
-        spread = np.exp((terms.difficulty @ self.width).clip(max=np.log(TREND_CLIP)))
-        centre = np.where(terms.alone, np.nan, terms.base + terms.moves @ self.centre)
-        # Without a number that it leans on it is no surer than that, though no example may have lacked one.
-        least = np.linalg.norm(terms.lacking * self.leaning, axis=1, keepdims=True) * ndtri(LEVELS)
-        fitted = spread[:, None] * self.shape
-        return np.asarray(centre[:, None] + np.where(np.abs(least) > np.abs(fitted), least, fitted))
+    def quantiles(self, design: TrendDesign) -> FloatArray:
+        """Return (t, LEVELS) in standard deviations, or NaN for a cell without neighbours."""
+        spread = np.exp((design.spread_features @ self.width).clip(max=np.log(config.MAX_TREND_Z)))
+        centre = np.where(design.is_isolated, np.nan, design.base + design.centre_features @ self.centre)
+        errors = spread[:, None] * self.shape
+        # Where a related number is blank, its usual effect is an error, though no example may have shown so.
+        floor = (
+            np.linalg.norm(design.is_related_blank * self.leaning, axis=1, keepdims=True) * NORMAL_QUANTILES
+        )
+        return np.asarray(centre[:, None] + np.where(np.abs(floor) > np.abs(errors), floor, errors))
 
 
-def _ridge(design: FloatArray, outcome: FloatArray, weight: FloatArray, prior: float) -> FloatArray:
-    weighted = design.T * weight
-    return np.asarray(np.linalg.solve(weighted @ design + prior * np.eye(len(weighted)), weighted @ outcome))
+@dataclass(frozen=True)
+class TrendExperts:
+    """For each number column, plain interpolation and then a regression on each scale."""
+
+    trends: dict[int, list[Trend]]
+    context: Context
+
+    @classmethod
+    def fit(
+        cls, data: TrainingData, context: Context, neighbourhood: Neighbourhood | None
+    ) -> tuple[Self, Predictions]:
+        if not (neighbourhood and context.scales):
+            return cls({}, context), {}
+        table = _TrendTable(neighbourhood, context)
+        network = context.level_network or context.network
+        tensor, held_out = data.tensor, data.held_out
+        queries = data.queries(network, held_out) if len(held_out.row) else None
+        trends, predictions = {}, {}
+        for j in context.scales[0].numbers:
+            if not data.predicted[j]:
+                continue
+            rows = data.rng.permutation(np.flatnonzero(data.trainable[:, j]))[: data.hparams.trend_examples]
+            examples = data.draw_examples(rows, np.full_like(rows, j))
+            hidden = data.training_comissing.draw_hidden(examples.column, data.rng)
+            probabilities = predict_column(network, data.cells[tensor(rows)].hide(tensor(hidden)), j)
+            trends[j] = table.fit_trends(j, examples, probabilities, hidden)
+            in_column = held_out.targets.column == j
+            if queries and in_column.any():
+                probabilities = queries.probabilities[tensor(in_column)]
+                hidden = held_out.hidden[held_out.view[in_column]]
+                predictions[j] = table.predict(
+                    trends[j], j, held_out.targets[in_column], probabilities, hidden
+                )
+        return cls(trends, context), predictions
+
+    @classmethod
+    def restore(cls, snapshot: Snapshot, context: Context) -> Self:
+        trends = {}
+        for j, count in snapshot.settings["trends"]:
+            trends[j] = [Trend(**under_prefix(f"trend{j}.{i}.", snapshot.weights)) for i in range(count)]
+        return cls(trends, context)
+
+    def snapshot(self) -> Snapshot:
+        weights = {}
+        for j, trends in self.trends.items():
+            for i, trend in enumerate(trends):
+                weights.update(record_to_arrays(trend, f"trend{j}.{i}."))
+        return Snapshot({"trends": [[j, len(trends)] for j, trends in self.trends.items()]}, weights)
+
+    @property
+    def predictions_per_number(self) -> int:
+        return max(map(len, self.trends.values()), default=0)
+
+    def predictor(self, neighbourhood: Neighbourhood | None) -> Callable[[Request], Predictions]:
+        if not (neighbourhood and self.trends):
+            return lambda request: {}
+        table, level_network = _TrendTable(neighbourhood, self.context), self.context.level_network
+
+        def predict(request: Request) -> Predictions:
+            predictions = {}
+            for j, trends in self.trends.items():
+                is_wanted = request.wanted[:, j]
+                if not is_wanted.any():
+                    continue
+                if level_network:
+                    cells = request.cells[level_network.vocabulary.tensor(is_wanted)]
+                    probabilities = predict_column(level_network, cells, j)
+                else:
+                    probabilities = request.queries.probabilities[request.queries.column == j]
+                rows = request.rows[is_wanted]
+                targets = Targets.without_gaps(rows, np.full_like(rows, j))
+                predictions[j] = table.predict(trends, j, targets, probabilities, request.wanted[is_wanted])
+            return predictions
+
+        return predict
 
 
-def bin_values(vocabulary: Vocabulary, linear: Sequence[LinearExpert]) -> Tensor:
-    """(c, k, scales): each bin's value on the scale of each linear expert."""
-    values = vocabulary.place.new_zeros(*vocabulary.place.shape, len(linear))
-    for scale, expert in enumerate(linear):
-        for j in expert.axes.numbers:
-            book = vocabulary.books[j]
-            means = book.bin_means(expert.axes.standardized(j, book.atoms))
-            values[j, : len(means), scale] = vocabulary.tensor(means)
+class _TrendTable:
+    """One table's numbers on each scale, from which the trends' designs are made.
+
+    The methods take the network's `probabilities` (t, k) for targets whose rows lack `hidden` cells (t, c).
+    """
+
+    def __init__(self, neighbourhood: Neighbourhood, context: Context) -> None:
+        self.neighbourhood, self.scales = neighbourhood, context.scales
+        self.numbers = self.scales[0].numbers
+        [linear] = [expert for expert in context.experts if isinstance(expert, LinearExperts)]
+        self.covariances = [model.gaussian.covariance for model in linear.models]
+        self.bin_values = bin_values(context.network.vocabulary, self.scales)
+        self.scale_of_trend = [0, *range(len(self.scales))]  # interpolation is on the plain scale
+        # For each scale, (n, numbers): the cells, and what the network expects of them from their rows.
+        limit = config.MAX_TREND_Z
+        self.observed = [
+            scale.number_features(neighbourhood.values).clip(-limit, limit) for scale in self.scales
+        ]
+        expected = neighbourhood.predictions.expected.double().cpu().numpy()
+        self.expected = [expected[:, self.numbers, i] for i in range(len(self.scales))]
+
+    def fit_trends(
+        self, column: int, targets: Targets, probabilities: Tensor, hidden: BoolArray
+    ) -> list[Trend]:
+        designs = self._designs(column, targets, probabilities, hidden)
+        trends = []
+        for i, scale in enumerate(self.scale_of_trend):
+            truth = self.observed[scale][targets.row, self.numbers.index(column)]
+            trends.append(Trend.fit(designs[scale], truth, only_interpolates=i == 0))
+        return trends
+
+    def predict(
+        self, trends: Sequence[Trend], column: int, targets: Targets, probabilities: Tensor, hidden: BoolArray
+    ) -> list[FloatArray]:
+        designs = self._designs(column, targets, probabilities, hidden)
+        return [
+            self.scales[scale].unstandardize(column, trend.quantiles(designs[scale]), may_extrapolate=i == 0)
+            for i, (trend, scale) in enumerate(zip(trends, self.scale_of_trend, strict=True))
+        ]
+
+    def _designs(
+        self, column: int, targets: Targets, probabilities: Tensor, hidden: BoolArray
+    ) -> list[TrendDesign]:
+        neighbours = self.neighbourhood.around(targets, config.TREND_NEIGHBOURS)
+        mean = probabilities @ self.bin_values[column]
+        std = (probabilities @ self.bin_values[column].square() - mean.square()).clamp(min=0).sqrt()
+        moments = torch.stack([mean, std], 2).double().cpu().numpy()  # (t, scales, 2)
+        number = self.numbers.index(column)
+        designs = []
+        for scale, covariance in enumerate(self.covariances):
+            strongest = (-np.abs(covariance[number, : len(self.numbers)])).argsort(kind="stable")
+            related = strongest[strongest != number][: config.MAX_RELATED_COLUMNS]
+            in_row = np.where(hidden[:, self.numbers], np.nan, self.observed[scale][targets.row])[:, related]
+            designs.append(self._design(scale, number, neighbours, moments[:, scale], related, in_row))
+        return designs
+
+    def _design(
+        self,
+        scale: int,
+        number: int,
+        neighbours: Neighbours,
+        moments: FloatArray,  # (t, 2) the network's mean and standard deviation
+        related: IntArray,
+        related_in_row: FloatArray,  # (t, related)
+    ) -> TrendDesign:
+        observed, expected = self.observed[scale], self.expected[scale]
+        has_time = self.neighbourhood.links.time is not None
+        usable, distance = neighbours.usable, neighbours.distance
+        network_mean, network_std = moments.T
+        count = usable.sum(axis=(1, 2))
+        values = np.where(usable, observed[neighbours.row, number], 0)
+        residuals = values - expected[neighbours.row, number]
+
+        # Three ways to weigh the neighbours.
+        equal = _normalize(usable.astype(float))
+        by_nearness = _normalize(usable / (1 + distance))
+        interpolating = _interpolation_weights(neighbours) if has_time else equal
+
+        base = np.where(count > 0, _average(interpolating, values), network_mean)
+        offsets = (values - base[:, None, None]) * usable
+        extrapolation = _extrapolate(offsets, neighbours).sum(axis=1)
+        # Where the group's rows lie above the network's predictions, so does this one: a random intercept.
+        intercepts = [_average(equal, residuals) * count / (count + pseudo_count) for pseudo_count in (1, 4)]
+        shifts = np.column_stack(
+            [
+                network_mean - base,
+                _average(interpolating, residuals),
+                _average(by_nearness, residuals),
+                *intercepts,
+                _average(by_nearness, offsets),
+                extrapolation,
+            ]
+        )
+
+        # A jump is how far a related number of the row lies off its own interpolation.
+        weighed = slice(1 if has_time else None)  # the other neighbours have no weight
+        cells = (neighbours.row[..., weighed, None], related)
+        related_around = np.where(np.isnan(observed[cells]), expected[cells], observed[cells])
+        interpolated = np.einsum("tsn,tsnr->tr", interpolating[..., weighed], related_around)
+        jumps = np.nan_to_num(related_in_row - interpolated) * (count > 0)[:, None]
+
+        nearest = np.where(usable[:, :, 0], distance[:, :, 0], np.inf).min(axis=1)
+        remoteness = np.where(count > 0, 1 - 4 / (nearest + 4) if has_time else 1 / count.clip(min=1), 0)
+        is_one_sided = (usable[:, 0, 0] != usable[:, 1, 0]) & has_time
+        is_blank = np.isnan(related_in_row)
+        roughness = [
+            _average(by_nearness, np.abs(offsets)),
+            np.abs(extrapolation),
+            np.abs(jumps).sum(axis=1),
+            network_std,
+        ]
+        spread_features = [
+            np.ones(len(base)),
+            remoteness,
+            is_one_sided,
+            np.log(np.where(count > 0, nearest, 0) + 0.05) * has_time,
+            *np.log(np.add(roughness, config.MIN_TREND_ERROR)),
+            is_blank.sum(axis=1) / max(1, len(related)),
+        ]
+        centre_features = [shifts, shifts * remoteness[:, None], shifts * is_one_sided[:, None], jumps]
+        return TrendDesign(
+            base, np.hstack(centre_features), np.column_stack(spread_features), count == 0, is_blank
+        )
+
+
+def _average(weights: FloatArray, per_neighbour: FloatArray) -> FloatArray:
+    return np.asarray((weights * per_neighbour).sum(axis=(1, 2)))
+
+
+def _normalize(weights: FloatArray) -> FloatArray:
+    return np.asarray(weights / weights.sum(axis=(1, 2), keepdims=True).clip(min=1e-300))
+
+
+def _interpolation_weights(neighbours: Neighbours) -> FloatArray:
+    weights = np.zeros(neighbours.row.shape)
+    weights[:, :, 0] = neighbours.usable[:, :, 0] / (neighbours.distance[:, :, 0] + 1e-9)
+    return _normalize(weights)
+
+
+def _extrapolate(offsets: FloatArray, neighbours: Neighbours) -> FloatArray:
+    """Return (t, 2): from each side, where the line through the two nearest rows arrives."""
+    stretch = neighbours.distance[:, :, 1] - neighbours.distance[:, :, 0]
+    has_slope = neighbours.usable[:, :, 1] & (stretch > 0)
+    reach = (neighbours.distance[:, :, 0] / np.where(has_slope, stretch, 1)).clip(max=config.MAX_SLOPE_REACH)
+    return np.asarray(has_slope * (offsets[:, :, 0] + (offsets[:, :, 0] - offsets[:, :, 1]) * reach))
+
+
+def bin_values(vocabulary: Vocabulary, scales: Sequence[Scale]) -> Tensor:
+    """Return each bin's mean value on each scale, as (c, k, scales)."""
+    values = vocabulary.coordinate.new_zeros(*vocabulary.coordinate.shape, len(scales))
+    for i, scale in enumerate(scales):
+        for j in scale.numbers:
+            codebook = vocabulary.codebooks[j]
+            means = codebook.bin_means(scale.standardize(j, codebook.atoms))
+            values[j, : len(means), i] = vocabulary.tensor(means)
     return values
 
 
-class TrendReader:
-    """Reads one table on each linear expert's scale. Plain interpolation comes first, on the plain scale."""
-
-    def __init__(self, neighbourhood: Neighbourhood, linear: Sequence[LinearExpert], bins: Tensor) -> None:
-        self.neighbourhood, self.linear, self.bins = neighbourhood, linear, bins
-        expected = neighbourhood.predictions.expected.double().cpu().numpy()
-        self.readings = [
-            Readings(_given(expert.axes, neighbourhood.values), expected[:, expert.axes.numbers, scale])
-            for scale, expert in enumerate(linear)
-        ]
-        self.scales = [0, *range(len(linear))]  # of each trend expert
-
-    def fit(self, column: int, targets: Targets, own: Tensor, hidden: BoolArray) -> list[Trend]:
-        terms, axis = self._terms(column, targets, own, hidden), self.linear[0].axes.numbers.index(column)
-        return [
-            Trend.fitted(terms[scale], self.readings[scale].given[targets.row, axis], moving=expert > 0)
-            for expert, scale in enumerate(self.scales)
-        ]
-
-    def quantiles(
-        self, trends: Sequence[Trend], column: int, targets: Targets, own: Tensor, hidden: BoolArray
-    ) -> list[FloatArray]:
-        """Each expert's (t, LEVELS). `own` (t, k) is the network's forecast, without the `hidden` (t, c)."""
-        terms = self._terms(column, targets, own, hidden)
-        return [
-            self.linear[scale].axes.restored(column, trend.quantiles(terms[scale]), may_leave=expert == 0)
-            for expert, (trend, scale) in enumerate(zip(trends, self.scales, strict=True))
-        ]
-
-    def _terms(self, column: int, targets: Targets, own: Tensor, hidden: BoolArray) -> list[TrendTerms]:
-        around, timed = self.neighbourhood.around(targets), self.neighbourhood.links.time is not None
-        mean = own @ self.bins[column]
-        spread = (own @ self.bins[column].square() - mean.square()).clamp(min=0).sqrt()
-        moments = torch.stack([mean, spread], 2).double().cpu().numpy()  # (t, scales, 2)
-        numbers, terms = self.linear[0].axes.numbers, []
-        for scale, (readings, expert) in enumerate(zip(self.readings, self.linear, strict=True)):
-            related = _related(expert, axis := numbers.index(column))
-            shown = np.where(hidden[:, numbers], np.nan, readings.given[targets.row])[:, related]
-            terms.append(TrendTerms.of(readings, axis, related, shown, around, moments[:, scale], timed))
-        return terms
+def expected_values(network: Network, space: RowSpace, cells: Tokens, per_bin: Tensor) -> Tensor:
+    """Return each cell's mean given the rest of its row, as (n, c, scales), from its `bin_values`."""
+    batches = predict_each_cell(network, space, cells)
+    parts = [RowPredictions.from_predictions(batch, space.vocabulary, per_bin) for batch in batches]
+    return concatenate(parts).expected
 
 
-def _given(axes: Axes, values: FloatArray) -> FloatArray:
-    return axes.standard_numbers(values).clip(-TREND_CLIP, TREND_CLIP)
+def fit_level_network(data: TrainingData, network: Network, scales: Sequence[Scale]) -> Network | None:
+    """Fine-tune a copy of the network on the numbers less their groups' random intercepts.
 
-
-def _related(expert: LinearExpert, axis: int) -> IntArray:
-    strength = np.abs(expert.gaussian.covariance[axis, : len(expert.axes.numbers)])
-    order = (-strength).argsort(kind="stable")
-    return np.asarray(order[order != axis][:RELATED])
-
-
-def levelled(
-    network: Network,
-    cells: Tokens,
-    numbers: Tensor,
-    bins: Tensor,
-    group: Tensor,
-    held_out_by: Tensor,
-    schedule: Schedule,
-    masking: Masking,
-    expected: Callable[[Network], Tensor],
-) -> Network | None:
-    """`numbers` (n, c) are standardised, or NaN; `bins` (c, k) and `expected` (n, c) are on their scale.
-
-    None if no column has levels, or if the held-out cells prefer the first network.
+    Return None if no column has levels, or if the held-out cells prefer the first network.
     """
-    numbers, first = numbers.clamp(-LEVEL_CLIP, LEVEL_CLIP), expected(network)
-    between, within = _variances(numbers - first, group)
-    moving = (between >= LEAST_SHARE * (between + within)) & ~numbers.isnan()
-    if not moving.any():
+    links, cells, schedule = data.training.links, data.cells, data.hparams.schedule
+    if links is None or links.time is not None or not scales:  # in time, levels drift
+        return None
+    standardized = np.full(data.training.values.shape, np.nan)
+    standardized[:, scales[0].numbers] = scales[0].number_features(data.training.values)
+    standardized[:, ~data.predicted] = np.nan
+    numbers = data.tensor(standardized).clamp(-config.MAX_LEVEL_Z, config.MAX_LEVEL_Z)  # (n, c)
+    group, held_out_by = data.tensor(links.group), data.tensor(data.training.held_out_by)
+    per_bin = bin_values(data.vocabulary, scales[:1])
+
+    first_expected = expected_values(network, data.space, cells, per_bin)[..., 0]
+    between, within = _variance_components(numbers - first_expected, group)
+    has_level = (between >= config.MIN_INTRACLASS_CORRELATION * (between + within)) & ~numbers.isnan()
+    if not has_level.any():
         return None
     member = torch.arange(network.shape.members, device=group.device)[:, None, None]
+    outputs = network.outputs
 
-    def loss(network: Network, rows: Tensor, target: Tensor, goal: Tensor) -> Tensor:
-        """Each member has its own `rows` (e, b) and `target` cells (e, b, c)."""
-        visible = cells.visible[rows] & (held_out_by[rows] != member) & ~target
-        logits = network(replace(cells[rows], visible=visible))
-        means = (logits.softmax(-1) @ bins[network.outputs, :, None])[..., 0].mT
-        goal = goal[rows][..., network.outputs].nan_to_num()
-        errors = functional.huber_loss(means, goal, reduction="none", delta=OUTLIER)
-        return (errors * target[..., network.outputs]).sum() / target.sum().clamp(min=1)
+    def loss(model: Network, rows: Tensor, targets: Tensor, goal: Tensor) -> Tensor:  # (e, b), (e, b, c)
+        visible = cells.visible[rows] & (held_out_by[rows] != member) & ~targets
+        means = (model(replace(cells[rows], visible=visible)).softmax(-1) @ per_bin[outputs])[..., 0].mT
+        truth = goal[rows][..., outputs].nan_to_num()
+        errors = functional.huber_loss(means, truth, reduction="none", delta=config.HUBER_DELTA)
+        return (errors * targets[..., outputs]).sum() / targets.sum().clamp(min=1)
 
-    second, steps = copy.deepcopy(network), max(1, schedule.steps // LEVEL_ROUNDS)
-    optimizer = Optimizer(second.parameters(), LEVEL_LR, LEVEL_ROUNDS * steps, schedule.weight_decay)
-    for _ in range(LEVEL_ROUNDS):
+    tuned = copy.deepcopy(network)
+    masking = replace(data.masking, mask_rate=config.LEVEL_MASK_RATE)
+    steps = max(1, schedule.steps // config.LEVEL_ROUNDS)
+    optimizer = AdamW(tuned.parameters(), config.LEVEL_LR, config.LEVEL_ROUNDS * steps, config.WEIGHT_DECAY)
+    for _ in range(config.LEVEL_ROUNDS):
+        residuals = numbers - expected_values(tuned, data.space, cells, per_bin)[..., 0]
         # A column without levels only has to stay as it was, which brings no noise into the weights.
-        goal = torch.where(moving, numbers - _levels(numbers - expected(second), group), first)
+        goal = torch.where(has_level, numbers - _random_intercepts(residuals, group), first_expected)
         for _ in range(steps):
-            rows = torch.randint(
-                len(cells), (len(member), schedule.batch), generator=masking.generator, device=group.device
-            )
-            reminded = rand_like(numbers[rows], masking.generator) < REMINDING
-            chosen = moving[rows] | (~numbers[rows].isnan() & reminded)
-            target = replace(masking, mask_rate=LEVEL_MASKING).targets(chosen & (held_out_by[rows] != member))
-            optimizer.step(loss(second, rows, target, goal))
+            shape = (len(member), schedule.batch)
+            rows = torch.randint(len(cells), shape, generator=data.generator, device=group.device)
+            is_rehearsed = rand_like(numbers[rows], data.generator) < config.REHEARSAL_RATE
+            candidates = has_level[rows] | (~numbers[rows].isnan() & is_rehearsed)
+            targets = masking.draw_targets(candidates & (held_out_by[rows] != member))
+            optimizer.step(loss(tuned, rows, targets, goal))
 
-    rows = (moving & (held_out_by != NOT_HELD_OUT)).any(1).nonzero()[:CHECKED_ROWS, 0].expand(len(member), -1)
-    if not rows.numel():
+    rows = (has_level & (held_out_by != NOT_HELD_OUT)).any(1).nonzero()[: config.MAX_VALIDATION_ROWS, 0]
+    if not len(rows):
         return None
+    rows = rows.expand(len(member), -1)
+    targets = has_level[rows] & (held_out_by[rows] == member)
     with torch.no_grad():
-        after, before = (
-            loss(each, rows, moving[rows] & (held_out_by[rows] == member), goal) for each in (second, network)
-        )
-    return second if after < before else None
+        return tuned if loss(tuned, rows, targets, goal) < loss(network, rows, targets, goal) else None
 
 
-def _levels(residuals: Tensor, group: Tensor) -> Tensor:
-    """(n, c) The level of each cell's group by its other rows, shrunk as for a random intercept."""
-    between, within = _variances(residuals, group)
-    total, count = _of_other_rows(residuals, group)
+def _random_intercepts(residuals: Tensor, group: Tensor) -> Tensor:
+    """Return the shrunken level of each cell's group, by its other rows, as (n, c)."""
+    between, within = _variance_components(residuals, group)
+    total, count = _sum_over_rest_of_group(residuals, group)
     return total / (count + within / between)
 
 
-def _variances(residuals: Tensor, group: Tensor) -> tuple[Tensor, Tensor]:
-    """(c,) between the groups, and within them."""
-    total, count = _of_other_rows(residuals, group)
+def _variance_components(residuals: Tensor, group: Tensor) -> tuple[Tensor, Tensor]:
+    """Return each column's variance between the groups, and within them."""
+    total, count = _sum_over_rest_of_group(residuals, group)
     pairs = (count * ~residuals.isnan()).sum(0).clamp(min=1)
     between = ((residuals * total).nansum(0) / pairs).clamp(min=1e-6)
     return between, (residuals.square().nanmean(0).nan_to_num() - between).clamp(min=1e-6)
 
 
-def _of_other_rows(residuals: Tensor, group: Tensor) -> list[Tensor]:
-    """The sum and the count of the residuals in the rest of each row's group."""
+def _sum_over_rest_of_group(residuals: Tensor, group: Tensor) -> list[Tensor]:
+    """Return the sum and the count of the residuals in the other rows of each row's group."""
     terms = (residuals.nan_to_num(), (~residuals.isnan()).to(residuals))
     return [torch.zeros_like(term).index_add_(0, group, term)[group] - term for term in terms]
-
-
-def fit_level(data: TrainingData, network: Network, linear: list[LinearExpert]) -> Network | None:
-    """Only without a time: in time, levels drift, and the neighbours say more than a group's mean."""
-    training, links, tensor = data.training, data.training.links, data.tensor
-    if links is None or links.time is not None or not linear:
-        return None
-    axes, bins = linear[0].axes, bin_values(data.vocabulary, linear[:1])
-    numbers = np.full(training.values.shape, np.nan)
-    numbers[:, axes.numbers] = axes.standard_numbers(training.values)
-    numbers[:, ~data.predicted] = np.nan
-    return levelled(
-        network,
-        data.cells,
-        tensor(numbers),
-        bins[..., 0],
-        tensor(links.group),
-        tensor(training.held_out_by),
-        data.config.schedule,
-        data.masking,
-        lambda each: RowPredictions.of_table(data.cells, each, data.space, bins).expected[..., 0],
-    )
-
-
-def fit_trends(
-    data: TrainingData, network: Network, linear: list[LinearExpert], near: Neighbourhood, guesses: Guesses
-) -> dict[int, list[Trend]]:
-    """Also adds their quantiles for the held-out cells to the `guesses`."""
-    reader, trends = TrendReader(near, linear, bin_values(data.vocabulary, linear)), {}
-    tensor, held_out, asked = data.tensor, data.held_out, data.held_out_queries(network)
-    for j in (j for j in linear[0].axes.numbers if data.predicted[j]):
-        rows = data.rng.permutation(np.flatnonzero(data.trainable[:, j]))[: data.config.trend_examples]
-        examples = data.in_gaps(rows, np.full_like(rows, j))
-        hidden = data.training_comissing.hidden_with(examples.column, data.rng)
-        own = predict_column(network, data.cells[tensor(rows)].hiding(tensor(hidden)), j)
-        trends[j] = reader.fit(j, examples, own, hidden)
-        if asked and (at := held_out.targets.column == j).any():
-            own, hidden = asked.own[tensor(at)], held_out.hidden[held_out.view[at]]
-            guesses[j] += reader.quantiles(trends[j], j, held_out.targets[at], own, hidden)
-    return trends

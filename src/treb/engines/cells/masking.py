@@ -1,7 +1,7 @@
-"""Which cells are hidden in training: some at random, those that go blank with them, and runs in time."""
+"""Which cells are hidden in training: some at random, those that go blank with them, and gaps in time."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,148 +9,182 @@ import torch
 from scipy.special import bdtrc, ndtr
 from torch import Tensor
 
+from treb.engines.cells import config
 from treb.engines.links import Links
 from treb.engines.protocol import Exclusions
 from treb.engines.runtime import rand_like
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-MOST_ROWS = 20_000
-SIGNIFICANT = 3.5  # standard errors, beyond which two columns' blanks are taken to go together
-FEW_TOGETHER = 10  # rows. For fewer, that test is too rough, and the binomial tail is asked too.
-# How much of the chance applies where a part learns, since new rows may have lone blanks.
-FOR_NETWORK, FOR_OTHERS = 0.5, 0.85
-INPUT_MASKING = 0.05
-
-WIDE_SHARE, LONGEST_RUN = 0.15, 64  # of the training cells, and in rows to each side
+MAX_TESTED_ROWS = 20_000
+MIN_Z_TEST_ROWS = 10  # with fewer rows blank in both columns, a binomial test must agree with the z-test
 
 
 @dataclass(frozen=True)
 class CoMissingness:
     """Blanks come in blocks, such as a skipped page. With its block in view, a cell is misleadingly easy."""
 
-    chance: (
-        FloatArray  # (c, c) of hiding the second column with the first, to be blank as often as it really is
-    )
-    excluded: Exclusions = field(default_factory=dict)  # always hidden, as they will be from the fills
+    # (c, c): how often to hide the second column with the first, for it to be blank as often as it really is
+    probability: FloatArray
+    excluded: Exclusions  # these are always hidden, as they will be when blanks are filled
 
     @classmethod
-    def of(cls, values: FloatArray, excluded: Exclusions | None = None) -> Self:
-        blank = np.isnan(values[:: len(values) // MOST_ROWS + 1]).astype(np.float32)
-        blanks, both = blank.sum(0)[:, None], blank.T @ blank
-        givens, lr = len(blank) - blanks, blanks.T / len(blank)
+    def estimate(cls, values: FloatArray, excluded: Exclusions) -> Self:
+        blank = np.isnan(values[:: len(values) // MAX_TESTED_ROWS + 1]).astype(np.float32)
+        blanks = blank.sum(0)[:, None]
+        observed = len(blank) - blanks
+        both = blank.T @ blank
+        rate = blanks.T / len(blank)
         with np.errstate(divide="ignore", invalid="ignore"):
-            if_blank, if_given = both / blanks, (blanks.T - both) / givens
-            real = if_blank - if_given > SIGNIFICANT * np.sqrt(lr * (1 - lr) * (1 / blanks + 1 / givens))
-            first, second = np.nonzero(real & (both < FEW_TOGETHER))
-            tail = bdtrc(both[first, second] - 1, blanks[first, 0].astype(int), lr[0, second])
-            real[first, second] = (tail < ndtr(-SIGNIFICANT)) & (both[first, second] > 1)
-            chance = np.where(real, (if_blank - if_given) / (1 - if_given), 0)
-        for column, others in (excluded or {}).items():
-            chance[column, list(others)] = 1
-        return cls(chance.astype(float), excluded or {})
+            # Compare the second column's rate of blanks where the first is blank, and where it is observed.
+            rate_if_observed = (blanks.T - both) / observed
+            excess = both / blanks - rate_if_observed
+            standard_error = np.sqrt(rate * (1 - rate) * (1 / blanks + 1 / observed))
+            is_significant = excess > config.COMISSING_Z * standard_error
+            first, second = np.nonzero(is_significant & (both < MIN_Z_TEST_ROWS))
+            p_value = bdtrc(both[first, second] - 1, blanks[first, 0].astype(int), rate[0, second])
+            is_significant[first, second] = (p_value < ndtr(-config.COMISSING_Z)) & (both[first, second] > 1)
+            probability = np.where(is_significant, excess / (1 - rate_if_observed), 0)
+        for column, others in excluded.items():
+            probability[column, list(others)] = 1
+        return cls(probability.astype(float), excluded)
 
     def for_training(self) -> Self:
-        return type(self)(FOR_OTHERS * self.chance, self.excluded)
+        return replace(self, probability=config.EXPERT_COMISSING_FACTOR * self.probability)
 
-    def hidden_with(self, columns: IntArray, rng: np.random.Generator) -> BoolArray:
-        """(t, c) with each row's one target included. One draw serves a row, so that blocks stay whole."""
-        hidden = rng.random((len(columns), 1)) < self.chance[columns]
-        hidden[np.arange(len(columns)), columns] = True
-        self.exclude(hidden, np.arange(len(columns)), columns)
+    def draw_hidden(self, columns: IntArray, rng: np.random.Generator) -> BoolArray:
+        """Return (t, c): each target and what is hidden with it. One draw for a row keeps blocks whole."""
+        hidden = rng.random((len(columns), 1)) < self.probability[columns]
+        self.hide_targets(hidden, np.arange(len(columns)), columns)
         return hidden
 
-    def exclude(self, hidden: BoolArray, rows: IntArray, columns: IntArray) -> None:
-        """In place, hide from each of the `rows` what its target's column excludes."""
+    def hide_targets(self, hidden: BoolArray, rows: IntArray, columns: IntArray) -> None:
+        """In place, hide the targets and the columns that they may not use as predictors."""
+        hidden[rows, columns] = True
         for column, others in self.excluded.items():
             hidden[np.ix_(rows[columns == column], others)] = True
 
 
 @dataclass(frozen=True)
 class Masking:
+    """Draws the network's training masks, all of which are (..., c)."""
+
     predicted: Tensor  # (c,)
     comissing: Tensor  # (c, c)
-    mask_rate: float  # a row's masking rate is uniform up to this
+    mask_rate: float  # a row's own rate is about uniform up to this
     generator: torch.Generator
 
-    def targets(self, candidates: Tensor) -> Tensor:
-        """(..., c) One or more a row, and what goes blank with it. A few lose nearly all, like new rows."""
-        draw = rand_like(candidates, self.generator) + 2 * ~candidates
-        chance, together = draw.new_empty(2, *draw.shape[:-1], 1).uniform_(generator=self.generator)
-        least, first = draw.min(-1, keepdim=True)
-        mask_rate = torch.maximum(self.mask_rate * chance + (1 - self.mask_rate) * chance**32, least)
-        in_block: Tensor = together < FOR_NETWORK * self.comissing[first[..., 0]]
-        return ((draw <= mask_rate) | in_block) & candidates
+    def draw_targets(self, candidates: Tensor) -> Tensor:
+        """Choose one or more cells in each row, and those that go blank with the first of them."""
+        priority = rand_like(candidates, self.generator) + 2 * ~candidates
+        uniform, block_draw = priority.new_empty(2, *priority.shape[:-1], 1).uniform_(
+            generator=self.generator
+        )
+        lowest, first = priority.min(-1, keepdim=True)
+        # The high power makes a few rows lose nearly all their cells, as new rows may.
+        rate = torch.maximum(self.mask_rate * uniform + (1 - self.mask_rate) * uniform**32, lowest)
+        in_block: Tensor = block_draw < config.NETWORK_COMISSING_FACTOR * self.comissing[first[..., 0]]
+        return ((priority <= rate) | in_block) & candidates
 
-    def shown(self, known: Tensor, targets: Tensor) -> Tensor:
-        """Columns that only inform are never targets, but new rows may lack them."""
+    def draw_visible(self, known: Tensor, targets: Tensor) -> Tensor:
+        """Hide the targets, and now and then a column that is only a predictor, as new rows may lack it."""
         if self.predicted.all():
             return known & ~targets
-        kept = rand_like(known, self.generator) > INPUT_MASKING
+        kept = rand_like(known, self.generator) > config.INPUT_MASK_RATE
         return known & ~targets & (self.predicted | kept)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """Cells to forecast. Each array is (t,)."""
+    """Cells to forecast, each in a gap of cells of its series that are hidden with it. Arrays are (t,)."""
 
     row: IntArray
     column: IntArray
-    before: IntArray  # how many positions before the cell are hidden with it
+    before: IntArray  # how many positions the gap reaches back
     after: IntArray
 
     @classmethod
-    def alone(cls, row: IntArray, column: IntArray) -> Self:
+    def without_gaps(cls, row: IntArray, column: IntArray) -> Self:
         return cls(row, column, np.zeros_like(row), np.zeros_like(row))
 
-    def __getitem__(self, at: IntArray | BoolArray | slice) -> Self:
-        return type(self)(self.row[at], self.column[at], self.before[at], self.after[at])
+    def __getitem__(self, index: IntArray | BoolArray | slice) -> Self:
+        return type(self)(self.row[index], self.column[index], self.before[index], self.after[index])
 
 
-def in_runs(targets: Targets, links: Links | None, marks: IntArray | BoolArray) -> Targets:
-    """Hide each target with the cells around it in time that have the same of the `marks`, (n, c)."""
+def hide_runs(targets: Targets, links: Links | None, marks: IntArray | BoolArray) -> Targets:
+    """Hide each target with the run of cells around it in time that have the same of the `marks`, (n, c)."""
     if links is None or links.time is None:
         return targets
     before, after = np.zeros((2, len(targets.row)), np.int64)
     for column in np.unique(targets.column):
-        at = targets.column == column
-        rows, (first, last) = targets.row[at], links.runs(marks[:, column])
-        before[at], after[at] = links.position[rows] - first[rows], last[rows] - links.position[rows]
-    return Targets(targets.row, targets.column, before, after)
+        in_column = targets.column == column
+        rows = targets.row[in_column]
+        first, last = links.runs(marks[:, column])
+        before[in_column] = links.position[rows] - first[rows]
+        after[in_column] = last[rows] - links.position[rows]
+    return replace(targets, before=before, after=after)
 
 
-def past_twins(targets: Targets, links: Links | None, twins: Mapping[int, IntArray]) -> Targets:
-    """Lengthen each target's run until it takes in the twins in its series."""
-    if links is None or not twins:
+def hide_duplicates(targets: Targets, links: Links | None, duplicates: Mapping[int, IntArray]) -> Targets:
+    """Lengthen each target's gap until it takes in its row's duplicates in the same series."""
+    if links is None or not duplicates:
         return targets
     before, after = targets.before.copy(), targets.after.copy()
-    for column, codes in twins.items():
-        sets = np.unique(codes * len(codes) + links.series[0], return_inverse=True)[1]
-        first, last = np.full(len(sets), len(sets)), np.zeros_like(sets)
-        np.minimum.at(first, sets, links.position)
-        np.maximum.at(last, sets, links.position)
-        rows = targets.row[at := targets.column == column]
-        before[at] = np.maximum(before[at], links.position[rows] - first[sets[rows]])
-        after[at] = np.maximum(after[at], last[sets[rows]] - links.position[rows])
-    return Targets(targets.row, targets.column, before, after)
+    for column, codes in duplicates.items():
+        set_of_row = np.unique(codes * len(codes) + links.series[0], return_inverse=True)[1]
+        first, last = np.full(len(codes), len(codes)), np.zeros_like(set_of_row)  # positions, for each set
+        np.minimum.at(first, set_of_row, links.position)
+        np.maximum.at(last, set_of_row, links.position)
+        in_column = targets.column == column
+        rows = targets.row[in_column]
+        before[in_column] = np.maximum(before[in_column], links.position[rows] - first[set_of_row[rows]])
+        after[in_column] = np.maximum(after[in_column], last[set_of_row[rows]] - links.position[rows])
+    return replace(targets, before=before, after=after)
 
 
-def in_training_gaps(
-    targets: Targets, links: Links | None, blank: BoolArray, rng: np.random.Generator
-) -> Targets:
-    """Hide each target in a run like the gap around one of its column's real blanks.
+def draw_gaps(targets: Targets, links: Links | None, blank: BoolArray, rng: np.random.Generator) -> Targets:
+    """Hide each target in a gap like the one around a real blank of its column.
 
-    Some lose many more neighbours, as cells in other tables will, and in draws that are under way.
+    Some get a gap of random length instead, as cells in other tables will, and in draws that are under way.
     """
     if links is None:
         return targets
     count = len(targets.row)
-    runs = np.zeros((2, count), np.int64)
+    lengths = np.zeros((2, count), np.int64)
     for column in np.intersect1d(targets.column, np.flatnonzero(blank.any(axis=0))):
-        at = targets.column == column
-        rows = rng.choice(np.flatnonzero(blank[:, column]), at.sum())
-        like = in_runs(Targets.alone(rows, targets.column[at]), links, blank)
-        runs[:, at] = like.before, like.after
+        in_column = targets.column == column
+        rows = rng.choice(np.flatnonzero(blank[:, column]), in_column.sum())
+        real_gaps = hide_runs(Targets.without_gaps(rows, targets.column[in_column]), links, blank)
+        lengths[:, in_column] = real_gaps.before, real_gaps.after
     # A gap that takes most of a column would leave no example with near neighbours to learn from.
-    varied = (rng.random(count) < WIDE_SHARE) | (runs.max(axis=0, initial=0) > LONGEST_RUN)
-    any_length = (LONGEST_RUN ** rng.random((2, count))).astype(np.int64)
-    return Targets(targets.row, targets.column, *np.where(varied, any_length, runs))
+    is_too_long = lengths.max(axis=0, initial=0) > config.MAX_GAP_ROWS
+    is_random = (rng.random(count) < config.RANDOM_GAP_SHARE) | is_too_long
+    random_lengths = (config.MAX_GAP_ROWS ** rng.random((2, count))).astype(np.int64)
+    return Targets(targets.row, targets.column, *np.where(is_random, random_lengths, lengths))
+
+
+@dataclass(frozen=True)
+class MaskedViews:
+    """Each target belongs to a *view*: a row as one ensemble member sees it, with some cells hidden."""
+
+    targets: Targets
+    view: IntArray  # (t,)
+    row: IntArray  # (views,)
+    member: IntArray  # (views,)
+    hidden: BoolArray  # (views, c)
+
+    @classmethod
+    def draw(
+        cls, targets: Targets, member: IntArray, comissing: CoMissingness, rng: np.random.Generator
+    ) -> Self:
+        """Deal the targets into views, which hide them and their co-missing cells, and show the rest."""
+        order = np.lexsort((rng.random(len(member)), member, targets.row))
+        # Only the targets of one row and member can share a view.
+        starts_set = np.diff(np.stack([targets.row[order], member[order]]), prepend=-1).any(axis=0)
+        index_in_set = np.arange(len(order)) - np.flatnonzero(starts_set)[starts_set.cumsum() - 1]
+        targets_per_view = max(1, len(comissing.probability) // config.COLUMNS_PER_TARGET)
+        starts_view = index_in_set % targets_per_view == 0
+        view = (starts_view.cumsum() - 1)[order.argsort()]
+        first_target = order[starts_view]
+        hidden = comissing.draw_hidden(targets.column[first_target], rng)
+        comissing.hide_targets(hidden, view, targets.column)
+        return cls(targets, view, targets.row[first_target], member[first_target], hidden)

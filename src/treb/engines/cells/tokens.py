@@ -1,9 +1,4 @@
-"""A table as tensors: one token per cell.
-
-Shapes, here and in the rest of the engine: e members, n or b rows, c columns, o those of them that
-are predicted, t target cells, k bins, w width, s shortlisted donors, h heads, d axes of a row's position,
-m and a the columns and axes of a target's feature subset.
-"""
+"""A table as tensors: one token for each cell, and coordinates in which rows can be compared."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,48 +9,50 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
+from treb.engines.cells import config
 from treb.engines.rarity import blurred, is_rare, too_few
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-Record = TypeVar("Record")
+MAX_SCALED = 1e12  # a new value is clipped to this multiple of the column's largest
+WITHHELD_COUNT = 1e-6  # marks an atom that a shareable model does not know
+MIN_LOGIT = -1e4
+MAX_CORRELATION_ROWS = 5000
+# Label i lies at the cosines of i squared times these square roots of primes, far from the other labels.
+LABEL_FREQUENCIES = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19]) * 100
+LABEL_AXES = len(LABEL_FREQUENCIES)
 
-NUMBER_ATOMS = 1024  # fine enough that a donor's value is copied almost exactly
-LABEL_BINS = 192  # rarer labels share one output token, and donors tell them apart
-FEWEST_IN_TAIL_BIN = 3
-FEW_VALUES = 12  # up to here a number's values are as distinct as labels
-POINT_MASS = 3  # times a bin's average share
-SOFT_CLIP = 4.0  # in robust standard deviations
-FARTHEST = 1e12  # a new value, as a multiple of the column's largest
-WITHHELD = 1e-6  # the count of an atom that a shareable model does not know
-
-IMPOSSIBLE = -1e4  # a logit
-WIDEST_GAP = 20.0  # between bins, in the column's typical errors: an outlier cannot take over the loss
+Record = TypeVar("Record")  # a dataclass of tensors that share their first axis
 
 
-def each_tensor(record: Record, change: Callable[[Tensor], Tensor]) -> Record:
+def map_tensors(record: Record, change: Callable[[Tensor], Tensor]) -> Record:
     return type(record)(*map(change, vars(record).values()))
 
 
-def select(record: Record, rows: Tensor | slice | int | None) -> Record:
-    if isinstance(rows, Tensor) and rows.dtype == torch.int64:  # much faster than indexing
-        return each_tensor(
-            record, lambda each: each.index_select(0, rows.flatten()).view(*rows.shape, *each.shape[1:])
-        )
-    return each_tensor(record, lambda tensor: tensor[rows])
+def take_rows(tensor: Tensor, rows: Tensor) -> Tensor:
+    """Return `tensor[rows]` for integer rows, much faster than indexing does."""
+    return tensor.index_select(0, rows.flatten()).view(*rows.shape, *tensor.shape[1:])
 
 
-def joined(records: Sequence[Record]) -> Record:
+def select_rows(record: Record, rows: Tensor | slice | int | None) -> Record:
+    if isinstance(rows, Tensor) and rows.dtype == torch.int64:
+        return map_tensors(record, lambda tensor: take_rows(tensor, rows))
+    return map_tensors(record, lambda tensor: tensor[rows])
+
+
+def concatenate(records: Sequence[Record]) -> Record:
     if len(records) == 1:
         return records[0]
-    return type(records[0])(*map(torch.cat, zip(*(vars(record).values() for record in records), strict=True)))
+    tensors_by_field = zip(*(vars(record).values() for record in records), strict=True)
+    return type(records[0])(*map(torch.cat, tensors_by_field))
 
 
 @dataclass(frozen=True)
-class ColumnCodebook:
+class Codebook:
     """One column's atoms (the values that a forecast can take) and bins (the network's output tokens).
 
-    Numbers are held as `value / 2**exponent`, which is exact and keeps 1e300 and 1e-300 in range.
+    Numbers are held *scaled*, as `value / 2**exponent`, which is exact and keeps 1e300 and 1e-300 in range.
     """
 
     is_number: bool
@@ -65,74 +62,72 @@ class ColumnCodebook:
     bins: IntArray  # (atoms,) the bin of each
 
     @classmethod
-    def of_numbers(cls, values: FloatArray, bins: int) -> Self:
+    def from_numbers(cls, values: FloatArray, bins: int) -> Self:
         exponent = int(np.frexp(np.abs(values).max())[1])
         ordered = np.sort(np.ldexp(values, -exponent))
         atoms = np.unique(ordered)
-        if len(atoms) > NUMBER_ATOMS:
-            levels = (1 - np.cos(np.linspace(0, np.pi, NUMBER_ATOMS))) / 2
+        if len(atoms) > config.MAX_ATOMS:  # keep quantiles, which lie closer together in the tails
+            levels = (1 - np.cos(np.linspace(0, np.pi, config.MAX_ATOMS))) / 2
             atoms = np.unique(ordered[np.rint(levels * (len(ordered) - 1)).astype(int)])
-        counts = np.bincount(_nearest(atoms, ordered)).astype(float)
-        return cls(True, exponent, atoms, counts, _number_bins(counts, bins))
+        counts = np.bincount(nearest_atom(atoms, ordered)).astype(float)
+        return cls(True, exponent, atoms, counts, _quantile_bins(counts, bins))
 
     @classmethod
-    def of_labels(cls, codes: FloatArray, labels: int) -> Self:
+    def from_labels(cls, codes: FloatArray, labels: int) -> Self:
         # A declared label that no training cell holds keeps a trace of weight.
         counts = np.bincount(codes.astype(int), minlength=labels).clip(min=0.01)
-        popularity = (-counts).argsort(kind="stable").argsort()
-        return cls(False, 0, np.arange(labels, dtype=float), counts, popularity.clip(max=LABEL_BINS - 1))
+        bins = (-counts).argsort(kind="stable").argsort().clip(max=config.MAX_LABEL_BINS - 1)
+        return cls(False, 0, np.arange(labels, dtype=float), counts, bins)
 
-    def shareable(self, column: FloatArray, entities: IntArray | None) -> Self:
-        """With the same atoms and bins, so that the network still fits, but without the rare values."""
+    def without_rare_values(self, column: FloatArray, entities: IntArray | None) -> Self:
+        """Return a shareable codebook. It has as many atoms and the same bins, so the network still fits."""
         if not self.is_number:
             rare = is_rare(self.atoms, column, entities)
-            return replace(self, counts=np.where(rare, WITHHELD, self.counts))
-        atoms = blurred(self.expand(self.atoms), self.expand(self.shrink(column)), entities)
+            return replace(self, counts=np.where(rare, WITHHELD_COUNT, self.counts))
+        atoms = blurred(self.unscale(self.atoms), self.unscale(self.scale(column)), entities)
         exponent = int(np.frexp(np.abs(atoms).max())[1])
-        counts = np.full(len(atoms), WITHHELD) if too_few(column, entities) else self.counts
+        counts = np.full(len(atoms), WITHHELD_COUNT) if too_few(column, entities) else self.counts
         return replace(self, exponent=exponent, atoms=np.ldexp(atoms, -exponent), counts=counts)
 
     @property
     def withheld(self) -> BoolArray:
-        return np.asarray(self.counts == WITHHELD)
+        return np.asarray(self.counts == WITHHELD_COUNT)
 
     @property
-    def is_smooth(self) -> bool:
-        return self.is_number and len(self.atoms) > FEW_VALUES
+    def is_continuous(self) -> bool:
+        return self.is_number and len(self.atoms) > config.MAX_DISCRETE_VALUES
 
     @cached_property
     def point_masses(self) -> BoolArray:
-        """Which atoms stand out of a smooth column, like the zeros of an amount that is often nil."""
-        return np.asarray((self.counts >= POINT_MASS * self.bin_counts().mean()) & self.is_smooth)
-
-    def shrink(self, values: FloatArray) -> FloatArray:
-        return shrunk(values, self.exponent)
-
-    def expand(self, values: FloatArray) -> FloatArray:
-        return np.ldexp(values, self.exponent)
-
-    def atom(self, values: FloatArray) -> IntArray:
-        return _nearest(self.atoms, values)
-
-    def rank(self, values: FloatArray) -> FloatArray:
-        """In [0, 1]. Equal values share their middle rank."""
-        return np.asarray(np.interp(values, self.atoms, self._middle_ranks))
-
-    def score(self, values: FloatArray) -> FloatArray:
-        """A robust z-score, softly clipped so that one outlier cannot flatten the column."""
-        median, spread = self._median_and_spread
-        z = (values - median) / spread
-        return np.asarray(z / np.hypot(1, z / SOFT_CLIP))
+        """Which atoms stand out of a continuous column, like the zeros of an amount that is often nil."""
+        is_frequent = self.counts >= config.POINT_MASS_FACTOR * self.bin_counts().mean()
+        return np.asarray(is_frequent & self.is_continuous)
 
     @cached_property
-    def deviation(self) -> float:
-        """The mean absolute error of a median fill, and never zero."""
-        error = np.average(np.abs(self.atoms - self.quantiles(0.5)), weights=self.counts)
+    def baseline_error(self) -> float:
+        """The mean absolute error of a median fill, or 1 if that is zero."""
+        error = np.average(np.abs(self.atoms - self._quantiles(0.5)), weights=self.counts)
         return float(error) or 1.0
 
-    def quantiles(self, *levels: float) -> FloatArray:
-        places = np.searchsorted(self.counts.cumsum(), np.array(levels) * self.counts.sum())
-        return np.asarray(self.atoms[places])
+    @cached_property
+    def share_of_bin(self) -> FloatArray:
+        return np.asarray(self.counts / self.bin_counts()[self.bins])
+
+    def scale(self, values: FloatArray) -> FloatArray:
+        return scale_down(values, self.exponent)
+
+    def unscale(self, scaled: FloatArray) -> FloatArray:
+        return np.ldexp(scaled, self.exponent)
+
+    def rank(self, scaled: FloatArray) -> FloatArray:
+        """Return ranks from 0 to 1. Equal values share their middle rank."""
+        return np.asarray(np.interp(scaled, self.atoms, self._middle_ranks))
+
+    def z_score(self, scaled: FloatArray) -> FloatArray:
+        """Return a robust z-score, softly clipped so that one outlier cannot flatten the column."""
+        median, spread = self._median_and_spread
+        z = (scaled - median) / spread
+        return np.asarray(z / np.hypot(1, z / config.SOFT_CLIP))
 
     def bin_counts(self) -> FloatArray:
         return np.bincount(self.bins, self.counts).astype(float)
@@ -140,9 +135,9 @@ class ColumnCodebook:
     def bin_means(self, per_atom: FloatArray) -> FloatArray:
         return np.asarray(np.bincount(self.bins, self.counts * per_atom) / self.bin_counts())
 
-    @cached_property
-    def share_of_bin(self) -> FloatArray:
-        return np.asarray(self.counts / self.bin_counts()[self.bins])
+    def _quantiles(self, *levels: float) -> FloatArray:
+        indices = np.searchsorted(self.counts.cumsum(), np.array(levels) * self.counts.sum())
+        return np.asarray(self.atoms[indices])
 
     @cached_property
     def _middle_ranks(self) -> FloatArray:
@@ -150,28 +145,28 @@ class ColumnCodebook:
 
     @cached_property
     def _median_and_spread(self) -> tuple[float, float]:
-        low, median, high = self.quantiles(0.1, 0.5, 0.9)
-        return median, max((high - low) / 2.56, self.deviation)
+        low, median, high = self._quantiles(0.1, 0.5, 0.9)  # 2.56 standard deviations apart, if normal
+        return median, max((high - low) / 2.56, self.baseline_error)
 
 
-def shrunk(values: FloatArray, exponent: int | IntArray) -> FloatArray:
+def scale_down(values: FloatArray, exponent: int | IntArray) -> FloatArray:
     with np.errstate(over="ignore"):
-        return np.asarray(np.ldexp(values, -exponent).clip(-FARTHEST, FARTHEST))
+        return np.asarray(np.ldexp(values, -exponent).clip(-MAX_SCALED, MAX_SCALED))
 
 
-def _nearest(atoms: FloatArray, values: FloatArray) -> IntArray:
-    above = atoms[:-1].searchsorted(values)
+def nearest_atom(atoms: FloatArray, scaled: FloatArray) -> IntArray:
+    above = atoms[:-1].searchsorted(scaled)
     below = np.maximum(above - 1, 0)
-    return np.where(values - atoms[below] < atoms[above] - values, below, above)
+    return np.where(scaled - atoms[below] < atoms[above] - scaled, below, above)
 
 
-def _number_bins(counts: FloatArray, bins: int) -> IntArray:
-    """Quantile bins that halve towards each tail. A frequent value gets a bin to itself."""
+def _quantile_bins(counts: FloatArray, bins: int) -> IntArray:
+    """Return each atom's bin. Bins halve towards the tails, and a frequent value gets one to itself."""
     if len(counts) <= bins:
         return np.arange(len(counts))
     total = counts.sum()
     tail = total / bins / 2.0 ** np.arange(1, 7)
-    tail = tail[tail >= FEWEST_IN_TAIL_BIN]
+    tail = tail[tail >= config.MIN_TAIL_BIN_CELLS]
     cuts = np.concatenate([np.linspace(0, total, bins + 1)[1:-1], tail, total - tail])
     frequent = np.flatnonzero(counts >= total / bins)
     starts = np.concatenate([np.searchsorted(counts.cumsum(), cuts) + 1, frequent, frequent + 1])
@@ -180,87 +175,199 @@ def _number_bins(counts: FloatArray, bins: int) -> IntArray:
 
 @dataclass(frozen=True)
 class Tokens:
-    """Every tensor is (..., c)."""
+    """Some rows of a table. Every tensor is (..., c)."""
 
     visible: Tensor
     atom: Tensor
     bin: Tensor
-    rank: Tensor
-    score: Tensor
+    rank: Tensor  # 0 for a label, as is the z-score
+    z_score: Tensor
 
     def __len__(self) -> int:
         return len(self.visible)
 
     def __getitem__(self, rows: Tensor | slice | int | None) -> Self:
-        return select(self, rows)
+        return select_rows(self, rows)
 
-    def hiding(self, hidden: Tensor) -> Self:
+    def hide(self, hidden: Tensor) -> Self:
         return replace(self, visible=self.visible & ~hidden)
 
-    def place(self) -> Tensor:
-        return place(self.rank, self.score)
+    def coordinate(self) -> Tensor:
+        return _coordinate(self.rank, self.z_score)
 
 
-def place(rank: Tensor, score: Tensor) -> Tensor:
-    """Where a number lies, with a spread near 1: half by its rank, half by its size."""
-    return (12**0.5 * (rank - 0.5) + score) / 2
+def _coordinate(rank: Tensor, z_score: Tensor) -> Tensor:
+    """Return where a number lies, with a spread near 1: the mean of its standardised rank and z-score."""
+    return (12**0.5 * (rank - 0.5) + z_score) / 2
 
 
 class Vocabulary:
-    """All the columns' codebooks, with their per-bin facts padded to (c, k)."""
+    """All the columns' codebooks, with what is known of each bin padded to (c, k)."""
 
-    def __init__(self, books: Sequence[ColumnCodebook], device: torch.device, dtype: torch.dtype) -> None:
-        self.books, self.device, self.dtype = tuple(books), device, dtype
-        self._exponents = np.array([book.exponent for book in books])
-        self._unknown = np.array([book.withheld.all() for book in books])
-        self.is_number = torch.tensor([book.is_number for book in books], device=device)
-        self.sizes = torch.tensor([book.bins.max() + 1 for book in books], device=device)
-        self.smooth = torch.tensor([book.is_smooth for book in books], device=device)
-        self.bins = int(self.sizes.max())
-        counts = self.padded([book.bin_counts() for book in books])
-        self.real = counts > 0
+    def __init__(self, codebooks: Sequence[Codebook], device: torch.device, dtype: torch.dtype) -> None:
+        self.codebooks, self.device, self.dtype = tuple(codebooks), device, dtype
+        self._exponents = np.array([book.exponent for book in codebooks])
+        self._is_withheld = np.array([book.withheld.all() for book in codebooks])
+        self.atom_counts = np.array([len(book.atoms) for book in codebooks])
+        self.is_number = torch.tensor([book.is_number for book in codebooks], device=device)
+        self.is_continuous = torch.tensor([book.is_continuous for book in codebooks], device=device)
+        self.sizes = torch.tensor([book.bins.max() + 1 for book in codebooks], device=device)  # in bins
+        self.max_bins = int(self.sizes.max())
+
+        counts = self.pad([book.bin_counts() for book in codebooks])
+        self.is_bin = counts > 0  # False for padding
         self.frequency = counts / counts.sum(1, keepdim=True)
-        # A frequent value is a point mass. Like a label, it has a logit of its own and is never blurred.
-        frequent = self.padded([book.bin_means(book.point_masses.astype(float)) for book in books]) == 1
-        self.distinct = (frequent | ~self.smooth[:, None]) & self.real
-        self.atom_counts = np.array([len(book.atoms) for book in books])
-        self.log_prior = self.frequency.log().clamp(min=IMPOSSIBLE)
-        self.place = place(
-            self.padded([book.bin_means(book.rank(book.atoms)) for book in books]),
-            self.padded([book.bin_means(book.score(book.atoms)) for book in books]),
+        self.log_prior = self.frequency.log().clamp(min=MIN_LOGIT)
+        # Like a label, a point mass has a logit of its own, and its target is never smoothed.
+        is_point_mass = self.pad([book.bin_means(book.point_masses.astype(float)) for book in codebooks]) == 1
+        self.is_discrete = (is_point_mass | ~self.is_continuous[:, None]) & self.is_bin
+        self.coordinate = _coordinate(
+            self.pad([book.bin_means(book.rank(book.atoms)) for book in codebooks]),
+            self.pad([book.bin_means(book.z_score(book.atoms)) for book in codebooks]),
         )
-        gaps = [np.diff(book.bin_means(book.atoms)) / book.deviation * book.is_number for book in books]
-        self.gap = self.padded(gaps).clamp(max=WIDEST_GAP)  # from each bin to the next
-        self.brier = (
-            (~self.is_number).to(dtype) / 2 / (1 - self.frequency.amax(1)).clamp(min=0.05)
-        )  # its weight
+        # A number's CRPS weighs each bin by the gap to the next, and a label's Brier score has one weight.
+        gaps = [np.diff(book.bin_means(book.atoms)) / book.baseline_error for book in codebooks]
+        self.crps_weight = self.pad(gaps).clamp(max=config.MAX_BIN_GAP) * self.is_number[:, None]
+        self.brier_weight = (~self.is_number).to(dtype) / 2 / (1 - self.frequency.amax(1)).clamp(min=0.05)
 
-    def readable(self, values: FloatArray) -> FloatArray:
-        """Without the columns of which a shareable model knows no value."""
-        return np.where(self._unknown, np.nan, values) if self._unknown.any() else values
+    def hide_withheld(self, values: FloatArray) -> FloatArray:
+        """Blank the columns of which a shareable model knows no value."""
+        return np.where(self._is_withheld, np.nan, values) if self._is_withheld.any() else values
 
     def tokenize(self, values: FloatArray) -> Tokens:
-        visible, scaled = ~np.isnan(values), shrunk(values, self._exponents)
-        atom, bin_ = np.zeros((2, *values.shape), dtype=np.int64)
-        rank, score = np.zeros((2, *values.shape))
+        visible = ~np.isnan(values)
+        scaled = scale_down(values, self._exponents)
+        atoms, bins = np.zeros((2, *values.shape), dtype=np.int64)
+        ranks, z_scores = np.zeros((2, *values.shape))
         for j in np.flatnonzero(visible.any(axis=0)):
-            book, rows = self.books[j], visible[:, j]
-            given = scaled[rows, j]
-            atom[rows, j] = nearest = book.atom(given) if book.is_number else given.astype(int)
-            bin_[rows, j] = book.bins[nearest]
-            if book.is_number:
-                rank[rows, j], score[rows, j] = book.rank(given), book.score(given)
-        return Tokens(*map(self.tensor, (visible, atom, bin_, rank, score)))
+            codebook, rows = self.codebooks[j], visible[:, j]
+            observed = scaled[rows, j]
+            if codebook.is_number:
+                atoms[rows, j] = nearest_atom(codebook.atoms, observed)
+                ranks[rows, j] = codebook.rank(observed)
+                z_scores[rows, j] = codebook.z_score(observed)
+            else:
+                atoms[rows, j] = observed
+            bins[rows, j] = codebook.bins[atoms[rows, j]]
+        return Tokens(*map(self.tensor, (visible, atoms, bins, ranks, z_scores)))
 
     def tensor(self, array: NDArray[Any]) -> Tensor:
         dtype = {"f": self.dtype, "i": torch.int64, "b": torch.bool}[array.dtype.kind]
         return torch.tensor(array, dtype=dtype, device=self.device)
 
-    def ranked_error(self, probabilities: Tensor, columns: Tensor, bins: Tensor) -> Tensor:
-        """For (..., k), a number's CRPS or half a label's Brier score, over a constant fill's error."""
-        miss = probabilities.scatter_add(-1, bins[..., None], probabilities.new_full((*bins.shape, 1), -1))
-        crps = (miss.cumsum(-1).square() * self.gap[columns]).sum(-1)
-        return crps + miss.square().sum(-1) * self.brier[columns]
+    def pad(self, per_bin: Sequence[FloatArray]) -> Tensor:
+        return self.tensor(np.stack([np.pad(row, (0, self.max_bins - len(row))) for row in per_bin]))
 
-    def padded(self, rows: Sequence[FloatArray]) -> Tensor:
-        return self.tensor(np.stack([np.pad(row, (0, self.bins - len(row))) for row in rows]))
+    def score(self, probabilities: Tensor, columns: Tensor, truth: Tensor) -> Tensor:
+        """Return a number's CRPS or half a label's Brier score, relative to a constant fill's error."""
+        minus_one = probabilities.new_full((*truth.shape, 1), -1)
+        error = probabilities.scatter_add(-1, truth[..., None], minus_one)  # (..., k)
+        crps = (error.cumsum(-1).square() * self.crps_weight[columns]).sum(-1)
+        return crps + error.square().sum(-1) * self.brier_weight[columns]
+
+
+class RowSpace:
+    """Gives each row a position, with one axis for a number and a few for a label."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        codebooks, tensor = vocabulary.codebooks, vocabulary.tensor
+        codes = [_label_codes(codebook) for codebook in codebooks]
+        axes = [1 if book.is_number else min(len(book.atoms), LABEL_AXES) for book in codebooks]
+        self.column_of_axis = tensor(np.repeat(np.arange(len(axes)), axes))  # (d,)
+        self.membership = functional.one_hot(self.column_of_axis).to(vocabulary.dtype)  # (d, c)
+        self._axis_in_column = tensor(np.concatenate([np.arange(count) for count in axes]))  # (d,)
+        self._atom_codes = tensor(np.vstack(codes))
+        self._first_atom = tensor(vocabulary.atom_counts.cumsum() - vocabulary.atom_counts)
+        by_axis = []
+        for axis in range(max(axes)):
+            means = [book.bin_means(code[:, axis]) for book, code in zip(codebooks, codes, strict=True)]
+            by_axis.append(vocabulary.pad(means))
+        self._bin_codes = torch.stack(by_axis, dim=2)  # (c, k, axes)
+        self._bin_codes[..., 0] += vocabulary.coordinate
+        self._bin_squares = self._bin_codes.square().sum(2, keepdim=True)
+
+    def locate(self, cells: Tokens, probabilities: Tensor) -> tuple[Tensor, Tensor]:
+        """Return positions (b, d), predicted where a cell is not visible, and their variances (b, c)."""
+        expected = self.expected_position(probabilities)
+        mean_square = (probabilities @ self._bin_squares)[..., 0].T
+        variance = (mean_square - self.sum_by_column(expected.square())).clamp(min=0)
+        return self.position(cells, expected), variance * ~cells.visible
+
+    def expected_position(self, probabilities: Tensor) -> Tensor:  # (c, b, k) -> (b, d)
+        return (probabilities @ self._bin_codes)[self.column_of_axis, :, self._axis_in_column].T
+
+    def position(self, cells: Tokens, fallback: Tensor) -> Tensor:
+        """Return the positions (b, d) of the visible cells, and the fallback for the others."""
+        columns = self.column_of_axis
+        observed = self._atom_codes[(self._first_atom + cells.atom)[:, columns], self._axis_in_column]
+        observed = observed + (cells.coordinate() * self.vocabulary.is_number)[:, columns]
+        return torch.where(cells.visible[:, columns], observed, fallback)
+
+    def sum_by_column(self, per_axis: Tensor) -> Tensor:  # (..., d) -> (..., c)
+        axes, columns = self.membership.shape
+        return per_axis if axes == columns else per_axis @ self.membership
+
+
+def _label_codes(codebook: Codebook) -> FloatArray:
+    """Return (atoms, LABEL_AXES), with a squared distance of about 1 between labels, or 0 for numbers."""
+    atoms = len(codebook.atoms)
+    if codebook.is_number:
+        return np.zeros((atoms, LABEL_AXES))
+    if atoms <= LABEL_AXES:
+        return np.eye(atoms, LABEL_AXES) / 2**0.5
+    return np.asarray(np.cos(np.arange(1, atoms + 1)[:, None] ** 2 * LABEL_FREQUENCIES) / LABEL_AXES**0.5)
+
+
+class FeatureSubset:
+    """For each target column, the m columns and a axes on which rows are compared. The axes are padded."""
+
+    def __init__(self, space: RowSpace, columns: Tensor) -> None:
+        self.space = space
+        self.columns = columns  # (c, m) ascending
+        self.has_all_columns = columns.shape[0] == columns.shape[1]
+        inside = torch.zeros_like(space.membership.T, dtype=torch.bool)
+        for column in columns.T:
+            inside |= space.column_of_axis == column[:, None]
+        self.axes = indices_of_true(inside)  # (c, a)
+        self._membership = space.membership
+        if not self.has_all_columns:
+            self._membership = (space.column_of_axis[self.axes, None] == columns[:, None]).to(
+                space.membership
+            )
+
+    @classmethod
+    def most_correlated(cls, space: RowSpace, cells: Tokens) -> Self:
+        cells = cells[:: len(cells) // MAX_CORRELATION_ROWS + 1]
+        position = space.position(cells, space.membership.new_tensor(torch.nan))
+        centred = functional.normalize((position - position.nanmean(0)).nan_to_num(), dim=0)
+        axes = space.membership.sum(0)
+        strength = space.membership.T @ (centred.T @ centred).square() @ space.membership  # (c, c)
+        strength = (strength / torch.maximum(axes, axes[:, None]).sqrt()).fill_diagonal_(torch.inf)
+        strongest = strength.topk(min(config.MAX_SUBSET_COLUMNS, len(strength))).indices
+        return cls(space, strongest.sort(1).values)
+
+    def take_columns(self, table: Tensor, rows: Tensor, column: Tensor) -> Tensor:
+        """Take (t, s, m) from a table (n, c), for each target's `rows` (t, s) and `column` (t,)."""
+        return self._take(table, rows, self.columns, column)
+
+    def take_axes(self, table: Tensor, rows: Tensor, column: Tensor) -> Tensor:
+        """Take (t, s, a) from a table (n, d)."""
+        return self._take(table, rows, self.axes, column)
+
+    def sum_by_column(self, per_axis: Tensor, column: Tensor | int) -> Tensor:  # (..., a) -> (..., m)
+        return per_axis if self.axes.shape == self.columns.shape else per_axis @ self.membership(column)
+
+    def membership(self, column: Tensor | int) -> Tensor:
+        """Return which of a target's axes belong to which of its columns, as (..., a, m)."""
+        return self._membership if self.has_all_columns else self._membership[column]
+
+    def _take(self, table: Tensor, rows: Tensor, indices: Tensor, column: Tensor) -> Tensor:
+        if self.has_all_columns:
+            return take_rows(table, rows)
+        return take_rows(table.flatten(), rows[..., None] * table.shape[1] + indices[column][:, None])
+
+
+def indices_of_true(mask: Tensor) -> Tensor:
+    """Return the indices at which each row is true, padded with its other indices to the longest list."""
+    return (~mask).byte().argsort(dim=1, stable=True)[:, : int(mask.sum(1).max())]

@@ -1,6 +1,6 @@
-"""The fitted `wide` engine: what it expects of each cell of some rows, and how sure it is."""
+"""The fitted `wide` engine: a table as features, each cell's expected value and error, and draws."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -9,105 +9,185 @@ from scipy.special import ndtr, stdtrit
 
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.engines.protocol import Snapshot
-from treb.engines.wide.coding import Coding
-from treb.engines.wide.factors import Factors
-from treb.engines.wide.regression import FOLDS, Likeness, batches, predicted
+from treb.engines.protocol import Snapshot, Variable, indicated
+from treb.engines.wide.regression import ProbabilisticPCA, Regressions
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.serialize import record_from_arrays, record_to_arrays
 
-# A forecast is Student's t with a mean absolute value of 1, in atoms that lie closer together in the tails.
-EDGES, FREEDOM = (1 - np.cos(np.linspace(0, np.pi, 82))) / 2, 5
-ATOMS, WEIGHTS = stdtrit(FREEDOM, (EDGES[1:] + EDGES[:-1]) / 2), np.diff(EDGES)
-ATOMS = ATOMS / (np.abs(ATOMS) @ WEIGHTS)
-
+MAX_INDICATORS = 32  # for a column. Its rarer labels are forecast by their frequency.
+MIN_LOG_GAIN = 0.15  # nats for each cell, by which a normal curve must fit the logarithms better
+MAX_Z = 100.0  # so that an outlier in a new row stays finite
+MAX_OVERSHOOT, MAX_LOG_OVERSHOOT = 2.0, 0.25  # of a forecast past a column's range, in such ranges
 NEW_ROW_ROUNDS = 3
-DOUBT_OF_ROW = 20  # cells that it takes for a row's own errors to be half believed
-SAME_ROW = 0.02  # of the kernel's width
-LEAST_ERROR = 1e-6
-RARE_ODDS = 0.05  # times its share: what a label keeps when its regression gives it nothing
-SHARED_AXES = 8  # along which the draws of a column's blanks move together
+ROW_ERROR_PSEUDO_COUNT = 20  # with this many cells, a row's own errors are half believed
+MAX_SAME_ROW_DISTANCE = 0.02  # as a share of the kernel's width
+MIN_ERROR = 1e-6
+LABEL_SMOOTHING = 0.05  # times its frequency is added to each label's probability
+SHARED_DRAW_AXES = 8  # along which the draws of a column's blanks move together
+FORECAST_DEGREES_OF_FREEDOM = 5
+
+# A forecast is Student's t with a mean absolute value of 1, in atoms that lie closer together in the tails.
+_EDGES = (1 - np.cos(np.linspace(0, np.pi, 82))) / 2
+_T_QUANTILES = stdtrit(FORECAST_DEGREES_OF_FREEDOM, (_EDGES[1:] + _EDGES[:-1]) / 2)
+ATOM_WEIGHTS = np.diff(_EDGES)
+ATOMS = _T_QUANTILES / (np.abs(_T_QUANTILES) @ ATOM_WEIGHTS)
 
 
 @dataclass(frozen=True)
-class Regressions:
-    """One for each feature."""
+class Encoder:
+    """Makes a standardised feature of each number and each common label. Every array is (features,)."""
 
-    likeness: Likeness
-    partners: IntArray  # (features, partners)
-    slopes: FloatArray  # (features, axes + partners)
+    column: IntArray  # ascending
+    label: FloatArray  # NaN for a number
+    unit: FloatArray  # the largest size, divided out first so that squares cannot overflow
+    shift: FloatArray  # added before the logarithm is taken, or NaN if none is
+    centre: FloatArray
+    spread: FloatArray
+    low: FloatArray  # the bounds of a forecast, in standard deviations
+    high: FloatArray
 
-    def expect(self, filled: FloatArray) -> FloatArray:
-        """(rows, features) for complete rows that the regressions were not fitted on."""
-        placed, lined_up = self.likeness.placed(filled), filled.T.copy()
-        expected = np.empty_like(lined_up)
-        for fold in range(FOLDS):
-            for some in batches(
-                np.flatnonzero(self.likeness.fold == fold), self.partners[0].size * len(filled)
-            ):
-                expected[some] = predicted(self.slopes[some], placed[fold], lined_up[self.partners[some]])
-        return expected.T
+    @classmethod
+    def fit(cls, values: FloatArray, variables: tuple[Variable, ...]) -> Self:
+        labels = [
+            _feature_labels(cells, variable) for cells, variable in zip(values.T, variables, strict=True)
+        ]
+        column = np.repeat(np.arange(len(labels)), list(map(len, labels)))
+        label = np.concatenate(labels)
+        raw = indicated(values[:, column], label)
+        largest = np.fmax.reduce(np.abs(raw), initial=0)
+        unit = np.where(largest > 0, largest, 1)
+        raw = raw / unit
+        shift = np.where(np.isnan(label), _log_shifts(raw), np.nan)
+        transformed = _log(raw, shift)
+        centre, spread = _mean_and_std(transformed)
+        unbounded = cls(column, label, unit, shift, centre, spread, np.zeros(0), np.zeros(0))
+        return unbounded.with_bounds((transformed - centre) / spread)
 
-    def unsupported(self, blank: BoolArray, rows: IntArray, features: IntArray) -> FloatArray:
-        """For some cells, the share of their partners' say that is blank in their rows."""
-        shares, count = np.empty(len(rows)), self.partners.shape[1]
-        for at in batches(np.arange(len(rows)), count):
-            say = np.abs(self.slopes[features[at], -count:])
-            lost = say * blank[rows[at, None], self.partners[features[at]]]
-            shares[at] = lost.sum(axis=1) / (say.sum(axis=1) + 1e-30)
-        return shares
+    def with_bounds(self, z: FloatArray) -> Self:
+        """Let forecasts go some way past the range of these rows."""
+        low, high = np.fmin.reduce(z), np.fmax.reduce(z)
+        margin = (high - low).clip(min=1) * np.where(np.isnan(self.shift), MAX_OVERSHOOT, MAX_LOG_OVERSHOOT)
+        return replace(self, low=low - margin, high=high + margin)
+
+    def encode(self, values: FloatArray) -> FloatArray:  # (rows, columns) -> (rows, features)
+        with np.errstate(over="ignore"):
+            transformed = _log(indicated(values[:, self.column], self.label) / self.unit, self.shift)
+            return np.asarray(((transformed - self.centre) / self.spread).clip(-MAX_Z, MAX_Z))
+
+    def decode(self, z: FloatArray, features: IntArray) -> FloatArray:
+        """Return (cells, atoms) in the table's units. Each cell is of one of the `features`."""
+        index = features[:, None]
+        raw = z.clip(self.low[index], self.high[index]) * self.spread[index] + self.centre[index]
+        shift = self.shift[features]
+        is_logged = ~np.isnan(shift)
+        raw[is_logged] = (np.exp(raw[is_logged]) - shift[is_logged, None]).clip(min=0)
+        with np.errstate(over="ignore"):
+            return np.asarray(np.nan_to_num(raw * self.unit[index], copy=False))
+
+    @cached_property
+    def is_number(self) -> BoolArray:
+        return np.isnan(self.label)
+
+    @cached_property
+    def first_feature(self) -> IntArray:  # (columns + 1,)
+        return self.column.searchsorted(np.arange(self.column[-1] + 2))
+
+
+def count_labels(codes: FloatArray, variable: Variable) -> IntArray:
+    """Return the count of each label, of which a number column has none."""
+    if not variable.labels:
+        return np.zeros(0, np.int64)
+    return np.bincount(codes[~np.isnan(codes)].astype(int), minlength=variable.labels)
+
+
+def _feature_labels(cells: FloatArray, variable: Variable) -> FloatArray:
+    if not variable.labels:
+        return np.array([np.nan])
+    if variable.labels == 2:  # one indicator says it all
+        return np.ones(1)
+    return (-count_labels(cells, variable)).argsort(kind="stable")[:MAX_INDICATORS].astype(float)
+
+
+def _log(raw: FloatArray, shift: FloatArray) -> FloatArray:
+    return np.asarray(np.log(raw.clip(min=0) + shift, out=raw.copy(), where=~np.isnan(shift)))
+
+
+def _mean_and_std(cells: FloatArray) -> tuple[FloatArray, FloatArray]:
+    std = np.nanstd(cells, axis=0)
+    return np.nanmean(cells, axis=0), np.where(std > 1e-14, std, 1)
+
+
+def _log_shifts(raw: FloatArray) -> FloatArray:
+    """Return a shift for each feature that is better read in logarithms, as counts are, and else NaN."""
+    least = np.fmin.reduce(raw)
+    least_positive = np.where(raw > 0, raw, np.inf).min(axis=0)
+    is_candidate = (least >= 0) & (least_positive < np.fmax.reduce(raw))
+    if not is_candidate.any():
+        return np.full(len(least), np.nan)
+    shift = np.where(least > 0, least_positive / 8, least_positive)
+    _, plain_std = _mean_and_std(raw[:, is_candidate])
+    log_mean, log_std = _mean_and_std(np.log(raw[:, is_candidate] + shift[is_candidate]))
+    gain = np.log(plain_std / log_std) - log_mean  # in log likelihood
+    # Few rows say little, and columns of one kind should be read alike, so the median gain counts for half.
+    is_logged = is_candidate.copy()
+    is_logged[is_candidate] = gain + np.minimum(np.median(gain), gain + MIN_LOG_GAIN) > 2 * MIN_LOG_GAIN
+    return np.where(is_logged, shift, np.nan)
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Mean absolute errors on the fitted table's given cells."""
+    """Each feature's mean absolute error on the fitted table's observed cells."""
 
-    alone: FloatArray  # (features,) of the factors, as `Factors.tested`
-    left_out: FloatArray  # (features,) of the regressions
+    alone: FloatArray  # of the PCA alone, cross-validated
+    left_out: FloatArray  # of the regression, leaving one out
 
-    @classmethod
-    def of(cls, z: FloatArray, guess: FloatArray, expected: FloatArray) -> Self:
-        """The `guess` may be of just the first rows."""
-        return cls(_mean_size(z[: len(guess)] - guess), _mean_size(z - expected))
+    def row_factors(self, z: FloatArray, expected: FloatArray, optimism: float = 1) -> FloatArray:
+        """Return how many times the usual error each row's observed cells have, shrunk towards 1."""
+        total = np.nansum(np.abs(z - expected) / self.left_out, axis=1) / optimism
+        cells = (~np.isnan(z)).sum(axis=1)
+        return np.asarray((total + ROW_ERROR_PSEUDO_COUNT) / (cells + ROW_ERROR_PSEUDO_COUNT))
 
-    def of_rows(self, z: FloatArray, expected: FloatArray, optimism: float = 1) -> FloatArray:
-        """How many times the usual error each row's given cells have."""
-        missed = np.nansum(np.abs(z - expected) / self.left_out, axis=1) / optimism
-        return np.asarray((missed + DOUBT_OF_ROW) / ((~np.isnan(z)).sum(axis=1) + DOUBT_OF_ROW))
+
+def mean_absolute_errors(residuals: FloatArray) -> FloatArray:
+    """Return one for each feature. As a feature may have few cells, one with the median error is added."""
+    total, cells = np.nansum(np.abs(residuals), axis=0), (~np.isnan(residuals)).sum(axis=0)
+    return np.asarray((total + np.median(total / cells.clip(min=1))) / (cells + 1)).clip(min=MIN_ERROR)
 
 
 @dataclass(frozen=True)
-class Corrections:
-    """What held-out cells teach."""
+class Calibration:
+    """What is learned from the held-out cells."""
 
     optimism: FloatArray  # (1,) their error over the leave-one-out error, whose cell helped to pick partners
-    terms: FloatArray  # (2,) of a log-linear model of a cell's error
-    sharpness: FloatArray  # (1,) a power of the labels' chances
+    terms: FloatArray  # (2,) the coefficients of a log-linear model of a cell's error
+    sharpness: FloatArray  # (1,) the inverse temperature of the labels' probabilities
 
 
 @dataclass(frozen=True)
 class WideModel:
     """All of it is private: with more columns than rows, the weights alone would give the rows away."""
 
-    coding: Coding
-    factors: Factors
+    coding: Encoder
+    factors: ProbabilisticPCA
     regressions: Regressions
     errors: Errors
-    trust: FloatArray  # (1,) how much of the factors' guess holds in a new row
+    trust: FloatArray  # (1,) the factor by which the PCA's predictions are shrunk in a new row
     rows: FloatArray  # (rows, features) the fitted ones, with their blanks
-    expected: FloatArray  # (rows, features) each without itself
+    expected: FloatArray  # (rows, features) their leave-one-out predictions
     counts: IntArray  # of each label of each column in turn
     labels: IntArray  # (columns + 1,) where each column's `counts` begin
-    corrections: Corrections
+    corrections: Calibration
 
     def predictor(self, values: FloatArray, links: Links | None = None) -> "WidePredictor":
-        z, speaks = self.coding(values), self.regressions.likeness.speaks
-        guess, doubt = self.factors.guess(z, speaks)
-        own = np.array([self._places.get(_key(row), -1) for row in z[:, speaks]], np.int64)
-        expected, unusual = self.expected[own], self._unusual[own]
-        if (new := own < 0).any():
-            expected[new], unusual[new] = self._of_new_rows(z[new], self.trust * guess[new])
-        return WidePredictor(self, np.isnan(z), expected, unusual, doubt)
+        z, is_predictor = self.coding.encode(values), self.regressions.likeness.speaks
+        first_guess, pca_variance = self.factors.predict(z, is_predictor)
+        index = np.array([self._index_of_row.get(_row_key(row), -1) for row in z[:, is_predictor]], np.int64)
+        expected, row_factors = self.expected[index], self._row_factors[index]
+        is_new = index < 0
+        if is_new.any():
+            shrunk_guess = self.trust * first_guess[is_new]
+            expected[is_new], row_factors[is_new] = self._predict_new_rows(z[is_new], shrunk_guess)
+        return WidePredictor(self, np.isnan(z), expected, row_factors, pca_variance)
 
     def snapshot(self) -> Snapshot:
         return Snapshot({}, {}, record_to_arrays(self))
@@ -117,123 +197,120 @@ class WideModel:
         model: WideModel = record_from_arrays(cls, snapshot.donors)
         return model
 
-    def _of_new_rows(self, z: FloatArray, expected: FloatArray) -> tuple[FloatArray, FloatArray]:
-        blank, likeness = np.isnan(z), self.regressions.likeness
+    def _predict_new_rows(self, z: FloatArray, expected: FloatArray) -> tuple[FloatArray, FloatArray]:
         for _ in range(NEW_ROW_ROUNDS):
-            expected = self.regressions.expect(filled := np.where(blank, expected, z))
-        unusual = self.errors.of_rows(z, expected, self.corrections.optimism[0])
-        # In a fitted row that was changed a little, the given cells fit too well to tell of the blanks.
-        marks = likeness.landmarks
-        apart = np.add.outer((filled**2).sum(axis=1), (marks**2).sum(axis=1)) - 2 * filled @ marks.T
-        is_same = apart.min(axis=1) < SAME_ROW * likeness.width * z.shape[1]
-        return expected, np.maximum(unusual, is_same * self._unusual[apart.argmin(axis=1)])
+            filled = np.where(np.isnan(z), expected, z)
+            expected = self.regressions.predict(filled)
+        row_factors = self.errors.row_factors(z, expected, self.corrections.optimism[0])
+        # In a fitted row that was changed a little, the observed cells fit too well to tell of the blanks.
+        kernel = self.regressions.likeness
+        squares = np.add.outer((filled**2).sum(axis=1), (kernel.landmarks**2).sum(axis=1))
+        distance = squares - 2 * filled @ kernel.landmarks.T
+        is_same_row = distance.min(axis=1) < MAX_SAME_ROW_DISTANCE * kernel.width * z.shape[1]
+        return expected, np.maximum(row_factors, is_same_row * self._row_factors[distance.argmin(axis=1)])
 
     @cached_property
-    def _places(self) -> dict[bytes, int]:
-        return {_key(row): at for at, row in enumerate(self.rows[:, self.regressions.likeness.speaks])}
+    def _index_of_row(self) -> dict[bytes, int]:
+        return {_row_key(row): i for i, row in enumerate(self.rows[:, self.regressions.likeness.speaks])}
 
     @cached_property
-    def _unusual(self) -> FloatArray:
-        return self.errors.of_rows(self.rows, self.expected)
+    def _row_factors(self) -> FloatArray:
+        return self.errors.row_factors(self.rows, self.expected)
+
+
+def _row_key(row: FloatArray) -> bytes:
+    # It is rounded, since another machine's logarithms may differ in their last digit.
+    return np.nan_to_num(row, nan=np.inf).astype(np.float32).tobytes()
 
 
 @dataclass(frozen=True)
 class WidePredictor:
-    """Matrices are (rows, features)."""
+    """A model applied to one table."""
 
     model: WideModel
-    blank: BoolArray
-    expected: FloatArray
-    unusual: FloatArray  # (rows,) as `Errors.of_rows`
-    doubt: FloatArray  # as `Factors.guess`
+    blank: BoolArray  # (rows, features)
+    expected: FloatArray  # (rows, features)
+    row_factors: FloatArray  # (rows,) as in `Errors`
+    pca_variance: FloatArray  # (rows, features)
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
-        columns, at = wanted.T.nonzero()
-        return self._forecasts(rows[at], columns)
+        columns, lines = wanted.T.nonzero()
+        return self._forecast_cells(rows[lines], columns)
 
     def predict_masked(self, rows: IntArray, column: int) -> Forecast:
-        return self._forecasts(rows, np.full(len(rows), column))[column]
+        return self._forecast_cells(rows, np.full(len(rows), column))[column]
 
     def with_data(self, values: FloatArray) -> "WidePredictor":
         return self.model.predictor(values)
 
     def draw_levels(self, wanted: BoolArray, tables: int, rng: np.random.Generator) -> FloatArray:
-        """(tables, wanted cells, column by column) uniform, from a Gaussian copula with three parts.
+        """Draw quantile levels (tables, wanted cells column by column) from a Gaussian copula.
 
         Where a cell's partners are blank too, they all err as some mix of the fitted rows does. A column's
         blanks share the error of its regression along the main axes of the rows. The rest is a cell's own.
         """
-        model, (columns, rows) = self.model, wanted.T.nonzero()
-        features, likeness = model.coding.starts[columns], model.regressions.likeness
-        with_row = model.regressions.unsupported(self.blank, rows, features) ** 2
-        marks = likeness.landmarks / (np.linalg.norm(likeness.landmarks, axis=0) + 1e-9)
-        axes = np.column_stack([np.ones(len(self.blank)), self.expected @ model.factors.loadings[:, ::-1]])
-        axes = np.linalg.qr(axes[:, :SHARED_AXES])[0][rows] * np.sqrt(len(self.blank))
+        model, row_count = self.model, len(self.blank)
+        columns, rows = wanted.T.nonzero()
+        features = model.coding.first_feature[columns]
+        row_share = model.regressions.blank_partner_share(self.blank, rows, features) ** 2
+        landmarks = model.regressions.likeness.landmarks
+        landmarks = landmarks / (np.linalg.norm(landmarks, axis=0) + 1e-9)
+        axes = np.column_stack([np.ones(row_count), self.expected @ model.factors.loadings[:, ::-1]])
+        axes = np.linalg.qr(axes[:, :SHARED_DRAW_AXES])[0][rows] * np.sqrt(row_count)  # (cells, axes)
         axes /= np.sqrt((~np.isnan(model.rows)).sum(axis=0))[features, None]
+        std = np.sqrt(1 + (axes**2).sum(axis=1))
         levels = np.empty((tables, len(rows)))
-        for level in levels:
+        for table in range(tables):
             slopes = rng.standard_normal((wanted.shape[1], axes.shape[1]))[columns]
-            own = (rng.standard_normal(len(rows)) + (axes * slopes).sum(axis=1)) / np.sqrt(
-                1 + (axes**2).sum(1)
-            )
-            mixed = (rng.standard_normal((len(self.blank), len(marks))) @ marks)[rows, features]
-            level[:] = ndtr(np.sqrt(1 - with_row) * own + np.sqrt(with_row) * mixed)
+            cell_noise = (rng.standard_normal(len(rows)) + (axes * slopes).sum(axis=1)) / std
+            row_noise = (rng.standard_normal((row_count, len(landmarks))) @ landmarks)[rows, features]
+            levels[table] = ndtr(np.sqrt(1 - row_share) * cell_noise + np.sqrt(row_share) * row_noise)
         return levels
 
-    def design(self, rows: IntArray, features: IntArray) -> tuple[FloatArray, FloatArray]:
-        """For some cells: the error to expect before any is held out, and the terms that correct it."""
-        far = np.log1p(np.abs(self.expected[rows, features]))
-        return self._error(rows, features), np.column_stack([np.ones(len(rows)), far - 0.4])
+    def raw_error(self, rows: IntArray, features: IntArray) -> FloatArray:
+        """Return some cells' uncalibrated error, which nears the PCA's only once most partners are blank."""
+        errors = self.model.errors
+        regression_error = errors.left_out[features] * self.row_factors[rows]
+        pca_error = errors.alone[features] * self.row_factors[rows]
+        lost = self.model.regressions.blank_partner_share(self.blank, rows, features)
+        excess = (pca_error**2 - regression_error**2).clip(min=0) + self.pca_variance[
+            rows, features
+        ] * 2 / np.pi
+        return np.asarray(np.sqrt(regression_error**2 + lost**4 * excess))
 
-    def chances(self, rows: IntArray, column: int) -> FloatArray:
-        """(rows, labels), before they are sharpened."""
-        model, coding = self.model, self.model.coding
-        own, counts = (
-            slice(*coding.starts[column : column + 2]),
-            model.counts[slice(*model.labels[column:][:2])],
-        )
-        share, codes = counts / counts.sum(), coding.label[own].astype(int)
-        chances = np.tile(share, (len(rows), 1))
-        chances[:, codes] = (self.expected[rows, own] * coding.spread[own] + coding.centre[own]).clip(0, 1)
+    def calibration_features(self, rows: IntArray, features: IntArray) -> FloatArray:  # (cells, 2)
+        extremeness = np.log1p(np.abs(self.expected[rows, features]))
+        return np.column_stack([np.ones(len(rows)), extremeness - 0.4])
+
+    def raw_probabilities(self, rows: IntArray, column: int) -> FloatArray:
+        """Return (rows, labels), neither calibrated nor normalised."""
+        model, encoder = self.model, self.model.coding
+        features = slice(encoder.first_feature[column], encoder.first_feature[column + 1])
+        counts = model.counts[model.labels[column] : model.labels[column + 1]]
+        frequency = counts / counts.sum()
+        probabilities = np.tile(frequency, (len(rows), 1))
+        predicted = self.expected[rows, features] * encoder.spread[features] + encoder.centre[features]
+        probabilities[:, encoder.label[features].astype(int)] = predicted.clip(0, 1)
         if len(counts) == 2:
-            chances[:, 0] = 1 - chances[:, 1]
-        return np.asarray(chances + RARE_ODDS * share)
+            probabilities[:, 0] = 1 - probabilities[:, 1]
+        return np.asarray(probabilities + LABEL_SMOOTHING * frequency)
 
-    def _error(self, rows: IntArray, features: IntArray) -> FloatArray:
-        """As a cell's partners go blank, only the factors are left. A few partners make up for the rest."""
-        errors, unusual = self.model.errors, self.unusual[rows]
-        usual, alone = errors.left_out[features] * unusual, errors.alone[features] * unusual
-        lost = self.model.regressions.unsupported(self.blank, rows, features)
-        more = (alone**2 - usual**2).clip(min=0) + self.doubt[rows, features] * 2 / np.pi
-        return np.asarray(np.sqrt(usual**2 + lost**4 * more))
-
-    def _forecasts(self, rows: IntArray, columns: IntArray) -> dict[int, Forecast]:
-        """For cells that come column by column."""
-        model, found = self.model, {}
-        features = model.coding.starts[columns]
-        error, design = self.design(rows, features)
-        z = (
-            self.expected[rows, features, None]
-            + (error * np.exp(design @ model.corrections.terms))[:, None] * ATOMS
-        )
-        values, weights = model.coding.restored(z, features), np.broadcast_to(WEIGHTS, z.shape)
-        places, firsts = np.unique(columns, return_index=True)
-        ends = [*firsts[1:].tolist(), len(columns)][: len(places)]
-        for column, own in zip(places.tolist(), map(slice, firsts.tolist(), ends), strict=True):
-            if model.coding.is_number[features[own.start]]:
-                found[column] = Forecast(values[own], weights[own])
+    def _forecast_cells(self, rows: IntArray, columns: IntArray) -> dict[int, Forecast]:
+        """Forecast cells that are sorted by column."""
+        encoder, calibration = self.model.coding, self.model.corrections
+        features = encoder.first_feature[columns]
+        correction = np.exp(self.calibration_features(rows, features) @ calibration.terms)
+        error = self.raw_error(rows, features) * correction
+        values = encoder.decode(self.expected[rows, features, None] + error[:, None] * ATOMS, features)
+        weights = np.broadcast_to(ATOM_WEIGHTS, values.shape)
+        distinct, starts, counts = np.unique(columns, return_index=True, return_counts=True)
+        forecasts = {}
+        for column, start, count in zip(distinct.tolist(), starts.tolist(), counts.tolist(), strict=True):
+            cells = slice(start, start + count)
+            if encoder.is_number[features[start]]:
+                forecasts[column] = Forecast(values[cells], weights[cells])
             else:
-                chances = self.chances(rows[own], column) ** model.corrections.sharpness
-                found[column] = Forecast.of(np.arange(chances.shape[1], dtype=float)[None], chances)
-        return found
-
-
-def _mean_size(errors: FloatArray) -> FloatArray:
-    """By feature, as though one more cell had been missed by the usual amount, since it may have few."""
-    missed, cells = np.nansum(np.abs(errors), axis=0), (~np.isnan(errors)).sum(axis=0)
-    return np.asarray((missed + np.median(missed / cells.clip(min=1))) / (cells + 1)).clip(min=LEAST_ERROR)
-
-
-def _key(row: FloatArray) -> bytes:
-    """Rounded, since another machine's logarithms may differ in their last digit."""
-    return np.nan_to_num(row, nan=np.inf).astype(np.float32).tobytes()
+                probabilities = self.raw_probabilities(rows[cells], column) ** calibration.sharpness
+                labels = np.arange(probabilities.shape[1], dtype=float)
+                forecasts[column] = Forecast.of(labels[None], probabilities)
+        return forecasts

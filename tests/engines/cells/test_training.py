@@ -5,10 +5,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tests.engines.cells.support import mixed_values, vocabulary_of
 from treb.engines import runtime
+from treb.engines.cells.config import SCORE_WEIGHT, Schedule, Shape
 from treb.engines.cells.masking import CoMissingness, Masking
-from treb.engines.cells.network import Network, Shape
-from treb.engines.cells.optimizers import Optimizer, Soap
-from treb.engines.cells.train import RANKED, Loss, NetworkTrainer, Schedule, training_batches
+from treb.engines.cells.network import Network
+from treb.engines.cells.training import AdamW, Loss, NetworkTrainer, Soap, training_batches
 
 VALUES = mixed_values(300)
 VOCABULARY = vocabulary_of(VALUES, labels=[3], dtype=torch.float32)
@@ -54,21 +54,21 @@ def test_a_scored_cell_is_hidden_and_is_one_that_the_member_may_learn_from():
     batch = next(batches(known, predicted=(False, True, True, True)))
     scored = batch.weight > 0
     assert scored.any(2).tolist() == [[True, True, True], [False, True, True]]
-    assert not batch.cells.visible[..., 1:].flatten()[batch.place[scored]].any()
+    assert not batch.cells.visible[..., 1:].flatten()[batch.index[scored]].any()
     assert not batch.cells.visible[1, :, 1].any()
-    assert torch.equal(batch.cells.bin[..., 1:].flatten()[batch.place[scored]], batch.truth[scored])
+    assert torch.equal(batch.cells.bin[..., 1:].flatten()[batch.index[scored]], batch.truth[scored])
 
 
 def test_the_written_gradient_equals_autograds():
     batch, loss = next(batches()), Loss(VOCABULARY, ALL)
     logits = (
-        torch.randn(*batch.truth.shape, VOCABULARY.bins) + VOCABULARY.log_prior[:, None]
+        torch.randn(*batch.truth.shape, VOCABULARY.max_bins) + VOCABULARY.log_prior[:, None]
     ).requires_grad_()
-    away = torch.arange(VOCABULARY.bins) - batch.truth[..., None]
-    labels = torch.where(VOCABULARY.smooth[:, None, None], (-((away / 0.7) ** 2) / 2).exp(), away == 0)
-    labels = torch.nn.functional.normalize(labels * VOCABULARY.real[:, None], p=1, dim=3)
-    surprise = -((labels * logits.log_softmax(3)).sum(3) * batch.weight).sum()
-    (surprise + RANKED * loss.ranked_error(logits, batch)).backward()
+    away = torch.arange(VOCABULARY.max_bins) - batch.truth[..., None]
+    labels = torch.where(VOCABULARY.is_continuous[:, None, None], (-((away / 0.7) ** 2) / 2).exp(), away == 0)
+    labels = torch.nn.functional.normalize(labels * VOCABULARY.is_bin[:, None], p=1, dim=3)
+    cross_entropy = -((labels * logits.log_softmax(3)).sum(3) * batch.weight).sum()
+    (cross_entropy + SCORE_WEIGHT * loss.score(logits, batch)).backward()
     assert torch.allclose(loss.gradient(logits, batch), logits.grad, atol=1e-5)
 
 
@@ -95,16 +95,16 @@ def test_a_cpu_attends_in_float32_even_if_it_has_bfloat16(monkeypatch):
 
 def test_only_blanks_that_go_together_are_comissing():
     values = mixed_values(2000)
-    assert np.array_equal(CoMissingness.of(values).chance, np.eye(4))
+    assert np.array_equal(CoMissingness.estimate(values, {}).probability, np.eye(4))
     values[:, 1] = values[:, 0]
-    assert CoMissingness.of(values).chance[0].tolist() == [1, 1, 0, 0]
+    assert CoMissingness.estimate(values, {}).probability[0].tolist() == [1, 1, 0, 0]
 
 
 def test_columns_that_are_blank_together_in_a_few_rows_are_hidden_together():
     values = np.random.default_rng(0).normal(size=(200, 4))
     values[:3, :2] = values[[0, 50, 60], 2] = np.nan
-    chance = CoMissingness.of(values).chance
-    assert (chance[0, 1], chance[0, 2], chance[0, 3]) == (1, 0, 0)
+    probability = CoMissingness.estimate(values, {}).probability
+    assert (probability[0, 1], probability[0, 2], probability[0, 3]) == (1, 0, 0)
 
 
 def test_soap_solves_a_correlated_regression_far_sooner_than_adamw():
@@ -119,7 +119,7 @@ def test_soap_solves_a_correlated_regression_far_sooner_than_adamw():
             optimizer.step(loss := (x @ weight - y).square().mean())
         return loss.item()
 
-    assert error_left(Soap) < error_left(Optimizer) / 10
+    assert error_left(Soap) < error_left(AdamW) / 10
 
 
 def test_hiding_outputs_in_turn_is_the_same_as_showing_rows_without_them():
@@ -127,6 +127,6 @@ def test_hiding_outputs_in_turn_is_the_same_as_showing_rows_without_them():
     network = Network(VOCABULARY, Shape(2, row_width=16), outputs)
     torch.nn.init.normal_(network.wave_head), torch.nn.init.normal_(network.free_head)
     turns = [slice(0, None, 2), slice(1, None, 2)]
-    for turn, logits in zip(turns, network.hiding(CELLS[None], turns), strict=True):
-        shown = CELLS.hiding(torch.isin(ALL, outputs[turn]))
+    for turn, logits in zip(turns, network.masked_logits(CELLS[None], turns), strict=True):
+        shown = CELLS.hide(torch.isin(ALL, outputs[turn]))
         assert torch.allclose(logits, network(shown[None])[:, turn], atol=1e-3)
