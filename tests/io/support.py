@@ -63,5 +63,5 @@ def filled_with(source, **fills):
 
 
 def write(source, path, **fills):
-    source.write(filled_with(source, **fills), path, path)
+    source.write_chunks([(source, filled_with(source, **fills))], path, path)
     return path

@@ -76,7 +76,8 @@ def test_no_value_changes_between_any_two_formats(tmp_path, seed, pair):
     table = pa.table({name: cells for name, (cells, _) in columns.items()})
     export(table.append_column("gap", pa.array([None, *range(1, ROWS)])), path := tmp_path / f"in{old}", path)
     source = read(path, ignored=IGNORED)
-    source.write(filled_with(source, gap=0).select(["gap"]), out := tmp_path / f"out{new}", out)
+    filled = filled_with(source, gap=0).select(["gap"])
+    source.write_chunks([(source, filled)], out := tmp_path / f"out{new}", out)
     found = stored(out)
     for name, (cells, same) in columns.items():
         assert list(map(same, found[name])) == list(map(same, cells.to_pylist())), name
@@ -88,12 +89,8 @@ def converted(folder, cells, is_streamed=False, modelled=None, **options):
     path, out = folder / "in.csv", folder / "out.parquet"
     with path.open("w", newline="") as file:
         csv.writer(file).writerows([("x", "n"), *((cell, 7 * row) for row, cell in enumerate(cells))])
-    if is_streamed:
-        [stream] = io.stream([path], ReadOptions(**options))
-        stream.write(((chunk, chunk.table) for chunk in stream.chunks()), out, out, modelled or {})
-    else:
-        source = read(path, **options)
-        source.write(source.table, out, out, modelled or {})
+    file = io.stream([path], ReadOptions(**options))[0] if is_streamed else read(path, **options)
+    file.write_chunks(((chunk, chunk.table) for chunk in file.chunks()), out, out, modelled or {})
     return pq.read_table(out)["x"].to_pylist()
 
 

@@ -1,13 +1,15 @@
 """A formula takes a blank for 0, so nothing is learned from a result that may have read one."""
 
 import numpy as np
+import openpyxl
+import pandas as pd
 import pytest
 from openpyxl.workbook.defined_name import DefinedName
 from openpyxl.worksheet.formula import ArrayFormula
 from openpyxl.worksheet.table import Table
 
 import treb
-from tests.io.support import filled_with, read, saved_by_libreoffice
+from tests.io.support import filled_with, read, saved_by_libreoffice, write
 from tests.io.test_workbook import book, saved
 from tests.support import use_simple_engine
 
@@ -95,8 +97,10 @@ def test_no_blank_is_deduced_from_a_stale_result(tmp_path, monkeypatch, extensio
     workbook.defined_names["Quantity"] = DefinedName("Quantity", attr_text="Sheet!$A$2:$A$121")
     path = saved_by_libreoffice(saved(workbook, tmp_path), extension)
 
-    assert [column.values[4].as_py() for column in read(path).columns[2:6:3]] == [0, 0]
+    plain = 0 if extension == "xls" else None  # the text of an .xls formula is not known
+    assert [column.values[4].as_py() for column in read(path).columns[2:6:3]] == [plain, 0]
     cells = treb.impute(path, find_links=False).cells()
+    cells = cells[cells["column"] == "qty"]
     assert len(cells) == 20
     assert set(cells["how"]) == {"estimated"}
     assert cells["value"].astype(float).between(20, 40).all()
@@ -112,4 +116,77 @@ def test_the_formulas_of_a_rebuilt_workbook_are_neither_trusted_nor_filled(tmp_p
     assert [column.stale for column in source.columns] == [[], [], [], stale, []]
     assert source.columns[3].locked == [3]
     remarks = source.remarks_on(filled_with(source, qty=4), tmp_path / "out.xlsx")
-    assert "'total' may have taken a blank for 0" in remarks[1]
+    is_kept = extension == "xls"
+    assert ("'total' may have taken a blank for 0" in remarks[-1]) is is_kept
+    out = write(source, tmp_path / "out.xlsx", qty=4, total=12)
+    assert openpyxl.load_workbook(out).active["D3"].value == (0 if is_kept else 12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "blanks"),
+    [
+        ("=A{n}*B{n}", [1]),
+        ("=ROUND(SUM('My data'!$A{n}:B{n}),1)", [1]),
+        ("=Table1[[#This Row],[qty]]*Table1[[#This Row],[unit price]]", [1]),
+        ("=Table1[[#This Row],[unit price]]*2", []),
+        ("=A2*B{n}", []),
+        ("=Rates!A{n}*B{n}", []),
+        ("=IF(B{n}>2,A{n},0)", []),
+        ("=VLOOKUP(B{n},A:B,2,FALSE)", []),
+        ("=Quantity*B{n}", []),
+    ],
+)
+def test_a_result_is_a_blank_only_if_it_certainly_read_one(tmp_path, formula, blanks):
+    source = read(saved(orders(formula), tmp_path, with_results))
+    assert np.flatnonzero(source.columns[3].blank).tolist() == blanks
+    expected = [None if row in blanks else 7 for row in range(4)]
+    assert source.table["total"].to_pylist() == expected
+    assert read(write(source, tmp_path / "out.csv")).table["total"].to_pylist() == expected
+
+
+def test_shared_and_chained_formulas_read_the_blanks_of_their_own_rows(tmp_path):
+    rows = [[a, "=copy", f"=B{n}+1"] for n, a in enumerate([1, 2, None, 4], 2)]
+
+    def share(xml):
+        xml = xml.replace("<f>copy</f>", '<f t="shared" ref="B2:B5" si="0">A2*2</f>', 1)
+        return with_results(xml.replace("<f>copy</f>", '<f t="shared" si="0"></f>'))
+
+    source = read(saved(book([["a", "b", "c"], *rows]), tmp_path, share))
+    assert [np.flatnonzero(column.blank).tolist() for column in source.columns] == [[2], [2], [2]]
+
+
+def test_results_stay_where_the_blank_that_they_read_gets_no_fill(tmp_path):
+    source = read(saved(orders("=A{n}*B{n}"), tmp_path, with_results), ignored=["qty"])
+    assert source.table["total"].to_pylist() == [7] * 4
+    rows = [[n, None, f"=A{n}-B{n}"] for n in range(2, 6)]
+    source = read(saved(book([["price", "discount", "total"], *rows]), tmp_path, with_results))
+    assert source.table["total"].to_pylist() == [7] * 4
+    assert "'total' may have taken a blank" in source.remarks_on(source.table, tmp_path / "out.csv")[0]
+
+
+def test_a_result_of_a_blank_is_filled_wherever_its_formula_is_lost(tmp_path, monkeypatch):
+    use_simple_engine(monkeypatch)
+    random = np.random.default_rng(0)
+    rows = [
+        [None if n % 9 == 0 else int(random.integers(20, 40)), round(random.uniform(2, 9), 2), f"=A{n}*B{n}"]
+        for n in range(2, 122)
+    ]
+
+    def calculate(xml):
+        for qty, price, formula in rows:
+            xml = xml.replace(f">{formula[1:]}</f><v />", f">{formula[1:]}</f><v>{(qty or 0) * price}</v>")
+        return xml
+
+    result = treb.impute(saved(book([["qty", "price", "total"], *rows]), tmp_path, calculate))
+    result.write(tmp_path / "out.csv")
+    result.write(tmp_path / "draws.csv", draws=2)
+    draws = pd.read_csv(tmp_path / "draws.csv")
+    for table in (result.table, result.draw(2)[0], pd.read_csv(tmp_path / "out.csv"), draws[120:]):
+        assert table["total"].tolist() == pytest.approx((table["qty"] * table["price"]).tolist(), abs=0.01)
+    assert draws[:120]["total"].isna().equals(draws[:120]["qty"].isna())
+
+    with pytest.warns(treb.TrebWarning, match="Formulas read filled cells"):
+        result.write(tmp_path / "out.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert [cell.value for cell in sheet["C"][1:]] == [formula for *_, formula in rows]
+    assert 20 <= sheet["A9"].value < 40

@@ -135,7 +135,7 @@ def test_stata_that_repeats_a_long_text_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name", ["t.dta", "t.zsav"])
 def test_wide_text_columns_that_are_mostly_short_are_read_whole(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "most_unpacked", lambda packed, times=0: 2_500_000)
+    monkeypatch.setattr(limits, "max_unpacked_bytes", lambda packed, times=0: 2_500_000)
     frame = pd.DataFrame({"a": [LONG, *map("t{}".format, range(999))], "n": range(1_000)})
     if name == "t.dta":
         pyreadstat.write_dta(frame, tmp_path / name, version=14)

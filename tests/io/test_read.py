@@ -111,7 +111,7 @@ sys.meta_path.insert(0, NoPandas())
 from treb.io import read
 for old, new in [("t.csv", "t.xlsx"), ("t.xlsx", "t.parquet"), ("t.parquet", "u.csv")]:
     source = read(Path(old))
-    source.write(source.table, Path(new), Path(new))
+    source.write_chunks([(source, source.table)], Path(new), Path(new))
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "u.csv").read_text() == "day,n,label\n2024-01-31 10:00:00,1.5,a\n,,b\n"

@@ -52,7 +52,7 @@ def assert_streams_alike(tmp_path, content, name="table.csv", output="out.csv"):
     assert pa.concat_tables(chunk.table for chunk in chunks) == whole.table
     assert stream.remarks == whole.remarks
     assert [column.kind for column in chunks[-1].columns] == [column.kind for column in whole.columns]
-    stream.write(((chunk, filled_with(chunk, **FILLS)) for chunk in chunks), target, target)
+    stream.write_chunks(((chunk, filled_with(chunk, **FILLS)) for chunk in chunks), target, target)
     expected = write(whole, tmp_path / output, **FILLS)
     if output.endswith(".parquet"):
         assert pq.read_table(target) == pq.read_table(expected)

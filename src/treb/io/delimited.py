@@ -1,7 +1,8 @@
 """Delimited text. It is written back by splicing the fills into the bytes that were read."""
 
 import io
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
@@ -10,75 +11,49 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from treb.io import limits
-from treb.io.draws import Modelled, is_plain_number, plain_numbers
-from treb.io.formats import Format, Metadata, TextStyle, extension, format_of, is_tabbed, write_bytes
-from treb.io.layout import Layout, survey
-from treb.io.records import Block, Dialect, Records, codec_of, opened, telling_bytes, unpacked
-from treb.io.source import UNMODELLED, GridSource, Stream
-from treb.parse.column import ParsedColumn
+from treb.io.draws import MICE, Modelled, RScript, r_string
+from treb.io.export import BATCH_ROWS, decode, is_numeric, move_index_first, to_text
+from treb.io.formats import Format, Metadata, TextStyle, extension, format_of, write_bytes
+from treb.io.layout import survey
+from treb.io.records import Block, Dialect, Records, codec_of, opened, telling_bytes, unpacked, unpacked_size
+from treb.io.source import GridSource, Source, Stream, reading
+from treb.parse.column import is_text, mixed
 from treb.parse.interpret import interpret
 from treb.parse.options import ReadOptions
+from treb.parse.texts import flags, matches, without
 from treb.util.notice import Notice, NoticeKind
 from treb.util.progress import Progress, unshown
 
-EXAMPLE_ROWS = 20
+STYLE_EXAMPLES = 20  # the observed cells of a column that decide how its fills are quoted and indented
 
-Part = tuple[Block, Layout, Sequence[ParsedColumn]]
+_LIKE_A_FORMULA = "(?s)^ *[-=+@\t\r]."
+_SIGNED_NUMBER = "^ *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *$"
 
-Fill = tuple[int, int, str]  # a row, a column and the field that goes there
-
-Edit = tuple[int, int, str]  # the span of text to replace, and what with
+Edit = tuple[int, int, str]  # the start and end of the text to replace, and what with
 
 
 @dataclass(frozen=True)
 class FieldStyle:
+    """How a column's cells are indented, and whether they are quoted when they need not be."""
+
     indent: str = ""
     quoted: bool = False
 
-    def field(self, text: str, dialect: Dialect) -> str:
+    def format(self, text: str, dialect: Dialect) -> str:
         field = dialect.quoted(text) if self.quoted or dialect.needs_quotes(text) else text
-        return field if bars_spaces(field, dialect) and not self.quoted else self.indent + field
+        return field if _cannot_be_indented(field, dialect) and not self.quoted else self.indent + field
 
 
-def bars_spaces(field: str, dialect: Dialect) -> bool:
-    """To Excel and pandas, a quote after a space opens nothing, and the field would split in two."""
+def _cannot_be_indented(field: str, dialect: Dialect) -> bool:
+    # To Excel and pandas, a quote after a space opens nothing, and the field would split in two.
     return field.startswith(dialect.quote) and dialect.delimiter != " "
 
 
-def field_styles(parts: Iterable[Part], dialect: Dialect, cells: Mapping[str, int]) -> dict[str, FieldStyle]:
-    """By each column's first given cells. `cells` counts those that are not empty, to know when to stop."""
-    wanted = {name: min(count, EXAMPLE_ROWS) for name, count in cells.items()}
-    examples: dict[str, list[FieldStyle]] = {name: [] for name in cells}
-    for block, layout, columns in parts:
-        starts: dict[int, list[int]] = {}
-        for column in columns:
-            rows = np.flatnonzero(~column.blank)[: wanted[column.name]].tolist()
-            wanted[column.name] -= len(rows)
-            starts |= {row: dialect.starts(block.record(layout.rows[row])) for row in set(rows) - set(starts)}
-            examples[column.name] += _styles(
-                block, layout, column.name, {r: starts[r] for r in rows}, dialect
-            )
-        if not any(wanted.values()):
-            break
-    return {name: max(styles, key=styles.count, default=FieldStyle()) for name, styles in examples.items()}
-
-
-def _styles(
-    block: Block, layout: Layout, name: str, starts: Mapping[int, list[int]], dialect: Dialect
-) -> Iterator[FieldStyle]:
-    """Whether the cells are quoted when they need not be, and how they are indented."""
-    position = layout.positions[name]
-    for row, each in starts.items():
-        if not dialect.needs_quotes(str(layout.cells[name][row])):
-            spaced = block.record(layout.rows[row])[each[position] : each[position + 1] - 1]
-            field = spaced.lstrip(" ")
-            yield FieldStyle(" " * (len(spaced) - len(field)), field[:1] == dialect.quote)
-
-
-class DelimitedFile(Stream["DelimitedSource"]):
-    """What holds for the whole file. One that is read `whole` is kept in memory, as a single chunk."""
+class DelimitedFile(Stream):
+    """What holds for all of a text file. One that is read `whole` is kept in memory, as a single block."""
 
     metadata = Metadata(Format.TEXT)
 
@@ -89,138 +64,283 @@ class DelimitedFile(Stream["DelimitedSource"]):
         self.options = options
         data = unpacked(path) if whole else telling_bytes(path)
         opener = partial(io.BytesIO, data) if whole else partial(opened, path)
-        self.records = records = Records(opener, codec_of(data, options.encoding), options.delimiter)
-        self._kept = list(records.blocks()) if whole else []
+        self.records = Records(opener, codec_of(data, options.encoding), options.delimiter)
+        self._kept_blocks = list(self.records.blocks()) if whole else []
         self.outline = survey(lambda: (block.grid for block in self._blocks(progress)), "line", options)
+        self.rows = self.outline.rows
         # Files with semicolons come from where 1.234 can be a thousand and more.
-        usual_mark = None if records.dialect.delimiter == ";" else "."
-        self.readers = interpret(self.outline.texts, options, usual_mark)
-        guessed = not (options.encoding or records.encoding.startswith("utf"))
-        remark = f"The text was read as {records.encoding}. If letters look wrong, name its `encoding`."
-        self.rows, self.remarks = (
-            self.outline.rows,
-            [Notice(NoticeKind.FILE_LAYOUT, remark)] if guessed else [],
-        )
-        self.remarks = [*self.remarks, *self.outline.remarks]
+        usual_decimal = None if self.records.dialect.delimiter == ";" else "."
+        self.readers = interpret(self.outline.texts, options, usual_decimal)
+        self.remarks = list(self.outline.remarks)
+        encoding = self.records.encoding
+        if not options.encoding and not encoding.startswith("utf"):
+            message = f"The text was read as {encoding}. If letters look wrong, name its `encoding`."
+            self.remarks.insert(0, Notice(NoticeKind.FILE_LAYOUT, message))
 
     def _blocks(self, progress: Progress = unshown) -> Iterable[Block]:
-        return self._kept or self.records.blocks(limits.block_characters(self.records.longest_line), progress)
+        size = limits.block_characters(self.records.longest_line)
+        return self._kept_blocks or self.records.blocks(size, progress)
 
     @cached_property
     def whole(self) -> "DelimitedSource":
-        return DelimitedSource(self, self._kept[0])
+        return DelimitedSource(self, self._kept_blocks[0])
 
-    def _chunks(self) -> Iterable["DelimitedSource"]:
-        return [self.whole] if self._kept else map(partial(DelimitedSource, self), self._blocks())
+    def _read_chunks(self) -> Iterable["DelimitedSource"]:
+        if self._kept_blocks:
+            return [self.whole]
+        return (DelimitedSource(self, block) for block in self._blocks())
 
     @cached_property
     def field_styles(self) -> dict[str, FieldStyle]:
-        parts = ((chunk.block, chunk.layout, chunk.columns) for chunk in self._chunks())
-        cells = {name: int(texts.counts.sum()) for name, texts in self.outline.texts.items()}
-        return field_styles(parts, self.records.dialect, cells)
+        """The commonest style among each column's first observed cells."""
+        wanted = {
+            name: min(int(texts.counts.sum()), STYLE_EXAMPLES) for name, texts in self.outline.texts.items()
+        }
+        examples: dict[str, list[FieldStyle]] = {name: [] for name in wanted}
+        for chunk in self._read_chunks():
+            for column in chunk.columns:
+                rows = np.flatnonzero(~column.blank)[: wanted[column.name]].tolist()
+                wanted[column.name] -= len(rows)
+                examples[column.name] += chunk.field_styles(column.name, rows)
+            if not any(wanted.values()):
+                break
+        return {name: max(seen, key=seen.count, default=FieldStyle()) for name, seen in examples.items()}
 
-    def keeps_dialect(self, name: Path) -> bool:
-        """A .csv may have any delimiter, so only a change from or to .tsv asks for another."""
-        if format_of(name) is not Format.TEXT:
-            return False
-        if is_tabbed(self.path):
-            return extension(name) != ".csv"
-        return not is_tabbed(name) or self.records.dialect.delimiter == "\t"
-
-    def inexact(self, name: Path, modelled: Modelled) -> set[str]:
-        """It takes a pass of its own, since the last cell may decide a column's type."""
-        chunks = self.chunks() if format_of(name) is not Format.TEXT else ()
-        return {column for chunk in chunks for column in chunk.inexact(modelled)}
-
-    def write(
-        self,
-        filled: Iterable[tuple["DelimitedSource", pa.Table]],
-        name: Path,
-        target: Path,
-        modelled: Modelled = UNMODELLED,
-    ) -> None:
-        if not self.keeps_dialect(name):
-            return super().write(filled, name, target, modelled)
-        return write_bytes((b"".join(chunk.spliced(table)) for chunk, table in filled), name, target)
+    def _columns_kept_as_text(self, name: Path, modelled: Modelled) -> set[str]:
+        if format_of(name) is Format.TEXT:
+            return set()
+        # This takes a pass of its own, since the last cell may decide a column's type.
+        return {column for chunk in self.chunks() for column in chunk.inexact(modelled)}
 
 
 class DelimitedSource(GridSource):
+    """One block of a text file's records."""
+
     def __init__(self, file: DelimitedFile, block: Block) -> None:
         super().__init__(file.outline, block.grid, file.readers, file.options)
-        self.file, self.block, self.remarks, self.metadata = file, block, file.remarks, file.metadata
+        self.remarks = file.remarks
+        self.metadata = file.metadata
+        self._text_file = file
+        self._block = block
         self._dialect = file.records.dialect
+        self._example_starts: dict[int, list[int]] = {}  # of the fields, by row; a wide row is slow to split
 
-    def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
-        if not self.file.keeps_dialect(name):
-            return super().write(filled, name, target, modelled)
-        return write_bytes(self.spliced(filled), name, target)
+    @classmethod
+    def read(cls, path: Path, options: ReadOptions) -> Source:
+        return DelimitedFile(path, options, whole=True).whole
+
+    @classmethod
+    def stream(
+        cls, paths: Sequence[Path], options: ReadOptions, progress: Progress, are_parts: bool
+    ) -> Sequence[Stream]:
+        [path] = paths
+        with reading(path):
+            return [DelimitedFile(path, options, progress=progress)]
+
+    @classmethod
+    def exceeds(cls, path: Path, size: limits.Size) -> bool:
+        return unpacked_size(path, size.text_bytes) > size.text_bytes
+
+    # Writing the file back
+
+    def writes_back(self, name: Path) -> bool:
+        # A .csv may have any delimiter, so only a change from or to .tsv asks for another.
+        if format_of(name) is not Format.TEXT:
+            return False
+        if _is_tabbed(self._text_file.path):
+            return extension(name) != ".csv"
+        return not _is_tabbed(name) or self._dialect.delimiter == "\t"
+
+    def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
+        def blocks() -> Iterator[bytes]:
+            for chunk, table in filled:
+                assert isinstance(chunk, DelimitedSource)
+                yield b"".join(chunk._splice(table))
+
+        write_bytes(blocks(), name, target)
+
+    def field_styles(self, name: str, rows: Iterable[int]) -> Iterator[FieldStyle]:
+        """Yield the styles of a column's cells, except for those whose text needs quotes anyway."""
+        position = self.layout.positions[name]
+        for row in rows:
+            if self._dialect.needs_quotes(str(self.layout.cells[name][row])):
+                continue
+            record = self._block.record(self.layout.rows[row])
+            if row not in self._example_starts:
+                self._example_starts[row] = self._dialect.starts(record)
+            starts = self._example_starts[row]
+            indented = record[starts[position] : starts[position + 1] - 1]
+            field = indented.lstrip(" ")
+            yield FieldStyle(" " * (len(indented) - len(field)), field[:1] == self._dialect.quote)
+
+    def _splice(self, filled: pa.Table) -> Iterator[bytes]:
+        # The bytes between edits are copied, since some code pages have two spellings of one character.
+        data, text, encoding = self._block.data, self._block.text, self._text_file.records.encoding
+        character = byte = 0
+        for start, end, field in self._edits(filled):
+            kept = len(text[character:start].encode(encoding))
+            yield data[byte : byte + kept] + field.encode(encoding)
+            byte += kept + len(text[start:end].encode(encoding))
+            character = end
+        yield data[byte:]
+
+    def _edits(self, filled: pa.Table) -> Iterator[Edit]:
+        """Yield the changes to the block's text, in order."""
+        for record, fields in groupby(self._filled_fields(filled), key=itemgetter(0)):
+            offset, line = int(self._block.starts[record]), self._block.record(record)
+            if self._dialect.alignment:
+                by_position = {position: field for _, position, field in fields}
+                yield offset, offset + len(line), self._dialect.alignment.filled(line, by_position)
+                continue
+            starts = self._dialect.starts(line)
+            for _, position, field in fields:
+                start, end = offset + starts[position], offset + starts[position + 1] - 1
+                old = self._block.text[start:end]
+                if old.strip() and not _cannot_be_indented(field, self._dialect):  # a marker's spaces stay
+                    yield end - len(old.lstrip()), start + len(old.rstrip()), field.lstrip(" ")
+                else:
+                    yield start, end, field
+
+    def _filled_fields(self, filled: pa.Table) -> list[tuple[int, int, str]]:
+        """Return each fill's record, its position there and its field, in the file's order."""
+        fields = []
+        for column in self.columns:
+            rows, fills = column.fills(filled)
+            if not len(rows):
+                continue
+            encoded = fills.dictionary_encode()
+            texts = list(map(column.spell, encoded.dictionary.to_pylist()))
+            if not self._dialect.alignment:
+                style = self._text_file.field_styles[column.name]
+                texts = [style.format(text, self._dialect) for text in texts]
+            position = self.layout.positions[column.name]
+            pairs = zip(self.layout.rows[rows].tolist(), encoded.indices.to_pylist(), strict=True)
+            fields += [(record, position, texts[code]) for record, code in pairs]
+        return sorted(fields)
+
+    # Writing a new table
+
+    @classmethod
+    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+        style = _text_style(name, metadata)
+
+        def format_lines(columns: Sequence[pa.Array]) -> bytes:
+            if metadata.origin is not Format.TEXT:  # what was in a text file already means there what it did
+                columns = list(map(_escape_formulas, columns))
+            # Between spaces, or alone on its line, an empty field would not be seen.
+            quote_empty = style.delimiter == " " or len(columns) == 1
+            fields = [_format_fields(values, style.delimiter, quote_empty) for values in columns]
+            rows = pc.binary_join_element_wise(*fields, pa.scalar(style.delimiter, pa.large_string()))
+            return style.line_end.join([*rows.to_pylist(), ""]).encode(style.encoding)
+
+        def blocks() -> Iterator[bytes]:
+            for number, table in enumerate(map(move_index_first, pieces)):
+                if number == 0:
+                    header = format_lines([pa.array([column]) for column in table.column_names])
+                    yield style.bom.encode(style.encoding) + header
+                for batch in table.to_batches(BATCH_ROWS):
+                    yield format_lines(batch.columns)
+
+        write_bytes(blocks(), name, target)
 
     def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
-        return self._own(filled, self.layout.cells.keys() if format_of(name) is Format.TEXT else as_text)
+        return self.completed(filled, self.layout.cells.keys() if format_of(name) is Format.TEXT else as_text)
 
     def metadata_for(self, name: Path) -> Metadata:
-        if not self.file.keeps_dialect(name):
+        if not self.writes_back(name):
             return self.metadata
-        records, line_end = self.file.records, self.block.line_end(max(0, self.layout.rows[0] - 1))
+        records = self._text_file.records
+        line_end = self._block.line_end(max(0, self.layout.rows[0] - 1))
         floats = [column for column in self.columns if pa.types.is_floating(column.values.type)]
         decimal = "," if any("0,5" in column.spell(0.5) for column in floats) else "."
         style = TextStyle(self._dialect.delimiter, records.encoding, records.bom, line_end, decimal)
         return replace(self.metadata, text_style=style)
 
-    def _spelled(self, copy: pa.Table, filled: pa.Table, metadata: Metadata) -> pa.Table:
-        mark = metadata.text_style.decimal if metadata.text_style else "."
-        spelled = [
-            plain_numbers(values.combine_chunks(), self._as_text(column, filled), mark)
-            if is_plain_number(values.type)
-            else values
-            for column, values in zip(self.columns, copy.columns, strict=True)
-        ]
-        return pa.table(spelled, copy.column_names, metadata=copy.schema.metadata)
+    # Writing draws
 
-    def spliced(self, filled: pa.Table) -> Iterator[bytes]:
-        """The bytes between edits are copied, since some code pages have two spellings of one character."""
-        data, text, encoding = self.block.data, self.block.text, self.file.records.encoding
-        character = byte = 0
-        for start, end, field in self._edits(filled):
-            kept = len(text[character:start].encode(encoding))
-            yield data[byte : byte + kept] + field.encode(encoding)
-            character, byte = end, byte + kept + len(text[start:end].encode(encoding))
-        yield data[byte:]
-
-    def _edits(self, filled: pa.Table) -> Iterator[Edit]:
-        current, offset, starts = -1, 0, [0]
-        records, positions = self.layout.rows.tolist(), list(self.layout.positions.values())
-        if alignment := self._dialect.alignment:
-            for row, fills in groupby(self._fields(filled), key=itemgetter(0)):
-                start, line = int(self.block.starts[records[row]]), self.block.record(records[row])
-                yield (
-                    start,
-                    start + len(line),
-                    alignment.filled(line, {positions[at]: text for _, at, text in fills}),
+    def _respell_copy(self, copy: pa.Table, filled: pa.Table, name: Path) -> pa.Table:
+        if format_of(name) is not Format.TEXT:
+            return copy
+        decimal = _text_style(name, self.metadata_for(name)).decimal
+        columns = []
+        for column, values in zip(self.columns, copy.columns, strict=True):
+            if is_numeric(values.type):
+                values = _numbers_for_r(
+                    values.combine_chunks(), self._complete_as_text(column, filled), decimal
                 )
-            return
-        for row, place, indented in self._fields(filled):
-            record, position = records[row], positions[place]
-            if record != current:
-                current, offset = record, int(self.block.starts[record])
-                starts = self._dialect.starts(self.block.record(record))
-            start, end = offset + starts[position], offset + starts[position + 1] - 1
-            old = self.block.text[start:end]
-            if old.strip() and not bars_spaces(indented, self._dialect):  # a marker's spaces stay
-                yield end - len(old.lstrip()), start + len(old.rstrip()), indented.lstrip(" ")
-            else:
-                yield start, end, indented
+            columns.append(values)
+        return pa.table(columns, copy.column_names, metadata=copy.schema.metadata)
 
-    def _fields(self, filled: pa.Table) -> list[Fill]:
-        """In the file's order, and indented as their columns are."""
-        fields = []
-        for place, column in enumerate(self.columns):
-            rows, fills = column.fills(filled)
-            if not len(rows):
-                continue
-            texts = list(map(column.spell, (encoded := fills.dictionary_encode()).dictionary.to_pylist()))
-            if not self._dialect.alignment:
-                texts = [self.file.field_styles[column.name].field(text, self._dialect) for text in texts]
-            pairs = zip(rows.tolist(), encoded.indices.to_pylist(), strict=True)
-            fields += [(row, place, texts[code]) for row, code in pairs]
-        return sorted(fields)
+    @classmethod
+    def _r_commands(cls, script: RScript) -> list[str]:
+        metadata = script.stack.metadata
+        style = _text_style(script.name, metadata)
+        script.lines.append(f"long <- read.csv({script.file}, {', '.join(_read_csv_arguments(style))})")
+        to_number = "type.convert, as.is = TRUE"
+        if style.decimal != ".":
+            to_number += f', dec = "{style.decimal}"'
+        script.convert([*MICE.names, *script.columns(is_numeric)], to_number)
+        script.convert(script.columns(pa.types.is_boolean), "as.logical")
+        script.parse_times()
+
+        def as_read(labels: list[str]) -> list[str]:
+            if metadata.origin is not Format.TEXT:
+                labels = _escape_formulas(pa.array(labels, pa.string())).to_pylist()
+            return [re.sub("\r\n?", "\n", label) for label in labels]
+
+        return script.finish(as_read)
+
+
+def _is_tabbed(path: Path) -> bool:
+    return extension(path) in (".tsv", ".tab")
+
+
+def _text_style(name: Path, metadata: Metadata) -> TextStyle:
+    return metadata.text_style or TextStyle("\t" if _is_tabbed(name) else ",")
+
+
+def _escape_formulas(values: pa.Array) -> pa.Array:
+    """Put ' before each text that a spreadsheet would run as a formula on opening the file."""
+    values = decode(values)
+    if pa.types.is_union(values.type):
+        return mixed(_escape_formulas(values.field(0)), _escape_formulas(values.field(1)))
+    if not (is_text(values) or pa.types.is_string_view(values.type)):
+        return values
+    texts = to_text(values)
+    would_run = pc.and_not(
+        pc.match_substring_regex(texts, _LIKE_A_FORMULA), pc.match_substring_regex(texts, _SIGNED_NUMBER)
+    )
+    return pc.if_else(would_run, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
+
+
+def _format_fields(values: pa.Array, delimiter: str, quote_empty: bool) -> pa.Array:
+    texts = to_text(values).fill_null("")
+    pattern = f'["\r\n\\x{{{ord(delimiter):x}}}]|^ '
+    if quote_empty:
+        pattern += "|^$"
+    needs_quotes = pc.match_substring_regex(texts, pattern)
+    if not needs_quotes.true_count:
+        return texts
+    quoted = pc.replace_substring_regex(pc.replace_substring(texts, '"', '""'), "(?s)^(.*)$", '"\\1"')
+    return pc.if_else(needs_quotes, quoted, texts)
+
+
+def _numbers_for_r(values: pa.Array, cells: pa.Array, decimal: str) -> pa.Array:
+    """Return numbers as text. A cell keeps its own if R reads that as the value: 1,50 stays, 12% is 12."""
+    cells = pc.utf8_trim_whitespace(to_text(cells))
+    readable = without(cells, ~matches(cells, f"-?[0-9]+([{decimal}][0-9]+)?([eE][-+]?[0-9]+)?"))
+    as_read = pc.replace_substring(readable, decimal, ".").cast(pa.float64())
+    is_right = flags(pc.equal(as_read, values.cast(pa.float64(), safe=False)))
+    rewritten = pc.replace_substring(to_text(without(values, is_right)), ".", decimal)
+    return pc.if_else(is_right, cells, rewritten)
+
+
+def _read_csv_arguments(style: TextStyle) -> Iterator[str]:
+    if style.delimiter != ",":
+        yield f"sep = {r_string(style.delimiter)}"
+    encoding = style.encoding.upper().replace("-LE", "LE").replace("-BE", "BE")
+    if style.bom:
+        encoding = {"UTF-8": "UTF-8-BOM", "UTF-16LE": "UTF-16", "UTF-16BE": "UTF-16"}.get(encoding, encoding)
+    if encoding != "UTF-8":
+        yield f'fileEncoding = "{encoding}"'
+    yield from ('encoding = "UTF-8"', 'na.strings = ""', 'colClasses = "character"')

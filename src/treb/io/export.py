@@ -1,41 +1,34 @@
-"""Write any Arrow table in any format. A column of values with stray texts among them is a union."""
+"""Write any Arrow table in any format, without changing a value.
 
-import json
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
-from operator import add
+Where a type would lose a digit, a time zone or a spelling, text is written instead. A "mixed" column holds
+values with some texts among them, such as "see note" among numbers, as an Arrow union of the two.
+"""
+
+import re
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
-from zipfile import ZipFile
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from treb.errors import TrebError
-from treb.io.exact import decoded, texts_of, unmixed
-from treb.io.formats import (
-    NO_METADATA,
-    Format,
-    Metadata,
-    TextStyle,
-    check_writable_format,
-    extension,
-    format_of,
-    write_bytes,
-)
+from treb.io.formats import NO_METADATA, Format, Metadata, check_writable_format, extension, format_of
 from treb.io.limits import SHEET_ROWS
-from treb.io.spool import spool_in
-from treb.parse.column import is_text, mixed, text_of
-from treb.parse.texts import matches
+from treb.parse.column import ParsedColumn, is_number, is_text, mixed, python_values, text_of
+from treb.parse.numbers import has_flag
+from treb.parse.texts import flags, given
 
-BATCH_ROWS, FEATHER_BATCH_ROWS = 10_000, 2**16
-JSON_NUMBER = "-?(0|[1-9][0-9]*)(\\.[0-9]+)?([eE][-+]?[0-9]+)?"
+BATCH_ROWS = 10_000  # held as Python objects at a time
+FLOAT_DIGITS = 15  # a float holds any number with no more of them
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
-_SHEET_END = b"</worksheet>"
 _UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
-_FORMULA = "(?s)^ *[-=+@\t\r]."
-_NUMBER = "^ *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *$"
+_UTC = (None, "UTC", "Etc/UTC", "+00:00")
+_PAST_MICROSECONDS = "[.,][0-9]{6}0*[1-9]"
+_OFFSET = "(?i)[:.][0-9]+(?: ?[ap]m)? ?(?P<sign>[+-])(?P<hours>[0-9]{2}):?(?P<minutes>[0-9]{2})?$"
 
 
 def check_exportable(rows: int, name: Path) -> None:
@@ -51,168 +44,201 @@ def check_exportable(rows: int, name: Path) -> None:
 
 def export(table: pa.Table, name: Path, target: Path, metadata: Metadata = NO_METADATA) -> None:
     """Write the table to `target`, in the format that `name` asks for."""
-    check_exportable(len(table), name)
-    match format_of(name):
-        case Format.TEXT:
-            write_bytes(_text([table], name, metadata), name, target)
-        case Format.PARQUET:
-            pq.write_table(_for_parquet(table, metadata), target, compression=metadata.compression)
-        case Format.FEATHER:
-            table = _for_parquet(table, metadata).unify_dictionaries()
-            options = pa.ipc.IpcWriteOptions(compression=metadata.feather_compression or None)
-            with pa.ipc.new_file(str(target), table.schema, options=options) as writer:
-                writer.write_table(table, FEATHER_BATCH_ROWS)
-        case Format.JSON_LINES:
-            write_bytes(_json_lines(table), name, target)
-        case Format.WORKBOOK:
-            _write_whole_workbook(_labels_first(table), target)
-        case Format.SPSS | Format.STATA:
-            from treb.io.stats_write import write_stats
-
-            write_stats(table, extension(name), target, metadata)
+    export_pieces([table], name, target, metadata)
 
 
 def export_pieces(
     pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata = NO_METADATA
 ) -> None:
-    """As `export` would write the pieces, one under the other. Text and Parquet hold only one at a time."""
-    if format_of(name) is Format.TEXT:
-        return write_bytes(_text(pieces, name, metadata), name, target)
-    with spool_in(target.parent) as spool:
-        unions: set[str] = set()  # a column's type is known only once every piece has been seen
-        for piece in pieces:
-            unions |= {field.name for field in piece.schema if pa.types.is_union(field.type)}
-            spool.add(piece)
-        tables = _retyped(spool.tables(), unions, _as_mixed)
-        if format_of(name) is not Format.PARQUET:
-            return export(pa.concat_tables(tables), name, target, metadata)
-        first = _for_parquet(next(tables), metadata)
-        with pq.ParquetWriter(target, first.schema, compression=metadata.compression) as writer:
-            for table in filter(len, chain([first], tables)):
-                writer.write_table(_for_parquet(table, metadata))
-    return None
+    """Write tables one below the other. A streamed format holds only one of them at a time."""
+    file_format = format_of(name)
+    if not file_format.value.is_streamed:
+        pieces = list(pieces)
+        check_exportable(sum(map(len, pieces)), name)
+    file_format.import_class().write_new(pieces, name, target, metadata)
 
 
-def _write_whole_workbook(table: pa.Table, target: Path) -> None:
-    """Raise an OSError unless the whole sheet was written.
-
-    openpyxl first writes the sheet to a temporary file, through lxml if that is installed. lxml reports a
-    failed write with an error of its own, and a failure in the last bytes not at all.
-    """
-    from treb.io.workbook_write import write_workbook
-
-    cut_short = OSError("only part of it was written, so the temporary folder may be full")
-    try:
-        write_workbook(table, target)
-    except Exception as error:
-        if type(error).__name__ == "SerialisationError":
-            raise cut_short from error
-        raise
-    with ZipFile(target) as workbook, workbook.open("xl/worksheets/sheet1.xml") as sheet:
-        sheet.seek(-len(_SHEET_END), os.SEEK_END)
-        if sheet.read() != _SHEET_END:
-            raise cut_short
+# Tables
 
 
-def row_labels(schema: pa.Schema) -> set[str]:
-    """The columns in which pandas has stored an index with no name."""
+def concatenate(pieces: Iterable[pa.Table]) -> pa.Table:
+    """Join the pieces of a table. A column that is mixed in any of them becomes mixed in all."""
+    tables = list(pieces)
+    names = {name for table in tables for name in mixed_columns(table)}
+    return pa.concat_tables(make_mixed(table, names) for table in tables)
+
+
+def mixed_columns(table: pa.Table) -> set[str]:
+    return {field.name for field in table.schema if pa.types.is_union(field.type)}
+
+
+def make_mixed(table: pa.Table, names: Collection[str]) -> pa.Table:
+    """Give the named columns the type of a mixed column, though they may hold no texts."""
+    for name in set(names) - mixed_columns(table):
+        values = mixed(table[name].combine_chunks(), pa.nulls(len(table), pa.string()))
+        table = table.set_column(table.schema.get_field_index(name), name, values)
+    return table
+
+
+def index_columns(schema: pa.Schema) -> set[str]:
+    """Return the columns in which pandas has stored an index with no name."""
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     return {name for name in schema.names if name in index and name.startswith(_UNNAMED_INDEX)}
 
 
-def _labels_first(table: pa.Table) -> pa.Table:
-    """And with no name, as pandas writes its index in text and in sheets."""
-    labels, names = row_labels(table.schema), table.column_names
-    order = sorted(range(len(names)), key=lambda at: names[at] not in labels)
-    return table.select(order).rename_columns(["" if names[at] in labels else names[at] for at in order])
+def move_index_first(table: pa.Table) -> pa.Table:
+    """Put a pandas index first and with no name, as pandas does in text and in sheets."""
+    index, names = index_columns(table.schema), table.column_names
+    order = sorted(range(len(names)), key=lambda position: names[position] not in index)
+    new_names = ["" if names[position] in index else names[position] for position in order]
+    return table.select(order).rename_columns(new_names)
 
 
-def _retyped(
-    tables: Iterable[pa.Table], names: set[str], convert: Callable[[pa.Array], pa.Array]
-) -> Iterator[pa.Table]:
-    for table in tables:
-        for name in names:
-            place = table.schema.get_field_index(name)
-            table = table.set_column(place, name, convert(table[name].combine_chunks()))
-        yield table
+# Columns
 
 
-def _as_mixed(values: pa.Array) -> pa.Array:
-    return values if pa.types.is_union(values.type) else mixed(values, pa.nulls(len(values), pa.string()))
+def decode(values: pa.Array) -> pa.Array:
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
-def inert(values: pa.Array) -> pa.Array:
-    """A spreadsheet that opens a text file runs whatever looks like a formula, unless ' comes first."""
-    values = decoded(values)
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def to_text(values: pa.Array) -> pa.Array:
+    """Return any column as text, with every digit. All formats write a value's text through this."""
+    values = decode(values)
     if pa.types.is_union(values.type):
-        return mixed(inert(values.field(0)), inert(values.field(1)))
-    if not (is_text(values) or pa.types.is_string_view(values.type)):
+        return pc.coalesce(to_text(values.field(1)), to_text(values.field(0)))
+    if is_text(values) or pa.types.is_integer(values.type) or pa.types.is_string_view(values.type):
+        return values.cast(pa.large_string())
+    if pa.types.is_duration(values.type):
+        unit = NANOSECONDS[values.type.unit]
+        counts = to_ticks(values).to_pylist()
+        texts = [None if count is None else _format_duration(count * unit) for count in counts]
+        return pa.array(texts, pa.large_string())
+    objects = python_values(to_microseconds(values))
+    texts = [None if value is None else text_of(value) for value in objects]
+    if getattr(values.type, "unit", None) == "ns":
+        nanoseconds = to_ticks(values).fill_null(0).to_numpy() % 1000
+        for row in np.flatnonzero(nanoseconds):
+            text = objects[row].isoformat(timespec="microseconds").replace("T", " ")
+            texts[row] = re.sub(r"(?<=\.[0-9]{6})", f"{nanoseconds[row]:03}", text)
+    return pa.array(texts, pa.large_string())
+
+
+def _format_duration(nanoseconds: int) -> str:
+    """Write a duration as 44:15:00, since its hours do not end at 24."""
+    seconds, fraction = divmod(abs(nanoseconds), NANOSECONDS["s"])
+    sign = "-" if nanoseconds < 0 else ""
+    clock = f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    return f"{clock}.{fraction:09}".rstrip("0") if fraction else clock
+
+
+def unmix(values: pa.Array) -> pa.Array:
+    """Turn a mixed column into text, for a format whose columns have one type."""
+    return to_text(values).cast(pa.string()) if pa.types.is_union(values.type) else values
+
+
+def to_ticks(times: pa.Array) -> pa.Array:
+    """Return times as counts of their unit."""
+    return times.view(pa.int64() if times.type.bit_width == 64 else pa.int32()).cast(pa.int64())
+
+
+def to_microseconds(values: pa.Array) -> pa.Array:
+    """Round any nanoseconds down, since Python has none."""
+    kind = values.type
+    if getattr(kind, "unit", None) != "ns":
         return values
-    texts = texts_of(values)
-    runs = pc.and_not(pc.match_substring_regex(texts, _FORMULA), pc.match_substring_regex(texts, _NUMBER))
-    return pc.if_else(runs, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
+    counts = pa.array(to_ticks(values).fill_null(0).to_numpy() // 1000, mask=~given(values))
+    if pa.types.is_timestamp(kind):
+        return counts.view(pa.timestamp("us", kind.tz))
+    return counts.view(pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us"))
 
 
-def _text(tables: Iterable[pa.Table], name: Path, metadata: Metadata) -> Iterator[bytes]:
-    style = metadata.text_style or TextStyle.of(name)
-
-    def lines(columns: Sequence[pa.Array]) -> bytes:
-        if metadata.origin is not Format.TEXT:  # what was in a text file already means there what it did
-            columns = list(map(inert, columns))
-        # Between spaces, or alone on its line, an empty field would not be seen.
-        fields = [
-            _fields(each, style.delimiter, style.delimiter == " " or len(columns) == 1) for each in columns
-        ]
-        rows = pc.binary_join_element_wise(*fields, pa.scalar(style.delimiter, pa.large_string()))
-        return style.line_end.join([*rows.to_pylist(), ""]).encode(style.encoding)
-
-    for place, table in enumerate(map(_labels_first, tables)):
-        if not place:
-            yield style.bom.encode(style.encoding) + lines([pa.array([each]) for each in table.column_names])
-        yield from (lines(batch.columns) for batch in table.to_batches(BATCH_ROWS))
+def fits_plain_types(values: pa.Array) -> bool:
+    """Return whether Excel, SPSS and Stata can hold the values: as floats, or times to the millisecond."""
+    if pa.types.is_decimal(values.type):
+        return all(Decimal(repr(float(value))) == value for value in values.unique().drop_null().to_pylist())
+    if not pa.types.is_temporal(values.type) or not hasattr(values.type, "unit"):
+        return True
+    per_millisecond = max(1, NANOSECONDS["ms"] // NANOSECONDS[values.type.unit])
+    is_finer = (to_ticks(values).fill_null(0).to_numpy() % per_millisecond).any()
+    return not is_finer and getattr(values.type, "tz", None) in _UTC
 
 
-def _fields(values: pa.Array, delimiter: str, quote_empty: bool) -> pa.Array:
-    texts = texts_of(values).fill_null("")
-    needs = pc.match_substring_regex(texts, f'["\r\n\\x{{{ord(delimiter):x}}}]|^ ' + "|^$" * quote_empty)
-    if not needs.true_count:
-        return texts
-    quoted = pc.replace_substring_regex(pc.replace_substring(texts, '"', '""'), "(?s)^(.*)$", '"\\1"')
-    return pc.if_else(needs, quoted, texts)
+# Whether values that were parsed from text say all that the text did
 
 
-def _json_lines(table: pa.Table) -> Iterator[bytes]:
-    keys = [f"{json.dumps(name, ensure_ascii=False)}:" for name in table.column_names]
-    for batch in table.to_batches(BATCH_ROWS):
-        rows = zip(*map(json_values, batch.columns), strict=True)
-        yield "".join(f"{{{','.join(map(add, keys, row))}}}\n" for row in rows).encode()
+def keeps_digits(column: ParsedColumn, cells: pa.Array) -> bool:
+    """Return whether the values hold every digit, flag and time zone of the cells, however spelled."""
+    is_parsed = given(column.values)
+    values, cells = column.values.filter(is_parsed), cells.filter(is_parsed)
+    if is_number(values) and has_flag(cells).any():
+        return False
+    if pa.types.is_floating(values.type):
+        is_long = flags(pc.greater(pc.binary_length(cells), FLOAT_DIGITS))
+        pairs = _spelled_differently(values.filter(is_long), cells.filter(is_long))
+        return all(has_same_digits(value, text) for value, text in pairs)
+    if not (pa.types.is_timestamp(values.type) or pa.types.is_time(values.type)):
+        return True
+    if flags(pc.match_substring_regex(cells, _PAST_MICROSECONDS)).any():
+        return False
+    return not getattr(values.type, "tz", None) or _utc_offsets(cells) <= {_written_offset(column)}
 
 
-def json_values(values: pa.Array) -> list[str]:
-    """A number keeps every digit. What JSON has no type for, such as a date or infinity, is text."""
-    kind = (values := decoded(values)).type
-    if pa.types.is_union(kind):
-        pairs = zip(json_values(values.field(0)), json_values(values.field(1)), strict=True)
-        return [value if text == "null" else text for value, text in pairs]
-    if pa.types.is_boolean(kind) or pa.types.is_nested(kind):
-        return [json.dumps(value, ensure_ascii=False, default=str) for value in values.to_pylist()]
-    texts, is_number = (
-        texts_of(values),
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind),
+def keeps_text(column: ParsedColumn, cells: pa.Array, allow_style: bool = False) -> bool:
+    """Return whether each value, written plainly or in any allowed style such as $1.50, is its cell again."""
+    if column.unparsed:
+        return False
+    is_parsed = given(column.values)
+    allow_style = allow_style or pa.types.is_boolean(column.values.type)
+
+    def survives(value: object, text: str) -> bool:
+        plain = text_of(value)
+        if text in (plain, plain.removesuffix(" 00:00:00")):
+            return True
+        return (allow_style or text == repr(value)) and text == column.spell(value)
+
+    values = in_written_zone(column, column.values).filter(is_parsed)
+    return all(survives(*pair) for pair in _spelled_differently(values, cells.filter(is_parsed)))
+
+
+def _spelled_differently(values: pa.Array, cells: pa.Array) -> list[tuple[object, str]]:
+    """Return the distinct pairs of value and cell in which the cell is not Arrow's own text of the value."""
+    differs = pc.not_equal(values.cast(cells.type), cells)
+    values, cells = values.filter(differs), cells.filter(differs)
+    texts = cells.unique()
+    return list(zip(values.take(pc.index_in(texts, cells)).to_pylist(), texts.to_pylist(), strict=True))
+
+
+def has_same_digits(value: object, text: str) -> bool:
+    """Compare a float with its text. 0.10000000000000001 is the float 0.1, printed in full."""
+    digits = _significant_digits(text)
+    printed_in_full = f"{value:.{max(len(digits) - 1, 0)}e}"
+    return digits in (_significant_digits(repr(value)), _significant_digits(printed_in_full))
+
+
+def _significant_digits(text: str) -> str:
+    return re.sub("[eE][+-]?[0-9]+|[^0-9]", "", text).strip("0")
+
+
+def _utc_offsets(cells: pa.Array) -> set[str]:
+    """Return the time zones of some texts, each as "+01:00" or "UTC"."""
+    parts = pc.extract_regex(cells, _OFFSET)
+    sign, hours, minutes = (
+        pc.struct_field(parts, name).cast(pa.string()) for name in ("sign", "hours", "minutes")
     )
-    pairs = zip(texts.to_pylist(), matches(texts, JSON_NUMBER) & is_number, strict=True)
-    return [text if is_bare else json.dumps(text, ensure_ascii=False) for text, is_bare in pairs]
+    offsets = pc.binary_join_element_wise(sign, hours, ":", pc.utf8_rpad(minutes, 2, "0"), "")
+    return {"UTC" if not text or text[1:] == "00:00" else text for text in offsets.unique().to_pylist()}
 
 
-def _for_parquet(table: pa.Table, metadata: Metadata) -> pa.Table:
-    fields, columns = [], []
-    for field, column in zip(table.schema, table.columns, strict=True):
-        if pa.types.is_union(field.type):
-            column = pa.chunked_array(map(unmixed, column.chunks), pa.string())
-        notes = {"label": metadata.column_labels.get(field.name)}
-        if labels := metadata.value_labels.get(field.name):
-            notes["value_labels"] = json.dumps({text_of(code): label for code, label in labels.items()})
-        known = (field.metadata or {}) | {key: note for key, note in notes.items() if note}
-        fields.append(pa.field(field.name, column.type, field.nullable, known or None))
-        columns.append(column)
-    return pa.table(columns, schema=pa.schema(fields, table.schema.metadata))
+def _written_offset(column: ParsedColumn) -> str:
+    return _utc_offsets(pa.array([column.spell(datetime(2000, 1, 1, tzinfo=UTC))])).pop()
+
+
+def in_written_zone(column: ParsedColumn, values: pa.Array) -> pa.Array:
+    """Give times, which are parsed into UTC, the time zone that their text has."""
+    if not getattr(values.type, "tz", None):
+        return values
+    return values.cast(pa.timestamp(values.type.unit, _written_offset(column)))

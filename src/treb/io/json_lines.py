@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import add
 from pathlib import Path
 from typing import Any
 
@@ -11,138 +12,174 @@ import pyarrow as pa
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.draws import Modelled
-from treb.io.exact import FLOAT_DIGITS, same_digits
-from treb.io.export import JSON_NUMBER, json_values
-from treb.io.formats import Format, Metadata, format_of, write_bytes
-from treb.io.parquet import TEXT, ParquetSource, WholeTable
+from treb.io.arrow import TEXT, ArrowSource
+from treb.io.draws import RScript
+from treb.io.export import BATCH_ROWS, FLOAT_DIGITS, decode, has_same_digits, is_numeric, to_text
+from treb.io.formats import Format, Metadata, write_bytes
 from treb.io.records import BOM, codec_of, unpacked, wrong_encoding
-from treb.io.source import UNMODELLED
-from treb.parse.options import ReadOptions
+from treb.io.source import Source
+from treb.parse.options import ReadOptions, unique_names
+from treb.parse.texts import matches
 
+_NUMBER = "-?(0|[1-9][0-9]*)(\\.[0-9]+)?([eE][-+]?[0-9]+)?"
 _KEY = re.compile(r'\s*[{,](?P<before>\s*)(?P<key>"(?:[^"\\]|\\.)*")(?P<colon>\s*:\s*)')
 
 
-class _Digits(str):
+class _NumberText(str):
     """A number as it was written."""
 
 
-_DECODER = json.JSONDecoder(parse_float=_Digits, parse_int=_Digits, parse_constant=float)
+_DECODER = json.JSONDecoder(parse_float=_NumberText, parse_int=_NumberText, parse_constant=float)
 
 
-class JsonLinesSource(ParquetSource):
-    def __init__(self, path: Path, options: ReadOptions) -> None:
+class JsonLinesSource(ArrowSource):
+    r_reader = "jsonlite::stream_in(file({}), verbose = FALSE)"
+
+    _encoding: str
+    _lines: list[str]
+    _row_lines: list[int]  # the index of each row's line
+    _unquoted_keys: set[str]  # those that have any number or Boolean
+
+    @classmethod
+    def read(cls, path: Path, options: ReadOptions) -> Source:
         data = unpacked(path)
-        self._encoding = codec_of(data, options.encoding or json.detect_encoding(data))
+        encoding = codec_of(data, options.encoding or json.detect_encoding(data))
         try:
-            self._lines = data.decode(self._encoding).split("\n")
+            lines = data.decode(encoding).split("\n")
         except UnicodeDecodeError as error:
-            raise wrong_encoding(self._encoding, error.start) from None
-        self._places = [at for at, line in enumerate(self._lines) if line.lstrip(BOM).strip()]
-        rows = list(map(self._object, self._places))
-        self._keys = list(dict.fromkeys(key for row in rows for key in row))
-        limits.check_columns(len(self._keys))
-        limits.check_expansion(limits.MEMORY_PER_CELL * len(rows) * len(self._keys), len(data))
-        columns, nested, self._bare = [], set(), set()
-        for position, key in enumerate(self._keys):
-            values = [row.get(key) for row in rows]
-            kinds = [type(value) for value in values if value is not None]
-            if _Digits in kinds or bool in kinds:
-                self._bare.add(position)
-            if {list, dict} & set(kinds):
-                nested.add(position)
+            raise wrong_encoding(encoding, error.start) from None
+        rows = {i: _parse_line(line, i + 1) for i, line in enumerate(lines) if line.lstrip(BOM).strip()}
+        keys = list(dict.fromkeys(key for row in rows.values() for key in row))
+        limits.check_columns(len(keys))
+        limits.check_expansion(limits.MEMORY_PER_CELL * len(rows) * len(keys), len(data))
+
+        columns, nested_names, unquoted_keys = [], set(), set()
+        for key, name in zip(keys, unique_names(keys), strict=True):
+            values = [row.get(key) for row in rows.values()]
+            types = set(map(type, values))
+            if types & {_NumberText, bool}:
+                unquoted_keys.add(key)
+            if types & {list, dict}:
+                nested_names.add(name)
                 values = [
-                    None if value is None else self._raw(at, key)
-                    for at, value in zip(self._places, values, strict=True)
+                    None if row.get(key) is None else _value_text(lines[i], key) for i, row in rows.items()
                 ]
-            columns.append(_typed(values))
-        table = pa.Table.from_arrays(columns, self._keys)
-        file = WholeTable.of(path, table, Metadata(Format.JSON_LINES), options)
-        file.row_labels = {file.names[position] for position in nested}
-        super().__init__(file, table)
+            columns.append(_to_array(values))
+        table = pa.Table.from_arrays(columns, keys)
+        source = cls.from_table(table, Metadata(Format.JSON_LINES), options, path, ignored=nested_names)
+        source._encoding = encoding
+        source._lines = lines
+        source._row_lines = list(rows)
+        source._unquoted_keys = unquoted_keys
+        return source
 
-    def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
-        if format_of(name) is not Format.JSON_LINES:
-            return super().write(filled, name, target, modelled)
-        by_line, lines = defaultdict[int, dict[str, str]](dict), list(self._lines)
-        for position, (column, cells) in enumerate(
-            zip(self.columns, self.completed(filled).columns, strict=True)
-        ):
-            rows = column.fills(filled)[0]
-            fills = cells.take(rows).combine_chunks()
-            for row, text in zip(rows.tolist(), json_values(fills), strict=True):
-                # Among numbers with a stray text, a fill is a number too.
-                is_bare = position in self._bare and re.fullmatch(f'"({JSON_NUMBER}|true|false)"', text)
-                by_line[self._places[row]][self._keys[position]] = text[1:-1] if is_bare else text
-        for place, texts in by_line.items():
-            lines[place] = _with_values(lines[place], texts)
-        # A letter that the encoding lacks is reported by `write_bytes`, so it is encoded there.
-        return write_bytes((text.encode(self._encoding) for text in ["\n".join(lines)]), name, target)
+    def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
+        [(_, table)] = filled
+        completed = self.completed(table)
+        fills_by_line = defaultdict[int, dict[str, str]](dict)
+        for column, key, cells in zip(self.columns, completed.column_names, completed.columns, strict=True):
+            rows, _ = column.fills(table)
+            for row, text in zip(rows.tolist(), _to_json(cells.take(rows).combine_chunks()), strict=True):
+                # Numbers with a text among them are read as text, but a fill there is a number too.
+                if key in self._unquoted_keys and re.fullmatch(f'"({_NUMBER}|true|false)"', text):
+                    text = text[1:-1]
+                fills_by_line[self._row_lines[row]][key] = text
+        lines = list(self._lines)
+        for index, fills in fills_by_line.items():
+            lines[index] = _set_values(lines[index], fills)
+        # It is encoded lazily, so that `write_bytes` can report a letter that the encoding lacks.
+        write_bytes((text.encode(self._encoding) for text in ["\n".join(lines)]), name, target)
 
-    def _object(self, place: int) -> dict[str, Any]:
-        try:
-            found = _DECODER.decode(self._lines[place].lstrip(BOM))
-        except json.JSONDecodeError as error:
-            raise TrebError(
-                f"Line {place + 1} is not JSON by itself: {error.msg} at column {error.colno}."
-            ) from None
-        if not isinstance(found, dict):
-            raise TrebError(f'Line {place + 1} is no object, such as {{"age": 31}}. Each row must be one.')
-        return found
+    @classmethod
+    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+        def blocks() -> Iterator[bytes]:
+            for table in pieces:
+                keys = [f"{json.dumps(key, ensure_ascii=False)}:" for key in table.column_names]
+                for batch in table.to_batches(BATCH_ROWS):
+                    rows = zip(*map(_to_json, batch.columns), strict=True)
+                    yield "".join("{" + ",".join(map(add, keys, row)) + "}\n" for row in rows).encode()
 
-    def _raw(self, place: int, key: str) -> str:
-        line = self._lines[place]
-        return {name: line[found.end() : end] for name, found, end in _members(line)}[key]
+        write_bytes(blocks(), name, target)
+
+    @classmethod
+    def _r_commands(cls, script: RScript) -> list[str]:
+        script.read_with(cls.r_reader)
+        script.parse_times()
+        return script.finish()
 
 
-def _typed(values: list[Any]) -> pa.Array:
-    """A column is text where its values differ in type, or where a type would lose a digit."""
+def _parse_line(line: str, number: int) -> dict[str, Any]:
+    try:
+        row = _DECODER.decode(line.lstrip(BOM))
+    except json.JSONDecodeError as error:
+        raise TrebError(
+            f"Line {number} is not JSON by itself: {error.msg} at column {error.colno}."
+        ) from None
+    if not isinstance(row, dict):
+        raise TrebError(f'Line {number} is no object, such as {{"age": 31}}. Each row must be one.')
+    return row
+
+
+def _to_array(values: list[Any]) -> pa.Array:
+    """Type a column. It is text where its values differ in type, or where a type would lose a digit."""
     values = [None if value != value else value for value in values]  # Python writes NaN
-    given = {value for value in values if value is not None}
-    if given and all(isinstance(value, bool) for value in given):
+    types = {type(value) for value in values if value is not None}
+    if types == {bool}:
         return pa.array(values, pa.bool_())
     texts = pa.array(
-        [each if each is None or isinstance(each, str) else json.dumps(each) for each in values], TEXT
+        [value if isinstance(value, str | None) else json.dumps(value) for value in values], TEXT
     )
-    if (
-        not given
-        or any(type(value) is str for value in values)
-        or not all(isinstance(value, _Digits) for value in given)
-    ):
+    if types != {_NumberText}:
         return texts
     try:
         return texts.cast(pa.int64())
     except pa.ArrowInvalid:
-        is_exact = all(
-            same_digits(float(text), text)
-            for text in given
-            if len(text) > FLOAT_DIGITS or "e" in text.lower()
-        )
+        distinct = set(values) - {None}
+        at_risk = [text for text in distinct if len(text) > FLOAT_DIGITS or "e" in text.lower()]
+        is_exact = all(has_same_digits(float(text), text) for text in at_risk)
         return texts.cast(pa.float64()) if is_exact else texts
 
 
-def _members(line: str) -> Iterator[tuple[str, re.Match[str], int]]:
-    """Each key of an object, where it stands, and where its value ends."""
+def _to_json(values: pa.Array) -> list[str]:
+    """Return each value as JSON, with every digit. What JSON has no type for, such as a date, is text."""
+    values = decode(values)
+    if pa.types.is_union(values.type):
+        pairs = zip(_to_json(values.field(0)), _to_json(values.field(1)), strict=True)
+        return [value if text == "null" else text for value, text in pairs]
+    if pa.types.is_boolean(values.type) or pa.types.is_nested(values.type):
+        return [json.dumps(value, ensure_ascii=False, default=str) for value in values.to_pylist()]
+    texts = to_text(values)
+    pairs = zip(texts.to_pylist(), matches(texts, _NUMBER) & is_numeric(values.type), strict=True)
+    return [text if is_number else json.dumps(text, ensure_ascii=False) for text, is_number in pairs]
+
+
+def _find_keys(line: str) -> Iterator[tuple[str, re.Match[str], int]]:
+    """Yield each key of an object, its match, at whose end its value starts, and where the value ends."""
     end = line.index("{")
-    while found := _KEY.match(line, end):
-        end = _DECODER.raw_decode(line, found.end())[1]
-        yield json.loads(found["key"]), found, end
+    while match := _KEY.match(line, end):
+        _, end = _DECODER.raw_decode(line, match.end())
+        yield json.loads(match["key"]), match, end
 
 
-def _with_values(line: str, texts: dict[str, str]) -> str:
-    """A key that was absent comes last, spaced as the others are."""
-    members = list(_members(line))
-    spans = {key: (found.end(), end) for key, found, end in members}
-    _, last, end = members[-1] if members else ("", {"before": "", "colon": ":"}, line.index("{") + 1)
-    space = last["before"] or " " * last["colon"].endswith(" ")
-    added = [
-        f",{space}{json.dumps(key, ensure_ascii=False)}{last['colon']}{text}"
-        for key, text in texts.items()
-        if key not in spans
-    ]
-    line = line[:end] + "".join(added)[not members :] + line[end:]
-    for (start, end), text in sorted(
-        ((spans[key], text) for key, text in texts.items() if key in spans), reverse=True
-    ):
-        line = line[:start] + text + line[end:]
+def _value_text(line: str, key: str) -> str:
+    return {name: line[match.end() : end] for name, match, end in _find_keys(line)}[key]
+
+
+def _set_values(line: str, texts: dict[str, str]) -> str:
+    """Put values into an object's line. A key that was absent comes last, spaced as the others are."""
+    keys = list(_find_keys(line))
+    spans = {key: (match.end(), end) for key, match, end in keys}
+    if keys:
+        _, last_key, end = keys[-1]
+        colon = last_key["colon"]
+        space = last_key["before"] or (" " if colon.endswith(" ") else "")
+    else:
+        end = line.index("{") + 1
+        colon, space = ":", ""
+    absent = [key for key in texts if key not in spans]
+    added = "".join(f",{space}{json.dumps(key, ensure_ascii=False)}{colon}{texts[key]}" for key in absent)
+    line = line[:end] + (added if keys else added.removeprefix(",")) + line[end:]
+    for key in sorted(spans.keys() & texts.keys(), key=spans.__getitem__, reverse=True):
+        start, end = spans[key]
+        line = line[:start] + texts[key] + line[end:]
     return line

@@ -9,33 +9,44 @@ from pathlib import Path
 from treb.errors import TrebError
 from treb.table.matching import MOST_COLUMNS
 
-SHEET_ROWS = 2**20
+SHEET_ROWS = 2**20  # Excel's limit, the header included
 MAX_SHEET_CELLS = 50_000_000  # empty ones included: a small workbook can span a vast sheet
-MAX_UNPACKED_BYTES = 10**9
 LONGEST_LINE = 16_000_000  # bytes of text, or on average of a Parquet row
 MOST_RECORD_LINES = 100_000  # more are a quote that is never closed
 # Of the rows that are looked at together to find the table. Excel may pad a file to a million rows.
-MOST_HELD_BYTES, MOST_HELD_LINES = 100_000_000, 2_000_000
-# A file may unpack to the first, or to so many times its size. Repeated text takes no room when packed.
-ALWAYS_UNPACKED, MOST_EXPANSION, MOST_ZIP_EXPANSION = 250_000_000, 1_000, 100
-PYTHON_CELL = 32  # bytes
+MOST_HELD_BYTES = 100_000_000
+MOST_HELD_LINES = 2_000_000
 
-CHUNK_CELLS, CHUNK_BYTES = 1_000_000, 2**22
-FEWEST_CHUNK_ROWS, MOST_CHUNK_BYTES = 2_000, 2**25  # each column of a chunk has a fixed cost
+# Compressed files. Repeated text takes no room in them, so a small one could fill the memory.
+MAX_UNPACKED_BYTES = 10**9  # of a workbook, or a .gz or .zip file that is read whole
+ALWAYS_UNPACKED = 250_000_000  # bytes that any file may unpack to
+MAX_EXPANSION = 1_000  # beyond those, the times its own size that a file of columns may unpack to
+MAX_ZIP_EXPANSION = 100  # the same, for a workbook or a .gz or .zip file
+
+# The chunks of a streamed file.
+CHUNK_CELLS = 1_000_000  # the usual size, of Parquet
+CHUNK_BYTES = 2**22  # the usual size, of text
+MIN_CHUNK_ROWS = 2_000  # since each column of a chunk has a fixed cost
+MOST_CHUNK_BYTES = 2**25
+
+# The least memory, in bytes, that it takes to hold a table, which is far less than it takes to fill it.
+MEMORY_PER_TEXT_BYTE = 3
+MEMORY_PER_CELL = 8
+MEMORY_PER_PYTHON_CELL = 32  # as pyreadstat takes and gives cells
+MEMORY_PER_DRAWN_VALUE = 16  # as it was drawn, and after the rules were enforced
+MEMORY_PER_DRAWN_COLUMN = 500  # the Python objects around one column of one draw
+CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 
 @dataclass(frozen=True)
 class Size:
+    """A bound on a table's size, in the measure of each format that can be streamed."""
+
     text_bytes: int  # unpacked
     parquet_cells: int
 
 
 STREAMED_ABOVE = Size(16_000_000, 2_500_000)
-# The least memory that it takes to hold a table, which is far less than it takes to fill it.
-MEMORY_PER_TEXT_BYTE, MEMORY_PER_CELL = 3, 8
-MEMORY_PER_DRAWN_VALUE = 16  # as it was drawn, and after the rules were enforced
-MEMORY_PER_DRAWN_COLUMN = 500  # the Python objects around one column of one draw
-CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 
 
 def memory_bytes() -> int:
@@ -64,17 +75,17 @@ def check_draws(draws: int, columns: int, blanks: int, copy_bytes: int, remedy: 
 
 
 def largest_whole() -> Size:
-    """No larger table can be read whole on this machine."""
+    """Return the size of the largest table that can be read whole on this machine."""
     return Size(memory_bytes() // MEMORY_PER_TEXT_BYTE, memory_bytes() // MEMORY_PER_CELL)
 
 
 def block_characters(line: int) -> int:
-    """How much text is read at a time, where a line has that many characters."""
-    return min(max(CHUNK_BYTES, FEWEST_CHUNK_ROWS * line), MOST_CHUNK_BYTES)
+    """Return how much text is read at a time, where a line has that many characters."""
+    return min(max(CHUNK_BYTES, MIN_CHUNK_ROWS * line), MOST_CHUNK_BYTES)
 
 
 def chunk_rows(columns: int, row_bytes: float) -> int:
-    rows = max(CHUNK_CELLS // columns, FEWEST_CHUNK_ROWS)
+    rows = max(CHUNK_CELLS // columns, MIN_CHUNK_ROWS)
     return max(1, min(rows, int(MOST_CHUNK_BYTES / max(row_bytes, 1))))
 
 
@@ -94,12 +105,12 @@ def check_sheet(rows: int, cells: int) -> None:
 
 
 def check_unpacked(size: int, packed: int, remedy: str) -> None:
-    """For a workbook, or a .gz or .zip file that is read whole."""
+    """Refuse a workbook, or a .gz or .zip file that is read whole, if it unpacks to too much."""
     if size > MAX_UNPACKED_BYTES:
         raise TrebError(
             f"The file unpacks to more than the limit of {MAX_UNPACKED_BYTES / 1e9:g} GB. {remedy}"
         )
-    check_expansion(size, packed, MOST_ZIP_EXPANSION)
+    check_expansion(size, packed, MAX_ZIP_EXPANSION)
 
 
 def check_held(size: int, lines: int) -> None:
@@ -110,12 +121,12 @@ def check_held(size: int, lines: int) -> None:
         )
 
 
-def most_unpacked(packed: int, times: int = MOST_EXPANSION) -> int:
+def max_unpacked_bytes(packed: int, times: int = MAX_EXPANSION) -> int:
     return max(ALWAYS_UNPACKED, times * packed)
 
 
-def check_expansion(unpacked: int, packed: int, times: int = MOST_EXPANSION) -> None:
-    if unpacked > most_unpacked(packed, times):
+def check_expansion(unpacked: int, packed: int, times: int = MAX_EXPANSION) -> None:
+    if unpacked > max_unpacked_bytes(packed, times):
         raise TrebError(
             f"The file unpacks to more than the limit of {ALWAYS_UNPACKED / 1e6:g} MB or {times:,} times "
             "its own size. Drop the columns that repeat a long text, or save it as plain CSV."

@@ -1,4 +1,12 @@
-"""A file that has been read, whole or a chunk at a time, and can be written again with its blanks filled."""
+"""What a format must provide, and what all formats share.
+
+A `TableFile` is a sequence of chunks, and each chunk is a `Source`: some rows in memory. A file that is read
+whole is a `Source` that is its own only chunk. A larger file is a `Stream`, which reads its chunks on demand.
+
+Throughout, `filled` is a chunk's `table`, or some of its columns, with the fills put in. `name` is the path
+whose extension picks the output's format, and `target` is the temporary file that is really written.
+`modelled` is what the model made of the columns, which tells a measurement from a label in digits.
+"""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -8,38 +16,31 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, Generic, TypeVar
+from typing import ClassVar
 from zipfile import BadZipFile
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.errors import TrebError
-from treb.io.draws import (
-    LABELS,
-    Modelled,
-    Opening,
-    modelled_values,
-    stray_entries,
-    text_column_name,
-    write_stacked,
-)
-from treb.io.exact import decoded, in_own_zone, keeps_digits, keeps_text
-from treb.io.export import export, export_pieces
-from treb.io.formats import NO_METADATA, Format, Metadata, format_of, on_disk
+from treb.io.draws import LABELS, MICE, Modelled, Opening, RScript, Stack, Stacking
+from treb.io.export import decode, export_pieces, in_written_zone, keeps_digits, keeps_text
+from treb.io.formats import NO_METADATA, Metadata, format_of, on_disk
 from treb.io.grid import Grid
 from treb.io.layout import Outline
+from treb.io.limits import MEMORY_PER_CELL, Size
 from treb.parse.column import ColumnReader, ParsedColumn, is_text, mixed, replaced
 from treb.parse.options import ReadOptions
 from treb.parse.texts import flags, given, without
 from treb.table.schema import Kind
 from treb.util.notice import Notice
+from treb.util.progress import Progress
 
 UNMODELLED: Modelled = MappingProxyType({})
-_MEASURED = (Kind.NUMBER, Kind.DATE)
+_MEASUREMENTS = (Kind.NUMBER, Kind.DATE)
 
 # What the formats' libraries raise for a file that is cut short, or is something else.
-_DAMAGED = (
+_DAMAGED_FILE_ERRORS = (
     OSError,
     ValueError,
     LookupError,
@@ -53,8 +54,22 @@ _DAMAGED = (
 )
 
 
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn whatever goes wrong while reading into an error of one line that names the file."""
+    try:
+        yield
+    except TrebError as error:
+        raise TrebError(f"{path}: {error}") from None
+    except MemoryError:  # Arrow's is also an ArrowException, but says nothing about the file
+        raise
+    except _DAMAGED_FILE_ERRORS as error:
+        detail = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+        raise TrebError(f"{path} cannot be read as {format_of(path).value}: {detail}.") from error
+
+
 class TableFile(ABC):
-    """A file is a sequence of chunks. One that was read whole is a single chunk."""
+    """A file, as a sequence of one or more chunks that agree on how each column is read."""
 
     remarks: Sequence[Notice] = ()  # what was decided about the file as a whole
     metadata = NO_METADATA
@@ -75,36 +90,89 @@ class TableFile(ABC):
         indicators: Collection[str] = (),
     ) -> None:
         """Write each chunk with its fills. `indicators` names further columns of the filled tables to add."""
-        file: Any = self
-        if isinstance(self, Source):
-            if not indicators:
-                [(_, table)] = filled
-                return self.write(table, name, target, modelled)
-            as_text = self.inexact(modelled)
-        elif not indicators:
-            file.write(filled, name, target, modelled)
-            return None
-        else:
-            as_text = file.inexact(name, modelled)
+        filled = iter(filled)
+        first_chunk, first_table = next(filled)
+        pairs = chain([(first_chunk, first_table)], filled)
+        if first_chunk.writes_back(name) and not indicators:
+            first_chunk.write_back(pairs, name, target)
+            return
+        as_text = self._columns_kept_as_text(name, modelled)
 
         def pieces() -> Iterator[pa.Table]:
-            for chunk, table in filled:
+            for chunk, table in pairs:
                 piece = chunk.completed_for(table, name, as_text)
                 for indicator in indicators:
                     piece = piece.append_column(indicator, table[indicator])
                 yield piece
 
-        return export_pieces(pieces(), name, target, self.metadata)
+        export_pieces(pieces(), name, target, self.metadata)
+
+    def _columns_kept_as_text(self, name: Path, modelled: Modelled) -> set[str]:
+        return set()
+
+
+class Stream(TableFile):
+    """A file that stays on disk, and is read again each time that its chunks are needed."""
+
+    rows: int = 0
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._first_version = self._version()
+
+    @abstractmethod
+    def _read_chunks(self) -> Iterable["Source"]: ...
+
+    def chunks(self) -> Iterator["Source"]:
+        with reading(self.path):
+            for chunk in self._read_chunks():
+                self._check_unchanged()
+                chunk.file = self
+                yield chunk
+            self._check_unchanged()
+
+    def _check_unchanged(self) -> None:
+        if self._version() != self._first_version:
+            raise TrebError("The file changed while it was being read.")
+
+    def _version(self) -> tuple[int, ...]:
+        status = on_disk(self.path).stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 class Source(TableFile):
-    """In each method, `filled` is `table`, or some of its columns, as the imputer gives it back.
+    """Rows of a file in memory. Each format is a subclass.
 
-    `modelled` is what the imputer made of the columns, which tells a measurement from a label in digits.
+    A format must provide `read` and `write_new`, and for draws either `r_reader` or `write_stack`. It may
+    provide `writes_back` and `write_back`, to keep more of a file than its table. If it is registered as
+    streamed, it also provides `stream` and `exceeds`.
     """
 
     columns: list[ParsedColumn]
-    file: Any = None  # what the chunks of one file share
+    file: Stream | None = None  # the file that these rows are a chunk of, unless they are all of it
+
+    stacking: ClassVar[Stacking] = MICE  # the columns that number the copies in a file of draws
+    r_reader: ClassVar[str]  # the R call that reads the format, with {} for the file
+    memory_per_written_cell: ClassVar[int] = MEMORY_PER_CELL  # in bytes, unless the format is streamed
+
+    # Reading
+
+    @classmethod
+    def read(cls, path: Path, options: ReadOptions) -> "Source":
+        """Read a whole file."""
+        raise NotImplementedError
+
+    @classmethod
+    def stream(
+        cls, paths: Sequence[Path], options: ReadOptions, progress: Progress, are_parts: bool
+    ) -> Sequence[Stream]:
+        """Survey the files of one table, and return a stream for each."""
+        raise NotImplementedError
+
+    @classmethod
+    def exceeds(cls, path: Path, size: Size) -> bool:
+        """Return whether the file's table is larger than `size`, without holding it in memory."""
+        raise NotImplementedError
 
     def chunks(self) -> Iterator["Source"]:
         yield self
@@ -119,7 +187,7 @@ class Source(TableFile):
 
     @property
     def total_rows(self) -> int:
-        """Of the table that these rows stand for."""
+        """The rows of the table that these stand for, which are more if these are a sample."""
         return self.rows
 
     @property
@@ -128,223 +196,198 @@ class Source(TableFile):
 
     @property
     def blanks(self) -> dict[str, int]:
-        """By column, in all the rows that these stand for."""
+        """The count of each column's blanks, in all the rows that these stand for."""
         return {column.name: int(column.blank.sum()) for column in self.columns}
 
-    def completed(self, filled: pa.Table) -> pa.Table:
-        """The file's own cells with the fills put in, ready for `export` in any format."""
+    # Writing the file back
+
+    def writes_back(self, name: Path) -> bool:
+        """Return whether an output of this name is a copy of the file itself, rather than a new table."""
+        return False
+
+    def write_back(self, filled: Iterable[tuple["Source", pa.Table]], name: Path, target: Path) -> None:
+        """Copy the file with its blanks filled. `filled` has all its chunks, starting with this one."""
+        raise NotImplementedError
+
+    def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
+        """Return what the user should know of the output. One that `is_new` was not written back."""
+        return []
+
+    # Writing a new table
+
+    @classmethod
+    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+        """Write any Arrow tables, one below the other, as a new file in this format."""
+        raise NotImplementedError
+
+    def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
+        """Return the file's own cells with the fills put in. The columns in `as_text` stay text."""
         return pa.table({column.name: column.completed(column.values, filled) for column in self.columns})
 
     def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
-        """For the format of `name`. Columns that were read from text stay so if `as_text` names them."""
-        return self.completed(filled)
+        """Return the completed table in the form that loses least in the format of `name`."""
+        return self.completed(filled, as_text)
+
+    def metadata_for(self, name: Path) -> Metadata:
+        """Return the metadata that makes a new file of this name as much like the input as it can be."""
+        return self.metadata
 
     def inexact(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
-        """The columns that were read from text, and would lose something in the type of their values."""
+        """Return the columns that were read from text, and would lose something as typed values."""
         return set()
 
-    def write(self, filled: pa.Table, name: Path, target: Path, modelled: Modelled = UNMODELLED) -> None:
-        """Write to `target` in the format of `name`. A source overrides this to keep more of its own."""
-        export(self.completed_for(filled, name, self.inexact(modelled)), name, target, self.metadata)
+    def _columns_kept_as_text(self, name: Path, modelled: Modelled) -> set[str]:
+        return self.inexact(modelled)
 
-    def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
-        """What the table's owner should know of the file that is written. A new one holds just the table."""
-        return []
+    # Writing draws
+
+    @classmethod
+    def write_stack(cls, stack: Stack, name: Path, target: Path) -> Opening:
+        """Write stacked draws in this format, and return the commands that open them."""
+        export_pieces(stack.numbered_copies(), name, target, stack.metadata)
+        return Opening("R", cls._r_commands(RScript(stack, name)))
+
+    @classmethod
+    def _r_commands(cls, script: RScript) -> list[str]:
+        script.read_with(cls.r_reader)
+        return script.finish()
 
     def write_draws(
         self, draws: Iterable[pa.Table], name: Path, target: Path, modelled: Modelled = UNMODELLED
     ) -> Opening:
         """Write the table with its blanks, and below it one completed copy for each draw."""
-        as_text, metadata = self.inexact(modelled, for_analysis=True), self.metadata_for(name)
-        draws, drawn = iter(draws), set[str]()
-        first = next(draws)
-        example = self._for_analysis(first, name, modelled, as_text)
+        as_text = self.inexact(modelled, for_analysis=True)
+        draws = iter(draws)
+        first_draw = next(draws)
+        first_copy = self._copy_for_analysis(first_draw, name, modelled, as_text)
+        drawn_columns = set[str]()
 
         def copies() -> Iterator[pa.Table]:
-            for number, filled in enumerate(chain([first], draws)):
-                drawn.update(column.name for column in self.columns if len(column.fills(filled)[0]))
-                copy = self._for_analysis(filled, name, modelled, as_text) if number else example
-                if format_of(name) is Format.TEXT:
-                    copy = self._spelled(copy, filled, metadata)
+            for number, filled in enumerate(chain([first_draw], draws)):
+                drawn_columns.update(column.name for column in self.columns if len(column.fills(filled)[0]))
+                copy = self._copy_for_analysis(filled, name, modelled, as_text) if number else first_copy
+                copy = self._respell_copy(copy, filled, name)
                 if number == 0:
-                    yield self._without_fills(copy, filled)
+                    yield self._remove_fills(copy, filled)
                 yield copy
 
-        strays, remarks = dict[str, pa.Array](), []
-        for column, entries in stray_entries(self.columns, example).items():
-            text_name = text_column_name(column, {*example.column_names, *strays})
-            strays[text_name] = entries
-            remarks.append(
-                f"The stray entries of {column!r} ({given(entries).sum():,}) are missing there in every "
-                f"copy, so that it can be analysed. They are kept in the added column {text_name!r}."
-            )
-        opening = write_stacked(copies(), strays, example.schema, modelled, drawn, metadata, name, target)
-        return opening._replace(remarks=remarks)
+        writer: type[Source] = format_of(name).import_class()
+        metadata = writer.stacking.add_labels(self.metadata_for(name))
+        stack = Stack(copies(), first_copy.schema, modelled, drawn_columns, writer.stacking, metadata)
+        remarks = stack.keep_unparsed_values(self.columns, first_copy)
+        return writer.write_stack(stack, name, target)._replace(remarks=remarks)
 
-    def _without_fills(self, copy: pa.Table, filled: pa.Table) -> pa.Table:
+    def _remove_fills(self, copy: pa.Table, filled: pa.Table) -> pa.Table:
         """Make copy 0 from a draw, since the fills may have widened a column's type."""
         columns = []
         for column, cells in zip(self.columns, copy.columns, strict=True):
             hidden = column.blank.copy()
-            hidden[column.fills(filled)[0]] = True  # censored entries are drawn too
+            hidden[column.fills(filled)[0]] = True  # censored values are drawn too
             columns.append(without(cells, hidden))
         return pa.Table.from_arrays(columns, schema=copy.schema)
 
-    def _for_analysis(
+    def _copy_for_analysis(
         self, filled: pa.Table, name: Path, modelled: Modelled, as_text: Collection[str]
     ) -> pa.Table:
-        """Other programs know a blank only as a null, and not as ? or as a code that `na` names."""
-        own, fields, columns = self._own(filled, as_text), [], []
-        for column, field, cells in zip(self.columns, own.schema, own.columns, strict=True):
-            model, cells = modelled.get(column.name), decoded(cells.combine_chunks())
-            is_modelled = model.kind in (*LABELS, *_MEASURED) if model else pa.types.is_union(cells.type)
-            if model and model.kind is Kind.DATE and is_text(cells):
-                is_modelled = keeps_digits(column, pc.utf8_trim_whitespace(cells))
-            if (is_modelled and column.name not in as_text) or column.missing_codes:
-                values = self._as_modelled(column, modelled_values(column, filled), cells, name)
+        """Return one draw with its values as they were modelled, and with nulls for `?` and other markers."""
+        completed = self.completed(filled, as_text)
+        fields, columns = [], []
+        for column, field, chunks in zip(self.columns, completed.schema, completed.columns, strict=True):
+            cells = decode(chunks.combine_chunks())
+            if column.missing_codes or (column.name not in as_text and _is_analysed(column, cells, modelled)):
+                rows, fills = column.fills(filled)
+                values = replaced(decode(column.values).cast(decode(fills).type), rows, decode(fills))
+                values = self._values_for_analysis(column, values, cells, name)
                 cells = values.cast(cells.type) if is_text(values) and is_text(cells) else values
             cells = without(cells, column.left(filled))
             fields.append(field.with_name(column.name).with_type(cells.type).with_nullable(True))
             columns.append(cells)
         # What pandas notes of the columns holds only while their types do.
-        is_alike = [field.type for field in fields] == own.schema.types
-        return pa.Table.from_arrays(
-            columns, schema=pa.schema(fields, own.schema.metadata if is_alike else None)
-        )
+        has_same_types = [field.type for field in fields] == completed.schema.types
+        schema = pa.schema(fields, completed.schema.metadata if has_same_types else None)
+        return pa.Table.from_arrays(columns, schema=schema)
 
-    def _own(self, filled: pa.Table, as_text: Collection[str]) -> pa.Table:
-        return self.completed(filled)
-
-    def _as_modelled(self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path) -> pa.Array:
+    def _values_for_analysis(
+        self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path
+    ) -> pa.Array:
+        """Put back into a draw's modelled `values` what only the file's own `cells` hold."""
         return values
 
-    def metadata_for(self, name: Path) -> Metadata:
-        return self.metadata
-
-    def _spelled(self, copy: pa.Table, filled: pa.Table, metadata: Metadata) -> pa.Table:
+    def _respell_copy(self, copy: pa.Table, filled: pa.Table, name: Path) -> pa.Table:
+        """Give a draw the input's own spelling, where the output can hold it."""
         return copy
 
 
+def _is_analysed(column: ParsedColumn, cells: pa.Array, modelled: Modelled) -> bool:
+    """Return whether draws hold the column's modelled values, rather than the file's own cells."""
+    if column.name not in modelled:
+        return bool(pa.types.is_union(cells.type))
+    kind = modelled[column.name].kind
+    if kind is Kind.DATE and is_text(cells):
+        return keeps_digits(column, pc.utf8_trim_whitespace(cells))
+    return kind in (*LABELS, *_MEASUREMENTS)
+
+
 class GridSource(Source):
-    """A source whose cells were read as text."""
+    """The base of the formats whose cells are read as text: delimited text and workbooks."""
 
     def __init__(
         self, outline: Outline, grid: Grid, readers: Mapping[str, ColumnReader], options: ReadOptions
     ) -> None:
-        self._grid, self._options = grid, options
-        self.layout, self.remarks = outline.layout(grid), outline.remarks
+        self._grid = grid
+        self._options = options
+        self.layout = outline.layout(grid)
+        self.remarks = outline.remarks
         columns = (read(self.layout.cells[name]) for name, read in readers.items())
         self.columns = [replace(column, kind=outline.kinds.get(column.name)) for column in columns]
 
     def inexact(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
-        """Analysis takes numbers and labels as they were modelled, and 1.50 or $2 as a number anywhere."""
-        told, found = self._options.by_column([column.name for column in self.columns]), set()
+        options = self._options.by_column([column.name for column in self.columns])
+        inexact = set()
         for column in self.columns:
             name, cells = column.name, self.layout.cells[column.name]
             kind = modelled[name].kind if name in modelled else None
-            is_ignored = told[name].is_unused or column.kind == "ignore"
+            is_ignored = options[name].is_unused or column.kind == "ignore"
             if for_analysis and kind in (*LABELS, Kind.NUMBER):
-                continue
+                continue  # an analysis takes these as they were modelled
             if is_text(column.values):
                 is_exact = not is_ignored  # or its markers, which nothing fills, would be lost
-            elif is_ignored or told[name].is_category or kind not in (None, *_MEASURED):
+            elif is_ignored or options[name].is_category or kind not in (None, *_MEASUREMENTS):
                 is_exact = keeps_text(column, cells, for_analysis) and keeps_digits(column, cells)
             else:
                 is_exact = keeps_digits(column, cells)
             if not is_exact:
-                found.add(name)
-        return found
+                inexact.add(name)
+        return inexact
 
-    def completed(self, filled: pa.Table) -> pa.Table:
-        return self._own(filled, ())
+    def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
+        columns = {}
+        for column in self.columns:
+            complete = self._complete_as_text if column.name in as_text else self._complete_as_values
+            columns[column.name] = complete(column, filled)
+        return pa.table(columns)
 
-    def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
-        return self._own(filled, as_text)
-
-    def _own(self, filled: pa.Table, as_text: Collection[str]) -> pa.Table:
-        return pa.table(
-            {
-                column.name: (self._as_text if column.name in as_text else self._typed)(column, filled)
-                for column in self.columns
-            }
-        )
-
-    def _exact_cells(self, column: ParsedColumn) -> pa.Array:
+    def _untrimmed_cells(self, column: ParsedColumn) -> pa.Array:
         cells = self._grid.column(self.layout.positions[column.name], self.layout.rows, exact=True)
         return without(cells, flags(pc.equal(self.layout.cells[column.name], "")))
 
-    def _as_text(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
-        """The cells as they were typed, with the fills spelled to match."""
-        cells, (rows, fills) = self._exact_cells(column), column.fills(filled)
+    def _complete_as_text(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
+        """Return the cells as they were typed, with the fills spelled to match."""
+        cells = self._untrimmed_cells(column)
+        rows, fills = column.fills(filled)
         return replaced(cells, rows, pa.array(map(column.spell, fills.to_pylist()), cells.type))
 
-    def _typed(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
+    def _complete_as_values(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
+        """Return the typed values and fills, with any unparsed values as text among them."""
         if is_text(column.values):
-            return column.completed(without(self._exact_cells(column), column.blank), filled)
+            return column.completed(without(self._untrimmed_cells(column), column.blank), filled)
         rows, fills = column.fills(filled)
-        values = in_own_zone(column, replaced(column.values.cast(fills.type), rows, fills))
-        texts = without(self.layout.cells[column.name], column.blank | given(values))
-        return mixed(values, texts) if column.unparsed else values
+        values = in_written_zone(column, replaced(column.values.cast(fills.type), rows, fills))
+        if not column.unparsed:
+            return values
+        return mixed(values, without(self.layout.cells[column.name], column.blank | given(values)))
 
-    def _as_modelled(self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path) -> pa.Array:
-        return in_own_zone(column, values)
-
-
-Chunk = TypeVar("Chunk", bound=Source)
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Whatever goes wrong is said in one line, which names the file."""
-    try:
-        yield
-    except TrebError as error:
-        raise TrebError(f"{path}: {error}") from None
-    except MemoryError:  # Arrow's is also an ArrowException, but says nothing about the file
-        raise
-    except _DAMAGED as error:
-        detail = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
-        raise TrebError(f"{path} cannot be read as {format_of(path).value}: {detail}.") from error
-
-
-class Stream(TableFile, Generic[Chunk]):
-    """How each column is read was decided for the whole file, so the chunks agree. Some may have no rows."""
-
-    rows: int = 0
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._first_version = self._version()
-
-    def chunks(self) -> Iterator[Chunk]:
-        with reading(self.path):
-            for chunk in self._chunks():
-                self._check_unchanged()
-                yield chunk
-            self._check_unchanged()
-
-    def _check_unchanged(self) -> None:
-        if self._version() != self._first_version:
-            raise TrebError("The file changed while it was being read.")
-
-    def _version(self) -> tuple[int, ...]:
-        status = on_disk(self.path).stat()
-        return status.st_ino, status.st_size, status.st_mtime_ns
-
-    @abstractmethod
-    def _chunks(self) -> Iterable[Chunk]: ...
-
-    def inexact(self, name: Path, modelled: Modelled) -> set[str]:
-        return set()
-
-    def write(
-        self,
-        filled: Iterable[tuple[Chunk, pa.Table]],
-        name: Path,
-        target: Path,
-        modelled: Modelled = UNMODELLED,
-    ) -> None:
-        """As a source does, from every chunk in turn with its fills."""
-        as_text = self.inexact(name, modelled)
-        pieces = (chunk.completed_for(table, name, as_text) for chunk, table in filled)
-        export_pieces(pieces, name, target, self.metadata)
+    def _values_for_analysis(
+        self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path
+    ) -> pa.Array:
+        return in_written_zone(column, values)

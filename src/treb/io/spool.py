@@ -16,31 +16,34 @@ from treb.util.arrays import IntArray
 
 
 class Spool:
+    """Tables on disk, each in a numbered group, its `shelf`, which is read back as a whole."""
+
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._starts = defaultdict[int, list[int]](list)
 
     def add(self, table: pa.Table, shelf: int = 0) -> None:
-        self._starts[shelf].append(self._file.seek(0, 2))
+        self._starts[shelf].append(self._file.seek(0, os.SEEK_END))
         with pa.ipc.new_stream(self._file, table.schema) as writer:
             writer.write_table(table)
 
     def deal(self, table: pa.Table, shelves: IntArray) -> None:
         """Put each row on its shelf."""
         order = shelves.argsort(kind="stable")
-        table, found = table.take(order), np.unique(shelves[order], return_index=True, return_counts=True)
-        for shelf, start, count in np.transpose(found).tolist():
+        table = table.take(order)
+        runs = np.unique(shelves[order], return_index=True, return_counts=True)
+        for shelf, start, count in np.transpose(runs).tolist():
             self.add(table.slice(start, count), shelf)
 
     def tables(self, shelf: int = 0) -> Iterator[pa.Table]:
-        """In the order in which they were added."""
+        """Yield a shelf's tables in the order in which they were added."""
         for start in self._starts[shelf]:
             self._file.seek(start)
             yield pa.ipc.open_stream(self._file).read_all()
 
 
 def working_file(folder: Path) -> IO[bytes]:
-    """One try, since on Windows `tempfile` tries name after name in a folder that denies writes."""
+    """Open a nameless file. On Windows, `tempfile` would try name after name in a read-only folder."""
     path = folder / f".treb-{secrets.token_hex(16)}"
     on_windows = getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)  # which deletes it on closing
     file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | on_windows, 0o600), "r+b")
@@ -51,7 +54,7 @@ def working_file(folder: Path) -> IO[bytes]:
 
 @contextmanager
 def spool_in(folder: Path) -> Iterator[Spool]:
-    """Beside the output there is likely to be room, while the system's temporary folder may be in memory."""
+    """Open a spool in a folder, usually the output's, since the temporary folder may be in memory."""
     try:
         file = working_file(folder)
     except OSError as error:

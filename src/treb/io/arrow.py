@@ -1,0 +1,219 @@
+"""Feather, which is Arrow's own file format, and what it shares with the other formats of typed columns."""
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from treb.errors import TrebError
+from treb.io import limits
+from treb.io.export import concatenate, index_columns, unmix
+from treb.io.formats import Format, Metadata, format_of
+from treb.io.records import unpacked
+from treb.io.source import Source
+from treb.parse.column import ColumnReader, ParsedColumn, is_text, text_of
+from treb.parse.options import ReadOptions, unique_names
+from treb.parse.sketch import ColumnSketch
+from treb.parse.typed import sketch_of, text_readers, typed_column
+
+FEATHER_BATCH_ROWS = 2**16
+TEXT = pa.large_string()
+
+_CODEC_SIGNATURES = {"lz4": 0x184D2204, "zstd": 0xFD2FB528}  # the first bytes of a compressed buffer
+_MAX_BUFFER_BYTES = 2**48  # a larger number is data that happens to lie before such bytes
+
+
+@dataclass(frozen=True)
+class ReadingPlan:
+    """How each column of one file is read, which is the same for all its chunks."""
+
+    schema: pa.Schema  # that the file is written back with
+    types: Mapping[str, pa.DataType]  # that its columns are read as
+    readers: Mapping[str, ColumnReader]
+    ignored: Collection[str]
+    constants: Mapping[str, pa.Scalar] = field(default_factory=dict)  # columns from its folders' names
+    path: Path | None = None
+
+
+def column_readers(
+    names: list[str],
+    types: Mapping[str, pa.DataType],
+    sketches: Mapping[str, ColumnSketch],
+    options: ReadOptions,
+) -> dict[str, ColumnReader]:
+    """Return a reader for each column. Those with a sketch are text, which is still parsed."""
+    readers: dict[str, ColumnReader] = {
+        name: partial(typed_column, name, options=column_options)
+        for name, column_options in options.by_column(names).items()
+    }
+    return readers | text_readers(sketches, options, any(map(pa.types.is_floating, types.values())))
+
+
+class ArrowSource(Source):
+    """The base of the formats whose cells are read as an Arrow table."""
+
+    def __init__(self, table: pa.Table, plan: ReadingPlan, metadata: Metadata) -> None:
+        self.metadata = metadata
+        self._plan = plan
+        self._cells = {}
+        for name, kind, cells in zip(
+            unique_names(plan.schema.names), plan.schema.types, table.columns, strict=True
+        ):
+            if cells.type != kind and cells.null_count == len(cells):  # it took the type of other parts
+                cells = pa.chunked_array([pa.nulls(len(cells), kind)])
+            self._cells[name] = to_computable(cells)
+        self.columns = [self._read_column(name, len(table)) for name in plan.readers]
+
+    @classmethod
+    def from_table(
+        cls,
+        table: pa.Table,
+        metadata: Metadata,
+        options: ReadOptions,
+        path: Path | None = None,
+        ignored: Collection[str] = (),
+    ) -> Self:
+        """Read a table that is all in memory."""
+        limits.check_columns(table.num_columns)
+        if not table.num_rows or not table.num_columns:
+            raise TrebError("The file has no rows of data.")
+        columns = dict(zip(unique_names(table.column_names), table.columns, strict=True))
+        types = {name: computable_type(cells.type) for name, cells in columns.items()}
+        sketches = {name: sketch_of(to_computable(columns[name])) for name in columns if types[name] == TEXT}
+        readers = column_readers(list(columns), types, sketches, options)
+        plan = ReadingPlan(table.schema, types, readers, {*index_columns(table.schema), *ignored}, path=path)
+        return cls(table, plan, metadata)
+
+    def _read_column(self, name: str, rows: int) -> ParsedColumn:
+        read = self._plan.readers[name]
+        if name in self._plan.constants:
+            column = read(pa.repeat(self._plan.constants[name], rows))
+            return replace(column, kind="input", blank=np.zeros(rows, bool))
+        cells, kind = self._cells[name], self._plan.types[name]
+        column = read(cells if cells.type == kind else cells.cast(kind, safe=False))
+        return replace(column, kind="ignore") if name in self._plan.ignored else column
+
+    def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
+        columns = dict(self._cells)
+        for column in self.columns:
+            if column.name not in columns:
+                continue
+            try:
+                columns[column.name] = column.completed(columns[column.name], filled)
+            except pa.ArrowInvalid as error:
+                where = f"{self._plan.path}: " if self._plan.path else ""
+                raise TrebError(
+                    f"{where}Column {column.name!r} is {columns[column.name].type}, which cannot hold its "
+                    "fills. Save it with a wider type."
+                ) from error
+        fields = [item.with_type(_without_views(item.type)) for item in self._plan.schema]
+        schema = pa.schema(fields, self._plan.schema.metadata)
+        return pa.Table.from_arrays(list(columns.values()), schema=schema)
+
+    def writes_back(self, name: Path) -> bool:
+        return format_of(name) is self.metadata.origin
+
+
+class FeatherSource(ArrowSource):
+    """A Feather file, which is written back with its schema, its metadata and its compression."""
+
+    r_reader = "arrow::read_feather({})"
+
+    @classmethod
+    def read(cls, path: Path, options: ReadOptions) -> Source:
+        data = unpacked(path)
+        sizes = {codec: _declared_bytes(data, signature) for codec, signature in _CODEC_SIGNATURES.items()}
+        limits.check_expansion(sum(sizes.values()), len(data))
+        open_table = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
+        with open_table(data) as file:
+            table = file.read_all()
+        table.validate(full=True)  # Arrow trusts a file's offsets
+        text_bytes = sum(count_text_bytes(chunk) for column in table.columns for chunk in column.chunks)
+        limits.check_expansion(max(text_bytes, table.num_rows * table.num_columns), len(data))
+        codec = max(sizes, key=sizes.__getitem__) if any(sizes.values()) else ""
+        return cls.from_table(table, Metadata(Format.FEATHER, feather_compression=codec), options, path)
+
+    def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
+        [(_, table)] = filled
+        self.write_new([self.completed(table).cast(self._plan.schema)], name, target, self.metadata)
+
+    @classmethod
+    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+        table = to_storable(concatenate(pieces), metadata).unify_dictionaries()
+        options = pa.ipc.IpcWriteOptions(compression=metadata.feather_compression or None)
+        with pa.ipc.new_file(str(target), table.schema, options=options) as writer:
+            writer.write_table(table, FEATHER_BATCH_ROWS)
+
+
+def _declared_bytes(data: bytes, signature: int) -> int:
+    """Add up the decompressed sizes of a Feather file's buffers, which Arrow has no call to tell."""
+    # Each compressed buffer follows its size, at a multiple of 8 bytes.
+    words = np.frombuffer(data, "<u8", len(data) // 8)
+    sizes = words[:-1][words.view("<u4")[2::2] == signature]
+    return int(sizes[sizes < _MAX_BUFFER_BYTES].sum())
+
+
+def to_storable(table: pa.Table, metadata: Metadata) -> pa.Table:
+    """Turn mixed columns into text, and put SPSS's and Stata's labels into the columns' metadata."""
+    fields, columns = [], []
+    for item, column in zip(table.schema, table.columns, strict=True):
+        if pa.types.is_union(item.type):
+            column = pa.chunked_array(map(unmix, column.chunks), pa.string())
+        notes = dict(item.metadata or {})
+        if label := metadata.column_labels.get(item.name):
+            notes["label"] = label
+        if labels := metadata.value_labels.get(item.name):
+            notes["value_labels"] = json.dumps({text_of(code): text for code, text in labels.items()})
+        fields.append(pa.field(item.name, column.type, item.nullable, notes or None))
+        columns.append(column)
+    return pa.table(columns, schema=pa.schema(fields, table.schema.metadata))
+
+
+def count_text_bytes(cells: pa.Array) -> int:
+    """Return a column's size in bytes, counting a repeated text each time that it occurs."""
+    if pa.types.is_dictionary(cells.type):
+        labels = to_computable(pa.chunked_array([cells.dictionary]))
+        if is_text(labels):
+            return int(pc.sum(pc.binary_length(labels).take(cells.indices)).as_py() or 0)
+        return len(cells) * count_text_bytes(cells.dictionary) // max(len(cells.dictionary), 1)
+    if pa.types.is_string_view(cells.type) or pa.types.is_binary_view(cells.type):
+        lengths = np.frombuffer(cells.buffers()[1] or b"", np.uint32)[::4]  # each view starts with its length
+        return int(lengths[cells.offset :][: len(cells)].sum())
+    if pa.types.is_struct(cells.type):
+        return sum(map(count_text_bytes, cells.flatten()))
+    return count_text_bytes(cells.values) if hasattr(cells, "values") else int(cells.nbytes)
+
+
+def to_computable(column: pa.ChunkedArray) -> pa.Array:
+    kind = computable_type(column.type)
+    return (column if kind == column.type else column.cast(kind)).combine_chunks()
+
+
+def computable_type(kind: pa.DataType) -> pa.DataType:
+    """Return a type that Arrow can compute with, for the same values.
+
+    Few kernels take the string views that Polars writes, and one array of plain strings holds only 2 GB.
+    """
+    return TEXT if pa.types.is_string(kind) else _without_views(kind)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    children = [kind.field(index) for index in range(kind.num_fields)]
+    children = [child.with_type(_without_views(child.type)) for child in children]
+    if pa.types.is_struct(kind):
+        return pa.struct(children)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(children[0])
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(children[0], kind.list_size)
+    if pa.types.is_binary_view(kind):
+        return pa.large_binary()
+    return TEXT if pa.types.is_string_view(kind) else kind
