@@ -126,7 +126,7 @@ def test_totals_reversed_items_and_flags_agree_in_fills_and_draws():
         assert (each.high == (each.total >= 15)).all()
 
 
-def test_a_given_flag_bounds_its_number_and_that_numbers_interval():
+def test_a_observed_flag_bounds_its_number_and_that_numbers_interval():
     table = base().assign(senior=lambda table: table.n >= 65)
     new = table[table.senior].assign(n=np.nan)
     assert (simple_imputer().fit(table).cells(new).value >= 65).all()

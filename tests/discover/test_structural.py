@@ -76,7 +76,7 @@ def test_a_few_exceptions_do_not_hide_a_rule(rows):
     ]
 
 
-def test_rows_that_were_sampled_thinly_are_like_the_given_ones():
+def test_rows_that_were_sampled_thinly_are_like_the_observed_ones():
     table = people(5000)
     assert rules(blanked(table, (table.sex == "m") & (chance(table) > 0.08))) == []
 
@@ -88,7 +88,7 @@ def test_blanks_that_grow_commoner_have_no_edge_at_any_length(rows, slope):
     assert rules(blanked(table, chance(table) < expit(slope * table.noise))) == []
 
 
-def test_columns_that_are_never_given_together():
+def test_columns_that_are_never_observed_together():
     table = people().assign(y=lambda table: table.x[::-1].to_numpy())
     first = chance(table) < 0.4
     assert rules(blanked(blanked(table, first), ~first, "y")) == [
@@ -97,7 +97,7 @@ def test_columns_that_are_never_given_together():
     ]
 
 
-def test_a_given_cell_and_a_threshold_together():
+def test_a_observed_cell_and_a_threshold_together():
     table = blanked(
         people(3000).assign(y=lambda table: table.x[::-1].to_numpy()), chance(range(3000)) < 0.5, "y"
     )

@@ -37,24 +37,24 @@ def share_hidden(values):
 
 
 @pytest.mark.parametrize("table", [holed(items())[OF_ROW], joined(holed(items())), items()[OF_ROW]])
-def test_twins_are_hidden_together_unless_they_give_real_blanks(table):
+def test_duplicates_are_hidden_together_unless_they_give_real_blanks(table):
     assert share_hidden(table) == dict.fromkeys(range(4), 1)
 
 
 @pytest.mark.parametrize(
     "table", [holed(items()), holed(items()[OF_ROW]), holed(joined(items())), items()[:3]]
 )
-def test_nothing_changes_without_twins_or_where_real_blanks_can_copy_them(table):
+def test_nothing_changes_without_duplicates_or_where_real_blanks_can_copy_them(table):
     assert share_hidden(table) == {}
 
 
-def test_where_half_of_the_blanks_can_copy_half_of_the_twins_stay_in_sight():
+def test_where_half_of_the_blanks_can_copy_half_of_the_duplicates_stay_in_sight():
     table = items()[OF_ROW]
     table[(OF_ROW % 10 == 0) | (np.random.default_rng(0).random(len(table)) < 0.11), 0] = np.nan
     assert share_hidden(table)[0] == pytest.approx(0.5, abs=0.15)
 
 
-def test_a_set_of_twins_is_held_out_whole_by_one_member():
+def test_a_set_of_duplicates_is_held_out_whole_by_one_member():
     table = holed(items())[OF_ROW]
     twins = find_duplicates(table, None, 0)
     by = split_held_out(~np.isnan(table), HoldOut(4, 0.1), np.random.default_rng(0), twins=twins)
@@ -76,7 +76,7 @@ def test_after_a_join_the_claims_are_true_and_draws_are_as_wide_as_the_errors():
     assert drawn.std(axis=0, ddof=1).mean() == pytest.approx((cells.value - want).std(), rel=0.25)
 
 
-def test_a_model_of_whole_repeated_rows_still_copies_a_twin():
+def test_a_model_of_whole_repeated_rows_still_copies_a_duplicate():
     table = pd.DataFrame(items()[OF_ROW])
     filled = (
         treb.Imputer(effort="quick")
@@ -87,7 +87,7 @@ def test_a_model_of_whole_repeated_rows_still_copies_a_twin():
 
 
 @pytest.mark.parametrize("keys", [{"group": "item"}, {"group": "item", "time": "day"}, {"time": "item"}])
-def test_linked_rows_are_not_copied_from_twins_either(keys):
+def test_linked_rows_are_not_copied_from_duplicates_either(keys):
     truth, table = items()[OF_ROW], pd.DataFrame(holed(items())[OF_ROW]).assign(item=OF_ROW)
     if "group" in keys:
         table["day"] = np.random.default_rng(0).integers(50, size=len(table))

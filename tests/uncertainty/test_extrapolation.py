@@ -201,7 +201,7 @@ def test_the_doubt_about_a_far_row_does_not_inflate_its_mean():
 
 
 @pytest.mark.filterwarnings("ignore::treb.TrebWarning")
-def test_a_row_far_out_in_a_long_tail_gets_a_wide_interval_but_no_wild_draws():
+def test_a_row_far_out_in_a_long_tail_gets_a_wide_interval_but_no_outlying_draws():
     rng = np.random.default_rng(0)
     x = rng.lognormal(sigma=1.5, size=600)
     table = pd.DataFrame({"x": x, "y": np.log(x) + rng.normal(size=600)})

@@ -1,15 +1,22 @@
-"""Find how a table's rows belong together: keys that repeat, dates, and the order in which they were saved.
+"""Find how a table's rows are linked: a column that groups them, and an order in time.
 
-Each way of linking is tried without the engine. Every given cell is held out in turn and predicted from
-its own row, and the links are kept if its neighbours explain a clear share of what that missed.
+1. The candidate groups are the columns whose values repeat. The candidate orders are dates, numbers that are
+   named as times, and the order in which the rows were saved. A balanced panel without keys shows as a period
+   in that order, which gives two more ways to group.
+2. Each cell is predicted from the rest of its row, by a leave-one-out ridge regression on ranks.
+3. A candidate's *gain* is the share of the remaining error that each cell's neighbours explain. Those are
+   the other rows of its group, or the nearest rows in time.
+4. The candidate with the best gain is kept, if that is significant and large enough.
+
+No engine is fitted, so the search is quick.
 """
 
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treb.engines.features import Features, correlations
+from treb.engines.features import Features, minority_counts
 from treb.engines.links import Links
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
@@ -19,44 +26,56 @@ from treb.table.keys import PLACE, ROW, RUN, group_codes, is_constant_within, ou
 from treb.table.matching import TypedTable
 from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.values import DAY, TEMPORAL, Family
-from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.statistics import average_ranks
+from treb.util.arrays import FloatArray, IntArray
+from treb.util.statistics import (
+    MIN_EVIDENCE,
+    average_ranks,
+    correlation_z_scores,
+    leave_one_out_ridge,
+    match_probability,
+)
 
-MOST_ROWS = 20_000  # the first ones, so that a streamed table finds what a whole one does
-MOST_CELLS = 150_000  # that are held out
-MOST_PREDICTORS, MOST_KEYS, MOST_DATES = 48, 8, 3
-FEWEST_ROWS, FEWEST_MARKS = 12, 5
+# What a link needs to be accepted.
+MIN_ROWS = 12
+MIN_GAIN = 0.01  # as a share of the error
+MIN_FURTHER_GAIN = 0.02  # as a share of the error that is left, to replace a link or add to it
+MIN_POOLED_Z, MIN_COLUMN_Z = 3.5, 4.5  # of the correlation with neighbours: in all columns, or in the best
+MIN_ROBUST_Z = 2.0  # in that column, by a standard error that a few rare values cannot shrink
+ALIKE_ROWS_DISCOUNT = 0.7  # the share of those z-scores that is needed once neighbours are clearly alike
+MIN_R2_FOR_EMPTY_ROWS = 0.3  # that neighbours must explain alone, if a row with no cells is to be filled
+MAX_CORRELATION = 0.99995  # beyond which a row's own cells determine a column
+MIN_MINORITY_ROWS = 5  # on each side of a feature's mean, for it to be tested
 
-LEAST_GAIN = 0.01  # of the error
-FURTHER_GAIN = 0.02  # of what is left, for a link that is added to another
-SURE, SURE_ALONE = 3.5, 4.5  # standard errors, of all the columns together or of the best one
-FIXED = 0.99995  # a correlation
-PLAIN_LINK = 0.7  # of those
-TELLING = 0.3  # the share of the variance that neighbours must explain, if an empty row is to be filled
-ROBUSTLY = 2.0  # the same, by the cells' own spread, which a few rare values cannot inflate
-
-MOST_BLANK_KEYS = 0.05
-LEAST_GROUP_SIZE = 1.25  # on average; fewer repeats are likely mistakes
-MOST_LONE_ROWS, BLURRED_GAIN = 0.15, 0.6  # of a number that names groups; times its own gain
-MANY_CODES = 12  # the engine reads a number with no more values as well as it would a label
+# What makes a column a candidate.
+MAX_BLANK_KEY_SHARE = 0.05
+MIN_MEAN_GROUP_SIZE = 1.25  # fewer repeats are likely mistakes
+MAX_CODES = 12  # the engine reads a number with no more values as well as it would a label
+MAX_SINGLETON_SHARE = 0.15  # of the rows, if a number is to name groups
+MAX_BLURRED_GAIN = 0.6  # the share of such a number's gain that may survive mixing its adjacent values
+SORTED = 0.8  # the `_monotonicity` or `_repetition` of a column by which the table is sorted
 TIME_WORDS = {
     "year",
     "yr",
+    "month",
+    "week",
+    "day",
+    "date",
     "time",
     "t",
-    "date",
-    "day",
-    "week",
-    "month",
+    "timestamp",
     "period",
     "visit",
     "wave",
-    "timestamp",
 }
 
-LONGEST_PERIOD, PERIOD_ROWS = 400, 2_000
-LEAST_SURPRISE = 14  # nats: a period fits by chance once in a million
-SORTED = 0.8  # by how far a column's rises outnumber its falls, or its repeats those of chance
+# Limits on the work.
+MOST_ROWS = 20_000  # the first ones, so that a streamed table finds what a whole one does
+MAX_TESTED_CELLS = 150_000
+MAX_PREDICTORS = 48
+MAX_GROUP_CANDIDATES, MAX_TIME_CANDIDATES = 8, 3
+MAX_PERIOD, MAX_PERIOD_ROWS = 400, 2_000
+
+Names = tuple[Hashable, ...]  # the columns of a group, or of a time
 
 
 @dataclass(frozen=True)
@@ -66,365 +85,417 @@ class FoundLinks:
 
 
 def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: bool) -> FoundLinks | None:
-    """What can be added to the stated keys. Only the table itself, not new rows, can be `periodic`."""
-    stated, needs_order = schema.keys, bool(settings.past_only or settings.max_gap) and not schema.keys.time
+    """Return the stated keys with what can be added to them. Only a whole table can be `periodic`."""
+    stated = schema.keys
     if stated.group and stated.time:
         return None
     head = table.take(np.arange(min(table.rows, MOST_ROWS)))
     head = head.extended([name for name in head.index if name not in head.cells], 0)
-    columns = {
-        name: schema.by_name.get(name) or outside_column(name, cells) for name, cells in head.cells.items()
-    }
-    hidden = _hidden_columns(head, schema, settings)
-    orders = [stated.time] if stated.time else list(_dates(head, columns, hidden))
-    if saved := not stated.time and not order_misleads(table, schema, settings):
-        orders.append((ROW,))
-    if needs_order:
-        orders = orders or [(ROW,)]
-    if head.rows < FEWEST_ROWS or not any(column.predicted for column in schema.columns):
-        return FoundLinks(_with(stated, stated.group, orders[0]), 0) if needs_order else None
+    columns = {name: schema.by_name.get(name) or outside_column(name, c) for name, c in head.cells.items()}
+    barred = _barred_columns(head, schema, settings)
 
-    period = _period(encode(schema, head.cells, head.rows)) if periodic and saved else 0
-    head = head.extended([ROW, *[RUN, PLACE] * bool(period)], period)
-    trial = _Trial(head, schema, columns)
-    names = filter(trial.is_key, _keys(head, columns, hidden))
+    # The candidate orders. An empty one stands for no order.
+    needs_order = bool(settings.past_only or settings.max_gap) and not stated.time
+    can_use_row_order = not stated.time and not order_misleads(table, schema, settings)
+    times = [stated.time] if stated.time else list(_time_candidates(head, columns, barred))
+    if can_use_row_order or (needs_order and not times):
+        times.append((ROW,))
+    if head.rows < MIN_ROWS or not any(column.predicted for column in schema.columns):
+        return FoundLinks(_with_keys(stated, stated.group, times[0]), 0) if needs_order else None
+    if not stated.time and not needs_order:
+        times.insert(0, ())
+
+    # The candidate groups.
+    period = _find_period(encode(schema, head.cells, head.rows)) if periodic and can_use_row_order else 0
+    head = head.extended([ROW, RUN, PLACE] if period else [ROW], period)
+    scorer = _LinkScorer(head, schema, columns)
+    names = [name for name in _group_candidates(head, columns, barred) if scorer.can_name_groups(name)]
     groups = [stated.group] if stated.group else [(), *((name,) for name in names)]
-    least = (trial.gain(trial.links(stated.group, stated.time)) or 0) if stated.group or stated.time else 0
-    best = least, stated.group, stated.time
-    for time in ([] if stated.time or needs_order else [()]) + orders:
-        runs = [(RUN,), (PLACE,)] if period and time and not stated.group else []
-        for group in groups + runs:
-            is_new = (group, time) != (stated.group, stated.time) and not set(group) & set(time)
-            if not is_new or not (time or _is_unseen(columns[group[0]])):
+    periodic_groups: list[Names] = [(RUN,), (PLACE,)] if period and not stated.group else []
+
+    # The best pair of them. Simpler ones come first, and a later one has to be clearly better.
+    has_stated_key = bool(stated.group or stated.time)
+    stated_gain = scorer.gain(scorer.links(stated.group, stated.time)) if has_stated_key else 0
+    best_gain, best_group, best_time = stated_gain, stated.group, stated.time
+    for time in times:
+        for group in groups + periodic_groups if time else groups:
+            if (group, time) == (stated.group, stated.time) or set(group) & set(time):
                 continue
-            gain = trial.gain(trial.links(group, time), trial.circular(group, time)) or 0
-            links = bool(best[1]) + bool(best[2])
-            margin = FURTHER_GAIN * (1 - best[0]) if links else LEAST_GAIN
-            if gain > best[0] + margin or (needs_order and not best[2]):
-                best = gain, group, time
-    gain, group, time = best
-    if (group, time) == (stated.group, stated.time):
+            if not time and not _adds_as_group(columns[group[0]]):
+                continue
+            gain = scorer.gain(scorer.links(group, time), scorer.columns_without_real_gain(group, time))
+            margin = MIN_FURTHER_GAIN * (1 - best_gain) if best_group or best_time else MIN_GAIN
+            if gain > best_gain + margin or (needs_order and not best_time):
+                best_gain, best_group, best_time = gain, group, time
+    if (best_group, best_time) == (stated.group, stated.time):
         return None
-    loose = not (stated.group or stated.time or needs_order or trial.is_telling(trial.links(group, time)))
-    keys = replace(_with(stated, group, time), period=period if time else 0, loose=loose)
-    return FoundLinks(keys, gain - least)
+
+    is_strong = has_stated_key or needs_order or scorer.predicts_empty_rows(best_group, best_time)
+    keys = _with_keys(stated, best_group, best_time)
+    keys = replace(keys, period=period if best_time else 0, loose=not is_strong)
+    return FoundLinks(keys, best_gain - stated_gain)
 
 
 def linked(table: TypedTable, schema: Schema, keys: Keys) -> tuple[TypedTable, Schema]:
-    """With the `keys` that were found, and a column for each that is no column of the table's own."""
-    names = [
-        name
-        for name in (*keys.group, *keys.time, *[RUN, PLACE] * bool(keys.period))
-        if name not in table.cells
-    ]
+    """Add found keys to a table and its schema, with a new column for each key that the table lacks."""
+    names = [*keys.group, *keys.time]
+    if keys.period:
+        names += [RUN, PLACE]
+    names = [name for name in names if name not in table.cells]
     table = table.extended(names, keys.period)
     columns = (*schema.columns, *(outside_column(name, table.cells[name]) for name in dict.fromkeys(names)))
     return table, replace(schema, columns=columns, keys=keys)
 
 
 def describe_links(keys: Keys) -> str:
-    """As in "rows ... inform each other"."""
-    groups: dict[tuple[Hashable, ...], str] = {
-        (RUN,): f"in each run of {keys.period}",
-        (PLACE,): f"{keys.period} apart",
-        (): "",
-    }
-    group = groups.get(keys.group, f"with the same {', '.join(map(str, keys.group))}")
-    order = "as they were saved" if keys.time == (ROW,) else f"of {' and '.join(map(str, keys.time))}"
-    return ", ".join(filter(None, (group, f"neighbours in the order {order}" if keys.time else "")))
+    """Say which rows inform each other, as in "with the same firm, neighbours in the order of year"."""
+    phrases = []
+    if keys.group == (RUN,):
+        phrases.append(f"in each run of {keys.period}")
+    elif keys.group == (PLACE,):
+        phrases.append(f"{keys.period} apart")
+    elif keys.group:
+        phrases.append(f"with the same {', '.join(map(str, keys.group))}")
+    if keys.time == (ROW,):
+        phrases.append("neighbours in the order as they were saved")
+    elif keys.time:
+        phrases.append(f"neighbours in the order of {' and '.join(map(str, keys.time))}")
+    return ", ".join(phrases)
 
 
-def _with(stated: Keys, group: tuple[Hashable, ...], time: tuple[Hashable, ...]) -> Keys:
+def _with_keys(stated: Keys, group: Names, time: Names) -> Keys:
     found = tuple(name for name in (*group, *time) if name not in (*stated.group, *stated.time))
     return replace(stated, group=group, time=time, found=found)
 
 
-class _Trial:
-    """The columns with blanks, as (rows, features) of ranks, and what their own rows leave unexplained."""
-
-    def __init__(self, table: TypedTable, schema: Schema, columns: dict[Hashable, Column]) -> None:
-        self.table, self.columns = table, columns
-        values = encode(schema, table.cells, table.rows)
-        for place, variable in enumerate(schema.variables):
-            if not variable.labels:
-                values[:, place] = average_ranks(values[:, place])
-        features = Features.of(values, schema.variables)
-        z, owner = features(values), features.column
-        predicted = [place for place, column in enumerate(schema.engine_columns) if column.predicted]
-        wanted = sorted(predicted, key=lambda place: -schema.engine_columns[place].blanks)
-        wanted = [place for place in wanted if schema.engine_columns[place].blanks] or wanted
-        common = np.minimum((z > 0).sum(axis=0), (z < 0).sum(axis=0)) >= FEWEST_MARKS
-        targets = np.array([at for place in wanted for at in np.flatnonzero((owner == place) & common)], int)
-        targets = targets[: MOST_CELLS // table.rows]
-        self.values, self.owner = z[:, targets], owner[targets]
-        self.names = [schema.engine_columns[place].name for place in self.owner]
-        own = _from_own_rows(z, owner, targets)
-        # Where a row's own cells fix a column, all that is missed is the ridge's shrinkage.
-        values = np.nan_to_num(self.values)
-        sizes = np.linalg.norm(values, axis=0) * np.linalg.norm(own, axis=0)
-        is_fixed = (values * own).sum(axis=0) > FIXED * sizes
-        self.missed = (self.values - own) * ~is_fixed
-
-    def links(self, group: tuple[Hashable, ...], time: tuple[Hashable, ...]) -> Links:
-        cells = self.table.cells
-        times = [
-            encode_column(self.columns[n], cells[n]) if n != ROW else np.arange(self.table.rows) for n in time
-        ]
-        return Links(
-            group_codes(cells, group, self.table.rows, True), np.sum(times, axis=0) if time else None
-        )
-
-    def is_key(self, name: Hashable) -> bool:
-        """A number names groups only if the rows with the next value are much less like its own."""
-        column = self.columns[name]
-        if column.labels or not column.informs or not _is_unseen(column):
-            return True
-        values = encode_column(column, self.table.cells[name])
-        if _repeats(values) > SORTED / 2:
-            return True
-        codes = np.unique(values, return_inverse=True, equal_nan=False)[1]
-        if (np.bincount(codes) == 1).sum() > MOST_LONE_ROWS * len(codes):
-            return False
-        blurred = codes + codes.argsort(kind="stable").argsort() % 2  # every other row joins the next value
-        return (self.gain(Links(blurred)) or 0) < BLURRED_GAIN * (self.gain(Links(codes)) or 0)
-
-    def is_telling(self, links: Links) -> bool:
-        """Whether the neighbours say much of a row without its own cells."""
-        values, near = np.nan_to_num(self.values), np.nan_to_num(_around(self.values, links))
-        near *= ~np.isnan(self.values)
-        shared = (values * near).sum(axis=0).clip(min=0) ** 2
-        sizes = np.square(values).sum(axis=0) * np.square(near).sum(axis=0)
-        return not values.size or bool(np.mean(shared / sizes.clip(min=1e-9)) > TELLING)
-
-    def circular(self, group: tuple[Hashable, ...], time: tuple[Hashable, ...]) -> set[Hashable]:
-        """The columns that only seem to gain. A blank key finds no neighbours, unless it lies in a run."""
-        codes = self.links(group, ()).group
-        if not group or _repeats(codes.astype(float)) > SORTED / 2:
-            return {*time}
-        if any(name not in self.columns or _is_unseen(self.columns[name]) for name in group):
-            return {*group, *time}
-        # What follows from a key that the engine reads needs no neighbours.
-        pairs = zip(self.names, self.values.T, strict=True)
-        varying = {name for name, values in pairs if not is_constant_within(values, codes)}
-        return {*group, *time, *({*self.names} - varying)}
-
-    def gain(self, links: Links, uncounted: Container[Hashable] = ()) -> float | None:
-        """By how much the neighbours cut the error, on average over the columns. None if chance might."""
-        counted = np.array([name not in uncounted for name in self.names], bool)
-        values, unexplained, owner = self.values[:, counted], self.missed[:, counted], self.owner[counted]
-        if not values.size:
-            return None
-        near, near_missed = (_around(each, links) for each in (values, unexplained))
-        missed, own = np.nan_to_num(unexplained), values - unexplained
-        terms = np.nan_to_num(np.stack([near_missed, near - own], axis=2))  # (rows, features, 2)
-        near = np.nan_to_num(near) * ~np.isnan(values)
-        # Once the rows are surely alike, it takes less to show that this adds to what a row says itself.
-        needed = PLAIN_LINK if _evidence(np.nan_to_num(values), near) > 1 else 1
-        if max(_evidence(missed, near), _evidence(missed, terms[..., 0])) <= needed:
-            return None
-        gram, cross = np.einsum("nfa,nfb->fab", terms, terms), np.einsum("nfa,nf->fa", terms, missed)
-        explained = (np.linalg.solve(gram + np.eye(2), cross[..., None])[..., 0] * cross).sum(axis=1)
-        total, counts = np.square(missed).sum(axis=0), (~np.isnan(values)).sum(axis=0)
-        explained -= 4 * total / counts  # what chance explains
-        column = np.unique(owner, return_inverse=True)[1]
-        share = np.bincount(column, explained) / np.bincount(column, total).clip(min=1e-9)
-        return float(np.sum(1 - np.sqrt(1 - share.clip(0, 1))) / len(np.unique(self.owner)))
+# Step 1: candidates
 
 
-def _from_own_rows(z: FloatArray, owner: IntArray, targets: IntArray) -> FloatArray:
-    """Each target by a ridge regression on the other columns, left out of its own fit."""
-    shown, predicted = np.nan_to_num(z), np.zeros((len(z), len(targets)))
-    strength = correlations(shown, shown[:, targets]) if len(targets) else np.zeros((z.shape[1], 0))
-    for place in np.unique(owner[targets]):
-        own, others = owner[targets] == place, np.flatnonzero(owner != place)
-        others = others[(-strength[others][:, own].max(axis=1)).argsort()[:MOST_PREDICTORS]]
-        given = np.flatnonzero(~np.isnan(z[:, targets[own][0]]))
-        x, y = shown[np.ix_(given, others)], z[np.ix_(given, targets[own])]
-        x = np.column_stack(
-            [x - x.mean(axis=0), np.full(len(x), 100.0)]
-        )  # an intercept that is hardly shrunk
-        weights = x @ np.linalg.inv(x.T @ x + (1 + len(others)) * np.eye(1 + len(others)))
-        leverage = (weights * x).sum(axis=1, keepdims=True)
-        predicted[np.ix_(given, own)] = y - (y - weights @ (x.T @ y)) / (1 - leverage)
-    return predicted
-
-
-def _around(values: FloatArray, links: Links) -> FloatArray:
-    """For each cell, the mean of the nearest given ones on either side, or of its group's others."""
-    given = ~np.isnan(values)
-    if links.time is None:
-        sums = np.zeros((2, links.group.max() + 1, values.shape[1]))
-        for total, part in zip(sums, terms := (np.nan_to_num(values), given * 1.0), strict=True):
-            np.add.at(total, links.group, part)
-        total, count = sums[:, links.group] - terms
-    else:
-        sides = np.array(
-            [np.where(rows < 0, np.nan, np.take_along_axis(values, rows, 0)) for rows in links.nearest(given)]
-        )
-        total, count = np.nansum(sides, axis=0), (~np.isnan(sides)).sum(axis=0)
-    return np.where(count > 0, total / count.clip(min=1), np.nan)
-
-
-def _evidence(cells: FloatArray, near: FloatArray) -> float:
-    """Above 1, they go together beyond chance, in one column or in all. Each pair of rows counts twice."""
-    products = cells * near
-    pairs = (products != 0).sum(axis=0).clip(min=1)
-    spread = np.sqrt(2 * np.square(cells).sum(axis=0) * np.square(near).sum(axis=0) / pairs)
-    scores = products / spread.clip(min=1e-9)
-    by_column, by_row = scores.sum(axis=0), scores.sum(axis=1)
-    robust = by_column / np.sqrt(2 * np.square(scores).sum(axis=0)).clip(min=1e-9)
-    together = by_row.sum() / max(np.sqrt(2 * np.square(by_row).sum()), 1e-9)
-    return float(max(np.minimum(by_column / SURE_ALONE, robust / ROBUSTLY).max(), together / SURE))
-
-
-def _hidden_columns(table: TypedTable, schema: Schema, settings: Settings) -> set[Hashable]:
-    """Those that some fill may not lean on."""
+def _barred_columns(table: TypedTable, schema: Schema, settings: Settings) -> set[Hashable]:
+    """Return the columns that some fill may not use as a predictor."""
     excluded = (name for names in (settings.exclude or {}).values() for name in as_tuple(names))
     ignored = {column.name for column in schema.columns if column.kind is Kind.IGNORED}
     return ignored | {table.find(name, "exclude") for name in excluded}
 
 
-def _dates(
-    table: TypedTable, columns: dict[Hashable, Column], hidden: set[Hashable]
-) -> Iterator[tuple[Hashable, ...]]:
-    """A date with any time of day beside it, or a number that is named as a time."""
+def _time_candidates(
+    table: TypedTable, columns: Mapping[Hashable, Column], barred: set[Hashable]
+) -> Iterator[Names]:
+    """Yield the dates, each with any time of day that completes it, and the numbers that look like times."""
     usable = [
         column
         for name, column in columns.items()
-        if column.informs and name not in hidden and table.cells[name].observed.mean() >= 1 - MOST_BLANK_KEYS
+        if column.informs
+        and name not in barred
+        and table.cells[name].observed.mean() >= 1 - MAX_BLANK_KEY_SHARE
     ]
-    clocks = [c.name for c in usable if c.family is Family.TIME][:1]
+    time_of_day = tuple(c.name for c in usable if c.family is Family.TIME)[:1]
     dates = [
-        c for c in usable if c.family in TEMPORAL and c.kind is Kind.DATE and c.family is not Family.TIME
+        c for c in usable if c.kind is Kind.DATE and c.family in TEMPORAL and c.family is not Family.TIME
     ]
-    numbers = [c for c in usable if c.kind is Kind.NUMBER and _is_named_as_time(c, table.cells[c.name])]
-    for column in [*dates, *numbers][:MOST_DATES]:
+    numbers = [c for c in usable if c.kind is Kind.NUMBER and _looks_like_time(c, table.cells[c.name])]
+    for column in [*dates, *numbers][:MAX_TIME_CANDIDATES]:
         is_daily = column.kind is Kind.DATE and column.domain.step % DAY == 0
-        yield (column.name, *clocks) if is_daily else (column.name,)
-    if clocks and not dates:
-        yield (*clocks,)
+        yield (column.name, *time_of_day) if is_daily else (column.name,)
+    if time_of_day and not dates:
+        yield time_of_day
 
 
-def _is_named_as_time(column: Column, cells: Cells) -> bool:
+def _looks_like_time(column: Column, cells: Cells) -> bool:
     numbers = cells.numbers()
     are_years = np.isin(numbers[~np.isnan(numbers)], CALENDAR_YEARS).all()
     return bool(are_years or TIME_WORDS & set(name_words(column.name)))
 
 
-def _keys(table: TypedTable, columns: dict[Hashable, Column], hidden: set[Hashable]) -> list[Hashable]:
-    """The columns whose values repeat, those with the most groups first."""
-    groups = {}
+def _group_candidates(
+    table: TypedTable, columns: Mapping[Hashable, Column], barred: set[Hashable]
+) -> list[Hashable]:
+    """Return the columns whose values repeat. Identifiers come first, and then those with the most groups."""
+    priority = {}
     for name, column in columns.items():
         cells = table.cells[name]
-        is_measured = column.kind is Kind.NUMBER and bool(column.domain.decimals)
+        is_measurement = column.kind is Kind.NUMBER and bool(column.domain.decimals)
         if (
-            name in hidden
-            or is_measured
+            name in barred
+            or is_measurement
             or cells.incomparable
             or column.kind in (Kind.FREE_TEXT, Kind.TICK_BOX)
         ):
             continue
-        if not 2 <= len(cells.distinct) <= cells.observed.sum() / LEAST_GROUP_SIZE:
+        if not 2 <= len(cells.distinct) <= cells.observed.sum() / MIN_MEAN_GROUP_SIZE:
             continue
-        sizes = np.bincount(codes := group_codes(table.cells, (name,), table.rows, True))
-        if ((sizes[codes] == 1) & ~cells.observed).mean() <= MOST_BLANK_KEYS:
-            groups[name] = (not column.informs, len(cells.distinct))
-    return sorted(groups, key=groups.__getitem__, reverse=True)[:MOST_KEYS]
+        codes = group_codes(table.cells, (name,), table.rows, True)
+        has_no_group = (np.bincount(codes)[codes] == 1) & ~cells.observed
+        if has_no_group.mean() <= MAX_BLANK_KEY_SHARE:
+            priority[name] = (not column.informs, len(cells.distinct))
+    return sorted(priority, key=priority.__getitem__, reverse=True)[:MAX_GROUP_CANDIDATES]
 
 
-def _is_unseen(column: Column) -> bool:
-    """Whether a key tells the engine more as a group than it does as one more column."""
-    return not column.informs or (not column.labels and not 0 < len(column.domain.values) <= MANY_CODES)
+def _adds_as_group(column: Column) -> bool:
+    """Return whether a column could tell the engine more as a group than it does as a predictor."""
+    is_read_as_labels = column.labels or 0 < len(column.domain.values) <= MAX_CODES
+    return not (column.informs and is_read_as_labels)
+
+
+def _find_period(values: FloatArray) -> int:
+    """Return the length of each series in a balanced panel, or 0 if the table is none.
+
+    In such a table some column is constant within each series, or repeats from one series to the next.
+    """
+    values = values[:MAX_PERIOD_ROWS]
+    periods = np.arange(2, min(len(values) // 3, MAX_PERIOD) + 1)
+    evidence = np.zeros(len(periods))  # -log p
+    for column in values.T[:MAX_PREDICTORS]:
+        rows = np.flatnonzero(~np.isnan(column))
+        changes = np.flatnonzero(np.diff(column[rows]))
+        if len(changes) < 2 or 2 * len(np.unique(column[rows])) > len(rows):
+            continue
+
+        # The periods for which the column changes only between series. A few changes rule out most.
+        before, after = rows[changes, None], rows[changes + 1, None]
+        fitting = np.arange(len(periods))
+        for tested in (slice(MIN_ROWS), slice(None)):
+            crosses_series = before[tested] // periods[fitting] != after[tested] // periods[fitting]
+            fitting = fitting[crosses_series.all(axis=0)]
+        evidence[fitting] -= np.log(np.minimum((after - before) / periods[fitting], 1)).sum(axis=0)
+
+        # The shortest period with which the column repeats. The first few rows rule out most.
+        head = np.arange(min(MIN_ROWS, len(column) - periods[-1]))
+        differs = (np.abs(column[head + periods[:, None]] - column[head]) > 0).any(axis=1)
+        for index in np.flatnonzero(~differs):
+            differences = column[periods[index] :] - column[: -periods[index]]
+            if not (np.abs(differences) > 0).any():
+                evidence[index] += (differences == 0).sum() * len(changes) / len(rows)
+                break
+    return int(periods[evidence.argmax()]) if evidence.max(initial=0) > MIN_EVIDENCE else 0
+
+
+# Steps 2 and 3: scoring
+
+
+class _LinkScorer:
+    """Holds the features of the columns to fill, and their residuals after a regression on their own rows."""
+
+    def __init__(self, table: TypedTable, schema: Schema, columns: Mapping[Hashable, Column]) -> None:
+        self.table = table
+        self.columns = columns
+        values = encode(schema, table.cells, table.rows)
+        for index, variable in enumerate(schema.variables):
+            if not variable.labels:
+                values[:, index] = average_ranks(values[:, index])
+        features = Features.of(values, schema.variables)
+        z = features(values)
+
+        targets = _target_features(schema, features.column, z)[: MAX_TESTED_CELLS // table.rows]
+        self.z = z[:, targets]  # (rows, targets), with NaN for a blank
+        self.source = features.column[targets]  # (targets,): the column that each comes from
+        self.names = [schema.engine_columns[index].name for index in self.source]
+
+        predicted = _predict_from_own_rows(z, features.column, targets)
+        # Where a row's own cells determine a column, its residuals are only the ridge's shrinkage.
+        observed = np.nan_to_num(self.z)
+        norms = np.linalg.norm(observed, axis=0) * np.linalg.norm(predicted, axis=0)
+        is_determined = (observed * predicted).sum(axis=0) > MAX_CORRELATION * norms
+        self.residuals = (self.z - predicted) * ~is_determined
+
+    def links(self, group: Names, time: Names) -> Links:
+        cells, rows = self.table.cells, self.table.rows
+        parts = [np.arange(rows) if n == ROW else encode_column(self.columns[n], cells[n]) for n in time]
+        return Links(group_codes(cells, group, rows, True), np.sum(parts, axis=0) if time else None)
+
+    def gain(self, links: Links, skipped: Container[Hashable] = ()) -> float:
+        """Return the mean share of the error that the neighbours remove, or 0 if it is not significant."""
+        is_counted = np.array([name not in skipped for name in self.names], bool)
+        z, residuals, source = self.z[:, is_counted], self.residuals[:, is_counted], self.source[is_counted]
+        if not z.size:
+            return 0
+        # A residual is regressed on the neighbours' residuals, and their distance from the prediction.
+        neighbours = _neighbour_means(z, links)
+        terms = [_neighbour_means(residuals, links), neighbours - (z - residuals)]
+        design = np.nan_to_num(np.stack(terms, axis=2))  # (rows, targets, 2)
+        neighbours = np.nan_to_num(neighbours) * ~np.isnan(z)
+        residuals = np.nan_to_num(residuals)
+
+        needed = ALIKE_ROWS_DISCOUNT if _significance(np.nan_to_num(z), neighbours) > 1 else 1
+        if max(_significance(residuals, neighbours), _significance(residuals, design[..., 0])) <= needed:
+            return 0
+
+        # A ridge regression for each target gives the sum of squares that is explained.
+        gram = np.einsum("nfa,nfb->fab", design, design)
+        cross = np.einsum("nfa,nf->fa", design, residuals)
+        explained = (np.linalg.solve(gram + np.eye(2), cross[..., None])[..., 0] * cross).sum(axis=1)
+        total = np.square(residuals).sum(axis=0)
+        explained -= 4 * total / (~np.isnan(z)).sum(axis=0)  # what chance explains
+        column = np.unique(source, return_inverse=True)[1]
+        r2 = np.bincount(column, explained) / np.bincount(column, total).clip(min=1e-9)
+        return float(np.sum(1 - np.sqrt(1 - r2.clip(0, 1))) / len(np.unique(self.source)))
+
+    def columns_without_real_gain(self, group: Names, time: Names) -> set[Hashable]:
+        """Return the columns that these links would only seem to help, such as the keys themselves."""
+        codes = self.links(group, ()).group
+        # A blank key has no neighbours, unless the table is sorted by it, so that the blank lies in a run.
+        if not group or _repetition(codes.astype(float)) > SORTED / 2:
+            return {*time}
+        if any(name not in self.columns or _adds_as_group(self.columns[name]) for name in group):
+            return {*group, *time}
+        # The engine reads this key as a predictor, so what is constant within its groups needs no neighbours.
+        targets = zip(self.names, self.z.T, strict=True)
+        varying = {name for name, values in targets if not is_constant_within(values, codes)}
+        return {*group, *time} | ({*self.names} - varying)
+
+    def can_name_groups(self, name: Hashable) -> bool:
+        """Tell a numeric identifier from a quantity, whose adjacent values mean similar rows."""
+        column = self.columns[name]
+        if not column.informs or not _adds_as_group(column):
+            return True
+        values = encode_column(column, self.table.cells[name])
+        if _repetition(values) > SORTED / 2:
+            return True
+        codes = np.unique(values, return_inverse=True, equal_nan=False)[1]
+        if (np.bincount(codes) == 1).sum() > MAX_SINGLETON_SHARE * len(codes):
+            return False
+        blurred = codes + codes.argsort(kind="stable").argsort() % 2  # every other row joins the next value
+        return self.gain(Links(blurred)) < MAX_BLURRED_GAIN * self.gain(Links(codes))
+
+    def predicts_empty_rows(self, group: Names, time: Names) -> bool:
+        """Return whether the neighbours say much about a row without any of its own cells."""
+        z = np.nan_to_num(self.z)
+        neighbours = np.nan_to_num(_neighbour_means(self.z, self.links(group, time))) * ~np.isnan(self.z)
+        squares = np.square(z).sum(axis=0) * np.square(neighbours).sum(axis=0)
+        r2 = (z * neighbours).sum(axis=0).clip(min=0) ** 2 / squares.clip(min=1e-9)
+        return not z.size or bool(r2.mean() > MIN_R2_FOR_EMPTY_ROWS)
+
+
+def _target_features(schema: Schema, source: IntArray, z: FloatArray) -> IntArray:
+    """Return the features of the columns with blanks, the blankest first. If none has any, all count."""
+    blanks = {index: column.blanks for index, column in enumerate(schema.engine_columns) if column.predicted}
+    columns = sorted(blanks, key=lambda index: -blanks[index])
+    columns = [index for index in columns if blanks[index]] or columns
+    is_testable = minority_counts(z) >= MIN_MINORITY_ROWS
+    return np.array([f for index in columns for f in np.flatnonzero((source == index) & is_testable)], int)
+
+
+def _predict_from_own_rows(z: FloatArray, source: IntArray, targets: IntArray) -> FloatArray:
+    """Predict each observed cell of the target features from the row's other columns, by leave-one-out."""
+    predicted = np.zeros((len(z), len(targets)))
+    filled = np.nan_to_num(z)
+    strength = correlation_z_scores(filled, filled[:, targets])
+    for column in np.unique(source[targets]):
+        in_column = source[targets] == column
+        others = np.flatnonzero(source != column)
+        predictors = others[(-strength[others][:, in_column].max(axis=1)).argsort()[:MAX_PREDICTORS]]
+        rows = np.flatnonzero(~np.isnan(z[:, targets[in_column][0]]))
+        x, y = filled[np.ix_(rows, predictors)], z[np.ix_(rows, targets[in_column])]
+        intercept = np.full(len(rows), 100.0)  # large, so that it is hardly shrunk
+        design = np.column_stack([x - x.mean(axis=0), intercept])
+        predicted[np.ix_(rows, in_column)] = leave_one_out_ridge(design, y, penalty=design.shape[1])
+    return predicted
+
+
+def _neighbour_means(values: FloatArray, links: Links) -> FloatArray:
+    """Return each cell's mean of the nearest observed cells in time, or else of the rest of its group."""
+    is_observed = ~np.isnan(values)
+    if links.time is None:
+        total = _sum_of_rest_of_group(np.nan_to_num(values), links.group)
+        count = _sum_of_rest_of_group(is_observed.astype(float), links.group)
+    else:
+        nearest = links.nearest(is_observed)
+        sides = np.array(
+            [np.where(rows < 0, np.nan, np.take_along_axis(values, rows, 0)) for rows in nearest]
+        )
+        total, count = np.nansum(sides, axis=0), (~np.isnan(sides)).sum(axis=0)
+    return np.where(count > 0, total / count.clip(min=1), np.nan)
+
+
+def _sum_of_rest_of_group(values: FloatArray, group: IntArray) -> FloatArray:
+    sums = np.zeros((group.max() + 1, values.shape[1]))
+    np.add.at(sums, group, values)
+    return np.asarray(sums[group] - values)
+
+
+def _significance(values: FloatArray, neighbours: FloatArray) -> float:
+    """Return the z-score of the values' correlation with their neighbours, as a multiple of that needed."""
+    products = values * neighbours
+    pairs = (products != 0).sum(axis=0).clip(min=1)
+    # The variances are doubled, because each pair of rows is counted from both sides.
+    error = np.sqrt(2 * np.square(values).sum(axis=0) * np.square(neighbours).sum(axis=0) / pairs)
+    scores = products / error.clip(min=1e-9)
+    column_z, by_row = scores.sum(axis=0), scores.sum(axis=1)
+    robust_z = column_z / np.sqrt(2 * np.square(scores).sum(axis=0)).clip(min=1e-9)
+    pooled_z = by_row.sum() / max(np.sqrt(2 * np.square(by_row).sum()), 1e-9)
+    best_column = np.minimum(column_z / MIN_COLUMN_Z, robust_z / MIN_ROBUST_Z).max()
+    return float(max(best_column, pooled_z / MIN_POOLED_Z))
+
+
+# Whether the order of the rows can be trusted
 
 
 def order_misleads(table: TypedTable, schema: Schema, settings: Settings) -> bool:
-    """Whether the saved order would leak a hidden column, or only shows where sorting put the blanks."""
-    if any(_is_sorted(table.cells[name]) for name in _hidden_columns(table, schema, settings)):
+    """Return whether the row order leaks a barred column, or only shows where sorting put the blanks."""
+    if any(_is_sort_key(table.cells[name]) for name in _barred_columns(table, schema, settings)):
         return True
-    values = {c.name: encode_column(c, table.cells[c.name]) for c in schema.engine_columns}
-    for column in (column for column in schema.engine_columns if column.filled and column.blanks):
-        own = values[column.name]
-        if not len(stranded := _stranded(own, is_label=column.variable.labels > 0)):
+    values = {
+        column.name: encode_column(column, table.cells[column.name]) for column in schema.engine_columns
+    }
+    numbers = [column.name for column in schema.engine_columns if not column.labels]
+    for column in schema.engine_columns:
+        if not column.filled or not column.blanks:
             continue
-        # A column that goes on rising through those rows, such as the year, shows that they are in place.
-        others = (
-            each for name, each in values.items() if name != column.name and not schema.by_name[name].labels
-        )
-        if not any(_runs_through(each, stranded) for each in others):
+        rows = _blanks_placed_by_sorting(values[column.name], is_label=column.variable.labels > 0)
+        # If another column, such as the year, goes on rising through those rows, they are in place.
+        others = (values[name] for name in numbers if name != column.name)
+        if len(rows) and not any(_keeps_direction(other, rows) for other in others):
             return True
     return False
 
 
-def _lean(values: FloatArray) -> float:
-    """From 1 if the given values only rise to -1 if they only fall."""
+def _monotonicity(values: FloatArray) -> float:
+    """Return a number from 1, if the observed values only rise, to -1, if they only fall."""
     steps = np.sign(np.diff(values[~np.isnan(values)]))
     return float(steps.sum() / max(np.abs(steps).sum(), 1))
 
 
-def _repeats(codes: FloatArray) -> float:
-    """From 0 if a row repeats the one before as often as chance has it, to 1 if it always does."""
+def _repetition(codes: FloatArray) -> float:
+    """Return Cohen's kappa of each value with the one before: 0 by chance, and 1 if it always repeats."""
     codes = codes[~np.isnan(codes)]
-    chance = np.square(np.unique(codes, return_counts=True)[1] / max(len(codes), 1)).sum()
-    return (
-        float(((np.diff(codes) == 0).mean() - chance) / (1 - chance)) if chance < 1 and len(codes) > 1 else 0
-    )
+    chance = match_probability(np.unique(codes, return_counts=True)[1])
+    if len(codes) < 2 or chance >= 1:
+        return 0
+    return float(((np.diff(codes) == 0).mean() - chance) / (1 - chance))
 
 
-def _is_sorted(cells: Cells) -> bool:
+def _is_sort_key(cells: Cells) -> bool:
     if cells.incomparable:
         return False
     numbers = cells.spread(np.fmax(cells.numbers(), cells.microseconds()))
     if len(cells.distinct) == cells.observed.sum() and len(np.unique(np.diff(numbers))) == 1:
         return False  # it only counts the rows
-    return (
-        abs(_lean(numbers)) > SORTED
-        or _repeats(cells.spread(np.arange(len(cells.distinct), dtype=float))) > SORTED
-    )
+    codes = cells.spread(np.arange(len(cells.distinct), dtype=float))
+    return abs(_monotonicity(numbers)) > SORTED or _repetition(codes) > SORTED
 
 
-def _stranded(values: FloatArray, is_label: bool) -> IntArray:
-    """If most blanks of a sorted column lie at its ends, or where it starts again, the rows of those."""
-    lean, blank = _lean(values), np.isnan(values)
-    if (
-        _repeats(values) if is_label else max(abs(lean), _repeats(values) * abs(lean) > SORTED / 2)
-    ) <= SORTED:
-        return np.zeros(0, np.int64)
-    before, after = (
-        rows[:, 0]
-        for rows in Links(np.zeros(len(values), np.int64), np.arange(len(values), dtype=float)).nearest(
-            ~blank[:, None]
-        )
-    )
-    restarts = (values[after] / 2 - values[before] / 2) * lean < 0 if not is_label else False
-    stranded: BoolArray = blank & ((before < 0) | (after < 0) | restarts)
-    return np.flatnonzero(stranded if 2 * stranded.sum() > blank.sum() else [])
+def _blanks_placed_by_sorting(values: FloatArray, is_label: bool) -> IntArray:
+    """Return the blanks at the ends of a sorted column, or where it restarts, if those are most of them."""
+    none = np.zeros(0, np.int64)
+    direction = _monotonicity(values)
+    if is_label:
+        is_sorted = _repetition(values) > SORTED
+    else:
+        is_sorted = abs(direction) > SORTED or _repetition(values) * abs(direction) > SORTED / 2
+    if not is_sorted:
+        return none
+    is_blank = np.isnan(values)
+    one_series = Links(np.zeros(len(values), np.int64), np.arange(len(values), dtype=float))
+    before, after = (rows[:, 0] for rows in one_series.nearest(~is_blank[:, None]))
+    is_at_end = (before < 0) | (after < 0)
+    if not is_label:
+        is_at_end |= (values[after] - values[before]) * direction < 0
+    rows = np.flatnonzero(is_blank & is_at_end)
+    return rows if 2 * len(rows) > is_blank.sum() else none
 
 
-def _runs_through(values: FloatArray, rows: IntArray) -> bool:
-    """Whether a sorted column keeps its direction in the steps to and from those rows."""
-    lean = _lean(values)
-    steps = np.diff(values, prepend=np.nan)[rows] * lean
-    return abs(lean) > SORTED / 2 and bool((steps > 0).sum() > SORTED * max((~np.isnan(steps)).sum(), 1))
-
-
-def _period(values: FloatArray) -> int:
-    """The length of the runs in which some column repeats or stays the same, as in a balanced panel."""
-    values, periods = values[:PERIOD_ROWS], np.arange(2, min(len(values) // 3, LONGEST_PERIOD) + 1)
-    surprise = np.zeros(len(periods))
-    for column in values.T[:MOST_PREDICTORS]:
-        rows = np.flatnonzero(~np.isnan(column))
-        changes = np.flatnonzero(np.diff(column[rows]))
-        if len(changes) < 2 or 2 * len(np.unique(column[rows])) > len(rows):
-            continue
-        last, first, fits = rows[changes, None], rows[changes + 1, None], np.arange(len(periods))
-        for some in (slice(FEWEST_ROWS), slice(None)):  # a few changes rule out most periods
-            fits = fits[(last[some] // periods[fits] != first[some] // periods[fits]).all(axis=0)]
-        surprise[fits] -= np.log(np.minimum((first - last) / periods[fits], 1)).sum(axis=0)
-        head = np.arange(min(FEWEST_ROWS, len(column) - periods[-1]))
-        differs = (np.abs(column[head + periods[:, None]] - column[head]) > 0).any(axis=1)
-        for at, period in zip(np.flatnonzero(~differs), periods[~differs].tolist(), strict=True):
-            steps = column[period:] - column[:-period]
-            if not (np.abs(steps) > 0).any():
-                surprise[at] += (steps == 0).sum() * len(changes) / len(rows)
-                break
-    return int(periods[surprise.argmax()]) if surprise.max(initial=0) > LEAST_SURPRISE else 0
+def _keeps_direction(values: FloatArray, rows: IntArray) -> bool:
+    """Return whether a column is sorted, and goes on rising or falling in these rows."""
+    direction = _monotonicity(values)
+    steps = np.diff(values, prepend=np.nan)[rows] * direction
+    return abs(direction) > SORTED / 2 and bool((steps > 0).sum() > SORTED * max((~np.isnan(steps)).sum(), 1))

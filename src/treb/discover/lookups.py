@@ -1,7 +1,12 @@
-"""Find the columns that are a function of one or two others.
+"""Find functional dependencies: columns that are a function of one or two others, which are their keys.
 
-Rows that are neighbours in a key's order then agree. A few such pairs rule out nearly every column at once,
-and the rest are measured on held-out cells.
+Once the rows are sorted by a key, a column that depends on it agrees between neighbouring rows. A few such
+pairs of rows rule out nearly every column at once. The rest are tested on held-out cells, as one of:
+
+- a `Lookup`, in which equal keys give equal results;
+- `Bands`, in which ranges of a number do;
+- a `Curve`, which is a smooth function of a number;
+- a `Mention`, in which a text contains the label.
 """
 
 import math
@@ -20,339 +25,415 @@ from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import Family
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence
+from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence, match_probability
 
-STAGES = (64, 512, 4_096)  # pairs of rows, after each of which more columns are ruled out
-SORTED_ROWS = 4_000  # that are searched for bands, curves and pairs of keys
-MOST_PAIRED = 24  # columns that are tried as one of two keys
-MOST_KEYS = 4  # for one column
-MOST_WORK = 1e9  # cells that the later stages read, after which a very wide table gets only the first
-CLEAR_MISSES = 8  # that chance would have made in it, for a column to be tried all the same
-MOST_TRIALS = 2_000  # of each sort, whatever the table's width
-FEWEST_TESTS = 20  # held-out cells
-MOST_BROKEN = 0.02  # of the held-out cells
-MOST_MISSES = 0.05  # of those that a guess would make
-WHOLE = 0.95  # of the rows: a lookup that reaches so many makes others through it needless
-MOST_BANDS, OPEN_BANDS = 500, 5
-FEWEST_KNOTS, MOST_KNOTS = 40, 500
-SMOOTH = 0.015  # the median held-out error of a curve, as a share of the rise around it
-MOST_TEXTS = 2_000  # that are searched for labels
+# What a dependency needs to be accepted.
+MIN_TESTS = 20  # held-out cells
+MAX_ERROR_RATE = 0.02  # on those cells, and a tenth of this with two keys
+MAX_RELATIVE_ERROR = 0.05  # as a share of the errors that guessing would make
+MAX_KEYS = 4  # for one column
+MIN_COVERAGE = 0.95  # of the rows, for a lookup to make others that follow from it needless
+MAX_BANDS = 500
+MAX_OPEN_BANDS = 5  # with no more bands than this, the outer ones go on past the observed values
+MIN_KNOTS, MAX_KNOTS = 40, 500  # of a curve
+MAX_CURVE_ERROR = 0.015  # the median held-out error, as a share of the rise between the knots around it
+
+# Limits on the work.
+SCREENING_STAGES = (64, 512, 4_096)  # pairs of rows, after each of which more columns are ruled out
+MAX_SCREENED_CELLS = 1e9  # in the later stages, after which a very wide table gets only the first
+MIN_EXPECTED_MISSES = 8  # that chance would then have to make in the first, for a column to be tested
+MAX_SORTED_ROWS = 4_000  # that are searched for bands and curves
+MAX_TEXT_ROWS = 2_000  # that are searched for labels
+MAX_PAIRED_COLUMNS = 24  # that are tried two at a time
+MAX_TRIALS = 2_000  # of each kind, whatever the table's width
 
 
 @np.errstate(all="ignore")
 def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], rules: Sequence[Rule]) -> list[Lookup]:
-    """Nothing is found that the equations among the `rules` already give."""
+    """Return the dependencies that the equations among the `rules` do not already give."""
     targets = [column for column in schema.engine_columns if column.predicted]
-    if not targets or len(cells[targets[0].name].index) < FEWEST_TESTS:
+    if not targets or len(cells[targets[0].name].index) < MIN_TESTS:
         return []
     search = _LookupSearch(schema, cells, targets)
-    search.tie(rules, exactly=True)
-    search.add_bands()
-    search.add_single_keys()
-    search.tie(rules, exactly=False)
-    search.add_curves()
-    search.add_paired_keys()
-    return [*search.found, *search.mentions()]
+    # Bands or one key may do better than an equation that is rounded, or holds only in some rows.
+    search.assume_equations(rules, only_exact=True)
+    search.find_bands()
+    search.find_single_keys()
+    search.assume_equations(rules, only_exact=False)
+    search.find_curves()
+    search.find_key_pairs()
+    return [*search.lookups, *search.find_mentions()]
 
 
 class _LookupSearch:
+    """A column's *codes* are the ranks of its cells among its distinct values, with -1 for a blank."""
+
     def __init__(self, schema: Schema, cells: Mapping[Hashable, Cells], targets: list[Column]) -> None:
-        self.schema, self.cells, self.targets, self.rng = schema, cells, targets, np.random.default_rng(0)
-        # A table's one group has its own way to share a value, which also serves new groups.
-        named = [c for c in schema.columns if c.kind in (Kind.IDENTIFIER, Kind.GROUP, Kind.FREE_TEXT)]
-        self.named = [column for column in named if (column.name,) != schema.keys.group]
-        self.informing = [column for column in schema.engine_columns if column.kind is not Kind.TICK_BOX]
-        self.values: dict[Hashable, FloatArray] = {
-            c.name: read_column(c, cells[c.name]) for c in self.informing
-        }
-        self.codes = {name: _codes(cells[name], each) for name, each in self.values.items()}
-        self.codes |= {TextKey(column.name): cells[column.name].index for column in self.named}
-        for column in (c for c in self.named if c.family is Family.TEXT and not c.personal):
-            words = self._read(key := TextKey(column.name, first_word=True))
-            self.codes[key] = _codes(cells[column.name], words)
-        self.sizes = {key: int(codes.max()) + 1 for key, codes in self.codes.items()}
-        short = np.int16 if max(self.sizes[column.name] for column in targets) < 2**15 else np.int32
-        self.table = np.column_stack([self.codes[column.name].astype(short) for column in targets])
-        self.shuffled = self.rng.permutation(len(self.table))
-        self.chance = np.array([_agreement(codes) for codes in self.table.T])
-        # A column that seldom varies could never give evidence enough.
-        self.telling = np.flatnonzero(-np.log(self.chance) * (self.table >= 0).sum(axis=0) > MIN_EVIDENCE)
-        self.work = 0
-        self.found: list[Lookup] = []
-        self.counts = defaultdict[Hashable, int](int)
-        self.steps = defaultdict[Hashable, list[tuple[set[Hashable], Hashable]]](list)  # by each column read
-        numbers = (c for c in self.informing if is_quantity(c) and not c.personal and self.sizes[c.name] > 3)
-        # Past these sizes a slope would overflow.
-        self.numbers = [c for c in numbers if 1e-100 < np.nanmax(np.abs(self.values[c.name])) < 1e100]
+        self.schema = schema
+        self.cells = cells
+        self.targets = targets
+        self.rng = np.random.default_rng(0)
 
-    def tie(self, rules: Sequence[Rule], exactly: bool) -> None:
-        """A lookup may do better than an equation that holds only in some rows, or to another's rounding."""
-        for equation in (each for rule in rules for each in rule.relations if each.symbol == "=="):
+        # The possible keys are the predictors, the identifiers and texts, and the first words of those.
+        predictors = [column for column in schema.engine_columns if column.kind is not Kind.TICK_BOX]
+        self.values: dict[Hashable, FloatArray] = {c.name: read_column(c, cells[c.name]) for c in predictors}
+        self.codes = {name: _rank_codes(cells[name], values) for name, values in self.values.items()}
+        texts = [c for c in schema.columns if c.kind in (Kind.IDENTIFIER, Kind.GROUP, Kind.FREE_TEXT)]
+        # The table's group shares its values in another way, which also serves new groups.
+        self.texts = [column for column in texts if (column.name,) != schema.keys.group]
+        self.codes |= {TextKey(column.name): cells[column.name].index for column in self.texts}
+        for column in self.texts:
+            if column.family is Family.TEXT and not column.personal:
+                key = TextKey(column.name, first_word=True)
+                self.codes[key] = _rank_codes(cells[column.name], self._key_values(key))
+        self.cardinality = {key: int(codes.max()) + 1 for key, codes in self.codes.items()}
+        self.numbers = [column for column in predictors if self._is_numeric_key(column)]
+
+        # The targets are screened together, as one matrix of codes.
+        self.target_cardinality = np.array([self.cardinality[column.name] for column in targets])
+        code_type = np.int16 if self.target_cardinality.max() < 2**15 else np.int32
+        self.target_codes = np.column_stack([self.codes[column.name].astype(code_type) for column in targets])
+        self.shuffled_rows = self.rng.permutation(len(self.target_codes))
+        self.chance = np.array([_chance_agreement(codes) for codes in self.target_codes.T])
+        max_evidence = -np.log(self.chance) * (self.target_codes >= 0).sum(axis=0)
+        self.testable = np.flatnonzero(max_evidence > MIN_EVIDENCE)  # the others vary too seldom
+        self.screened_cells = 0
+
+        self.lookups: list[Lookup] = []
+        self.key_counts = defaultdict[Hashable, int](int)
+        # The known dependencies, as (keys, result), listed under each of their keys.
+        self.dependencies = defaultdict[Hashable, list[tuple[set[Hashable], Hashable]]](list)
+
+    def assume_equations(self, rules: Sequence[Rule], only_exact: bool) -> None:
+        """Record that each column of an equation depends on the equation's other columns."""
+        equations = [relation for rule in rules for relation in rule.relations if relation.symbol == "=="]
+        for equation in equations:
             names = set(equation.excess.names) & self.schema.by_name.keys()
-            rounded = {name for name, each in (equation.rounding or {}).items() if each.decimal or each.digit}
-            is_partial = equation.rounding and equation.condition
+            roundings = equation.rounding or {}
+            rounded = {name for name, rounding in roundings.items() if rounding.decimal or rounding.digit}
+            is_conditional = bool(roundings and equation.condition)
             for name in names:
-                if not exactly or (rounded <= {name} and not is_partial):
-                    self._add_step(names - {name}, name)
+                if not only_exact or (rounded <= {name} and not is_conditional):
+                    self._add_dependency(names - {name}, name)
 
-    def add_single_keys(self) -> None:
-        """Coarse keys go first, so that a town gives its county and the county its state."""
-        # New rows may be another series over the same times, so a series reads only those at hand.
-        trials, times = 0, () if self.schema.keys.group else self.schema.keys.time
-        for key in sorted((key for key in self.codes if key not in times), key=self.sizes.__getitem__):
-            rows = self._sorted(self.codes[key], self.shuffled)
-            same = np.flatnonzero(np.diff(self.codes[key][rows]) == 0)
-            for name in self._agreeing(rows, same, {column_of(key)}):
-                if (trials := trials + 1) > MOST_TRIALS:
-                    return
-                self._try_lookup(name, (key,), self.codes[key])
-
-    def add_paired_keys(self) -> None:
-        keys = [key for key, size in self.sizes.items() if 1 < size <= len(self.table) / 4][:MOST_PAIRED]
+    def find_single_keys(self) -> None:
+        """Try coarse keys first, so that a town gives its county, and the county its state."""
+        # New rows may be another series over the same times, so the time of a single series is no key.
+        times = () if self.schema.keys.group else self.schema.keys.time
         trials = 0
-        for first, second in combinations(keys, 2):
-            one, other, rows = self.codes[first], self.codes[second], self.shuffled[: 3 * SORTED_ROWS]
-            codes = _paired(one[rows], other[rows], self.sizes[second])
-            order = self._sorted(codes, np.arange(len(rows)))
-            rows, same = rows[order], np.flatnonzero(np.diff(codes[order]) == 0)
-            for name in self._agreeing(rows, same, {column_of(first), column_of(second)}):
-                if (trials := trials + 1) > MOST_TRIALS:
+        for key in sorted((key for key in self.codes if key not in times), key=self.cardinality.__getitem__):
+            rows = _sort_rows(self.codes[key], self.shuffled_rows)
+            ties = np.flatnonzero(np.diff(self.codes[key][rows]) == 0)
+            for name in self._screen(rows, ties, {column_of(key)}):
+                trials += 1
+                if trials > MAX_TRIALS:
                     return
-                if not any(each.name == name and {*each.keys} < {first, second} for each in self.found):
-                    self._try_lookup(name, (first, second), _paired(one, other, self.sizes[second]))
+                self._test_lookup(name, (key,), self.codes[key])
 
-    def add_bands(self) -> None:
-        sizes, trials = np.array([self.sizes[column.name] for column in self.targets]), 0
+    def find_key_pairs(self) -> None:
+        keys = [key for key, count in self.cardinality.items() if 1 < count <= len(self.target_codes) / 4]
+        sample = self.shuffled_rows[: 3 * MAX_SORTED_ROWS]
+        trials = 0
+        for first, second in combinations(keys[:MAX_PAIRED_COLUMNS], 2):
+            codes = self._pair_codes(first, second, sample)
+            order = _sort_rows(codes, np.arange(len(sample)))
+            ties = np.flatnonzero(np.diff(codes[order]) == 0)
+            for name in self._screen(sample[order], ties, {column_of(first), column_of(second)}):
+                trials += 1
+                if trials > MAX_TRIALS:
+                    return
+                if not any(other.name == name and {*other.keys} < {first, second} for other in self.lookups):
+                    self._test_lookup(name, (first, second), self._pair_codes(first, second, slice(None)))
+
+    def find_bands(self) -> None:
+        cuts = np.minimum(self.target_cardinality, MAX_BANDS)
+        trials = 0
         for key in self.numbers:
-            rows = self._sorted(self.codes[key.name], self.shuffled[:SORTED_ROWS])
-            pairs, spare = np.arange(len(rows) - 1), np.minimum(sizes, MOST_BANDS)
-            for name in self._agreeing(rows, pairs, {key.name}, spare):
-                if (trials := trials + 1) <= MOST_TRIALS and self.sizes[name] <= MOST_BANDS:
-                    self._add(self._bands(name, key), True)
+            rows = _sort_rows(self.codes[key.name], self.shuffled_rows[:MAX_SORTED_ROWS])
+            for name in self._screen(rows, np.arange(len(rows) - 1), {key.name}, cuts):
+                trials += 1
+                if trials <= MAX_TRIALS and self.cardinality[name] <= MAX_BANDS:
+                    self._accept(self._fit_bands(name, key))
 
-    def add_curves(self) -> None:
-        sizes, trials = np.array([self.sizes[column.name] for column in self.targets]), 0
-        is_varied = np.array([c.kind is Kind.NUMBER and not c.personal for c in self.targets]) & (
-            sizes >= FEWEST_KNOTS
-        )
-        for key in (c for c in self.numbers if c.kind is Kind.NUMBER and self.sizes[c.name] >= FEWEST_KNOTS):
-            rows = self._sorted(self.codes[key.name], self.shuffled[:SORTED_ROWS])
-            first = self.rng.permutation(max(len(rows) - 1, 0))[: STAGES[0]]
-            before, after = self.table[rows[first]], self.table[rows[first + 1]]
-            both = (before >= 0) & (after >= 0)
-            jumps = (np.abs(before - after) * both).sum(axis=0) / both.sum(axis=0)  # in ranks
-            for place in np.flatnonzero(
-                is_varied & (jumps < 2.5 + 3 * sizes / (len(rows) + 1) + sizes / 500)
-            ):
-                name = self.targets[place].name
-                if self._is_new(name, {key.name}) and (trials := trials + 10) <= MOST_TRIALS:
-                    self._add(_curve(name, key.name, self.values[key.name], self.values[name]), True)
+    def find_curves(self) -> None:
+        cardinality = self.target_cardinality
+        is_continuous = np.array([c.kind is Kind.NUMBER and not c.personal for c in self.targets])
+        is_continuous &= cardinality >= MIN_KNOTS
+        trials = 0
+        for key in self.numbers:
+            if key.kind is not Kind.NUMBER or self.cardinality[key.name] < MIN_KNOTS:
+                continue
+            # Along a smooth function, a result's rank changes little from one row to the next.
+            rows = _sort_rows(self.codes[key.name], self.shuffled_rows[:MAX_SORTED_ROWS])
+            pairs = self.rng.permutation(max(len(rows) - 1, 0))[: SCREENING_STAGES[0]]
+            before, after = self.target_codes[rows[pairs]], self.target_codes[rows[pairs + 1]]
+            both_observed = (before >= 0) & (after >= 0)
+            mean_jump = (np.abs(before - after) * both_observed).sum(axis=0) / both_observed.sum(axis=0)
+            is_smooth = mean_jump < 2.5 + 3 * cardinality / (len(rows) + 1) + cardinality / 500
+            for index in np.flatnonzero(is_continuous & is_smooth):
+                name = self.targets[index].name
+                if self._is_new(name, {key.name}):
+                    trials += 10  # a curve takes about that much longer to test
+                    if trials <= MAX_TRIALS:
+                        self._accept(_fit_curve(name, key.name, self.values[key.name], self.values[name]))
 
-    def mentions(self) -> Iterator[Lookup]:
-        texts = [c for c in self.named if c.kind is not Kind.GROUP and not c.personal]
-        labelled = [c for c in self.targets if c.labels and not c.personal][:MOST_PAIRED]
-        rows = self.shuffled[:MOST_TEXTS]
-        for text, column in product(texts[:MOST_PAIRED], labelled):
-            key, some = TextKey(text.name, column.name), self.cells[text.name].take(rows, np.zeros(1, bool))
-            named, truth = key.of(some, self.schema.by_name), self.values[column.name][rows]
-            tested = ~np.isnan(named + truth)
-            if tested.sum() >= FEWEST_TESTS / 2:
-                broken = float((named != truth)[tested].mean())
-                chance = _agreement(self.codes[column.name])
-                if self._holds(int(tested.sum()), broken, chance):
-                    codes = np.array(column.domain.values)
-                    yield Mention(column.name, (key,), codes[:, None], codes, broken)
+    def find_mentions(self) -> Iterator[Lookup]:
+        texts = [column for column in self.texts if column.kind is not Kind.GROUP and not column.personal]
+        categories = [column for column in self.targets if column.labels and not column.personal]
+        rows = self.shuffled_rows[:MAX_TEXT_ROWS]
+        for text, column in product(texts[:MAX_PAIRED_COLUMNS], categories[:MAX_PAIRED_COLUMNS]):
+            key = TextKey(text.name, column.name)
+            mentioned = key.of(self.cells[text.name].take(rows, np.zeros(1, bool)), self.schema.by_name)
+            truth = self.values[column.name][rows]
+            is_tested = ~np.isnan(mentioned + truth)
+            if is_tested.sum() < MIN_TESTS / 2:
+                continue
+            error_rate = float((mentioned != truth)[is_tested].mean())
+            chance = _chance_agreement(self.codes[column.name])
+            if self._is_significant(int(is_tested.sum()), error_rate, chance):
+                labels = np.array(column.domain.values)
+                yield Mention(column.name, (key,), labels[:, None], labels, error_rate)
 
-    def _sorted(self, codes: IntArray, rows: IntArray) -> IntArray:
-        rows = rows[codes[rows] >= 0]
-        some = codes[rows]  # short integers sort far faster
-        return rows[some.astype(np.min_scalar_type(some.max(initial=0))).argsort(kind="stable")]
-
-    def _agreeing(
-        self, rows: IntArray, pairs: IntArray, keys: set[Hashable], spare: IntArray | None = None
-    ) -> Iterator[Hashable]:
-        """The columns in which the `pairs` of `rows`, each with the next, nearly all agree. Finest first."""
-        if len(pairs) < FEWEST_TESTS:
-            return
-        places, order = self.telling, self.rng.choice(pairs, min(len(pairs), STAGES[-1]), replace=False)
-        for stage in STAGES:
-            first = order[:stage]
-            before, after = (self.table[each].take(places, axis=1) for each in (rows[first], rows[first + 1]))
-            self.work += len(first) * len(self.targets) * (stage > STAGES[0])
-            both = (before >= 0) & (after >= 0)
-            tests, misses = both.sum(axis=0), (both & (before != after)).sum(axis=0)
-            allowed = tests * np.minimum(4 * MOST_BROKEN, 4 * MOST_MISSES * (1 - self.chance[places])) + 2
-            allowed += 0 if spare is None else np.minimum(spare[places] * len(first) / len(pairs), tests / 3)
-            places = places[misses <= allowed]
-            if stage >= len(pairs) or len(places) <= len(keys):
-                break
-            if self.work > MOST_WORK:
-                places = places[tests[misses <= allowed] * (1 - self.chance[places]) > CLEAR_MISSES]
-                break
-        names = sorted((self.targets[place].name for place in places), key=lambda name: -self.sizes[name])
-        yield from (name for name in names if self._is_new(name, keys))
-
-    def _is_new(self, name: Hashable, keys: set[Hashable]) -> bool:
-        if self.counts[name] >= MOST_KEYS:
+    def _is_numeric_key(self, column: Column) -> bool:
+        if not is_quantity(column) or column.personal or self.cardinality[column.name] <= 3:
             return False
-        known, waiting = set(keys), list(keys)
-        while waiting and name not in known:
-            more = {result for needs, result in self.steps[waiting.pop()] if needs <= known} - known
-            known |= more
-            waiting += more
-        return name not in known
+        return bool(1e-100 < np.nanmax(np.abs(self.values[column.name])) < 1e100)  # or a slope overflows
 
-    def _add_step(self, keys: set[Hashable], name: Hashable) -> None:
-        for key in keys if self.schema.by_name[name].filled else ():
-            self.steps[key].append((keys, name))
-
-    def _add(self, lookup: Lookup | None, is_whole: bool) -> None:
-        if lookup:
-            self.found.append(lookup)
-            self.counts[lookup.name] += 1
-            if is_whole and not lookup.exceptions:
-                self._add_step(set(map(column_of, lookup.keys)), lookup.name)
-
-    def _holds(self, tests: int, broken: float, chance: float, choices: float = 0) -> bool:
-        possible = choices + math.log(len(self.codes) * len(self.targets))
-        is_rare = broken <= min(MOST_BROKEN, MOST_MISSES * (1 - chance))
-        return is_rare and chernoff_evidence(tests, broken, chance) >= MIN_EVIDENCE + possible
-
-    def _try_lookup(self, name: Hashable, keys: tuple[Hashable, ...], codes: IntArray) -> None:
-        rows = np.flatnonzero((codes >= 0) & (self.codes[name] >= 0))
-        if len(rows) < FEWEST_TESTS:
-            return
-        results = self.codes[name][rows]
-        example, agreeing, totals = _majorities(codes[rows], results)
-        # Each row after a key's first is a test. Where a key's rows all differ, none says which is right.
-        tests = int((totals - 1).sum())
-        if tests < FEWEST_TESTS:
-            return
-        broken = float((totals - agreeing).sum() / tests)
-        usual = np.bincount(results)[results[example]] / len(rows)
-        chance = max(float(usual @ (totals - 1)) / tests, _agreement(results))
-        if not self._holds(tests, broken, chance, (len(keys) - 1) * math.log(MOST_PAIRED)):
-            return
-        # A few keys that hold all the exceptions are no slips: there the column does not follow.
-        if (len(keys) > 1 and broken > MOST_BROKEN / 10) or (
-            totals - agreeing > 2 + 5 * broken * totals
-        ).any():
-            return
-        # Where one of two keys suffices, the other only picks out some rows by being given.
-        for alone in (_majorities(self.codes[key][rows], results) for key in keys if len(keys) > 1):
-            if (alone[1] == alone[2]).all():
-                return
-        # Common results that no given key has would be got wrong once such rows' keys were filled in.
-        everywhere = np.bincount(self.codes[name][self.codes[name] >= 0])
-        unmet = np.delete(everywhere, results)
-        if unmet[unmet >= FEWEST_TESTS].sum() > everywhere.sum() / 10:
-            return
-        is_mostly_tested = (totals == 1).sum() <= (totals > 1).sum()
-        if (broken or len(keys) > 1) and not is_mostly_tested:
-            return
-        # That a few common keys hold, such as 0, says little of those that only one row has.
-        fewest = 1 if is_mostly_tested or (totals == 2).sum() >= 2 * FEWEST_TESTS else 3
-        if not len(kept := rows[example[(3 * agreeing > 2 * totals) & (totals >= fewest)]]):
-            return
-        entries = np.column_stack([self._read(key)[kept] for key in keys])
-        order = np.lexsort(entries.T[::-1])
-        lookup = Lookup(name, keys, entries[order], self.values[name][kept][order], broken)
-        self._add(lookup, totals[totals > 1].sum() >= WHOLE * len(rows))
-
-    def _read(self, key: Hashable) -> FloatArray:
+    def _key_values(self, key: Hashable) -> FloatArray:
         if isinstance(key, TextKey) and key not in self.values:
             self.values[key] = key.of(self.cells[key.column], self.schema.by_name)
         return self.values[key]
 
-    def _bands(self, name: Hashable, key: Column) -> Bands | None:
+    def _pair_codes(self, first: Hashable, second: Hashable, rows: IntArray | slice) -> IntArray:
+        high, low = self.codes[first][rows], self.codes[second][rows]
+        return np.where((high < 0) | (low < 0), -1, high * self.cardinality[second] + low)
+
+    def _screen(
+        self, rows: IntArray, pairs: IntArray, keys: set[Hashable], cuts: IntArray | None = None
+    ) -> Iterator[Hashable]:
+        """Yield the targets in which `rows[i]` nearly always equals `rows[i + 1]`, for each i in `pairs`.
+
+        Each may also change at so many `cuts`. Those with the most distinct values come first.
+        """
+        if len(pairs) < MIN_TESTS:
+            return
+        candidates = self.testable
+        shuffled_pairs = self.rng.choice(pairs, min(len(pairs), SCREENING_STAGES[-1]), replace=False)
+        for stage in SCREENING_STAGES:
+            sample = shuffled_pairs[:stage]
+            before = self.target_codes[rows[sample]].take(candidates, axis=1)
+            after = self.target_codes[rows[sample + 1]].take(candidates, axis=1)
+            if stage > SCREENING_STAGES[0]:
+                self.screened_cells += len(sample) * len(self.targets)
+            both_observed = (before >= 0) & (after >= 0)
+            tests = both_observed.sum(axis=0)
+            misses = (both_observed & (before != after)).sum(axis=0)
+            guess_error = 1 - self.chance[candidates]
+            max_misses = tests * np.minimum(4 * MAX_ERROR_RATE, 4 * MAX_RELATIVE_ERROR * guess_error) + 2
+            if cuts is not None:
+                max_misses += np.minimum(cuts[candidates] * len(sample) / len(pairs), tests / 3)
+            passed = misses <= max_misses
+            candidates = candidates[passed]
+            if stage >= len(pairs) or len(candidates) <= len(keys):
+                break
+            if self.screened_cells > MAX_SCREENED_CELLS:
+                candidates = candidates[(tests * guess_error)[passed] > MIN_EXPECTED_MISSES]
+                break
+        for index in sorted(candidates, key=lambda index: -self.target_cardinality[index]):
+            if self._is_new(self.targets[index].name, keys):
+                yield self.targets[index].name
+
+    def _is_new(self, name: Hashable, keys: set[Hashable]) -> bool:
+        """Return whether a column has room for another key, and no chain of dependencies leads to it."""
+        if self.key_counts[name] >= MAX_KEYS:
+            return False
+        known, unvisited = set(keys), list(keys)
+        while unvisited and name not in known:
+            results = {result for needs, result in self.dependencies[unvisited.pop()] if needs <= known}
+            unvisited += results - known
+            known |= results
+        return name not in known
+
+    def _add_dependency(self, keys: set[Hashable], name: Hashable) -> None:
+        if self.schema.by_name[name].filled:
+            for key in keys:
+                self.dependencies[key].append((keys, name))
+
+    def _accept(self, lookup: Lookup | None, covers_all_rows: bool = True) -> None:
+        if lookup:
+            self.lookups.append(lookup)
+            self.key_counts[lookup.name] += 1
+            if covers_all_rows and not lookup.exceptions:
+                self._add_dependency(set(map(column_of, lookup.keys)), lookup.name)
+
+    def _is_significant(self, tests: int, error_rate: float, chance: float, log_choices: float = 0) -> bool:
+        """Test a dependency. `log_choices` counts what the search chose besides a key and a target."""
+        if error_rate > min(MAX_ERROR_RATE, MAX_RELATIVE_ERROR * (1 - chance)):
+            return False
+        log_hypotheses = log_choices + math.log(len(self.codes) * len(self.targets))
+        return chernoff_evidence(tests, error_rate, chance) >= MIN_EVIDENCE + log_hypotheses
+
+    def _test_lookup(self, name: Hashable, keys: tuple[Hashable, ...], key_codes: IntArray) -> None:
+        """Accept the lookup that gives each key its commonest result, if it predicts the key's other rows."""
+        rows = np.flatnonzero((key_codes >= 0) & (self.codes[name] >= 0))
+        if len(rows) < MIN_TESTS:
+            return
+        results = self.codes[name][rows]
+        example, agreeing, totals = _modes_by_key(key_codes[rows], results)
+        errors = totals - agreeing
+
+        # Each row of a key after its first is a test.
+        tests = int((totals - 1).sum())
+        if tests < MIN_TESTS:
+            return
+        error_rate = float(errors.sum() / tests)
+        base_rates = np.bincount(results)[results[example]] / len(rows)
+        chance = max(float(base_rates @ (totals - 1)) / tests, _chance_agreement(results))
+        if not self._is_significant(
+            tests, error_rate, chance, (len(keys) - 1) * math.log(MAX_PAIRED_COLUMNS)
+        ):
+            return
+        # Errors that gather under a few keys are no slips: there, the column does not depend on the key.
+        if (errors > 2 + 5 * error_rate * totals).any():
+            return
+        # Common results that no observed key has would be got wrong, once their rows' keys were filled.
+        result_counts = np.bincount(self.codes[name][self.codes[name] >= 0])
+        unreached = np.delete(result_counts, results)
+        if unreached[unreached >= MIN_TESTS].sum() > result_counts.sum() / 10:
+            return
+        most_keys_repeat = (totals == 1).sum() <= (totals > 1).sum()
+        if error_rate and not most_keys_repeat:
+            return
+        if len(keys) > 1:
+            if error_rate > MAX_ERROR_RATE / 10 or not most_keys_repeat:
+                return
+            # Where one key suffices, the other only selects some rows by being observed.
+            if any(_determines(self.codes[key][rows], results) for key in keys):
+                return
+
+        # That a few common keys hold, such as 0, says little of the rare ones.
+        trusts_rare_keys = most_keys_repeat or (totals == 2).sum() >= 2 * MIN_TESTS
+        min_rows = 1 if trusts_rare_keys else 3
+        entry_rows = rows[example[(3 * agreeing > 2 * totals) & (totals >= min_rows)]]
+        if not len(entry_rows):
+            return
+        entries = np.column_stack([self._key_values(key)[entry_rows] for key in keys])
+        order = np.lexsort(entries.T[::-1])
+        lookup = Lookup(name, keys, entries[order], self.values[name][entry_rows][order], error_rate)
+        self._accept(lookup, covers_all_rows=totals[totals > 1].sum() >= MIN_COVERAGE * len(rows))
+
+    def _fit_bands(self, name: Hashable, key: Column) -> Bands | None:
+        """Cut a number into ranges with one result each, if there are few enough and the cuts are sharp."""
         rows = np.flatnonzero((self.codes[key.name] >= 0) & (self.codes[name] >= 0))
-        if len(rows) < FEWEST_TESTS:
+        if len(rows) < MIN_TESTS:
             return None
-        example, agreeing, _ = _majorities(self.codes[key.name][rows], self.codes[name][rows])
-        numbers, results = self.values[key.name][rows[example]], self.values[name][rows[example]]
-        starts = _starts(results)
-        runs = np.cumsum(starts) - 1
-        kept = np.bincount(runs, agreeing)[runs] >= 2  # a lone row among others is an exception
-        numbers, results = numbers[kept], results[kept]
-        if not 2 <= (starts := _starts(results)).sum() <= min(len(np.unique(results)) + 1, len(results) / 2):
+        row_numbers, row_results = self.values[key.name][rows], self.values[name][rows]
+        example, agreeing, _ = _modes_by_key(self.codes[key.name][rows], self.codes[name][rows])
+        run = np.cumsum(_run_starts(row_results[example])) - 1
+        example = example[np.bincount(run, agreeing)[run] >= 2]  # a run of one row is an exception
+        numbers, results = row_numbers[example], row_results[example]
+        starts = _run_starts(results)
+        if not 2 <= starts.sum() <= min(len(np.unique(results)) + 1, len(results) / 2):
             return None
         edges = np.column_stack([numbers[starts], numbers[np.roll(starts, -1)]])
-        is_open = key.kind is not Kind.DATE and len(edges) <= OPEN_BANDS
+        is_open = key.kind is not Kind.DATE and len(edges) <= MAX_OPEN_BANDS
         bands = Bands(name, (key.name,), edges, results[starts], is_open=is_open)
-        values = {key.name: self.values[key.name][rows]}
-        wrong = bands.at(values) != self.values[name][rows]
-        # Where the exceptions gather at the cuts, the column only tends to follow.
-        ranks = np.sort(values[key.name]).searchsorted
-        distances = np.abs(ranks(values[key.name][wrong])[:, None] - ranks(bands.cuts)).min(axis=1)
-        if 2 * (distances < len(rows) / len(edges) / 8).sum() > wrong.sum():
+
+        # Where the errors gather at the cuts, the column only tends to follow the key.
+        is_wrong = bands.at({key.name: row_numbers}) != row_results
+        rank_of = np.sort(row_numbers).searchsorted
+        rows_from_cut = np.abs(rank_of(row_numbers[is_wrong])[:, None] - rank_of(bands.cuts)).min(axis=1)
+        if 2 * (rows_from_cut < len(rows) / len(edges) / 8).sum() > is_wrong.sum():
             return None
-        tests, chance = len(rows) - 2 * len(edges), _agreement(self.codes[name][rows])
-        holds = self._holds(tests, float(wrong.mean()), chance, len(bands.cuts) * math.log(len(numbers)))
-        return replace(bands, exceptions=float(wrong.mean())) if holds else None
+        error_rate = float(is_wrong.mean())
+        chance = _chance_agreement(self.codes[name][rows])
+        log_choices = len(bands.cuts) * math.log(len(numbers))
+        if not self._is_significant(len(rows) - 2 * len(edges), error_rate, chance, log_choices):
+            return None
+        return replace(bands, exceptions=error_rate)
 
 
-def _codes(cells: Cells, values: FloatArray) -> IntArray:
-    """The rank of each cell's value among the different ones, or -1."""
-    given = ~np.isnan(values)
-    by_distinct = np.full(len(cells.distinct) + 1, np.nan)
-    by_distinct[cells.index[given]] = values[given]
-    return np.where(given, np.unique(by_distinct, return_inverse=True)[1][cells.index], -1)
+def _fit_curve(name: Hashable, key: Hashable, x: FloatArray, y: FloatArray) -> Curve | None:
+    """Interpolate between every other knot, on plain and log scales, and test on the other rows.
+
+    Two series that merely both rise are not smooth enough to pass.
+    """
+    is_observed = ~np.isnan(x + y)
+    x, y = x[is_observed], y[is_observed]
+    distinct_x, knots = np.unique(x, return_index=True)
+    # The result has to vary, or a flat line would pass for a column that is nearly always 0.
+    if len(knots) < MIN_KNOTS or len(np.unique(y[knots])) < min(len(knots), MAX_KNOTS) / 2:
+        return None
+    knots = knots[np.unique(np.linspace(0, len(knots) - 1, MAX_KNOTS).round().astype(int))]
+    training = np.append(knots[:-1:2], knots[-1])
+    held_out = np.flatnonzero(~np.isin(x, x[training]))[:MAX_SORTED_ROWS]
+    inputs, truth = {key: x[held_out]}, y[held_out]
+    inputs_off_by_rounding = {key: x[held_out] + Rounding.of(x).error(x[held_out])}
+    truth_off_by_rounding = truth + Rounding.of(y).error(truth)
+
+    scored_curves = []
+    for log_x, log_y in product((False, True), repeat=2):
+        if (log_x and x.min() <= 0) or (log_y and y.min() <= 0):
+            continue
+        if not (np.diff(np.log(distinct_x) if log_x else distinct_x) > 0).all():
+            continue
+        curve = Curve(name, (key,), x[training, None], y[training], 0, log_x, log_y)
+        scale = np.log if log_y else np.positive
+        predicted, rise = scale(curve.at(inputs)), curve.rise(inputs)
+        errors = np.abs(predicted - scale(truth))
+
+        # Rounding excuses an error only if it is tiny beside the curve's whole range.
+        y_rounding = np.abs(scale(truth_off_by_rounding) - scale(truth))
+        x_rounding = np.abs(scale(curve.at(inputs_off_by_rounding)) - predicted)
+        rounding = np.minimum(np.nan_to_num(y_rounding + x_rounding), np.ptp(scale(y)) / 500)
+        relative_errors = np.where(errors > 2 * rounding, errors / rise, 0)
+        typical, high = np.median(relative_errors), np.quantile(relative_errors, 0.95, method="lower")
+        if typical <= MAX_CURVE_ERROR and high <= 8 * MAX_CURVE_ERROR:
+            # The curve's margin of error is a constant `noise`, plus a share of the local rise.
+            noise = float(np.median(errors))
+            shares = np.where(errors > noise, (errors - noise) / rise, 0)
+            error = float(np.quantile(shares, 0.95, method="higher"))
+            curve = replace(curve, entries=x[knots, None], results=y[knots], error=error, noise=noise)
+            scored_curves.append((float(np.nanmean(errors / rise.clip(min=noise))), curve))
+    if not scored_curves:
+        return None
+    _, best = min(scored_curves, key=lambda scored: scored[0])
+    return best if math.isfinite(best.error) else None
 
 
-def _paired(first: IntArray, second: IntArray, size: int) -> IntArray:
-    return np.where((first < 0) | (second < 0), -1, first * size + second)
+def _rank_codes(cells: Cells, values: FloatArray) -> IntArray:
+    """Return the rank of each cell's value among the distinct ones, or -1 for a blank."""
+    is_observed = ~np.isnan(values)
+    distinct = np.full(len(cells.distinct) + 1, np.nan)
+    distinct[cells.index[is_observed]] = values[is_observed]
+    return np.where(is_observed, np.unique(distinct, return_inverse=True)[1][cells.index], -1)
 
 
-def _agreement(codes: IntArray) -> float:
-    """Of two given cells taken at random."""
-    counts = np.bincount(codes[codes >= 0])
-    return float(np.square(counts / max(counts.sum(), 1)).sum())
+def _sort_rows(codes: IntArray, rows: IntArray) -> IntArray:
+    """Sort some rows by their codes, leaving out the blanks."""
+    rows = rows[codes[rows] >= 0]
+    keys = codes[rows]
+    short_keys = keys.astype(np.min_scalar_type(keys.max(initial=0)))  # which sort far faster
+    return rows[short_keys.argsort(kind="stable")]
 
 
-def _starts(ordered: FloatArray | IntArray) -> BoolArray:
-    return np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]
+def _chance_agreement(codes: IntArray) -> float:
+    return match_probability(np.bincount(codes[codes >= 0]))
 
 
-def _majorities(keys: IntArray, results: IntArray) -> tuple[IntArray, IntArray, IntArray]:
-    """For each key in order: a row with its commonest result, the count of that, and the key's count."""
+def _run_starts(values: FloatArray | IntArray) -> BoolArray:
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
+
+
+def _modes_by_key(keys: IntArray, results: IntArray) -> tuple[IntArray, IntArray, IntArray]:
+    """Return, for each key in order: a row with its commonest result, that result's count, and the key's."""
     ranks = np.unique(keys, return_inverse=True)[1]
     _, first, counts = np.unique(ranks * (results.max() + 1) + results, return_index=True, return_counts=True)
     order = np.lexsort([-counts, ranks[first]])
-    best = order[_starts(ranks[first][order])]
-    return first[best], counts[best], np.bincount(ranks)
+    modes = order[_run_starts(ranks[first][order])]
+    return first[modes], counts[modes], np.bincount(ranks)
 
 
-def _curve(name: Hashable, key: Hashable, numbers: FloatArray, results: FloatArray) -> Curve | None:
-    """Every other knot is held out, on each scale. Two series that both only rise are not this smooth."""
-    given = ~np.isnan(numbers + results)
-    numbers, results = numbers[given], results[given]
-    knots, first = np.unique(numbers, return_index=True)
-    # It has to vary along the knots, or a flat line would pass for a column that is nearly always 0.
-    if len(knots) < FEWEST_KNOTS or len(np.unique(results[first])) < min(len(knots), MOST_KNOTS) / 2:
-        return None
-    first = first[np.unique(np.linspace(0, len(knots) - 1, MOST_KNOTS).round().astype(int))]
-    fitted = np.append(first[:-1:2], first[-1])
-    held_out = np.flatnonzero(~np.isin(numbers, numbers[fitted]))[:SORTED_ROWS]
-    values, truth, trials = {key: numbers[held_out]}, results[held_out], []
-    step = Rounding.of(numbers).error(numbers[held_out])
-    for logs in product(*((False, True)[: 1 + (each.min() > 0)] for each in (numbers, results))):
-        curve = Curve(name, (key,), numbers[fitted, None], results[fitted], 0, *logs)
-        if not (np.diff(np.log(knots) if logs[0] else knots) > 0).all():
-            continue
-        scale = np.log if curve.log_result else np.positive
-        errors, rise = np.abs(scale(curve.at(values)) - scale(truth)), curve.rise(values)
-        written = np.abs(scale(truth + Rounding.of(results).error(truth)) - scale(truth))
-        moved = np.abs(scale(curve.at({key: values[key] + step})) - scale(curve.at(values)))
-        # Rounding explains an error only where it is far less than the rise over a tenth of the curve.
-        noise = np.minimum(np.nan_to_num(written + moved), np.ptp(scale(results)) / 500)
-        beyond = np.where(errors > 2 * noise, errors / rise, 0)
-        if np.median(beyond) <= SMOOTH and np.quantile(beyond, 0.95, method="lower") <= 8 * SMOOTH:
-            floor = float(np.median(errors))
-            share = np.where(errors > floor, (errors - floor) / rise, 0)
-            error = float(np.quantile(share, 0.95, method="higher"))
-            whole = replace(curve, entries=numbers[first, None], results=results[first])
-            trials.append(
-                (float(np.nanmean(errors / rise.clip(min=floor))), replace(whole, error=error, noise=floor))
-            )
-    best = min(trials, key=lambda trial: trial[0])[1] if trials else None
-    return best if best and math.isfinite(best.error) else None
+def _determines(keys: IntArray, results: IntArray) -> bool:
+    _, agreeing, totals = _modes_by_key(keys, results)
+    return bool((agreeing == totals).all())

@@ -1,13 +1,18 @@
-"""Search for regions of a table in which a column is almost never given. Arrays in, splits out.
+"""Find the regions of a table in which one column is almost never observed. This file works on arrays.
 
-A region is one split of another column, or two together, as in a leaf of a shallow tree. Histograms propose
-one. It is kept only if its edge is sharp: given cells are common in the rows just outside, and stop there.
-Blanks that merely grow commoner with some value have no such edge, however many rows there are.
+A region is a leaf of a decision tree of depth one or two that predicts whether the column is observed.
+
+1. `shortlist_axes` picks the columns to split on, by z-scores of the blanks in their histograms.
+2. `RegionSearch` proposes splits from the histograms, and places each edge among the exact values.
+3. A region is accepted only if its edge is sharp: observed cells are common in a band of rows just outside,
+   and stop at the edge, by Fisher's exact test. Blanks that merely grow commoner with some value, as when
+   they are missing at random, have no such edge however many rows there are.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Self
 
 import numpy as np
@@ -16,267 +21,324 @@ from numpy.typing import NDArray
 from scipy.special import xlogy
 
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.statistics import log_binomial
 
-BINS = 128  # the last holds the rows without a value
-MOST_LEVELS = BINS - 1
-LEAST_ROWS = 8
-EXCEPTION_SHARE, FEW_EXCEPTIONS = 0.03, 3  # given cells that a region may hold: this share, and a few more
-MOST_GIVEN_INSIDE = 0.2  # of all the column's given cells
-SHARPNESS = 8  # how many times commoner given cells are just outside an edge than just inside
-BAND_ROWS, BAND_SHARE, BAND_GIVEN = 30, 0.25, 15  # "just outside" has this many rows, and given cells
-LEAST_EVIDENCE = 9.0  # in nats, beyond what the choice among splits explains: one in 8,000
+# What a region needs to be accepted.
+MIN_ROWS = 8
+MAX_EXCEPTION_RATE = 0.03  # the share of its rows that may be observed,
+MAX_EXTRA_EXCEPTIONS = 3  # and so many more
+MAX_OBSERVED_INSIDE = 0.2  # as a share of all the column's observed cells
+MIN_SHARPNESS = 8  # how many times commoner observed cells are just outside an edge than just inside
+MIN_BAND_ROWS, MIN_BAND_OBSERVED = 30, 15  # that the band just outside an edge holds,
+MIN_BAND_SHARE = 0.25  # and its size as a share of the region's
+MIN_EDGE_EVIDENCE = 9.0  # -log p, beyond what the choice among splits explains: one in 8,000
 
-MOST_REGIONS = 6
-SHORTLIST, PARENTS, TRIES = 16, 5, 4  # axes searched for one column, first splits of a pair, and proposals
-SCREEN_WORK, LEAST_SCREEN_ROWS = 3e9, 1_000  # rows times axes times columns
+# Limits on the work.
+BINS = 128  # of a histogram. The last holds the rows without a value.
+MAX_LEVELS = BINS - 1
+MAX_REGIONS = 6  # for one column
+MAX_AXES = 16  # that are searched for one column
+MAX_FIRST_SPLITS = 5  # that are split again
+MAX_PROPOSALS = 4  # of each depth
+MAX_SCREENING_WORK = 3e9  # rows times axes times columns,
+MIN_SCREENING_ROWS = 1_000  # unless that leaves fewer rows than this
+
+
+class Side(IntEnum):
+    """Which levels of an axis a split takes. `levels[::side]` starts with those of LOW or HIGH."""
+
+    LOW = 1
+    HIGH = -1
+    SUBSET = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """Something to split the rows by: a number's values, a column's labels, or whether a cell is given."""
+    """Something to split the rows by: a number's values, a column's labels, or whether a cell is blank."""
 
     levels: FloatArray  # the distinct values, ascending
-    level: NDArray[np.int32]  # (rows,): a place in `levels`, or one past the last for no value
+    level: NDArray[np.int32]  # (rows,): an index into `levels`, or one past the last for no value
     bin: NDArray[np.uint8]  # (rows,)
-    signs: tuple[int, ...]  # 1 may take the lowest levels, -1 the highest, and 0 any set of them
+    sides: tuple[Side, ...]  # that a split may take
 
     @classmethod
-    def of(cls, values: FloatArray, signs: tuple[int, ...]) -> Self:
+    def from_values(cls, values: FloatArray, sides: tuple[Side, ...]) -> Self:
         levels, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-        known = ~np.isnan(levels)
-        bins = np.append(_bins(counts[known]), BINS - 1).astype(np.uint8)
-        return cls(levels[known], level.astype(np.int32), bins[level], signs)
+        is_value = ~np.isnan(levels)
+        bins = np.append(_bin_levels(counts[is_value]), BINS - 1).astype(np.uint8)
+        return cls(levels[is_value], level.astype(np.int32), bins[level], sides)
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     axis: Axis
-    sign: int
-    inside: BoolArray  # by level
-    outside: BoolArray  # by level. One that is in neither did not occur among the rows that were split.
-    evidence: float  # in nats; minus infinity if the edge is not sharp
+    side: Side
+    inside: BoolArray  # (levels,)
+    outside: BoolArray  # (levels,). A level that is in neither did not occur in the rows that were split.
+    evidence: float  # -log p, or minus infinity if the edge is not sharp
 
     @property
     def rows(self) -> BoolArray:
         return np.append(self.inside, False)[self.axis.level]
 
 
-Region = tuple[Split, ...]
+Region = tuple[Split, ...]  # the rows that are inside all the splits
 
 
-def rows_of(region: Region) -> BoolArray:
+def region_rows(region: Region) -> BoolArray:
     return np.asarray(np.logical_and.reduce([split.rows for split in region]))
 
 
-def tolerated(rows: FloatArray | IntArray | int) -> FloatArray:
-    """How many given cells among so many rows are exceptions, rather than a sign that the column applies."""
-    return np.asarray(EXCEPTION_SHARE * rows + np.minimum(FEW_EXCEPTIONS, rows / 15))
+def max_exceptions(rows: FloatArray | IntArray | int) -> FloatArray:
+    """Return how many of so many rows may be observed, if the column does not apply to them."""
+    return np.asarray(MAX_EXCEPTION_RATE * rows + np.minimum(MAX_EXTRA_EXCEPTIONS, rows / 15))
 
 
-def shortlists(axes: Sequence[Axis], blank: BoolArray, own: Sequence[Sequence[int]]) -> list[list[Axis]]:
-    """For each column of `blank`, the axes on which its blanks gather most, other than its `own`.
+def shortlist_axes(
+    axes: Sequence[Axis], is_blank: BoolArray, excluded: Sequence[Sequence[int]]
+) -> list[list[Axis]]:
+    """Return, for each column of `is_blank`, the axes on which its blanks gather most.
 
-    Scattered blanks have none, so they cost no search.
+    `excluded` lists each column's own axes. Scattered blanks get no axes, and so cost no search.
     """
-    count = int(max(LEAST_SCREEN_ROWS, SCREEN_WORK / (len(axes) * blank.shape[1])))
-    rows = np.sort(np.random.default_rng(0).permutation(len(blank))[:count])
-    sample, ones, starts = (
-        blank[rows].astype(np.float32),
-        np.ones(len(rows), np.float32),
-        np.arange(len(rows) + 1),
-    )
-    spread = np.sqrt(sample.var(axis=0)).clip(min=1e-3)
-    sample = (sample - sample.mean(axis=0)) / spread
-    scores = np.zeros((len(axes), blank.shape[1]), np.float32)  # in standard errors
-    for place, axis in enumerate(axes):
+    sample_size = int(max(MIN_SCREENING_ROWS, MAX_SCREENING_WORK / (len(axes) * is_blank.shape[1])))
+    rows = np.sort(np.random.default_rng(0).permutation(len(is_blank))[:sample_size])
+    sample = is_blank[rows].astype(np.float32)
+    sample = (sample - sample.mean(axis=0)) / np.sqrt(sample.var(axis=0)).clip(min=1e-3)
+
+    z_scores = np.zeros((len(axes), is_blank.shape[1]), np.float32)  # of the best split of each axis
+    ones, column_starts = np.ones(len(rows), np.float32), np.arange(len(rows) + 1)
+    for index, axis in enumerate(axes):
         bins = axis.bin[rows]
-        sizes = np.bincount(bins, minlength=BINS)[:-1].astype(np.float32)
-        members = scipy.sparse.csc_array((ones, bins, starts), shape=(BINS, len(rows)))
-        excess = (members @ sample)[:-1][sizes > 0]
-        sizes = sizes[sizes > 0]
-        for sign in axis.signs:
-            total, size = (excess[::sign].cumsum(0), sizes[::sign].cumsum()) if sign else (abs(excess), sizes)
+        bin_sizes = np.bincount(bins, minlength=BINS)[:-1].astype(np.float32)
+        membership = scipy.sparse.csc_array((ones, bins, column_starts), shape=(BINS, len(rows)))
+        bin_excess = (membership @ sample)[:-1][bin_sizes > 0]  # blanks beyond those expected
+        bin_sizes = bin_sizes[bin_sizes > 0]
+        for side in axis.sides:
+            if side is Side.SUBSET:
+                excess, size = abs(bin_excess), bin_sizes
+            else:
+                excess, size = bin_excess[::side].cumsum(axis=0), bin_sizes[::side].cumsum()
             error = np.sqrt(np.maximum(size * (1 - size / len(rows)), 1))
-            error[size < LEAST_ROWS * len(rows) / len(blank)] = np.inf
-            scores[place] = np.maximum(scores[place], (total / error[:, None]).max(axis=0, initial=0))
-    for column, places in enumerate(own):
-        scores[list(places), column] = 0
-    by_chance = math.sqrt(2 * math.log(30 * len(axes)))
-    best = (-scores.round(2)).argsort(axis=0, kind="stable")[:SHORTLIST]
-    # The second split of a pair may show little alone, so one telling axis brings in the rest.
-    return [
-        [axes[place] for place in sorted(places) if each[place] > 2] if each.max() > by_chance else []
-        for places, each in zip(best.T, scores.T, strict=True)
-    ]
+            error[size < MIN_ROWS * len(rows) / len(is_blank)] = np.inf
+            z_scores[index] = np.maximum(z_scores[index], (excess / error[:, None]).max(axis=0, initial=0))
+
+    max_by_chance = math.sqrt(2 * math.log(30 * len(axes)))
+    shortlists = []
+    for scores, excluded_axes in zip(z_scores.T, excluded, strict=True):
+        scores[list(excluded_axes)] = 0
+        best = sorted((-scores.round(2)).argsort(kind="stable")[:MAX_AXES])
+        # The second split of a region may show little alone, so one significant axis brings in weaker ones.
+        shortlist = [axes[index] for index in best if scores[index] > 2]
+        shortlists.append(shortlist if scores.max() > max_by_chance else [])
+    return shortlists
 
 
 class RegionSearch:
-    """For one column. `choices` counts the axes that the shortlist was chosen from."""
+    """The search for one column. Its `axes` were shortlisted from `axis_count`, which the tests allow for.
+
+    `is_outage` says whether the blanks of some rows are only a gap in recording, and so make no region.
+    """
 
     def __init__(
-        self, axes: Sequence[Axis], given: BoolArray, choices: int, vetoed: Callable[[BoolArray], bool]
+        self,
+        axes: Sequence[Axis],
+        is_observed: BoolArray,
+        axis_count: int,
+        is_outage: Callable[[BoolArray], bool],
     ) -> None:
-        self.axes, self.given, self.choices, self.vetoed = axes, given, choices, vetoed
-        self.ways = [(axis, sign) for axis in axes for sign in axis.signs]
-        self._codes = [2 * axis.bin + given for axis in axes]
+        self.axes = axes
+        self.is_observed = is_observed
+        self.axis_count = axis_count
+        self.is_outage = is_outage
+        self.options = [(axis, side) for axis in axes for side in axis.sides]
+        self._histogram_codes = [2 * axis.bin + is_observed for axis in axes]
 
-    def regions(self, counted: BoolArray | None = None) -> list[Region]:
-        """Each explains blanks that the ones before it do not. Only the `counted` rows are evidence."""
-        found, rest = list[Region](), np.ones(len(self.given), bool) if counted is None else counted.copy()
-        while len(found) < MOST_REGIONS and (rest & ~self.given).sum() >= LEAST_ROWS:
-            region = next((each for each in self._proposals(rest) if self._holds(each, rest)), None)
-            if region is None:
+    def find_regions(self, counted: BoolArray | None = None) -> list[Region]:
+        """Find regions greedily, each among the rows that the earlier ones leave of those `counted`."""
+        regions: list[Region] = []
+        remaining = np.ones(len(self.is_observed), bool) if counted is None else counted.copy()
+        while len(regions) < MAX_REGIONS and (remaining & ~self.is_observed).sum() >= MIN_ROWS:
+            accepted = (region for region in self._propose(remaining) if self._accepts(region, remaining))
+            best = next(accepted, None)
+            if best is None:
                 break
-            found.append(region)
-            rest &= ~rows_of(region)
-        for region in found[:-1]:  # a pair may take in a split that was found first
-            others = np.any([rows_of(other) for other in found if other is not region], axis=0)
-            if not (rows_of(region) & ~others).any():
-                found.remove(region)
-        return found
+            regions.append(best)
+            remaining &= ~region_rows(best)
+        for region in regions[:-1]:  # later regions may contain an earlier one
+            in_others = np.any([region_rows(other) for other in regions if other is not region], axis=0)
+            if not (region_rows(region) & ~in_others).any():
+                regions.remove(region)
+        return regions
 
-    def marks(self, axis: Axis, sign: int) -> Split | None:
-        """The split of one axis that is a region by itself, whether or not `regions` needed it."""
-        everywhere = np.ones(len(self.given), bool)
-        split = self._split(axis, sign, everywhere)
-        return split if split and self._holds((split,), everywhere) else None
+    def single_split(self, axis: Axis, side: Side) -> Split | None:
+        """Return the split of one axis that is a region by itself, even if `find_regions` passed it over."""
+        all_rows = np.ones(len(self.is_observed), bool)
+        split = self._place_edge(axis, side, all_rows)
+        return split if split and self._accepts((split,), all_rows) else None
 
-    def _proposals(self, rest: BoolArray) -> Iterator[Region]:
-        """Single splits, best first, and then pairs."""
-        gains, pure, bins = self._scan(rest)
-        for way in _best(pure, TRIES):
-            if split := self._split(*self.ways[way], rest):
+    def _propose(self, remaining: BoolArray) -> Iterator[Region]:
+        """Yield single splits, the best first, and then pairs of splits."""
+        gains, pure_gains, best_bins = self._scan_histograms(remaining)
+        for option in _best(pure_gains, MAX_PROPOSALS):
+            if split := self._place_edge(*self.options[option], remaining):
                 yield (split,)
+
         pairs = []
-        for way in _best(gains, PARENTS):
-            within = rest & bins[way][self.ways[way][0].bin]
-            pure = self._scan(within)[1]
-            pairs += [(pure[second], way, second, within) for second in _best(pure, 1)]
-        for _, way, second, within in sorted(pairs, key=lambda pair: -pair[0])[:TRIES]:
-            # Each edge is placed, and judged, among the rows that the other split takes.
-            rough = self._split(*self.ways[second], within)
-            first = rough and self._split(*self.ways[way], rest & rough.rows)
-            if first and (split := self._split(*self.ways[second], rest & first.rows)):
-                yield first, split
+        for first in _best(gains, MAX_FIRST_SPLITS):
+            axis, _ = self.options[first]
+            within = remaining & best_bins[first][axis.bin]
+            _, pure_gains, _ = self._scan_histograms(within)
+            pairs += [(pure_gains[second], first, second, within) for second in _best(pure_gains, 1)]
+        for _, first, second, within in sorted(pairs, key=lambda pair: -pair[0])[:MAX_PROPOSALS]:
+            # Each edge is placed, and tested, among the rows that the other split takes.
+            rough = self._place_edge(*self.options[second], within)
+            outer = rough and self._place_edge(*self.options[first], remaining & rough.rows)
+            inner = outer and self._place_edge(*self.options[second], remaining & outer.rows)
+            if outer and inner:
+                yield outer, inner
 
-    def _scan(self, within: BoolArray) -> tuple[FloatArray, FloatArray, BoolArray]:
-        """For each way to split: its best gain, the best that leaves no given cell, and the former's bins."""
+    def _scan_histograms(self, within: BoolArray) -> tuple[FloatArray, FloatArray, BoolArray]:
+        """Return each option's best gain, its best with a nearly blank inside, and the former's bins."""
         rows = np.flatnonzero(within)
-        counts = np.array([np.bincount(codes[rows], minlength=2 * BINS) for codes in self._codes])
-        counts = counts.repeat([len(axis.signs) for axis in self.axes], axis=0)
-        given, sizes = counts[:, 1:-2:2], counts[:, :-2:2] + counts[:, 1:-2:2]  # (ways, levels)
-        total_given, signs = self.given[rows].sum(), np.array([[sign] for _, sign in self.ways])
-        rates = _shrunk(given, sizes, total_given / len(rows))
-        order = np.where(signs == 0, rates, signs * np.arange(MOST_LEVELS)).argsort(axis=1, kind="stable")
-        given, sizes = (np.take_along_axis(each, order, 1).cumsum(axis=1) for each in (given, sizes))
-        # Any set of a number's values has more freedom, and so yields to a threshold that does as well.
-        is_free = np.array([[not sign and len(axis.signs) > 1] for axis, sign in self.ways])
-        gains = _gain(given, sizes, total_given, len(rows)) - is_free
-        gains[(sizes < LEAST_ROWS) | (sizes == sizes[:, -1:]) | (gains < LEAST_EVIDENCE)] = 0
-        bins = np.zeros((len(order), BINS), bool)
-        np.put_along_axis(bins, order, np.arange(MOST_LEVELS) <= gains.argmax(axis=1)[:, None], 1)
-        return gains.max(axis=1), np.where(given <= tolerated(sizes), gains, 0).max(axis=1), bins
+        counts = np.array([np.bincount(codes[rows], minlength=2 * BINS) for codes in self._histogram_codes])
+        counts = counts.repeat([len(axis.sides) for axis in self.axes], axis=0)
+        observed = counts[:, 1:-2:2]  # (options, levels)
+        sizes = counts[:, :-2:2] + observed
+        total_observed = self.is_observed[rows].sum()
 
-    def _split(self, axis: Axis, sign: int, within: BoolArray) -> Split | None:
-        """The likeliest edge of a region, placed among the exact values."""
+        # Put the bins in the order in which a split takes them. For a subset, the blankest come first.
+        sides = np.array([[side] for _, side in self.options])
+        rates = _shrunk_rates(observed, sizes, total_observed / len(rows))
+        order = np.where(sides == Side.SUBSET, rates, sides * np.arange(MAX_LEVELS)).argsort(kind="stable")
+        observed = np.take_along_axis(observed, order, 1).cumsum(axis=1)
+        sizes = np.take_along_axis(sizes, order, 1).cumsum(axis=1)
+
+        # A subset of a number's values has more freedom, so it loses to a threshold that does as well.
+        penalty = np.array([[side is Side.SUBSET and len(axis.sides) > 1] for axis, side in self.options])
+        gains = _likelihood_gain(observed, sizes, total_observed, len(rows)) - penalty
+        gains[(sizes < MIN_ROWS) | (sizes == sizes[:, -1:]) | (gains < MIN_EDGE_EVIDENCE)] = 0
+        best_bins = np.zeros((len(order), BINS), bool)
+        np.put_along_axis(best_bins, order, np.arange(MAX_LEVELS) <= gains.argmax(axis=1)[:, None], 1)
+        pure_gains = np.where(observed <= max_exceptions(sizes), gains, 0)
+        return gains.max(axis=1), pure_gains.max(axis=1), best_bins
+
+    def _place_edge(self, axis: Axis, side: Side, within: BoolArray) -> Split | None:
+        """Return the split with the likeliest edge, placed among the exact values."""
         level, count = axis.level[within], len(axis.levels)
-        sizes, given = (
-            np.bincount(each, minlength=count)[:count] for each in (level, level[self.given[within]])
-        )
-        order = np.flatnonzero(sizes)[:: sign or 1]
-        if not sign and len(order):
-            rates = _shrunk(given[order], sizes[order], given.sum() / sizes.sum())
-            order = order[np.lexsort([rates, given[order] > tolerated(sizes[order])])]
-        rows, hits = sizes[order].cumsum(), given[order].cumsum()
-        allowed = ((hits <= tolerated(rows)) & (rows >= LEAST_ROWS))[:-1]
-        if not sign:
-            allowed &= (given[order] <= tolerated(sizes[order]))[:-1]
+        sizes = np.bincount(level, minlength=count)[:count]
+        observed = np.bincount(level[self.is_observed[within]], minlength=count)[:count]
+        is_ordered = side is not Side.SUBSET
+        is_pure = observed <= max_exceptions(sizes)
+
+        # The region is the first levels in this order, up to and including the `edge`.
+        order = np.flatnonzero(sizes)
+        if is_ordered:
+            order = order[::side]
+        elif len(order):
+            rates = _shrunk_rates(observed[order], sizes[order], observed.sum() / sizes.sum())
+            order = order[np.lexsort([rates, ~is_pure[order]])]
+        rows, hits = sizes[order].cumsum(), observed[order].cumsum()  # `hits` counts observed cells
+        allowed = ((hits <= max_exceptions(rows)) & (rows >= MIN_ROWS))[:-1]
+        if not is_ordered:
+            allowed &= is_pure[order][:-1]
         if not allowed.any():
             return None
-        edge = int(np.where(allowed, _gain(hits, rows, hits[-1], rows[-1])[:-1], -np.inf).argmax())
-        # That gain compares with all the other rows. Those next to the edge say better where it lies.
-        band_rows, band_given = _band(rows, hits, edge)
-        beyond, inside = (band_given + 0.5) / (band_rows + 1), (hits[edge] + 0.5) / (rows[edge] + 1)
-        inside = min(inside, beyond / SHARPNESS)
-        cost = np.full(len(order), math.log(len(order))) * (1 if sign else np.arange(len(order)) + 1)
-        fit = (rows - hits) * math.log((1 - inside) / (1 - beyond)) + hits * math.log(inside / beyond) - cost
-        edge = int(np.where(allowed, fit[:-1], -np.inf).argmax())
 
-        chosen = np.zeros(count, bool)
-        chosen[order[: edge + 1]] = True
-        outside = (sizes > 0) & ~chosen
-        if sign:
-            chosen = sign * np.arange(count) <= sign * order[edge]
-        # Among many labels, the choice of a set explains no more than one bit for each.
-        explained = min(cost[edge], len(order) * math.log(2)) + math.log(self.choices)
-        return Split(axis, sign, chosen, outside, _evidence(rows, hits, edge, bool(sign)) - explained)
+        # A first edge compares the region with all other rows. The band next to it then places it better.
+        edge = int(np.where(allowed, _likelihood_gain(hits, rows, hits[-1], rows[-1])[:-1], -np.inf).argmax())
+        band_rows, band_hits = _band_outside(rows, hits, edge)
+        rate_outside = (band_hits + 0.5) / (band_rows + 1)
+        rate_inside = min((hits[edge] + 0.5) / (rows[edge] + 1), rate_outside / MIN_SHARPNESS)
+        levels_chosen = np.ones(len(order)) if is_ordered else np.arange(len(order)) + 1
+        log_choices = math.log(len(order)) * levels_chosen
+        per_blank = math.log((1 - rate_inside) / (1 - rate_outside))
+        log_likelihood = (rows - hits) * per_blank + hits * math.log(rate_inside / rate_outside)
+        edge = int(np.where(allowed, (log_likelihood - log_choices)[:-1], -np.inf).argmax())
 
-    def _holds(self, region: Region, rest: BoolArray) -> bool:
-        evidence, rows = min(split.evidence for split in region), rows_of(region)
-        if evidence < LEAST_EVIDENCE or self.given[rows].sum() > MOST_GIVEN_INSIDE * self.given.sum():
+        inside = np.zeros(count, bool)
+        inside[order[: edge + 1]] = True
+        outside = (sizes > 0) & ~inside
+        if is_ordered:  # a threshold also takes the levels that these rows lack
+            inside = side * np.arange(count) <= side * order[edge]
+        # Choosing a subset of many labels takes no more than one bit for each.
+        log_hypotheses = min(log_choices[edge], len(order) * math.log(2)) + math.log(self.axis_count)
+        evidence = _edge_evidence(rows, hits, edge, is_ordered) - log_hypotheses
+        return Split(axis, side, inside, outside, evidence)
+
+    def _accepts(self, region: Region, remaining: BoolArray) -> bool:
+        evidence = min(split.evidence for split in region)
+        if evidence < MIN_EDGE_EVIDENCE:
             return False
-        others = ~self.given[rest & ~rows]
-        if others.sum() > (rows & rest).sum():
-            # Most blanks have some other cause, of which this region may be just the far end.
-            if self.given[rows & rest].sum() > EXCEPTION_SHARE * (rows & rest).sum() + 1:
+        inside = region_rows(region)
+        if self.is_observed[inside].sum() > MAX_OBSERVED_INSIDE * self.is_observed.sum():
+            return False
+        inside &= remaining
+        is_blank_outside = ~self.is_observed[remaining & ~inside]
+        if is_blank_outside.sum() > inside.sum():
+            # Most blanks have some other cause, of which this region may be just the far end. Be stricter.
+            if self.is_observed[inside].sum() > MAX_EXCEPTION_RATE * inside.sum() + 1:
                 return False
-            evidence /= 2 * _run_length(others)
-        return evidence >= LEAST_EVIDENCE and not self.vetoed(rows & rest)
+            evidence /= 2 * _design_effect(is_blank_outside)
+        return evidence >= MIN_EDGE_EVIDENCE and not self.is_outage(inside)
 
 
-def _bins(counts: IntArray) -> IntArray:
-    """For each level. Bins are finer in the tails, and a common value such as 0 has one to itself."""
-    if len(counts) <= MOST_LEVELS:
+def _bin_levels(counts: IntArray) -> IntArray:
+    """Return each level's bin. Bins are finer in the tails, and a common value such as 0 has its own."""
+    if len(counts) <= MAX_LEVELS:
         return np.arange(len(counts))
-    ends = counts.cumsum()
-    tail = np.geomspace(LEAST_ROWS, max(ends[-1] / 24, LEAST_ROWS), 8)
-    places = np.searchsorted(ends, [*tail, *np.linspace(0, ends[-1], 24), *(ends[-1] - tail)])
-    return np.searchsorted(np.union1d(places - 1, places), np.arange(len(counts)))
+    cumulative = counts.cumsum()
+    total = cumulative[-1]
+    tail = np.geomspace(MIN_ROWS, max(total / 24, MIN_ROWS), 8)
+    cuts = np.searchsorted(cumulative, [*tail, *np.linspace(0, total, 24), *(total - tail)])
+    return np.searchsorted(np.union1d(cuts - 1, cuts), np.arange(len(counts)))
 
 
-def _best(gains: FloatArray, most: int) -> list[int]:
-    return [int(place) for place in (-gains).argsort(kind="stable")[:most] if gains[place] > 0]
+def _best(gains: FloatArray, count: int) -> list[int]:
+    return [int(index) for index in (-gains).argsort(kind="stable")[:count] if gains[index] > 0]
 
 
-def _shrunk(given: IntArray, sizes: IntArray, usual: float) -> FloatArray:
-    """Shares of given cells, drawn towards the usual one so that a label with few rows is not extreme."""
-    return np.asarray((given + 2 * usual) / (sizes + 2))
+def _shrunk_rates(observed: IntArray, sizes: IntArray, overall_rate: float) -> FloatArray:
+    """Return the shares of observed cells, shrunk so that a label with few rows is not extreme."""
+    return np.asarray((observed + 2 * overall_rate) / (sizes + 2))
 
 
-def _gain(given: IntArray, sizes: IntArray, all_given: int, all_rows: int) -> FloatArray:
-    """The log likelihood that a split adds, or 0 if its rows have more than their share of given cells."""
+def _likelihood_gain(observed: IntArray, sizes: IntArray, total_observed: int, total_rows: int) -> FloatArray:
+    """Return the log likelihood that each split adds, or 0 if its rows are not blanker than the rest."""
 
-    def fit(hits: IntArray | int, rows: IntArray | int) -> FloatArray:
+    def log_likelihood(hits: IntArray | int, rows: IntArray | int) -> FloatArray:
         return np.asarray(xlogy(hits, hits) + xlogy(rows - hits, rows - hits) - xlogy(rows, rows))
 
-    gain = fit(given, sizes) + fit(all_given - given, all_rows - sizes) - fit(all_given, all_rows)
-    return np.where(given * all_rows < all_given * sizes, gain, 0)
+    split = log_likelihood(observed, sizes) + log_likelihood(total_observed - observed, total_rows - sizes)
+    gain = split - log_likelihood(total_observed, total_rows)
+    return np.where(observed * total_rows < total_observed * sizes, gain, 0)
 
 
-def _band(rows: IntArray, hits: IntArray, edge: int) -> tuple[int, int]:
-    """The rows just outside an edge, and their given cells. `rows` and `hits` are running totals."""
-    wide = np.searchsorted(rows, rows[edge] + max(BAND_ROWS, BAND_SHARE * rows[edge]))
-    end = min(max(wide, np.searchsorted(hits, hits[edge] + BAND_GIVEN)), len(rows) - 1)
+def _band_outside(rows: IntArray, hits: IntArray, edge: int) -> tuple[int, int]:
+    """Count the rows just outside an edge, and their observed cells. `rows` and `hits` are running totals."""
+    enough_rows = np.searchsorted(rows, rows[edge] + max(MIN_BAND_ROWS, MIN_BAND_SHARE * rows[edge]))
+    enough_hits = np.searchsorted(hits, hits[edge] + MIN_BAND_OBSERVED)
+    end = min(max(enough_rows, enough_hits), len(rows) - 1)
     return int(rows[end] - rows[edge]), int(hits[end] - hits[edge])
 
 
-def _evidence(rows: IntArray, hits: IntArray, edge: int, ordered: bool) -> float:
-    """Fisher's test of a region against the rows just outside it, if the edge between them is sharp."""
-    band_rows, band_given = _band(rows, hits, edge)
-    size, given = int(rows[edge]), int(hits[edge])
-    start = np.searchsorted(rows, size - max(BAND_ROWS, BAND_SHARE * size), "right") - 1 if ordered else -1
-    near_rows, near_given = (size - rows[start], given - hits[start]) if start >= 0 else (size, given)
-    if SHARPNESS * max(given / size, (near_given - 1) / near_rows) > band_given / band_rows:
+def _edge_evidence(rows: IntArray, hits: IntArray, edge: int, is_ordered: bool) -> float:
+    """Return -log p of Fisher's test of a region against the band outside it, if their edge is sharp."""
+    band_rows, band_hits = _band_outside(rows, hits, edge)
+    region_size, region_hits = int(rows[edge]), int(hits[edge])
+    rate_inside = region_hits / region_size
+    if is_ordered:  # the band just inside the edge must be nearly blank too
+        start = np.searchsorted(rows, region_size - max(MIN_BAND_ROWS, MIN_BAND_SHARE * region_size), "right")
+        if start > 0:
+            rate_at_edge = (region_hits - hits[start - 1] - 1) / (region_size - rows[start - 1])
+            rate_inside = max(rate_inside, rate_at_edge)
+    if MIN_SHARPNESS * rate_inside > band_hits / band_rows:
         return -math.inf
-    ways = _log_choose(size, given) + _log_choose(band_rows, band_given)
-    return _log_choose(size + band_rows, given + band_given) - ways
+    log_ways = log_binomial(region_size, region_hits) + log_binomial(band_rows, band_hits)
+    return float(log_binomial(region_size + band_rows, region_hits + band_hits) - log_ways)
 
 
-def _log_choose(total: int, chosen: int) -> float:
-    return math.lgamma(total + 1) - math.lgamma(chosen + 1) - math.lgamma(total - chosen + 1)
-
-
-def _run_length(blank: BoolArray) -> float:
-    """How many rows count as one, where blanks come in runs, as a panel's do country by country."""
-    changes = int(np.count_nonzero(blank[1:] != blank[:-1]))
-    return max(1.0, 4 * len(blank) * float(blank.var()) / max(changes, 1) - 1)
+def _design_effect(is_blank: BoolArray) -> float:
+    """Return how many rows are worth one, where blanks come in runs, as a panel's do country by country."""
+    changes = int(np.count_nonzero(is_blank[1:] != is_blank[:-1]))
+    return max(1.0, 4 * len(is_blank) * float(is_blank.var()) / max(changes, 1) - 1)

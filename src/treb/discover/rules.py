@@ -1,6 +1,6 @@
 """Find a table's rules: its equations, its lookups, and the conditions under which a column is blank."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from treb.discover.equations import find_equations
 from treb.discover.lookups import find_lookups
-from treb.discover.structural import Structure, annotations_of, find_structure, scarce
+from treb.discover.structural import Structure, annotation_columns, find_structure, too_sparse_columns
 from treb.errors import TrebError
 from treb.rules.columns import is_flag, is_quantity, read_column, read_columns
-from treb.rules.expressions import Skip, Values
+from treb.rules.expressions import Skip
 from treb.rules.parsing import Origin, Rule, parse
 from treb.rules.rulebook import Rulebook, lookup_rules
 from treb.table.cells import Cells
@@ -25,24 +25,21 @@ from treb.util.arrays import BoolArray
 def find_rules(
     table: TypedTable, schema: Schema, stated: Sequence[Rule], keep_found: bool, is_wide: bool
 ) -> Rulebook:
-    """Return the stated rules, with those that are found and the columns that are left whole.
+    """Return the stated rules, with those that are found and the columns that are left unfilled.
 
     In a wide table, only the few columns that annotate its measurements are searched.
     """
-    searched = annotations_of(schema) if is_wide else schema
+    searched = annotation_columns(schema) if is_wide else schema
 
-    def repeats() -> dict[Hashable, BoolArray]:
-        rows = repeated_rows(engine_inputs(searched, table.cells, table.rows))
-        return {
-            searched.engine_columns[index].name: rows[index]
-            for index in rows
-            if index < len(searched.engine_columns)
-        }
+    def find_repeated_rows() -> dict[Hashable, BoolArray]:
+        by_index = repeated_rows(engine_inputs(searched, table.cells, table.rows))
+        columns = enumerate(searched.engine_columns)
+        return {column.name: by_index[index] for index, column in columns if index in by_index}
 
-    structure = find_structure(searched.without_found_links, table.cells, repeats)
+    structure = find_structure(searched.without_found_links, table.cells, find_repeated_rows)
     found = found_rules(searched, table.cells, stated, structure) if keep_found else []
-    not_searched = (column for column in schema.columns if column.name not in searched.by_name)
-    unfilled = structure.unfilled | scarce(not_searched, table.cells)
+    not_searched = [column for column in schema.columns if column.name not in searched.by_name]
+    unfilled = structure.unfilled | too_sparse_columns(not_searched, table.cells)
     return Rulebook.of([*stated, *found], schema, table.cells, {}, unfilled, structure.markers)
 
 
@@ -52,30 +49,21 @@ def found_rules(
     stated: Sequence[Rule],
     structure: Structure | None = None,
 ) -> list[Rule]:
-    """The relations, and the rules of the table's `structure`, that add something to the `stated` ones."""
+    """Return the relations, and the rules of the table's `structure`, that add to the `stated` ones."""
     rules = found_relations(schema, cells, stated)
     for text in (structure or find_structure(schema, cells)).rules:
         with suppress(TrebError):  # names or labels too long to write as a rule
             rules.append(parse(text, schema, Origin.FOUND))
-    said = {_subject(rule) for rule in stated if rule.skip or any(r.symbol == "==" for r in rule.relations)}
-    skips = [rule.skip for rule in stated if rule.skip]
-
-    def is_covered(found: Skip) -> bool:
-        if not (same := [skip for skip in skips if skip.name == found.name]):
-            return False
-        values = _read({name for skip in (found, *same) for name in skip.columns}, schema, cells)
-        covered = np.any([skip.applies(values) for skip in same], axis=0)
-        return not (found.applies(values) & ~covered & cells[found.name].blank).any()
-
-    return [
-        rule for rule in rules if _subject(rule) not in said and not (rule.skip and is_covered(rule.skip))
-    ]
+    stated_subjects = {_subject(rule) for rule in stated if rule.skip or _is_equation(rule)}
+    new_rules = [rule for rule in rules if _subject(rule) not in stated_subjects]
+    return [rule for rule in new_rules if not (rule.skip and _is_covered(rule.skip, stated, schema, cells))]
 
 
 def found_relations(
     schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule] = ()
 ) -> list[Rule]:
-    # The order of the rows is no cell of theirs, and a found group is a key like any other.
+    """Return the equations and lookups that could help to fill a column."""
+    # Here a found group is a key like any other, and the order of the rows is no column.
     schema = replace(schema.without_found_links, columns=schema.own_columns)
     numbers = [c for c in schema.engine_columns if (is_quantity(c) or is_flag(c)) and not c.personal]
     equations = find_equations(schema, {c.name: read_column(c, cells[c.name]) for c in numbers})
@@ -84,9 +72,21 @@ def found_relations(
     return useful + lookup_rules(lookups, schema)
 
 
-def _read(names: Collection[Hashable], schema: Schema, cells: Mapping[Hashable, Cells]) -> Values:
-    return read_columns((c for c in schema.columns if c.name in names and c.name in cells), cells)
+def _is_equation(rule: Rule) -> bool:
+    return any(relation.symbol == "==" for relation in rule.relations)
 
 
 def _subject(rule: Rule) -> tuple[Hashable, frozenset[Hashable]]:
-    return rule.skip and rule.skip.name, frozenset(rule.names)
+    """Return what a rule is about: the column that it leaves blank, if any, and all that it names."""
+    return (rule.skip.name if rule.skip else None), frozenset(rule.names)
+
+
+def _is_covered(skip: Skip, stated: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]) -> bool:
+    """Return whether the stated rules already leave every blank that a found rule would."""
+    stated_skips = [rule.skip for rule in stated if rule.skip and rule.skip.name == skip.name]
+    if not stated_skips:
+        return False
+    names = {name for condition in (skip, *stated_skips) for name in condition.columns}
+    values = read_columns((c for c in schema.columns if c.name in names and c.name in cells), cells)
+    is_left = np.any([condition.applies(values) for condition in stated_skips], axis=0)
+    return not (skip.applies(values) & ~is_left & cells[skip.name].blank).any()

@@ -1,9 +1,16 @@
-"""The uncertainty of the model itself, which makes draws differ by more than noise.
+"""Add the uncertainty of the model's parameters to multiple imputations, as Rubin's rules require.
 
-A small Bayesian regression sits on top of a column's forecasts, and tilts their weights up or down, wider or
-narrower, according to the row's other cells. Its estimate undoes the shrinkage that suits a single fill but
-would weaken the relations that an analysis measures. Each completed table takes its own coefficients from
-the posterior, so tables disagree as much as the given cells leave room for.
+An engine has one set of weights, so its draws would differ only by noise. A small Bayesian regression is
+therefore put on top of each column's forecasts. It reweights a forecast's values by exponential tilting:
+
+    new weight  ∝  weight * exp(statistics(value) @ natural parameters)
+
+For a number the statistics are z and z²/2, which move the forecast's mean and its width. For a category they
+indicate the labels. The natural parameters are linear in the row's other cells.
+
+The posterior mode undoes the shrinkage that suits a single fill, but would weaken the relations that an
+analysis measures. Each completed table draws its own coefficients from a Laplace approximation, so the tables
+disagree as much as the observed cells leave room for.
 """
 
 from dataclasses import dataclass
@@ -16,138 +23,141 @@ from scipy.special import ndtri
 from treb.engines.features import MAX_Z, Features, common_labels, most_related
 from treb.engines.forecast import Forecast
 from treb.util.arrays import FloatArray, IntArray
-from treb.util.gaussian import Gaussian
-from treb.util.statistics import average_ranks
+from treb.util.statistics import Gaussian, average_ranks, standardize
 
-MOST_TERMS = 40
-CELLS_PER_TERM = 5  # and twice as many for a product
-CURVED = 4  # the features most related to the column also enter as squares and products
-PRIOR_SPREAD = 0.5  # of a coefficient, in forecast standard deviations per feature's; twice that in log odds
-# Of the whole tilt, likewise. Many wide priors add up to a belief in wild forecasts, and where few cells
-# contradict it, as with a rare label, the draws have far too many of that label.
-TOTAL_SPREAD = 1.0
-PRODUCT_SHARE, WIDTH_SHARE = (
-    0.5,
-    0.3,
-)  # of PRIOR_SPREAD: for a square or product, and for a slope of the width
-SKEWED = 0.03  # the mean square by which a feature differs from its normal scores
-MOST_NARROWING = 0.5  # of a forecast's variance
-FIXED = 1e-4  # the prior spread of a coefficient that is not wanted
-WIDEST = 0.99  # the share of the given cells' forecasts that a tilt moves in full
-STEEPEST = 100  # in log odds, so that no weight overflows
-NEWTON_STEPS, LONGEST_STEP = 6, 0.5
-CENTRING_ROWS, CENTRING_STEPS = 500, 3
-EM_ROWS, EM_ROUNDS = 2000, 5
+# The terms of the regression.
+MAX_TERMS = 40
+MIN_CELLS_PER_TERM = 5  # and twice as many for a product
+MAX_CURVED_FEATURES = 4  # the most related features also enter as squares and products, and move the width
+MIN_SKEW = 0.03  # the mean square by which a feature differs from its normal scores, for those to be used
+
+# Standard deviations of the priors, in those of the forecast for each of the feature's. Log odds get twice.
+SLOPE_PRIOR = 0.5
+PRODUCT_PRIOR = SLOPE_PRIOR * 0.5  # for a square or a product
+WIDTH_PRIOR = SLOPE_PRIOR * 0.3  # for a slope of the width
+ZERO_PRIOR = 1e-4  # for a coefficient that is held at 0
+# Many wide priors add up to a belief in extreme forecasts. Where few cells contradict that, as with a rare
+# label, the draws would have far too many of that label.
+MAX_TOTAL_PRIOR = 1.0
+
+MAX_NARROWING = 0.5  # of a forecast's variance
+WIDE_FORECAST_QUANTILE = 0.99  # of the observed cells' widths. A wider forecast moves no more than that one.
+MAX_LOG_ODDS = 100  # so that no weight overflows
+NEWTON_STEPS, MAX_NEWTON_STEP = 6, 0.5
+MAX_CENTRING_ROWS, MAX_EM_ROWS = 500, 2000
 
 
 @dataclass(frozen=True)
 class Terms:
-    """The features that a small regression for one column reads."""
+    """The predictors of a small regression for one column."""
 
     features: Features
-    chosen: IntArray  # the features that enter alone
-    joint: Gaussian  # of those, to stand in for their blanks
-    pairs: IntArray  # (2, products) among the chosen
+    chosen: IntArray  # the features that enter, the most related first
+    joint: Gaussian  # of the chosen features, which fills their blanks
+    pairs: IntArray  # (2, products): indices into `chosen`
     labels: FloatArray | None  # whose odds move, or None for a number
 
     @classmethod
     def of(
         cls, features: Features, rows: FloatArray, column: int, is_label: bool, excluded: tuple[int, ...] = ()
     ) -> Self:
-        """`rows` are those in which the column is given."""
-        z, own = features(rows), features.column == column
-        others = np.flatnonzero(~own & ~np.isin(features.column, excluded))
-        room = min(MOST_TERMS, len(rows) // CELLS_PER_TERM)
-        chosen, joint = others[:0], Gaussian.standard(0)
-        if room and len(others):
-            chosen = others[most_related(np.nan_to_num(z[:, others]), z[:, own], room)]
-            joint = Gaussian.standard(len(chosen)).refitted(z[:EM_ROWS, chosen], shrink=1, rounds=EM_ROUNDS)
-        pairs = np.array(np.triu_indices(min(CURVED, len(chosen))))
+        """Choose as many terms as the `rows` can support. The column is observed in all of them."""
+        z = features(rows)
+        is_outcome = features.column == column
+        candidates = np.flatnonzero(~is_outcome & ~np.isin(features.column, excluded))
+        max_chosen = min(MAX_TERMS, len(rows) // MIN_CELLS_PER_TERM)
+        chosen, joint = candidates[:0], Gaussian.standard(0)
+        if max_chosen and len(candidates):
+            chosen = candidates[most_related(np.nan_to_num(z[:, candidates]), z[:, is_outcome], max_chosen)]
+            joint = Gaussian.standard(len(chosen)).refitted(z[:MAX_EM_ROWS, chosen], shrink=1, rounds=5)
+
+        pairs = np.array(np.triu_indices(min(MAX_CURVED_FEATURES, len(chosen))))
         first, second = chosen[pairs]
-        is_indicator = ~np.isnan(features.label[first])
-        of_one_category = is_indicator & (features.column[first] == features.column[second])
-        pairs = pairs[:, ~of_one_category][
-            :, : max(0, min(MOST_TERMS, len(rows) // CELLS_PER_TERM // 2) - len(chosen))
-        ]
+        of_one_category = ~np.isnan(features.label[first]) & (
+            features.column[first] == features.column[second]
+        )
+        max_products = max(0, min(MAX_TERMS, len(rows) // (2 * MIN_CELLS_PER_TERM)) - len(chosen))
+        pairs = pairs[:, ~of_one_category][:, :max_products]
         return cls(features, chosen, joint, pairs, common_labels(rows[:, column])[1:] if is_label else None)
 
-    def alone(self, rows: FloatArray) -> FloatArray:  # (cells, chosen)
-        return self.joint.predict(self.features(rows)[:, self.chosen])[0]
+    def with_blanks(self, rows: FloatArray) -> FloatArray:
+        """Return the chosen features of some rows, with NaN for a blank."""
+        return self.features(rows)[:, self.chosen]
 
     def products(self, z: FloatArray) -> FloatArray:
         return (z[:, self.pairs[0]] * z[:, self.pairs[1]]).clip(-2 * MAX_Z, 2 * MAX_Z)
 
-    def design(self, rows: FloatArray) -> FloatArray:  # (cells, terms)
-        z = self.alone(rows)
-        return np.column_stack([np.ones(len(rows)), z, self.products(z)])
-
 
 @dataclass(frozen=True)
-class Design:
-    """What a column's tilt depends on, and which aspects of a forecast it moves.
+class _TiltingModel:
+    """One column's design matrix, sufficient statistics and prior.
 
-    A few far values would decide a skewed feature's square and products, so those are of its normal scores.
-    It enters alone in both forms, since an analysis may be linear in either.
+    A few far values would decide a skewed feature's square and products, so those use its normal scores.
+    The feature itself enters in both forms, since an analysis may be linear in either.
     """
 
     terms: Terms
-    scores: dict[int, tuple[FloatArray, FloatArray]]  # by place among the chosen: values, and their scores
-    widest: float  # the standard deviation of the given cells' widest forecasts
+    normal_scores: dict[int, tuple[FloatArray, FloatArray]]  # by index in `chosen`: values, and their scores
+    max_deviation: float  # the standard deviation of the observed cells' widest forecasts
 
     @classmethod
-    def of(cls, terms: Terms, rows: FloatArray, given: Forecast) -> Self:
-        scores = {}
-        for at, z in enumerate(terms.features(rows)[:, terms.chosen[:CURVED]].T):
-            z = z[~np.isnan(z)]
+    def build(cls, terms: Terms, rows: FloatArray, observed: Forecast) -> Self:
+        normal_scores = {}
+        for index, feature in enumerate(terms.with_blanks(rows)[:, :MAX_CURVED_FEATURES].T):
+            z = feature[~np.isnan(feature)]
             values, first = np.unique(z, return_index=True)
             if len(values) > 2:
-                normal = ndtri((average_ranks(z) - 0.5) / len(z))
-                normal = z.mean() + z.std() * (normal - normal.mean()) / normal.std()
-                if np.square(normal - z).mean() > SKEWED:
-                    scores[at] = values, normal[first]
-        return cls(terms, scores, float(np.quantile(_deviation(given), WIDEST)) if len(given) else np.inf)
+                scores = ndtri((average_ranks(z) - 0.5) / len(z))
+                scores = z.mean() + z.std() * (scores - scores.mean()) / scores.std()
+                if np.square(scores - z).mean() > MIN_SKEW:
+                    normal_scores[index] = values, scores[first]
+        widest = (
+            np.quantile(_standard_deviation(observed), WIDE_FORECAST_QUANTILE) if len(observed) else np.inf
+        )
+        return cls(terms, normal_scores, float(widest))
 
-    def __call__(self, rows: FloatArray) -> FloatArray:  # (cells, terms)
-        z = self.terms.alone(rows)
+    def design(self, rows: FloatArray) -> FloatArray:
+        """Return the design matrix, as (cells, terms)."""
+        z, _ = self.terms.joint.predict(self.terms.with_blanks(rows))
         scored = z.copy()
-        for at, (values, scores) in self.scores.items():
-            scored[:, at] = np.interp(z[:, at], values, scores)
-        skews = (z - scored)[:, list(self.scores)]
+        for index, (values, scores) in self.normal_scores.items():
+            scored[:, index] = np.interp(z[:, index], values, scores)
+        skews = (z - scored)[:, list(self.normal_scores)]
         return np.column_stack([np.ones(len(rows)), scored, skews, self.terms.products(scored)])
 
-    def aspects(self, forecast: Forecast, values: FloatArray) -> FloatArray:
-        """(cells, values, aspects): which label each value is, or how high and how far out it lies."""
+    def statistics(self, forecast: Forecast, values: FloatArray) -> FloatArray:
+        """Return the sufficient statistics of some values for each cell, as (cells, values, statistics)."""
         if self.terms.labels is not None:
             return np.asarray(values[..., None] == self.terms.labels, float)
-        # A truth beyond the forecast's reach counts as its end: no tilt could put weight there.
-        reached, deviation = (
-            values.clip(forecast.values[:, :1], forecast.values[:, -1:]),
-            _deviation(forecast),
-        )
-        z = ((reached / 2 - forecast.mean()[:, None] / 2) / deviation * 2).clip(-MAX_Z, MAX_Z)
-        # A forecast that was widened beyond the fitted range has the model's doubt in it already.
-        z *= np.minimum(self.widest, deviation) / deviation
+        # A truth beyond the forecast's values counts as the last of them, since no weight can go farther.
+        values = values.clip(forecast.values[:, :1], forecast.values[:, -1:])
+        deviation = _standard_deviation(forecast)
+        z = standardize(values, forecast.mean()[:, None], deviation, MAX_Z)
+        # A forecast that extrapolation has widened holds the model's uncertainty already.
+        z *= np.minimum(self.max_deviation, deviation) / deviation
         return np.stack([z, z * z / 2], axis=2)
 
-    def prior_spread(self) -> FloatArray:  # (terms, aspects)
+    def prior_deviations(self) -> FloatArray:
+        """Return the prior standard deviation of each coefficient, as (terms, statistics)."""
         terms = self.terms
-        counts = [1 + len(terms.chosen) + len(self.scores), terms.pairs.shape[1]]
-        by_term = PRIOR_SPREAD * np.repeat([1, PRODUCT_SHARE], counts)
-        by_term[1:] *= TOTAL_SPREAD / max(TOTAL_SPREAD, float(np.linalg.norm(by_term[1:])))
+        counts = [1 + len(terms.chosen) + len(self.normal_scores), terms.pairs.shape[1]]
+        location = np.repeat([SLOPE_PRIOR, PRODUCT_PRIOR], counts)
+        location[1:] *= MAX_TOTAL_PRIOR / max(MAX_TOTAL_PRIOR, float(np.linalg.norm(location[1:])))
         if terms.labels is not None:
-            return np.tile(2 * by_term[:, None], len(terms.labels))
-        width = np.full(len(by_term), FIXED)
-        width[0], width[1 : 1 + min(CURVED, len(terms.chosen))] = PRIOR_SPREAD / 2, PRIOR_SPREAD * WIDTH_SHARE
-        return np.column_stack([by_term, width])
+            return np.tile(2 * location[:, None], len(terms.labels))
+        width = np.full(len(location), ZERO_PRIOR)
+        width[0] = SLOPE_PRIOR / 2
+        width[1 : 1 + min(MAX_CURVED_FEATURES, len(terms.chosen))] = WIDTH_PRIOR
+        return np.column_stack([location, width])
 
 
 @dataclass(frozen=True)
 class ParameterDraws:
-    """One column's tilt in each completed table."""
+    """One column's coefficients in each completed table."""
 
-    design: Design
-    coefficients: FloatArray  # (tables, terms, aspects)
-    covariance: FloatArray  # of the posterior, for the coefficients flattened
+    model: _TiltingModel
+    coefficients: FloatArray  # (tables, terms, statistics)
+    covariance: FloatArray  # of the posterior, for one table's coefficients flattened
 
     @classmethod
     def drawn(
@@ -160,54 +170,81 @@ class ParameterDraws:
         rng: np.random.Generator,
         tables: int,
     ) -> Self:
-        """From the normal approximation to the posterior. `truth` is NaN for the cells that are blank.
+        """Draw from the Laplace approximation to the posterior. `truth` is NaN for the cells that are blank.
 
-        `unseen` counts the cells that the model learned from beyond those here. They are taken to agree
-        with it, and so hold the tilt near zero.
+        `unseen` counts the cells that the engine learned from beyond those here. They are taken to agree
+        with its forecasts, and so hold the coefficients near zero.
         """
-        given = ~np.isnan(truth)
-        designed = Design.of(terms, rows, forecast[given])
-        design, spread = designed(rows), designed.prior_spread()
-        aspects = designed.aspects(forecast, forecast.values)
-        prior = np.diag(spread.ravel() ** -2.0)
+        is_observed = ~np.isnan(truth)
+        model = _TiltingModel.build(terms, rows, forecast[is_observed])
+        design, statistics = model.design(rows), model.statistics(forecast, forecast.values)
+        prior_deviations = model.prior_deviations()
+        shape, size = prior_deviations.shape, prior_deviations.size
+        prior_precision = np.diag(prior_deviations.ravel() ** -2.0)
         if unseen:
-            prior += unseen / len(rows) * _information(design, aspects, forecast.weights)
+            prior_precision += unseen / len(rows) * _fisher_information(design, statistics, forecast.weights)
 
-        design, aspects, forecast = design[given], aspects[given], forecast[given]
-        observed = designed.aspects(forecast, truth[given, None])[:, 0]
-        estimate = np.zeros(spread.size)
+        # Find the mode by Newton's method.
+        design, statistics, forecast = design[is_observed], statistics[is_observed], forecast[is_observed]
+        true_statistics = model.statistics(forecast, truth[is_observed, None])[:, 0]
+        mode = np.zeros(size)
         for _ in range(NEWTON_STEPS):
-            weights = _tilted(forecast.weights, aspects, design @ estimate.reshape(spread.shape))
-            surplus = design.T @ (observed - (weights[:, None] @ aspects)[:, 0])
-            factor = scipy.linalg.cho_factor(prior + _information(design, aspects, weights))
-            step = scipy.linalg.cho_solve(factor, surplus.ravel() - prior @ estimate)
-            estimate += step * LONGEST_STEP / np.abs(step).max(initial=LONGEST_STEP)
-        noise = scipy.linalg.solve_triangular(factor[0], rng.standard_normal((tables, spread.size)).T).T
-        some = slice(CENTRING_ROWS)
-        sample = design[some], aspects[some], forecast[some], estimate.reshape(spread.shape)
-        centred = 1 if terms.labels is None else len(terms.labels)
-        coefficients = _centred(*sample, noise.reshape(tables, *spread.shape), centred)
-        return cls(designed, coefficients, scipy.linalg.cho_solve(factor, np.eye(spread.size)))
+            weights = _tilt(forecast.weights, statistics, design @ mode.reshape(shape))
+            score = design.T @ (true_statistics - (weights[:, None] @ statistics)[:, 0])
+            cholesky = scipy.linalg.cho_factor(
+                prior_precision + _fisher_information(design, statistics, weights)
+            )
+            step = scipy.linalg.cho_solve(cholesky, score.ravel() - prior_precision @ mode)
+            mode += step * MAX_NEWTON_STEP / np.abs(step).max(initial=MAX_NEWTON_STEP)
+
+        noise = scipy.linalg.solve_triangular(cholesky[0], rng.standard_normal((tables, size)).T).T
+        sample = slice(MAX_CENTRING_ROWS)
+        coefficients = _add_noise_keeping_means(
+            mode.reshape(shape),
+            noise.reshape(tables, *shape),
+            design[sample],
+            statistics[sample],
+            forecast[sample].weights,
+            means=1 if terms.labels is None else len(terms.labels),
+        )
+        return cls(model, coefficients, scipy.linalg.cho_solve(cholesky, np.eye(size)))
 
     def apply(self, forecast: Forecast, rows: FloatArray, table: IntArray) -> FloatArray:
-        """Each cell's weights, tilted by the coefficients of the completed `table` that it belongs to."""
-        design, aspects = self.design(rows), self.design.aspects(forecast, forecast.values)
-        weights = _tilted(forecast.weights, aspects, (design[:, None] @ self.coefficients[table])[:, 0])
-        if self.design.terms.labels is not None:
+        """Return new weights for each cell, from the coefficients of the completed `table` that it is in."""
+        design, statistics = self.model.design(rows), self.model.statistics(forecast, forecast.values)
+        weights = _tilt(forecast.weights, statistics, (design[:, None] @ self.coefficients[table])[:, 0])
+        if self.model.terms.labels is not None:
             return weights
-        # The estimate is off by as much as the tables' coefficients vary, so a cell's mean has that twice.
-        doubt = 2 * (design @ self.covariance[::2, ::2] * design).sum(axis=1, keepdims=True)
-        return _narrowed(weights, aspects[..., 0], doubt)
+        # The mode is off by as much as the tables' coefficients vary, so that variance counts twice.
+        location_covariance = self.covariance[::2, ::2]
+        tilt_variance = 2 * (design @ location_covariance * design).sum(axis=1, keepdims=True)
+        return _narrow(weights, statistics[..., 0], tilt_variance)
 
 
-def _deviation(forecast: Forecast) -> FloatArray:  # (cells, 1), never 0
+def _tilt(weights: FloatArray, statistics: FloatArray, natural_parameters: FloatArray) -> FloatArray:
+    log_odds = (statistics @ natural_parameters[..., None])[..., 0].clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
+    tilted = weights * np.exp(log_odds)
+    return np.asarray(tilted / tilted.sum(axis=1, keepdims=True))
+
+
+def _fisher_information(design: FloatArray, statistics: FloatArray, weights: FloatArray) -> FloatArray:
+    """Return the information matrix of the coefficients, flattened from (terms, statistics)."""
+    centred = statistics - weights[:, None] @ statistics
+    covariance = (centred * weights[..., None]).mT @ centred  # (cells, statistics, statistics)
+    blocks = np.tensordot(design[:, :, None, None] * covariance[:, None], design, axes=(0, 0))
+    size = design.shape[1] * statistics.shape[2]
+    return np.asarray(blocks.transpose(0, 1, 3, 2).reshape(size, size))
+
+
+def _standard_deviation(forecast: Forecast) -> FloatArray:
+    """Return each forecast's standard deviation, as (cells, 1). It is never 0."""
     unit = np.abs(forecast.values).max(axis=1, keepdims=True).clip(min=1e-290)  # so that squares stay finite
-    misses = forecast.values / unit - forecast.mean()[:, None] / unit
-    return np.asarray(unit * (np.sqrt((forecast.weights * misses**2).sum(axis=1, keepdims=True)) + 1e-12))
+    deviations = forecast.values / unit - forecast.mean()[:, None] / unit
+    return np.asarray(unit * (np.sqrt((forecast.weights * deviations**2).sum(axis=1, keepdims=True)) + 1e-12))
 
 
-def _narrowed(weights: FloatArray, z: FloatArray, doubt: FloatArray) -> FloatArray:
-    """Take out of each forecast's variance what `doubt`, the variance of its pull, adds. Its mean stays.
+def _narrow(weights: FloatArray, z: FloatArray, tilt_variance: FloatArray) -> FloatArray:
+    """Take out of each forecast the variance that the uncertainty of its tilt adds. Its mean stays.
 
     Draws would otherwise vary more than the column does, and that noise weakens its effect in any analysis.
     """
@@ -217,56 +254,46 @@ def _narrowed(weights: FloatArray, z: FloatArray, doubt: FloatArray) -> FloatArr
 
     z = z - mean(z)
     variance = mean(z * z) + 1e-12
-    farness = z * (z - mean(z * z * z) / variance) - variance  # unrelated to z, and so 0 with two values
-    share = (doubt * variance).clip(max=MOST_NARROWING)
-    pull = share / (1 - share) * variance / np.maximum(mean(farness**2), 2 * variance**2)
-    return _tilted(weights, farness[..., None], -pull)
+    quadratic = z * (z - mean(z * z * z) / variance) - variance  # orthogonal to z, and so 0 with two values
+    share = (tilt_variance * variance).clip(max=MAX_NARROWING)
+    strength = share / (1 - share) * variance / np.maximum(mean(quadratic**2), 2 * variance**2)
+    return _tilt(weights, quadratic[..., None], -strength)
 
 
-def _centred(
-    design: FloatArray,
-    aspects: FloatArray,
-    forecast: Forecast,
-    estimate: FloatArray,
+def _add_noise_keeping_means(
+    mode: FloatArray,
     noise: FloatArray,
-    centred: int,
+    design: FloatArray,
+    statistics: FloatArray,
+    weights: FloatArray,
+    means: int,
 ) -> FloatArray:
-    """Each table's coefficients, with intercepts that keep the given cells' average where it should be.
+    """Return each table's coefficients, with intercepts that keep the first `means` statistics' averages.
 
-    That goes for the first `centred` aspects. Odds are convex, so noise in the slopes would raise a rare
-    label's share in every table. The true posterior lowers the intercept to match, which its normal
-    approximation cannot do.
+    Odds are convex, so noise in the slopes would raise a rare label's share in every table. The true
+    posterior lowers the intercept to match, which its normal approximation cannot do.
     """
-    coefficients, pull = estimate + noise, design @ estimate
-    if not aspects.size:
+    coefficients = mode + noise
+    if not statistics.size:
         return coefficients
-    information = _information(design, aspects, _tilted(forecast.weights, aspects, pull))[:centred]
-    ones, moved, ridge = design[:, :1], aspects[..., :centred], np.eye(centred) * 1e-3
-    longest = 1 / max(1, np.abs(moved).max())  # so that no step changes any odds by much
+    at_mode = design @ mode
+    information = _fisher_information(design, statistics, _tilt(weights, statistics, at_mode))[:means]
+    intercept, kept = design[:, :1], statistics[..., :means]
+    ridge = np.eye(means) * 1e-3
+    max_step = 1 / max(1, np.abs(kept).max())  # so that no step changes any odds by much
 
-    def total(weights: FloatArray) -> FloatArray:
-        return np.asarray((weights[:, None] @ moved).sum(axis=0)[0])
+    def total(tilted: FloatArray) -> FloatArray:
+        return np.asarray((tilted[:, None] @ kept).sum(axis=0)[0])
 
-    for own, each in zip(coefficients, noise, strict=True):
-        alike = np.zeros(aspects.shape[2])  # the part of the noise that an intercept could stand for
-        alike[:centred] = np.linalg.solve(information[:, :centred] + ridge, information @ each.ravel())
-        wanted = total(_tilted(forecast.weights, aspects, pull + alike))
-        for _ in range(CENTRING_STEPS):
-            weights = _tilted(forecast.weights, aspects, design @ own)
-            step = np.linalg.solve(_information(ones, moved, weights) + ridge, wanted - total(weights))
-            own[0, :centred] += step.clip(-longest, longest)
+    for table_coefficients, table_noise in zip(coefficients, noise, strict=True):
+        # The averages should move only by the part of the noise that an intercept could stand for.
+        shift = np.zeros(statistics.shape[2])
+        shift[:means] = np.linalg.solve(information[:, :means] + ridge, information @ table_noise.ravel())
+        target = total(_tilt(weights, statistics, at_mode + shift))
+        for _ in range(3):  # Newton's method
+            tilted = _tilt(weights, statistics, design @ table_coefficients)
+            step = np.linalg.solve(
+                _fisher_information(intercept, kept, tilted) + ridge, target - total(tilted)
+            )
+            table_coefficients[0, :means] += step.clip(-max_step, max_step)
     return coefficients
-
-
-def _tilted(weights: FloatArray, aspects: FloatArray, pull: FloatArray) -> FloatArray:
-    tilted = weights * np.exp((aspects @ pull[..., None])[..., 0].clip(-STEEPEST, STEEPEST))
-    return np.asarray(tilted / tilted.sum(axis=1, keepdims=True))
-
-
-def _information(design: FloatArray, aspects: FloatArray, weights: FloatArray) -> FloatArray:
-    """Fisher's, for the coefficients flattened from (terms, aspects)."""
-    centred = aspects - weights[:, None] @ aspects
-    covariance = (centred * weights[..., None]).mT @ centred  # (cells, aspects, aspects)
-    blocks = np.tensordot(design[:, :, None, None] * covariance[:, None], design, axes=(0, 0))
-    size = design.shape[1] * aspects.shape[2]
-    return np.asarray(blocks.transpose(0, 1, 3, 2).reshape(size, size))
