@@ -1,4 +1,4 @@
-"""Repeated rows: held-out cells may copy their twins only as far as the real blanks can."""
+"""Repeated rows: held-out cells may copy their duplicates only as far as the real blanks can."""
 
 import numpy as np
 import pandas as pd
@@ -32,8 +32,10 @@ def joined(values):
 
 def share_hidden(values):
     """By column, of the given cells."""
-    twins = find_duplicates(values, None, 0)
-    return {j: (np.bincount(codes)[codes] > 1)[~np.isnan(values[:, j])].mean() for j, codes in twins.items()}
+    duplicates = find_duplicates(values, None, 0)
+    return {
+        j: (np.bincount(codes)[codes] > 1)[~np.isnan(values[:, j])].mean() for j, codes in duplicates.items()
+    }
 
 
 @pytest.mark.parametrize("table", [holed(items())[OF_ROW], joined(holed(items())), items()[OF_ROW]])
@@ -56,8 +58,8 @@ def test_where_half_of_the_blanks_can_copy_half_of_the_duplicates_stay_in_sight(
 
 def test_a_set_of_duplicates_is_held_out_whole_by_one_member():
     table = holed(items())[OF_ROW]
-    twins = find_duplicates(table, None, 0)
-    by = split_held_out(~np.isnan(table), HoldOut(4, 0.1), np.random.default_rng(0), twins=twins)
+    duplicates = find_duplicates(table, None, 0)
+    by = split_held_out(~np.isnan(table), HoldOut(4, 0.1), np.random.default_rng(0), duplicates=duplicates)
     assert (pd.DataFrame(by).groupby(OF_ROW).nunique() == 1).all(axis=None)
     assert (by != NOT_HELD_OUT)[~np.isnan(table)].mean() == pytest.approx(0.4, abs=0.02)
 
@@ -69,7 +71,7 @@ def test_after_a_join_the_claims_are_true_and_draws_are_as_wide_as_the_errors():
     want = truth[cells.row, cells.column.astype(int)]
     assert ((cells.lower <= want) & (want <= cells.upper)).mean() == pytest.approx(0.9, abs=0.07)
     assert accuracy.error.mean() == pytest.approx(np.abs(cells.value - want).mean(), rel=0.2)
-    assert accuracy.held_out.max() < ITEMS / 4  # twins count once
+    assert accuracy.held_out.max() < ITEMS / 4  # duplicates count once
     drawn = np.array(
         [each.to_numpy()[cells.row, cells.column.astype(int)] for each in imputer.draw(table, 8)]
     )
