@@ -150,7 +150,7 @@ def cost() -> None:
         values = (rng.normal(size=(rows, 1)) + rng.normal(size=(rows, columns))).round(2)
         values[rng.random(values.shape) < 0.1] = np.nan
         seconds = (
-            timed(Ranges.of, values, (Variable(),) * columns)[1],
+            timed(Ranges.fit, values, (Variable(),) * columns)[1],
             timed(find_duplicates, values, None, 0)[1],
         )
         print(f"{rows:,} by {columns:,}: ranges {seconds[0]:.2f} s, twins {seconds[1]:.2f} s")

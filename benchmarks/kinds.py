@@ -38,7 +38,7 @@ def flagged(table: pd.DataFrame) -> Iterator[tuple[str, str, object]]:
             )
             yield finding, str(column.name), cells.distinct[:3].tolist()
         elif found := suspect_values(column, cells, codes=True) | suspect_values(column, cells, codes=False):
-            rest = cells.numbers()[~column.fences.exclude(cells.numbers())]
+            rest = cells.numbers()[~column.fences.is_excluded(cells.numbers())]
             yield "wild values or codes", str(column.name), f"{found} beside {rest.min():g} to {rest.max():g}"
 
 

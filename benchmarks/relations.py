@@ -10,12 +10,11 @@ import protocol
 from harness import print_table, table_arguments, timed, use_one_thread
 
 from treb.pipeline.job import Job
-from treb.rules.columns import read_column
+from treb.rules.columns import Rounding, read_column
 from treb.rules.enforcement import RuleEnforcer
-from treb.rules.rounding import Rounding
 from treb.rules.rulebook import Rulebook, found_relations
-from treb.table.matching import read_new_rows
 from treb.table.tables import open_table
+from treb.table.typed import read_new_rows
 
 SHAPES = ((1_000, 20), (250_000, 40), (3_000, 2_000))
 FLOATS = 1e-5  # of a value and its column's spread: as near as single precision comes
@@ -29,11 +28,11 @@ def counted(truth: pd.DataFrame, holed: pd.DataFrame) -> Counter:
     counts = Counter(seconds=time.process_time() - start, rules=len(rules), tables=bool(rules))
     counts["hidden"] = int((holed.isna() & truth.notna()).sum().sum())
     blank = {column.name: cells[column.name].blank for column in schema.columns if column.filled}
-    ruling = RuleEnforcer(Rulebook.of(rules, schema, cells, {}), schema, cells, blank, "median", None)
+    ruling = RuleEnforcer(Rulebook.from_rules(rules, schema, cells, {}), schema, cells, blank, "median", None)
     true_cells = read_new_rows(open_table(truth), schema, job.settings).cells
     for name, reasons in ruling.deduced.items():
         true = read_column(schema.by_name[name], true_cells[name])
-        rounding, fixed = Rounding.of(true), np.any(list(reasons.values()), axis=0) & ~np.isnan(true)
+        rounding, fixed = Rounding.measure(true), np.any(list(reasons.values()), axis=0) & ~np.isnan(true)
         is_whole = (true[fixed] % 1 == 0).all()
         slack = 0 if is_whole else rounding.error(true) + FLOATS * (np.abs(true) + np.nanstd(true))
         right = np.abs(ruling.known[name] - true) <= slack + ruling.deduction.margins[name]

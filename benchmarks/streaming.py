@@ -93,7 +93,7 @@ def reading_seconds(table: Path) -> float:
 
     def once() -> float:
         start = time.process_time()
-        assert Job(table).stream, "The table is too small to be streamed."
+        assert Job(table).sample, "The table is too small to be streamed."
         return time.process_time() - start
 
     return min(once(), once())

@@ -12,7 +12,7 @@ from treb.discover.structural import find_structure
 from treb.pipeline.job import Job
 from treb.rules.enforcement import RuleEnforcer
 from treb.rules.rulebook import Rulebook, found_rules
-from treb.table.kinds import FEW_VALUES
+from treb.table.kinds import MAX_DISCRETE_VALUES
 
 SETTINGS = (("mcar", 0.2), *protocol.MECHANISMS)
 SHAPES = ((1_000, 20), (250_000, 80), (10_000, 2_000))
@@ -27,10 +27,10 @@ def left_cells(table: pd.DataFrame) -> pd.DataFrame:
     """The blanks that a found rule leaves, or that lie in a column that is left whole."""
     schema, cells = read(table)
     structure = find_structure(schema, cells)
-    rules = [rule for rule in found_rules(schema, cells, [], structure) if rule.skip]
+    rules = [rule for rule in found_rules(schema, cells, [], structure) if rule.conditional_blank]
     blank = {column.name: cells[column.name].blank for column in schema.columns if column.filled}
     ruling = RuleEnforcer(
-        Rulebook.of(rules, schema, cells, {}, structure), schema, cells, blank, "median", None
+        Rulebook.from_rules(rules, schema, cells, {}, structure), schema, cells, blank, "median", None
     )
     left = {name: np.any(list(reasons.values()), axis=0) for name, reasons in ruling.left.items()}
     return pd.DataFrame(left, table.index).reindex(columns=table.columns, fill_value=False)
@@ -56,7 +56,9 @@ def rightly_left(tables: dict[str, pd.DataFrame]) -> dict[str, object]:
     """One number is blank in 99% of the top fifth of another, in each table that has two."""
     shares = {}
     for name, truth in tables.items():
-        numbers = [each for each in protocol.number_columns(truth) if truth[each].nunique() > FEW_VALUES]
+        numbers = [
+            each for each in protocol.number_columns(truth) if truth[each].nunique() > MAX_DISCRETE_VALUES
+        ]
         if len(numbers) >= 2:
             target, driver = numbers[-1], truth[numbers[-2]]
             spared = np.random.default_rng(0).random(len(truth)) < 0.01

@@ -13,7 +13,7 @@ from treb.api import evaluate_job
 from treb.engines.exclusion import with_exclusions
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Snapshot, asking_for
-from treb.engines.rarity import blurred
+from treb.engines.rarity import replace_rare_numbers
 from treb.pipeline.job import Job
 from treb.report import Subject
 from treb.result import Result
@@ -92,7 +92,7 @@ class SimpleEngine:
     def _shareable(self, visible, held_out, is_label, entities):
         middles = np.nanquantile(visible, 0.5, axis=0, method="lower")
         for column in np.flatnonzero(~is_label):
-            middles[column] = blurred(middles[[column]], visible[:, column], entities)[0]
+            middles[column] = replace_rare_numbers(middles[[column]], visible[:, column], entities)[0]
         model = SimpleModel(middles[None], is_label, donors=False)
         return Fitted(model, model.forecast(visible, held_out))
 

@@ -130,7 +130,9 @@ def test_text_that_could_be_read_in_two_ways_is_settled_by_a_setting():
 def test_everything_reads_one_pass_of_the_engine(monkeypatch):
     animals().to_pandas().to_csv("table.csv", index=False)
     imputer, asked, forecast = treb.Imputer(find_rules=False).fit(animals()), [], SimpleModel.forecast
-    monkeypatch.setattr("treb.report.page.find_leanings", lambda *arguments: [])  # which asks other questions
+    monkeypatch.setattr(
+        "treb.report.page.feature_importance", lambda *arguments: []
+    )  # which asks other questions
     monkeypatch.setattr(SimpleModel, "forecast", lambda *each: asked.append(each[2].sum()) or forecast(*each))
     result = treb.impute("table.csv", model=imputer)
     result.write("out.csv", cells="cells.csv", report="page.html")

@@ -10,7 +10,7 @@ from pyarrow import csv
 import treb
 from tests.support import animals
 
-UNUSED = {"clevercsv", "jinja2", "lightgbm", "matplotlib", "openpyxl", "scipy.stats", "sklearn"}
+UNUSED = {"jinja2", "lightgbm", "matplotlib", "openpyxl", "scipy.stats", "sklearn"}
 UNUSED |= {"scipy.linalg", "scipy.optimize", "sympy"}  # some innocent calls of PyTorch load the last
 HEAVY = {"pandas", "pyarrow", "scipy", "sklearn", "torch"}
 COMMAND = "from treb.cli import main; main()"

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from treb.errors import TrebError, warn
+from treb.evaluation import DEFAULT_MAX_ROWS, DEFAULT_RATE, DEFAULT_TIME_BUDGET, Setup
 from treb.evaluation.results import Evaluation, as_table
-from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Setup
 from treb.pipeline.datasets import chunks_to_frame
 from treb.pipeline.job import Job
 from treb.pipeline.paths import Destination, Inputs
@@ -35,7 +35,7 @@ def read(path: str | PathLike[str], **options: Any) -> Any:
     >>> treb.read("pay.csv")["pay"].tolist()
     [79543.0, nan]
     """
-    job = Job(Inputs.of(path), new_rows=True, **options)
+    job = Job(Inputs.find(path), new_rows=True, **options)
     warn_of(job.file_notices)
     chunks = job.dataset.as_file().chunks("Reading")
     return chunks_to_frame([(chunk, chunk.table) for chunk in chunks])
@@ -85,12 +85,12 @@ def impute(
 def evaluate(
     table: Any,
     missing: str = "mcar",
-    rate: float = RATE,
+    rate: float = DEFAULT_RATE,
     *,
     hide: Any = None,
     against: str | Iterable[str] | None = None,
-    time_budget: float = TIME_BUDGET,
-    max_rows: int = MAX_ROWS,
+    time_budget: float = DEFAULT_TIME_BUDGET,
+    max_rows: int = DEFAULT_MAX_ROWS,
     report: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> Any:
@@ -134,8 +134,8 @@ def evaluate(
         raise TrebError("`evaluate` fits a model of its own, which must not have seen the hidden cells.")
     baselines = Setup.against if against is None else as_tuple(against)
     setup = Setup(missing, rate, as_tuple(hide), baselines, time_budget, max_rows)
-    inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
-    page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
+    inputs = Inputs.find(table) if isinstance(table, str | PathLike) else None
+    page = None if report is None else Destination.apart_from_input(Path(report), inputs, True, "report")
     job = Job(inputs or table, **settings)
     warn_of(job.file_notices)
     evaluation = evaluate_job(job, setup, page)

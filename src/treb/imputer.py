@@ -22,10 +22,10 @@ from treb.model.estimates import fill_blanks
 from treb.model.fills import FillCounts, Fills, cells_table, completed_table
 from treb.pipeline.datasets import Purpose, open_frame
 from treb.settings import DEFAULT_LEVEL, SETTING_NAMES, Scenario, Settings, check_level
-from treb.table.absent import absent_rows
-from treb.table.matching import read_new_rows
+from treb.table.keys import find_absent_rows
 from treb.table.schema import Number, Schema
-from treb.table.tables import Table, as_frame, open_table, reusable
+from treb.table.tables import Table, as_frame, make_rereadable, open_table
+from treb.table.typed import read_new_rows
 from treb.util.notice import Notice, NoticeKind, warn_of
 
 if TYPE_CHECKING:
@@ -191,7 +191,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
     def fit_transform(self, X: Any, y: object = None) -> Any:
         """Learn `X` and fill it. A stream or a query is read only once."""
-        X = reusable(X)
+        X = make_rereadable(X)
         return self.fit(X).transform(X)
 
     def cells(self, table: Any, level: float = DEFAULT_LEVEL) -> Any:
@@ -233,7 +233,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         draws = draw(blanks, m, Scenario(shift, shift_if, reference))
         new_notices = list(draws.notices())
         if self.time is not None:
-            new_notices += notices.about_absent_rows(absent_rows(blanks.schema, blanks.cells, opened.rows))
+            new_notices += notices.about_absent_rows(
+                find_absent_rows(blanks.schema, blanks.cells, opened.rows)
+            )
         warn_of(new_notices + self._notices(draws.blanks, draws.fills[0]))
         tables = (completed_table(opened, blanks, fills, for_analysis=True) for fills in draws.fills)
         return Tables(tables, draws)
@@ -282,11 +284,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.schema_.own_columns)
+        return len(self.schema_.table_columns)
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        names = [column.name for column in self.schema_.own_columns]
+        names = [column.name for column in self.schema_.table_columns]
         if not all(isinstance(name, str) for name in names):
             raise AttributeError("The fitted table's columns were not all named with text.")
         return np.array(names, object)
@@ -294,7 +296,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         names = super().get_feature_names_out(input_features)
         indicators = self.model_.indicator_names(self._settings())
-        pairs = zip(names, self.schema_.own_columns, strict=True)
+        pairs = zip(names, self.schema_.table_columns, strict=True)
         added = [f"{name}_was_blank" for name, column in pairs if column.name in indicators]
         return np.array([*names, *added], object)
 

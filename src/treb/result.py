@@ -203,7 +203,7 @@ class Result:
             first_row=1 if job.inputs else 0,  # as in the list of a file's cells
             total_rows=sample.total_rows if sample else None,
             positions=sample.positions if sample else None,
-            added_rows=len(job.added or ()),
+            added_rows=len(job.added_rows or ()),
             draws=draws,
             reading_notices=job.reading_notices(),
         )

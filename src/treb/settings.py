@@ -11,7 +11,7 @@ import numpy as np
 from treb.engines import EFFORTS
 from treb.errors import TrebError
 
-SEEDS = 2**32  # every seed is below this
+SEED_LIMIT = 2**32  # every seed is below this
 DEFAULT_LEVEL = 0.9  # the probability of an interval
 SWITCHES = ("find_rules", "find_links", "past_only", "donors", "add_indicator", "complete")
 CHOICES: dict[str, tuple[object, ...]] = {
@@ -82,7 +82,7 @@ class Settings:
     @cached_property
     def seed(self) -> int:
         try:
-            return int(np.random.default_rng(self.random_state).integers(SEEDS))
+            return int(np.random.default_rng(self.random_state).integers(SEED_LIMIT))
         except (TypeError, ValueError):
             raise self._seed_error() from None
 

@@ -160,7 +160,7 @@ def test_with_draws_the_list_is_that_of_a_single_fill(treb, survey):
 )
 def test_a_bad_list_is_refused_before_training(treb, survey, monkeypatch, options, message):
     monkeypatch.setattr("treb.engines.create", lambda *settings: pytest.fail("training began"))
-    monkeypatch.setattr("treb.io.export.SHEET_ROWS", 5)
+    monkeypatch.setattr("treb.io.export.MAX_SHEET_ROWS", 5)
     Path("link.csv").symlink_to(survey)
     Path("old.csv").write_text("old")
     Path("sub").mkdir()

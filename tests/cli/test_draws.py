@@ -167,7 +167,7 @@ def in_r():
         'quit(status = !all(nzchar(sapply(c("mice", "readxl"), \\(p) system.file(package = p)))))',
     ]
     if not os.environ.get("TREB_NEED_R") and (not shutil.which("Rscript") or subprocess.call(check)):
-        pytest.skip("needs R, with mice and readxl")
+        pytest.conditional_blank("needs R, with mice and readxl")
 
     def run(result, *commands):
         Path("open.R").write_text("\n".join([*printed_commands(result), *commands]), encoding="utf-8")
@@ -340,7 +340,7 @@ def test_a_shift_moves_only_the_drawn_values(treb, survey, model):
 )
 def test_a_mistake_is_refused_before_training(treb, survey, monkeypatch, name, options, message):
     monkeypatch.setattr("treb.engines.create", lambda *settings: pytest.fail("training began"))
-    monkeypatch.setattr("treb.io.export.SHEET_ROWS", 120)
+    monkeypatch.setattr("treb.io.export.MAX_SHEET_ROWS", 120)
     survey.write_text(survey.read_text().replace("id", name))
     result = treb("impute", "survey.csv", "--draws", "2", *options)
     assert (result.status, len(result.err.splitlines())) == (2, 1)
@@ -490,13 +490,13 @@ def test_mice_gets_the_outliers_and_no_column_of_stray_entries(treb, in_r, name)
 
 
 def test_text_and_parquet_are_written_one_copy_at_a_time(treb, survey, monkeypatch):
-    numbered, held = stacked.Stacking.numbered, []
+    numbered, held = stacked.Stacking.add_numbers, []
 
     def watched(self, table, number):
         held.append(pa.total_allocated_bytes())
         return numbered(self, table, number)
 
-    monkeypatch.setattr(stacked.Stacking, "numbered", watched)
+    monkeypatch.setattr(stacked.Stacking, "add_numbers", watched)
     for name in ("d.csv", "d.parquet"):
         held.clear()
         assert treb("impute", "survey.csv", "--draws", "30", "-o", name).status == 0
@@ -533,7 +533,9 @@ def exhaust_torch():
 @pytest.mark.parametrize(
     "exhaust", [lambda: np.empty(2**58), lambda: pa.allocate_buffer(2**60), exhaust_torch]
 )
-@pytest.mark.parametrize("step", ["io.source.GridSource.__init__", "engines.create", "io.export._fields"])
+@pytest.mark.parametrize(
+    "step", ["io.source.GridSource.__init__", "engines.create", "io.delimited._format_fields"]
+)
 def test_running_out_of_memory_ends_in_one_line_and_loses_nothing(treb, survey, monkeypatch, step, exhaust):
     monkeypatch.setattr(f"treb.{step}", lambda *arguments, **options: exhaust())
     Path("d.csv").write_text("old")

@@ -66,7 +66,7 @@ def test_it_says_when_it_sampled_and_when_cells_are_too_few(treb, zoo):
 
 
 def test_a_table_in_parts_is_sampled_without_being_read_whole(treb, tmp_path, monkeypatch):
-    monkeypatch.setattr("treb.pipeline.sampling.MOST_SAMPLE_ROWS", 100)
+    monkeypatch.setattr("treb.pipeline.sampling.MAX_SAMPLE_ROWS", 100)
     (tmp_path / "zoo").mkdir()
     for seed in range(2):
         pq.write_table(animals(300, seed=seed).drop_columns("size"), tmp_path / "zoo" / f"{seed}.parquet")

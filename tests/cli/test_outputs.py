@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import SimpleEngine
-from treb.pipeline.paths import draws_name, filled_name
+from treb.pipeline.paths import default_draws_path, default_filled_path
 
 
 @pytest.mark.parametrize(
@@ -12,11 +12,11 @@ from treb.pipeline.paths import draws_name, filled_name
     [("a/s.csv", "a/s.filled.csv"), ("s.v2.csv.gz", "s.v2.filled.csv.gz"), ("data", "data.filled")],
 )
 def test_the_default_name(table, filled):
-    assert filled_name(Path(table)) == Path(filled)
+    assert default_filled_path(Path(table)) == Path(filled)
 
 
 def test_the_draws_of_a_workbook_with_macros_go_into_one_without():
-    assert draws_name(Path("a/s.xlsm")) == Path("a/s.draws.xlsx")
+    assert default_draws_path(Path("a/s.xlsm")) == Path("a/s.draws.xlsx")
 
 
 @pytest.mark.parametrize("command", ["impute", "fit"])

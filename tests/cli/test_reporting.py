@@ -28,7 +28,7 @@ def test_rows_are_numbered_as_in_cells(reported):
 
 
 def test_a_sample_of_a_sample_keeps_the_row_numbers_of_the_whole(reported, monkeypatch):
-    monkeypatch.setattr("treb.pipeline.sampling.MOST_SAMPLE_ROWS", 200)
+    monkeypatch.setattr("treb.pipeline.sampling.MAX_SAMPLE_ROWS", 200)
     table = people(600)
     Path("parts").mkdir()
     for part in range(2):

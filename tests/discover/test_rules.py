@@ -4,13 +4,13 @@ import pytest
 from scipy.special import expit
 
 from tests.rules.support import clinic, holed, learned
-from treb.discover.rules import found_rules
+from treb.discover.rules import find_unstated_rules
 from treb.rules.rulebook import stated_rules
 
 
 def found(table, columns=None, stated=None):
     schema, cells = learned(table, columns)
-    return [rule.text for rule in found_rules(schema, cells, stated_rules(stated, None, schema))]
+    return [rule.text for rule in find_unstated_rules(schema, cells, stated_rules(stated, None, schema))]
 
 
 def amounts(rows=1500, columns="abcdefgh"):

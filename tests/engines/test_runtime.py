@@ -10,7 +10,7 @@ from tests.engines.paper.tiny import TINY
 from tests.support import animals
 from treb.engines import runtime
 from treb.engines.paper import PaperEngine
-from treb.engines.runtime import denormals_flushed, pick_device
+from treb.engines.runtime import flush_denormals, pick_device
 
 
 def denormals_survive():
@@ -20,8 +20,8 @@ def denormals_survive():
 @pytest.mark.parametrize("flushing", [True, False])
 def test_the_callers_handling_of_denormals_comes_back(flushing):
     if not torch.set_flush_denormal(flushing):
-        pytest.skip("this processor cannot flush denormals")
-    with denormals_flushed():
+        pytest.conditional_blank("this processor cannot flush denormals")
+    with flush_denormals():
         assert not denormals_survive()
     survive = denormals_survive()
     torch.set_flush_denormal(False)
@@ -44,7 +44,7 @@ def test_fitting_works_where_the_caller_has_turned_gradients_off(mode):
 SETTINGS = {
     "grouped": {"effort": "quick", "group": "pen"},
     "timed": {"effort": "quick", "time": "day"},
-    "paper": {"engine": PaperEngine(replace(TINY, dropout=0.1), passes=3, fewest_steps=1, most_steps=6)},
+    "paper": {"engine": PaperEngine(replace(TINY, dropout=0.1), passes=3, min_steps=1, max_steps=6)},
 }
 
 

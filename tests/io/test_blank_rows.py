@@ -14,7 +14,7 @@ def text(rows):
 
 def test_rows_that_the_other_blanks_account_for_are_filled(tmp_path):
     source = read_text(tmp_path, text(ROWS))
-    assert list(map(str, source.remarks)) == ["Wholly empty lines are read as rows of blanks: 4."]
+    assert list(map(str, source.notices)) == ["Wholly empty lines are read as rows of blanks: 4."]
     assert write(source, tmp_path / "out.csv", a=7, b=8).read_text() == text(
         [a or 7, b or 8] for a, b in ROWS
     )
@@ -40,7 +40,7 @@ def test_more_than_the_other_blanks_account_for_are_padding(tmp_path):
     rows = [row for row in ROWS if any(row)]
     source = read_text(tmp_path, text(each for row in rows for each in (row, [None, None])))
     assert len(source.table) == len(rows)
-    assert list(map(str, source.remarks)) == ["Wholly empty lines are taken for padding, and stay empty: 60."]
+    assert list(map(str, source.notices)) == ["Wholly empty lines are taken for padding, and stay empty: 60."]
 
 
 def test_beside_a_column_that_is_never_blank_one_is_padding(tmp_path):

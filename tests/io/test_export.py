@@ -10,7 +10,7 @@ import pytest
 from tests.io.support import read, read_text, write
 from treb.errors import TrebError
 from treb.io.export import SHEET_ROWS, check_exportable, export, export_pieces
-from treb.parse.column import mixed
+from treb.parse.column import mix_with_texts
 
 TEXT = (
     "zip;price;day;dose;sign;id\n"
@@ -65,7 +65,7 @@ def test_text_that_looks_like_a_formula_stays_text(tmp_path, old, new):
 
 
 def test_names_strays_and_categories_are_no_formulas_either(tmp_path):
-    strays = mixed(pa.array([-1, None]), pa.array([None, "=B1"]))
+    strays = mix_with_texts(pa.array([-1, None]), pa.array([None, "=B1"]))
     table = pa.table({"=A1": strays, "b": pa.array(["=C1", "d"]).dictionary_encode()})
     export_pieces([table[:1], table[1:]], path := tmp_path / "out.csv", path)
     assert path.read_text().splitlines() == ["'=A1,b", "-1,'=C1", "'=B1,d"]

@@ -115,7 +115,7 @@ def test_the_formulas_of_a_rebuilt_workbook_are_neither_trusted_nor_filled(tmp_p
     source = read(saved_by_libreoffice(saved(workbook, tmp_path), extension))
     assert [column.stale for column in source.columns] == [[], [], [], stale, []]
     assert source.columns[3].locked == [3]
-    remarks = source.remarks_on(filled_with(source, qty=4), tmp_path / "out.xlsx")
+    remarks = source.describe_output(filled_with(source, qty=4), tmp_path / "out.xlsx")
     is_kept = extension == "xls"
     assert ("'total' may have taken a blank for 0" in remarks[-1]) is is_kept
     out = write(source, tmp_path / "out.xlsx", qty=4, total=12)
@@ -161,7 +161,7 @@ def test_results_stay_where_the_blank_that_they_read_gets_no_fill(tmp_path):
     rows = [[n, None, f"=A{n}-B{n}"] for n in range(2, 6)]
     source = read(saved(book([["price", "discount", "total"], *rows]), tmp_path, with_results))
     assert source.table["total"].to_pylist() == [7] * 4
-    assert "'total' may have taken a blank" in source.remarks_on(source.table, tmp_path / "out.csv")[0]
+    assert "'total' may have taken a blank" in source.describe_output(source.table, tmp_path / "out.csv")[0]
 
 
 def test_a_result_of_a_blank_is_filled_wherever_its_formula_is_lost(tmp_path, monkeypatch):

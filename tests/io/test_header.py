@@ -5,7 +5,7 @@ import pytest
 
 import treb
 from tests.io.support import read, read_text
-from tests.io.test_margins import LANDS, text
+from tests.io.test_roles import LANDS, text
 from treb.errors import TrebError
 
 COUNT = len(LANDS)

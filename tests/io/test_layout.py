@@ -50,7 +50,7 @@ def test_rows_below_the_table_are_not_data(tmp_path, below):
 def test_rows_outside_the_table_are_named(tmp_path):
     source = read_text(tmp_path, "Flats\n\n" + HEADER + ",EUR,count\n" + BODY + "Source: us\n")
     assert source.table.to_pydict() == CLEAN
-    assert list(map(str, source.remarks)) == [
+    assert list(map(str, source.notices)) == [
         "Not read as data (titles, units, notes or totals): line 1, 4, 10."
     ]
 
@@ -70,14 +70,14 @@ def test_empty_rows_and_columns_are_padding(tmp_path):
     lines = [HEADER.strip(), *ROWS[:2], "", ",,", *ROWS[2:]]
     source = read_text(tmp_path, "".join(f",{line},,\n" for line in lines))
     assert source.table.to_pydict() == CLEAN
-    assert list(map(str, source.remarks)) == ["Wholly empty lines are taken for padding, and stay empty: 2."]
+    assert list(map(str, source.notices)) == ["Wholly empty lines are taken for padding, and stay empty: 2."]
 
 
 def test_with_no_header_the_columns_are_numbered(tmp_path):
     source = read_text(tmp_path, BODY)
     assert source.table.column_names == ["column 1", "column 2", "column 3"]
     assert source.table["column 3"].to_pylist() == CLEAN["rooms"]
-    assert "No header" in source.remarks[0].message
+    assert "No header" in source.notices[0].message
 
 
 @pytest.mark.parametrize("header", ["city,2023,2024", "city,2024-01-01,2024-02-01", "0,1,2", "city,Na,K"])
@@ -103,7 +103,7 @@ def test_a_stray_in_a_sparse_table_is_no_header(tmp_path):
 def test_a_repeated_header_is_not_data(tmp_path):
     source = read_text(tmp_path, (HEADER + BODY) * 2)
     assert source.table.to_pydict() == {name: cells * 2 for name, cells in CLEAN.items()}
-    assert source.remarks[0].message.endswith("line 7.")
+    assert source.notices[0].message.endswith("line 7.")
 
 
 def test_years_above_years_are_data(tmp_path):

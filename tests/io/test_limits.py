@@ -23,10 +23,10 @@ LONG = "x" * 30_000
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     monkeypatch.setattr(limits, "ALWAYS_UNPACKED", 2_500_000)
-    monkeypatch.setattr(limits, "LONGEST_LINE", 160_000)
-    monkeypatch.setattr(limits, "MOST_HELD_BYTES", 1_000_000)
-    monkeypatch.setattr(limits, "MOST_HELD_LINES", 20_000)
-    monkeypatch.setattr(limits, "MOST_RECORD_LINES", 1_000)
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 160_000)
+    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 1_000_000)
+    monkeypatch.setattr(limits, "MAX_HELD_LINES", 20_000)
+    monkeypatch.setattr(limits, "MAX_RECORD_LINES", 1_000)
 
 
 def streamed(path):
@@ -45,7 +45,7 @@ def test_an_endless_line_is_refused(tmp_path, route, name, start):
 
 @pytest.mark.parametrize("line", [b"\n", b"1," + b"x" * 50_000 + b"\n"], ids=["empty", "long"])
 def test_endless_empty_or_long_rows_are_refused(tmp_path, monkeypatch, line):
-    monkeypatch.setattr(limits, "MOST_CHUNK_BYTES", 200_000)
+    monkeypatch.setattr(limits, "MAX_CHUNK_BYTES", 200_000)
     (tmp_path / "t.csv.gz").write_bytes(
         gzip.compress(b"a,b\n" + b"1,2\n" * 6_000 + line * (10**7 // len(line)), 1)
     )
@@ -63,7 +63,7 @@ def test_endless_empty_lines_are_refused_before_they_are_split(tmp_path, monkeyp
 
 
 def test_an_endless_quote_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(limits, "MAX_CHUNK_BYTES", 10_000)
     (tmp_path / "t.csv").write_bytes(b'a,b\n1,2\n3,"' + b"x\n" * 20_000 + b'"\n')
     with pytest.raises(TrebError, match="Line 3 opens a quote"):
         streamed(tmp_path / "t.csv")
@@ -102,7 +102,7 @@ def test_parquet_that_repeats_itself_is_refused(tmp_path, route, cells, settings
 
 
 def test_repeated_text_within_the_limit_is_streamed_by_its_unpacked_size(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MOST_CHUNK_BYTES", 400_000)
+    monkeypatch.setattr(limits, "MAX_CHUNK_BYTES", 400_000)
     pq.write_table(pa.table({"a": repeated(LONG, 50)}), path := tmp_path / "t.parquet", store_schema=False)
     assert io.exceeds(path, limits.Size(100_000, 10**6))
     assert [chunk.rows for chunk in streamed(path)[0].chunks()] == [13, 13, 13, 11]

@@ -8,7 +8,7 @@ import pytest
 
 import treb
 from tests.io.support import read, read_text
-from tests.io.test_margins import LANDS, LONG, NAMES, ROWS, text
+from tests.io.test_roles import LANDS, LONG, NAMES, ROWS, text
 from tests.io.test_stream import assert_streams_alike
 from tests.pipeline.support import use_chunks
 from treb.errors import TrebWarning

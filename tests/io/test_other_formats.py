@@ -21,7 +21,7 @@ from tests.support import animals, use_simple_engine
 from treb.errors import TrebError
 from treb.io import limits
 from treb.io.export import export
-from treb.pipeline.paths import draws_name, filled_name
+from treb.pipeline.paths import default_draws_path, default_filled_path
 
 ROWS = [
     ["Flats", None, None],
@@ -82,7 +82,7 @@ def cell(text, repeated=1):
 @pytest.mark.parametrize("extension", ["xls", "ods"])
 def test_an_old_workbook_becomes_an_xlsx_with_all_around_its_table(tmp_path, extension):
     old = saved_by_libreoffice(path := workbook(tmp_path / "t.xlsx"), extension)
-    assert (out := filled_name(old)).name == "t.filled.xlsx"
+    assert (out := default_filled_path(old)).name == "t.filled.xlsx"
     expected = write(read(path), tmp_path / "expected.xlsx", city="Lima", price=4.5)
     assert sheets(write(read(old), out, city="Lima", price=4.5)) == sheets(expected)
 
@@ -204,13 +204,13 @@ def test_a_zip_file_comes_back_with_its_table_filled(tmp_path, monkeypatch, exte
     others = {"README.txt": b"Read me", "__MACOSX/._t.csv": b"\0", "Metadata.csv": b"a,b\n"}
     path = zipped(tmp_path / "t.zip", others | {f"data/{plain.name}": plain.read_bytes()})
     result = treb.impute(path)
-    result.write(out := filled_name(path), cells=tmp_path / "cells.zip")
+    result.write(out := default_filled_path(path), cells=tmp_path / "cells.zip")
     assert list(members(out)) == list(members(path))
     assert others.items() <= members(out).items()
     assert treb.read(out).equals(result.table)
     assert not result.table.isna().any().any()
     assert len(treb.read(tmp_path / "cells.zip")) == treb.read(plain).isna().sum().sum()
-    assert draws_name(path).name == f"t.draws{extension}"
+    assert default_draws_path(path).name == f"t.draws{extension}"
 
 
 @pytest.mark.parametrize("extension", [".feather", ".jsonl", ".tsv.zip"])

@@ -8,7 +8,7 @@ import treb
 from tests.pipeline.support import use_chunks
 from tests.support import use_simple_engine
 from treb.io.export import export
-from treb.parse.texts import with_usual_spaces
+from treb.parse.column import with_usual_spaces
 
 READERS = {
     ".csv": pd.read_csv,

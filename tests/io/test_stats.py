@@ -137,7 +137,7 @@ def test_the_active_weight_is_kept(tmp_path):
     frame = pd.DataFrame({"note": ["x" * 20, "y"], "age": [30, None], "w": [2.0, 1.5]})
     path = tmp_path / "in.sav"
     pyreadstat.write_sav(frame, path, column_labels={"note": "A note"}, missing_ranges={"age": [-1]})
-    assert read(path).remarks_on(read(path).table, tmp_path / "out.csv") == []
+    assert read(path).describe_output(read(path).table, tmp_path / "out.csv") == []
     data = bytearray(path.read_bytes())
     struct.pack_into("<i", data, 76, 5)  # the note takes three places
     path.write_bytes(data)
@@ -145,8 +145,8 @@ def test_the_active_weight_is_kept(tmp_path):
     assert weight_place(write(source, tmp_path / "out.zsav", age=40)) == 5
     source.write_draws([source.table], draws := tmp_path / "draws.sav", draws)
     assert weight_place(draws) == 6
-    assert source.remarks_on(source.table, draws) == []
-    assert "WEIGHT BY w" in source.remarks_on(source.table, tmp_path / "out.csv")[0]
+    assert source.describe_output(source.table, draws) == []
+    assert "WEIGHT BY w" in source.describe_output(source.table, tmp_path / "out.csv")[0]
 
 
 def test_stata_gets_the_format_that_every_edition_opens(spss, tmp_path):

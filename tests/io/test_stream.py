@@ -50,7 +50,7 @@ def assert_streams_alike(tmp_path, content, name="table.csv", output="out.csv"):
     chunks = list(stream.chunks())
     assert len(chunks) > 1
     assert pa.concat_tables(chunk.table for chunk in chunks) == whole.table
-    assert stream.remarks == whole.remarks
+    assert stream.notices == whole.notices
     assert [column.kind for column in chunks[-1].columns] == [column.kind for column in whole.columns]
     stream.write_chunks(((chunk, filled_with(chunk, **FILLS)) for chunk in chunks), target, target)
     expected = write(whole, tmp_path / output, **FILLS)

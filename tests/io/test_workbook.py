@@ -156,7 +156,7 @@ def test_the_first_sheet_with_a_table_is_read_unless_another_is_named(tmp_path):
             sheet.append(row)
     path = saved(workbook, tmp_path)
     assert read(path).table.to_pydict() == {"First": [1, None], "n": [2, 3]}
-    assert "'First' was read" in read(path).remarks[0].message
+    assert "'First' was read" in read(path).notices[0].message
     assert read(path, sheet="3").table.column_names == ["Second", "n"]
     result = openpyxl.load_workbook(write(read(path, sheet="second"), tmp_path / "out.xlsx", Second=9))
     assert (result["First"]["B4"].value, result["Second"]["B4"].value) == (None, 9)
@@ -196,10 +196,10 @@ def test_a_remark_says_when_formulas_read_a_fill(tmp_path, formula, reads):
     workbook.defined_names["Prices"] = DefinedName("Prices", attr_text="'My data'!$B$2:$B$4")
     workbook.create_sheet("Sums")["A1"] = formula
     source = read(path := saved(workbook, tmp_path))
-    assert ["LibreOffice" in each for each in source.remarks_on(filled_with(source, b=4), path)] == [
+    assert ["LibreOffice" in each for each in source.describe_output(filled_with(source, b=4), path)] == [
         True
     ] * reads
-    assert source.remarks_on(source.table, path) == []
+    assert source.describe_output(source.table, path) == []
 
 
 def test_the_copies_of_a_shared_formula_read_further_down(tmp_path):
@@ -210,7 +210,7 @@ def test_the_copies_of_a_shared_formula_read_further_down(tmp_path):
         return re.sub("<f>A[34]</f>", '<f t="shared" si="0"/>', xml).replace("<v />", "<v>0</v>")
 
     source = read(path := saved(workbook, tmp_path, share), header_row=1)
-    assert len(source.remarks_on(filled_with(source, a=4), path)) == 1
+    assert len(source.describe_output(filled_with(source, a=4), path)) == 1
 
 
 def restyled(path, edit):

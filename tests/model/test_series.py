@@ -4,8 +4,8 @@ import pytest
 
 import treb
 from treb.engines.forecast import Forecast
-from treb.table.decoding import decode
 from treb.table.domain import Domain
+from treb.table.encoding import decode
 from treb.table.schema import Column, Kind
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")

@@ -10,12 +10,12 @@ from treb.io import limits
 def use_chunks(monkeypatch, size=200, rows=7):
     """Every file is streamed: text `size` characters at a time, and Parquet that many `rows`."""
     monkeypatch.setattr(limits, "STREAMED_ABOVE", limits.Size(0, 0))
-    monkeypatch.setattr(limits, "MOST_CHUNK_BYTES", size)
+    monkeypatch.setattr(limits, "MAX_CHUNK_BYTES", size)
     monkeypatch.setattr(limits, "chunk_rows", lambda columns, row_bytes: rows)
 
 
 def use_samples(monkeypatch, rows):
-    monkeypatch.setattr("treb.pipeline.sampling.MOST_SAMPLE_ROWS", rows)
+    monkeypatch.setattr("treb.pipeline.sampling.MAX_SAMPLE_ROWS", rows)
 
 
 @dataclass

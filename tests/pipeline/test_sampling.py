@@ -7,9 +7,9 @@ from tests.support import SimpleEngine
 from treb.model import fitting
 from treb.pipeline.sampling import Sampler, max_sample_rows
 from treb.settings import Settings
-from treb.table.matching import learn_schema, read_table
 from treb.table.schema import Keys, Kind
 from treb.table.tables import open_table
+from treb.table.typed import learn_schema, read_table
 
 ROWS, SAMPLED = 20_000, 1_000
 

@@ -4,13 +4,13 @@ import pandas as pd
 from tests.report.pages import people, with_blanks
 from tests.support import SimpleEngine, simple_imputer, subject_of
 from treb import Imputer
-from treb.report.importance import find_leanings
+from treb.report.importance import feature_importance
 
 
 def importance_of(imputer, table, name):
     subject = subject_of(imputer.set_params(find_rules=False).fit(table), table)
     fields = [field for field in subject.fields if field.name == name]
-    return find_leanings(subject, fields, np.random.default_rng(0))[0]
+    return feature_importance(subject, fields, np.random.default_rng(0))[0]
 
 
 def test_a_number_and_a_label_depend_on_what_they_follow():

@@ -5,7 +5,7 @@ import pytest
 
 from tests.rules.support import learned
 from treb import TrebError
-from treb.rules.parsing import parse, written
+from treb.rules.parsing import parse, quote_name
 from treb.rules.rulebook import broken_rules
 
 ODD_NAMES = ["net pay", "class", "blank", "Solar.R", "a`b", "µg", "2nd", "x # 'y'", "_0", "a\nb"]
@@ -68,7 +68,7 @@ def test_a_rule_means_what_it_says(text, rows):
 
 @pytest.mark.parametrize("name", ODD_NAMES)
 def test_any_name_can_be_written(name):
-    assert rows_that_break(f"{written(name)} <= a") == [1]
+    assert rows_that_break(f"{quote_name(name)} <= a") == [1]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ BELL = np.random.default_rng(0).normal(20, 5, 300).round(2)
 
 def suspect_codes(values):
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    return distinct[Fences.of(distinct, counts, None, None).exclude(distinct)].tolist()
+    return distinct[Fences.fit(distinct, counts, None, None).is_excluded(distinct)].tolist()
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_a_wild_value_in_new_rows_is_pointed_out_and_drift_is_not(x, is_wild):
         filled = imputer.transform(pd.DataFrame({"x": [x, 20], "y": np.nan}))
     assert filled.x[0] == x
     assert any("nothing is learned" in str(each.message) for each in caught) == is_wild
-    assert imputer.schema_.columns[0].fences.exclude(np.array([float(x)]))[0] == is_wild
+    assert imputer.schema_.columns[0].fences.is_excluded(np.array([float(x)]))[0] == is_wild
 
 
 TABLE = pa.table({"age": [30, 40] * 6 + [999] * 6 + [None], "group": ["a", "b"] * 6 + ["c"] * 7})

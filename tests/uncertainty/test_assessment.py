@@ -51,7 +51,7 @@ def test_no_figure_is_given_from_a_few_cells(tmp_path, capsys, monkeypatch):
     assert result.accuracy[["error", "baseline", "coverage"]].isna().all(axis=None)
     assert set(result.accuracy.note) == {"too few cells"}
     assert "Too few held-out cells to judge" in result.report().html
-    assert "hold the truth" not in result.report().html
+    assert "% coverage" not in result.report().html
     table.to_csv(tmp_path / "few.csv", index=False)
     monkeypatch.setattr("sys.argv", ["treb", "impute", str(tmp_path / "few.csv"), "--effort", "quick"])
     monkeypatch.setattr("signal.signal", lambda number, handler: None)

@@ -162,7 +162,7 @@ def test_linked_rows_count_the_distance_from_their_neighbours():
 @pytest.mark.parametrize("unit", [1e-300, 1, 1e305])
 def test_edges_take_in_every_value_but_are_none_that_is_rare(unit):
     x = np.array([0] * 5 + [*X]) * unit
-    (low,), (high,) = Ranges.of(np.column_stack([x, -x]), (Variable(), Variable())).relations[1].edge
+    (low,), (high,) = Ranges.fit(np.column_stack([x, -x]), (Variable(), Variable())).relations[1].edge
     assert low == 0
     assert x.max() < high < 1.01 * x.max()
 

@@ -18,8 +18,10 @@ def blind(cells, values=NORMAL):
 
 def fitted(x, y, values=NORMAL):
     rows = np.column_stack([y, x])
-    terms = Terms.of(Features.of(rows, (Variable(),) * rows.shape[1]), rows, 0, is_label=False)
-    return ParameterDraws.drawn(terms, rows, blind(len(y), values), y, 0, np.random.default_rng(0), TABLES)
+    terms = Terms.choose(Features.fit(rows, (Variable(),) * rows.shape[1]), rows, 0, is_label=False)
+    return ParameterDraws.from_posterior(
+        terms, rows, blind(len(y), values), y, 0, np.random.default_rng(0), TABLES
+    )
 
 
 def moments(parameters, x, values=NORMAL):

@@ -75,6 +75,6 @@ def test_a_blank_is_regressed_on_the_observed_cells():
 def test_em_undoes_blanks_that_depend_on_an_observed_column():
     z = np.random.default_rng(0).multivariate_normal(np.zeros(3), COVARIANCE, 20_000)
     z[z[:, 0] > 0.3, 1] = np.nan
-    fitted = Gaussian.standard(3).refitted(z, shrink=0.01, rounds=60)
+    fitted = Gaussian.standard(3).fit_by_em(z, shrink=0.01, rounds=60)
     assert fitted.mean == pytest.approx(np.zeros(3), abs=0.05)
     assert fitted.covariance == pytest.approx(COVARIANCE, abs=0.05)

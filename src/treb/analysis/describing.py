@@ -10,13 +10,13 @@ from treb.analysis.pooling import rubins_rules
 from treb.errors import TrebError
 from treb.model.draws import Tables
 from treb.settings import Settings
-from treb.table.codes import Fences
+from treb.table.domain import Fences
 from treb.table.encoding import encode_column
-from treb.table.kinds import decide
-from treb.table.matching import TypedTable, read_table
+from treb.table.kinds import infer_column
 from treb.table.schema import Column, Kind
 from treb.table.tables import open_table, result_table
-from treb.table.values import spelling
+from treb.table.typed import TypedTable, read_table
+from treb.table.values import label_text
 from treb.util.arrays import BoolArray, FloatArray
 from treb.util.wording import list_quoted
 
@@ -48,7 +48,7 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
     first = completed[0]
     modelled, blank = {}, {}
     if isinstance(tables, Tables) and (fills := tables.draws.fills[0]).table.rows == first.rows:
-        for name in fills.table.own_names:
+        for name in fills.table.column_names:
             modelled[fills.table.display_name(name)] = fills.schema.by_name[name]
             blank[fills.table.display_name(name)] = fills.table.cells[name].blank
     columns = {name: _column_type(name, first, modelled.get(name)) for name in first.cells}
@@ -90,7 +90,7 @@ def _read_tables(tables: Iterable[Any], by: Any) -> list[TypedTable]:
     if len({(table.names, table.rows) for table in typed}) > 1:
         raise TrebError("The tables must have the same columns, and equally many rows.")
     # `by` may name a level of the index.
-    return [table.extended([name for name in table.index if name == by], 0) for table in typed]
+    return [table.with_outside_columns([name for name in table.index if name == by], 0) for table in typed]
 
 
 def _column_type(name: Hashable, table: TypedTable, modelled: Column | None) -> Column:
@@ -100,7 +100,7 @@ def _column_type(name: Hashable, table: TypedTable, modelled: Column | None) -> 
         modelled and modelled.informs and np.isnan(encode_column(modelled, cells)[cells.observed]).all()
     )
     if not modelled or is_stale or cells.categories is not None:
-        modelled = decide(name, cells, None, table.library == "numpy", table=table.cells)
+        modelled = infer_column(name, cells, None, table.library == "numpy", table=table.cells)
     return replace(modelled, name=name, fences=Fences())
 
 
@@ -118,12 +118,12 @@ def _variables(column: Column, tables: list[TypedTable]) -> dict[object, FloatAr
 def _cells_by_label(column: Column, tables: list[TypedTable]) -> dict[object, BoolArray]:
     """Return, for each label in the column's order, the cells (tables, rows) that have it."""
     copies = [table.cells[column.name] for table in tables]
-    labels = {spelling(value): value for cells in copies for value in cells.distinct.tolist()}
+    labels = {label_text(value): value for cells in copies for value in cells.distinct.tolist()}
     texts = sorted(labels, key=labels.__getitem__) if column.kind is Kind.NUMBER else sorted(labels)
     texts.sort(key=lambda text: column.codes.get(text, len(column.labels)))
     code_of = {text: code for code, text in enumerate(texts)}
     codes = [
-        cells.spread([code_of[spelling(value)] for value in cells.distinct.tolist()]) for cells in copies
+        cells.per_row([code_of[label_text(value)] for value in cells.distinct.tolist()]) for cells in copies
     ]
     return {labels[text]: np.array(codes) == code for text, code in code_of.items()}
 

@@ -15,9 +15,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from treb.engines.forecast import Forecast
-from treb.table.codes import is_code_like
-from treb.table.decoding import snap_to_domain
-from treb.table.encoding import YEAR
+from treb.table.domain import is_code_like
+from treb.table.encoding import YEAR, snap_to_domain
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
 from treb.util.arrays import BoolArray, FloatArray
@@ -237,7 +236,7 @@ class ErrorModel:
             return "perhaps the wrong year" if years and is_near else None
         if self.column.kind is not Kind.NUMBER:
             return None
-        if self.column.fences.exclude(np.array([value]))[0] and is_code_like(value):
+        if self.column.fences.is_excluded(np.array([value]))[0] and is_code_like(value):
             return "perhaps a code for no answer"
         reach = MAX_CORRECTION_MISS * (upper - lower) + self._step / 2 + 1e-9 * abs(upper)
         if abs(value - np.clip(value, lower, upper)) <= reach:

@@ -18,22 +18,21 @@ from treb.engines.protocol import Predictor
 from treb.model import fitting
 from treb.model.fitted import FittedModel
 from treb.model.forecasts import CHUNK_CELLS, model_predictor
-from treb.rules.columns import widened
+from treb.rules.columns import widen_domain
 from treb.rules.expressions import Relation, Values, solve
-from treb.rules.lookups import Lookup, read_for
+from treb.rules.lookups import Lookup, read_with_text_keys
 from treb.rules.parsing import Rule
 from treb.rules.rulebook import lookup_rules
 from treb.settings import DEFAULT_LEVEL, Settings
 from treb.table.cells import Cells
-from treb.table.codes import Fences
-from treb.table.decoding import decode
-from treb.table.encoding import encode, engine_inputs
-from treb.table.keys import links_of
-from treb.table.matching import TypedTable
+from treb.table.domain import Fences
+from treb.table.encoding import decode, encode, engine_inputs
+from treb.table.keys import row_links
 from treb.table.schema import Column, Keys, Kind, Schema
+from treb.table.typed import TypedTable
 from treb.uncertainty.calibration import blank_share
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.progress import Progress, bar_or_lines, unshown
+from treb.util.progress import Progress, no_progress, progress_bar_or_log
 
 # Thresholds on the odds that a cell is wrong.
 MIN_FLAGGED_ODDS = 1.0  # to be listed
@@ -114,7 +113,7 @@ class OutlierDetector:
         for cell in self.garbled:
             self.checked[cell] = self._is_outlier[cell] = self._is_obvious[cell] = True
         self._plausible_table = self._table_without(self._is_obvious)
-        self._links = links_of(schema, self._plausible_table.cells, table.rows)
+        self._links = row_links(schema, self._plausible_table.cells, table.rows)
 
     def score_cells(self) -> CellScores:
         if not self.checked.any():
@@ -123,7 +122,7 @@ class OutlierDetector:
 
         # 1. Screen every cell with a quick model.
         first_model = fitting.fit(self._plausible_table, self.schema, replace(self.settings, effort="quick"))
-        with bar_or_lines(self.settings.verbose, "Checking") as progress:
+        with progress_bar_or_log(self.settings.verbose, "Checking") as progress:
             scores = self._score(first_model, self.checked, no_cells, progress=progress)
         first_odds = scores.odds.copy()
         threshold = min(MIN_FLAGGED_ODDS, np.nanquantile(first_odds, 1 - RESCORED_SHARE))
@@ -229,7 +228,7 @@ class OutlierDetector:
         asked: BoolArray,
         hidden: BoolArray,
         corrections: FloatArray | None = None,
-        progress: Progress = unshown,
+        progress: Progress = no_progress,
     ) -> CellScores:
         """Score each `asked` cell against a forecast that sees neither it nor the `hidden` cells.
 
@@ -241,7 +240,7 @@ class OutlierDetector:
         def model_and_predictor(for_link_key: bool) -> tuple[FittedModel, Predictor]:
             chosen = self._unlinked_model if for_link_key else model
             trusted_cells = self._table_without(hidden | self._is_obvious).cells
-            links = links_of(chosen.schema, trusted_cells, self.table.rows)
+            links = row_links(chosen.schema, trusted_cells, self.table.rows)
             inputs = engine_inputs(chosen.schema, self.table.cells, self.table.rows)
             inputs[:, : hidden.shape[1]][hidden] = np.nan
             exclusions = chosen.rules_in_force(self.settings).exclusions(chosen.schema)
@@ -310,10 +309,12 @@ class OutlierDetector:
     @np.errstate(all="ignore")
     def _test_rule(self, rule: Rule) -> list[RuleTest]:
         columns = [self._unfenced.by_name[name] for name in rule.names]
-        values = read_for(rule.lookups, columns, self._unfenced, self.table.cells)
-        if rule.skip and not rule.is_found:
-            observed = self.table.cells[rule.skip.name].observed
-            return [RuleTest(rule, rule.names, observed, observed & rule.skip.applies(values), {})]
+        values = read_with_text_keys(rule.lookups, columns, self._unfenced, self.table.cells)
+        if rule.conditional_blank and not rule.is_found:
+            observed = self.table.cells[rule.conditional_blank.name].observed
+            return [
+                RuleTest(rule, rule.names, observed, observed & rule.conditional_blank.applies(values), {})
+            ]
         tests = [self._test_relation(rule, relation, values) for relation in rule.relations]
         return tests + [self._test_lookup(lookup, values) for lookup in rule.lookups]
 
@@ -324,11 +325,13 @@ class OutlierDetector:
             for name in relation.excess.names:
                 exact = zeros + solve(relation.excess, name, zeros, values, signed=True)
                 answers = self._nearest_valid(name, exact)
-                corrections[name] = np.where(relation.broken({**values, name: answers}), np.nan, answers)
-        return RuleTest(rule, relation.names, relation.known(values), relation.broken(values), corrections)
+                corrections[name] = np.where(relation.violated({**values, name: answers}), np.nan, answers)
+        return RuleTest(
+            rule, relation.names, relation.testable_rows(values), relation.violated(values), corrections
+        )
 
     def _test_lookup(self, lookup: Lookup, values: Values) -> RuleTest:
-        results = lookup.at(values)
+        results = lookup.predict(values)
         error = np.abs(results - values[lookup.name])
         is_broken = error > MAX_MARGINS * lookup.margin(values)
         # Exceptions that agree with each other are not typos.
@@ -341,14 +344,14 @@ class OutlierDetector:
 
     def _nearest_valid(self, name: Hashable, numbers: FloatArray) -> FloatArray:
         column = self.schema.by_name[name]
-        return widened(column, column.domain).nearest_valid(numbers)
+        return widen_domain(column, column.domain).nearest_valid(numbers)
 
 
 def _garbled_cells(column: Column, cells: Cells) -> dict[int, str]:
     """Return, by row, entries such as 12O and infinity. A word, or a limit such as <5, is not garbled."""
     garbled = {}
     if column.kind is Kind.NUMBER:
-        infinite_rows = np.flatnonzero(np.isinf(cells.spread(cells.numbers())))
+        infinite_rows = np.flatnonzero(np.isinf(cells.per_row(cells.numbers())))
         garbled = dict.fromkeys(infinite_rows.tolist(), "infinity")
     if cells.parsed and cells.parsed.unparsed and cells.parsed.unparsed_texts is not None:
         texts = enumerate(cells.parsed.unparsed_texts.to_pylist())

@@ -11,7 +11,7 @@ import typer
 
 from treb.cli.commands import check, evaluate, fit, impute
 from treb.cli.paper import paper
-from treb.cli.terminal import spell_as_options, visible
+from treb.cli.terminal import escape_unprintable, spell_as_options
 from treb.errors import TrebError, TrebWarning
 
 USER_ERROR_STATUS = 2
@@ -43,7 +43,7 @@ def main() -> None:
             warnings.simplefilter("ignore", TrebWarning)  # the summary says it all, in the command's terms
             app(prog_name="treb", windows_expand_args=False)  # a quoted pattern names one table
     except TrebError as error:
-        typer.echo(f"Error: {visible(spell_as_options(str(error)))}", err=True)
+        typer.echo(f"Error: {escape_unprintable(spell_as_options(str(error)))}", err=True)
         sys.exit(USER_ERROR_STATUS)
     except (MemoryError, OSError, RuntimeError) as error:
         if not _is_out_of_memory(error):

@@ -23,16 +23,16 @@ from treb.cli.options import (
 )
 from treb.cli.terminal import say
 from treb.errors import TrebError
-from treb.evaluation.setup import MAX_ROWS, RATE, TIME_BUDGET, Missing, Peer, Setup
+from treb.evaluation import DEFAULT_MAX_ROWS, DEFAULT_RATE, DEFAULT_TIME_BUDGET, Baseline, Missing, Setup
 from treb.parse.options import FILE_OPTIONS, ReadOptions
 from treb.pipeline.paths import (
     STANDARD_OUTPUT,
     Destination,
     Inputs,
     Outputs,
-    draws_name,
-    filled_name,
-    model_name,
+    default_draws_path,
+    default_filled_path,
+    default_model_path,
 )
 from treb.util.importing import loading_libraries
 
@@ -53,10 +53,10 @@ MISSING_HELP = (
     "How to hide cells: by chance (mcar), by other columns that stay whole (mar) or not (mnar), in the "
     "table's own patterns (like-mine), or one in a row (column). [default: mcar]"
 )
-RATE_HELP = f"The share of cells to hide, or for like-mine, of rows. [default: {RATE}]"
-AGAINST_HELP = f"Compare only with these, of {', '.join(Peer)}."
-BUDGET_HELP = f"Stop any other imputer after this long. [default: {TIME_BUDGET:g}]"
-ROWS_HELP = f"Sample a longer table. [default: {MAX_ROWS}]"
+RATE_HELP = f"The share of cells to hide, or for like-mine, of rows. [default: {DEFAULT_RATE}]"
+AGAINST_HELP = f"Compare only with these, of {', '.join(Baseline)}."
+BUDGET_HELP = f"Stop any other imputer after this long. [default: {DEFAULT_TIME_BUDGET:g}]"
+ROWS_HELP = f"Sample a longer table. [default: {DEFAULT_MAX_ROWS}]"
 LIST_HELP = (
     "Write the list in any format or, from a workbook to a workbook, a copy with the cells highlighted."
 )
@@ -93,7 +93,7 @@ def impute(
         raise TrebError("--level sets the intervals that --cells lists. Add --cells FILE.")
     inputs = _check_inputs(table, settings)
     if output is None:
-        output = filled_name(inputs.name) if draws is None else draws_name(inputs.name)
+        output = default_filled_path(inputs.name) if draws is None else default_draws_path(inputs.name)
     scenario = Scenario(parse_shifts(shift), shift_if, parse_reference(reference))
     outputs = Outputs.checked(inputs, output, cells, report, draws, scenario, force, model)
     with loading_libraries():
@@ -124,8 +124,8 @@ def fit(
     inputs = _check_inputs(table, settings)
     if output == STANDARD_OUTPUT:
         raise TrebError("A model is written to a file. Name one with -o.")
-    destination = Destination.beside(output or model_name(inputs.name), inputs, force)
-    Destination.beside(Path(f"{destination.path}.rows"), inputs, force)
+    destination = Destination.apart_from_input(output or default_model_path(inputs.name), inputs, force)
+    Destination.apart_from_input(Path(f"{destination.path}.rows"), inputs, force)
     with loading_libraries():
         from treb.cli import summary
         from treb.pipeline.job import Job
@@ -141,11 +141,11 @@ def evaluate(
     table: TableArgument,
     *,
     missing: Annotated[Missing, option("--missing", "WAY", MISSING_HELP)] = Missing.MCAR,
-    rate: Annotated[float, option("--rate", "P", RATE_HELP)] = RATE,
+    rate: Annotated[float, option("--rate", "P", RATE_HELP)] = DEFAULT_RATE,
     hide: Annotated[list[str], repeatable("--hide", "COL", "Hide cells in just this column.")],
     against: Annotated[list[str], repeatable("--against", "NAME[,NAME]", AGAINST_HELP)],
-    time_budget: Annotated[float, option("--time-budget", "SECONDS", BUDGET_HELP)] = TIME_BUDGET,
-    max_rows: Annotated[int, option("--max-rows", "N", ROWS_HELP)] = MAX_ROWS,
+    time_budget: Annotated[float, option("--time-budget", "SECONDS", BUDGET_HELP)] = DEFAULT_TIME_BUDGET,
+    max_rows: Annotated[int, option("--max-rows", "N", ROWS_HELP)] = DEFAULT_MAX_ROWS,
     as_json: Annotated[bool, option("--json", None, "Print the results as JSON.")] = False,
     report: Annotated[Path | None, option("--report", "FILE", "Also write them as an HTML page.")] = None,
     force: Force = False,
@@ -157,7 +157,7 @@ def evaluate(
         raise TrebError("The results go to standard output, so --report needs a file.")
     settings = shared.settings()
     inputs = _check_inputs(table, settings)
-    page = Destination.beside(report, inputs, force, "report") if report else None
+    page = Destination.apart_from_input(report, inputs, force, "report") if report else None
     with loading_libraries():
         from treb.api import evaluate_job
         from treb.cli import summary
@@ -195,13 +195,13 @@ def check(
         raise TrebError("The list goes to standard output, so --report needs a file.")
     settings = shared.settings()
     inputs = _check_inputs(table, settings)
-    listing = Destination.beside(output, inputs, force).with_zip_member(None) if output else None
-    page = Destination.beside(report, inputs, force, "report") if report else None
+    listing = Destination.apart_from_input(output, inputs, force).with_zip_member(None) if output else None
+    page = Destination.apart_from_input(report, inputs, force, "report") if report else None
     with loading_libraries():
         from treb.cli import summary
-        from treb.pipeline.checking import Findings, checking_job
+        from treb.pipeline.checking import Findings, open_for_checking
 
-    job = checking_job(inputs, top, listing, page, **settings)
+    job = open_for_checking(inputs, top, listing, page, **settings)
     summary.before_training(job)
     findings = Findings(job, top)
     findings.write(listing, page)
@@ -214,8 +214,8 @@ def _check_inputs(table: Path, settings: dict[str, Any]) -> Inputs:
     """Find the table's files, and refuse whatever can be refused before the heavy libraries load."""
     from treb.settings import SETTING_NAMES, Settings
 
-    inputs = Inputs.of(table)
+    inputs = Inputs.find(table)
     file_options = {name: settings[name] for name in FILE_OPTIONS if name in settings}
-    io.checked(inputs.files[0], ReadOptions(**file_options))
+    io.check_input(inputs.files[0], ReadOptions(**file_options))
     Settings(**{name: settings[name] for name in SETTING_NAMES if name in settings})
     return inputs

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from treb.cli.terminal import visible, width
+from treb.cli.terminal import escape_unprintable, terminal_width
 from treb.evaluation import Missing
 from treb.evaluation.results import LOSS, TIE, WIN, Evaluation, Score
 from treb.evaluation.scoring import CONFIDENCE, Verdict, verdict_on
@@ -44,7 +44,9 @@ def as_json_text(evaluation: Evaluation) -> str:
 
 def as_text(evaluation: Evaluation) -> str:
     def wrap(sentences: str) -> str:
-        return textwrap.fill(visible(sentences), width(), break_long_words=False, break_on_hyphens=False)
+        return textwrap.fill(
+            escape_unprintable(sentences), terminal_width(), break_long_words=False, break_on_hyphens=False
+        )
 
     table, conclusions = "\n".join(_error_table(evaluation)), "\n".join(map(wrap, _conclusions(evaluation)))
     return "\n\n".join([wrap(_heading(evaluation)), table, wrap(LEGEND), conclusions])
@@ -65,7 +67,7 @@ def _error_table(evaluation: Evaluation) -> Iterator[str]:
     trials = evaluation.finished
     lines: list[Line] = [("", [trial.imputer for trial in trials])]
     for cells in evaluation.hidden[:MAX_COLUMNS_SHOWN]:
-        name, measure = visible(str(cells.column.name)), cells.measure.removeprefix("share ")
+        name, measure = escape_unprintable(str(cells.column.name)), cells.measure.removeprefix("share ")
         scores = [trial.scores[cells.column.name] for trial in trials]
         lines += _score_lines(name, f"  {measure}, n={len(cells.rows):,}", scores)
     if (more := len(evaluation.hidden) - MAX_COLUMNS_SHOWN) > 0:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING
 
-from treb.cli.terminal import say, show_commands, show_lines, show_table, suggest, visible
+from treb.cli.terminal import escape_unprintable, say, show_commands, show_lines, show_table, suggest
 from treb.model import notices
 from treb.model.fitted import FittedModel
 from treb.model.fitting import unused_links
@@ -39,15 +39,15 @@ def before_training(job: Job, for_draws: bool = False) -> None:
     reading_notices = job.reading_notices(
         for_draws
     )  # first, since checking the rules may show a progress bar
-    rows = job.dataset.total_rows - len(job.added or ())
-    say(f"Read {job.inputs.path}: {counted(rows, 'row')}, {counted(len(job.table.own_names), 'column')}.")
+    rows = job.dataset.total_rows - len(job.added_rows or ())
+    say(f"Read {job.inputs.path}: {counted(rows, 'row')}, {counted(len(job.table.column_names), 'column')}.")
     show_notices(reading_notices)
 
 
 def after_filling(result: Result, outputs: Outputs, written: Written) -> None:
     job = result.job
     filled, draws = written.counts.filled, written.draws
-    counts = {name: filled[name] for name in job.table.own_names if filled[name]}
+    counts = {name: filled[name] for name in job.table.column_names if filled[name]}
     say()
     if counts:
         cells = f"{counted(sum(counts.values()), 'cell')} in {counted(len(counts), 'column')}"
@@ -66,11 +66,12 @@ def after_checking(findings: "Findings", listing: Destination | None, page: Dest
     if findings.unchecked:
         say(f"Not checked: {join_some(f'{name} ({why})' for name, why in findings.unchecked.items())}.")
     if not listing:
-        entries = findings.described(findings.top or MAX_SUSPECTS)
+        entries = findings.describe_cells(findings.top or MAX_SUSPECTS)
         text = ""
         for entry in entries:
             span = f", from {entry['interval']}" if entry["interval"] else ""
-            text += f"{visible(SUSPECT.format(**entry, span=span))}\n  {visible(entry['reason'])}\n"
+            finding, reason = SUSPECT.format(**entry, span=span), entry["reason"]
+            text += f"{escape_unprintable(finding)}\n  {escape_unprintable(reason)}\n"
         with Destination(STANDARD_OUTPUT).writing() as target:
             target.write_text(text, encoding="utf-8")
         if len(entries) < len(findings.rows):
@@ -81,14 +82,14 @@ def after_checking(findings: "Findings", listing: Destination | None, page: Dest
 
 def after_fitting(job: Job, model: FittedModel, destination: Destination) -> None:
     assert job.source
-    columns = model.schema.own_columns
+    columns = model.schema.table_columns
     fillable = {column.name: job.source.blanks[str(column.name)] for column in columns if column.filled}
     say()
     say(f"The model can fill {counted(len(fillable), 'column')}.")
     _show_accuracy(job, model, "Blanks", fillable)
     if others := [column for column in columns if not column.filled]:
         say("It does not fill:")
-        show_lines([f"{column.name} ({column.why})" for column in others])
+        show_lines([f"{column.name} ({column.kind_and_reason})" for column in others])
     show_notices(notices.about_model(job.table, model, job.settings, fillable))
     show_notices(notices.about_undecided_structural(model, job.settings))
     show_notices(notices.about_unused_links(unused_links(job.table, job.schema, job.settings)))

@@ -43,12 +43,12 @@ def spell_as_options(message: str, options: Mapping[str, str] = IRREGULAR_OPTION
     return SETTING_OR_QUOTE.sub(as_option, message)
 
 
-def visible(text: str) -> str:
+def escape_unprintable(text: str) -> str:
     """Escape the characters that a terminal would not print."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def width() -> int:
+def terminal_width() -> int:
     return min(shutil.get_terminal_size().columns, MAX_WIDTH)
 
 
@@ -67,8 +67,8 @@ def show_lines(lines: Sequence[str]) -> None:
 def _print_wrapped(text: str, indent: int) -> None:
     margin = " " * indent
     wrapped = textwrap.fill(
-        visible(text),
-        width(),
+        escape_unprintable(text),
+        terminal_width(),
         initial_indent=margin,
         subsequent_indent=margin * 2,
         break_long_words=False,
@@ -79,7 +79,9 @@ def _print_wrapped(text: str, indent: int) -> None:
 
 def suggest(purpose: str, option: str, values: Iterable[str]) -> None:
     """Print options to paste into a shell, which must not be wrapped."""
-    options = " ".join(f"{option} {shlex.quote(visible(value))}" for value in dict.fromkeys(values))
+    options = " ".join(
+        f"{option} {shlex.quote(escape_unprintable(value))}" for value in dict.fromkeys(values)
+    )
     typer.echo(f"  {purpose}: {options}", err=True)
 
 
@@ -87,7 +89,7 @@ def show_commands(purpose: str, commands: Iterable[str]) -> None:
     """Print lines to paste into another program, which must not be wrapped."""
     say(f"{purpose}:")
     for command in commands:
-        typer.echo(f"  {visible(command)}", err=True)
+        typer.echo(f"  {escape_unprintable(command)}", err=True)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
@@ -100,5 +102,5 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_column
         is_text = position < text_columns
         table.add_column(title, justify="left" if is_text else "right", overflow="fold", no_wrap=position > 0)
     for row in rows:
-        table.add_row(*(Text(visible(cell)) for cell in row))
-    Console(stderr=True, width=width()).print(table)
+        table.add_row(*(Text(escape_unprintable(cell)) for cell in row))
+    Console(stderr=True, width=terminal_width()).print(table)

@@ -29,9 +29,9 @@ from treb.discover.linear_relations import (
     robust_scale,
 )
 from treb.errors import TrebError
+from treb.rules.columns import MAX_DISTINCT_COUNTS, SINGLE_NOISE, Rounding
 from treb.rules.expressions import Values, at_rows
-from treb.rules.parsing import Origin, Rule, parse, written
-from treb.rules.rounding import LONGEST_SCALE, SINGLE, Rounding
+from treb.rules.parsing import Origin, Rule, parse, quote_name
 from treb.table.schema import Kind, Schema
 from treb.table.values import DAY
 from treb.util.arrays import FloatArray
@@ -164,8 +164,8 @@ def _propose_shares(sample: Values, tester: "_EquationTester") -> Iterator[str]:
             misses = ((ratios < low) | (ratios > high)).sum(axis=2)
             for a, b in np.argwhere(hits >= MIN_DISTINCT_ROWS / 2 + 3 * misses).tolist()[:MAX_COPIES]:
                 if len({index, a, b}) == 3:
-                    text = formula.format(a=written(names[a]), b=written(names[b]))
-                    yield f"{written(name)} == {_write_multiple(text, whole)}"
+                    text = formula.format(a=quote_name(names[a]), b=quote_name(names[b]))
+                    yield f"{quote_name(name)} == {_write_multiple(text, whole)}"
 
 
 # Steps 2 and 3: fitting and testing
@@ -182,7 +182,7 @@ class _EquationTester:
 
     def rounding(self, name: Hashable) -> Rounding:
         if name not in self._roundings:
-            self._roundings[name] = Rounding.of(self.values[name])
+            self._roundings[name] = Rounding.measure(self.values[name])
         return self._roundings[name]
 
     def test_proposals(
@@ -270,17 +270,23 @@ class _EquationTester:
         rule = equation.rule
         left = rule.names[0]
         is_left_exact = not (rule.relations[0].rounding or {})[left].decimal
-        return rule.rounded, is_left_exact, round(rule.exceptions, 2), _length(rule), -self.positions[left]
+        return (
+            rule.rounded_columns,
+            is_left_exact,
+            round(rule.exceptions, 2),
+            _length(rule),
+            -self.positions[left],
+        )
 
     def _write_rules(self, terms: list[Term], coefficients: list[float], form: Form) -> Iterator[str]:
         """Yield the rule's text, and then variants that also cover the zeros, which have no logarithm."""
-        left, *right = (written(term.name) for term in terms)
+        left, *right = (quote_name(term.name) for term in terms)
         *weights, constant = coefficients
         if form is Form.PRODUCT:
             text = f"{left} == {_write_product(right, weights, constant)}"
             yield text
             for flag in self._flags_that_zero(terms[0].name):
-                yield f"{text} * {written(flag)}"
+                yield f"{text} * {quote_name(flag)}"
         elif form is Form.LOGARITHM:
             pairs = zip(terms[1:], right, strict=True)
             logs = [f"log(1 + {name})" if term.offset else f"log({name})" for term, name in pairs]
@@ -296,7 +302,7 @@ class _EquationTester:
 
     def _write_in_table_order(self, terms: list[Term], weights: list[float], constant: float) -> str:
         order = sorted(range(len(terms)), key=lambda index: self.positions[terms[index].name])
-        return _write_sum([written(terms[i].name) for i in order], [weights[i] for i in order], constant)
+        return _write_sum([quote_name(terms[i].name) for i in order], [weights[i] for i in order], constant)
 
     def _flags_that_zero(self, name: Hashable) -> Iterator[Hashable]:
         """Yield the columns that are 1 wherever this one is not 0, and 0 in some rows where it is."""
@@ -312,7 +318,7 @@ class _EquationTester:
         except TrebError:  # too long to write as a rule
             return None
         values: Values = {name: self.values[name] for name in rule.names}
-        values = at_rows(values, rule.relations[0].known(values))
+        values = at_rows(values, rule.relations[0].testable_rows(values))
         distinct = np.unique(np.column_stack(list(values.values())), axis=0)
         if len(distinct) < min(MIN_DISTINCT_ROWS, len(values)) + 3 * parameters:
             return None
@@ -324,12 +330,12 @@ class _EquationTester:
     def _with_tightest_rounding(self, rule: Rule, values: Values) -> Rule | None:
         """Return the rule with the least rounding under which it holds, and its rate of exceptions."""
         relation, names = rule.relations[0], rule.names
-        exact = {name: self.rounding(name).times(0) for name in names}
+        exact = {name: self.rounding(name).scaled_by(0) for name in names}
         options = [exact, *(exact | {name: self.rounding(name)} for name in names[:MAX_FACTORS])]
         # Some programs compute in single precision, and then write more digits than that has.
         left = names[0]
-        options += [option | {left: replace(option[left], noise=3 * SINGLE)} for option in options[:2]]
-        options += [{name: self.rounding(name).times(factor) for name in names} for factor in (0.5, 1)]
+        options += [option | {left: replace(option[left], noise=3 * SINGLE_NOISE)} for option in options[:2]]
+        options += [{name: self.rounding(name).scaled_by(factor) for name in names} for factor in (0.5, 1)]
 
         residuals, slopes, _ = relation.measure(values)
         errors = np.abs(residuals)
@@ -353,26 +359,30 @@ class _EquationTester:
         rows, width = len(values[rule.names[0]]), len(values)
         repeated = at_rows(values, np.resize(np.arange(rows), min(SHUFFLES * rows, MAX_TEST_ROWS)))
         shuffles = (repeated | {name: rng.permutation(repeated[name])} for name in values)
-        chances = np.array([1 - rule.relations[0].broken(shuffle).mean() for shuffle in shuffles])
+        chances = np.array([1 - rule.relations[0].violated(shuffle).mean() for shuffle in shuffles])
         chances = chances.clip(min=1 / rows)  # one for each column
 
         if rule.exceptions > 2 * MAX_EXCEPTION_RATE * (1 - chances.min()):
             return False
-        if rule.rounded and (chances.min() > MAX_CHANCE_IF_ROUNDED or len(distinct) < 2 * MIN_DISTINCT_ROWS):
+        if rule.rounded_columns and (
+            chances.min() > MAX_CHANCE_IF_ROUNDED or len(distinct) < 2 * MIN_DISTINCT_ROWS
+        ):
             return False
         # Series that are smooth and coarsely rounded fit almost any formula that has free parameters.
-        is_flexible = rule.rounded > 1 and parameters > 0
+        is_flexible = rule.rounded_columns > 1 and parameters > 0
         if is_flexible and (len(distinct) < MIN_ROWS_PER_PARAMETER * parameters or chances.max() > 1 / 2):
             return False
 
         # Flags can have only a few distinct rows. For other numbers, repeats of a few rows prove nothing.
         are_flags = all(len(np.unique(column)) == 2 for column in distinct.T[1:])
-        repeats_count = len(distinct) > max(LONGEST_SCALE, 2 * width) or width == 2 or are_flags
+        repeats_count = len(distinct) > max(MAX_DISTINCT_COUNTS, 2 * width) or width == 2 or are_flags
         trials = (rows if repeats_count else len(distinct)) - parameters
         # Every column has to matter, except that some parts of a long sum may be rare.
-        chance = chances.max() if width <= MAX_FACTORS or rule.rounded else np.median(chances)
+        chance = chances.max() if width <= MAX_FACTORS or rule.rounded_columns else np.median(chances)
         evidence = chernoff_evidence(trials, rule.exceptions, chance)
-        if not rule.rounded and not parameters:  # simple coefficients that hold exactly need fewer rows
+        if (
+            not rule.rounded_columns and not parameters
+        ):  # simple coefficients that hold exactly need fewer rows
             evidence = max(evidence, chernoff_evidence(len(distinct), rule.exceptions, chances.min()) / 2)
         return bool(evidence >= MIN_EVIDENCE + log_binomial(len(self.values), width))
 
@@ -396,7 +406,7 @@ def _independent_rules(equations: list[_Equation], earlier: list[Rule]) -> list[
     """Keep the most exact and shortest equations that are linearly independent, by Gram-Schmidt."""
 
     def preference(equation: _Equation) -> tuple[bool, int, int]:
-        return equation.rule.rounded > 1, len(equation.coefficients), _length(equation.rule)
+        return equation.rule.rounded_columns > 1, len(equation.coefficients), _length(equation.rule)
 
     terms = list(dict.fromkeys(term for equation in equations for term in equation.coefficients))
     basis = np.zeros((0, len(terms)))
@@ -426,7 +436,7 @@ def _is_implied(rule: Rule, others: Sequence[Rule]) -> bool:
 def _length(rule: Rule) -> int:
     """Return the length of a rule without its names. A sum or a product reads better than its inverse."""
     inverses = rule.text.count("- ") + rule.text.count("/ ")
-    return len(rule.text) - sum(len(written(name)) for name in rule.names) + inverses
+    return len(rule.text) - sum(len(quote_name(name)) for name in rule.names) + inverses
 
 
 # Writing formulas

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from treb.rules.rounding import SINGLE
+from treb.rules.columns import SINGLE_NOISE
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 # What counts as a relation.
@@ -329,7 +329,7 @@ class LinearFit:
             max_loss += 1e-12
         target = self.table[:, 0]
         is_exact = np.abs(self.residuals(best)).max() < EXACT * target.std()
-        float_error = 1e-13 * np.abs(self.table).max() if is_exact else SINGLE * np.abs(target)
+        float_error = 1e-13 * np.abs(self.table).max() if is_exact else SINGLE_NOISE * np.abs(target)
         return max(max_loss, float(np.mean((float_error / self.tolerance) ** 2)))
 
     def _refit(self, coefficients: FloatArray, is_free: BoolArray) -> FloatArray:

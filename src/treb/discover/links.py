@@ -21,10 +21,11 @@ from treb.engines.links import Links
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.encoding import encode, encode_column
-from treb.table.identifiers import CALENDAR_YEARS, name_words
-from treb.table.keys import PLACE, ROW, RUN, group_codes, is_constant_within, outside_column
-from treb.table.matching import TypedTable
+from treb.table.identifiers import CALENDAR_YEARS
+from treb.table.keys import POSITION_IN_RUN, ROW, RUN, group_codes, is_constant_within, outside_column
+from treb.table.names import name_words
 from treb.table.schema import Column, Keys, Kind, Schema
+from treb.table.typed import TypedTable
 from treb.table.values import DAY, TEMPORAL, Family
 from treb.util.arrays import FloatArray, IntArray
 from treb.util.statistics import (
@@ -69,7 +70,7 @@ TIME_WORDS = {
 }
 
 # Limits on the work.
-MOST_ROWS = 20_000  # the first ones, so that a streamed table finds what a whole one does
+MAX_LINK_SEARCH_ROWS = 20_000  # the first ones, so that a streamed table finds what a whole one does
 MAX_TESTED_CELLS = 150_000
 MAX_PREDICTORS = 48
 MAX_GROUP_CANDIDATES, MAX_TIME_CANDIDATES = 8, 3
@@ -89,14 +90,14 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
     stated = schema.keys
     if stated.group and stated.time:
         return None
-    head = table.take(np.arange(min(table.rows, MOST_ROWS)))
-    head = head.extended([name for name in head.index if name not in head.cells], 0)
+    head = table.take(np.arange(min(table.rows, MAX_LINK_SEARCH_ROWS)))
+    head = head.with_outside_columns([name for name in head.index if name not in head.cells], 0)
     columns = {name: schema.by_name.get(name) or outside_column(name, c) for name, c in head.cells.items()}
     barred = _barred_columns(head, schema, settings)
 
     # The candidate orders. An empty one stands for no order.
     needs_order = bool(settings.past_only or settings.max_gap) and not stated.time
-    can_use_row_order = not stated.time and not order_misleads(table, schema, settings)
+    can_use_row_order = not stated.time and not is_row_order_misleading(table, schema, settings)
     times = [stated.time] if stated.time else list(_time_candidates(head, columns, barred))
     if can_use_row_order or (needs_order and not times):
         times.append((ROW,))
@@ -107,11 +108,11 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
 
     # The candidate groups.
     period = _find_period(encode(schema, head.cells, head.rows)) if periodic and can_use_row_order else 0
-    head = head.extended([ROW, RUN, PLACE] if period else [ROW], period)
+    head = head.with_outside_columns([ROW, RUN, POSITION_IN_RUN] if period else [ROW], period)
     scorer = _LinkScorer(head, schema, columns)
     names = [name for name in _group_candidates(head, columns, barred) if scorer.can_name_groups(name)]
     groups = [stated.group] if stated.group else [(), *((name,) for name in names)]
-    periodic_groups: list[Names] = [(RUN,), (PLACE,)] if period and not stated.group else []
+    periodic_groups: list[Names] = [(RUN,), (POSITION_IN_RUN,)] if period and not stated.group else []
 
     # The best pair of them. Simpler ones come first, and a later one has to be clearly better.
     has_stated_key = bool(stated.group or stated.time)
@@ -136,13 +137,13 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
     return FoundLinks(keys, best_gain - stated_gain)
 
 
-def linked(table: TypedTable, schema: Schema, keys: Keys) -> tuple[TypedTable, Schema]:
+def add_link_keys(table: TypedTable, schema: Schema, keys: Keys) -> tuple[TypedTable, Schema]:
     """Add found keys to a table and its schema, with a new column for each key that the table lacks."""
     names = [*keys.group, *keys.time]
     if keys.period:
-        names += [RUN, PLACE]
+        names += [RUN, POSITION_IN_RUN]
     names = [name for name in names if name not in table.cells]
-    table = table.extended(names, keys.period)
+    table = table.with_outside_columns(names, keys.period)
     columns = (*schema.columns, *(outside_column(name, table.cells[name]) for name in dict.fromkeys(names)))
     return table, replace(schema, columns=columns, keys=keys)
 
@@ -152,7 +153,7 @@ def describe_links(keys: Keys) -> str:
     phrases = []
     if keys.group == (RUN,):
         phrases.append(f"in each run of {keys.period}")
-    elif keys.group == (PLACE,):
+    elif keys.group == (POSITION_IN_RUN,):
         phrases.append(f"{keys.period} apart")
     elif keys.group:
         phrases.append(f"with the same {', '.join(map(str, keys.group))}")
@@ -218,7 +219,7 @@ def _group_candidates(
         if (
             name in barred
             or is_measurement
-            or cells.incomparable
+            or cells.is_incomparable
             or column.kind in (Kind.FREE_TEXT, Kind.TICK_BOX)
         ):
             continue
@@ -283,7 +284,7 @@ class _LinkScorer:
         for index, variable in enumerate(schema.variables):
             if not variable.labels:
                 values[:, index] = average_ranks(values[:, index])
-        features = Features.of(values, schema.variables)
+        features = Features.fit(values, schema.variables)
         z = features(values)
 
         targets = _target_features(schema, features.column, z)[: MAX_TESTED_CELLS // table.rows]
@@ -430,7 +431,7 @@ def _significance(values: FloatArray, neighbours: FloatArray) -> float:
 # Whether the order of the rows can be trusted
 
 
-def order_misleads(table: TypedTable, schema: Schema, settings: Settings) -> bool:
+def is_row_order_misleading(table: TypedTable, schema: Schema, settings: Settings) -> bool:
     """Return whether the row order leaks a barred column, or only shows where sorting put the blanks."""
     if any(_is_sort_key(table.cells[name]) for name in _barred_columns(table, schema, settings)):
         return True
@@ -465,12 +466,12 @@ def _repetition(codes: FloatArray) -> float:
 
 
 def _is_sort_key(cells: Cells) -> bool:
-    if cells.incomparable:
+    if cells.is_incomparable:
         return False
-    numbers = cells.spread(np.fmax(cells.numbers(), cells.microseconds()))
+    numbers = cells.per_row(np.fmax(cells.numbers(), cells.microseconds()))
     if len(cells.distinct) == cells.observed.sum() and len(np.unique(np.diff(numbers))) == 1:
         return False  # it only counts the rows
-    codes = cells.spread(np.arange(len(cells.distinct), dtype=float))
+    codes = cells.per_row(np.arange(len(cells.distinct), dtype=float))
     return abs(_monotonicity(numbers)) > SORTED or _repetition(codes) > SORTED
 
 

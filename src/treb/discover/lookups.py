@@ -17,10 +17,9 @@ from itertools import combinations, product
 
 import numpy as np
 
-from treb.rules.columns import is_quantity, read_column
+from treb.rules.columns import Rounding, is_quantity, read_column
 from treb.rules.lookups import Bands, Curve, Lookup, Mention, TextKey, column_of
 from treb.rules.parsing import Rule
-from treb.rules.rounding import Rounding
 from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import Family
@@ -183,7 +182,7 @@ class _LookupSearch:
         rows = self.shuffled_rows[:MAX_TEXT_ROWS]
         for text, column in product(texts[:MAX_PAIRED_COLUMNS], categories[:MAX_PAIRED_COLUMNS]):
             key = TextKey(text.name, column.name)
-            mentioned = key.of(self.cells[text.name].take(rows, np.zeros(1, bool)), self.schema.by_name)
+            mentioned = key.read(self.cells[text.name].take(rows, np.zeros(1, bool)), self.schema.by_name)
             truth = self.values[column.name][rows]
             is_tested = ~np.isnan(mentioned + truth)
             if is_tested.sum() < MIN_TESTS / 2:
@@ -201,7 +200,7 @@ class _LookupSearch:
 
     def _key_values(self, key: Hashable) -> FloatArray:
         if isinstance(key, TextKey) and key not in self.values:
-            self.values[key] = key.of(self.cells[key.column], self.schema.by_name)
+            self.values[key] = key.read(self.cells[key.column], self.schema.by_name)
         return self.values[key]
 
     def _pair_codes(self, first: Hashable, second: Hashable, rows: IntArray | slice) -> IntArray:
@@ -340,7 +339,7 @@ class _LookupSearch:
         bands = Bands(name, (key.name,), edges, results[starts], is_open=is_open)
 
         # Where the errors gather at the cuts, the column only tends to follow the key.
-        is_wrong = bands.at({key.name: row_numbers}) != row_results
+        is_wrong = bands.predict({key.name: row_numbers}) != row_results
         rank_of = np.sort(row_numbers).searchsorted
         rows_from_cut = np.abs(rank_of(row_numbers[is_wrong])[:, None] - rank_of(bands.cuts)).min(axis=1)
         if 2 * (rows_from_cut < len(rows) / len(edges) / 8).sum() > is_wrong.sum():
@@ -368,8 +367,8 @@ def _fit_curve(name: Hashable, key: Hashable, x: FloatArray, y: FloatArray) -> C
     training = np.append(knots[:-1:2], knots[-1])
     held_out = np.flatnonzero(~np.isin(x, x[training]))[:MAX_SORTED_ROWS]
     inputs, truth = {key: x[held_out]}, y[held_out]
-    inputs_off_by_rounding = {key: x[held_out] + Rounding.of(x).error(x[held_out])}
-    truth_off_by_rounding = truth + Rounding.of(y).error(truth)
+    inputs_off_by_rounding = {key: x[held_out] + Rounding.measure(x).error(x[held_out])}
+    truth_off_by_rounding = truth + Rounding.measure(y).error(truth)
 
     scored_curves = []
     for log_x, log_y in product((False, True), repeat=2):
@@ -379,12 +378,12 @@ def _fit_curve(name: Hashable, key: Hashable, x: FloatArray, y: FloatArray) -> C
             continue
         curve = Curve(name, (key,), x[training, None], y[training], 0, log_x, log_y)
         scale = np.log if log_y else np.positive
-        predicted, rise = scale(curve.at(inputs)), curve.rise(inputs)
+        predicted, rise = scale(curve.predict(inputs)), curve.rise(inputs)
         errors = np.abs(predicted - scale(truth))
 
         # Rounding excuses an error only if it is tiny beside the curve's whole range.
         y_rounding = np.abs(scale(truth_off_by_rounding) - scale(truth))
-        x_rounding = np.abs(scale(curve.at(inputs_off_by_rounding)) - predicted)
+        x_rounding = np.abs(scale(curve.predict(inputs_off_by_rounding)) - predicted)
         rounding = np.minimum(np.nan_to_num(y_rounding + x_rounding), np.ptp(scale(y)) / 500)
         relative_errors = np.where(errors > 2 * rounding, errors / rise, 0)
         typical, high = np.median(relative_errors), np.quantile(relative_errors, 0.95, method="lower")

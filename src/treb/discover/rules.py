@@ -11,13 +11,13 @@ from treb.discover.lookups import find_lookups
 from treb.discover.structural import Structure, annotation_columns, find_structure, too_sparse_columns
 from treb.errors import TrebError
 from treb.rules.columns import is_flag, is_quantity, read_column, read_columns
-from treb.rules.expressions import Skip
+from treb.rules.expressions import ConditionalBlank
 from treb.rules.parsing import Origin, Rule, parse
 from treb.rules.rulebook import Rulebook, lookup_rules
 from treb.table.cells import Cells
 from treb.table.encoding import engine_inputs
-from treb.table.matching import TypedTable
 from treb.table.schema import Schema
+from treb.table.typed import TypedTable
 from treb.uncertainty.duplicates import repeated_rows
 from treb.util.arrays import BoolArray
 
@@ -37,34 +37,38 @@ def find_rules(
         return {column.name: by_index[index] for index, column in columns if index in by_index}
 
     structure = find_structure(searched.without_found_links, table.cells, find_repeated_rows)
-    found = found_rules(searched, table.cells, stated, structure) if keep_found else []
+    found = find_unstated_rules(searched, table.cells, stated, structure) if keep_found else []
     not_searched = [column for column in schema.columns if column.name not in searched.by_name]
     unfilled = structure.unfilled | too_sparse_columns(not_searched, table.cells)
-    return Rulebook.of([*stated, *found], schema, table.cells, {}, unfilled, structure.markers)
+    return Rulebook.from_rules([*stated, *found], schema, table.cells, {}, unfilled, structure.markers)
 
 
-def found_rules(
+def find_unstated_rules(
     schema: Schema,
     cells: Mapping[Hashable, Cells],
     stated: Sequence[Rule],
     structure: Structure | None = None,
 ) -> list[Rule]:
     """Return the relations, and the rules of the table's `structure`, that add to the `stated` ones."""
-    rules = found_relations(schema, cells, stated)
+    rules = find_relations(schema, cells, stated)
     for text in (structure or find_structure(schema, cells)).rules:
         with suppress(TrebError):  # names or labels too long to write as a rule
             rules.append(parse(text, schema, Origin.FOUND))
-    stated_subjects = {_subject(rule) for rule in stated if rule.skip or _is_equation(rule)}
+    stated_subjects = {_subject(rule) for rule in stated if rule.conditional_blank or _is_equation(rule)}
     new_rules = [rule for rule in rules if _subject(rule) not in stated_subjects]
-    return [rule for rule in new_rules if not (rule.skip and _is_covered(rule.skip, stated, schema, cells))]
+    return [
+        rule
+        for rule in new_rules
+        if not (rule.conditional_blank and _is_covered(rule.conditional_blank, stated, schema, cells))
+    ]
 
 
-def found_relations(
+def find_relations(
     schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule] = ()
 ) -> list[Rule]:
     """Return the equations and lookups that could help to fill a column."""
     # Here a found group is a key like any other, and the order of the rows is no column.
-    schema = replace(schema.without_found_links, columns=schema.own_columns)
+    schema = replace(schema.without_found_links, columns=schema.table_columns)
     numbers = [c for c in schema.engine_columns if (is_quantity(c) or is_flag(c)) and not c.personal]
     equations = find_equations(schema, {c.name: read_column(c, cells[c.name]) for c in numbers})
     lookups = find_lookups(schema, cells, [*stated, *equations])
@@ -78,12 +82,18 @@ def _is_equation(rule: Rule) -> bool:
 
 def _subject(rule: Rule) -> tuple[Hashable, frozenset[Hashable]]:
     """Return what a rule is about: the column that it leaves blank, if any, and all that it names."""
-    return (rule.skip.name if rule.skip else None), frozenset(rule.names)
+    return (rule.conditional_blank.name if rule.conditional_blank else None), frozenset(rule.names)
 
 
-def _is_covered(skip: Skip, stated: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]) -> bool:
+def _is_covered(
+    skip: ConditionalBlank, stated: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
+) -> bool:
     """Return whether the stated rules already leave every blank that a found rule would."""
-    stated_skips = [rule.skip for rule in stated if rule.skip and rule.skip.name == skip.name]
+    stated_skips = [
+        rule.conditional_blank
+        for rule in stated
+        if rule.conditional_blank and rule.conditional_blank.name == skip.name
+    ]
     if not stated_skips:
         return False
     names = {name for condition in (skip, *stated_skips) for name in condition.columns}

@@ -29,13 +29,13 @@ from treb.discover.regions import (
     region_rows,
     shortlist_axes,
 )
-from treb.rules.columns import answers, is_quantity, read_column
-from treb.rules.parsing import written
+from treb.rules.columns import is_quantity, labels_by_code, read_column
+from treb.rules.parsing import quote_name
 from treb.table.cells import Cells
-from treb.table.personal import is_unshown
+from treb.table.identifiers import identifies_person
+from treb.table.names import BIRTH
 from treb.table.schema import Column, Kind, Schema
-from treb.table.values import DAY, Family, spelling
-from treb.table.vocabulary import BIRTH
+from treb.table.values import DAY, Family, label_text
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.wording import counted
 
@@ -305,7 +305,7 @@ class _Table:
         if self._is_recorded_once_per_group(column) or _Outages(self._timelines, is_blank).explain(is_blank):
             return False
         if column.labels:
-            return not any(spelling(label).strip().casefold() in NONE_LABELS for label in column.labels)
+            return not any(label_text(label).strip().casefold() in NONE_LABELS for label in column.labels)
         values = self._values(column)
         if _are_years(column, values):
             return True
@@ -363,9 +363,9 @@ class _Table:
         for name, found in regions.items():
             conditions = [self._write_region(region) for region in found]
             conditions += [
-                f"{written(parent)} is blank" for parent in self._blank_parents(name, found, stays_blank)
+                f"{quote_name(parent)} is blank" for parent in self._blank_parents(name, found, stays_blank)
             ]
-            rules += [f"{written(name)} is blank if {condition}" for condition in conditions]
+            rules += [f"{quote_name(name)} is blank if {condition}" for condition in conditions]
         return rules
 
     def _write_region(self, region: Region) -> str:
@@ -470,7 +470,7 @@ def _read_timelines(column: Column, values: FloatArray, is_time_key: bool) -> It
     """Yield the ways in which a column could give the time of recording."""
     words, is_known = _name_words(column), ~np.isnan(values)
     steps = np.diff(values[is_known])
-    if not steps.any() or words & BIRTH or is_unshown(column) or _is_named_as_event(column):
+    if not steps.any() or words & BIRTH or identifies_person(column) or _is_named_as_event(column):
         return
     is_monotonic = (steps > 0).all() or (steps < 0).all()
     counts_rows = is_monotonic and np.isclose(steps, np.median(steps)).mean() >= NEARLY_ALL
@@ -539,14 +539,14 @@ def _are_years(column: Column, values: FloatArray) -> bool:
 
 
 def _write_condition(source: _AxisSource, split: Split) -> str:
-    column, name = source.column, written(source.column.name)
+    column, name = source.column, quote_name(source.column.name)
     inside, outside = split.axis.levels[split.inside], split.axis.levels[split.outside]
     is_low = split.side is Side.LOW
     if source.is_blank_flag:
         return f"{name} is not blank" if is_low else f"{name} is blank"
     if source.compared_with:
         symbol = _comparison_symbol(is_low, includes_equal=0 in inside)
-        return f"{name} {symbol} {written(source.compared_with.name)}"
+        return f"{name} {symbol} {quote_name(source.compared_with.name)}"
     if column.kind is Kind.TICK_BOX:
         return name if inside[0] else f"not {name}"
     if split.side is not Side.SUBSET and (len(inside) > 1 or column.kind is Kind.DATE):
@@ -555,7 +555,7 @@ def _write_condition(source: _AxisSource, split: Split) -> str:
 
     is_negated = len(inside) > max(MAX_LISTED_LABELS, len(outside))
     codes = outside if is_negated else inside
-    labels = [_write_label(answers(column).get(code, code)) for code in codes.tolist()]
+    labels = [_write_label(labels_by_code(column).get(code, code)) for code in codes.tolist()]
     if len(labels) == 1:
         return f"{name} {'!=' if is_negated else '=='} {labels[0]}"
     return f"{name} {'not in' if is_negated else 'in'} ({', '.join(labels)})"
@@ -565,7 +565,7 @@ def _write_threshold(column: Column, below: float, above: float, is_low: bool) -
     """Write a comparison with the roundest number between two values, which is seldom one row's own."""
     if column.kind is Kind.DATE:
         # Halfway between two dates of birth is nobody's, unless they are a day apart.
-        day = math.ceil((below + above) / 2) if is_unshown(column) else int(above)
+        day = math.ceil((below + above) / 2) if identifies_person(column) else int(above)
         return f'{_comparison_symbol(is_low, includes_equal=not is_low)} "{np.datetime64(day, "D")}"'
     middle = below / 2 + above / 2
     magnitude = math.floor(math.log10(max(abs(below), abs(above))))
@@ -573,7 +573,7 @@ def _write_threshold(column: Column, below: float, above: float, is_low: bool) -
     candidates = (round(number, places) for places in decimals for number in (above, middle))
     threshold = next((number for number in candidates if below <= number <= above), above)
     includes_equal = threshold == below if is_low else threshold != below
-    return f"{_comparison_symbol(is_low, includes_equal)} {spelling(threshold + 0.0)}"
+    return f"{_comparison_symbol(is_low, includes_equal)} {label_text(threshold + 0.0)}"
 
 
 def _comparison_symbol(is_low: bool, includes_equal: bool) -> str:
@@ -584,5 +584,5 @@ def _comparison_symbol(is_low: bool, includes_equal: bool) -> str:
 def _write_label(label: object) -> str:
     """Prefer double quotes for a text, so that a shell's single quotes can go around the rule."""
     if not isinstance(label, str):
-        return spelling(label)
+        return label_text(label)
     return repr(label) if '"' in label else f'"{repr(label)[1:-1]}"'

@@ -8,12 +8,9 @@ import numpy as np
 from treb.engines.protocol import Variable
 from treb.util.arrays import FloatArray, IntArray
 from treb.util.statistics import correlation_z_scores
-from treb.util.statistics import logistic_regression as logistic_regression  # MOVED
 
 MAX_LABELS = 8  # of one category that are told apart
 MAX_Z = 4.0  # features are clipped here, so that an outlier has little leverage
-
-correlations = correlation_z_scores  # MOVED
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class Features:
     spread: FloatArray
 
     @classmethod
-    def of(cls, values: FloatArray, variables: tuple[Variable, ...]) -> Self:
+    def fit(cls, values: FloatArray, variables: tuple[Variable, ...]) -> Self:
         """Choose and scale the features of a table. Constant ones are left out."""
         features = []
         for index, variable in enumerate(variables):
@@ -56,7 +53,7 @@ def common_labels(codes: FloatArray) -> FloatArray:
     return labels[(-counts).argsort(kind="stable")[:MAX_LABELS]]
 
 
-def most_related(features: FloatArray, outcomes: FloatArray, count: int) -> IntArray:
+def most_correlated_features(features: FloatArray, outcomes: FloatArray, count: int) -> IntArray:
     """Return the `count` features that correlate most with any of the `outcomes`, the strongest first."""
     strength = correlation_z_scores(features, outcomes).max(axis=1, initial=0)
     return np.asarray((-strength).argsort(kind="stable")[:count])

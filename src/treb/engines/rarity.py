@@ -9,7 +9,7 @@ import numpy as np
 from treb.engines.protocol import Variable
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-FEWEST_ENTITIES = 5
+MIN_ENTITIES = 5
 OFF_CENTRE = 1 / np.pi  # a shift in ranks, so that no stand-in is a group's mean, which could be a real value
 MIN_STEP = 2.0**-20  # between stand-ins, where nothing says how far apart they should lie
 
@@ -26,12 +26,12 @@ def is_rare(values: FloatArray, column: FloatArray, entities: IntArray | None) -
     """Return whether fewer than five entities have each of the `values` in the `column`."""
     observed = _once_per_entity(column, entities)
     counts = observed.searchsorted(values, "right") - observed.searchsorted(values)
-    return np.asarray(counts < FEWEST_ENTITIES)
+    return np.asarray(counts < MIN_ENTITIES)
 
 
-def too_few(column: FloatArray, entities: IntArray | None = None) -> bool:
+def has_too_few_entities(column: FloatArray, entities: IntArray | None = None) -> bool:
     """Return whether so few entities have a value in the column that even its mean would reveal theirs."""
-    return len(_once_per_entity(column * 0, entities)) < FEWEST_ENTITIES
+    return len(_once_per_entity(column * 0, entities)) < MIN_ENTITIES
 
 
 def without_rare_values(
@@ -44,11 +44,13 @@ def without_rare_values(
             column[is_rare(column, column, entities)] = np.nan
         else:
             observed = ~np.isnan(column)
-            column[observed] = blurred(column[observed], column, entities)
+            column[observed] = replace_rare_numbers(column[observed], column, entities)
     return values
 
 
-def blurred(numbers: FloatArray, column: FloatArray, entities: IntArray | None = None) -> FloatArray:
+def replace_rare_numbers(
+    numbers: FloatArray, column: FloatArray, entities: IntArray | None = None
+) -> FloatArray:
     """Replace the rare ones among some `numbers` of the `column` with stand-ins, which keep their order.
 
     Stand-ins are interpolated by rank between the common values and the means of groups of rare ones
@@ -61,16 +63,16 @@ def blurred(numbers: FloatArray, column: FloatArray, entities: IntArray | None =
     observed = _once_per_entity(column, entities)
     distinct, counts = np.unique(observed, return_counts=True)
     index = distinct.searchsorted(numbers)
-    if too_few(column, entities):
+    if has_too_few_entities(column, entities):
         return MIN_STEP * (index + OFF_CENTRE)
     mid_ranks = counts.cumsum() - counts / 2
-    is_common = counts >= FEWEST_ENTITIES
+    is_common = counts >= MIN_ENTITIES
 
     # The knots are the common values and the groups' means, which are winsorized against outliers.
     groups = _group_rare_values(counts, is_common)
-    trimmed = FEWEST_ENTITIES // 2
+    trimmed = MIN_ENTITIES // 2
     winsorized = observed.clip(observed[trimmed], observed[-1 - trimmed])
-    means = (winsorized[groups] / FEWEST_ENTITIES).sum(axis=1)
+    means = (winsorized[groups] / MIN_ENTITIES).sum(axis=1)
     ranks = np.concatenate([mid_ranks[is_common], groups.mean(axis=1) + 0.5])
     knots = np.concatenate([distinct[is_common], means])[ranks.argsort()]
     ranks = np.sort(ranks)
@@ -92,7 +94,5 @@ def _group_rare_values(counts: IntArray, is_common: BoolArray) -> IntArray:
     ranks = np.flatnonzero(np.repeat(~is_common, counts))
     run = np.repeat(is_common.cumsum(), counts)[ranks]  # each common value starts a new run
     run_start, run_end = run.searchsorted(run, "left"), run.searchsorted(run, "right")
-    in_full_group = (
-        np.arange(len(ranks)) - run_start < (run_end - run_start) // FEWEST_ENTITIES * FEWEST_ENTITIES
-    )
-    return ranks[in_full_group].reshape(-1, FEWEST_ENTITIES)
+    in_full_group = np.arange(len(ranks)) - run_start < (run_end - run_start) // MIN_ENTITIES * MIN_ENTITIES
+    return ranks[in_full_group].reshape(-1, MIN_ENTITIES)

@@ -61,7 +61,7 @@ def rand_like(tensor: Tensor, generator: torch.Generator) -> Tensor:
     return torch.empty_like(tensor, dtype=torch.float32).uniform_(generator=generator)
 
 
-class LayersDrawFrom(TorchFunctionMode):
+class SeededLayers(TorchFunctionMode):
     """Within it, new layers are float32, and their initial weights and dropout come from `generator`.
 
     The layers of `torch.nn` and `transformers` take no generator. A mode affects only its own thread.
@@ -87,7 +87,7 @@ class LayersDrawFrom(TorchFunctionMode):
 
 
 @contextmanager
-def denormals_flushed() -> Iterator[None]:
+def flush_denormals() -> Iterator[None]:
     """Flush denormal numbers to zero, since sharp attention makes many, and a CPU is slow on them."""
     # PyTorch has no getter for this setting, so see whether a denormal survives.
     was_flushing = (torch.tensor(1e-30, dtype=torch.float32) * 1e-10).item() == 0

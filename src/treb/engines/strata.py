@@ -19,7 +19,7 @@ from treb.engines.protocol import (
     Training,
     predictor_for,
 )
-from treb.engines.rarity import too_few, without_rare_values
+from treb.engines.rarity import has_too_few_entities, without_rare_values
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 
@@ -189,7 +189,9 @@ def fit_strata(
         if own.sharing:
             shared = without_rare_values(own.values, own.variables, own.entities).T
             withheld += [
-                (code, j) for j, cells in zip(columns, shared, strict=True) if too_few(cells, own.entities)
+                (code, j)
+                for j, cells in zip(columns, shared, strict=True)
+                if has_too_few_entities(cells, own.entities)
             ]
 
     def joined(

@@ -21,14 +21,13 @@ from treb.model import fitting
 from treb.model.blanks import plan_blanks
 from treb.model.estimates import fill_blanks
 from treb.model.fills import Fills
-from treb.settings import SEEDS, Settings
+from treb.settings import SEED_LIMIT, Settings
 from treb.table.cells import Cells
-from treb.table.decoding import to_values
-from treb.table.encoding import encode_column
-from treb.table.keys import links_of
-from treb.table.kinds import decide
-from treb.table.matching import TypedTable, learn_schema
+from treb.table.encoding import encode_column, to_values
+from treb.table.keys import row_links
+from treb.table.kinds import infer_column
 from treb.table.schema import Column, Kind, Schema
+from treb.table.typed import TypedTable, learn_schema
 from treb.table.values import DAY
 from treb.uncertainty.assessment import REPORTED_LEVEL
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -54,7 +53,7 @@ def run_evaluation(
 
     # 1. Choose the rows, and the cells to hide in them.
     schema = learn_schema(table, settings)
-    links = links_of(schema, table.cells, schema.rows)
+    links = row_links(schema, table.cells, schema.rows)
     rows = _sample_rows(schema.rows, links, setup.max_rows, seed)
     total_rows, positions = (sample.total_rows, sample.positions[rows]) if sample else (schema.rows, rows)
     scorer, mask = _set_test(table, schema, links, rows, setup, seed)
@@ -157,7 +156,7 @@ def _schema_after_hiding(masked: TypedTable, original: Schema, settings: Setting
         before = original.by_name[column.name]
         is_swapped = {before.kind, column.kind} == {Kind.NUMBER, Kind.CATEGORY}
         if before.predicted and (is_swapped or column.kind is Kind.TICK_BOX):
-            columns.append(decide(column.name, masked.cells[column.name], before.kind.value))
+            columns.append(infer_column(column.name, masked.cells[column.name], before.kind.value))
         else:
             columns.append(column)
     return replace(schema, columns=tuple(columns))
@@ -170,7 +169,7 @@ def _as_matrices(fills: Fills, columns: Sequence[Column]) -> FloatArray:
         if column.predicted and column.name in fills.columns:
             filled, fitted = fills.columns[column.name].filled, fills.schema.by_name[column.name]
             decoded = to_values(fitted, fills.table.cells[column.name], filled.value, spelled=False)
-            cells = Cells.of_objects(decoded, np.zeros(len(filled), bool))
+            cells = Cells.from_objects(decoded, np.zeros(len(filled), bool))
             values[filled.rows, index] = _encode(column, cells)
             probability[filled.rows, index] = filled.probability
             if column.kind is Kind.NUMBER:
@@ -189,7 +188,7 @@ def _run_baselines(
     yield Baseline.CONSTANT.value, Outcome(Status.DONE, constants, time.perf_counter() - start)
 
     use_median = settings.strategy == "median"
-    task = Task(scorer.visible, scorer.columns, use_median, seed % SEEDS, torch.get_num_threads())
+    task = Task(scorer.visible, scorer.columns, use_median, seed % SEED_LIMIT, torch.get_num_threads())
     for name in dict.fromkeys(str(name) for name in setup.against if name != Baseline.CONSTANT):
         if name != Baseline.KNN and len(task.is_label) > MAX_NARROW_COLUMNS:
             outcome = Outcome(Status.TOO_WIDE, note="it fits a model of each column on all the others")

@@ -21,7 +21,7 @@ import numpy as np
 
 from treb.evaluation.scoring import CodedTable
 from treb.table.domain import Domain, decimals_used
-from treb.table.kinds import FEW_VALUES
+from treb.table.kinds import MAX_DISCRETE_VALUES
 from treb.util.arrays import BoolArray, FloatArray
 from treb.util.importing import loading_libraries
 
@@ -98,7 +98,7 @@ def round_like_observed(fills: FloatArray, table: CodedTable) -> FloatArray:
     for index in np.flatnonzero(table.varies & ~table.is_label):
         observed = table.observed[:, index]
         distinct = np.unique(table.values[observed, index])
-        has_few = len(distinct) <= min(FEW_VALUES, observed.sum() / 2)
+        has_few = len(distinct) <= min(MAX_DISCRETE_VALUES, observed.sum() / 2)
         domain = Domain(decimals=decimals_used(distinct), values=tuple(distinct.tolist()) if has_few else ())
         rows = ~observed & ~np.isnan(fills[:, index])
         fills[rows, index] = domain.nearest_valid(fills[rows, index])

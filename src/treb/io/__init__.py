@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treb.errors import TrebError
-from treb.io.formats import Format, Metadata, codec_named, delimiter_named, format_of, is_packed, table_in
+from treb.io.formats import (
+    Format,
+    Metadata,
+    find_table_path,
+    format_of,
+    is_compressed,
+    parse_delimiter,
+    parse_encoding,
+)
 from treb.parse.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -27,7 +35,7 @@ def read(path: Path, options: ReadOptions | None = None) -> Source:
     from treb.io.source import reading
 
     options = options or ReadOptions()
-    path = checked(path, options)
+    path = check_input(path, options)
     with reading(path):
         return _source_class(path).read(path, options)
 
@@ -48,19 +56,19 @@ def stream(
     paths: Sequence[Path], options: ReadOptions, progress: Progress | None = None, are_parts: bool = False
 ) -> Sequence[TableFile]:
     """Open one file of text, or the Parquet files of one table, to be read a chunk at a time."""
-    from treb.util.progress import unshown
+    from treb.util.progress import no_progress
 
-    paths = [checked(path, options) for path in paths]
-    return _source_class(paths[0]).stream(paths, options, progress or unshown, are_parts)
+    paths = [check_input(path, options) for path in paths]
+    return _source_class(paths[0]).stream(paths, options, progress or no_progress, are_parts)
 
 
 def can_stream(path: Path) -> bool:
     """Return whether the file can be read in chunks. A pipe cannot, and nor can zipped Parquet."""
     if not path.is_file() or not path.stat().st_size:
         return False
-    table = table_in(path)
+    table = find_table_path(path)
     spec = format_of(table).value
-    return spec.is_streamed and (spec.is_text or not is_packed(table))
+    return spec.is_streamed and (spec.is_text or not is_compressed(table))
 
 
 def exceeds(path: Path, size: Size) -> bool:
@@ -69,12 +77,12 @@ def exceeds(path: Path, size: Size) -> bool:
 
     if not can_stream(path):
         return False
-    path = table_in(path)
+    path = find_table_path(path)
     with reading(path):
         return _source_class(path).exceeds(path, size)
 
 
-def checked(path: Path, options: ReadOptions) -> Path:
+def check_input(path: Path, options: ReadOptions) -> Path:
     """Check that the file exists and that the options suit it, and return the path of its table."""
     if not path.exists():
         raise TrebError(f"{path} does not exist.")
@@ -82,16 +90,16 @@ def checked(path: Path, options: ReadOptions) -> Path:
         raise TrebError(f"{path} is a folder. Name a file in it.")
     if path.is_file() and not path.stat().st_size:
         raise TrebError(f"{path} is empty.")
-    path = table_in(path)
+    path = find_table_path(path)
     spec = format_of(path).value
     for other in Format:
         for option in other.value.options:
             if option not in spec.options and getattr(options, option) not in (None, False):
                 raise TrebError(f"`{option}` does not apply to {path}, which is {spec}.")
     if options.delimiter:
-        delimiter_named(options.delimiter)
+        parse_delimiter(options.delimiter)
     if options.encoding:
-        codec_named(options.encoding)
+        parse_encoding(options.encoding)
     return path
 
 

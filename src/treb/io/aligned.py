@@ -59,7 +59,7 @@ class Alignment:
             cells[position] = line[start:end]
         return cells
 
-    def filled(self, line: str, fills: Mapping[int, str]) -> str:
+    def insert_fills(self, line: str, fills: Mapping[int, str]) -> str:
         """Put the fills in. Each takes its room from the spaces beside it, so the other cells stay put."""
         located = self.locate_cells(line) or dict(enumerate(word.span() for word in _WORD.finditer(line)))
         for position in sorted(fills, reverse=True):

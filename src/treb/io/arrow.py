@@ -15,12 +15,12 @@ from treb.errors import TrebError
 from treb.io import limits
 from treb.io.export import concatenate, index_columns, unmix
 from treb.io.formats import Format, Metadata, format_of
-from treb.io.records import unpacked
+from treb.io.records import read_unpacked
 from treb.io.source import Source
 from treb.parse.column import ColumnReader, ParsedColumn, is_text, text_of
+from treb.parse.interpret import read_typed_column, sketch_column, text_readers
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
-from treb.parse.typed import sketch_of, text_readers, typed_column
 
 FEATHER_BATCH_ROWS = 2**16
 TEXT = pa.large_string()
@@ -49,7 +49,7 @@ def column_readers(
 ) -> dict[str, ColumnReader]:
     """Return a reader for each column. Those with a sketch are text, which is still parsed."""
     readers: dict[str, ColumnReader] = {
-        name: partial(typed_column, name, options=column_options)
+        name: partial(read_typed_column, name, options=column_options)
         for name, column_options in options.by_column(names).items()
     }
     return readers | text_readers(sketches, options, any(map(pa.types.is_floating, types.values())))
@@ -85,7 +85,9 @@ class ArrowSource(Source):
             raise TrebError("The file has no rows of data.")
         columns = dict(zip(unique_names(table.column_names), table.columns, strict=True))
         types = {name: computable_type(cells.type) for name, cells in columns.items()}
-        sketches = {name: sketch_of(to_computable(columns[name])) for name in columns if types[name] == TEXT}
+        sketches = {
+            name: sketch_column(to_computable(columns[name])) for name in columns if types[name] == TEXT
+        }
         readers = column_readers(list(columns), types, sketches, options)
         plan = ReadingPlan(table.schema, types, readers, {*index_columns(table.schema), *ignored}, path=path)
         return cls(table, plan, metadata)
@@ -105,7 +107,7 @@ class ArrowSource(Source):
             if column.name not in columns:
                 continue
             try:
-                columns[column.name] = column.completed(columns[column.name], filled)
+                columns[column.name] = column.with_fills(columns[column.name], filled)
             except pa.ArrowInvalid as error:
                 where = f"{self._plan.path}: " if self._plan.path else ""
                 raise TrebError(
@@ -127,7 +129,7 @@ class FeatherSource(ArrowSource):
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions) -> Source:
-        data = unpacked(path)
+        data = read_unpacked(path)
         sizes = {codec: _declared_bytes(data, signature) for codec, signature in _CODEC_SIGNATURES.items()}
         limits.check_expansion(sum(sizes.values()), len(data))
         open_table = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream

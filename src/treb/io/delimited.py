@@ -17,15 +17,23 @@ from treb.io import limits
 from treb.io.draws import MICE, Modelled, RScript, r_string
 from treb.io.export import BATCH_ROWS, decode, is_numeric, move_index_first, to_text
 from treb.io.formats import Format, Metadata, TextStyle, extension, format_of, write_bytes
-from treb.io.layout import survey
-from treb.io.records import Block, Dialect, Records, codec_of, opened, telling_bytes, unpacked, unpacked_size
+from treb.io.layout import find_layout
+from treb.io.records import (
+    Block,
+    Dialect,
+    Records,
+    detect_codec,
+    encoding_sample,
+    open_text_bytes,
+    read_unpacked,
+    unpacked_size,
+)
 from treb.io.source import GridSource, Source, Stream, reading
-from treb.parse.column import is_text, mixed
-from treb.parse.interpret import interpret
+from treb.parse.column import is_text, matches, mix_with_texts, to_mask, with_nulls
+from treb.parse.interpret import choose_readers
 from treb.parse.options import ReadOptions
-from treb.parse.texts import flags, matches, without
 from treb.util.notice import Notice, NoticeKind
-from treb.util.progress import Progress, unshown
+from treb.util.progress import Progress, no_progress
 
 STYLE_EXAMPLES = 20  # the observed cells of a column that decide how its fills are quoted and indented
 
@@ -43,7 +51,7 @@ class FieldStyle:
     quoted: bool = False
 
     def format(self, text: str, dialect: Dialect) -> str:
-        field = dialect.quoted(text) if self.quoted or dialect.needs_quotes(text) else text
+        field = dialect.add_quotes(text) if self.quoted or dialect.needs_quotes(text) else text
         return field if _cannot_be_indented(field, dialect) and not self.quoted else self.indent + field
 
 
@@ -58,26 +66,26 @@ class DelimitedFile(Stream):
     metadata = Metadata(Format.TEXT)
 
     def __init__(
-        self, path: Path, options: ReadOptions, whole: bool = False, progress: Progress = unshown
+        self, path: Path, options: ReadOptions, whole: bool = False, progress: Progress = no_progress
     ) -> None:
         super().__init__(path)
         self.options = options
-        data = unpacked(path) if whole else telling_bytes(path)
-        opener = partial(io.BytesIO, data) if whole else partial(opened, path)
-        self.records = Records(opener, codec_of(data, options.encoding), options.delimiter)
+        data = read_unpacked(path) if whole else encoding_sample(path)
+        opener = partial(io.BytesIO, data) if whole else partial(open_text_bytes, path)
+        self.records = Records(opener, detect_codec(data, options.encoding), options.delimiter)
         self._kept_blocks = list(self.records.blocks()) if whole else []
-        self.outline = survey(lambda: (block.grid for block in self._blocks(progress)), "line", options)
+        self.outline = find_layout(lambda: (block.grid for block in self._blocks(progress)), "line", options)
         self.rows = self.outline.rows
         # Files with semicolons come from where 1.234 can be a thousand and more.
         usual_decimal = None if self.records.dialect.delimiter == ";" else "."
-        self.readers = interpret(self.outline.texts, options, usual_decimal)
-        self.remarks = list(self.outline.remarks)
+        self.readers = choose_readers(self.outline.texts, options, usual_decimal)
+        self.notices = list(self.outline.notices)
         encoding = self.records.encoding
         if not options.encoding and not encoding.startswith("utf"):
             message = f"The text was read as {encoding}. If letters look wrong, name its `encoding`."
-            self.remarks.insert(0, Notice(NoticeKind.FILE_LAYOUT, message))
+            self.notices.insert(0, Notice(NoticeKind.FILE_LAYOUT, message))
 
-    def _blocks(self, progress: Progress = unshown) -> Iterable[Block]:
+    def _blocks(self, progress: Progress = no_progress) -> Iterable[Block]:
         size = limits.block_characters(self.records.longest_line)
         return self._kept_blocks or self.records.blocks(size, progress)
 
@@ -110,7 +118,7 @@ class DelimitedFile(Stream):
         if format_of(name) is Format.TEXT:
             return set()
         # This takes a pass of its own, since the last cell may decide a column's type.
-        return {column for chunk in self.chunks() for column in chunk.inexact(modelled)}
+        return {column for chunk in self.chunks() for column in chunk.inexact_columns(modelled)}
 
 
 class DelimitedSource(GridSource):
@@ -118,7 +126,7 @@ class DelimitedSource(GridSource):
 
     def __init__(self, file: DelimitedFile, block: Block) -> None:
         super().__init__(file.outline, block.grid, file.readers, file.options)
-        self.remarks = file.remarks
+        self.notices = file.notices
         self.metadata = file.metadata
         self._text_file = file
         self._block = block
@@ -167,7 +175,7 @@ class DelimitedSource(GridSource):
                 continue
             record = self._block.record(self.layout.rows[row])
             if row not in self._example_starts:
-                self._example_starts[row] = self._dialect.starts(record)
+                self._example_starts[row] = self._dialect.field_starts(record)
             starts = self._example_starts[row]
             indented = record[starts[position] : starts[position + 1] - 1]
             field = indented.lstrip(" ")
@@ -190,9 +198,9 @@ class DelimitedSource(GridSource):
             offset, line = int(self._block.starts[record]), self._block.record(record)
             if self._dialect.alignment:
                 by_position = {position: field for _, position, field in fields}
-                yield offset, offset + len(line), self._dialect.alignment.filled(line, by_position)
+                yield offset, offset + len(line), self._dialect.alignment.insert_fills(line, by_position)
                 continue
-            starts = self._dialect.starts(line)
+            starts = self._dialect.field_starts(line)
             for _, position, field in fields:
                 start, end = offset + starts[position], offset + starts[position + 1] - 1
                 old = self._block.text[start:end]
@@ -303,7 +311,7 @@ def _escape_formulas(values: pa.Array) -> pa.Array:
     """Put ' before each text that a spreadsheet would run as a formula on opening the file."""
     values = decode(values)
     if pa.types.is_union(values.type):
-        return mixed(_escape_formulas(values.field(0)), _escape_formulas(values.field(1)))
+        return mix_with_texts(_escape_formulas(values.field(0)), _escape_formulas(values.field(1)))
     if not (is_text(values) or pa.types.is_string_view(values.type)):
         return values
     texts = to_text(values)
@@ -328,10 +336,10 @@ def _format_fields(values: pa.Array, delimiter: str, quote_empty: bool) -> pa.Ar
 def _numbers_for_r(values: pa.Array, cells: pa.Array, decimal: str) -> pa.Array:
     """Return numbers as text. A cell keeps its own if R reads that as the value: 1,50 stays, 12% is 12."""
     cells = pc.utf8_trim_whitespace(to_text(cells))
-    readable = without(cells, ~matches(cells, f"-?[0-9]+([{decimal}][0-9]+)?([eE][-+]?[0-9]+)?"))
+    readable = with_nulls(cells, ~matches(cells, f"-?[0-9]+([{decimal}][0-9]+)?([eE][-+]?[0-9]+)?"))
     as_read = pc.replace_substring(readable, decimal, ".").cast(pa.float64())
-    is_right = flags(pc.equal(as_read, values.cast(pa.float64(), safe=False)))
-    rewritten = pc.replace_substring(to_text(without(values, is_right)), ".", decimal)
+    is_right = to_mask(pc.equal(as_read, values.cast(pa.float64(), safe=False)))
+    rewritten = pc.replace_substring(to_text(with_nulls(values, is_right)), ".", decimal)
     return pc.if_else(is_right, cells, rewritten)
 
 

@@ -18,10 +18,9 @@ from treb.errors import TrebError
 from treb.io import limits
 from treb.io.export import check_exportable
 from treb.io.formats import Metadata, format_of
-from treb.parse.column import ParsedColumn, is_text
-from treb.parse.texts import given, without
-from treb.table.schema import WITHHELD, Column, Kind
-from treb.table.values import spelling
+from treb.parse.column import ParsedColumn, is_observed_value, is_text, with_nulls
+from treb.table.schema import WITHHELD_LABEL, Column, Kind
+from treb.table.values import label_text
 
 Modelled = Mapping[str, Column]  # what the model made of each column, by its name in the file
 
@@ -37,7 +36,7 @@ _R_TO_FACTOR = 'function(x) factor(x, sort(unique(x), method = "radix"))'  # the
 _R_ESCAPES = {"\\": "\\\\", '"': '\\"', "\t": "\\t", "\n": "\\n"}
 
 
-class Opening(NamedTuple):
+class OpeningCommands(NamedTuple):
     """How to open a file of draws."""
 
     program: str
@@ -57,7 +56,7 @@ class Stacking:
     def names(self) -> list[str]:
         return [self.copy, self.row] if self.row else [self.copy]
 
-    def numbered(self, table: pa.Table, number: int) -> pa.Table:
+    def add_numbers(self, table: pa.Table, number: int) -> pa.Table:
         """Put the numbers of the copy and of its rows before a table's columns."""
         if self.row:
             table = table.add_column(0, self.row, [np.arange(1, len(table) + 1)])
@@ -116,15 +115,18 @@ class Stack:
         for column in columns:
             if column.unparsed_texts is None:
                 continue
-            texts = without(column.unparsed_texts, given(copy[column.name].combine_chunks()) | column.blank)
-            if not given(texts).any():
+            texts = with_nulls(
+                column.unparsed_texts, is_observed_value(copy[column.name].combine_chunks()) | column.blank
+            )
+            if not is_observed_value(texts).any():
                 continue
             name = f"{column.name}_text"
             while name in copy.column_names or name in self.added_columns:
                 name += "_"
             self.added_columns[name] = texts
             remarks.append(
-                f"The stray entries of {column.name!r} ({given(texts).sum():,}) are missing there in every "
+                f"The unparsed entries of {column.name!r} ({is_observed_value(texts).sum():,}) "
+                "are missing there in every "
                 f"copy, so that it can be analysed. They are kept in the added column {name!r}."
             )
         return remarks
@@ -137,7 +139,7 @@ class Stack:
                 self._seen_labels[name].update(copy[name].unique().drop_null().to_pylist())
             for name, texts in self.added_columns.items():
                 copy = copy.append_column(name, texts)
-            yield self.stacking.numbered(copy, number)
+            yield self.stacking.add_numbers(copy, number)
 
     def levels(self) -> dict[str, list[str]]:
         """Return the labels of each column of text labels, in order, once all the copies have been made."""
@@ -145,7 +147,7 @@ class Stack:
         for name, seen in self._seen_labels.items():
             # A saved model may not know them all, and a shareable one has placeholders for its rare ones.
             labels = enumerate(self.modelled[name].labels)
-            known = [spelling(label) for code, label in labels if label != WITHHELD.format(code)]
+            known = [label_text(label) for code, label in labels if label != WITHHELD_LABEL.format(code)]
             levels[name] = known + sorted(seen - set(known))
         return levels
 

@@ -16,10 +16,18 @@ import pyarrow.compute as pc
 
 from treb.errors import TrebError
 from treb.io.formats import NO_METADATA, Format, Metadata, check_writable_format, extension, format_of
-from treb.io.limits import SHEET_ROWS
-from treb.parse.column import ParsedColumn, is_number, is_text, mixed, python_values, text_of
+from treb.io.limits import MAX_SHEET_ROWS
+from treb.parse.column import (
+    ParsedColumn,
+    is_number,
+    is_observed_value,
+    is_text,
+    mix_with_texts,
+    python_values,
+    text_of,
+    to_mask,
+)
 from treb.parse.numbers import has_flag
-from treb.parse.texts import flags, given
 
 BATCH_ROWS = 10_000  # held as Python objects at a time
 FLOAT_DIGITS = 15  # a float holds any number with no more of them
@@ -36,9 +44,10 @@ def check_exportable(rows: int, name: Path) -> None:
     check_writable_format(name)
     if extension(name) == ".xlsm":
         raise TrebError(f"{name} would be a new workbook, which has no macros. Write .xlsx.")
-    if format_of(name) is Format.WORKBOOK and rows >= SHEET_ROWS:
+    if format_of(name) is Format.WORKBOOK and rows >= MAX_SHEET_ROWS:
         raise TrebError(
-            f"A sheet holds {SHEET_ROWS - 1:,} rows, and {name} would have {rows:,}. Write .parquet or .csv."
+            f"A sheet holds {MAX_SHEET_ROWS - 1:,} rows, and {name} would have {rows:,}. "
+            "Write .parquet or .csv."
         )
 
 
@@ -75,7 +84,7 @@ def mixed_columns(table: pa.Table) -> set[str]:
 def make_mixed(table: pa.Table, names: Collection[str]) -> pa.Table:
     """Give the named columns the type of a mixed column, though they may hold no texts."""
     for name in set(names) - mixed_columns(table):
-        values = mixed(table[name].combine_chunks(), pa.nulls(len(table), pa.string()))
+        values = mix_with_texts(table[name].combine_chunks(), pa.nulls(len(table), pa.string()))
         table = table.set_column(table.schema.get_field_index(name), name, values)
     return table
 
@@ -150,7 +159,7 @@ def to_microseconds(values: pa.Array) -> pa.Array:
     kind = values.type
     if getattr(kind, "unit", None) != "ns":
         return values
-    counts = pa.array(to_ticks(values).fill_null(0).to_numpy() // 1000, mask=~given(values))
+    counts = pa.array(to_ticks(values).fill_null(0).to_numpy() // 1000, mask=~is_observed_value(values))
     if pa.types.is_timestamp(kind):
         return counts.view(pa.timestamp("us", kind.tz))
     return counts.view(pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us"))
@@ -172,17 +181,17 @@ def fits_plain_types(values: pa.Array) -> bool:
 
 def keeps_digits(column: ParsedColumn, cells: pa.Array) -> bool:
     """Return whether the values hold every digit, flag and time zone of the cells, however spelled."""
-    is_parsed = given(column.values)
+    is_parsed = is_observed_value(column.values)
     values, cells = column.values.filter(is_parsed), cells.filter(is_parsed)
     if is_number(values) and has_flag(cells).any():
         return False
     if pa.types.is_floating(values.type):
-        is_long = flags(pc.greater(pc.binary_length(cells), FLOAT_DIGITS))
+        is_long = to_mask(pc.greater(pc.binary_length(cells), FLOAT_DIGITS))
         pairs = _spelled_differently(values.filter(is_long), cells.filter(is_long))
         return all(has_same_digits(value, text) for value, text in pairs)
     if not (pa.types.is_timestamp(values.type) or pa.types.is_time(values.type)):
         return True
-    if flags(pc.match_substring_regex(cells, _PAST_MICROSECONDS)).any():
+    if to_mask(pc.match_substring_regex(cells, _PAST_MICROSECONDS)).any():
         return False
     return not getattr(values.type, "tz", None) or _utc_offsets(cells) <= {_written_offset(column)}
 
@@ -191,7 +200,7 @@ def keeps_text(column: ParsedColumn, cells: pa.Array, allow_style: bool = False)
     """Return whether each value, written plainly or in any allowed style such as $1.50, is its cell again."""
     if column.unparsed:
         return False
-    is_parsed = given(column.values)
+    is_parsed = is_observed_value(column.values)
     allow_style = allow_style or pa.types.is_boolean(column.values.type)
 
     def survives(value: object, text: str) -> bool:

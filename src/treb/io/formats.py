@@ -22,7 +22,7 @@ from treb.errors import TrebError, require_extra
 Code = float | str  # a value that SPSS or Stata gives a label to, or declares missing
 
 DELIMITERS = {",": "comma", ";": "semicolon", "\t": "tab", "|": "bar", " ": "space"}
-READ_ONLY = (".xls", ".ods")  # their filled copies are .xlsx
+READ_ONLY_EXTENSIONS = (".xls", ".ods")  # their filled copies are .xlsx
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Format(Enum):
     WORKBOOK = FormatSpec(
         "an Excel workbook",
         "workbook.WorkbookSource",
-        (".xlsx", ".xlsm", *READ_ONLY),
+        (".xlsx", ".xlsm", *READ_ONLY_EXTENSIONS),
         options=("sheet", "header_row", "no_header"),
     )
     SPSS = FormatSpec("SPSS", "spss.SpssSource", (".sav", ".zsav"), needs_stats_extra=True)
@@ -133,7 +133,7 @@ def format_of(path: Path) -> Format:
 
 def check_writable_format(name: Path) -> None:
     format_of(name)
-    if extension(name) in READ_ONLY:
+    if extension(name) in READ_ONLY_EXTENSIONS:
         raise TrebError(f"treb reads {extension(name)} files, but cannot write {name}. Write .xlsx.")
 
 
@@ -142,11 +142,11 @@ def extension(path: Path) -> str:
     return (path.with_suffix("") if is_gzip(path) else path).suffix.lower()
 
 
-def names_format(path: Path) -> bool:
+def has_known_extension(path: Path) -> bool:
     return extension(path) in _BY_EXTENSION
 
 
-def delimiter_named(text: str) -> str:
+def parse_delimiter(text: str) -> str:
     """Return the character that the `delimiter` option stands for."""
     by_name = {name: delimiter for delimiter, name in DELIMITERS.items()} | {"\\t": "\t", "pipe": "|"}
     delimiter = by_name.get(text.lower(), text)
@@ -157,7 +157,7 @@ def delimiter_named(text: str) -> str:
     return delimiter
 
 
-def codec_named(encoding: str) -> str:
+def parse_encoding(encoding: str) -> str:
     """Return the codec that the `encoding` option stands for."""
     try:
         name = codecs.lookup(encoding).name
@@ -178,18 +178,18 @@ def is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip"
 
 
-def is_packed(path: Path) -> bool:
-    return is_gzip(path) or on_disk(path) != path
+def is_compressed(path: Path) -> bool:
+    return is_gzip(path) or path_on_disk(path) != path
 
 
-def on_disk(path: Path) -> Path:
+def path_on_disk(path: Path) -> Path:
     """Return the zip file that the path leads through, or else the path itself."""
     return path.parent if is_zip(path.parent) and path.parent.is_file() else path
 
 
 def open_bytes(path: Path) -> BufferedIOBase:
     """Open a table's bytes, which are decompressed as they are read."""
-    if on_disk(path) == path:
+    if path_on_disk(path) == path:
         return gzip.open(path) if is_gzip(path) else path.open("rb")
     with ZipFile(path.parent) as archive:  # its file stays open until the member is closed
         return cast(BufferedIOBase, archive.open(_table_member(archive)))
@@ -211,7 +211,7 @@ def write_bytes(pieces: Iterable[bytes], name: Path, target: Path) -> None:
         ) from None
 
 
-def table_in(path: Path) -> Path:
+def find_table_path(path: Path) -> Path:
     """Return the path of a zip file's table, or else the path itself. Refuse what holds no table."""
     try:
         if path.is_file():
@@ -248,7 +248,7 @@ def _table_member(archive: ZipFile) -> ZipInfo:
     """Find a zip file's one table, among hidden files and those that only describe it."""
     members = {PurePosixPath(_member_name(item)): item for item in archive.infolist() if not item.is_dir()}
     visible = [path for path in members if not any(part.startswith((".", "__")) for part in path.parts)]
-    tables = [path for path in visible if names_format(Path(path)) and not is_gzip(Path(path))]
+    tables = [path for path in visible if has_known_extension(Path(path)) and not is_gzip(Path(path))]
     if len(visible) > 1:
         tables = [path for path in tables if not _PROSE.fullmatch(path.name)]
     # A .txt file may hold anything, so it is the table only if it is larger than those that surely hold one.
@@ -266,7 +266,7 @@ def _table_member(archive: ZipFile) -> ZipInfo:
     return members[tables[0]]
 
 
-def check_kept(path: Path) -> None:
+def check_other_members(path: Path) -> None:
     """Check that the files beside a zip file's table can be decompressed, as they must be to be copied."""
     from treb.io.limits import check_unpacked
 
@@ -277,7 +277,7 @@ def check_kept(path: Path) -> None:
     check_unpacked(sum(member.file_size for member in others), path.stat().st_size, "Unzip it first.")
 
 
-def zip_up(table: Path, name: Path, target: Path, source: Path | None = None) -> None:
+def write_zip(table: Path, name: Path, target: Path, source: Path | None = None) -> None:
     """Write a zip file that holds `table` under that `name`, and the other members of any `source` file."""
     size = table.stat().st_size
     with ZipFile(target, "w", ZIP_DEFLATED) as new, table.open("rb") as table_data:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from treb.io.limits import check_columns
 from treb.parse.column import is_nonempty
-from treb.table.matching import MOST_COLUMNS
+from treb.table.typed import MAX_COLUMNS
 from treb.util.arrays import IntArray
 
 BATCH_ROWS = 2_000  # rows held as Python objects at a time
@@ -122,13 +122,13 @@ def cell_lists(rows: Iterable[list[str]]) -> pa.Array:
 
 
 def _batches(rows: Iterable[list[str]]) -> Iterator[pa.Array]:
-    checked = (row if len(row) <= MOST_COLUMNS else _drop_padding(row) for row in rows)
+    checked = (row if len(row) <= MAX_COLUMNS else _drop_padding(row) for row in rows)
     while batch := list(islice(checked, BATCH_ROWS)):
         yield pa.array(batch, _ROWS)
 
 
 def _drop_padding(row: list[str]) -> list[str]:
     """Drop the thousands of empty cells that Excel may pad a row with, which do not count as columns."""
-    if any(row[MOST_COLUMNS:]):
+    if any(row[MAX_COLUMNS:]):
         check_columns(len(row))
-    return row[:MOST_COLUMNS]
+    return row[:MAX_COLUMNS]

@@ -37,7 +37,7 @@ from treb.io.profile import (
 )
 from treb.parse.numbers import FLAG
 from treb.parse.options import ReadOptions
-from treb.table import vocabulary
+from treb.table.names import NAME
 from treb.util.arrays import IntArray
 
 MAX_ROWS_ABOVE = 100  # of titles and details, above the first row of data
@@ -192,7 +192,7 @@ def _is_data(profile: Profile, index: int) -> bool:
         return True
     words = re.findall(r"[^\W_]+", " ".join(row).lower())
     is_unclear = (is_likely and len(profile.rows) > MIN_COMPARED_ROWS) or _may_identify_someone(profile, row)
-    if not is_unclear or not vocabulary.NAME.isdisjoint(words):
+    if not is_unclear or not NAME.isdisjoint(words):
         return False
     number = profile.numbers[index]
     raise TrebError(

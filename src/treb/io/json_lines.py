@@ -16,10 +16,10 @@ from treb.io.arrow import TEXT, ArrowSource
 from treb.io.draws import RScript
 from treb.io.export import BATCH_ROWS, FLOAT_DIGITS, decode, has_same_digits, is_numeric, to_text
 from treb.io.formats import Format, Metadata, write_bytes
-from treb.io.records import BOM, codec_of, unpacked, wrong_encoding
+from treb.io.records import BOM, detect_codec, encoding_error, read_unpacked
 from treb.io.source import Source
+from treb.parse.column import matches
 from treb.parse.options import ReadOptions, unique_names
-from treb.parse.texts import matches
 
 _NUMBER = "-?(0|[1-9][0-9]*)(\\.[0-9]+)?([eE][-+]?[0-9]+)?"
 _KEY = re.compile(r'\s*[{,](?P<before>\s*)(?P<key>"(?:[^"\\]|\\.)*")(?P<colon>\s*:\s*)')
@@ -42,12 +42,12 @@ class JsonLinesSource(ArrowSource):
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions) -> Source:
-        data = unpacked(path)
-        encoding = codec_of(data, options.encoding or json.detect_encoding(data))
+        data = read_unpacked(path)
+        encoding = detect_codec(data, options.encoding or json.detect_encoding(data))
         try:
             lines = data.decode(encoding).split("\n")
         except UnicodeDecodeError as error:
-            raise wrong_encoding(encoding, error.start) from None
+            raise encoding_error(encoding, error.start) from None
         rows = {i: _parse_line(line, i + 1) for i, line in enumerate(lines) if line.lstrip(BOM).strip()}
         keys = list(dict.fromkeys(key for row in rows.values() for key in row))
         limits.check_columns(len(keys))

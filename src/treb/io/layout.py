@@ -29,7 +29,7 @@ from treb.io.profile import (
     transpose,
 )
 from treb.io.roles import Role, RowClassifier
-from treb.parse.column import Texts, is_nonempty, matches, sample
+from treb.parse.column import Texts, is_nonempty, matches, sample_texts
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
 from treb.util.arrays import IntArray
@@ -44,7 +44,7 @@ NO_WIDTH = range(0)
 
 
 @dataclass(frozen=True)
-class Layout:
+class ChunkLayout:
     """The table's part of one grid."""
 
     rows: IntArray  # the indices of the grid's rows that hold data
@@ -62,7 +62,7 @@ class BlankRows:
 
 
 @dataclass(frozen=True)
-class Outline:
+class FileLayout:
     """Where the table lies in the whole file. Rows are known by their numbers, as the user sees them."""
 
     header_end: int
@@ -74,9 +74,9 @@ class Outline:
     positions: dict[str, int]
     texts: dict[str, Texts]  # for each column, the texts of its sketch
     kinds: dict[str, str]  # of the columns that only name or number the rows
-    remarks: list[Notice]
+    notices: list[Notice]
 
-    def layout(self, grid: Grid) -> Layout:
+    def locate(self, grid: Grid) -> ChunkLayout:
         grid = grid.keep_columns(self.columns)
         is_below = grid.numbers > self.last_data_row
         inside, below = self.blank_rows.inside, self.blank_rows.below
@@ -90,10 +90,10 @@ class Outline:
             (grid.numbers > self.header_end) & np.where(grid.counts > 0, is_data, is_blank_row)
         )
         cells = {name: grid.column(position, rows) for name, position in self.positions.items()}
-        return Layout(rows, grid.numbers[rows], self.positions, cells)
+        return ChunkLayout(rows, grid.numbers[rows], self.positions, cells)
 
 
-def survey(grids: Callable[[], Iterable[Grid]], unit: str, options: ReadOptions) -> Outline:
+def find_layout(grids: Callable[[], Iterable[Grid]], unit: str, options: ReadOptions) -> FileLayout:
     """Find the table. `grids` reads the file from its start, and `unit` is "line", or "row" for a sheet."""
     chunks = _join_small_grids(grids(), options)
     grid = next(chunks)  # a file has at least one
@@ -305,7 +305,7 @@ class _Tally:
         is_tied = np.append(ranks[0] < expected[0], np.diff(ranks) == 0)
         self.ranked_rows = self.ranked_rows + len(ranks) if ((ranks == expected) | is_tied).all() else None
 
-    def outline(self) -> Outline:
+    def outline(self) -> FileLayout:
         blank_rows = self._choose_blank_rows()
         rows = self.data_rows + self._count_blank_rows(blank_rows)
         if not rows:
@@ -321,7 +321,7 @@ class _Tally:
         positions = {name: position for position, name in enumerate(unique_names(names)) if position in kept}
         first_name, first = next(iter(positions.items()))
         kind = self._first_column_kind(first, names, texts[first], rows)
-        return Outline(
+        return FileLayout(
             self.header.end,
             self.last_data_row,
             np.array(self.skipped, np.int64),
@@ -331,7 +331,7 @@ class _Tally:
             positions,
             texts={name: texts[position] for name, position in positions.items()},
             kinds={first_name: kind} if kind else {},
-            remarks=list(self._notices(blank_rows, notes, first_name if kind == "input" else None)),
+            notices=list(self._notices(blank_rows, notes, first_name if kind == "input" else None)),
         )
 
     def _choose_blank_rows(self) -> BlankRows:
@@ -377,7 +377,7 @@ class _Tally:
         ]
         # A cell too many would push a number past the last name, so words there are only remarks.
         has_remarks = self.profile.holds_values(needed - 1) and all(
-            is_word(cell) for sketch in extra_columns for cell in sample(sketch.texts().distinct)
+            is_word(cell) for sketch in extra_columns for cell in sample_texts(sketch.texts().distinct)
         )
         ragged = [
             (width, reach)
@@ -404,7 +404,7 @@ class _Tally:
         def holds_notes(position: int) -> bool:
             if names[position] or not any(names):
                 return False
-            cells, filled_share = sample(texts[position].distinct), texts[position].counts.sum() / rows
+            cells, filled_share = sample_texts(texts[position].distinct), texts[position].counts.sum() / rows
             if are_footnote_marks(cells):
                 return bool(filled_share < NEARLY_ALL)
             has_values = any(cell_type(cell) in VALUE_TYPES for cell in cells)

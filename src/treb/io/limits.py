@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from treb.errors import TrebError
-from treb.table.matching import MOST_COLUMNS
+from treb.table.typed import MAX_COLUMNS
 
-SHEET_ROWS = 2**20  # Excel's limit, the header included
+MAX_SHEET_ROWS = 2**20  # Excel's limit, the header included
 MAX_SHEET_CELLS = 50_000_000  # empty ones included: a small workbook can span a vast sheet
-LONGEST_LINE = 16_000_000  # bytes of text, or on average of a Parquet row
-MOST_RECORD_LINES = 100_000  # more are a quote that is never closed
+MAX_LINE_BYTES = 16_000_000  # bytes of text, or on average of a Parquet row
+MAX_RECORD_LINES = 100_000  # more are a quote that is never closed
 # Of the rows that are looked at together to find the table. Excel may pad a file to a million rows.
-MOST_HELD_BYTES = 100_000_000
-MOST_HELD_LINES = 2_000_000
+MAX_HELD_BYTES = 100_000_000
+MAX_HELD_LINES = 2_000_000
 
 # Compressed files. Repeated text takes no room in them, so a small one could fill the memory.
 MAX_UNPACKED_BYTES = 10**9  # of a workbook, or a .gz or .zip file that is read whole
@@ -27,7 +27,7 @@ MAX_ZIP_EXPANSION = 100  # the same, for a workbook or a .gz or .zip file
 CHUNK_CELLS = 1_000_000  # the usual size, of Parquet
 CHUNK_BYTES = 2**22  # the usual size, of text
 MIN_CHUNK_ROWS = 2_000  # since each column of a chunk has a fixed cost
-MOST_CHUNK_BYTES = 2**25
+MAX_CHUNK_BYTES = 2**25
 
 # The least memory, in bytes, that it takes to hold a table, which is far less than it takes to fill it.
 MEMORY_PER_TEXT_BYTE = 3
@@ -74,32 +74,32 @@ def check_draws(draws: int, columns: int, blanks: int, copy_bytes: int, remedy: 
         )
 
 
-def largest_whole() -> Size:
+def max_size_in_memory() -> Size:
     """Return the size of the largest table that can be read whole on this machine."""
     return Size(memory_bytes() // MEMORY_PER_TEXT_BYTE, memory_bytes() // MEMORY_PER_CELL)
 
 
 def block_characters(line: int) -> int:
     """Return how much text is read at a time, where a line has that many characters."""
-    return min(max(CHUNK_BYTES, MIN_CHUNK_ROWS * line), MOST_CHUNK_BYTES)
+    return min(max(CHUNK_BYTES, MIN_CHUNK_ROWS * line), MAX_CHUNK_BYTES)
 
 
 def chunk_rows(columns: int, row_bytes: float) -> int:
     rows = max(CHUNK_CELLS // columns, MIN_CHUNK_ROWS)
-    return max(1, min(rows, int(MOST_CHUNK_BYTES / max(row_bytes, 1))))
+    return max(1, min(rows, int(MAX_CHUNK_BYTES / max(row_bytes, 1))))
 
 
 def check_columns(count: int) -> None:
-    if count > MOST_COLUMNS:
+    if count > MAX_COLUMNS:
         raise TrebError(
-            f"The table has {count:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            f"The table has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Keep only the columns that matter."
         )
 
 
 def check_sheet(rows: int, cells: int) -> None:
-    if rows > SHEET_ROWS:
-        raise TrebError(f"The sheet has more than Excel's limit of {SHEET_ROWS:,} rows. Save it as CSV.")
+    if rows > MAX_SHEET_ROWS:
+        raise TrebError(f"The sheet has more than Excel's limit of {MAX_SHEET_ROWS:,} rows. Save it as CSV.")
     if cells > MAX_SHEET_CELLS:
         raise TrebError(f"The sheet spans more than the limit of {MAX_SHEET_CELLS:,} cells. Save it as CSV.")
 
@@ -114,10 +114,10 @@ def check_unpacked(size: int, packed: int, remedy: str) -> None:
 
 
 def check_held(size: int, lines: int) -> None:
-    if size > MOST_HELD_BYTES or lines > MOST_HELD_LINES:
+    if size > MAX_HELD_BYTES or lines > MAX_HELD_LINES:
         raise TrebError(
             f"A few rows, with the empty lines among them, take more than the limit of "
-            f"{MOST_HELD_BYTES / 1e6:g} MB or {MOST_HELD_LINES:,} lines. Is this a table?"
+            f"{MAX_HELD_BYTES / 1e6:g} MB or {MAX_HELD_LINES:,} lines. Is this a table?"
         )
 
 
@@ -134,5 +134,5 @@ def check_expansion(unpacked: int, packed: int, times: int = MAX_EXPANSION) -> N
 
 
 def check_line(size: float) -> None:
-    if size > LONGEST_LINE:
-        raise TrebError(f"A row is longer than the limit of {LONGEST_LINE / 1e6:g} MB. Is this a table?")
+    if size > MAX_LINE_BYTES:
+        raise TrebError(f"A row is longer than the limit of {MAX_LINE_BYTES / 1e6:g} MB. Is this a table?")

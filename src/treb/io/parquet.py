@@ -23,12 +23,12 @@ from treb.io.arrow import (
 )
 from treb.io.export import index_columns, make_mixed, mixed_columns
 from treb.io.formats import Format, Metadata
-from treb.io.records import unpacked
+from treb.io.records import read_unpacked
 from treb.io.source import Source, Stream, reading
 from treb.io.spool import spool_in
+from treb.parse.interpret import add_to_sketch
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
-from treb.parse.typed import count_labels
 from treb.util.progress import Progress
 
 READ_BUFFER_BYTES = 2**20  # without a buffer, a column's whole row group is loaded, however large
@@ -42,7 +42,7 @@ class ParquetSource(ArrowSource):
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions) -> Source:
-        data = pa.py_buffer(unpacked(path))
+        data = pa.py_buffer(read_unpacked(path))
         _measure(data)
         with _open(data) as file:
             return cls.from_table(file.read(), _read_metadata(file), options, path)
@@ -279,7 +279,7 @@ def _sketch_texts(
                 table_names = table.column_names if selected else part.names
                 for name, cells in zip(table_names, table.columns, strict=True):
                     if name in sketches and cells.null_count < len(cells):
-                        count_labels(sketches[name], to_computable(cells))
+                        add_to_sketch(sketches[name], to_computable(cells))
                 rows_done += len(table)
                 progress(rows_done / total_rows)
     return sketches

@@ -17,7 +17,7 @@ from treb.parse.column import FULL_WIDTH_TO_ASCII
 from treb.parse.dates import looks_like_date
 from treb.parse.labels import MARKERS, PUNCTUATION
 from treb.parse.numbers import looks_like_number
-from treb.table import vocabulary
+from treb.table.names import GIVEN_NAMES
 from treb.util.arrays import IntArray
 
 MIN_PROFILE_ROWS = 30
@@ -100,7 +100,7 @@ def text_format(cell: str) -> str:
     """Return what different values of one sort share: e-mail addresses, phone numbers, codes or names."""
     if "@" in cell or "://" in cell:
         return ADDRESS_FORMAT
-    if not vocabulary.GIVEN_NAMES.isdisjoint(cell.lower().split()):
+    if not GIVEN_NAMES.isdisjoint(cell.lower().split()):
         return PERSON_FORMAT
     if re.fullmatch(r"\D*\d*", cell):  # the letters matter, since V1 may be the name above A11 and A12
         return mask_digits(cell)

@@ -28,18 +28,18 @@ from treb.io.aligned import Alignment, detect_alignment
 from treb.io.formats import (
     DELIMITERS,
     Format,
-    codec_named,
-    delimiter_named,
     format_of,
-    is_packed,
-    on_disk,
+    is_compressed,
     open_bytes,
+    parse_delimiter,
+    parse_encoding,
+    path_on_disk,
 )
 from treb.io.grid import ColumnGrid, Grid, cell_lists
 from treb.parse.numbers import looks_like_number
-from treb.table.matching import MOST_COLUMNS
+from treb.table.typed import MAX_COLUMNS
 from treb.util.arrays import IntArray
-from treb.util.progress import Progress, unshown
+from treb.util.progress import Progress, no_progress
 
 SAMPLE_CHARACTERS = 20_000  # from which the dialect is detected
 MIN_SAMPLE_LINES = 5  # however long they are
@@ -52,9 +52,9 @@ ENCODINGS = (
     *("gb18030", "big5"),
 )
 BOM = "\ufeff"
-READ_BLOCK = 2**22
+READ_BLOCK_BYTES = 2**22
 # In a streamed file, a record with more characters is a quote that is never closed.
-LONGEST_RECORD = limits.LONGEST_LINE
+MAX_RECORD_CHARACTERS = limits.MAX_LINE_BYTES
 WHOLE_FILE = -1  # as a size to read
 
 
@@ -92,7 +92,7 @@ class Dialect:
         spaces = " *+" if self.skips_spaces else ""
         return re.compile(f"(?s){spaces}(?:{quoted})?(?:{escaped}[^{delimiter}])*+{delimiter}?")
 
-    def starts(self, record: str) -> list[int]:
+    def field_starts(self, record: str) -> list[int]:
         """Return where each field of a record starts, and one more would. It splits as `reader` does."""
         # Each match ends with its delimiter. In the last one, the line break takes that place.
         return [0, *accumulate(map(len, self._field.findall(record + "\n")))]
@@ -100,7 +100,7 @@ class Dialect:
     def needs_quotes(self, text: str) -> bool:
         return any(mark in text for mark in (self.delimiter, self.quote, "\n", "\r", self.escape or "\n"))
 
-    def quoted(self, text: str) -> str:
+    def add_quotes(self, text: str) -> str:
         if self.escape:
             text = text.replace(self.escape, self.escape * 2)
         return self.quote + text.replace(self.quote, (self.escape or self.quote) + self.quote) + self.quote
@@ -181,7 +181,7 @@ class _BoundedLines(io.RawIOBase):
         self._line_length = 0  # of the unfinished line
 
     def readinto(self, buffer: Any) -> int:
-        data = self._file.read(min(len(buffer), limits.LONGEST_LINE))
+        data = self._file.read(min(len(buffer), limits.MAX_LINE_BYTES))
         line_ends = [end for end in (b"\n", b"\r") if end in data]
         limits.check_line(self._line_length + min(map(data.find, line_ends), default=len(data)))
         if line_ends:
@@ -206,46 +206,50 @@ class _BoundedLines(io.RawIOBase):
         super().close()
 
 
-def opened(path: Path) -> BufferedIOBase:
+def open_text_bytes(path: Path) -> BufferedIOBase:
     return io.BufferedReader(_BoundedLines(open_bytes(path)), 2**16)
 
 
 def unpacked_size(path: Path, enough: int = limits.MAX_UNPACKED_BYTES) -> int:
     """Count a file's unpacked bytes, until they are more than `enough`, or than may be unpacked at once."""
-    if not is_packed(path):
+    if not is_compressed(path):
         return path.stat().st_size
-    with opened(path) if format_of(path) is Format.TEXT else open_bytes(path) as file:
-        while file.tell() <= min(enough, limits.MAX_UNPACKED_BYTES) and file.read(READ_BLOCK):
+    with open_text_bytes(path) if format_of(path) is Format.TEXT else open_bytes(path) as file:
+        while file.tell() <= min(enough, limits.MAX_UNPACKED_BYTES) and file.read(READ_BLOCK_BYTES):
             pass
         return file.tell()
 
 
-def unpacked(path: Path) -> bytes:
+def read_unpacked(path: Path) -> bytes:
     """Return the bytes of a file in any format."""
-    if is_packed(path):
-        limits.check_unpacked(unpacked_size(path), on_disk(path).stat().st_size, "Unpack it first.")
-    with opened(path) if format_of(path) in (Format.TEXT, Format.JSON_LINES) else open_bytes(path) as file:
+    if is_compressed(path):
+        limits.check_unpacked(unpacked_size(path), path_on_disk(path).stat().st_size, "Unpack it first.")
+    with (
+        open_text_bytes(path)
+        if format_of(path) in (Format.TEXT, Format.JSON_LINES)
+        else open_bytes(path) as file
+    ):
         return file.read()
 
 
-def telling_bytes(path: Path) -> bytes:
+def encoding_sample(path: Path) -> bytes:
     """Return the part of a large file where it stops being ASCII, which says nothing of the encoding."""
-    with opened(path) as file:
-        block = first = file.read(READ_BLOCK)
+    with open_text_bytes(path) as file:
+        block = first = file.read(READ_BLOCK_BYTES)
         while block and block.isascii() and b"\0" not in first:
-            block = file.read(READ_BLOCK)
+            block = file.read(READ_BLOCK_BYTES)
         if block.isascii():
             return block or first
-        return block + file.read(READ_BLOCK)  # the first such letter may lie across the block's end
+        return block + file.read(READ_BLOCK_BYTES)  # the first such letter may lie across the block's end
 
 
-def codec_of(data: bytes, encoding: str | None) -> str:
+def detect_codec(data: bytes, encoding: str | None) -> str:
     """Return the codec that keeps any byte-order mark in the text, and gives the same bytes back."""
     if not encoding:
         encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
     if encoding is None:
         raise TrebError("The file is not text. Give it the extension of its format, or name its `encoding`.")
-    name = codec_named(encoding)
+    name = parse_encoding(encoding)
     if name in ("utf-16", "utf-32"):
         name += "-be" if data.startswith(BOM.encode(f"{name}-be")) else "-le"
     return name
@@ -283,7 +287,7 @@ class Records:
         self._preface = self.bom  # what comes before the first record
         self._first_number = 1
         if delimiter:
-            delimiter = delimiter_named(delimiter)
+            delimiter = parse_delimiter(delimiter)
         if sep_line := SEP_LINE.fullmatch(lines[0]):
             self._preface += lines.pop(0)
             self._first_number = 2
@@ -291,7 +295,7 @@ class Records:
         self.longest_line = max(map(len, lines), default=0)
         self.dialect = detect_dialect(lines, delimiter)
 
-    def blocks(self, size: int = WHOLE_FILE, progress: Progress = unshown) -> Iterator[Block]:
+    def blocks(self, size: int = WHOLE_FILE, progress: Progress = no_progress) -> Iterator[Block]:
         """Yield at least one block, each of about `size` characters."""
         with self._text() as file, self._opener() as raw:
             preface = file.read(len(self._preface))
@@ -310,7 +314,7 @@ class Records:
                 progress(_share_read(raw))
                 number += int(first_lines[-1])
                 unfinished_lines = len(line_starts) - 1 - first_lines[-1]
-                if unfinished_lines > limits.MOST_RECORD_LINES or len(unfinished) > LONGEST_RECORD:
+                if unfinished_lines > limits.MAX_RECORD_LINES or len(unfinished) > MAX_RECORD_CHARACTERS:
                     raise _unclosed_quote(number)
                 preface = ""
                 text = unfinished + following
@@ -321,7 +325,7 @@ class Records:
             try:
                 yield file
             except UnicodeDecodeError as error:
-                raise wrong_encoding(self.encoding, raw.tell() - len(error.object) + error.start) from None
+                raise encoding_error(self.encoding, raw.tell() - len(error.object) + error.start) from None
 
     def _split(self, text: str, starts: IntArray, number: int, is_last: bool) -> tuple[Grid, IntArray]:
         """Return the records' cells, and the index of the line that each starts on and one more would."""
@@ -342,7 +346,7 @@ class Records:
         if not text or text[0] == BOM or not is_supported:
             return None
         names = list(map(str, range(len(next(dialect.reader([text[: starts[1]]]))))))
-        if not 1 < len(names) <= MOST_COLUMNS or not dialect.is_well_quoted([text[starts[-2] :]]):
+        if not 1 < len(names) <= MAX_COLUMNS or not dialect.is_well_quoted([text[starts[-2] :]]):
             return None
         data = text.encode()
         try:
@@ -411,7 +415,7 @@ def _share_read(file: io.BufferedIOBase) -> float:
         return 0.0
 
 
-def wrong_encoding(encoding: str, byte: int) -> TrebError:
+def encoding_error(encoding: str, byte: int) -> TrebError:
     return TrebError(f"The file is not {encoding} at byte {byte:,}. Name its `encoding`.")
 
 

@@ -29,7 +29,7 @@ from treb.io.profile import (
     nonempty_cells,
     pad_rows,
 )
-from treb.parse.column import Texts, as_number, flags, matches
+from treb.parse.column import Texts, as_number, matches, to_mask
 from treb.util.arrays import BoolArray, IntArray
 
 MAX_NOTE_ROWS = 150  # below a table; and as many rows above a note are compared with it
@@ -245,7 +245,7 @@ class RowClassifier:
         cells = grid.column(position, rows)
         if self.profile.holds_values(position):  # among numbers, the word can be no label
             return rows[matches(cells, _POSSIBLE_TOTAL)]
-        texts = Texts.of(cells)
+        texts = Texts.from_cells(cells)
         is_total = matches(texts.distinct, _POSSIBLE_TOTAL if self._word_marks_total else _SURE_TOTAL)[
             texts.codes
         ]
@@ -320,7 +320,7 @@ def _find_copies(grid: Grid, rows: IntArray, names: Row) -> IntArray:
     copies: IntArray = rows[grid.reaches[rows] == len(names)]
     for position, name in enumerate(names):
         if len(copies):
-            copies = copies[flags(pc.equal(grid.column(position, copies), name))]
+            copies = copies[to_mask(pc.equal(grid.column(position, copies), name))]
     return copies
 
 
@@ -367,7 +367,7 @@ def _is_note(grid: Grid, rows: IntArray, full_rows: IntArray, profile: Profile, 
         return bool(grid.counts[full_rows[-MAX_NOTE_ROWS:]].min() > 1)
     if is_prose and is_among_values and _is_below_gap(rows, full_rows[:-1]):
         return True
-    if flags(pc.equal(column, text)).any():
+    if to_mask(pc.equal(column, text)).any():
         return False
     if _LAST_ROW_TOTAL.fullmatch(text) and not is_alone:
         return True

@@ -23,15 +23,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.errors import TrebError
-from treb.io.draws import LABELS, MICE, Modelled, Opening, RScript, Stack, Stacking
+from treb.io.draws import LABELS, MICE, Modelled, OpeningCommands, RScript, Stack, Stacking
 from treb.io.export import decode, export_pieces, in_written_zone, keeps_digits, keeps_text
-from treb.io.formats import NO_METADATA, Metadata, format_of, on_disk
+from treb.io.formats import NO_METADATA, Metadata, format_of, path_on_disk
 from treb.io.grid import Grid
-from treb.io.layout import Outline
+from treb.io.layout import FileLayout
 from treb.io.limits import MEMORY_PER_CELL, Size
-from treb.parse.column import ColumnReader, ParsedColumn, is_text, mixed, replaced
+from treb.parse.column import (
+    ColumnReader,
+    ParsedColumn,
+    is_observed_value,
+    is_text,
+    mix_with_texts,
+    replace_rows,
+    to_mask,
+    with_nulls,
+)
 from treb.parse.options import ReadOptions
-from treb.parse.texts import flags, given, without
 from treb.table.schema import Kind
 from treb.util.notice import Notice
 from treb.util.progress import Progress
@@ -71,7 +79,7 @@ def reading(path: Path) -> Iterator[None]:
 class TableFile(ABC):
     """A file, as a sequence of one or more chunks that agree on how each column is read."""
 
-    remarks: Sequence[Notice] = ()  # what was decided about the file as a whole
+    notices: Sequence[Notice] = ()  # what was decided about the file as a whole
     metadata = NO_METADATA
 
     @property
@@ -136,7 +144,7 @@ class Stream(TableFile):
             raise TrebError("The file changed while it was being read.")
 
     def _version(self) -> tuple[int, ...]:
-        status = on_disk(self.path).stat()
+        status = path_on_disk(self.path).stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
 
 
@@ -209,7 +217,7 @@ class Source(TableFile):
         """Copy the file with its blanks filled. `filled` has all its chunks, starting with this one."""
         raise NotImplementedError
 
-    def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
+    def describe_output(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
         """Return what the user should know of the output. One that `is_new` was not written back."""
         return []
 
@@ -222,7 +230,7 @@ class Source(TableFile):
 
     def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
         """Return the file's own cells with the fills put in. The columns in `as_text` stay text."""
-        return pa.table({column.name: column.completed(column.values, filled) for column in self.columns})
+        return pa.table({column.name: column.with_fills(column.values, filled) for column in self.columns})
 
     def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
         """Return the completed table in the form that loses least in the format of `name`."""
@@ -232,20 +240,20 @@ class Source(TableFile):
         """Return the metadata that makes a new file of this name as much like the input as it can be."""
         return self.metadata
 
-    def inexact(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
+    def inexact_columns(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
         """Return the columns that were read from text, and would lose something as typed values."""
         return set()
 
     def _columns_kept_as_text(self, name: Path, modelled: Modelled) -> set[str]:
-        return self.inexact(modelled)
+        return self.inexact_columns(modelled)
 
     # Writing draws
 
     @classmethod
-    def write_stack(cls, stack: Stack, name: Path, target: Path) -> Opening:
+    def write_stack(cls, stack: Stack, name: Path, target: Path) -> OpeningCommands:
         """Write stacked draws in this format, and return the commands that open them."""
         export_pieces(stack.numbered_copies(), name, target, stack.metadata)
-        return Opening("R", cls._r_commands(RScript(stack, name)))
+        return OpeningCommands("R", cls._r_commands(RScript(stack, name)))
 
     @classmethod
     def _r_commands(cls, script: RScript) -> list[str]:
@@ -254,9 +262,9 @@ class Source(TableFile):
 
     def write_draws(
         self, draws: Iterable[pa.Table], name: Path, target: Path, modelled: Modelled = UNMODELLED
-    ) -> Opening:
+    ) -> OpeningCommands:
         """Write the table with its blanks, and below it one completed copy for each draw."""
-        as_text = self.inexact(modelled, for_analysis=True)
+        as_text = self.inexact_columns(modelled, for_analysis=True)
         draws = iter(draws)
         first_draw = next(draws)
         first_copy = self._copy_for_analysis(first_draw, name, modelled, as_text)
@@ -283,7 +291,7 @@ class Source(TableFile):
         for column, cells in zip(self.columns, copy.columns, strict=True):
             hidden = column.blank.copy()
             hidden[column.fills(filled)[0]] = True  # censored values are drawn too
-            columns.append(without(cells, hidden))
+            columns.append(with_nulls(cells, hidden))
         return pa.Table.from_arrays(columns, schema=copy.schema)
 
     def _copy_for_analysis(
@@ -296,10 +304,10 @@ class Source(TableFile):
             cells = decode(chunks.combine_chunks())
             if column.missing_codes or (column.name not in as_text and _is_analysed(column, cells, modelled)):
                 rows, fills = column.fills(filled)
-                values = replaced(decode(column.values).cast(decode(fills).type), rows, decode(fills))
+                values = replace_rows(decode(column.values).cast(decode(fills).type), rows, decode(fills))
                 values = self._values_for_analysis(column, values, cells, name)
                 cells = values.cast(cells.type) if is_text(values) and is_text(cells) else values
-            cells = without(cells, column.left(filled))
+            cells = with_nulls(cells, column.unfilled_blanks(filled))
             fields.append(field.with_name(column.name).with_type(cells.type).with_nullable(True))
             columns.append(cells)
         # What pandas notes of the columns holds only while their types do.
@@ -332,16 +340,16 @@ class GridSource(Source):
     """The base of the formats whose cells are read as text: delimited text and workbooks."""
 
     def __init__(
-        self, outline: Outline, grid: Grid, readers: Mapping[str, ColumnReader], options: ReadOptions
+        self, outline: FileLayout, grid: Grid, readers: Mapping[str, ColumnReader], options: ReadOptions
     ) -> None:
         self._grid = grid
         self._options = options
-        self.layout = outline.layout(grid)
-        self.remarks = outline.remarks
+        self.layout = outline.locate(grid)
+        self.notices = outline.notices
         columns = (read(self.layout.cells[name]) for name, read in readers.items())
         self.columns = [replace(column, kind=outline.kinds.get(column.name)) for column in columns]
 
-    def inexact(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
+    def inexact_columns(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
         options = self._options.by_column([column.name for column in self.columns])
         inexact = set()
         for column in self.columns:
@@ -369,23 +377,25 @@ class GridSource(Source):
 
     def _untrimmed_cells(self, column: ParsedColumn) -> pa.Array:
         cells = self._grid.column(self.layout.positions[column.name], self.layout.rows, exact=True)
-        return without(cells, flags(pc.equal(self.layout.cells[column.name], "")))
+        return with_nulls(cells, to_mask(pc.equal(self.layout.cells[column.name], "")))
 
     def _complete_as_text(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
         """Return the cells as they were typed, with the fills spelled to match."""
         cells = self._untrimmed_cells(column)
         rows, fills = column.fills(filled)
-        return replaced(cells, rows, pa.array(map(column.spell, fills.to_pylist()), cells.type))
+        return replace_rows(cells, rows, pa.array(map(column.spell, fills.to_pylist()), cells.type))
 
     def _complete_as_values(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
         """Return the typed values and fills, with any unparsed values as text among them."""
         if is_text(column.values):
-            return column.completed(without(self._untrimmed_cells(column), column.blank), filled)
+            return column.with_fills(with_nulls(self._untrimmed_cells(column), column.blank), filled)
         rows, fills = column.fills(filled)
-        values = in_written_zone(column, replaced(column.values.cast(fills.type), rows, fills))
+        values = in_written_zone(column, replace_rows(column.values.cast(fills.type), rows, fills))
         if not column.unparsed:
             return values
-        return mixed(values, without(self.layout.cells[column.name], column.blank | given(values)))
+        return mix_with_texts(
+            values, with_nulls(self.layout.cells[column.name], column.blank | is_observed_value(values))
+        )
 
     def _values_for_analysis(
         self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path

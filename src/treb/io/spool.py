@@ -27,7 +27,7 @@ class Spool:
         with pa.ipc.new_stream(self._file, table.schema) as writer:
             writer.write_table(table)
 
-    def deal(self, table: pa.Table, shelves: IntArray) -> None:
+    def add_by_shelf(self, table: pa.Table, shelves: IntArray) -> None:
         """Put each row on its shelf."""
         order = shelves.argsort(kind="stable")
         table = table.take(order)
@@ -42,7 +42,7 @@ class Spool:
             yield pa.ipc.open_stream(self._file).read_all()
 
 
-def working_file(folder: Path) -> IO[bytes]:
+def open_working_file(folder: Path) -> IO[bytes]:
     """Open a nameless file. On Windows, `tempfile` would try name after name in a read-only folder."""
     path = folder / f".treb-{secrets.token_hex(16)}"
     on_windows = getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)  # which deletes it on closing
@@ -56,7 +56,7 @@ def working_file(folder: Path) -> IO[bytes]:
 def spool_in(folder: Path) -> Iterator[Spool]:
     """Open a spool in a folder, usually the output's, since the temporary folder may be in memory."""
     try:
-        file = working_file(folder)
+        file = open_working_file(folder)
     except OSError as error:
         raise TrebError(f"Cannot write a working file in {folder}: {error.strerror}.") from None
     with file:

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyreadstat
 
-from treb.io.draws import Opening, Stack, Stacking
+from treb.io.draws import OpeningCommands, Stack, Stacking
 from treb.io.export import NANOSECONDS, to_ticks
 from treb.io.formats import Code, Format, Metadata, extension, format_of
 from treb.io.stats import DAY_SECONDS, StatsSource, TimeScale, Variable, to_series
@@ -44,7 +44,7 @@ class SpssSource(StatsSource):
         weight = dict(zip(indices, numeric, strict=False)).get(weight_index)
         return replace(metadata, display_widths=header.variable_display_width, weight=weight)
 
-    def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
+    def describe_output(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
         weight = self.metadata.weight
         if not weight or format_of(name) is Format.SPSS:
             return []
@@ -108,9 +108,9 @@ class SpssSource(StatsSource):
         return kind is Kind.ORDERED and all(len(label.encode()) <= MAX_LABEL_BYTES for label in labels)
 
     @classmethod
-    def _opening(cls, stack: Stack, columns: list[str], name: Path, target: Path) -> Opening:
+    def _opening(cls, stack: Stack, columns: list[str], name: Path, target: Path) -> OpeningCommands:
         file = name.as_posix().replace("'", "''")
-        return Opening("SPSS", [f"GET FILE='{file}'.", f"SPLIT FILE LAYERED BY {cls.stacking.copy}."])
+        return OpeningCommands("SPSS", [f"GET FILE='{file}'.", f"SPLIT FILE LAYERED BY {cls.stacking.copy}."])
 
 
 def _numeric_indices(file: IO[bytes]) -> tuple[str, list[int]]:

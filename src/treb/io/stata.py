@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyreadstat
 
-from treb.io.draws import Opening, Stack, Stacking
+from treb.io.draws import OpeningCommands, Stack, Stacking
 from treb.io.formats import Code, Format, Metadata
 from treb.io.stats import StatsSource, TimeScale, Variable, to_series
 from treb.parse.column import python_values
@@ -97,7 +97,7 @@ class StataSource(StatsSource):
         return True  # Stata models only numbers
 
     @classmethod
-    def _opening(cls, stack: Stack, columns: list[str], name: Path, target: Path) -> Opening:
+    def _opening(cls, stack: Stack, columns: list[str], name: Path, target: Path) -> OpeningCommands:
         _, header = pyreadstat.read_dta(target, metadataonly=True)
         variables = zip(columns, header.readstat_variable_types.items(), strict=True)
         imputed = [new for old, (new, kind) in variables if old in stack.drawn_columns and kind != "string"]
@@ -106,7 +106,7 @@ class StataSource(StatsSource):
             options += f" imputed({' '.join(imputed)})"
         file = re.sub("[$`]", r"\\\g<0>", name.as_posix())  # or a macro would expand
         quoted = f'`"{file}"\'' if '"' in file else f'"{file}"'
-        return Opening("Stata", [f"use {quoted}, clear", f"mi import flong, {options} clear"])
+        return OpeningCommands("Stata", [f"use {quoted}, clear", f"mi import flong, {options} clear"])
 
 
 def _time_format(kind: pa.DataType) -> str:

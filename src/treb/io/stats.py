@@ -16,16 +16,27 @@ import pyreadstat
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.draws import CATEGORIES, Opening, Stack
+from treb.io.draws import CATEGORIES, OpeningCommands, Stack
 from treb.io.export import NANOSECONDS, concatenate, decode, fits_plain_types, to_text, to_ticks, unmix
 from treb.io.formats import Code, Format, Metadata, format_of
-from treb.io.records import unpacked
+from treb.io.records import read_unpacked
 from treb.io.source import Source
-from treb.parse.column import ColumnReader, ParsedColumn, is_number, is_text, mixed, replaced, text_of
+from treb.parse.column import (
+    ColumnReader,
+    ParsedColumn,
+    is_number,
+    is_observed_value,
+    is_one_of,
+    is_text,
+    mix_with_texts,
+    replace_rows,
+    text_of,
+    to_mask,
+    with_nulls,
+)
+from treb.parse.interpret import count_texts, read_typed_column, sketch_column, text_readers
 from treb.parse.options import ColumnOptions, ReadOptions
-from treb.parse.texts import among, flags, given, without
-from treb.parse.typed import count_texts, sketch_of, text_readers, typed_column
-from treb.table.identifiers import EXACT_INTEGERS
+from treb.table.domain import MAX_EXACT_INTEGER
 from treb.table.schema import Kind
 
 # SPSS calls a new column nominal, so with no labels that is believed only of a few whole codes.
@@ -64,14 +75,14 @@ class TimeScale:
             if pa.types.is_timestamp(times.type):
                 seconds += self.epoch_days * DAY_SECONDS
             numbers = seconds * self.per_second + ticks * self.per_second / ticks_per_second
-        return pa.array(numbers, mask=~given(times))
+        return pa.array(numbers, mask=~is_observed_value(times))
 
     def to_times(self, numbers: pa.Array, display_format: str) -> pa.Array:
         """Return the dates, times or durations that a display format says the numbers are, or the numbers."""
         shown = next((name for name, start in _TIME_FORMATS.items() if re.match(start, display_format)), None)
         if not shown or not is_number(numbers):
             return numbers
-        is_null = ~given(numbers)
+        is_null = ~is_observed_value(numbers)
         counts = np.nan_to_num(numbers.to_numpy(zero_copy_only=False).astype(float))
         per_day = self.per_day if shown == "date" else self.per_second * DAY_SECONDS
         days, rest = np.divmod(counts, per_day)
@@ -160,14 +171,14 @@ class StatsSource(Source):
         raise NotImplementedError
 
     @classmethod
-    def _opening(cls, stack: Stack, columns: list[str], name: Path, target: Path) -> Opening:
+    def _opening(cls, stack: Stack, columns: list[str], name: Path, target: Path) -> OpeningCommands:
         raise NotImplementedError
 
     # Reading
 
     @classmethod
     def read(cls, path: Path, options: ReadOptions) -> Source:
-        return cls(unpacked(path), options)
+        return cls(read_unpacked(path), options)
 
     def __init__(self, data: bytes, options: ReadOptions) -> None:
         read = partial(self._read_bytes, data, encoding=options.encoding)
@@ -195,7 +206,7 @@ class StatsSource(Source):
 
         texts = [name for name, cells in self._cells.items() if is_text(cells)]
         unlabelled = [name for name in texts if name not in self.metadata.value_labels]
-        sketches = {name: sketch_of(self._cells[name]) for name in unlabelled}
+        sketches = {name: sketch_column(self._cells[name]) for name in unlabelled}
         readers = text_readers(sketches, options, has_floats=len(texts) < len(columns))
         self.columns = [
             self._parse_column(name, readers.get(name), column_options)
@@ -216,10 +227,10 @@ class StatsSource(Source):
         blank_labels = {text.casefold() for text in options.blank_texts}  # `na` names a code by its label too
         blank_codes = [text_of(code) for code, label in labels.items() if label.casefold() in blank_labels]
         options = replace(options, blank_texts=(*options.blank_texts, *blank_codes))
-        column = read(cells) if read else typed_column(name, cells, options)
+        column = read(cells) if read else read_typed_column(name, cells, options)
         if is_text(cells) and labels:  # codes that differ in case may be labelled apart
             markers = {text: count for text, count in column.possible_markers.items() if text not in labels}
-            values = without(cells, column.blank)
+            values = with_nulls(cells, column.blank)
             column = replace(column, values=values, spell=str, respelled={}, possible_markers=markers)
         column = _set_aside_codes(column, self._missing_codes(name), options.blank_texts)
         if is_number(cells) and self.metadata.display_formats[name].startswith("%t"):
@@ -233,14 +244,16 @@ class StatsSource(Source):
         stored = self._stored[name]
         is_declared = np.zeros(len(stored), dtype=bool)
         for low, high in self.metadata.missing_ranges.get(name, ()):
-            is_declared |= flags(pc.and_(pc.greater_equal(stored, low), pc.less_equal(stored, high)))
-        codes = without(self._cells[name], ~is_declared)
+            is_declared |= to_mask(pc.and_(pc.greater_equal(stored, low), pc.less_equal(stored, high)))
+        codes = with_nulls(self._cells[name], ~is_declared)
         return to_text(codes) if pa.types.is_temporal(codes.type) else codes.cast(pa.string())
 
     # Writing a new table
 
     def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
-        columns = {column.name: column.completed(self._cells[column.name], filled) for column in self.columns}
+        columns = {
+            column.name: column.with_fills(self._cells[column.name], filled) for column in self.columns
+        }
         return pa.table({name: self._with_letters(name, values) for name, values in columns.items()})
 
     def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
@@ -252,15 +265,19 @@ class StatsSource(Source):
             if pa.types.is_temporal(self._cells[column.name].type):  # each keeps the very number that it was
                 rows, fills = column.fills(filled)
                 numbers = self.time_scale.to_numbers(fills)
-                values = replaced(stored.cast(numbers.type), rows, numbers)
+                values = replace_rows(stored.cast(numbers.type), rows, numbers)
             else:
-                values = column.completed(stored, filled)
+                values = column.with_fills(stored, filled)
             columns[column.name] = self._with_letters(column.name, values)
         return pa.table(columns)
 
     def _with_letters(self, name: str, values: pa.Array) -> pa.Array:
         letters = self._letters.get(name)
-        return values if letters is None else mixed(values, without(letters, given(values)))
+        return (
+            values
+            if letters is None
+            else mix_with_texts(values, with_nulls(letters, is_observed_value(values)))
+        )
 
     @classmethod
     def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
@@ -338,7 +355,7 @@ class StatsSource(Source):
             letters=letters,
         )
         if not is_native and not cls._can_hold(cells):
-            variable.cells = to_text(cells if letters is None else mixed(cells, letters))
+            variable.cells = to_text(cells if letters is None else mix_with_texts(cells, letters))
             variable.letters = None
         elif pa.types.is_temporal(cells.type):
             if not is_native:  # the numbers that had labels are others now
@@ -363,10 +380,10 @@ class StatsSource(Source):
             return self._with_letters(column.name, values)
         if is_text(cells) != is_text(values):
             return values
-        return pc.if_else(given(self._missing_codes(column.name)) & ~column.blank, cells, values)
+        return pc.if_else(is_observed_value(self._missing_codes(column.name)) & ~column.blank, cells, values)
 
     @classmethod
-    def write_stack(cls, stack: Stack, name: Path, target: Path) -> Opening:
+    def write_stack(cls, stack: Stack, name: Path, target: Path) -> OpeningCommands:
         table = concatenate(stack.numbered_copies())
         levels = stack.levels()
         value_labels = dict(stack.metadata.value_labels)
@@ -445,8 +462,8 @@ def _common_metadata(header: Any, origin: Format) -> Metadata:
 
 def _set_aside_codes(column: ParsedColumn, codes: pa.Array, blank_texts: Sequence[str]) -> ParsedColumn:
     """Keep declared missing codes from being learned from or filled, unless they are named as blank."""
-    is_named = among(codes, blank_texts)
-    is_kept = given(codes) & ~is_named & ~among(codes, [""])
+    is_named = is_one_of(codes, blank_texts)
+    is_kept = is_observed_value(codes) & ~is_named & ~is_one_of(codes, [""])
     kept_counts = count_texts(codes.filter(is_kept))
 
     def without_kept(counts: Mapping[str, int]) -> dict[str, int]:
@@ -454,7 +471,7 @@ def _set_aside_codes(column: ParsedColumn, codes: pa.Array, blank_texts: Sequenc
 
     return replace(
         column,
-        values=without(column.values, is_kept),
+        values=with_nulls(column.values, is_kept),
         blank=column.blank & ~is_kept,
         markers=without_kept(column.markers) | count_texts(codes.filter(is_named)),
         possible_markers=without_kept(column.possible_markers),
@@ -482,7 +499,7 @@ def to_series(cells: pa.Array) -> pd.Series:
     """Return the cells as numbers or as text, which are the types that the two formats have."""
     if pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
         largest = max(abs(bound or 0) for bound in pc.min_max(cells).as_py().values())
-        if largest <= EXACT_INTEGERS:
+        if largest <= MAX_EXACT_INTEGER:
             return pd.Series(cells.to_pylist(), dtype="Int32" if largest <= _MAX_STATA_INTEGER else float)
     elif pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
         return pd.Series(cells.to_pylist(), dtype=float)

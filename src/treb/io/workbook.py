@@ -24,10 +24,10 @@ from openpyxl.xml.constants import ARC_STYLE
 from treb.errors import TrebError
 from treb.io import limits
 from treb.io.export import concatenate, move_index_first
-from treb.io.formats import READ_ONLY, Metadata, extension
+from treb.io.formats import READ_ONLY_EXTENSIONS, Metadata, extension
 from treb.io.grid import Grid, cell_lists
-from treb.io.layout import survey
-from treb.io.records import unpacked
+from treb.io.layout import find_layout
+from treb.io.records import read_unpacked
 from treb.io.source import GridSource, Source
 from treb.io.workbook_convert import to_xlsx
 from treb.io.workbook_formulas import Formula, find_results_of_blanks, find_stale_results
@@ -43,10 +43,9 @@ from treb.io.workbook_write import (
     sheet_formulas,
     write_workbook,
 )
-from treb.parse.column import ParsedColumn, is_text, text_of
-from treb.parse.interpret import interpret
+from treb.parse.column import ParsedColumn, is_observed_value, is_text, text_of, with_nulls, with_usual_spaces
+from treb.parse.interpret import choose_readers
 from treb.parse.options import ReadOptions
-from treb.parse.texts import given, with_usual_spaces, without
 from treb.util.arrays import BoolArray
 from treb.util.notice import Notice, NoticeKind
 from treb.util.wording import counted, list_quoted
@@ -69,7 +68,7 @@ class WorkbookSource(GridSource):
         return cls(path, options)
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
-        data = unpacked(path)  # which is kept, since the file may be saved again before it is filled
+        data = read_unpacked(path)  # which is kept, since the file may be saved again before it is filled
         self._extension = extension(path)
         self._file_bytes = len(data)
         self._xlsx, dropped_formulas = to_xlsx(data, self._check_size)
@@ -93,12 +92,12 @@ class WorkbookSource(GridSource):
                 plain_sheets = [title for title in self._parts.sheets if not dropped_formulas[title]]
 
         grid = Grid(rows, np.arange(len(rows)) + 1)
-        outline = survey(lambda: [grid], "row", options)
+        outline = find_layout(lambda: [grid], "row", options)
         marks = {name: "." for name, position in outline.positions.items() if position in self._float_columns}
-        super().__init__(outline, grid, interpret(outline.texts, options, known_marks=marks), options)
+        super().__init__(outline, grid, choose_readers(outline.texts, options, known_marks=marks), options)
         if len(reader.wb.worksheets) > 1 and options.sheet is None:
             message = f"The sheet {sheet.title!r} was read. `sheet` names another."
-            self.remarks = [Notice(NoticeKind.FILE_LAYOUT, message), *self.remarks]
+            self.notices = [Notice(NoticeKind.FILE_LAYOUT, message), *self.notices]
         self._lock([*covered_cells(xml, len(rows)), *((formula.row, formula.column) for formula in formulas)])
         self._mark_stale(formulas, plain_sheets)
         self._blank_results_of_blanks(formulas)
@@ -165,7 +164,9 @@ class WorkbookSource(GridSource):
         fillable = {
             column.name: column
             for column in self.columns
-            if not options[column.name].is_unused and column.kind != "ignore" and given(column.values).any()
+            if not options[column.name].is_unused
+            and column.kind != "ignore"
+            and is_observed_value(column.values).any()
         }
         blank_cells = {cell for name in fillable for cell in self._to_cells(name, fillable[name].blank)}
         stale_cells = {cell for name in fillable for cell in self._to_cells(name, list(fillable[name].stale))}
@@ -175,10 +176,10 @@ class WorkbookSource(GridSource):
         masks = self._to_masks(results)
         counts = {}
         for index, column in enumerate(self.columns):
-            is_wrong = masks[column.name] & given(column.values)
-            has_trusted_value = np.delete(given(column.values), column.stale).any()
+            is_wrong = masks[column.name] & is_observed_value(column.values)
+            has_trusted_value = np.delete(is_observed_value(column.values), column.stale).any()
             if is_wrong.any() and has_trusted_value and not is_text(column.values):
-                values = without(column.values, is_wrong)
+                values = with_nulls(column.values, is_wrong)
                 self.columns[index] = replace(column, values=values, blank=column.blank | is_wrong)
                 self.layout.cells[column.name] = pc.if_else(is_wrong, "", self.layout.cells[column.name])
                 counts[column.name] = int(is_wrong.sum())
@@ -187,15 +188,12 @@ class WorkbookSource(GridSource):
                 f"In {counted(sum(counts.values()), 'cell')} of {list_quoted(counts)}, a formula read a "
                 "blank, so its result is taken for a blank too. To keep such results, paste them as values."
             )
-            self.remarks = [*self.remarks, Notice(NoticeKind.MISSING_MARKERS, message, tuple(counts))]
+            self.notices = [*self.notices, Notice(NoticeKind.MISSING_MARKERS, message, tuple(counts))]
 
     # Writing the workbook back
 
     def writes_back(self, name: Path) -> bool:
-        return extension(name) == (".xlsx" if self._extension in READ_ONLY else self._extension)
-
-    def is_patched(self, name: Path) -> bool:
-        return self.writes_back(name)
+        return extension(name) == (".xlsx" if self._extension in READ_ONLY_EXTENSIONS else self._extension)
 
     def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
         [(_, table)] = filled
@@ -208,7 +206,7 @@ class WorkbookSource(GridSource):
         marks = [SheetFill(rows[row], positions[name], None, None, is_mark=True) for row, name in cells]
         patch_workbook(self._xlsx, self._parts, marks, target)
 
-    def remarks_on(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
+    def describe_output(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
         if is_new or not self.writes_back(name):
             return self._remarks_on_stale_results()
         if self._has_lost_formulas:
@@ -259,7 +257,7 @@ class WorkbookSource(GridSource):
 
     def _store_values(self, column: ParsedColumn, values: list[Any]) -> list[tuple[Stored, int | None]]:
         """Store numbers and dates as most of the column's are: as text, or in their number format."""
-        observed = self._to_cells(column.name, given(column.values))
+        observed = self._to_cells(column.name, is_observed_value(column.values))
         typed_rows = [row for row, position in observed if self._is_typed[row][position]]
         is_date = isinstance(values[0], date | time)
         # With no format to copy, a date would show as a number.

@@ -17,11 +17,11 @@ from typing import NamedTuple
 import numpy as np
 from openpyxl.utils import column_index_from_string, range_boundaries
 
-from treb.table.matching import MOST_COLUMNS
+from treb.table.typed import MAX_COLUMNS
 from treb.util.arrays import BoolArray, IntArray
 
 UNREADABLE = "?"  # stands for a formula whose text is not known
-EVERY_COLUMN = range(MOST_COLUMNS)
+EVERY_COLUMN = range(MAX_COLUMNS)
 
 _CORNER = r"\$?[A-Z]{1,3}\$?[0-9]+"
 REFERENCE = re.compile(
@@ -134,7 +134,7 @@ def _columns_surely_read(formula: Formula, table_sheet: str, positions: Mapping[
                 column_index_from_string(letters) - 1 + (0 if pins_column else formula.column_shift)
             )
         if rows == {formula.row}:
-            yield from range(min(columns), min(max(columns) + 1, MOST_COLUMNS))
+            yield from range(min(columns), min(max(columns) + 1, MAX_COLUMNS))
 
 
 def _columns_maybe_read(formula: Formula, table_sheet: str, plain_sheets: Collection[str]) -> list[range]:

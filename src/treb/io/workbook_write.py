@@ -32,7 +32,7 @@ from treb.errors import TrebError
 from treb.io.export import BATCH_ROWS, FLOAT_DIGITS, decode, fits_plain_types, to_microseconds, to_text
 from treb.io.workbook_formulas import QUOTED_TEXT, REFERENCE, Formula, sheet_key
 from treb.parse.column import python_values, text_of
-from treb.table.matching import MOST_COLUMNS
+from treb.table.typed import MAX_COLUMNS
 from treb.util.arrays import IntArray
 
 HIGHLIGHT = "FFFFF2A8"  # pale yellow
@@ -183,7 +183,7 @@ def _find_cells(row: re.Match[bytes]) -> dict[int, re.Match[bytes]]:
 def _area_cells(area: str, height: int) -> list[tuple[int, int]]:
     """Return the row and column, from 0, of each cell of an area that a table could reach."""
     left, top, right, bottom = range_boundaries(area)
-    return list(product(range(top - 1, min(bottom, height)), range(left - 1, min(right, MOST_COLUMNS))))
+    return list(product(range(top - 1, min(bottom, height)), range(left - 1, min(right, MAX_COLUMNS))))
 
 
 def covered_cells(xml: bytes, height: int) -> Iterator[tuple[int, int]]:

@@ -18,20 +18,19 @@ from treb.engines.strata import can_predict, stratum_column
 from treb.model.fitted import FittedModel
 from treb.parse.censored import read_limits
 from treb.rules.enforcement import RuleEnforcer
-from treb.rules.lookups import read_for
+from treb.rules.lookups import read_with_text_keys
 from treb.rules.rulebook import Rulebook
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
-from treb.table.decoding import fill_domain
 from treb.table.domain import Domain, OpenDomain
-from treb.table.encoding import engine_inputs
-from treb.table.keys import PLACE, RUN, group_sources, links_of
-from treb.table.kinds import withheld
-from treb.table.matching import TypedTable, check_order
+from treb.table.encoding import engine_inputs, fill_domain
+from treb.table.keys import POSITION_IN_RUN, RUN, group_sources, row_links
+from treb.table.kinds import exclude_unless_requested
 from treb.table.reasons import ExplainedRows, Explanation, Reason
 from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import plain_name
-from treb.uncertainty.censoring import Censored
+from treb.table.typed import TypedTable, check_time_is_known
+from treb.uncertainty.censoring import CensoredCells
 from treb.uncertainty.extrapolation import ExtrapolatedCells
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
@@ -52,7 +51,7 @@ class EncodedTable:
     cells: Mapping[Hashable, Cells]  # censored cells that are to be filled count as blank here
     values: FloatArray  # the observed cells, and NaN elsewhere
     links: Links | None
-    censored: Censored
+    censored: CensoredCells
 
     @cached_property
     def index_of(self) -> dict[Hashable, int]:
@@ -110,7 +109,7 @@ class Blanks(EncodedTable):
         """Return the values that a fill may take. Extrapolated numbers may pass the observed ones."""
         domain = fill_domain(column, self.cells[column.name], self.settings.strategy)
         if column.kind is Kind.NUMBER and column.name in self.extrapolated:
-            return OpenDomain.of(domain)
+            return OpenDomain.from_domain(domain)
         return domain
 
 
@@ -134,7 +133,7 @@ def plan_blanks(table: TypedTable, model: FittedModel, settings: Settings) -> Bl
         deduced[:, encoded.index_of[name]] = enforcer.known[name]
 
     # 3. Put in the medians of censored cells, and the values that are constant within a group.
-    is_censored = encoded.censored.flags(deduced.shape) & np.isnan(deduced)
+    is_censored = encoded.censored.mask(deduced.shape) & np.isnan(deduced)
     group_source = _group_sources(encoded, rows_to_fill, deduced)
     known = with_censored_quantiles(encoded, deduced, is_censored, level=0.5)
     share_within_groups(known, group_source)
@@ -165,7 +164,7 @@ def schema_in_force(table: TypedTable, fitted: Schema, settings: Settings) -> Sc
         if column.filled and role in ("ignore", "input"):
             columns.append(replace(column, filled=False, reason=f"{column.reason}; declared as {role}"))
         else:
-            columns.append(withheld(column, only))
+            columns.append(exclude_unless_requested(column, only))
     unknown = [name for name in table.cells if name not in fitted.by_name]
     columns += [Column(name, Kind.IGNORED, "not in the model") for name in unknown]
     return fitted if tuple(columns) == fitted.columns else replace(fitted, columns=tuple(columns))
@@ -187,13 +186,13 @@ def share_within_groups(matrix: FloatArray, group_source: Mapping[int, IntArray]
 
 
 def _encode(table: TypedTable, model: FittedModel, settings: Settings) -> EncodedTable:
-    check_order(settings, model.schema.keys)
+    check_time_is_known(settings, model.schema.keys)
     schema = schema_in_force(table, model.schema, settings)
     stated_keys = schema.without_found_links.keys
     ignored = {plain_name(name) for name, kind in (settings.columns or {}).items() if kind == "ignore"}
     ignored -= {*stated_keys.group, *stated_keys.time}
-    cells = {name: each.unread() if name in ignored else each for name, each in table.cells.items()}
-    values, links = engine_inputs(schema, cells, table.rows), links_of(schema, cells, table.rows)
+    cells = {name: each.without_values() if name in ignored else each for name, each in table.cells.items()}
+    values, links = engine_inputs(schema, cells, table.rows), row_links(schema, cells, table.rows)
 
     limits, domains = {}, {}
     for index in model.censoring.regressions:  # the columns that the model learned as censored
@@ -201,8 +200,8 @@ def _encode(table: TypedTable, model: FittedModel, settings: Settings) -> Encode
         if column.name not in ignored and (found := read_limits(cells[column.name].parsed)):
             limits[index], domains[index] = found, fill_domain(column, cells[column.name], "median")
             if settings.censored == "fill" and column.filled:
-                cells[column.name] = cells[column.name].opened(found.rows)
-    censored, rulebook = Censored(limits, domains, links), model.rules_in_force(settings)
+                cells[column.name] = cells[column.name].with_rows_fillable(found.rows)
+    censored, rulebook = CensoredCells(limits, domains, links), model.rules_in_force(settings)
     return EncodedTable(table, model, settings, schema, rulebook, cells, values, links, censored)
 
 
@@ -233,18 +232,18 @@ def _empty_rows(encoded: EncodedTable) -> BoolArray | None:
     # A tick box or a word is never NaN, and says something only where it is present.
     is_presence = [column.kind is Kind.TICK_BOX for column in schema.engine_columns]
     is_presence += [bool(feature.word) for feature in schema.derived]
-    is_observed = np.where(is_presence, values == 1, ~np.isnan(values) | encoded.censored.flags(values.shape))
-    keys = {*schema.keys.group, *schema.keys.time, RUN, PLACE}
+    is_observed = np.where(is_presence, values == 1, ~np.isnan(values) | encoded.censored.mask(values.shape))
+    keys = {*schema.keys.group, *schema.keys.time, RUN, POSITION_IN_RUN}
     is_data = [schema.source_of(index) not in keys for index in range(values.shape[1])]
     group = links.group if links and not schema.keys.loose else np.arange(len(values))
     is_empty = ~np.isin(group, group[is_observed[:, is_data].any(axis=1)])
     if not is_empty.any():
         return None
     lookups = [lookup for rule in encoded.rulebook.rules for lookup in rule.lookups]
-    text_keys = read_for(lookups, (), schema, encoded.cells)
+    text_keys = read_with_text_keys(lookups, (), schema, encoded.cells)
     for lookup in lookups:
         if text_keys.keys() >= set(lookup.keys):
-            is_empty &= np.isnan(lookup.at(text_keys))
+            is_empty &= np.isnan(lookup.predict(text_keys))
     return is_empty
 
 
@@ -290,6 +289,6 @@ def _extrapolated_cells(
     for index in sorted(ranges.relations):
         if len(rows := np.flatnonzero(wanted[:, index])):
             predictors = hide_columns(known, encoded.exclusions.get(index, ()))
-            if found := ranges.beyond(predictors, encoded.links, index, rows):
+            if found := ranges.find_extrapolated_cells(predictors, encoded.links, index, rows):
                 extrapolated[encoded.schema.engine_columns[index].name] = found
     return extrapolated

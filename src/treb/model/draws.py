@@ -26,7 +26,7 @@ from treb.model.forecasts import (
 )
 from treb.model.sensitivity import Sensitivity
 from treb.settings import Scenario
-from treb.table.decoding import snap_to_domain
+from treb.table.encoding import snap_to_domain
 from treb.uncertainty.duplicates import find_duplicates
 from treb.uncertainty.parameter_draws import ParameterDraws, Terms
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -104,7 +104,7 @@ def draw(blanks: Blanks, m: int, scenario: Scenario | None = None) -> Draws:
     # 3. Shift the draws, in a sensitivity analysis.
     shifted, shortfalls = dict[Hashable, int](), list[str]()
     if sensitivity.shifts:
-        drawn, rng = list(map(blanks.enforcer.adjust, drawn)), np.random.default_rng(sampler.seed)
+        drawn, rng = list(map(blanks.enforcer.repair, drawn)), np.random.default_rng(sampler.seed)
         shifted, shortfalls = sensitivity.shift(blanks, drawn, at_new_odds, rng)
 
     # 4. Make the rules hold. Where a shift or a censored cell breaks one, the row's other draws move first.
@@ -150,7 +150,7 @@ class _Sampler:
         self.blanks, self.sensitivity, self.m, self.seed = blanks, sensitivity, m, blanks.settings.seed
         self.columns, self.rng = blanks.schema.engine_columns, np.random.default_rng([self.seed, m])
         # The table as the engine learned it, in which censored cells have stand-ins.
-        self.learned = blanks.model.censoring.stand_ins(blanks.values, blanks.censored)
+        self.learned = blanks.model.censoring.with_stand_ins(blanks.values, blanks.censored)
         self.known = np.where(blanks.is_censored, self.learned, blanks.known)
         self.minimum = np.fmin.reduce(self.known, initial=np.inf)
         shifts = sensitivity.shifts.items()
@@ -237,11 +237,13 @@ class _Sampler:
 
     @cached_property
     def _features(self) -> Features:
-        return Features.of(self.known, self.blanks.schema.variables)
+        return Features.fit(self.known, self.blanks.schema.variables)
 
     @cached_property
     def _duplicates(self) -> dict[int, IntArray]:
-        return find_duplicates(self.learned, self.blanks.links, self.seed, self.blanks.schema.per_group)
+        return find_duplicates(
+            self.learned, self.blanks.links, self.seed, self.blanks.schema.group_constant_indices
+        )
 
     def _predictor(self, values: FloatArray) -> Predictor | None:
         blanks = self.blanks
@@ -266,7 +268,7 @@ class _Sampler:
         blanks = self.blanks
         if not blanks.censored.limits:
             return values
-        drawn = blanks.model.censoring.drawn(blanks.known, blanks.censored, self.rng)
+        drawn = blanks.model.censoring.draw(blanks.known, blanks.censored, self.rng)
         return np.where(blanks.is_censored, drawn, values)
 
     def _under_parameters(
@@ -280,7 +282,7 @@ class _Sampler:
         weights = forecast.weights.copy()
         for stratum, at in strata_rows(rows, self.blanks.by).items():
             if parameters := by_stratum[stratum]:
-                weights[at] = parameters.apply(forecast[at], rows[at], copy[at])
+                weights[at] = parameters.reweight(forecast[at], rows[at], copy[at])
         return Forecast(forecast.values, weights)
 
     def _turns(self) -> list[BoolArray]:
@@ -291,7 +293,9 @@ class _Sampler:
         """
         wanted, links = self.blanks.wanted, self.blanks.links
         # A cell that may not apply goes last, or drawing it would settle that it does.
-        conditional = {self.blanks.index_of.get(skip.name) for skip in self.blanks.enforcer.skips.values()}
+        conditional = {
+            self.blanks.index_of.get(skip.name) for skip in self.blanks.enforcer.conditional_blanks.values()
+        }
         order = np.argsort([index in conditional for index in range(wanted.shape[1])], kind="stable")
         turn = wanted[:, order].cumsum(axis=1)[:, order.argsort()]
         if links:
@@ -315,7 +319,7 @@ class _Sampler:
         # Blanks teach nothing, but they show what the model is unsure of in rows unlike the observed.
         blank = self.rng.permutation(blank)[:MAX_BLANK_CELLS]
         excluded = self.blanks.exclusions.get(index, ())
-        terms = Terms.of(self._features, values[observed], index, column.variable.labels > 0, excluded)
+        terms = Terms.choose(self._features, values[observed], index, column.variable.labels > 0, excluded)
         fitted_cells = (self.blanks.schema.rows - column.blanks) * len(rows) // len(values)
         sample_size = max(fitted_cells, len(all_observed))
         if (codes := self._duplicates.get(index)) is not None:
@@ -326,7 +330,7 @@ class _Sampler:
         if not len(used):  # a reference arm with no cell to learn from
             return None
         forecast, unseen = predictor.predict_masked(used, index), sample_size - len(observed)
-        return ParameterDraws.drawn(
+        return ParameterDraws.from_posterior(
             terms, values[used], forecast, values[used, index], unseen, self.rng, self.m
         )
 

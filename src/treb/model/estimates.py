@@ -11,10 +11,10 @@ from treb.model.fills import Fills, completed_table, explain_fills
 from treb.model.fitted import FittedModel
 from treb.model.forecasts import forecast_blanks, values_to_fill
 from treb.settings import Settings
-from treb.table.decoding import decode, expected_errors, snap_to_domain
-from treb.table.matching import read_new_rows
+from treb.table.encoding import decode, expected_errors, snap_to_domain
 from treb.table.schema import Column
 from treb.table.tables import open_table
+from treb.table.typed import read_new_rows
 from treb.uncertainty.calibration import blank_share
 from treb.util.arrays import FloatArray, IntArray
 

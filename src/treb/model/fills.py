@@ -15,13 +15,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from treb.model.blanks import Blanks, ByColumn
-from treb.table.decoding import to_patch, to_values
+from treb.table.encoding import to_patch, to_values
 from treb.table.keys import POSITION_KEY_NAMES
-from treb.table.matching import TypedTable
 from treb.table.reasons import Explanation, Reason
 from treb.table.schema import Column, Kind, Schema
-from treb.table.tables import Table, result_table
-from treb.table.writing import Patch, Patches
+from treb.table.tables import Patch, Patches, Table, result_table
+from treb.table.typed import TypedTable
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 VALUE_FIELDS = ("value", "lower", "upper")  # those in the units of their column
@@ -96,9 +95,9 @@ class Fills:
     def patch_to_numbers(self, name: Hashable) -> Patches:
         """Return a patch that makes numbers of a frame's column that was text only for its censored cells."""
         cells, column_fills = self.table.cells[name], self.columns.get(name)
-        if not (cells.stored and column_fills):
+        if not (cells.stored_text and column_fills):
             return {}
-        numbers = cells.spread(cells.numbers())
+        numbers = cells.per_row(cells.numbers())
         numbers[column_fills.rows] = column_fills.value
         if (np.isnan(numbers) & ~cells.blank).any():  # other text would be lost
             return {}
@@ -166,14 +165,14 @@ class Fills:
 def explain_fills(blanks: Blanks, values: ByColumn) -> Fills:
     """Record every blank of a table, given the final values of a single fill or of one draw."""
     columns = {}
-    for name in blanks.table.own_names:
+    for name in blanks.table.column_names:
         column, cells = blanks.schema.by_name[name], blanks.cells[name]
         rows = np.flatnonzero(cells.blank)
         locked = cells.parsed.locked if cells.parsed else ()
         if not len(rows) and not locked:
             continue
         rows = np.union1d(rows, locked) if locked else rows
-        columns[name] = fills = ColumnFills.all_left(rows, column.why)
+        columns[name] = fills = ColumnFills.all_left(rows, column.kind_and_reason)
         fills.mark(rows.searchsorted(locked), How.LEFT, LOCKED)
         for explanation, is_left in blanks.left.get(name, {}).items():
             fills.mark(is_left[rows], How.LEFT, explanation)
@@ -195,12 +194,12 @@ def _record_values(fills: ColumnFills, blanks: Blanks, column: Column, values: F
         fills.mark(at[~is_known], How.ESTIMATED, None)
 
     if extrapolated := blanks.extrapolated.get(name):
-        for cause in np.unique(extrapolated.cause).tolist():
+        for cause in np.unique(extrapolated.farthest_column).tolist():
             source = blanks.table.display_name(blanks.schema.source_of(cause))
             text = (
                 f"beyond the fitted range of {POSITION_KEY_NAMES.get(source) or repr(source)}, so less sure"
             )
-            cells = fills.rows.searchsorted(extrapolated.rows[extrapolated.cause == cause])
+            cells = fills.rows.searchsorted(extrapolated.rows[extrapolated.farthest_column == cause])
             fills.mark(cells, How.ESTIMATED, Explanation(Reason.EXTRAPOLATED, text))
 
     for explanation, is_deduced in blanks.enforcer.deduced.get(name, {}).items():
@@ -214,7 +213,7 @@ def _record_values(fills: ColumnFills, blanks: Blanks, column: Column, values: F
 
     # A value is NaN if the row's other fills made the cell structurally missing.
     if np.isnan(values).any():
-        fills.mark(at[np.isnan(values)], How.LEFT, blanks.enforcer.why_dropped(name))
+        fills.mark(at[np.isnan(values)], How.LEFT, blanks.enforcer.explain_dropped(name))
 
 
 def _keep_within_limits(fills: ColumnFills, blanks: Blanks, name: Hashable) -> BoolArray:
@@ -224,7 +223,7 @@ def _keep_within_limits(fills: ColumnFills, blanks: Blanks, name: Hashable) -> B
     """
     index, column = blanks.index_of[name], np.full(len(blanks.values), np.nan)
     column[fills.rows] = fills.value
-    within, limits = blanks.censored.inside(index, column), blanks.censored.limits[index]
+    within, limits = blanks.censored.clip_to_intervals(index, column), blanks.censored.limits[index]
     below = limits.rows[limits.is_below & (limits.limit > 0)]
     within[below[blanks.deduced[below, index] == 0]] = 0  # only an estimate is kept above zero
     moved = np.asarray(within[fills.rows] != fills.value)
@@ -243,7 +242,7 @@ def completed_table(
     if for_analysis:
         for name in blanks.censored_names:
             patches |= fills.patch_to_numbers(name)
-    return table.rebuilt(order if in_fitted_order else sorted(order), patches, extra)
+    return table.patched_copy(order if in_fitted_order else sorted(order), patches, extra)
 
 
 class FillCounts:

@@ -73,7 +73,7 @@ class FittedModel:
         return {name: f"{name}_was_blank" for name in names}
 
     def columns_table(self, library: str) -> Any:
-        columns = self.schema.own_columns
+        columns = self.schema.table_columns
         table = {
             "column": [column.name for column in columns],
             "kind": [column.kind.value for column in columns],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from treb import engines
-from treb.discover.links import find_links, linked
+from treb.discover.links import add_link_keys, find_links
 from treb.discover.rules import find_rules
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Training, Variable
@@ -16,18 +16,23 @@ from treb.errors import TrebError
 from treb.model.fitted import FittedModel
 from treb.model.privacy import shareable_accuracy, shareable_rulebook, shareable_schema
 from treb.model.series import around_circle, with_shapes
-from treb.rules.holdout import deduced_if_hidden
+from treb.rules.holdout import deduce_held_out
 from treb.rules.rulebook import Rulebook, stated_rules
 from treb.settings import Settings, as_tuple
-from treb.table.decoding import fill_domain, with_neutral_values
-from treb.table.encoding import censoring_limits, engine_inputs, with_derived_features
+from treb.table.encoding import (
+    censoring_limits,
+    engine_inputs,
+    fill_domain,
+    with_derived_features,
+    with_neutral_values,
+)
 from treb.table.entities import entity_codes
-from treb.table.keys import links_of, with_group_constants
-from treb.table.matching import Declarations, TypedTable, check_order
+from treb.table.keys import row_links, with_group_constants
 from treb.table.schema import Column, Keys, Schema
+from treb.table.typed import Declarations, TypedTable, check_time_is_known
 from treb.uncertainty.assessment import assess
 from treb.uncertainty.calibration import Calibration
-from treb.uncertainty.censoring import Censored, Censoring
+from treb.uncertainty.censoring import CensoredCells, Censoring
 from treb.uncertainty.duplicates import find_duplicates
 from treb.uncertainty.extrapolation import Ranges
 from treb.uncertainty.holdout import split_held_out, tested_columns
@@ -59,9 +64,8 @@ def fit(
     engine = settings.engine
     if not isinstance(engine, Engine):
         engine = engines.create(model.engine, settings.effort, settings.donors)
-    if not new_rows and not model.abilities.is_for_wide_tables:  # which is tested on complete columns too
-        columns = tuple(replace(column, filled=needs_fills(column, table)) for column in schema.columns)
-        model = replace(model, schema=replace(schema, columns=columns))
+    if not new_rows:
+        model = for_this_table(table, model)
 
     # 2. Find the rules that the table keeps, and its structural blanks.
     model = replace(model, rulebook=searched) if searched else with_found_rules(table, model, settings)
@@ -75,7 +79,7 @@ def fit(
     if not settings.donors and model.holds_rows:
         raise TrebError("`donors` is False, but the engine object keeps rows. Turn its own donors off.")
     errors = {row.column: row.error for row in model.accuracy}
-    units = Rulebook.of(model.rulebook.rules, model.schema, table.cells, errors).units
+    units = Rulebook.from_rules(model.rulebook.rules, model.schema, table.cells, errors).units
     model = replace(model, rulebook=replace(model.rulebook, units=units))
 
     # 4. If it is asked for, make the model that holds no rows or rare values.
@@ -108,7 +112,7 @@ def with_links(
     if not settings.find_links or not can_use_links(schema, settings):
         return table, schema
     found = find_links(table, schema, settings, periodic)
-    return linked(table, schema, found.keys) if found else (table, schema)
+    return add_link_keys(table, schema, found.keys) if found else (table, schema)
 
 
 def unused_links(table: TypedTable, schema: Schema, settings: Settings) -> Keys | None:
@@ -125,15 +129,25 @@ def untrained_model(table: TypedTable, schema: Schema, settings: Settings) -> Fi
     engine = choose_engine(schema, settings)
     if (schema.keys.group or schema.keys.time) and not engines.abilities_of(engine).uses_links:
         raise TrebError(f"`group` and `time` need the cells engine, not {engine!r}.")
-    check_order(settings, schema.keys)
+    check_time_is_known(settings, schema.keys)
     model = FittedModel(schema, engine, Calibration.fit({}, {}, len(schema.engine_columns)))
     names = set(table.names)
     if taken := [name for name in model.indicator_names(settings).values() if name in names]:
         raise TrebError(f"`add_indicator` would add {list_quoted(taken)}, which the table already has.")
-    rules = stated_rules(settings.rules, Declarations.of(settings, table.known_names).kinds, schema)
-    model = replace(model, rulebook=Rulebook.of(rules, schema, table.cells, {}))
+    rules = stated_rules(
+        settings.rules, Declarations.from_settings(settings, table.known_names).kinds, schema
+    )
+    model = replace(model, rulebook=Rulebook.from_rules(rules, schema, table.cells, {}))
     model.rules_in_force(settings)  # which checks the columns that `structural` and `exclude` name
     return model
+
+
+def for_this_table(table: TypedTable, model: FittedModel) -> FittedModel:
+    """Narrow an untrained model to the columns that need fills. A wide one is tested on the others too."""
+    if model.abilities.is_for_wide_tables:
+        return model
+    columns = tuple(replace(column, filled=needs_fills(column, table)) for column in model.schema.columns)
+    return replace(model, schema=replace(model.schema, columns=columns))
 
 
 def with_found_rules(table: TypedTable, model: FittedModel, settings: Settings) -> FittedModel:
@@ -157,7 +171,7 @@ class _TrainingRun:
     engine: str
     training: Training
     fitted: Fitted
-    censored: Censored
+    censored: CensoredCells
     censoring: Censoring
     tested: list[int] | None  # the columns with held-out cells, if they are only a sample
     rng: np.random.Generator
@@ -167,7 +181,7 @@ def _train(
     table: TypedTable, model: FittedModel, engine: Engine, settings: Settings, entities: IntArray | None
 ) -> _TrainingRun:
     cells, rulebook = table.cells, model.rules_in_force(settings)
-    schema, links = with_derived_features(model.schema, cells), links_of(model.schema, cells, table.rows)
+    schema, links = with_derived_features(model.schema, cells), row_links(model.schema, cells, table.rows)
     if links and schema.keys.group:
         schema = with_group_constants(schema, cells, links)
     if links and schema.keys.time:
@@ -178,17 +192,15 @@ def _train(
     for index, column in enumerate(schema.engine_columns):
         if found := censoring_limits(column, cells[column.name]):
             limits[index], domains[index] = found, fill_domain(column, cells[column.name], "median")
-    censored, values = Censored(limits, domains, links), engine_inputs(schema, cells, table.rows)
-    censoring = Censoring.fitted(
-        values, schema.variables, censored, rulebook.exclusions(schema), settings.seed
-    )
-    values = censoring.stand_ins(values, censored)
+    censored, values = CensoredCells(limits, domains, links), engine_inputs(schema, cells, table.rows)
+    censoring = Censoring.fit(values, schema.variables, censored, rulebook.exclusions(schema), settings.seed)
+    values = censoring.with_stand_ins(values, censored)
 
     # Choose the observed cells to hold out. Duplicated cells are held out together.
     rng, hold_out = np.random.default_rng(settings.seed), engine.hold_out(*values.shape)
     candidates, tested = _observed_targets(values, schema.variables), None
     if hold_out.columns is None:
-        duplicates = find_duplicates(values, links, settings.seed, schema.per_group)
+        duplicates = find_duplicates(values, links, settings.seed, schema.group_constant_indices)
     else:
         tested = tested_columns(candidates, schema.variables, hold_out.columns, rng).tolist()
         candidates[:, ~np.isin(np.arange(values.shape[1]), tested)] = False
@@ -210,7 +222,7 @@ def _train(
             progress,
             links,
             sharing=entities is not None,
-            excluded=rulebook.without_formulas(cells).exclusions(schema),
+            excluded=rulebook.excluding_formulas(cells).exclusions(schema),
             duplicates=duplicates,
             entities=entities,
         )
@@ -250,13 +262,13 @@ def _assess(
             forecast = around_circle(forecast, visible, rows, training.links, *column.circle)
         forecasts[index] = forecast
     rules = rulebook.in_force(run.schema, run.settings)
-    deduced = deduced_if_hidden(rules, run.schema, cells, held_out_rows)
+    deduced = deduce_held_out(rules, run.schema, cells, held_out_rows)
     found = assess(schema, cells, training, forecasts, run.settings.strategy, run.rng, deduced, run.tested)
 
     ranges = Ranges()
     if not engines.abilities_of(run.engine).extrapolates:
         times = [index for index, column in enumerate(columns) if column.name in schema.keys.time]
-        ranges = Ranges.of(known_values, run.schema.variables, times)
+        ranges = Ranges.fit(known_values, run.schema.variables, times)
     return FittedModel(
         schema,
         run.engine,
@@ -280,6 +292,6 @@ def _shareable_model(
     if run and run.fitted.shareable:
         common = without_rare_values(run.training.values, run.schema.variables, entities)
         excluded = model.rules_in_force(settings).exclusions(run.schema)
-        censoring = Censoring.fitted(common, run.schema.variables, run.censored, excluded, settings.seed)
+        censoring = Censoring.fit(common, run.schema.variables, run.censored, excluded, settings.seed)
         shareable = _assess(run, schema, run.fitted.shareable, rulebook, common, censoring)
     return replace(shareable, accuracy=tuple(map(shareable_accuracy, shareable.accuracy)), is_shareable=True)

@@ -11,8 +11,8 @@ from treb.engines.protocol import Exclusions, Predictor, predictor_for
 from treb.model.blanks import Blanks, ByColumn
 from treb.model.fitted import FittedModel
 from treb.model.series import CircularPredictor, keep_direction
-from treb.table.decoding import snap_to_domain
 from treb.table.domain import OpenDomain
+from treb.table.encoding import snap_to_domain
 from treb.uncertainty.extrapolation import ExtrapolatingPredictor
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 

@@ -19,13 +19,12 @@ from treb.parse.column import ParsedColumn, as_number
 from treb.rules.parsing import Origin, Rule
 from treb.rules.rulebook import broken_rules
 from treb.settings import Settings
-from treb.table.absent import AbsentRows
 from treb.table.cells import Cells
 from treb.table.encoding import censoring_limits, suspect_values, unparsed_entries
-from treb.table.keys import POSITION_KEY_NAMES
-from treb.table.matching import TypedTable
+from treb.table.keys import POSITION_KEY_NAMES, AbsentRows
 from treb.table.reasons import Explanation, Reason
 from treb.table.schema import Column, Keys, Kind, Schema
+from treb.table.typed import TypedTable
 from treb.util.arrays import IntArray
 from treb.util.notice import MAX_DETAILS, Advice, Notice, NoticeKind
 from treb.util.wording import MAX_LISTED, counted, join_some, list_quoted, quote_short
@@ -43,7 +42,7 @@ def about_values(
     table: TypedTable, schema: Schema, settings: Settings, model: FittedModel | None, for_draws: bool = False
 ) -> list[Notice]:
     """Describe the cells that were not simply read as values. With `for_draws`, a file of draws is meant."""
-    columns = [schema.by_name[name] for name in table.own_names]
+    columns = [schema.by_name[name] for name in table.column_names]
     used = [column for column in columns if column.kind is not Kind.IGNORED and not column.personal]
 
     def entries(find: Callable[[Column, Cells], Mapping[str, int]]) -> Entries:
@@ -91,13 +90,13 @@ def about_suspect_values(table: TypedTable, schema: Schema) -> list[Notice]:
     """Describe the outliers and the likely codes for a missing answer, which are not learned from."""
     codes: dict[Hashable, dict[str, int]] = {}
     outliers: dict[Hashable, dict[str, int]] = {}
-    for name in table.own_names:
+    for name in table.column_names:
         for found, are_codes in ((codes, True), (outliers, False)):
             if counts := suspect_values(schema.by_name[name], table.cells[name], are_codes):
                 found[table.display_name(name)] = counts
     if not codes and not outliers:
         return []
-    is_sample = any(cells.scale > 1 for cells in table.cells.values())
+    is_sample = any(cells.sample_weight > 1 for cells in table.cells.values())
     where = f" (counted in {table.rows:,} rows)" if is_sample else ""
     fate = f"They stay, and {NOT_LEARNED}{where}:"
     keep = Advice("If they are real", "declare bounds that take them in, with `columns`")
@@ -184,7 +183,11 @@ def about_fills(blanks: Blanks, counts: FillCounts) -> list[Notice]:
 def about_undecided_structural(model: FittedModel, settings: Settings) -> list[Notice]:
     """Name the columns in which a model will leave blanks as structural, where the user has not chosen."""
     rulebook = model.rules_in_force(settings)
-    conditional = [rule.skip.name for rule in rulebook.rules if rule.skip and rule.allows_exceptions]
+    conditional = [
+        rule.conditional_blank.name
+        for rule in rulebook.rules
+        if rule.conditional_blank and rule.allows_exceptions
+    ]
     names = tuple(
         name for name in dict.fromkeys([*rulebook.unfilled, *conditional]) if name not in rulebook.choices
     )
@@ -196,10 +199,12 @@ def about_lazy_fills(model: FittedModel, schema: Schema, settings: Settings) -> 
     """For a table whose cells are yet to be read, say where blanks will remain, going by the fitted rows."""
     rulebook = model.rules_in_force(settings)
     details = [
-        f"{column.name} ({column.why})" for column in schema.columns if column.blanks and not column.filled
+        f"{column.name} ({column.kind_and_reason})"
+        for column in schema.columns
+        if column.blanks and not column.filled
     ]
     details += [f"{name} ({reason})" for name, reason in rulebook.unfilled.items()]
-    details += [f"where {rule.text}" for rule in rulebook.rules if rule.skip]
+    details += [f"where {rule.text}" for rule in rulebook.rules if rule.conditional_blank]
     if settings.max_gap is not None:
         details.append(f"in gaps of more than {settings.max_gap} rows")
     return [Notice(NoticeKind.LEFT_BLANK, "Blanks will remain:", details=tuple(details))] if details else []
@@ -250,7 +255,9 @@ def _censored(
 def _found_rules(model: FittedModel, settings: Settings, filled: Collection[Hashable]) -> Iterator[Notice]:
     found = [rule for rule in model.rules_in_force(settings).rules if rule.source is Origin.FOUND]
     # A rule among columns that get no fill has nothing to do with this run.
-    if rules := [rule for rule in found if rule.skip or any(name in filled for name in rule.names)]:
+    if rules := [
+        rule for rule in found if rule.conditional_blank or any(name in filled for name in rule.names)
+    ]:
         message = "These rules were found in the table, so the fills keep them:"
         names = tuple(dict.fromkeys(name for rule in rules for name in rule.names))
         advice = Advice(
@@ -277,7 +284,7 @@ def _extrapolated(blanks: Blanks, counts: FillCounts) -> Iterator[Notice]:
     show, causes = blanks.table.display_name, dict[Hashable, None]()
     for name, cells in blanks.extrapolated.items():
         if cells.is_drift(len(blanks.rows_to_fill[name])):
-            causes |= dict.fromkeys(map(blanks.schema.source_of, np.unique(cells.cause).tolist()))
+            causes |= dict.fromkeys(map(blanks.schema.source_of, np.unique(cells.farthest_column).tolist()))
     names = tuple(map(show, counts.extrapolated))
     details = tuple(f"{count:,} in {show(name)}" for name, count in counts.extrapolated.items())
     fate = "They are extrapolated, have wider intervals, and are less sure than the measured accuracy says:"
@@ -294,7 +301,7 @@ def _extrapolated(blanks: Blanks, counts: FillCounts) -> Iterator[Notice]:
 
 def _left_blank(blanks: Blanks, counts: FillCounts) -> Iterator[Notice]:
     show, columns_by_explanation = blanks.table.display_name, defaultdict[Explanation, list[Hashable]](list)
-    names = [name for name in blanks.table.own_names if name in counts.left]
+    names = [name for name in blanks.table.column_names if name in counts.left]
     for name in names:
         for explanation in counts.left[name]:
             columns_by_explanation[explanation].append(name)
@@ -378,7 +385,7 @@ def _code_na_values(table: TypedTable, codes: Entries) -> list[str]:
     shown = dict(list(codes.items())[:MAX_DETAILS])
     is_ordinary_somewhere = {}
     for code in {code for counts in shown.values() for code in counts}:
-        others = (name for name in table.own_names if code not in codes.get(table.display_name(name), ()))
+        others = (name for name in table.column_names if code not in codes.get(table.display_name(name), ()))
         is_ordinary_somewhere[code] = any(
             (table.cells[name].numbers() == as_number(code)).any() for name in others
         )

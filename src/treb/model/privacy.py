@@ -14,21 +14,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from treb.engines.rarity import FEWEST_ENTITIES, blurred, is_rare, too_few
+from treb.engines.rarity import MIN_ENTITIES, has_too_few_entities, is_rare, replace_rare_numbers
 from treb.errors import TrebError
 from treb.parse.labels import MARKERS
-from treb.rules.columns import is_quantity, read_column, widened
-from treb.rules.parsing import NAME, Origin, Rule, parse, read, written
+from treb.rules.columns import is_quantity, read_column, widen_domain
+from treb.rules.parsing import NAME_PATTERN, Origin, Rule, parse, parse_syntax, quote_name
 from treb.rules.rulebook import Rulebook
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.domain import CODE_LIKE, Domain
 from treb.table.encoding import encode_column, engine_inputs
-from treb.table.identifiers import is_unshown
-from treb.table.schema import WITHHELD, Column, DerivedFeature, Keys, Kind, Schema
+from treb.table.identifiers import identifies_person
+from treb.table.schema import WITHHELD_LABEL, Column, DerivedFeature, Keys, Kind, Schema
 from treb.table.tables import plain_name
 from treb.table.typed import Declarations
-from treb.table.values import DAY, spelling, to_microseconds, to_number
+from treb.table.values import DAY, label_text, to_microseconds, to_number
 from treb.uncertainty.assessment import Accuracy
 from treb.util.arrays import FloatArray, IntArray
 
@@ -62,7 +62,7 @@ PRIVATE: dict[type, set[str]] = {
 }
 
 TOO_RARE = (
-    f"no value that {FEWEST_ENTITIES} different people or things have, so a shareable model cannot fill it"
+    f"no value that {MIN_ENTITIES} different people or things have, so a shareable model cannot fill it"
 )
 PERSONAL = "personal values, which a shareable model does not hold"
 MIN_COMMON_SHARE = 0.8  # of a discrete column's cells, that hold common values if fills are to keep to those
@@ -82,7 +82,7 @@ SHORT_CODE = re.compile(r"-?\d{1,2}|\W*")
 # A comparison of a column with constants in a rule, such as `age < 18` or `town in ("Bern", "Oslo")`.
 LITERAL = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|-?\d[\w.+-]*"""
 COMPARISON = re.compile(
-    rf"(?P<name>`(?:``|[^`])+`|{NAME}) (?P<sign>not in|in|[=!<>]=|[<>]) "
+    rf"(?P<name>`(?:``|[^`])+`|{NAME_PATTERN}) (?P<sign>not in|in|[=!<>]=|[<>]) "
     rf"(?P<values>{LITERAL}|\((?:{LITERAL})(?:, (?:{LITERAL}))*\))"
 )
 
@@ -114,7 +114,7 @@ def shareable_settings(settings: Mapping[str, Any], schema: Schema, only_file: b
 
 
 def _is_usual_marker(marker: object) -> bool:
-    text = spelling(marker).rpartition("=")[2].strip().lower()  # the command spells one as COLUMN=TEXT
+    text = label_text(marker).rpartition("=")[2].strip().lower()  # the command spells one as COLUMN=TEXT
     return text in USUAL_MARKERS or bool(CODE_LIKE.fullmatch(text) or SHORT_CODE.fullmatch(text))
 
 
@@ -127,9 +127,9 @@ def shareable_schema(
 ) -> Schema:
     """Withhold rare values. A rare label that the user spelled out keeps its name, but is never a fill."""
     stated_labels: dict[Hashable, set[str]] = {column.name: set() for column in schema.columns}
-    for name, declaration in Declarations.of(settings, list(stated_labels)).kinds.items():
+    for name, declaration in Declarations.from_settings(settings, list(stated_labels)).kinds.items():
         if isinstance(declaration, tuple):
-            stated_labels[name].update(map(spelling, declaration))
+            stated_labels[name].update(map(label_text, declaration))
     for rule in rules:
         if rule.source is Origin.STATED:
             for name in rule.names:
@@ -170,7 +170,7 @@ def shareable_rulebook(
 
 def without_personal_values(text: str, schema: Schema) -> str:
     """Hide the personal constants in a rule's text, as in `pension is blank if dob > (personal)`."""
-    hidden = {written(column.name) for column in schema.columns if is_unshown(column)}
+    hidden = {quote_name(column.name) for column in schema.columns if identifies_person(column)}
 
     def hide(match: re.Match[str]) -> str:
         return f"{match['name']} {match['sign']} (personal)" if match["name"] in hidden else match[0]
@@ -180,7 +180,7 @@ def without_personal_values(text: str, schema: Schema) -> str:
 
 def shareable_accuracy(accuracy: Accuracy) -> Accuracy:
     """Round the errors, or drop them if they are of a few cells, since they would tell what those held."""
-    if accuracy.held_out < FEWEST_ENTITIES:
+    if accuracy.held_out < MIN_ENTITIES:
         return _public_copy(accuracy)
     figures = {name: getattr(accuracy, name) for name in PRIVATE[Accuracy]}
     rounded = {name: figure and _round_to_digits(figure, 3) for name, figure in figures.items()}
@@ -202,7 +202,9 @@ def _shareable_features(
     features = []
     for feature, column in zip(schema.derived, columns, strict=True):
         is_rare_word = feature.word and _is_rare_number(1, column, entities)
-        features.append(_public_copy(feature, word=WITHHELD.format(0) if is_rare_word else feature.word))
+        features.append(
+            _public_copy(feature, word=WITHHELD_LABEL.format(0) if is_rare_word else feature.word)
+        )
     return tuple(features)
 
 
@@ -212,13 +214,13 @@ def _shareable_column(column: Column, cells: Cells, entities: IntArray, stated: 
     values = encode_column(column, cells)
     if column.kind is Kind.TICK_BOX:
         is_public = not _is_rare_number(1, values, entities) or isinstance(column.labels[0], bool) or stated
-        return _public_copy(column, labels=column.labels if is_public else (WITHHELD.format(0),))
+        return _public_copy(column, labels=column.labels if is_public else (WITHHELD_LABEL.format(0),))
 
     if column.labels:
         shared = _without_rare_labels(column, values, entities, stated)
         if shared.domain.values:
             return shared
-    elif too_few(values, entities) or (is_unshown(column) and not column.informs):
+    elif has_too_few_entities(values, entities) or (identifies_person(column) and not column.informs):
         shared = _public_copy(column)
     else:
         shareable_domain = _shareable_dates if column.kind is Kind.DATE else _shareable_numbers
@@ -233,13 +235,15 @@ def _shareable_column(column: Column, cells: Cells, entities: IntArray, stated: 
 def _without_rare_labels(
     column: Column, values: FloatArray, entities: IntArray, stated: Collection[str]
 ) -> Column:
-    is_private = is_rare(np.arange(len(column.labels), dtype=float), values, entities) | is_unshown(column)
+    is_private = is_rare(np.arange(len(column.labels), dtype=float), values, entities) | identifies_person(
+        column
+    )
     stated_numbers = set(map(to_number, stated))
     labels = list(column.labels)
     for code, label in enumerate(column.labels):
-        is_known_anyway = isinstance(label, bool) or spelling(label) in stated or label in stated_numbers
+        is_known_anyway = isinstance(label, bool) or label_text(label) in stated or label in stated_numbers
         if is_private[code] and not is_known_anyway:
-            labels[code] = WITHHELD.format(code)
+            labels[code] = WITHHELD_LABEL.format(code)
     codes = tuple(code for code in column.domain.values if not is_private[int(code)])
     return _public_copy(column, labels=tuple(labels), domain=Domain(values=codes))
 
@@ -259,26 +263,28 @@ def _shareable_dates(column: Column, values: FloatArray, entities: IntArray) -> 
     domain = column.domain
     if not column.informs:  # it has one date, which all the observed cells share
         return domain
-    low, high = blurred(np.array([np.nanmin(values), np.nanmax(values)]), values, entities).tolist()
+    low, high = replace_rare_numbers(
+        np.array([np.nanmin(values), np.nanmax(values)]), values, entities
+    ).tolist()
     step = domain.step
-    if len(np.unique(values[~np.isnan(values)])) < FEWEST_ENTITIES:  # the step would reveal a rare date
+    if len(np.unique(values[~np.isnan(values)])) < MIN_ENTITIES:  # the step would reveal a rare date
         step = float(math.gcd(int(step), DAY))
     shared = _public_copy(domain, low=low, high=high, step=step, origin=domain.origin % step)
-    return replace(widened(column, shared), step=step)
+    return replace(widen_domain(column, shared), step=step)
 
 
 def _rule_constants(rule: Rule, schema: Schema) -> set[str]:
-    nodes = ast.walk(read(rule.text, schema.columns).tree)
+    nodes = ast.walk(parse_syntax(rule.text, schema.columns).tree)
     constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
     negated = [-constant for constant in constants if isinstance(constant, int | float)]  # -1 is parsed as 1
-    return set(map(spelling, [*constants, *negated]))
+    return set(map(label_text, [*constants, *negated]))
 
 
 def _rewrite_rare_constants(
     rule: Rule, schema: Schema, values: Mapping[Hashable, FloatArray], entities: IntArray
 ) -> str:
     """Return a found rule's text, with rare values taken out of its lists and thresholds moved off them."""
-    columns = {written(name): schema.by_name[name] for name in rule.names}
+    columns = {quote_name(name): schema.by_name[name] for name in rule.names}
 
     def rewrite(match: re.Match[str]) -> str:
         column = columns.get(match["name"])
@@ -312,7 +318,7 @@ def _rewrite_rare_constants(
 
 def _encode_constant(column: Column, constant: object) -> float:
     if not is_quantity(column):
-        return column.codes.get(spelling(constant), math.nan)
+        return column.codes.get(label_text(constant), math.nan)
     return to_microseconds(constant) if column.kind is Kind.DATE else to_number(constant)
 
 
@@ -330,7 +336,7 @@ def _is_rare_number(number: float, column: FloatArray, entities: IntArray) -> bo
 
 
 def _stand_in(number: float, column: FloatArray, entities: IntArray) -> float:
-    return float(blurred(np.array([number]), column, entities)[0])
+    return float(replace_rare_numbers(np.array([number]), column, entities)[0])
 
 
 def _round_to_digits(number: float, digits: int) -> float:

@@ -30,11 +30,11 @@ from treb.parse.column import EXAMPLE_TIMES
 from treb.rules.rulebook import Rulebook
 from treb.settings import as_tuple
 from treb.table.cells import Cells
-from treb.table.personal import personal_details
+from treb.table.identifiers import personal_details
 from treb.table.schema import Kind, Number
 from treb.table.tables import plain_name
 from treb.table.values import Family, to_label
-from treb.util.atomic import atomic_path, remove_partial_files, resolved
+from treb.util.atomic import atomic_path, remove_partial_files, resolve_links
 from treb.util.permissions import OPEN, PRIVATE, Access
 from treb.util.serialize import Arrays, from_json, to_json, under_prefix, with_prefix
 
@@ -171,7 +171,7 @@ def _equal(array: NDArray[Any], other: NDArray[Any] | None) -> bool:
 
 def _backup_path(rows: Path) -> Path:
     """Return where the old rows wait during a save. It ends in .rows, so that Git ignores it too."""
-    rows = resolved(rows)
+    rows = resolve_links(rows)
     return rows.with_name(f".treb-old-{rows.name}")
 
 
@@ -189,7 +189,7 @@ def _write(path: Path, public: _ModelFile, private: _ModelFile | None, access: A
     No system replaces two files in one step. So the old rows are copied to a backup, where `load` also looks,
     and that stays until the first file, which is replaced last, has taken its place.
     """
-    rows, backup = resolved(rows_path(path)), _backup_path(rows_path(path))
+    rows, backup = resolve_links(rows_path(path)), _backup_path(rows_path(path))
 
     def write_private(target: Path, content: bytes) -> None:
         with atomic_path(target, PRIVATE, tolerated=access) as partial:
@@ -223,7 +223,7 @@ def _write(path: Path, public: _ModelFile, private: _ModelFile | None, access: A
 
 def _read_rows_file(path: Path, public: _ModelFile) -> _ModelFile:
     """Find the model's own rows, beside it or beside what it links to. An error says why there are none."""
-    usual = [rows_path(path), rows_path(resolved(path) if path.is_symlink() else path)]
+    usual = [rows_path(path), rows_path(resolve_links(path) if path.is_symlink() else path)]
     problems = []
     for rows in filter(Path.exists, dict.fromkeys([*usual, *map(_backup_path, usual)])):
         try:
@@ -275,7 +275,7 @@ def _to_file(settings: Mapping[str, Any], model: FittedModel) -> _ModelFile:
     description = {
         "settings": {name: _setting_to_json(each) for name, each in settings.items()},
         "fitted": {name: to_json(getattr(model, name), name, arrays) for name in names},
-        "rules": model.rulebook.plain(),
+        "rules": model.rulebook.to_json(),
         "model": snapshot.settings if snapshot else None,
     }
     return _ModelFile(description, arrays)
@@ -289,7 +289,7 @@ def _from_file(path: Path, contents: _ModelFile, device: str) -> Loaded:
                 migrate(description, contents.arrays)
         settings = {name: _setting_from_json(each) for name, each in description["settings"].items()}
         model: FittedModel = from_json(description["fitted"], FittedModel, contents.arrays)
-        model = replace(model, rulebook=Rulebook.restored(description["rules"], model.schema))
+        model = replace(model, rulebook=Rulebook.from_json(description["rules"], model.schema))
         if description["model"] is not None:
             snapshot = Snapshot(
                 description["model"],
@@ -367,7 +367,7 @@ def _migrate_format_2(description: dict[str, Any], arrays: Arrays) -> None:
         codes, labels = column.pop("suspect_codes"), column["labels"]
         lows, highs = [c for c in codes if c < 0] or [-np.inf], [c for c in codes if c > 0] or [np.inf]
         column["fences"] = {"low": math.nextafter(max(lows), 0), "high": math.nextafter(min(highs), 0)}
-        cells = Cells.of_objects(labels, np.zeros(len(labels), bool))
+        cells = Cells.from_objects(labels, np.zeros(len(labels), bool))
         column["personal"] = bool(personal_details(column["name"], cells))
     description["fitted"] = {
         "schema": schema,

@@ -13,13 +13,13 @@ from treb.engines.forecast import Forecast
 from treb.errors import TrebError
 from treb.model.blanks import Blanks, ByColumn
 from treb.rules.columns import read_columns
-from treb.rules.expressions import Skip
+from treb.rules.expressions import ConditionalBlank
 from treb.rules.parsing import parse_condition
 from treb.settings import Scenario
-from treb.table.domain import LARGEST
-from treb.table.matching import TypedTable
+from treb.table.domain import MAX_FLOAT
 from treb.table.schema import Column, Kind, Schema
-from treb.table.values import spelling, to_number
+from treb.table.typed import TypedTable
+from treb.table.values import label_text, to_number
 from treb.util.arrays import BoolArray, FloatArray
 from treb.util.wording import list_quoted
 
@@ -64,7 +64,7 @@ class Sensitivity:
     """A `Scenario`, checked against a table."""
 
     shifts: dict[Hashable, Shift] = field(default_factory=dict)
-    condition: Skip | None = None  # it applies to the rows that are shifted
+    condition: ConditionalBlank | None = None  # it applies to the rows that are shifted
     condition_text: str | None = None
     reference: dict[Hashable, float] = field(default_factory=dict)  # by column, a label's code or a number
 
@@ -76,11 +76,13 @@ class Sensitivity:
         for typed, label in (scenario.reference or {}).items():
             column = schema.by_name[table.find(typed, "reference")]
             if not column.informs or column.name in schema.without_found_links.keys.time:
-                raise TrebError(f"`reference` names {typed!r}, which is no trial's arm ({column.why}).")
+                raise TrebError(
+                    f"`reference` names {typed!r}, which is no trial's arm ({column.kind_and_reason})."
+                )
             reference[column.name] = _code_of_label(column, label, "reference")
         text = scenario.shift_if
         try:
-            condition = Skip(None, parse_condition(text, schema)) if text else None
+            condition = ConditionalBlank(None, parse_condition(text, schema)) if text else None
         except TrebError as error:
             raise TrebError(f"`shift_if` cannot be used: {error}.") from None
         return cls(shifts, condition, text, reference)
@@ -122,7 +124,7 @@ class Sensitivity:
                 # Rounded at random, or a shift of less than half a step would vanish.
                 chances = np.array([_rounding_draws(blanks, column, rng) for _ in draws])
                 after = domain.round_at_random(before + shift.amount, chances)
-                ends = domain.nearest_valid(np.array([-LARGEST, LARGEST]))
+                ends = domain.nearest_valid(np.array([-MAX_FLOAT, MAX_FLOAT]))
                 shortfalls += _describe_shortfall(shift, before[chosen], *ends)
             for drawn, new, where in zip(draws, after, chosen, strict=True):
                 drawn[name][where] = new[where]
@@ -155,8 +157,8 @@ def _parse_shift(schema: Schema, table: TypedTable, name: Hashable, amounts: Any
     ):
         numbers = [each.name for each in schema.columns if each.filled and each.kind is Kind.NUMBER]
         raise TrebError(
-            f"`shift` names {name!r} ({column.why}). It takes a drawn category, or one of the filled "
-            f"number columns, which are {list_quoted(numbers) or 'none'}."
+            f"`shift` names {name!r} ({column.kind_and_reason}). It takes a drawn category, or one of the "
+            f"filled number columns, which are {list_quoted(numbers) or 'none'}."
         )
     for amount in amounts.values() if isinstance(amounts, Mapping) else [amounts]:
         if not isinstance(amount, Real) or not math.isfinite(amount):
@@ -179,12 +181,14 @@ def _code_of_label(column: Column, label: object, setting: str) -> float:
     """Return the code of a label, or of a value in a column of few numbers."""
     codes = {_label_of_code(column, code): code for code in column.domain.values}
     if not codes:
-        raise TrebError(f"`{setting}` names a label of {column.name!r}, which has none ({column.why}).")
+        raise TrebError(
+            f"`{setting}` names a label of {column.name!r}, which has none ({column.kind_and_reason})."
+        )
     folded = {text.strip().casefold(): code for text, code in codes.items()}
     numbers = {
         to_number(column.labels[int(code)] if column.labels else code): code for code in codes.values()
     }
-    text = spelling(label)
+    text = label_text(label)
     same = (code for number, code in numbers.items() if number == to_number(label))  # which NaN never is
     code = codes.get(text, next(same, folded.get(text.strip().casefold())))
     if code is None:
@@ -195,7 +199,7 @@ def _code_of_label(column: Column, label: object, setting: str) -> float:
 
 
 def _label_of_code(column: Column, code: float) -> str:
-    return spelling(column.labels[int(code)] if column.labels else code)
+    return label_text(column.labels[int(code)] if column.labels else code)
 
 
 def _describe_shortfall(shift: Shift, before: FloatArray, low: float, high: float) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.column import ParsedColumn, is_number, matches, replaced, without
+from treb.parse.column import ParsedColumn, is_number, matches, replace_rows, with_nulls
 from treb.parse.numbers import read_numbers
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
@@ -18,7 +18,7 @@ _SIGN = "(?:<=?|>=?|≤|≥) *"
 
 
 @dataclass(frozen=True)
-class Limits:
+class CensoringLimits:
     """One column's censored cells."""
 
     rows: IntArray
@@ -31,7 +31,7 @@ def are_censored(texts: pa.Array) -> BoolArray:
     return matches(texts, rf"{_SIGN}[^\pL\pN]{{0,2}}[0-9][0-9.,' ]*(?:[eE][-+]?[0-9]+)? ?[^0-9]{{0,3}}")
 
 
-def read_limits(column: ParsedColumn | None) -> Limits | None:
+def read_limits(column: ParsedColumn | None) -> CensoringLimits | None:
     """Return the limits of the column's censored cells, or None if it has none."""
     if column is None or column.unparsed_texts is None or not is_number(column.values):
         return None
@@ -45,7 +45,9 @@ def read_limits(column: ParsedColumn | None) -> Limits | None:
     limit = reading.values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     is_below, is_strict = matches(texts, "[<≤].*"), matches(texts, "[<>][^=].*")
     valid = np.isfinite(limit)
-    return Limits(rows[valid], limit[valid], is_below[valid], is_strict[valid]) if valid.any() else None
+    return (
+        CensoringLimits(rows[valid], limit[valid], is_below[valid], is_strict[valid]) if valid.any() else None
+    )
 
 
 def censored_texts(column: ParsedColumn | None) -> dict[str, int]:
@@ -56,7 +58,7 @@ def censored_texts(column: ParsedColumn | None) -> dict[str, int]:
     return {text: column.unparsed[text] for text in texts.filter(are_censored(texts)).to_pylist()}
 
 
-def packed(column: ParsedColumn) -> tuple[pa.Array, pa.Array]:
+def pack_censored(column: ParsedColumn) -> tuple[pa.Array, pa.Array]:
     """Pack a column into two plain arrays: the values with each limit among them, and each cell's state."""
     values = column.values
     states = np.where(column.blank, BLANK, 0).astype(np.int8)
@@ -64,12 +66,12 @@ def packed(column: ParsedColumn) -> tuple[pa.Array, pa.Array]:
         limit = limits.limit
         if pa.types.is_integer(values.type):  # for whole numbers, <0.5 says what <1 does
             limit = np.where(limits.is_below == limits.is_strict, np.ceil(limit), np.floor(limit))
-        values = replaced(values, limits.rows, pa.array(limit).cast(values.type, safe=False))
+        values = replace_rows(values, limits.rows, pa.array(limit).cast(values.type, safe=False))
         states[limits.rows] = FIRST_SIGN + np.where(limits.is_below, 0, 2) + np.where(limits.is_strict, 0, 1)
     return values, pa.array(states)
 
 
-def unpacked(name: str, values: pa.Array, states: IntArray) -> ParsedColumn:
+def unpack_censored(name: str, values: pa.Array, states: IntArray) -> ParsedColumn:
     rows = np.flatnonzero(states >= FIRST_SIGN)
     if not len(rows):
         return ParsedColumn(name, values, states == BLANK)
@@ -78,5 +80,5 @@ def unpacked(name: str, values: pa.Array, states: IntArray) -> ParsedColumn:
     entries = pa.array(
         [f"{SIGNS[state - FIRST_SIGN]}{limit:.16e}" for state, limit in pairs], pa.large_string()
     )
-    texts = replaced(pa.nulls(len(values), entries.type), rows, entries)
-    return ParsedColumn(name, without(values, states >= FIRST_SIGN), states == BLANK, unparsed_texts=texts)
+    texts = replace_rows(pa.nulls(len(values), entries.type), rows, entries)
+    return ParsedColumn(name, with_nulls(values, states >= FIRST_SIGN), states == BLANK, unparsed_texts=texts)

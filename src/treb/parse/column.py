@@ -54,17 +54,17 @@ class ParsedColumn:
         values = filled[self.name].combine_chunks() if is_filled else self.values
         fillable = self.blank
         if self.unparsed_texts is not None:  # a censored value such as <5 may be filled too
-            fillable = fillable | given(self.unparsed_texts)
-        rows = np.flatnonzero(fillable & given(values))
+            fillable = fillable | is_observed_value(self.unparsed_texts)
+        rows = np.flatnonzero(fillable & is_observed_value(values))
         return rows, values.take(rows)
 
-    def left(self, filled: pa.Table) -> BoolArray:
+    def unfilled_blanks(self, filled: pa.Table) -> BoolArray:
         """Return which blanks get no fill."""
         unfilled = self.blank.copy()
         unfilled[self.fills(filled)[0]] = False
         return unfilled
 
-    def completed(self, original: pa.Array, filled: pa.Table) -> pa.Array:
+    def with_fills(self, original: pa.Array, filled: pa.Table) -> pa.Array:
         """Return the original cells in their own type, with the fills put in."""
         rows, fills = self.fills(filled)
         if not len(rows):
@@ -73,7 +73,7 @@ class ParsedColumn:
             fills = with_usual_spaces(pa.array(map(self.spell, fills.to_pylist()), original.type), original)
         elif pa.types.is_dictionary(fills.type):  # other parts' labels are not added to this one's
             fills = fills.dictionary_decode().dictionary_encode()
-        return replaced(original, rows, fills.cast(original.type))
+        return replace_rows(original, rows, fills.cast(original.type))
 
 
 ColumnReader = Callable[[pa.Array], ParsedColumn]  # reads any of one column's cells, always in the same way
@@ -88,7 +88,7 @@ class Texts:
     codes: IntArray  # (rows,) each row's index in `distinct`
 
     @classmethod
-    def of(cls, cells: pa.Array) -> Self:
+    def from_cells(cls, cells: pa.Array) -> Self:
         encoded = pc.dictionary_encode(cells)
         codes = encoded.indices.to_numpy()
         return cls(encoded.dictionary, np.bincount(codes, minlength=len(encoded.dictionary)), codes)
@@ -115,28 +115,28 @@ class Reading:
 # Masks
 
 
-def flags(mask: pa.Array) -> BoolArray:
+def to_mask(mask: pa.Array) -> BoolArray:
     """Convert an Arrow mask to NumPy, with False for null."""
     return np.array(mask.fill_null(False), dtype=bool)
 
 
-def given(values: pa.Array) -> BoolArray:
+def is_observed_value(values: pa.Array) -> BoolArray:
     """Return which values are neither null nor NaN."""
-    return ~flags(pc.is_null(values, nan_is_null=True))
+    return ~to_mask(pc.is_null(values, nan_is_null=True))
 
 
 def is_nonempty(texts: pa.Array) -> BoolArray:
-    return flags(pc.not_equal(texts, ""))
+    return to_mask(pc.not_equal(texts, ""))
 
 
 def matches(texts: pa.Array, pattern: str) -> BoolArray:
     """Return which texts match the regular expression from start to end."""
-    return flags(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+    return to_mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
 
 
-def among(texts: pa.Array, wanted: Iterable[str]) -> BoolArray:
+def is_one_of(texts: pa.Array, wanted: Iterable[str]) -> BoolArray:
     """Return which texts are one of the wanted ones, in upper or lower case."""
-    return flags(pc.is_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(wanted, texts.type))))
+    return to_mask(pc.is_in(pc.utf8_lower(texts), pc.utf8_lower(pa.array(wanted, texts.type))))
 
 
 def equal_numbers(values: pa.Array, texts: Iterable[str]) -> BoolArray:
@@ -145,26 +145,26 @@ def equal_numbers(values: pa.Array, texts: Iterable[str]) -> BoolArray:
     if not numbers or not (is_number(values) or pa.types.is_decimal(values.type)):
         return np.zeros(len(values), dtype=bool)
     precision = values.type if pa.types.is_float32(values.type) else pa.float64()
-    return flags(pc.is_in(values.cast(precision, safe=False), pa.array(numbers, precision)))
+    return to_mask(pc.is_in(values.cast(precision, safe=False), pa.array(numbers, precision)))
 
 
 # Changing cells
 
 
-def without(values: pa.Array, hidden: BoolArray) -> pa.Array:
+def with_nulls(values: pa.Array, hidden: BoolArray) -> pa.Array:
     """Return the values, with nulls in place of the hidden ones."""
     return values.take(pa.array(np.arange(len(values)), mask=hidden)) if hidden.any() else values
 
 
-def replaced(values: pa.Array, rows: IntArray, new: pa.Array) -> pa.Array:
+def replace_rows(values: pa.Array, rows: IntArray, new: pa.Array) -> pa.Array:
     order = np.arange(len(values))
     order[rows] = len(values) + np.arange(len(rows))
     return pa.concat_arrays([values, new]).take(order)
 
 
-def mixed(values: pa.Array, texts: pa.Array) -> pa.Array:
+def mix_with_texts(values: pa.Array, texts: pa.Array) -> pa.Array:
     """Return one column of the values and, wherever there is a text, that text instead."""
-    return pa.UnionArray.from_sparse(pa.array(given(texts).astype(np.int8)), [values, texts])
+    return pa.UnionArray.from_sparse(pa.array(is_observed_value(texts).astype(np.int8)), [values, texts])
 
 
 def with_usual_spaces(texts: pa.Array, cells: pa.Array) -> pa.Array:
@@ -172,7 +172,7 @@ def with_usual_spaces(texts: pa.Array, cells: pa.Array) -> pa.Array:
 
     The spelling with the fewest spaces wins a tie. A text that is in no cell stays as it is.
     """
-    spellings = Texts.of(cells.drop_null())
+    spellings = Texts.from_cells(cells.drop_null())
     lengths = np.asarray(pc.binary_length(spellings.distinct))
     commonest_first = spellings.distinct.take(np.lexsort((lengths, -spellings.counts)))
     indices = pc.index_in(texts, pc.utf8_trim_whitespace(commonest_first))
@@ -181,9 +181,9 @@ def with_usual_spaces(texts: pa.Array, cells: pa.Array) -> pa.Array:
 
 def to_half_width(texts: pa.Array) -> pa.Array:
     """Turn full-width digits and letters into ASCII. NFKC would also turn a footnote's ² into a digit."""
-    is_wide = flags(pc.match_substring_regex(texts, "[\u3000\uff01-\uff5e]"))
+    is_wide = to_mask(pc.match_substring_regex(texts, "[\u3000\uff01-\uff5e]"))
     plain = [text.translate(FULL_WIDTH_TO_ASCII) for text in texts.filter(is_wide).to_pylist()]
-    return replaced(texts, np.flatnonzero(is_wide), pa.array(plain, texts.type)) if plain else texts
+    return replace_rows(texts, np.flatnonzero(is_wide), pa.array(plain, texts.type)) if plain else texts
 
 
 # Types, and Python's values
@@ -204,7 +204,7 @@ def as_number(text: str) -> float | None:
         return None
 
 
-def sample(texts: pa.Array) -> list[str]:
+def sample_texts(texts: pa.Array) -> list[str]:
     """Return some of the texts, evenly spaced over the column."""
     present = texts.drop_null()
     return list(present[:: 1 + len(present) // MAX_SAMPLE_TEXTS].to_pylist())
@@ -226,8 +226,3 @@ def text_of(value: object) -> str:
 def as_text(values: pa.Array) -> pa.Array:
     texts = [None if value is None else text_of(value) for value in python_values(values)]
     return pa.array(texts, pa.string())
-
-
-def unmixed(values: pa.Array) -> pa.Array:
-    """Turn a mixed column into text, which loses nothing, for a format whose columns have one type."""
-    return as_text(values) if pa.types.is_union(values.type) else values

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.column import Reading, flags, given, is_nonempty, sample
+from treb.parse.column import Reading, is_nonempty, is_observed_value, sample_texts, to_mask
 from treb.util.arrays import BoolArray, IntArray
 
 DAY_FIRST = "day first"
@@ -123,7 +123,7 @@ def _match_example(word: str, example: str) -> str:
 
 def read_dates(texts: pa.Array) -> dict[str, Reading]:
     """Return the readings that fit the most texts. There are two if day and month could come either way."""
-    examples = [text for text in sample(texts) if looks_like_date(text)]
+    examples = [text for text in sample_texts(texts) if looks_like_date(text)]
     used = [form for form, pattern in _PATTERNS.items() if any(map(pattern.match, examples))]
     unambiguous = [form for form in _UNAMBIGUOUS_FORMS if form in used]
     if _AMBIGUOUS_FORMS[DAY_FIRST] in used:
@@ -155,7 +155,7 @@ def _read_forms(texts: pa.Array, forms: list[str]) -> Reading | None:
     parts = [_DateFields(texts, form) for form in forms]
     timestamps = [part.timestamps() for part in parts]
     main = max(range(len(forms)), key=lambda index: len(texts) - timestamps[index].null_count)
-    examples = sample(texts.filter(given(timestamps[main])))
+    examples = sample_texts(texts.filter(is_observed_value(timestamps[main])))
     if not examples:
         return None
     values = pc.coalesce(*timestamps)
@@ -195,7 +195,7 @@ class _DateFields:
         return is_nonempty(self._text(name))
 
     def _is(self, name: str, word: str) -> BoolArray:
-        return flags(pc.equal(self._text(name), word))
+        return to_mask(pc.equal(self._text(name), word))
 
     def _number(self, name: str) -> IntArray:
         return np.asarray(pc.utf8_lpad(self._text(name), 1, "0").cast(pa.int64()))
@@ -204,7 +204,9 @@ class _DateFields:
         """Return microsecond timestamps, in UTC where a text has an offset, and null for February 30th."""
         days, is_valid_day = self._days()
         hour, minute, second = map(self._number, ("hour", "minute", "second"))
-        is_valid = given(self._fields) & is_valid_day & (hour < 24) & (minute < 60) & (second < 60)
+        is_valid = (
+            is_observed_value(self._fields) & is_valid_day & (hour < 24) & (minute < 60) & (second < 60)
+        )
         hour = np.where(self.has("am_pm"), hour % 12 + np.where(self._is("am_pm", "pm"), 12, 0), hour)
         offset = self._number("hours") * 60 + self._number("minutes")
         offset = np.where(self._is("offset_sign", "-"), -offset, offset)

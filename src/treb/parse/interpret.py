@@ -18,16 +18,16 @@ from treb.parse.column import (
     ParsedColumn,
     Reading,
     Texts,
-    among,
     equal_numbers,
-    flags,
-    given,
     is_nonempty,
+    is_observed_value,
+    is_one_of,
     is_text,
     matches,
-    sample,
+    sample_texts,
     to_half_width,
-    without,
+    to_mask,
+    with_nulls,
 )
 from treb.parse.dates import DAY_FIRST, MONTH_FIRST, empty_dates, read_dates, read_months
 from treb.parse.labels import (
@@ -62,7 +62,7 @@ SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!")
 OPPOSITE_CONVENTIONS = {".": ",", ",": ".", DAY_FIRST: MONTH_FIRST, MONTH_FIRST: DAY_FIRST}
 
 
-def interpret(
+def choose_readers(
     texts: Mapping[str, Texts],
     options: ReadOptions,
     usual_mark: str | None = None,
@@ -109,10 +109,10 @@ class _TextColumn:
             texts.distinct, [SURE_MARKER, *options.blank_texts]
         )
         # A marker is a blank among numbers, but among labels it may be an answer.
-        self.is_usual_marker = among(plain, MARKERS)
+        self.is_usual_marker = is_one_of(plain, MARKERS)
         self.is_marker = self.is_usual_marker | matches(plain, PUNCTUATION)
         self.is_entry = ~(self.is_sure_blank | self.is_marker)
-        self.entries = without(plain, ~self.is_entry)
+        self.entries = with_nulls(plain, ~self.is_entry)
 
     def parse_values(self, reading: Reading) -> ParsedColumn:
         values = reading.parse(self.entries)
@@ -120,10 +120,10 @@ class _TextColumn:
             values = values.cast(pa.float64(), safe=False)
         blank = ~self.is_entry | equal_numbers(values, self.options.blank_texts)
         column = self._expand_to_rows(values, blank, reading)
-        is_unparsed = self.is_entry & ~given(values)
+        is_unparsed = self.is_entry & ~is_observed_value(values)
         if not is_unparsed.any():
             return column
-        unparsed_texts = without(self.texts.distinct, ~is_unparsed).take(self.texts.codes)
+        unparsed_texts = with_nulls(self.texts.distinct, ~is_unparsed).take(self.texts.codes)
         return replace(column, unparsed=self.texts.tally(is_unparsed), unparsed_texts=unparsed_texts)
 
     def find_blank_labels(self, marks_blank: Callable[[str], bool]) -> BoolArray:
@@ -134,17 +134,17 @@ class _TextColumn:
 
     def parse_labels(self, reading: Reading, marks_blank: Callable[[str], bool]) -> ParsedColumn:
         blank = self.find_blank_labels(marks_blank)
-        values = reading.parse(without(self.texts.distinct, blank))
+        values = reading.parse(with_nulls(self.texts.distinct, blank))
         return replace(
             self._expand_to_rows(values, blank, reading),
             possible_markers=self.texts.tally(self.is_usual_marker & ~blank),
-            respelled=self.texts.tally(flags(pc.not_equal(values, self.texts.distinct)) & ~blank),
+            respelled=self.texts.tally(to_mask(pc.not_equal(values, self.texts.distinct)) & ~blank),
         )
 
     def _expand_to_rows(self, values: pa.Array, blank: BoolArray, reading: Reading) -> ParsedColumn:
         return ParsedColumn(
             self.name,
-            values=without(values, blank).take(self.texts.codes),
+            values=with_nulls(values, blank).take(self.texts.codes),
             blank=blank[self.texts.codes],
             markers=self.texts.tally(blank & ~self.is_empty),
             spell=reading.spell,
@@ -189,13 +189,13 @@ class _UndecidedColumn(_TextColumn):
     def _parses_enough(self, readings: Mapping[str, Reading]) -> bool:
         """Return whether the entries that cannot be parsed are few enough to be left as unparsed values."""
         values = next(iter(readings.values())).values
-        is_parsed = given(values)
+        is_parsed = is_observed_value(values)
         if self._are_grades(values):
             return False
         is_unparsed = self.is_entry & ~is_parsed
         if is_parsed.any() and not is_unparsed.any():
             return True
-        is_unparsed &= ~among(self.entries, SHEET_ERRORS)
+        is_unparsed &= ~is_one_of(self.entries, SHEET_ERRORS)
         is_unparsed &= ~matches(
             self.entries, f"{PUNCTUATION}(?:{FLAG}|[A-Z])"
         )  # ": c" is a blank with a reason
@@ -210,7 +210,7 @@ class _UndecidedColumn(_TextColumn):
         """Return whether a few whole numbers recur with flags, as in 1, 2 a, 2 b and 5*. Those are labels."""
         if not pa.types.is_integer(values.type) or pc.count_distinct(values).as_py() >= MIN_MEASURED_VALUES:
             return False
-        flagged_counts = self.texts.counts[given(values) & has_flag(self.entries)]
+        flagged_counts = self.texts.counts[is_observed_value(values) & has_flag(self.entries)]
         return bool((flagged_counts > 1).sum() > 1)
 
     def _must_stay_labels(self, kind: str, readings: Mapping[str, Reading]) -> bool:
@@ -226,7 +226,7 @@ class _UndecidedColumn(_TextColumn):
         """Return whether some entry is no number, or two are the same one, as 1.1 and 1.10 are."""
         labels = pc.replace_substring_regex(self.entries, "[.,]0$", "")  # 1.0 is just 1
         merges = pc.count_distinct(reading.values).as_py() < pc.count_distinct(labels).as_py()
-        return bool(merges or (self.is_entry & ~given(reading.values)).any())
+        return bool(merges or (self.is_entry & ~is_observed_value(reading.values)).any())
 
     def _ambiguous_text(self, readings: Mapping[str, Reading]) -> str | None:
         """Return a text that two readings parse differently, if there is one."""
@@ -235,7 +235,9 @@ class _UndecidedColumn(_TextColumn):
         first, second = (reading.values for reading in readings.values())
         if first.type != second.type:
             first, second = (values.cast(pa.float64(), safe=False) for values in (first, second))
-        differs = flags(pc.not_equal(first, second)) | (given(first) != given(second))
+        differs = to_mask(pc.not_equal(first, second)) | (
+            is_observed_value(first) != is_observed_value(second)
+        )
         return str(self.entries[int(differs.argmax())]) if differs.any() else None
 
     def choose_convention(self, file_conventions: Set[str], usual_mark: str | None) -> str | None:
@@ -245,7 +247,7 @@ class _UndecidedColumn(_TextColumn):
         if file_conventions & opposites and file_conventions.isdisjoint(fitted):
             fitted = {}  # these rows are written in another way
         readings = self.readings
-        if fitted and not any(given(reading.values).any() for reading in readings.values()):
+        if fitted and not any(is_observed_value(reading.values).any() for reading in readings.values()):
             readings.clear()  # the new rows show no value, so only the model knows how to write one
             for convention, reading in fitted.items():
                 readings[convention] = replace(reading, values=reading.parse(self.entries))
@@ -276,7 +278,7 @@ class _UndecidedColumn(_TextColumn):
 
     def _with_fitted_spelling(self, reading: Reading, fitted: Reading) -> Reading:
         """Keep the fitted spelling unless the new rows break it, since a few rows show little of a style."""
-        texts = sample(self.entries.filter(given(reading.values)))
+        texts = sample_texts(self.entries.filter(is_observed_value(reading.values)))
         values = reading.parse(pa.array(texts, pa.large_string())).to_pylist()
         return replace(reading, spell=fitted.spell) if texts == list(map(fitted.spell, values)) else reading
 
@@ -289,8 +291,8 @@ class _UndecidedColumn(_TextColumn):
         def read(cells: pa.Array) -> ParsedColumn:
             values = parse_plain_floats(cells) if may_be_plain else None
             if values is not None:
-                return ParsedColumn(name, values, ~given(values), spell=reading.spell)
-            return _TextColumn(name, Texts.of(cells), options).parse_values(reading)
+                return ParsedColumn(name, values, ~is_observed_value(values), spell=reading.spell)
+            return _TextColumn(name, Texts.from_cells(cells), options).parse_values(reading)
 
         return read
 
@@ -298,7 +300,7 @@ class _UndecidedColumn(_TextColumn):
         """Return a reader of labels. `number_markers` mark blanks in the file's columns of numbers."""
         name, options = self.name, self.options
         known = options.fitted.labels if options.fitted else ()
-        labels = [*sample(self.entries), *known]
+        labels = [*sample_texts(self.entries), *known]
 
         def marks_blank(marker: str) -> bool:
             if marker in known:
@@ -307,12 +309,14 @@ class _UndecidedColumn(_TextColumn):
                 return True
             return marker.lower() in number_markers and not could_be_label(marker, labels)
 
-        texts = without(self.texts.distinct, self.find_blank_labels(marks_blank))
+        texts = with_nulls(self.texts.distinct, self.find_blank_labels(marks_blank))
         if options.is_key:
             reading = Reading(texts, str, lambda keys: keys)
         else:
             reading = read_labels(texts, self.texts.counts, known)
-        return lambda cells: _TextColumn(name, Texts.of(cells), options).parse_labels(reading, marks_blank)
+        return lambda cells: _TextColumn(name, Texts.from_cells(cells), options).parse_labels(
+            reading, marks_blank
+        )
 
 
 def _ambiguity_error(name: str, text: str, conventions: Iterable[str]) -> TrebError:
@@ -330,13 +334,13 @@ def _ambiguity_error(name: str, text: str, conventions: Iterable[str]) -> TrebEr
 # Frames, and Parquet, SPSS and Stata files, state each column's type. Their columns of text are still parsed.
 
 
-def sketch_of(cells: pa.Array) -> ColumnSketch:
+def sketch_column(cells: pa.Array) -> ColumnSketch:
     sketch = ColumnSketch()
-    count_labels(sketch, cells)
+    add_to_sketch(sketch, cells)
     return sketch
 
 
-def count_labels(sketch: ColumnSketch, cells: pa.Array) -> None:
+def add_to_sketch(sketch: ColumnSketch, cells: pa.Array) -> None:
     sketch.add(_trim(cells))
 
 
@@ -349,7 +353,7 @@ def text_readers(
         return lambda cells: read(_trim(cells))
 
     marks = dict.fromkeys(sketches, ".") if has_floats and not options.decimal else {}
-    readers = interpret({name: sketch.texts() for name, sketch in sketches.items()}, options, ".", marks)
+    readers = choose_readers({name: sketch.texts() for name, sketch in sketches.items()}, options, ".", marks)
     return {name: with_trimming(read) for name, read in readers.items()}
 
 
@@ -357,23 +361,27 @@ def _trim(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(cells).fill_null("").cast(pa.large_string())
 
 
-def typed_column(name: str, values: pa.Array, options: ColumnOptions) -> ParsedColumn:
+def read_typed_column(name: str, values: pa.Array, options: ColumnOptions) -> ParsedColumn:
     """Read a column as its type has it. Text is labels here, as where a file gives labels to its codes."""
     if is_text(values):
-        read = _UndecidedColumn(name, sketch_of(values).texts(), options).label_reader()
+        read = _UndecidedColumn(name, sketch_column(values).texts(), options).label_reader()
         return read(_trim(values))
     if pa.types.is_nested(values.type) or not options.blank_texts:
-        return ParsedColumn(name, values, blank=~given(values))
+        return ParsedColumn(name, values, blank=~is_observed_value(values))
     plain = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
     try:
         texts = plain.cast(pa.string()).fill_null("")
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):  # no text can name such a value
-        return ParsedColumn(name, values, blank=~given(values))
-    is_marker = given(plain) & (among(texts, options.blank_texts) | equal_numbers(plain, options.blank_texts))
+        return ParsedColumn(name, values, blank=~is_observed_value(values))
+    is_marker = is_observed_value(plain) & (
+        is_one_of(texts, options.blank_texts) | equal_numbers(plain, options.blank_texts)
+    )
     markers = count_texts(texts.filter(is_marker))
-    return ParsedColumn(name, without(values, is_marker), is_marker | ~given(plain), markers=markers)
+    return ParsedColumn(
+        name, with_nulls(values, is_marker), is_marker | ~is_observed_value(plain), markers=markers
+    )
 
 
 def count_texts(cells: pa.Array) -> dict[str, int]:
-    texts = Texts.of(cells)
+    texts = Texts.from_cells(cells)
     return texts.tally(texts.counts > 0)

@@ -7,7 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.column import Reading, among, flags, given, matches, sample, to_half_width
+from treb.parse.column import (
+    Reading,
+    is_observed_value,
+    is_one_of,
+    matches,
+    sample_texts,
+    to_half_width,
+    to_mask,
+)
 from treb.util.arrays import BoolArray, IntArray
 
 MARKERS = ("na", "n/a", "n.a.", "(na)", "nan", "null", "?", ".", "-", "#n/a", "#null!", "<na>")
@@ -56,21 +64,21 @@ def _normalize(texts: pa.Array) -> pa.Array:
 
 def match_markers(texts: pa.Array, markers: Sequence[str]) -> BoolArray:
     """Return which texts are one of the markers. Case counts only in short codes, so NA is not sodium."""
-    exact = flags(pc.is_in(texts, pa.array(markers, texts.type)))
-    return exact | among(texts, [marker for marker in markers if len(marker) > _MAX_CODE_LENGTH])
+    exact = to_mask(pc.is_in(texts, pa.array(markers, texts.type)))
+    return exact | is_one_of(texts, [marker for marker in markers if len(marker) > _MAX_CODE_LENGTH])
 
 
 def read_booleans(texts: pa.Array) -> Reading | None:
     values = _parse_booleans(texts)
-    if not given(values).any() or (given(texts) & ~given(values)).any():
+    if not is_observed_value(values).any() or (is_observed_value(texts) & ~is_observed_value(values)).any():
         return None
-    example = sample(texts)[0]
+    example = sample_texts(texts)[0]
     case = next((case for case in (str.upper, str.lower) if case(example) == example), str.title)
     return Reading(values, lambda value: case(str(value)), _parse_booleans)
 
 
 def _parse_booleans(texts: pa.Array) -> pa.Array:
-    true, false = among(texts, ["true"]), among(texts, ["false"])
+    true, false = is_one_of(texts, ["true"]), is_one_of(texts, ["false"])
     return pa.array(true, mask=~(true | false))
 
 

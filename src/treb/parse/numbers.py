@@ -9,7 +9,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.column import Reading, flags, given, matches, sample, without
+from treb.parse.column import Reading, is_observed_value, matches, sample_texts, to_mask, with_nulls
 from treb.util.arrays import BoolArray
 
 DECIMAL_MARKS = (".", ",")
@@ -88,7 +88,7 @@ class NumberStyle:
 def read_numbers(texts: pa.Array) -> dict[str, Reading]:
     """Return the readings that fit the most texts, by decimal mark. There are two if the texts fit both."""
     texts = _strip_flags(texts)
-    examples = [parts for text in sample(texts) if (parts := _PARTS.fullmatch(text))]
+    examples = [parts for text in sample_texts(texts) if (parts := _PARTS.fullmatch(text))]
     if not examples:
         return {}
     affixes = Counter((parts["prefix"] or "", parts["suffix"] or "") for parts in examples)
@@ -100,11 +100,11 @@ def read_numbers(texts: pa.Array) -> dict[str, Reading]:
         best = ["."]
     readings = {}
     for mark in best:
-        style = _infer_style(sample(texts.filter(fits[mark])), mark, prefix, suffix)
+        style = _infer_style(sample_texts(texts.filter(fits[mark])), mark, prefix, suffix)
         plain = _standardize(bare, fits[mark], mark)
         kind = pa.int64() if matches(plain, _WHOLE)[fits[mark]].all() else pa.float64()
         values = _cast_numbers(plain, kind)
-        parse = partial(_parse, style, kind) if given(values).any() else None
+        parse = partial(_parse, style, kind) if is_observed_value(values).any() else None
         readings[mark] = Reading(values, style.spell, parse)
     return readings
 
@@ -152,7 +152,7 @@ def _parse(style: NumberStyle, kind: pa.DataType, texts: pa.Array) -> pa.Array:
 
 def _standardize(texts: pa.Array, fits: BoolArray, mark: str) -> pa.Array:
     """Rewrite the texts that fit as a program would write them, and make the others null."""
-    plain = without(texts, ~fits)
+    plain = with_nulls(texts, ~fits)
     if not matches(plain, f"-?[0-9{mark}]+")[fits].all():  # checking takes an eighth of the time
         plain = pc.replace_substring_regex(plain, f"^[({_MINUS}](.*)$|^(.*)-$", "-\\1\\2")
         plain = pc.replace_substring_regex(plain, f"^\\+|[){_other_mark(mark)}{_THOUSANDS}]", "")
@@ -162,9 +162,9 @@ def _standardize(texts: pa.Array, fits: BoolArray, mark: str) -> pa.Array:
 def _cast_numbers(plain: pa.Array, kind: pa.DataType) -> pa.Array:
     if kind == pa.float64():
         values = plain.cast(kind)
-        return without(values, flags(pc.is_inf(values)))
+        return with_nulls(values, to_mask(pc.is_inf(values)))
     try:
-        return without(plain, ~matches(plain, _WHOLE)).cast(kind)
+        return with_nulls(plain, ~matches(plain, _WHOLE)).cast(kind)
     except pa.ArrowInvalid:  # too long for an integer: such digits name something
         return pa.nulls(len(plain), kind)
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.column import Texts, flags, given
+from treb.parse.column import Texts, is_observed_value, to_mask
 
-MOST_COUNTED = 12_000  # distinct texts that are counted exactly: more than a category may have
-MOST_SPREAD = 10_000  # cells in the evenly spaced sample
-MOST_SHAPES = 2_000
+MAX_COUNTED_TEXTS = 12_000  # distinct texts that are counted exactly: more than a category may have
+MAX_SAMPLED_CELLS = 10_000  # cells in the evenly spaced sample
+MAX_SHAPES = 2_000
 MAX_TEXT_CHARACTERS = 256  # a longer text is no number or date, and its start shows that
 
 _DAY_AND_MONTH = "^(?P<lead>[0-9]{1,2}[-/][0-9]{1,2})[-/]"
@@ -39,19 +39,19 @@ class ColumnSketch:
         if (pc.max(pc.binary_length(cells)).as_py() or 0) > MAX_TEXT_CHARACTERS:
             cells = pc.utf8_slice_codeunits(cells, 0, MAX_TEXT_CHARACTERS)
         self._add_to_sample(cells)
-        merged = Texts.of(pa.concat_arrays([self._counted, cells]))
-        counts = merged.counts[:MOST_COUNTED].copy()
+        merged = Texts.from_cells(pa.concat_arrays([self._counted, cells]))
+        counts = merged.counts[:MAX_COUNTED_TEXTS].copy()
         counts[: len(self._counts)] += self._counts - 1  # each earlier text is in `merged` once
         self._counts = counts
         self._counted = merged.distinct.take(np.arange(len(counts)))  # a slice would keep every text
-        if len(others := merged.distinct[MOST_COUNTED:]):
+        if len(others := merged.distinct[MAX_COUNTED_TEXTS:]):
             self._keep_shapes(others)
 
     def texts(self) -> Texts:
         """Return texts that stand for the column, with counts that are estimates past the first ones."""
         sampled = self._sampled.filter(pc.invert(pc.is_in(self._sampled, self._counted)))
         ends = [self._shapes[end].combine_chunks() for end in ("least", "greatest")]
-        merged = Texts.of(pa.concat_arrays([self._counted, sampled, *ends]))
+        merged = Texts.from_cells(pa.concat_arrays([self._counted, sampled, *ends]))
         weights = np.zeros(len(merged.codes))
         weights[: len(self._counts) + len(sampled)] = [*self._counts, *[self._stride] * len(sampled)]
         counts = np.bincount(merged.codes, weights, len(merged.distinct)).astype(np.int64).clip(min=1)
@@ -63,24 +63,24 @@ class ColumnSketch:
         return bool((self._counts > 1).any())
 
     def has(self, text: str) -> bool:
-        return bool(flags(pc.equal(self._counted, text)).any())
+        return bool(to_mask(pc.equal(self._counted, text)).any())
 
     def _add_to_sample(self, cells: pa.Array) -> None:
         chosen = np.arange(-self.cells % self._stride, len(cells), self._stride)
         self._sampled = pa.concat_arrays([self._sampled, cells.take(chosen)])
         self.cells += len(cells)
-        while len(self._sampled) > MOST_SPREAD:
+        while len(self._sampled) > MAX_SAMPLED_CELLS:
             self._sampled = self._sampled[::2]
             self._stride *= 2
 
     def _keep_shapes(self, texts: pa.Array) -> None:
         shapes = _digits_as_nines(texts)
         tables = [self._shapes, _shape_table(shapes, texts)]
-        if given(pc.extract_regex(tables[1]["shape"], _DAY_AND_MONTH)).any():
+        if is_observed_value(pc.extract_regex(tables[1]["shape"], _DAY_AND_MONTH)).any():
             # Only its digits tell 13/01 from 01/13. The space sorts these first, so they are always kept.
             leads = pc.struct_field(pc.extract_regex(texts, _DAY_AND_MONTH), "lead")
             tables.append(_shape_table(pc.utf8_replace_slice(leads, 0, 0, " "), texts).drop_null())
-        self._shapes = _merge_shapes(pa.concat_tables(tables)).sort_by("shape")[:MOST_SHAPES]
+        self._shapes = _merge_shapes(pa.concat_tables(tables)).sort_by("shape")[:MAX_SHAPES]
 
 
 def _digits_as_nines(texts: pa.Array) -> pa.Array:

@@ -13,12 +13,12 @@ from treb.errors import TrebError
 from treb.io.export import export
 from treb.io.formats import Format, extension, format_of
 from treb.io.source import Source
-from treb.parse.column import ParsedColumn, is_text, mixed, replaced
+from treb.parse.column import ParsedColumn, is_text, mix_with_texts, replace_rows
 from treb.parse.options import ReadOptions
-from treb.table.absent import NO_ROW, AbsentRows
-from treb.table.decoding import to_patch, to_values
-from treb.table.matching import TypedTable
+from treb.table.encoding import to_patch, to_values
+from treb.table.keys import NO_ROW, AbsentRows
 from treb.table.tables import INDEX, Frame, index_levels, open_table
+from treb.table.typed import TypedTable
 from treb.util.arrays import FloatArray, IntArray
 from treb.util.notice import Notice, NoticeKind
 
@@ -33,7 +33,7 @@ def add_rows_to_frame(data: Any, table: TypedTable, absent: AbsentRows) -> Any:
     # Copy each cell from its source row. Index levels count as further columns meanwhile.
     levels = index_levels(opened) if table.index.keys() & set(absent.keys) else {}
     sources = _source_rows(table, absent)
-    sources += [absent.sources(table.index[name], name in absent.keys) for name in levels]
+    sources += [absent.source_rows(table.index[name], name in absent.keys) for name in levels]
     if table.library == "pandas":
         import pandas as pd
 
@@ -55,14 +55,14 @@ def add_rows_to_frame(data: Any, table: TypedTable, absent: AbsentRows) -> Any:
     time = absent.time_column.name
     position = width + list(levels).index(time) if time in levels else table.positions[time]
     patch = to_patch(absent.time_column, table.cells[time], *_new_rows_and_times(absent))
-    longer = open_table(longer).rebuilt(range(len(sources)), {position: patch}, {})
+    longer = open_table(longer).patched_copy(range(len(sources)), {position: patch}, {})
 
     if levels:
         longer = longer.set_index(list(range(width, len(sources))))
         longer.index.names = [None if name == INDEX else name for name in levels]
     if table.library == "pandas":
         longer = longer.set_axis(frame.columns, axis=1)
-    return opened.as_given(longer)
+    return opened.to_user_type(longer)
 
 
 def add_rows_to_file(
@@ -71,7 +71,7 @@ def add_rows_to_file(
     """Write the longer table in the file's format and read it again, so that any writer can take it."""
     file_format = format_of(path)
     name = Path("table.xlsx" if file_format is Format.WORKBOOK else f"table{extension(path)}")
-    original = source.completed_for(source.table, name, source.inexact({}))
+    original = source.completed_for(source.table, name, source.inexact_columns({}))
     pairs = zip(original.columns, _source_rows(table, absent), strict=True)
     columns = [column.combine_chunks().take(_to_indices(rows)) for column, rows in pairs]
 
@@ -80,16 +80,16 @@ def add_rows_to_file(
     new_rows, new_times = _new_rows_and_times(absent)
     values = to_values(time, table.cells[time.name], new_times)
     new_cells = _cells_like(values, columns[position], source.columns[position])
-    columns[position] = replaced(columns[position], new_rows, new_cells)
+    columns[position] = replace_rows(columns[position], new_rows, new_cells)
 
     with TemporaryDirectory() as folder:
         export(pa.table(columns, original.column_names), name, folder / name, source.metadata_for(name))
         header_row = 1 if file_format in (Format.TEXT, Format.WORKBOOK) else None
         longer = io.read(folder / name, replace(options, sheet=None, no_header=False, header_row=header_row))
-    longer.remarks = list(source.remarks)
-    if file_format is Format.WORKBOOK or (file_format is Format.TEXT and source.remarks):
+    longer.notices = list(source.notices)
+    if file_format is Format.WORKBOOK or (file_format is Format.TEXT and source.notices):
         message = "With rows added, the output holds the plain table alone."
-        longer.remarks.append(Notice(NoticeKind.FILE_LAYOUT, message))
+        longer.notices.append(Notice(NoticeKind.FILE_LAYOUT, message))
     return longer
 
 
@@ -99,13 +99,13 @@ def _cells_like(values: Any, cells: pa.Array, parsed: ParsedColumn) -> pa.Array:
         return pa.array(map(parsed.spell, values), cells.type)
     typed = pa.array(values, parsed.values.type)
     if pa.types.is_union(cells.type):
-        return mixed(typed, pa.nulls(len(typed), cells.type[1].type))
+        return mix_with_texts(typed, pa.nulls(len(typed), cells.type[1].type))
     return typed.cast(cells.type)
 
 
 def _source_rows(table: TypedTable, absent: AbsentRows) -> list[IntArray]:
     """Return for each column the rows that the longer table's cells are copied from."""
-    return [absent.sources(table.cells[name], name in absent.keys) for name in table.own_names]
+    return [absent.source_rows(table.cells[name], name in absent.keys) for name in table.column_names]
 
 
 def _new_rows_and_times(absent: AbsentRows) -> tuple[IntArray, FloatArray]:

@@ -19,14 +19,14 @@ from treb.io.limits import Size
 from treb.io.source import GridSource
 from treb.io.workbook import WorkbookSource
 from treb.pipeline.job import Job
-from treb.pipeline.listing import PROBABILITY_DECIMALS, as_in_file
 from treb.pipeline.paths import Destination, Inputs, check_apart
+from treb.pipeline.writing import PROBABILITY_DECIMALS, to_file_column
 from treb.settings import as_tuple
-from treb.table.decoding import to_values
-from treb.table.matching import Declarations
-from treb.table.personal import is_unshown
+from treb.table.encoding import to_values
+from treb.table.identifiers import identifies_person
 from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import result_table
+from treb.table.typed import Declarations
 from treb.util.notice import warn_of
 
 VALUE_FIELDS = ("value", "expected", "lower", "upper")
@@ -64,13 +64,13 @@ def check(
        row column   value
     0    7     kg  6000.0
     """
-    inputs = Inputs.of(table) if isinstance(table, str | PathLike) else None
-    page = None if report is None else Destination.beside(Path(report), inputs, True, "report")
-    job = checking_job(inputs or table, top, None, page, **settings)
+    inputs = Inputs.find(table) if isinstance(table, str | PathLike) else None
+    page = None if report is None else Destination.apart_from_input(Path(report), inputs, True, "report")
+    job = open_for_checking(inputs or table, top, None, page, **settings)
     warn_of(job.file_notices)
     findings = Findings(job, top)
     findings.write(None, page)
-    return findings.frame()
+    return findings.to_frame()
 
 
 class _UnstreamedJob(Job):
@@ -83,7 +83,7 @@ class _UnstreamedJob(Job):
         return False
 
 
-def checking_job(
+def open_for_checking(
     table: Any, top: int | None, listing: Destination | None, page: Destination | None, **settings: Any
 ) -> Job:
     """Open the table, and refuse now whatever would otherwise fail after the training."""
@@ -97,7 +97,7 @@ def checking_job(
     job = _UnstreamedJob(table, **settings)
     if job.sample and job.sample.scale > 1:
         raise TrebError("Checking reads a table whole. Check each of its parts, or a frame in memory.")
-    cells = job.as_read.rows * len(job.as_read.own_names)
+    cells = job.as_read.rows * len(job.as_read.column_names)
     if cells > MAX_CELLS:
         raise TrebError(
             f"The table has {cells:,} cells, and checking takes up to {MAX_CELLS:,}. {TOO_LARGE_ADVICE}"
@@ -108,12 +108,12 @@ def checking_job(
 
 
 def _highlights_workbook(job: Job, listing: Destination) -> bool:
-    return isinstance(job.source, WorkbookSource) and job.source.is_patched(listing.name)
+    return isinstance(job.source, WorkbookSource) and job.source.writes_back(listing.name)
 
 
 def _schema_for_checking(job: Job) -> Schema:
     """Skip columns with too few values, and check dates, although they are filled only on request."""
-    declared = Declarations.of(job.settings, job.table.known_names)
+    declared = Declarations.from_settings(job.settings, job.table.known_names)
     columns = list(job.schema.columns)
     only = [job.table.find(name, "only") for name in as_tuple(job.settings.only)]
     for index, column in enumerate(columns):
@@ -145,7 +145,7 @@ class Findings:
         self.flagged = int((odds > MIN_FLAGGED_ODDS).sum())
         self.unchecked = {
             job.table.display_name(column.name): _why_unchecked(column)
-            for column in schema.own_columns
+            for column in schema.table_columns
             if not column.predicted and not job.settings.only
         }
 
@@ -163,7 +163,7 @@ class Findings:
         )
         self._numbers = {field: matrix[self.rows, self._indices] for field, matrix in matrices}
 
-    def frame(self) -> Any:
+    def to_frame(self) -> Any:
         kinds = {column.kind for column in self.columns}
         table: dict[str, Any] = {"row": self.rows, "column": self.names}
         for field in VALUE_FIELDS:
@@ -174,7 +174,7 @@ class Findings:
             table[field] = self._numbers[field] if is_numeric else self._field_values(field)
         return result_table(table | {"score": self.scores, "reason": self.reasons}, self.job.library)
 
-    def described(self, limit: int) -> list[dict[str, Any]]:
+    def describe_cells(self, limit: int) -> list[dict[str, Any]]:
         """Return the first cells as text, with the row numbers that an editor shows and no personal value."""
         source = self.job.source
         if isinstance(source, GridSource):
@@ -191,7 +191,7 @@ class Findings:
                 "column": self.names[position],
                 "score": self.scores[position],
             }
-            if is_unshown(column):
+            if identifies_person(column):
                 entry |= dict.fromkeys(("value", "expected", "reason"), "(personal)") | {"interval": ""}
             else:
                 value, expected, lower, upper = (
@@ -204,7 +204,7 @@ class Findings:
 
     def _format_field(self, field: str, position: int) -> str | None:
         """Write a value as its column is written. An estimate gets only the digits that it deserves."""
-        from treb.report.wording import cell
+        from treb.report.wording import format_cell
 
         column, source = self.columns[position], self.job.source
         cells = self.job.table.cells[column.name]
@@ -220,7 +220,7 @@ class Findings:
             number = round(number, max(0, WIDTH_DIGITS - math.ceil(math.log10(width))))
         if cells.parsed and cells.parsed.spell is not str:
             return cells.parsed.spell(to_values(column, cells, np.array([number]), spelled=False)[0])
-        return cell(number, column)
+        return format_cell(number, column)
 
     def write(self, listing: Destination | None, page: Destination | None) -> None:
         source = self.job.source
@@ -231,12 +231,12 @@ class Findings:
                 else:
                     export(self._table_for_file(), listing.name, target)
         if page:
-            from treb.report.page import MOST_TABLE_ROWS, suspects_report
+            from treb.report.page import MAX_TABLE_ROWS, suspects_report
 
             title = self.job.inputs.name.name if self.job.inputs else "Suspect cells"
             counts = Counter(self.names[: self.flagged]).most_common()
             report = suspects_report(
-                title, findings=self, entries=self.described(MOST_TABLE_ROWS), counts=counts
+                title, findings=self, entries=self.describe_cells(MAX_TABLE_ROWS), counts=counts
             )
             with page.writing() as target:
                 target.write_text(report.html, encoding="utf-8")
@@ -250,7 +250,7 @@ class Findings:
         table = {
             "row": self.rows + 1,
             "column": pa.array(self.names, pa.string()),
-            **{field: as_in_file(self._field_values(field), parsed) for field in VALUE_FIELDS},
+            **{field: to_file_column(self._field_values(field), parsed) for field in VALUE_FIELDS},
             "score": self.scores.round(PROBABILITY_DECIMALS),
             "reason": pa.array(self.reasons, pa.string()),
         }

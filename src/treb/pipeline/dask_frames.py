@@ -16,11 +16,10 @@ from treb.model.fitted import FittedModel
 from treb.pipeline.broadcast import Broadcast
 from treb.pipeline.parts import Output, make_sort_keys
 from treb.settings import Settings
-from treb.table.decoding import categories_with
+from treb.table.encoding import extend_categories
 from treb.table.schema import Column, Keys, Schema
-from treb.table.tables import plain_name
-from treb.table.values import spelling
-from treb.table.writing import categories_like
+from treb.table.tables import categories_like, plain_name
+from treb.table.values import label_text
 
 PART, ROW, GROUP = "\0part", "\0row", "\0group"  # columns that tag each row, under names that no table has
 MAX_PARTITION_ROWS = 2**40  # spacing the partitions by this orders their rows, with no need to count them
@@ -77,8 +76,8 @@ def _columns_that_may_gain_labels(meta: Any, schema: Schema, complete: bool) -> 
     columns = {}
     for name in meta.select_dtypes("category"):
         column = schema.by_name[plain_name(name)]
-        labels = set(map(spelling, column.labels))
-        if complete or not labels or not labels <= set(map(spelling, meta[name].cat.categories)):
+        labels = set(map(label_text, column.labels))
+        if complete or not labels or not labels <= set(map(label_text, meta[name].cat.categories)):
             columns[name] = column
     return columns
 
@@ -109,6 +108,6 @@ def _restore_partition(original: Any, filled: Any, names: Any, growing: Mapping[
     filled = filled.sort_values(ROW).drop(columns=ROW).set_axis(original.index).set_axis(names, axis=1)
     for name, column in growing.items():
         dtype, values = original[name].dtype, filled[name].astype(object)
-        categories = categories_with(column, dtype.categories.tolist(), values.dropna().unique().tolist())
+        categories = extend_categories(column, dtype.categories.tolist(), values.dropna().unique().tolist())
         filled[name] = pd.Categorical(values, categories_like(dtype.categories, categories), dtype.ordered)
     return filled

@@ -18,31 +18,36 @@ import pyarrow.compute as pc
 from narwhals.dependencies import is_dask_dataframe
 
 from treb import io
-from treb.errors import DeclarationError, TrebError
+from treb.errors import TrebError
 from treb.model import fitting
 from treb.model.blanks import Blanks, plan_blanks, schema_in_force
 from treb.model.estimates import fill_blanks
 from treb.model.fills import Fills, completed_table
 from treb.model.fitted import FittedModel
-from treb.parse.column import ParsedColumn, as_text, mixed
+from treb.parse.column import ParsedColumn, as_text, is_observed_value, mix_with_texts, with_nulls
 from treb.parse.options import ReadOptions, split_setting
-from treb.parse.texts import given, without
 from treb.pipeline.sampling import Sample, Sampler
 from treb.settings import Settings
-from treb.table.absent import AbsentRows, absent_rows
 from treb.table.cells import Cells
-from treb.table.matching import (
+from treb.table.keys import AbsentRows, find_absent_rows
+from treb.table.schema import Schema
+from treb.table.tables import (
+    ParsedTable,
+    Table,
+    make_rereadable,
+    open_table,
+    to_arrow_table,
+    to_pandas_series,
+)
+from treb.table.typed import (
     Declarations,
     TypedTable,
-    find_column,
     learn_schema,
     na_entries,
     read_new_rows,
     read_options,
     read_table,
 )
-from treb.table.schema import Schema
-from treb.table.tables import ParsedTable, Table, arrow_table, open_table, pandas_series, reusable
 from treb.util.arrays import IntArray
 
 if TYPE_CHECKING:
@@ -115,7 +120,7 @@ class Dataset(ABC):
         """Return the rows that a table with a stated `time` lacks. A sample cannot tell."""
         if self.settings.time is None or not self.is_in_memory:
             return None
-        return absent_rows(self.schema, self.table.cells, self.table.rows)
+        return find_absent_rows(self.schema, self.table.cells, self.table.rows)
 
     def numbered_chunks(self) -> Iterator[NumberedChunk]:
         """Yield each chunk's cells, with the numbers by which the user can find its rows."""
@@ -182,7 +187,7 @@ class FrameDataset(Dataset):
     """A pandas, Polars, Arrow or NumPy table."""
 
     def __init__(self, frame: Any, purpose: Purpose) -> None:
-        self.frame = reusable(frame)
+        self.frame = make_rereadable(frame)
         super().__init__(open_table(self.frame), purpose)
 
     def with_rows_added(self, absent: AbsentRows) -> Dataset:
@@ -196,8 +201,8 @@ class FrameDataset(Dataset):
 
     def as_file(self) -> "FileDataset":
         options = read_options(self.settings, self.schema.by_name)
-        source = io.from_arrow(arrow_table(open_table(self.frame)), options)
-        schema = replace(self.schema, columns=self.schema.own_columns)  # a file has no index
+        source = io.from_arrow(to_arrow_table(open_table(self.frame)), options)
+        schema = replace(self.schema, columns=self.schema.table_columns)  # a file has no index
         return FileDataset(source, Path("table.parquet"), options, Purpose(self.settings, schema))
 
 
@@ -215,7 +220,9 @@ class DaskDataset(Dataset):
             super().__init__(no_rows, purpose)
             return
         settings = purpose.settings
-        declared = Declarations.of(settings, no_rows.names)  # which checks them before any row is computed
+        declared = Declarations.from_settings(
+            settings, no_rows.names
+        )  # which checks them before any row is computed
         sampler = Sampler(no_rows.names, declared.kinds, declared.keys, settings.seed, settings.na)
         sample = sampler.draw(DaskParts(frame))
         super().__init__(open_table(sample.table), purpose, sample)
@@ -257,7 +264,6 @@ class FileDataset(Dataset):
         self._path = path
         self._options = options
         if not purpose.fitted_schema:
-            check_declared_columns(purpose.settings, source)
             _check_na_columns(purpose.settings.na, source)
         super().__init__(ParsedTable(source.columns), purpose, sample)
 
@@ -298,7 +304,7 @@ class FileDataset(Dataset):
     def filled_values(self, chunk: "Source", fills: Fills, indicators: Mapping[Hashable, str]) -> pa.Table:
         """Return a chunk's typed values with the fills put in, followed by the indicator columns."""
         extra = {indicator: fills.table.cells[name].blank for name, indicator in indicators.items()}
-        return ParsedTable(chunk.columns).rebuilt(range(len(chunk.columns)), fills.patches(), extra)
+        return ParsedTable(chunk.columns).patched_copy(range(len(chunk.columns)), fills.patches(), extra)
 
     def to_frame(self, filler: Filler, chunks: Iterable[FilledChunk], for_analysis: bool = False) -> Any:
         return chunks_to_frame(
@@ -307,16 +313,6 @@ class FileDataset(Dataset):
 
     def as_file(self) -> "FileDataset":
         return self
-
-
-def check_declared_columns(settings: Settings, source: "Source") -> None:
-    """Refuse a declaration of a column that the file lacks, with an error that carries its name."""
-    names = [column.name for column in source.columns]
-    for name in settings.columns if isinstance(settings.columns, Mapping) else ():
-        try:
-            find_column(name, names, "columns")
-        except TrebError as error:
-            raise DeclarationError(str(error), name) from None
 
 
 def _check_na_columns(na: Any, source: "Source") -> None:
@@ -348,7 +344,7 @@ def chunks_to_frame(chunks: Sequence[tuple["Source", pa.Table]]) -> Any:
     import pandas as pd
 
     series = {
-        name: pd.Series(values.to_pylist(), dtype=object) if name in mixed_names else pandas_series(values)
+        name: pd.Series(values.to_pylist(), dtype=object) if name in mixed_names else to_pandas_series(values)
         for name, values in columns.items()
     }
     return pd.DataFrame(series)
@@ -361,8 +357,10 @@ def _restore_text_and_categories(values: pa.Array, pieces: Sequence[ParsedColumn
         for piece in pieces:
             unparsed = pa.nulls(len(piece.values)) if piece.unparsed_texts is None else piece.unparsed_texts
             texts.append(unparsed.cast(pa.large_string()))
-        kept = without(pa.concat_arrays(texts), given(values))  # censored entries may have been filled
-        return mixed(values, kept) if given(kept).any() else values
+        kept = with_nulls(
+            pa.concat_arrays(texts), is_observed_value(values)
+        )  # censored entries may have been filled
+        return mix_with_texts(values, kept) if is_observed_value(kept).any() else values
     kind = pieces[0].kind
     if kind not in ("category", "ordered"):
         return values

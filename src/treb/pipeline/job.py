@@ -24,9 +24,9 @@ from treb.pipeline.paths import Destination, Inputs, Outputs
 from treb.pipeline.streaming import StreamedDataset
 from treb.rules.rulebook import Rulebook
 from treb.settings import SETTING_NAMES, Settings, as_tuple
-from treb.table.absent import AbsentRows
-from treb.table.matching import TypedTable, check_order, na_entries, read_options
+from treb.table.keys import AbsentRows
 from treb.table.schema import Schema
+from treb.table.typed import TypedTable, check_time_is_known, na_entries, read_options
 from treb.util.notice import Notice, NoticeKind
 from treb.util.wording import counted, list_quoted
 
@@ -58,7 +58,7 @@ class Job:
         self._searched: Rulebook | None = None
 
         purpose = Purpose(self.settings, self.fitted.schema if self.fitted else None, new_rows)
-        self.inputs = Inputs.of(data) if isinstance(data, str | PathLike | Inputs) else None
+        self.inputs = Inputs.find(data) if isinstance(data, str | PathLike | Inputs) else None
         if self.inputs:
             self.dataset = self._open_files(self.inputs, purpose, file_options, scheduler)
         elif for_files := [name for name, value in {**file_options, "scheduler": scheduler}.items() if value]:
@@ -66,14 +66,14 @@ class Job:
         else:
             self.dataset = open_frame(data, purpose)
         self._adds_rows = add_rows
-        self.added = self._add_absent_rows() if add_rows else None
+        self.added_rows = self._add_absent_rows() if add_rows else None
 
         self.as_read = self.dataset.as_read
         self.frame = self.dataset.frame
         self.source = self.dataset.source
         self.sample = self.dataset.sample
         self.library = self.dataset.library
-        self.file_notices: Sequence[Notice] = self.source.remarks if self.source else ()
+        self.file_notices: Sequence[Notice] = self.source.notices if self.source else ()
 
     @property
     def table(self) -> TypedTable:
@@ -119,8 +119,8 @@ class Job:
         reading += self.file_notices
         reading += notices.about_values(self.table, self.schema, self.settings, self.fitted, for_draws)
         reading += self._broken_rule_notices
-        if self.added:
-            reading.append(Notice(NoticeKind.ROWS_ADDED, f"Added {self.added.describe()}."))
+        if self.added_rows:
+            reading.append(Notice(NoticeKind.ROWS_ADDED, f"Added {self.added_rows.describe()}."))
         elif self._adds_rows:
             message = "No row was added: none is absent, or the times keep to no schedule."
             reading.append(Notice(NoticeKind.ROWS_ADDED, message))
@@ -160,20 +160,14 @@ class Job:
         """Ask before the training what drawing would ask after it. The training reuses the rules found."""
         if self.fitted or self.sample or isinstance(self.settings.structural, str):
             return
-        model = self._untrained
-        if not model.abilities.is_for_wide_tables:  # Search as `fit` would, for the columns that need fills.
-            columns = tuple(
-                replace(column, filled=fitting.needs_fills(column, self.table))
-                for column in self.schema.columns
-            )
-            model = replace(model, schema=replace(self.schema, columns=columns))
+        model = fitting.for_this_table(self.table, self._untrained)
         model = fitting.with_found_rules(self.table, model, self.settings)
         self._searched = model.rulebook
         check_structural_decided(plan_blanks(self.table, model, self.settings))
 
     def _count_fillable_blanks(self) -> int:
         """Count the blanks in the columns that get fills. A sample's count is scaled up to its table."""
-        names = [column.name for column in self.schema.own_columns if column.filled]
+        names = [column.name for column in self.schema.table_columns if column.filled]
         blanks = sum(int(self.table.cells[name].blank.sum()) for name in names if name in self.table.cells)
         return round(blanks * self.sample.scale) if self.sample else blanks
 
@@ -227,6 +221,6 @@ def _load_model(model: Any, options: Mapping[str, Any]) -> tuple[FittedModel, Se
         model.schema_  # noqa: B018 (which raises if the Imputer is not fitted)
         saved, fitted, warning = model.get_params(deep=False), model.model_, None
     settings = Settings(**{**saved, "add_indicator": False, "complete": False, **options})
-    check_order(settings, fitted.schema.keys)
+    check_time_is_known(settings, fitted.schema.keys)
     na = [*na_entries(saved["na"]), *na_entries(options["na"])] if "na" in options else settings.na
     return fitted, replace(settings, columns=columns or None, na=na), warning

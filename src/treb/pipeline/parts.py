@@ -15,10 +15,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from treb.table.cells import Cells
-from treb.table.matching import markers
 from treb.table.schema import Keys
 from treb.table.tables import Table, open_table
-from treb.table.values import spelling
+from treb.table.typed import na_markers
+from treb.table.values import label_text
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ def hash_to_uniform(numbers: IntArray | Hashes, seed: int) -> FloatArray:
 
 def raw_cells(table: Table, names: Iterable[Hashable], na: Any) -> dict[Hashable, Cells]:
     """Read some columns without parsing their text, since a part cannot tell how the whole column is read."""
-    return {name: table.cells(table.names.index(name)).without(markers(na, name)) for name in names}
+    return {
+        name: table.cells(table.names.index(name)).with_markers_blank(na_markers(na, name)) for name in names
+    }
 
 
 def make_sort_keys(part: Any, first_row: int, keys: Keys, na: Any = None) -> SortKeys:
@@ -82,7 +84,7 @@ def _hash_labels(distinct: NDArray[Any]) -> Hashes:
     if distinct.dtype.kind in "iu":
         return distinct.astype(np.uint64)
     labels: Sequence[Hashable] = distinct.tolist()
-    return np.array([_hash_text(spelling(label)) for label in labels], np.uint64)
+    return np.array([_hash_text(label_text(label)) for label in labels], np.uint64)
 
 
 def _hash_text(text: str) -> int:
@@ -94,11 +96,11 @@ def _hash_text(text: str) -> int:
 
 def _read_times(cells: Cells) -> FloatArray:
     if cells.distinct.dtype.kind in "iuf":
-        return cells.spread(cells.numbers())
+        return cells.per_row(cells.numbers())
     times = cells.microseconds()
     if np.isnan(times).any():
         times = np.where(np.isnan(times), cells.numbers(), times)
-    return cells.spread(times)
+    return cells.per_row(times)
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,7 @@ def cut_windows(parts: Parts, key_sample: KeySample, size: WindowSize, spool: "S
         sort_keys = make_sort_keys(part, first_row, key_sample.keys)
         for field, name in _KEY_COLUMNS.items():
             part = part.append_column(name, pa.array(sort_keys[field]))
-        spool.deal(part, np.searchsorted(cut_points, sort_keys))
+        spool.add_by_shelf(part, np.searchsorted(cut_points, sort_keys))
 
     list(parts.map(spool_part))
     return _windows_of_buckets(spool, len(cut_points) + 1, size)

@@ -18,18 +18,18 @@ from typing import TYPE_CHECKING, Self
 
 from treb.errors import TrebError
 from treb.io.formats import (
-    READ_ONLY,
+    READ_ONLY_EXTENSIONS,
     Format,
-    check_kept,
+    check_other_members,
     check_writable_format,
     extension,
+    find_table_path,
     format_of,
+    has_known_extension,
     is_zip,
-    names_format,
-    table_in,
-    zip_up,
+    write_zip,
 )
-from treb.util.atomic import atomic_path, check_writable, replacing_together, resolved
+from treb.util.atomic import atomic_path, check_writable, replacing_together, resolve_links
 from treb.util.permissions import OPEN, Access
 from treb.util.wording import counted
 
@@ -91,10 +91,12 @@ class Inputs:
         if not os.path.exists(self.files[0]):  # noqa: PTH110 (Path.exists raises for a name that is too long)
             raise TrebError(f"{self.path} does not exist.")
         replaceable = self.root is None  # Parts are never written in place.
-        self.versions.update({resolved(path): Version.read(path, hashed=replaceable) for path in self.files})
+        self.versions.update(
+            {resolve_links(path): Version.read(path, hashed=replaceable) for path in self.files}
+        )
 
     @classmethod
-    def of(cls, table: "str | os.PathLike[str] | Inputs") -> "Inputs":
+    def find(cls, table: "str | os.PathLike[str] | Inputs") -> "Inputs":
         """Find the files that a path, a folder or a pattern names."""
         if isinstance(table, Inputs):
             return table
@@ -128,7 +130,7 @@ class Inputs:
     @property
     def table_path(self) -> Path:
         """The path whose extension picks the format. For a zip file, it leads to the table inside."""
-        return table_in(self.path) if self.root is None else self.path
+        return find_table_path(self.path) if self.root is None else self.path
 
     @property
     def access(self) -> Access:
@@ -176,7 +178,7 @@ class Destination:
             return cls(path, setting=setting)
         versions = inputs.versions if inputs else {}
         try:
-            real_path = resolved(path)
+            real_path = resolve_links(path)
             if real_path.exists() and not real_path.is_file():
                 raise TrebError(f"{path} is a folder or a device. Name a file, or - for standard output.")
             if real_path.exists() and not force:
@@ -189,7 +191,9 @@ class Destination:
             raise _write_error(path, error, setting) from None
 
     @classmethod
-    def beside(cls, path: Path, inputs: Inputs | None, force: bool, setting: str = "output") -> Self:
+    def apart_from_input(
+        cls, path: Path, inputs: Inputs | None, force: bool, setting: str = "output"
+    ) -> Self:
         """Check a destination that is not the filled table, and so may never replace the input."""
         if inputs:
             inputs.check_apart(setting, path)
@@ -200,12 +204,12 @@ class Destination:
         if not is_zip(self.path):
             return self
         member = Path(self.path.stem)
-        if inputs and is_zip(inputs.path) and self.setting == "output" and not names_format(member):
-            check_kept(inputs.path)
+        if inputs and is_zip(inputs.path) and self.setting == "output" and not has_known_extension(member):
+            check_other_members(inputs.path)
             return replace(
                 self, member=Path(_writable_name(inputs.table_path.name)), original_zip=inputs.path
             )
-        return replace(self, member=member if names_format(member) else Path(f"{member}.csv"))
+        return replace(self, member=member if has_known_extension(member) else Path(f"{member}.csv"))
 
     @property
     def name(self) -> Path:
@@ -228,7 +232,7 @@ class Destination:
                     with TemporaryDirectory(prefix=".treb-", dir=file.parent) as folder:
                         table = Path(folder) / "table"
                         yield table
-                        zip_up(table, self.member, file, self.original_zip)
+                        write_zip(table, self.member, file, self.original_zip)
                 else:
                     yield file
                 self.check_unchanged()
@@ -284,7 +288,7 @@ class Outputs:
                 raise TrebError(
                     f"`{setting}` names {path}, which would pass for a part of the table. Move it."
                 )
-            return Destination.beside(path, inputs, force, setting)
+            return Destination.apart_from_input(path, inputs, force, setting)
 
         table = inputs.table_path if inputs else PLAIN_TEXT  # which refuses an unknown format
         cell_list = check_extra_file("cells", cells).with_zip_member(inputs) if cells else None
@@ -339,24 +343,24 @@ def _split_extension(table: Path) -> tuple[str, str]:
 
 
 def _writable_name(name: str) -> str:
-    return str(Path(name).with_suffix(".xlsx")) if extension(Path(name)) in READ_ONLY else name
+    return str(Path(name).with_suffix(".xlsx")) if extension(Path(name)) in READ_ONLY_EXTENSIONS else name
 
 
-def filled_name(table: Path) -> Path:
+def default_filled_path(table: Path) -> Path:
     stem, ending = _split_extension(table)
     return table.parent / _writable_name(f"{stem}.filled{ending}")
 
 
-def draws_name(table: Path) -> Path:
+def default_draws_path(table: Path) -> Path:
     stem, ending = _split_extension(table)
     if is_zip(table):  # which R could not open
-        _, ending = _split_extension(table_in(table))
+        _, ending = _split_extension(find_table_path(table))
     if ending.lower() == ".xlsm":  # draws go into a new workbook, which has no macros
         ending = ".xlsx"
     return table.parent / _writable_name(f"{stem}.draws{ending}")
 
 
-def model_name(table: Path) -> Path:
+def default_model_path(table: Path) -> Path:
     return table.parent / f"{_split_extension(table)[0]}.treb"
 
 
@@ -380,7 +384,7 @@ def _check_parts(folder: Path, inputs: Inputs, force: bool) -> tuple[Destination
         version = Destination.checked(output, None, force).version if output.parent.is_dir() else None
         parts.append(Destination(output, inputs.part_access(part), version))
     try:
-        nearest = next(path for path in (resolved(folder), *folder.parents) if path.exists())
+        nearest = next(path for path in (resolve_links(folder), *folder.parents) if path.exists())
         check_writable(nearest / "part", inputs.access)
     except OSError as error:
         raise _write_error(folder, error, "output") from None

@@ -18,14 +18,14 @@ from treb.pipeline.parts import (
     raw_cells,
 )
 from treb.table.cells import BLANK, Cells
-from treb.table.codes import LEAST_CELLS
-from treb.table.identifiers import MOST_INFERRED_LABELS, may_be_labels
-from treb.table.kinds import FEW_VALUES, MOST_LABELS
+from treb.table.domain import MIN_CODE_CELLS
+from treb.table.identifiers import MAX_INFERRED_LABELS, may_be_digit_codes
+from treb.table.kinds import MAX_DISCRETE_VALUES, MAX_LABELS
 from treb.table.schema import Keys
 from treb.table.tables import open_table, plain_name
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-MOST_SAMPLE_ROWS = 250_000  # the engine gives a longer table no more training
+MAX_SAMPLE_ROWS = 250_000  # the engine gives a longer table no more training
 MAX_SAMPLE_CELLS = 20_000_000  # a table of 2,000 columns keeps 10,000 rows
 MAX_SAMPLE_BYTES = 2**28  # which only long texts reach
 MAX_EXAMPLE_CELLS = 5_000_000  # in the rows that are added to show rare values
@@ -35,7 +35,7 @@ STRETCH_SHARE = 1 / 50  # of the sample: the length of one such stretch
 
 def max_sample_rows(columns: int, row_bytes: float) -> int:
     """Return how many rows are worth learning from, and fit in memory while the engine reads them all."""
-    rows = min(MOST_SAMPLE_ROWS, MAX_SAMPLE_CELLS / columns, MAX_SAMPLE_BYTES / max(row_bytes, 1))
+    rows = min(MAX_SAMPLE_ROWS, MAX_SAMPLE_CELLS / columns, MAX_SAMPLE_BYTES / max(row_bytes, 1))
     return max(1, int(rows))
 
 
@@ -141,16 +141,16 @@ class Sampler:
         names = (name for name in self.names if name not in skipped)
         for name, cells in raw_cells(table, names, self.na).items():
             if name in labelled:
-                max_labels = MOST_LABELS
-            elif cells.distinct.dtype != object and not may_be_labels(name, cells):
-                max_labels = FEW_VALUES
+                max_labels = MAX_LABELS
+            elif cells.distinct.dtype != object and not may_be_digit_codes(name, cells):
+                max_labels = MAX_DISCRETE_VALUES
             else:
-                max_labels = MOST_INFERRED_LABELS
+                max_labels = MAX_INFERRED_LABELS
             if len(cells.distinct) <= max_labels:
                 is_example[_first_rows_of_each(cells.index)] = True
             else:  # It is enough to show that there are too many.
                 is_example[_first_appearances(cells)[: max_labels + 1]] = True
-                is_example[np.flatnonzero(cells.blank)[:LEAST_CELLS]] = True
+                is_example[np.flatnonzero(cells.blank)[:MIN_CODE_CELLS]] = True
             if cells.distinct.dtype.kind in "iuf":
                 numbers = cells.numbers()
                 for codes in (_sign_and_size_codes(numbers), numbers == np.rint(numbers)):
@@ -183,7 +183,7 @@ def _first_rows_of_each(codes: IntArray) -> IntArray:
     order = np.argsort(codes.astype(np.int16), kind="stable")  # a radix sort
     sorted_codes = codes[order]
     is_early = np.ones(len(codes), bool)
-    is_early[LEAST_CELLS:] = sorted_codes[LEAST_CELLS:] != sorted_codes[:-LEAST_CELLS]
+    is_early[MIN_CODE_CELLS:] = sorted_codes[MIN_CODE_CELLS:] != sorted_codes[:-MIN_CODE_CELLS]
     return order[is_early]
 
 

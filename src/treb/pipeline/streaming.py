@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from treb import io
-from treb.discover.links import MOST_ROWS, find_links, linked, order_misleads
+from treb.discover.links import MAX_LINK_SEARCH_ROWS, add_link_keys, find_links, is_row_order_misleading
 from treb.errors import TrebError, require_extra
 from treb.io import limits
 from treb.io.source import Source, TableFile
@@ -23,21 +23,20 @@ from treb.model.estimates import fill_blanks
 from treb.model.fills import Fills
 from treb.model.fitted import FittedModel
 from treb.model.fitting import can_use_links
-from treb.parse.column import ParsedColumn
+from treb.parse.column import ParsedColumn, is_observed_value
 from treb.parse.options import ReadOptions
-from treb.parse.texts import given
-from treb.pipeline.datasets import Dataset, FileDataset, FilledChunk, Filler, Purpose, check_declared_columns
+from treb.pipeline.datasets import Dataset, FileDataset, FilledChunk, Filler, Purpose
 from treb.pipeline.parts import KeySample, Output, WindowSize, cut_windows
 from treb.pipeline.paths import Inputs
 from treb.pipeline.sampling import Sample, Sampler, max_sample_rows
 from treb.settings import Settings
 from treb.table.keys import ROW
-from treb.table.matching import Declarations, TypedTable, learn_schema, read_new_rows, read_table
 from treb.table.schema import Keys, Schema
 from treb.table.tables import ParsedTable
+from treb.table.typed import Declarations, TypedTable, learn_schema, read_new_rows, read_table
 from treb.util.arrays import IntArray
 from treb.util.notice import Notice
-from treb.util.progress import bar_or_lines
+from treb.util.progress import progress_bar_or_log
 
 COUNTED_FIELDS = ("markers", "possible_markers", "respelled", "unparsed")  # of a ParsedColumn
 MAX_COUNTED_TEXTS = 10_000  # different texts in one such field
@@ -58,7 +57,7 @@ class _ColumnTotals:
 
     def add(self, column: ParsedColumn) -> None:
         self.blanks += int(column.blank.sum())
-        self.has_values |= bool(given(column.values).any())
+        self.has_values |= bool(is_observed_value(column.values).any())
         for field, counts in self.counts.items():
             counts.update(getattr(column, field))
             if len(counts) > MAX_COUNTED_TEXTS:
@@ -69,11 +68,11 @@ class _SampleSource(Source):
     """The sample's cells, with the whole table's counts of blanks, markers and unparsed values."""
 
     def __init__(self, sample: Sample, totals: Sequence[_ColumnTotals], remarks: Sequence[Notice]) -> None:
-        self.remarks = remarks
+        self.notices = remarks
         self._total_rows = sample.total_rows
         self._blanks = {total.first.name: total.blanks for total in totals}
         self.columns = []
-        sampled = ParsedTable.unpacked(sample.table).columns  # which may end with the rows' numbers
+        sampled = ParsedTable.unpack(sample.table).columns  # which may end with the rows' numbers
         for total, column in zip(totals, sampled, strict=False):
             cells = {"values": column.values, "blank": column.blank, "unparsed_texts": column.unparsed_texts}
             self.columns.append(replace(total.first, **cells, **total.counts))
@@ -102,7 +101,7 @@ class _ChunkParts:
             if self.is_numbered:
                 numbers = pa.array(first_row + np.arange(chunk.rows))
                 columns.append(ParsedColumn(ROW, numbers, np.zeros(chunk.rows, bool)))
-            yield work(ParsedTable(columns).packed(), first_row)
+            yield work(ParsedTable(columns).pack(), first_row)
             first_row += chunk.rows
 
     def concatenate(self, parts: Sequence[Any]) -> pa.Table:
@@ -123,7 +122,7 @@ class StreamedDataset(FileDataset):
             pass
 
         # 1. Survey the files, to decide how each column is read.
-        with bar_or_lines(settings.verbose, "Surveying") as progress:
+        with progress_bar_or_log(settings.verbose, "Surveying") as progress:
             self._files = io.stream(inputs.files, options, progress, are_parts=self._is_in_parts)
         self._rows = sum(file.rows for file in self.files)
         first = next(chunk for file in self.files for chunk in file.chunks() if chunk.rows)
@@ -150,7 +149,7 @@ class StreamedDataset(FileDataset):
         sample = sampler.draw(self._parts(self._counted_chunks(totals)), self._key_sample)
         self._names_with_values = {total.first.name for total in totals if total.has_values}
 
-        source = _SampleSource(sample, totals, self.files[0].remarks)
+        source = _SampleSource(sample, totals, self.files[0].notices)
         super().__init__(source, inputs.path, options, purpose, sample)
         if not purpose.fitted_schema:
             self.as_read = replace(self.as_read, row_numbers=sample.positions)
@@ -160,7 +159,7 @@ class StreamedDataset(FileDataset):
         return self._files
 
     def chunks(self, title: str) -> Iterator[Source]:
-        with bar_or_lines(self.settings.verbose, title) as progress:
+        with progress_bar_or_log(self.settings.verbose, title) as progress:
             rows_done = 0
             for file in self.files:
                 for chunk in file.chunks():
@@ -172,7 +171,7 @@ class StreamedDataset(FileDataset):
         if self._scheduler or self._is_in_parts:
             conflict = "`scheduler`" if self._scheduler else "a table in parts"
             raise TrebError(f"{need} needs the whole table in memory, so it does not go with {conflict}.")
-        if io.exceeds(self._path, limits.largest_whole()):
+        if io.exceeds(self._path, limits.max_size_in_memory()):
             raise TrebError(
                 f"{need} needs the whole table in memory, and {self._path} cannot fit in this "
                 f"machine's {limits.memory_bytes() / 1e9:.0f} GB. {remedy}."
@@ -195,7 +194,7 @@ class StreamedDataset(FileDataset):
         if key_sample:
             packed_fills = self._fill_linked_rows(fill, key_sample, folder)
         else:
-            tagged = ((chunk, ParsedTable(chunk.columns).packed()) for chunk in self.chunks("Filling"))
+            tagged = ((chunk, ParsedTable(chunk.columns).pack()) for chunk in self.chunks("Filling"))
             packed_fills = self._map(fill, tagged)
         with closing(packed_fills):
             for chunk, packed in packed_fills:
@@ -231,11 +230,11 @@ class StreamedDataset(FileDataset):
         """Look for groups and an order in the table's first rows."""
         head, rows = [], 0
         for chunk in (chunk for file in self.files for chunk in file.chunks()):
-            head.append(ParsedTable(chunk.columns).packed())
+            head.append(ParsedTable(chunk.columns).pack())
             rows += chunk.rows
-            if rows >= min(MOST_ROWS, max_sample_rows(len(chunk.columns), 1)):
+            if rows >= min(MAX_LINK_SEARCH_ROWS, max_sample_rows(len(chunk.columns), 1)):
                 break
-        unpacked = ParsedTable.unpacked(pa.concat_tables(head)).columns
+        unpacked = ParsedTable.unpack(pa.concat_tables(head)).columns
         columns = [replace(new, kind=old.kind) for old, new in zip(chunk.columns, unpacked, strict=True)]
         table = read_table(ParsedTable(columns), self.settings)
         try:
@@ -252,9 +251,13 @@ class StreamedDataset(FileDataset):
         if not keys:
             return table, schema
         # The links were found in the first rows. The sample shows how the later ones are sorted.
-        if ROW in keys.time and not self.settings.past_only and order_misleads(table, schema, self.settings):
+        if (
+            ROW in keys.time
+            and not self.settings.past_only
+            and is_row_order_misleading(table, schema, self.settings)
+        ):
             return table, schema
-        return linked(table, schema, keys)
+        return add_link_keys(table, schema, keys)
 
     def _connect(self) -> AbstractContextManager[Any]:
         """Connect to the cluster, or give None if there is no scheduler."""
@@ -293,13 +296,15 @@ class StreamedDataset(FileDataset):
             tagged = (((window.positions, window.is_target), window.table) for window in windows)
             with (
                 closing(self._map(fill, tagged)) as filled,
-                bar_or_lines(self.settings.verbose, "Filling") as progress,
+                progress_bar_or_log(self.settings.verbose, "Filling") as progress,
             ):
                 for (positions, is_target), packed in filled:
                     packed = packed.filter(is_target[packed["rows"].to_numpy()])
                     rows = positions[packed["rows"].to_numpy()]
                     chunk_numbers = starts.searchsorted(rows, side="right") - 1
-                    fills_by_chunk.deal(renumber_fills(packed, rows - starts[chunk_numbers]), chunk_numbers)
+                    fills_by_chunk.add_by_shelf(
+                        renumber_fills(packed, rows - starts[chunk_numbers]), chunk_numbers
+                    )
                     rows_done += is_target.sum()
                     progress(rows_done / self._rows)
 
@@ -317,8 +322,7 @@ def _declarations(chunk: Source, purpose: Purpose) -> Declarations:
     """Return what the settings or the fitted model say of the columns, under their names in the file."""
     table, schema = ParsedTable(chunk.columns), purpose.fitted_schema
     if not schema:
-        check_declared_columns(purpose.settings, chunk)
-        return Declarations.of(purpose.settings, table.names)
+        return Declarations.from_settings(purpose.settings, table.names)
     typed = read_new_rows(table, schema, purpose.settings, extra_pass=True)
     group = tuple(map(typed.display_name, schema.keys.group))
     time = tuple(map(typed.display_name, schema.keys.time))
@@ -332,7 +336,7 @@ def _fill(model: FittedModel, settings: Settings, level: float | None, table: Pa
 
 def _fill_packed(model: FittedModel, settings: Settings, level: float | None, table: pa.Table) -> pa.Table:
     """Fill a packed table. This is what a cluster's workers run."""
-    return _fill(model, settings, level, ParsedTable.unpacked(table)).to_arrow()
+    return _fill(model, settings, level, ParsedTable.unpack(table)).to_arrow()
 
 
 def renumber_fills(packed: pa.Table, rows: IntArray) -> pa.Table:

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from treb.io.draws import Opening
+from treb.io.draws import OpeningCommands
 from treb.io.export import export_pieces
 from treb.io.source import GridSource, Source
 from treb.io.spool import Spool, spool_in
 from treb.model.draws import Draws, draw
 from treb.model.fills import VALUE_FIELDS, FillCounts, Fills
-from treb.parse.column import ParsedColumn, is_text, mixed, text_of
+from treb.parse.column import ParsedColumn, is_text, mix_with_texts, text_of
 from treb.pipeline.datasets import FilledChunk, Filler
 from treb.pipeline.paths import Outputs
 from treb.pipeline.streaming import renumber_fills
-from treb.table.identifiers import EXACT_INTEGERS
+from treb.table.domain import MAX_EXACT_INTEGER
 from treb.util.arrays import IntArray
 from treb.util.notice import Notice, NoticeKind
 
@@ -39,7 +39,7 @@ class Written:
     source: Source
     notices: list[Notice]
     draws: Draws | None = None
-    opening: Opening | None = None  # the commands that open a file of draws
+    opening: OpeningCommands | None = None  # the commands that open a file of draws
 
 
 def write_outputs(
@@ -72,7 +72,7 @@ class _TableWriter:
         self._cell_list = cell_list
         self._file = filler.dataset.as_file()
         table, columns = self._file.table, self._file.schema.by_name
-        self._modelled = {str(table.display_name(name)): columns[name] for name in table.own_names}
+        self._modelled = {str(table.display_name(name)): columns[name] for name in table.column_names}
         self._counts = FillCounts()
         self._remarks: list[str] = []
 
@@ -100,7 +100,7 @@ class _TableWriter:
             return self._file.filled_values(source, self._in_file(fills), {})
 
         opening = source.write_draws(map(values_of, draws.fills), name, target, self._modelled)
-        remarks = [*source.remarks_on(values_of(draws.fills[0]), name, True), *opening.remarks]
+        remarks = [*source.describe_output(values_of(draws.fills[0]), name, True), *opening.remarks]
         notices = [*draws.notices(), *_as_notices(remarks)]
         return Written(FillCounts(draws.fills[0]), source, notices, draws, opening)
 
@@ -131,7 +131,7 @@ class _TableWriter:
         for chunk, fills in chunks:
             values = self._file.filled_values(chunk, fills, indicators)
             yield chunk, values
-            self._remarks += chunk.remarks_on(values, name, bool(indicators))
+            self._remarks += chunk.describe_output(values, name, bool(indicators))
 
 
 def _as_notices(remarks: Iterable[str]) -> list[Notice]:
@@ -153,7 +153,7 @@ def _list_blanks(chunk: Source, fills: Fills, first_row: int) -> pa.Table:
     table = {
         "row": first_row + listed["row"] + 1,
         "column": pa.array(listed["column"], pa.string()),
-        **{field: as_in_file(listed[field], columns) for field in VALUE_FIELDS},
+        **{field: to_file_column(listed[field], columns) for field in VALUE_FIELDS},
         "probability": pa.array(listed["probability"].round(PROBABILITY_DECIMALS), from_pandas=True),
         "reason": pa.array(listed["reason"], pa.string()),
     }
@@ -165,12 +165,12 @@ def _list_blanks(chunk: Source, fills: Fills, first_row: int) -> pa.Table:
     return pa.table(table)
 
 
-def as_in_file(values: Sequence[Any], columns: Sequence[ParsedColumn]) -> pa.Array:
+def to_file_column(values: Sequence[Any], columns: Sequence[ParsedColumn]) -> pa.Array:
     """Return values that come from several columns as one column of numbers and text."""
     values = list(map(_number_or_text, values, columns))
     numbers = pa.array([None if isinstance(value, str) else value for value in values], pa.float64())
     texts = pa.array([value if isinstance(value, str) else None for value in values], pa.string())
-    return numbers if texts.null_count == len(texts) else mixed(numbers, texts)
+    return numbers if texts.null_count == len(texts) else mix_with_texts(numbers, texts)
 
 
 def _number_or_text(value: Any, column: ParsedColumn) -> float | str | None:
@@ -178,7 +178,7 @@ def _number_or_text(value: Any, column: ParsedColumn) -> float | str | None:
     if value is None or isinstance(value, str):
         return column.spell(value) if value and is_text(column.values) else value
     if isinstance(value, int | Decimal) and not isinstance(value, bool):
-        return float(value) if -EXACT_INTEGERS < value < EXACT_INTEGERS else str(value)
+        return float(value) if -MAX_EXACT_INTEGER < value < MAX_EXACT_INTEGER else str(value)
     if isinstance(value, float):
         return float(str(np.float32(value))) if pa.types.is_float32(column.values.type) else value
     return text_of(value)

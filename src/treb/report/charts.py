@@ -15,7 +15,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from treb.report.wording import cell
+from treb.report.wording import format_cell
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
 from treb.util.arrays import FloatArray
@@ -94,7 +94,7 @@ class Axis:
             values = self._date_ticks(count) if self.column.kind is Kind.DATE else self._number_ticks(count)
             if len(values) < 2:
                 values = np.unique([self.low, self.high])
-            labels = [cell(value, self.column) for value in values.tolist()]
+            labels = [format_cell(value, self.column) for value in values.tolist()]
             if len(labels) * (max(map(len, labels)) + 1) <= MAX_AXIS_CHARACTERS:
                 break
         return self.positions(values), labels

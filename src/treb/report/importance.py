@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from treb.engines.features import Features, most_related
+from treb.engines.features import Features, most_correlated_features
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.engines.protocol import predictor_for
 from treb.model.blanks import Blanks
 from treb.report.profiles import half_deviation
 from treb.report.subject import Field, Subject
-from treb.table.decoding import snap_to_domain
+from treb.table.encoding import snap_to_domain
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
 from treb.util.arrays import FloatArray, IntArray
@@ -44,7 +44,9 @@ class ColumnImportances:
     is_screened: bool  # whether only the most correlated predictors were tested
 
 
-def find_leanings(subject: Subject, fields: list[Field], rng: np.random.Generator) -> list[ColumnImportances]:
+def feature_importance(
+    subject: Subject, fields: list[Field], rng: np.random.Generator
+) -> list[ColumnImportances]:
     """Measure the importance of each predictor for the blanks of each field."""
     blanks, schema = subject.blanks, subject.blanks.schema
     if not blanks.model.engine_model or blanks.model.abilities.is_for_wide_tables:
@@ -61,7 +63,7 @@ def find_leanings(subject: Subject, fields: list[Field], rng: np.random.Generato
     ]
     is_screened = len(set(sources)) > MAX_PREDICTORS_TESTED + 1
     sample = blanks.values[rng.choice(subject.rows, min(subject.rows, MAX_SCREENING_ROWS), replace=False)]
-    features = Features.of(sample, schema.variables)
+    features = Features.fit(sample, schema.variables)
     design = np.nan_to_num(features(sample))
     rows_per_forecast = 1 + 2 * NEIGHBOURS if blanks.links else 1
     budget = min(MAX_FORECASTS, min(MAX_ROWS, MAX_CELLS // len(sources)) // rows_per_forecast)
@@ -71,7 +73,9 @@ def find_leanings(subject: Subject, fields: list[Field], rng: np.random.Generato
         column, candidates = field.column, sources
         if is_screened:
             target = design[:, features.column == blanks.index_of[column.name]]
-            candidates = [sources[i] for i in features.column[most_related(design, target, design.shape[1])]]
+            candidates = [
+                sources[i] for i in features.column[most_correlated_features(design, target, design.shape[1])]
+            ]
         predictors = _predictors_to_test(blanks, column, candidates)
         affordable = budget // len(rows_by_field) // (len(predictors) + 1)
         rows = rng.permutation(rows)[: np.clip(affordable, MIN_BLANKS, MAX_BLANKS)]

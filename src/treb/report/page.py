@@ -18,16 +18,16 @@ from treb.evaluation.results import LOSS, TIE, WIN, Evaluation
 from treb.evaluation.scoring import Verdict
 from treb.model.privacy import without_personal_values
 from treb.report import charts, wording
-from treb.report.importance import find_leanings
+from treb.report.importance import feature_importance
 from treb.report.patterns import MAX_PAIRED_COLUMNS, blank_shares, find_patterns
 from treb.report.profiles import diagnose_draws, least_certain_cells, profile_column
 from treb.report.subject import ColumnScore, Field, Subject, held_out_scores, hidden_cell_scores
-from treb.table.personal import is_unshown
+from treb.table.identifiers import identifies_person
 from treb.util.atomic import atomic_path
 from treb.util.permissions import OPEN, Access
 from treb.util.wording import counted, format_number
 
-MOST_TABLE_ROWS = 500
+MAX_TABLE_ROWS = 500
 PACKAGES = ("treb", "torch", "numpy", "scipy", "scikit-learn")  # whose versions are listed
 
 
@@ -112,7 +112,7 @@ def _blank_figures(fields: Sequence[Field], rng: np.random.Generator) -> dict[st
     incomplete.sort(key=lambda field: -field.blank_count)
     return {
         "incomplete": incomplete,
-        "strips": {field: charts.strip(blank_shares(field.blank)) for field in incomplete[:MOST_TABLE_ROWS]},
+        "strips": {field: charts.strip(blank_shares(field.blank)) for field in incomplete[:MAX_TABLE_ROWS]},
         "patterns": find_patterns(incomplete, rng) if incomplete else None,
     }
 
@@ -123,14 +123,14 @@ def _fill_figures(
     most_filled = heapq.nlargest(charts.MAX_CHARTED_COLUMNS, scores, key=lambda score: len(score.field.fills))
     charted = [score for score in scores if score in most_filled]
     # Hiding may remove the values by which a column is known as personal, so judge it before hiding too.
-    personal = {field.name for field in subject.fields if is_unshown(field.column)}
-    personal |= {score.field.name for score in scores if is_unshown(score.column)}
+    personal = {field.name for field in subject.fields if identifies_person(field.column)}
+    personal |= {score.field.name for score in scores if identifies_person(score.column)}
     listed = original.fields if original.filled_fields else subject.fields
     listed = [field for field in listed if field.name not in personal]
     return {
         "personal": [score.field.name for score in charted if score.field.name in personal],
         "profiles": [profile_column(subject, s, rng) for s in charted if s.field.name not in personal],
-        "importances": find_leanings(subject, [score.field for score in charted], rng),
+        "importances": feature_importance(subject, [score.field for score in charted], rng),
         "uncertain_numbers": least_certain_cells(subject, [f for f in listed if not f.column.labels]),
         "uncertain_labels": least_certain_cells(subject, [f for f in listed if f.column.labels]),
     }
@@ -163,5 +163,5 @@ def _render_template(name: str, **values: Any) -> str:
         "without_personal_values": without_personal_values,
     }
     environment.globals |= {"Verdict": Verdict, "WIN": WIN, "TIE": TIE, "LOSS": LOSS}
-    environment.globals |= {"MAX_TABLE_ROWS": MOST_TABLE_ROWS, "MAX_PAIRED_COLUMNS": MAX_PAIRED_COLUMNS}
+    environment.globals |= {"MAX_TABLE_ROWS": MAX_TABLE_ROWS, "MAX_PAIRED_COLUMNS": MAX_PAIRED_COLUMNS}
     return environment.get_template(name).render(**values)

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from treb.analysis.pooling import rubins_rules
-from treb.engines.features import Features, common_labels, most_related
+from treb.engines.features import Features, common_labels, most_correlated_features
 from treb.model.blanks import Blanks
 from treb.model.draws import Draws
 from treb.report import charts
 from treb.report.charts import Axis
 from treb.report.subject import ColumnScore, Field, Subject
-from treb.report.wording import cell, format_percent
-from treb.table.personal import is_unshown
+from treb.report.wording import format_cell, format_percent
+from treb.table.identifiers import identifies_person
 from treb.table.schema import Column, Kind
 from treb.uncertainty.assessment import FEWEST_SCORED, Examples
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -73,14 +73,14 @@ def _distribution(
 
 def _quartiles(column: Column, values: FloatArray) -> str:
     lower, upper = np.quantile(values, [0.25, 0.75], method="nearest").tolist()
-    return f"from {cell(lower, column)} to {cell(upper, column)}"
+    return f"from {format_cell(lower, column)} to {format_cell(upper, column)}"
 
 
 def _label_shares(column: Column, observed: FloatArray, imputed: FloatArray) -> list[LabelShare]:
     of_observed = _label_counts(column, observed) / max(1, len(observed))
     of_imputed = _label_counts(column, imputed) / max(1, len(imputed))
     codes = _labels_to_list(column, np.maximum(of_observed, of_imputed))
-    shares = [LabelShare(cell(code, column), of_observed[code], of_imputed[code]) for code in codes]
+    shares = [LabelShare(format_cell(code, column), of_observed[code], of_imputed[code]) for code in codes]
     rest = LabelShare(None, np.delete(of_observed, codes).sum(), np.delete(of_imputed, codes).sum())
     return [*shares, rest] if rest.observed or rest.imputed else shares
 
@@ -150,8 +150,10 @@ def _recalls(column: Column, examples: Examples) -> list[LabelRecall]:
     for code in _labels_to_list(column, _label_counts(column, examples.truth)):
         fills = examples.fill[examples.truth == code]
         wrong = fills[fills != code]
-        mistake = cell(float(_label_counts(column, wrong).argmax()), column) if len(wrong) else ""
-        recalls.append(LabelRecall(cell(code, column), len(fills), 1 - len(wrong) / len(fills), mistake))
+        mistake = format_cell(float(_label_counts(column, wrong).argmax()), column) if len(wrong) else ""
+        recalls.append(
+            LabelRecall(format_cell(code, column), len(fills), 1 - len(wrong) / len(fills), mistake)
+        )
     return recalls
 
 
@@ -184,8 +186,8 @@ def least_certain_cells(subject: Subject, fields: Sequence[Field]) -> list[Uncer
                 certainty = format_percent(fills.probability[index])
             else:
                 lower, upper = float(fills.lower[index]), float(fills.upper[index])
-                certainty = f"{cell(lower, column)} to {cell(upper, column)}"
-            row, value = subject.row_number(fills.rows[index]), cell(float(fills.value[index]), column)
+                certainty = f"{format_cell(lower, column)} to {format_cell(upper, column)}"
+            row, value = subject.row_number(fills.rows[index]), format_cell(float(fills.value[index]), column)
             cells.append(UncertainCell(row, field.name, value, certainty, uncertainty[index]))
     return heapq.nlargest(MAX_UNCERTAIN_CELLS, cells, key=lambda listed: listed.uncertainty)
 
@@ -261,7 +263,7 @@ def diagnose_draws(draws: Draws, rng: np.random.Generator) -> DrawDiagnostics:
     rows = np.sort(rng.permutation(len(blanks.values))[:MAX_DIAGNOSED_ROWS])
     columns = blanks.schema.engine_columns
     values = blanks.values[rows, : len(columns)]
-    features = Features.of(values, tuple(column.variable for column in columns))
+    features = Features.fit(values, tuple(column.variable for column in columns))
     design = features(values)
 
     diagnosed = []
@@ -270,7 +272,7 @@ def diagnose_draws(draws: Draws, rng: np.random.Generator) -> DrawDiagnostics:
         completed, is_drawn = _completed_values(draws, index, rows), np.isnan(values[:, index])
         drawn = [table[~np.isnan(table)] for table in completed[:, is_drawn]]
         distribution = relation = None
-        if rank < charts.MAX_CHARTED_COLUMNS and not is_unshown(column) and any(map(len, drawn)):
+        if rank < charts.MAX_CHARTED_COLUMNS and not identifies_person(column) and any(map(len, drawn)):
             observed, pooled = completed[0, ~is_drawn], np.concatenate(drawn)
             distribution = _distribution(column, observed, pooled, drawn[:MAX_DRAW_HISTOGRAMS])
             best = _best_predictor(blanks, index, design[~is_drawn], features.column)
@@ -296,12 +298,14 @@ def _completed_values(draws: Draws, index: int, rows: IntArray) -> FloatArray:
 def _best_predictor(blanks: Blanks, index: int, design: FloatArray, sources: IntArray) -> int | None:
     """Return the most correlated column that the draws could use and that the page may show."""
     columns = blanks.schema.engine_columns
-    may_show = np.array([not is_unshown(column) and column.kind is not Kind.TICK_BOX for column in columns])
+    may_show = np.array(
+        [not identifies_person(column) and column.kind is not Kind.TICK_BOX for column in columns]
+    )
     excluded = (index, *blanks.exclusions.get(index, ()))
     candidates = np.flatnonzero(may_show[sources] & ~np.isin(sources, excluded))
     if not len(candidates) or not len(design):
         return None
-    [best] = most_related(np.nan_to_num(design[:, candidates]), design[:, sources == index], 1)
+    [best] = most_correlated_features(np.nan_to_num(design[:, candidates]), design[:, sources == index], 1)
     return int(sources[candidates[best]])
 
 
@@ -341,17 +345,17 @@ def _relation(
     statistic = "Mean"
     if column.kind is Kind.ORDERED:
         median = max(float(np.quantile(y[observed], 0.5, method="higher")), column.domain.values[1])
-        statistic, y = f"Share of {cell(median, column)} or higher", (y >= median).astype(float)
+        statistic, y = f"Share of {format_cell(median, column)} or higher", (y >= median).astype(float)
     elif column.labels:
         label = float(common_labels(y[observed])[0])
-        statistic, y = f"Share of {cell(label, column)}", (y == label).astype(float)
+        statistic, y = f"Share of {format_cell(label, column)}", (y == label).astype(float)
 
     def summarise(cells: BoolArray) -> tuple[str, int]:
         mean = float((y[cells] / max(1, cells.sum())).sum())
         cells_per_table = round(cells.sum() / len(y))
         if column.labels:
             return format_percent(round(mean, 9)), cells_per_table
-        return cell(mean, column) if column.kind is Kind.DATE else format_number(mean), cells_per_table
+        return format_cell(mean, column) if column.kind is Kind.DATE else format_number(mean), cells_per_table
 
     bins = [
         Bin(bin_name, *summarise(observed & in_bin), *summarise(drawn & in_bin))
@@ -384,7 +388,7 @@ def _bins(predictor: Column, x: FloatArray, used: BoolArray) -> list[tuple[str, 
     """Return a name and the cells for each label, each of a few values, or each quartile of a predictor."""
     if predictor.labels:
         codes = _labels_to_list(predictor, _label_counts(predictor, x[used]))
-        return [(cell(code, predictor), x == code) for code in codes]
+        return [(format_cell(code, predictor), x == code) for code in codes]
     upper_ends = np.unique(x[used])
     if len(upper_ends) > MAX_LABELS:
         levels = np.arange(1, PREDICTOR_BINS + 1) / PREDICTOR_BINS
@@ -392,6 +396,9 @@ def _bins(predictor: Column, x: FloatArray, used: BoolArray) -> list[tuple[str, 
     bins = []
     for number in range(len(upper_ends)):
         in_bin = used & (upper_ends.searchsorted(x) == number)
-        low, high = cell(float(x[in_bin].min()), predictor), cell(float(x[in_bin].max()), predictor)
+        low, high = (
+            format_cell(float(x[in_bin].min()), predictor),
+            format_cell(float(x[in_bin].max()), predictor),
+        )
         bins.append((low if low == high else f"{low} to {high}", in_bin))
     return bins

@@ -15,8 +15,8 @@ from treb.model.draws import Draws
 from treb.model.fills import ColumnFills, FillCounts, Fills
 from treb.model.fitted import FittedModel
 from treb.table.keys import POSITION_KEY_NAMES
-from treb.table.matching import markers
 from treb.table.schema import Column, Kind
+from treb.table.typed import na_markers
 from treb.table.values import DAY
 from treb.uncertainty.assessment import Accuracy, Examples
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -68,7 +68,7 @@ class Subject:
     @cached_property
     def fields(self) -> list[Field]:
         fields = []
-        for name in self.blanks.table.own_names:
+        for name in self.blanks.table.column_names:
             fills = self.fills.columns.get(name) or ColumnFills.all_left(np.zeros(0, np.int64))
             blank = np.zeros(self.rows, bool)
             blank[fills.rows] = self.blanks.cells[name].blank[fills.rows]
@@ -123,7 +123,7 @@ class Subject:
         """Return the settings in force. `na` is only counted, since its values may be cells of any column."""
         settings, model = self.blanks.settings, self.blanks.model
         keys, is_named = model.schema.keys, isinstance(settings.engine, str)
-        with_markers = sum(bool(markers(settings.na, column.name)) for column in model.schema.columns)
+        with_markers = sum(bool(na_markers(settings.na, column.name)) for column in model.schema.columns)
         described = {
             "engine": model.engine if is_named else f"{model.engine}, an object with its own settings",
             "effort": settings.effort if is_named else None,

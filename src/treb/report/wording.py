@@ -7,7 +7,7 @@ from datetime import datetime
 from markupsafe import Markup, escape
 
 from treb.table.schema import Column, Kind
-from treb.table.values import DAY, from_microseconds, spelling
+from treb.table.values import DAY, from_microseconds, label_text
 from treb.uncertainty.assessment import TOO_FEW
 from treb.util.wording import format_number
 
@@ -57,10 +57,10 @@ def format_error(error: float, column: Column, digits: int = 3) -> str:
     return f"{format_number(error, digits)} days"
 
 
-def cell(number: float, column: Column) -> str:
+def format_cell(number: float, column: Column) -> str:
     """Write the value that a number or a label's code stands for."""
     if column.labels:
-        return printable(spelling(column.labels[int(number)]))
+        return printable(label_text(column.labels[int(number)]))
     if column.kind is not Kind.DATE:
         separator = "," if abs(number) >= 10_000 else ""  # a year has no comma
         return f"{number + 0.0:{separator}.12g}"  # adding 0.0 turns -0 into 0

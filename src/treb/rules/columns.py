@@ -20,10 +20,12 @@ from treb.util.arrays import FloatArray
 MAX_MICROSECONDS = 9e15  # either side of 1970; timestamps in nanoseconds end just beyond
 UNSEEN_LABEL = -1.0  # the code of a new label, which differs from all that a rule can name
 DOUBLE_NOISE = 2e-14  # the relative error of a double, which many programs write with 15 digits
-SINGLE = 2e-7  # the relative error of a single-precision float
+SINGLE_NOISE = 2e-7  # the relative error of a single-precision float
 ROUNDING_SAMPLE = 500  # distinct values from which a column's rounding is measured
 MIN_ROUND_SHARE = 0.98  # of those values, which must be multiples of a step
-LONGEST_SCALE = 12  # whole numbers with no more distinct values are counts or codes, and were not rounded
+MAX_DISTINCT_COUNTS = (
+    12  # whole numbers with no more distinct values are counts or codes, and were not rounded
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class FillDomains:
         columns: Mapping[Hashable, Column],
         typical_errors: Mapping[Hashable, float],
     ) -> Self:
-        wide = {name: widened(columns[name], domain) for name, domain in usual.items()}
+        wide = {name: widen_domain(columns[name], domain) for name, domain in usual.items()}
         labelled = {name for name, column in columns.items() if column.labels}
         return cls(usual, wide, typical_errors, labelled)
 
@@ -72,7 +74,7 @@ def _is_constant_number(column: Column) -> bool:
     return column.kind is Kind.CONSTANT and column.family in NUMERIC
 
 
-def answers(column: Column) -> dict[float, Label]:
+def labels_by_code(column: Column) -> dict[float, Label]:
     """Return a column's labels by their codes."""
     first_code = 1 if column.kind is Kind.TICK_BOX else 0
     return {float(code): label for code, label in enumerate(column.labels, first_code)}
@@ -82,7 +84,7 @@ def read_column(column: Column, cells: Cells) -> FloatArray:
     """Return a number for each row. Blanks, unparsed values, outliers and unranked labels are NaN."""
     if _is_constant_number(column):
         fill = float(column.labels[0]) if column.filled else np.nan
-        return np.where(cells.blank, fill, cells.spread(cells.numbers()))
+        return np.where(cells.blank, fill, cells.per_row(cells.numbers()))
     if not is_quantity(column) and not column.labels:
         return np.full(len(cells.blank), np.nan)
     values = encode_column(column, cells)
@@ -100,7 +102,7 @@ def read_columns(columns: Iterable[Column], cells: Mapping[Hashable, Cells]) -> 
     return values
 
 
-def widened(column: Column, domain: Domain) -> Domain:
+def widen_domain(column: Column, domain: Domain) -> Domain:
     """Allow what a rule may call for: a number between a column's few values, or a date past its range."""
     if column.kind is Kind.NUMBER:
         return replace(domain, values=())
@@ -127,15 +129,15 @@ class Rounding:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, values: FloatArray) -> Self:
+    def measure(cls, values: FloatArray) -> Self:
         """Measure the rounding of a column from how its numbers are written."""
         distinct = np.unique(values[np.isfinite(values)][: 10 * ROUNDING_SAMPLE])
         numbers = np.abs(distinct[distinct != 0][:: len(distinct) // ROUNDING_SAMPLE + 1])
         if (numbers == np.rint(numbers)).all():
-            return cls(0.5 if len(distinct) > LONGEST_SCALE else 0.0)
+            return cls(0.5 if len(distinct) > MAX_DISTINCT_COUNTS else 0.0)
         has_many_decimals = _half_step(numbers, DOUBLE_NOISE) < 1e-5
         is_single = has_many_decimals and np.allclose(numbers.astype(np.float32), numbers, DOUBLE_NOISE, 0)
-        noise = SINGLE if is_single else DOUBLE_NOISE
+        noise = SINGLE_NOISE if is_single else DOUBLE_NOISE
         return cls(_half_step(numbers, noise), _half_step(numbers / _power_of_ten(numbers), noise), noise)
 
     def error(self, numbers: Any) -> Any:
@@ -147,9 +149,9 @@ class Rounding:
     def round(self, numbers: FloatArray) -> FloatArray:
         step = 2 * np.maximum(self.decimal, self.digit * _power_of_ten(numbers))
         numbers = np.where(step > 0, np.rint(numbers / step) / (1 / step), numbers)
-        return numbers.astype(np.float32).astype(float) if self.noise == SINGLE else numbers
+        return numbers.astype(np.float32).astype(float) if self.noise == SINGLE_NOISE else numbers
 
-    def times(self, factor: float) -> Self:
+    def scaled_by(self, factor: float) -> Self:
         return replace(self, decimal=factor * self.decimal, digit=factor * self.digit)
 
 

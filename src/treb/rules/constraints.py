@@ -14,8 +14,8 @@ import numpy as np
 
 from treb.rules.columns import UNSEEN_LABEL, FillDomains, Presence
 from treb.rules.deduction import Deduction
-from treb.rules.expressions import Condition, Masks, Relation, Skip, Values, comparisons, solve
-from treb.rules.lookups import Bands, Curve, Lookup, read_for
+from treb.rules.expressions import Condition, ConditionalBlank, Masks, Relation, Values, comparisons, solve
+from treb.rules.lookups import Bands, Curve, Lookup, read_with_text_keys
 from treb.rules.parsing import Rule
 from treb.table.cells import Cells
 from treb.table.domain import Domain
@@ -103,10 +103,10 @@ class RelationConstraint(Constraint):
     @property
     def _is_found_exact(self) -> bool:
         """Whether it held to the last digit in every fitted row, and so is trusted like a stated rule."""
-        return self.rule.is_found and not (self.rule.rounded or self.rule.exceptions)
+        return self.rule.is_found and not (self.rule.rounded_columns or self.rule.exceptions)
 
     def violated(self, values: Values, filled: Masks | None = None) -> BoolArray:
-        return self.relation.broken(values, filled)
+        return self.relation.violated(values, filled)
 
     def deduce(self, deduction: Deduction) -> None:
         if self.relation.is_equation:
@@ -123,7 +123,7 @@ class RelationConstraint(Constraint):
         impossible = np.zeros(len(rows), bool)
         for sign, extreme in deduction.extremes_of_sum(self.relation, rows):
             excess, _ = self.relation.excess.evaluate(extreme)
-            impossible |= self.relation.broken(extreme) & (sign * excess > 0)
+            impossible |= self.relation.violated(extreme) & (sign * excess > 0)
         return impossible
 
     def clip(self, deduction: Deduction, name: Hashable, rows: IntArray, numbers: FloatArray) -> FloatArray:
@@ -147,21 +147,21 @@ class _Observed:
 class BlankConstraint(Constraint):
     """`x is blank if condition`. Where x is observed, the fills must make the condition false."""
 
-    skip: Skip
+    conditional_blank: ConditionalBlank
 
     @property
     def keys(self) -> tuple[Hashable, ...]:
-        return self.skip.names
+        return self.conditional_blank.names
 
     @property
     def has_exceptions(self) -> bool:
         return self.rule.is_found  # it is found in spite of a few observed cells
 
     def violated(self, values: Values, filled: Masks | None = None) -> Any:
-        return self.skip.applies(values) & (values[_Observed(self.skip.name)] == 1)
+        return self.conditional_blank.applies(values) & (values[_Observed(self.conditional_blank.name)] == 1)
 
     def alternatives(self, name: Hashable, values: Values, domain: Domain) -> list[FloatArray]:
-        return list(_values_at_thresholds([self.skip.condition], name, values, domain))
+        return list(_values_at_thresholds([self.conditional_blank.condition], name, values, domain))
 
     def violated_if_filled(self, presence: Presence, values: Values) -> BoolArray:
         """Return the rows that any fill of a column would break, as in `x is blank if y is not blank`."""
@@ -203,7 +203,7 @@ class LookupConstraint(Constraint):
         if not len(rows):
             return
         keys = {key: deduction.values[key][rows] for key in lookup.keys}
-        results = lookup.at(keys)
+        results = lookup.predict(keys)
         valid = deduction.domains.wide[lookup.name].nearest_valid(np.nan_to_num(results))
         results = np.where(np.isnan(results), np.nan, valid)
         margin = lookup.margin(keys) + np.zeros(len(rows))
@@ -226,7 +226,7 @@ class LookupConstraint(Constraint):
         """Return what the keys give minus the row's result, or 0 where either is unknown or a new label."""
         results = values[self.lookup.name]
         is_new_label = self.lookup.name in domains.labelled and results == UNSEEN_LABEL
-        return np.where(is_new_label, 0, np.nan_to_num(self.lookup.at(values) - results))
+        return np.where(is_new_label, 0, np.nan_to_num(self.lookup.predict(values) - results))
 
 
 def constraints_of(rules: Iterable[Rule]) -> list[Constraint]:
@@ -234,8 +234,8 @@ def constraints_of(rules: Iterable[Rule]) -> list[Constraint]:
     for rule in rules:
         constraints += [RelationConstraint(rule, relation) for relation in rule.relations]
         constraints += [LookupConstraint(rule, lookup) for lookup in rule.lookups]
-        if rule.skip:
-            constraints.append(BlankConstraint(rule, rule.skip))
+        if rule.conditional_blank:
+            constraints.append(BlankConstraint(rule, rule.conditional_blank))
     return constraints
 
 
@@ -247,10 +247,12 @@ def read_values(
 ) -> dict[Hashable, FloatArray]:
     """Return the values of the columns, and whatever else the constraints read."""
     lookups = [constraint.lookup for constraint in constraints if isinstance(constraint, LookupConstraint)]
-    values = read_for(lookups, columns, schema, cells)
+    values = read_with_text_keys(lookups, columns, schema, cells)
     for constraint in constraints:
         if isinstance(constraint, BlankConstraint):
-            values[_Observed(constraint.skip.name)] = cells[constraint.skip.name].observed.astype(float)
+            values[_Observed(constraint.conditional_blank.name)] = cells[
+                constraint.conditional_blank.name
+            ].observed.astype(float)
     return values
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from treb.rules.columns import FillDomains
 from treb.rules.expressions import Masks, Relation, Values, solve
 from treb.rules.parsing import Rule
-from treb.table.domain import LARGEST
+from treb.table.domain import MAX_FLOAT
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MAX_NEGLIGIBLE_SHARE = 0.002  # of the rows that break a rule, or of a rounding step
@@ -88,7 +88,7 @@ class Deduction:
         for name in names:
             if len(rows := np.flatnonzero((blank_counts == 1) & self.is_unknown(name))):
                 self._solve_one_blank(rule, equation, name, rows)
-        if (blank_counts > 1).any() and not rule.rounded:
+        if (blank_counts > 1).any() and not rule.rounded_columns:
             self._solve_at_extremes(rule, equation, np.flatnonzero(blank_counts > 1))
 
     def extremes_of_sum(
@@ -110,7 +110,7 @@ class Deduction:
                 low, high = (0, 1) if is_one_hot else (domain.low, domain.high)
                 bound = low if (slopes[name] > 0) == (sign > 0) else high
                 is_blank = self._fillable[name][rows] & np.isnan(values[name])
-                extreme[name] = np.where(is_blank, bound if abs(bound) < LARGEST else np.nan, values[name])
+                extreme[name] = np.where(is_blank, bound if abs(bound) < MAX_FLOAT else np.nan, values[name])
             yield sign, extreme
 
     def _solve_at_extremes(self, rule: Rule, equation: Relation, rows: IntArray) -> None:
@@ -139,7 +139,7 @@ class Deduction:
         exact = zeros + solve(equation.excess, name, zeros, values, signed=wide.low < 0)
         is_finite = np.isfinite(exact)
         answers = wide.nearest_valid(np.where(is_finite, exact, 0))
-        is_broken = equation.broken({**values, name: answers}, {name: is_finite})
+        is_broken = equation.violated({**values, name: answers}, {name: is_finite})
         answers = np.where(is_finite & ~is_broken, answers, np.nan)
         if not (equation.is_stepwise and usual.values):
             return answers
@@ -148,7 +148,7 @@ class Deduction:
         candidates = np.array(usual.values)
         trials = {key: column[:, None] for key, column in values.items()}
         trials[name] = candidates + zeros[:, None]
-        holds = ~equation.broken(trials)  # (rows, candidates)
+        holds = ~equation.violated(trials)  # (rows, candidates)
         has_one_answer = holds.sum(axis=1) == 1
         return np.where(np.isnan(answers) & has_one_answer, candidates[holds.argmax(axis=1)], answers)
 
@@ -166,13 +166,13 @@ class Deduction:
         margin = np.where(margin > MAX_NEGLIGIBLE_SHARE * rounding_error, margin + rounding_error, margin)
 
         spacing, size = self.domains.wide[name].spacing, np.abs(values[name])
-        scale = size / 10 if rule.rounded else size + 10 * self.domains.typical_errors.get(name, 0)
+        scale = size / 10 if rule.rounded_columns else size + 10 * self.domains.typical_errors.get(name, 0)
         float_noise = FLOAT_TOLERANCE * scale if spacing < 1 else 0
         is_slight = margin <= np.maximum(HALF_STEP * spacing, float_noise)
 
         slight = sum(np.abs(slope) * self._slight_margins[key][rows] for key, slope in slopes.items())
         slight = np.nan_to_num(slight / np.abs(slopes[name]), posinf=0)
-        if rule.rounded:
+        if rule.rounded_columns:
             slight += np.where(is_slight, margin, 0)
         return np.where(is_slight, 0, margin), np.where(slight > HALF_STEP * spacing, slight, 0)
 
@@ -182,7 +182,7 @@ class Deduction:
         """Round a found equation's answers, and snap them to a usual value that differs only by noise."""
         if not equation.rounding:
             return answers
-        if rule.rounded < 2:
+        if rule.rounded_columns < 2:
             rounded = equation.rounding[name].round(answers)
             valid = self.domains.wide[name].nearest_valid(np.nan_to_num(rounded))
             answers = np.where(np.isfinite(rounded), valid, answers)

@@ -26,8 +26,8 @@ from treb.rules.parsing import Origin
 from treb.rules.repair import Repairer, only_in_rows
 from treb.rules.rulebook import Rulebook
 from treb.table.cells import Cells
-from treb.table.decoding import fill_domain
 from treb.table.domain import Domain
+from treb.table.encoding import fill_domain
 from treb.table.keys import group_sources
 from treb.table.reasons import ExplainedRows, Explanation, Reason
 from treb.table.schema import Schema
@@ -64,7 +64,9 @@ class RuleEnforcer:
         self._links = links
         self._constraints = constraints_of(self.rules)
         self._conditional_blanks = [part for part in self._constraints if isinstance(part, BlankConstraint)]
-        self.skips = {part.rule.text: part.skip for part in self._conditional_blanks}
+        self.conditional_blanks = {
+            part.rule.text: part.conditional_blank for part in self._conditional_blanks
+        }
 
         named = {name for rule in self.rules for name in rule.names} & cells.keys()
         columns = {column.name: column for column in schema.columns if column.name in named}
@@ -128,14 +130,14 @@ class RuleEnforcer:
         self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None
     ) -> dict[Hashable, FloatArray]:
         """Adjust the fills, and then set to NaN those that do not apply to their rows as they were filled."""
-        adjusted = self.adjust(fills, firm, errors)
+        adjusted = self.repair(fills, firm, errors)
         values = self._insert_fills(adjusted)
         # Conditions that ask whether a cell is blank go second, when the others have made their blanks.
         for asks_presence in (False, True):
             # This is fixed for the round, so of two columns that exclude each other, neither is preferred.
             presence = {Presence(name): 1.0 - np.isnan(values[name]) for name in fills.keys() & values.keys()}
             for constraint in self._conditional_blanks:
-                skip = constraint.skip
+                skip = constraint.conditional_blank
                 if skip.name not in fills or bool(skip.presences) != asks_presence:
                     continue
                 keys = self._presences_of_fills(constraint)
@@ -146,7 +148,7 @@ class RuleEnforcer:
                 adjusted[skip.name] = np.where(is_dropped[is_fill], np.nan, adjusted[skip.name])
         return adjusted
 
-    def adjust(
+    def repair(
         self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None
     ) -> dict[Hashable, FloatArray]:
         """Return the nearest fills that break no rule. `repair.py` explains `firm` and `errors`."""
@@ -184,9 +186,9 @@ class RuleEnforcer:
         projected = self._repair_required.project(values, only_in_rows(free, free[name]), firm=[name])
         return projected[name][self._fillable[name]]
 
-    def why_dropped(self, name: Hashable) -> Explanation:
+    def explain_dropped(self, name: Hashable) -> Explanation:
         """Explain the column's fills that `enforce` set to NaN."""
-        texts = "; ".join(text for text, skip in self.skips.items() if skip.name == name)
+        texts = "; ".join(text for text, skip in self.conditional_blanks.items() if skip.name == name)
         text = f"does not apply to the row as it was filled: {texts} (structural)"
         return Explanation(Reason.STRUCTURAL, text)
 
@@ -224,14 +226,16 @@ class RuleEnforcer:
             self._leave(name, rows, explanation, is_guess=rule.is_found)
 
         for constraint in self._conditional_blanks:
-            leave(constraint, constraint.skip.name, constraint.skip.applies(observed))
+            leave(
+                constraint, constraint.conditional_blank.name, constraint.conditional_blank.applies(observed)
+            )
         for constraint in self._conditional_blanks:
             for presence in self._presences_of_fills(constraint):
                 leave(constraint, presence.column, constraint.violated_if_filled(presence, observed))
 
     def _presences_of_fills(self, constraint: BlankConstraint) -> list[Presence]:
         """Return the "is blank" tests that a fill changes. A found rule ignores fills that were asked for."""
-        presences = constraint.skip.presences
+        presences = constraint.conditional_blank.presences
         if not constraint.rule.is_found:
             return presences
         return [presence for presence in presences if self._book.choices.get(presence.column) != "fill"]

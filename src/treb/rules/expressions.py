@@ -229,7 +229,7 @@ class Relation:
     def applies(self, values: Values) -> Any:
         return True if self.condition is None else truth_value(self.condition, values) == TRUE
 
-    def known(self, values: Values) -> BoolArray:
+    def testable_rows(self, values: Values) -> BoolArray:
         """Return the rows that can be tested: it applies to them, and all its cells have values."""
         blank = reduce(np.logical_or, (np.isnan(values[name]) for name in self.excess.names))
         return np.asarray(~blank & self.applies(values))
@@ -254,12 +254,12 @@ class Relation:
         return self._holds(excess, noise)
 
     @np.errstate(all="ignore")
-    def broken(self, values: Values, filled: Masks | None = None) -> BoolArray:
+    def violated(self, values: Values, filled: Masks | None = None) -> BoolArray:
         """Return the rows that break it. An equation need only hold to the rounding of its cells."""
         excess, slopes, slack = self.measure(values)
         if self.is_equation:
             slack = slack + self.tolerance(values, slopes) + self._rounding_slack(slopes, filled or {}) / 2
-        return self.known(values) & ~self._holds(excess, slack)
+        return self.testable_rows(values) & ~self._holds(excess, slack)
 
     def step_effects(self, slopes: Slopes) -> dict[Hashable, Any]:
         """Return, for each column, how far a move to its next round value changes the excess."""
@@ -296,7 +296,7 @@ class Membership:
     def names(self) -> tuple[Hashable, ...]:
         return (self.name,)
 
-    def known(self, values: Values) -> BoolArray:
+    def testable_rows(self, values: Values) -> BoolArray:
         return ~np.isnan(values[self.name])
 
     def is_true(self, values: Values) -> BoolArray:
@@ -314,7 +314,7 @@ Condition = Membership | Relation | Logic
 
 def truth_value(condition: Condition, values: Values) -> FloatArray:
     if not isinstance(condition, Logic):
-        return np.where(condition.known(values), condition.is_true(values), UNKNOWN)
+        return np.where(condition.testable_rows(values), condition.is_true(values), UNKNOWN)
     parts = [truth_value(part, values) for part in condition.parts]
     if condition.word == "not":
         return TRUE - parts[0]
@@ -334,7 +334,7 @@ def _names_in(condition: Condition) -> tuple[Hashable, ...]:
 
 
 @dataclass(frozen=True)
-class Skip:
+class ConditionalBlank:
     """The rule `name is blank if condition`."""
 
     name: Hashable

@@ -19,7 +19,7 @@ MAX_SAMPLED_ROWS = 20_000  # in which the real blanks are deduced
 MAX_RULES_PER_COLUMN = 12  # first its own rules, and then those of the columns in them
 
 
-def deduced_if_hidden(
+def deduce_held_out(
     book: Rulebook, schema: Schema, cells: Mapping[Hashable, Cells], hidden: Mapping[Hashable, IntArray]
 ) -> dict[Hashable, tuple[FloatArray, BoolArray]]:
     """Return, by column, the deduced value of each `hidden` cell, and which real blanks can be deduced."""

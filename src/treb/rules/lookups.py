@@ -16,7 +16,7 @@ from treb.rules.expressions import Values
 from treb.table.cells import Cells
 from treb.table.schema import Column, Schema
 from treb.table.tables import plain_name
-from treb.table.values import spelling
+from treb.table.values import label_text
 from treb.util.arrays import FloatArray, IntArray
 
 NEARBY_ENTRIES = np.arange(-12, 12)  # on either side of a fill: those to which a key may move
@@ -45,22 +45,22 @@ class TextKey:
         naming = None if stored["naming"] is None else plain_name(stored["naming"])
         return cls(plain_name(stored["column"]), naming, stored["first_word"])
 
-    def of(self, cells: Cells, columns: Mapping[Hashable, Column]) -> FloatArray:
+    def read(self, cells: Cells, columns: Mapping[Hashable, Column]) -> FloatArray:
         """Return its number in each row, or NaN."""
-        texts = map(spelling, cells.distinct.tolist())
+        texts = map(label_text, cells.distinct.tolist())
         if self.first_word:
             starts = (FIRST_LETTERS.match(text.casefold()) for text in texts)
-            return cells.spread([_hash_text(start[1]) if start else math.nan for start in starts])
+            return cells.per_row([_hash_text(start[1]) if start else math.nan for start in starts])
         if self.naming is None:
-            return cells.spread([_hash_text(text) for text in texts])
-        codes = {_words(spelling(label)): code for code, label in enumerate(columns[self.naming].labels)}
+            return cells.per_row([_hash_text(text) for text in texts])
+        codes = {_words(label_text(label)): code for code, label in enumerate(columns[self.naming].labels)}
         lengths = sorted({len(words) for words in codes if 0 < len(words) <= MAX_LABEL_WORDS}, reverse=True)
 
         def first_label_in(words: tuple[str, ...]) -> float:
             phrases = (words[start : start + length] for start in range(len(words)) for length in lengths)
             return next((codes[phrase] for phrase in phrases if phrase in codes), math.nan)
 
-        return cells.spread([first_label_in(_words(text)) for text in texts])
+        return cells.per_row([first_label_in(_words(text)) for text in texts])
 
 
 @lru_cache(maxsize=4096)
@@ -88,7 +88,7 @@ class Lookup:
 
     verb: ClassVar[str] = "looked up from"
 
-    def at(self, values: Values) -> Any:
+    def predict(self, values: Values) -> Any:
         """Return the result for each row's keys, or NaN if it has none. `values` may be broadcast."""
         wanted = _sortable([values[key] for key in self.keys])
         indices = self._sorted_entries.searchsorted(wanted).clip(max=len(self._sorted_entries) - 1)
@@ -97,7 +97,7 @@ class Lookup:
     def contradicted(self, values: Values) -> Any:
         """Return the rows whose result differs from the one that their keys give."""
         results = values[self.name]
-        return np.abs(self.at(values) - results) > 1e-7 * np.abs(results)  # allows for single precision
+        return np.abs(self.predict(values) - results) > 1e-7 * np.abs(results)  # allows for single precision
 
     def margin(self, values: Values) -> Any:
         """Return how far off each result may be."""
@@ -115,7 +115,7 @@ class Lookup:
 
     def supported_by(self, values: Values, min_rows: int) -> Self | None:
         """Return a copy with only the entries that enough rows agree with, or None if there are none."""
-        agreeing = _sortable([values[key] for key in self.keys])[self.at(values) == values[self.name]]
+        agreeing = _sortable([values[key] for key in self.keys])[self.predict(values) == values[self.name]]
         counts = np.bincount(self._sorted_entries.searchsorted(agreeing), minlength=len(self.entries))
         is_kept = counts >= min_rows
         if not is_kept.any():
@@ -150,14 +150,14 @@ class Lookup:
         return _sortable(list(self.entries.T))
 
 
-def read_for(
+def read_with_text_keys(
     lookups: Iterable[Lookup], columns: Iterable[Column], schema: Schema, cells: Mapping[Hashable, Cells]
 ) -> dict[Hashable, FloatArray]:
     """Read the columns, and the lookups' keys that come from texts. New rows may lack those texts."""
     values = read_columns(columns, cells)
     for key in {key for lookup in lookups for key in lookup.keys if isinstance(key, TextKey)}:
         if key.column in cells:
-            values[key] = key.of(cells[key.column], schema.by_name)
+            values[key] = key.read(cells[key.column], schema.by_name)
         else:
             values[key] = np.full(len(next(iter(cells.values())).index), np.nan)
     return values
@@ -182,7 +182,7 @@ class Bands(Lookup):
 
     verb = "cut from"
 
-    def at(self, values: Values) -> Any:
+    def predict(self, values: Values) -> Any:
         key = values[self.keys[0]]
         low, high = (-np.inf, np.inf) if self.is_open else (self.entries[0, 0], self.entries[-1, 1])
         inside = (key >= low) & (key <= high)
@@ -251,7 +251,7 @@ class Curve(Lookup):
     verb = "a smooth function of"
 
     @np.errstate(all="ignore")
-    def at(self, values: Values) -> Any:
+    def predict(self, values: Values) -> Any:
         key = self._scaled_key(values)
         knots, heights = self._scaled_knots
         within = key.clip(knots[0], knots[-1])
@@ -267,7 +267,7 @@ class Curve(Lookup):
         knots, heights = self._scaled_knots
         past = np.abs(key - key.clip(knots[0], knots[-1]))
         margin = self.noise + self.error * self.rise(values) + past * np.ptp(heights) / np.ptp(knots) / 2
-        result = np.abs(self.at(values))
+        result = np.abs(self.predict(values))
         if self.log_result:
             margin = np.expm1(margin) * result
         return np.maximum(margin, MIN_CURVE_MARGIN * (result + MIN_CURVE_MARGIN))

@@ -16,10 +16,11 @@ from itertools import pairwise
 from typing import Any
 
 from treb.errors import TrebError
-from treb.rules.columns import Presence, answers, is_flag, is_quantity, widened
+from treb.rules.columns import Presence, is_flag, is_quantity, labels_by_code, widen_domain
 from treb.rules.expressions import (
     ColumnRef,
     Condition,
+    ConditionalBlank,
     Constant,
     Expression,
     Indicator,
@@ -27,12 +28,11 @@ from treb.rules.expressions import (
     Membership,
     Operation,
     Relation,
-    Skip,
     columns_behind,
 )
 from treb.rules.lookups import Lookup, column_of
 from treb.table.schema import Column, Kind, Schema
-from treb.table.values import DAY, spelling, to_microseconds, to_number
+from treb.table.values import DAY, label_text, to_microseconds, to_number
 from treb.util.wording import list_quoted
 
 MAX_RULE_CHARACTERS = 2_000
@@ -40,11 +40,11 @@ MAX_DEPTH = 100  # of a rule's syntax tree
 MAX_QUOTED_CHARACTERS = 200  # of a rule, in an error
 
 KEYWORDS = {"and", "or", "not", "in", "is", "blank", "if", "True", "False"}
-NAME = r"[^\W\d][\w.]*"
+NAME_PATTERN = r"[^\W\d][\w.]*"
 TOKEN = re.compile(
     rf"""(?P<literal>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\.?\d[\w.]*)"""
     rf"|`(?P<quoted>(?:``|[^`])+)`|(?P<function>(?:log|exp|abs|min|max)(?=\s*\())"
-    rf"|(?P<word>{NAME})|(?P<space>\s+)|(?P<comment>\#)"
+    rf"|(?P<word>{NAME_PATTERN})|(?P<space>\s+)|(?P<comment>\#)"
 )
 BLANK_IF = re.compile(r"\s*(_\d+)\s+is\s+blank\s+if\b(.*)", re.DOTALL)
 EXAMPLES = 'Rules look like: start <= end; total == a + b; `packs a day` is blank if smoker == "no"'
@@ -67,13 +67,15 @@ class Syntax:
     skipped: Column | None  # the X of `X is blank if TREE`
 
 
-def written(name: Hashable) -> str:
+def quote_name(name: Hashable) -> str:
     """Return a column's name as a rule spells it, in backticks if it needs them."""
     text = str(name)
-    return text if re.fullmatch(NAME, text) and text not in KEYWORDS else f"`{text.replace('`', '``')}`"
+    return (
+        text if re.fullmatch(NAME_PATTERN, text) and text not in KEYWORDS else f"`{text.replace('`', '``')}`"
+    )
 
 
-def read(text: str, columns: Sequence[Column]) -> Syntax:
+def parse_syntax(text: str, columns: Sequence[Column]) -> Syntax:
     """Return the syntax tree of a rule's text, and the columns that it names."""
     if len(text) > MAX_RULE_CHARACTERS:
         raise TrebError(f"it has {len(text):,} characters, and the limit is {MAX_RULE_CHARACTERS:,}")
@@ -136,7 +138,7 @@ class Rule:
     text: str
     source: Origin
     relations: tuple[Relation, ...] = ()
-    skip: Skip | None = None
+    conditional_blank: ConditionalBlank | None = None
     lookups: tuple[Lookup, ...] = ()  # which all have the same keys
     exceptions: float = 0  # for a found equation, the share of the fitted rows that break it
 
@@ -149,7 +151,7 @@ class Rule:
         return any(relation.is_equation for relation in self.relations)
 
     @property
-    def rounded(self) -> int:
+    def rounded_columns(self) -> int:
         """The number of columns whose rounding a found equation has to allow for."""
         return sum(
             rounding.decimal + rounding.digit > 0
@@ -160,30 +162,30 @@ class Rule:
     @property
     def allows_exceptions(self) -> bool:
         """Whether it is a conditional blank that was found, perhaps in spite of a few observed cells."""
-        return self.skip is not None and self.is_found
+        return self.conditional_blank is not None and self.is_found
 
     @cached_property
     def names(self) -> tuple[Hashable, ...]:
         """The columns that it names."""
         if self.lookups:
             return (*(lookup.name for lookup in self.lookups), *map(column_of, self.lookups[0].keys))
-        if self.skip:
-            return (self.skip.name, *self.skip.columns)
+        if self.conditional_blank:
+            return (self.conditional_blank.name, *self.conditional_blank.columns)
         return columns_behind(key for relation in self.relations for key in relation.names)
 
 
 def parse(text: str, schema: Schema, source: Origin = Origin.STATED) -> Rule:
     try:
-        syntax = read(text, schema.columns)
+        syntax = parse_syntax(text, schema.columns)
         compiler = _Compiler(syntax)
         if syntax.skipped is None:
             return Rule(text, source, relations=tuple(compiler.relations(syntax.tree)))
-        skip = Skip(syntax.skipped.name, compiler.condition(syntax.tree))
+        skip = ConditionalBlank(syntax.skipped.name, compiler.condition(syntax.tree))
         if syntax.skipped.kind is Kind.IGNORED:
             raise TrebError(f"{skip.name!r} is ignored")
         if skip.name in skip.columns:
             raise TrebError(f"{skip.name!r} is in its own condition")
-        return Rule(text, source, skip=skip)
+        return Rule(text, source, conditional_blank=skip)
     except TrebError as error:
         quote = text if len(text) <= MAX_QUOTED_CHARACTERS else text[:MAX_QUOTED_CHARACTERS] + "..."
         raise TrebError(f"The rule {quote!r} cannot be used: {error}.") from None
@@ -191,7 +193,7 @@ def parse(text: str, schema: Schema, source: Origin = Origin.STATED) -> Rule:
 
 def parse_condition(text: str, schema: Schema) -> Condition:
     """Parse what could follow `is blank if` in a rule. An error's message is a clause."""
-    syntax = read(text, schema.columns)
+    syntax = parse_syntax(text, schema.columns)
     if syntax.skipped:
         raise TrebError("it is a whole rule, and not just its condition")
     return _Compiler(syntax).condition(syntax.tree)
@@ -230,7 +232,8 @@ class _Compiler:
     @property
     def _steps(self) -> dict[Hashable, float]:
         return {
-            column.name: widened(column, column.domain).spacing for column in self.syntax.columns.values()
+            column.name: widen_domain(column, column.domain).spacing
+            for column in self.syntax.columns.values()
         }
 
     def _column(self, node: ast.expr) -> Column | None:
@@ -339,16 +342,16 @@ def _compare_with_label(column: Column, sign: type, label: object, column_first:
         raise TrebError(f"the labels of {column.name!r} have no order ({_describe_kind(column)})")
     label_code, compare = _code_of_label(column, label), OPERATORS[sign]
     if column_first:
-        codes = [code for code in answers(column) if compare(code, label_code)]
+        codes = [code for code in labels_by_code(column) if compare(code, label_code)]
     else:
-        codes = [code for code in answers(column) if compare(label_code, code)]
+        codes = [code for code in labels_by_code(column) if compare(label_code, code)]
     return Membership(column.name, tuple(codes))
 
 
 def _code_of_label(column: Column, label: object) -> float:
     """Find a label by its spelling, or else as the same number, or else ignoring case and spaces."""
-    labels, text = answers(column), spelling(label)
-    by_spelling = {spelling(known): code for code, known in labels.items()}
+    labels, text = labels_by_code(column), label_text(label)
+    by_spelling = {label_text(known): code for code, known in labels.items()}
     if text in by_spelling:
         return by_spelling[text]
     for code, known in labels.items():

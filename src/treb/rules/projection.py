@@ -118,7 +118,7 @@ class Projection:
         is_broken = np.zeros(len(points), bool)
         for relation in self.relations:
             has_fill = reduce(np.logical_or, (is_fill[name] for name in relation.names))
-            is_broken |= relation.broken(values, None if strictly else is_fill) & has_fill
+            is_broken |= relation.violated(values, None if strictly else is_fill) & has_fill
         return is_broken
 
     @cached_property

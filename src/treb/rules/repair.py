@@ -177,7 +177,7 @@ class Repairer:
             for lookup in lookups:
                 name = lookup.name
                 rows = np.flatnonzero(free[name])
-                results = lookup.at({key: values[key][rows] for key in lookup.keys})
+                results = lookup.predict({key: values[key][rows] for key in lookup.keys})
                 is_known = ~np.isnan(results)
                 rows, results = rows[is_known], self._domains.wide[name].nearest_valid(results[is_known])
                 if (results != values[name][rows]).any():

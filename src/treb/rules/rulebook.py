@@ -12,15 +12,15 @@ from treb.errors import TrebError
 from treb.rules.columns import Rounding, read_column, read_columns
 from treb.rules.constraints import constraints_of, read_values
 from treb.rules.lookups import Bands, Lookup, TextKey, column_of
-from treb.rules.parsing import Origin, Rule, parse, written
+from treb.rules.parsing import Origin, Rule, parse, quote_name
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
-from treb.table.codes import Fences
-from treb.table.matching import find_column
-from treb.table.personal import is_unshown
+from treb.table.domain import Fences
+from treb.table.identifiers import identifies_person
 from treb.table.schema import Kind, Number, Schema
 from treb.table.tables import plain_name
-from treb.table.values import DAY, spelling
+from treb.table.typed import find_column
+from treb.table.values import DAY, label_text
 from treb.util.arrays import BoolArray
 from treb.util.wording import list_quoted
 
@@ -43,7 +43,7 @@ class Rulebook:
     excluded: Mapping[Hashable, set[Hashable]] = field(default_factory=dict)
 
     @classmethod
-    def of(
+    def from_rules(
         cls,
         rules: Sequence[Rule],
         schema: Schema,
@@ -71,7 +71,11 @@ class Rulebook:
             units[column.name] = max(error, MIN_TYPICAL_ERROR * spread) or column.domain.spacing or 1.0
 
         # A column is not left whole if a stated rule explains its blanks, or an equation can fill them.
-        explained = {rule.skip.name for rule in rules if rule.skip and rule.source is Origin.STATED}
+        explained = {
+            rule.conditional_blank.name
+            for rule in rules
+            if rule.conditional_blank and rule.source is Origin.STATED
+        }
         for relation in (relation for rule in rules for relation in rule.relations):
             if relation.is_equation:
                 explained.update(relation.names)
@@ -90,8 +94,8 @@ class Rulebook:
         for rule in self.rules:
             if rule.is_found and not settings.find_rules:
                 continue
-            if rule.is_found and rule.skip and rule.skip.name in to_fill:
-                misleading.update(self.markers.get(rule.skip.name, ()))
+            if rule.is_found and rule.conditional_blank and rule.conditional_blank.name in to_fill:
+                misleading.update(self.markers.get(rule.conditional_blank.name, ()))
             else:
                 rules.append(rule)
         if misleading:
@@ -109,7 +113,7 @@ class Rulebook:
         unfilled = {name: reason for name, reason in self.unfilled.items() if name not in to_fill}
         return replace(self, rules=tuple(rules), unfilled=unfilled, choices=choices, excluded=excluded)
 
-    def without_formulas(self, cells: Mapping[Hashable, Cells]) -> Self:
+    def excluding_formulas(self, cells: Mapping[Hashable, Cells]) -> Self:
         """Exclude, for training, the spreadsheet formulas that are computed from each column.
 
         Such a formula gives the column's observed cells away, but says nothing about its blanks.
@@ -139,7 +143,7 @@ class Rulebook:
                 exclusions[index] = tuple(other for other, name in enumerate(sources) if name in names)
         return exclusions
 
-    def plain(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         return {
             "rules": [(rule.text, rule.source) for rule in self.rules],
             "measures": [_learned_parts(rule) for rule in self.rules],
@@ -149,7 +153,7 @@ class Rulebook:
         }
 
     @classmethod
-    def restored(cls, stored: Mapping[str, Any], schema: Schema) -> Self:
+    def from_json(cls, stored: Mapping[str, Any], schema: Schema) -> Self:
         """Rebuild a saved rulebook. Files of older formats have only "rules" and "columns"."""
         learned = stored.get("measures") or [{}] * len(stored["rules"])
         rules = [
@@ -186,11 +190,11 @@ def stated_rules(rules: Any, declared: Mapping[Any, object] | None, schema: Sche
     for name, declaration in (declared or {}).items():
         if not isinstance(declaration, Number) or plain_name(name) not in numbers:
             continue
-        terms = [written(plain_name(name))]
+        terms = [quote_name(plain_name(name))]
         if declaration.low is not None and math.isfinite(declaration.low):
-            terms.insert(0, spelling(declaration.low))
+            terms.insert(0, label_text(declaration.low))
         if declaration.high is not None and math.isfinite(declaration.high):
-            terms.append(spelling(declaration.high))
+            terms.append(label_text(declaration.high))
         if len(terms) > 1:
             stated.append(parse(" <= ".join(terms), schema, Origin.BOUNDS))
     return stated
@@ -243,11 +247,11 @@ def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:
         groups.setdefault(group, []).append(lookup)
     rules = []
     for first, *rest in groups.values():
-        names = ", ".join(written(lookup.name) for lookup in (first, *rest))
+        names = ", ".join(quote_name(lookup.name) for lookup in (first, *rest))
         keys = " and ".join(map(_key_text, first.keys))
         text = f"{names} {'are' if rest else 'is'} {first.verb} {keys}"
         key = schema.by_name[column_of(first.keys[0])]
-        may_show_cuts = key.kind is Kind.NUMBER and not is_unshown(key)
+        may_show_cuts = key.kind is Kind.NUMBER and not identifies_person(key)
         if isinstance(first, Bands) and may_show_cuts and len(first.cuts) <= MAX_CUTS_SHOWN:
             text += f" {first.describe_cuts(is_whole=key.domain.decimals == 0)}"
         rules.append(Rule(text, Origin.FOUND, lookups=(first, *rest)))
@@ -255,7 +259,7 @@ def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:
 
 
 def _key_text(key: Hashable) -> str:
-    name = written(column_of(key))
+    name = quote_name(column_of(key))
     return f"the first word of {name}" if isinstance(key, TextKey) and key.first_word else name
 
 

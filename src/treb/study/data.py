@@ -10,9 +10,9 @@ from treb.engines.protocol import Variable
 from treb.errors import TrebError
 from treb.settings import Settings
 from treb.table.encoding import encode
-from treb.table.matching import learn_schema, read_table
 from treb.table.schema import Column, Schema
 from treb.table.tables import open_table
+from treb.table.typed import learn_schema, read_table
 from treb.util.arrays import FloatArray, IntArray
 from treb.util.wording import list_quoted
 

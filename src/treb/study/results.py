@@ -19,7 +19,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from treb.engines.paper.text import MAX_TOKENS
 from treb.errors import TrebError
-from treb.io.spool import working_file
+from treb.io.spool import open_working_file
 from treb.study.cost import CAR_GRAMS_PER_KM, Usage, footprint, stated_cost, step_cost
 from treb.study.run import METHODS, ROW_STRIDE, Run, ablation, baseline_fillers
 from treb.util.atomic import atomic_path
@@ -180,7 +180,7 @@ class StudyFolder:
                             f"{existing} exists, and would be replaced. Name another folder with -o."
                         )
             self.path.mkdir(parents=True, exist_ok=True)
-            working_file(self.path).close()
+            open_working_file(self.path).close()
 
     @contextmanager
     def writing(self) -> Iterator[None]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from treb.parse.censored import read_limits
 from treb.parse.column import ParsedColumn
 from treb.table.domain import Domain
-from treb.table.values import Family, family_of, spelling, to_microseconds, to_number, to_python
+from treb.table.values import Family, family_of, label_text, to_microseconds, to_number, to_python
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 BLANK = -1
@@ -44,18 +44,20 @@ class Cells:
     distinct: NDArray[Any]  # each observed value once: Booleans, numbers, NumPy times or Python objects
     index: IntArray  # (rows,): an index into `distinct`, or BLANK if the cell has no value
     family: Family
-    limits: Domain = field(default_factory=Domain)  # the numbers that the dtype can hold
+    dtype_limits: Domain = field(default_factory=Domain)  # the numbers that the dtype can hold
     categories: tuple[Any, ...] | None = None  # those that a categorical dtype declares
     ordered: bool = False  # whether it declares their order too
-    holds_anything: bool = False  # whether the dtype is `object`
-    scale: float = 1  # in a sample, how many of the table's rows each row stands for
-    kept: BoolArray | None = None  # cells that have no value but are not blanks, such as <5 among numbers
+    is_object_dtype: bool = False  # whether the dtype is `object`
+    sample_weight: float = 1  # in a sample, how many of the table's rows each row stands for
+    unfillable: BoolArray | None = (
+        None  # cells that have no value but are not blanks, such as <5 among numbers
+    )
     parsed: ParsedColumn | None = None  # what was noticed, if the column was parsed from a file or from text
-    stored: "Cells | None" = None  # the text that was parsed, as the frame holds it
+    stored_text: "Cells | None" = None  # the text that was parsed, as the frame holds it
     spell: Callable[[Any], Any] | None = None  # writes a fill in the format of that text
 
     @classmethod
-    def of_array(cls, observed: NDArray[Any], blank: BoolArray, family: Family) -> Self:
+    def from_array(cls, observed: NDArray[Any], blank: BoolArray, family: Family) -> Self:
         """Build cells from the values of the rows that are not `blank`. NaN is blank too."""
         if len(observed) == 1:  # a single row is common, and needs no sorting
             distinct, inverse = observed.copy(), np.zeros(1, np.int64)
@@ -72,7 +74,7 @@ class Cells:
         return cells._without_distinct(distinct != distinct) if has_nan else cells
 
     @classmethod
-    def of_objects(cls, observed: Iterable[Any], blank: BoolArray) -> Self:
+    def from_objects(cls, observed: Iterable[Any], blank: BoolArray) -> Self:
         """Build cells from the values of the rows that are not `blank`. None and NaN are blank too."""
         index_of: dict[Any, int] = {}
         index = np.full(len(blank), BLANK)
@@ -88,7 +90,7 @@ class Cells:
     def blank(self) -> BoolArray:
         """The cells that may be filled."""
         blank: BoolArray = self.index == BLANK
-        return blank if self.kept is None else blank & ~self.kept
+        return blank if self.unfillable is None else blank & ~self.unfillable
 
     @property
     def observed(self) -> BoolArray:
@@ -105,7 +107,7 @@ class Cells:
         return answered
 
     @property
-    def incomparable(self) -> bool:
+    def is_incomparable(self) -> bool:
         """Whether the values are lists or the like, for all of which one placeholder stands."""
         return len(self.distinct) == 1 and type(self.distinct[0]) is object
 
@@ -114,7 +116,7 @@ class Cells:
         """How often each distinct value occurs."""
         return np.bincount(self.index[self.observed], minlength=len(self.distinct))
 
-    def spread(self, by_distinct: FloatArray | Sequence[float]) -> FloatArray:
+    def per_row(self, by_distinct: FloatArray | Sequence[float]) -> FloatArray:
         """Expand a number for each distinct value to a number for each row, with NaN for the blanks."""
         return np.concatenate([np.asarray(by_distinct, float), [np.nan]])[self.index]
 
@@ -130,14 +132,14 @@ class Cells:
             return self.distinct.astype(np.int64).astype(float)
         return np.array([to_microseconds(value) for value in self.distinct.tolist()], float)
 
-    def without(self, markers: Sequence[object]) -> Self:
+    def with_markers_blank(self, markers: Sequence[object]) -> Self:
         """Return the same cells, with those that hold one of the missing-value `markers` made blank."""
         if not markers:
             return self
         if self.distinct.dtype.kind == "f":
             return self._without_distinct(np.isin(self.distinct, [to_number(marker) for marker in markers]))
-        texts = {spelling(marker) for marker in markers}
-        is_marker = np.array([spelling(value) in texts for value in self.distinct.tolist()], bool)
+        texts = {label_text(marker) for marker in markers}
+        is_marker = np.array([label_text(value) in texts for value in self.distinct.tolist()], bool)
         if self.distinct.dtype.kind == "M":
             times = [to_microseconds(to_python(marker)) for marker in markers]
             is_marker |= np.isin(self.microseconds(), times)
@@ -145,23 +147,23 @@ class Cells:
 
     def take(self, rows: IntArray, hidden: BoolArray) -> Self:
         """Return some rows, with the `hidden` ones made blank. Values that no row has are forgotten."""
-        kept = None if self.kept is None else self.kept[rows]
+        kept = None if self.unfillable is None else self.unfillable[rows]
         parsed = self.parsed and replace(self.parsed, locked=())
         if parsed and parsed.unparsed_texts is not None:
             parsed = replace(parsed, unparsed_texts=parsed.unparsed_texts.take(rows))
-        taken = replace(self, index=np.where(hidden, BLANK, self.index[rows]), kept=kept, parsed=parsed)
+        taken = replace(self, index=np.where(hidden, BLANK, self.index[rows]), unfillable=kept, parsed=parsed)
         return taken._without_distinct(taken.counts == 0)
 
-    def opened(self, rows: IntArray) -> Self:
+    def with_rows_fillable(self, rows: IntArray) -> Self:
         """Return the same cells, with the unparsed or censored entries of these rows open to filling."""
         kept = ~self.blank & ~self.observed
         kept[rows] = False
-        return replace(self, kept=kept)
+        return replace(self, unfillable=kept)
 
-    def unread(self) -> Self:
+    def without_values(self) -> Self:
         """Return cells that have the same blanks, and no values."""
         index = np.full(len(self.index), BLANK)
-        return replace(self, distinct=self.distinct[:0], index=index, kept=~self.blank)
+        return replace(self, distinct=self.distinct[:0], index=index, unfillable=~self.blank)
 
     def _without_distinct(self, dropped: BoolArray) -> Self:
         new_index = np.append(np.where(dropped, BLANK, np.cumsum(~dropped) - 1), BLANK)
@@ -203,7 +205,7 @@ def read_pandas(column: Any) -> Cells:
         return _read_numbers(column.array[~blank].to_numpy(dtype.numpy_dtype), blank)
     if dtype is np.dtype(object):
         blank = column.array.isna()
-        return replace(Cells.of_objects(column.values[~blank].tolist(), blank), holds_anything=True)
+        return replace(Cells.from_objects(column.values[~blank].tolist(), blank), is_object_dtype=True)
     if dtype.name == "category":
         return _read_categorical(dtype.categories.tolist(), column.array.codes, dtype.ordered)
     return _read_with_narwhals(column)
@@ -239,11 +241,11 @@ def read_parsed(column: ParsedColumn) -> Cells:
         values = values.take(pa.array(rows, mask=np.isin(rows, column.stale)))
     cells = read_arrow(pa.chunked_array([values]))
     kept = cells.blank & ~column.blank
-    return replace(cells, kept=kept if kept.any() else None, parsed=column)
+    return replace(cells, unfillable=kept if kept.any() else None, parsed=column)
 
 
 def _read_numbers(observed: NDArray[Any], blank: BoolArray) -> Cells:
-    return Cells.of_array(observed, blank, _NUMPY_FAMILIES[observed.dtype.kind])
+    return Cells.from_array(observed, blank, _NUMPY_FAMILIES[observed.dtype.kind])
 
 
 def _read_texts(texts: list[str | None]) -> Cells:
@@ -257,7 +259,7 @@ def _read_categorical(categories: list[Any], codes: IntArray, ordered: bool) -> 
     blank = codes < 0
     occurring, first_rows, inverse = np.unique(codes[~blank], return_index=True, return_inverse=True)
     order = first_rows.argsort()
-    used = Cells.of_objects([categories[code] for code in occurring[order]], np.zeros(len(order), bool))
+    used = Cells.from_objects([categories[code] for code in occurring[order]], np.zeros(len(order), bool))
     index = np.full(len(blank), BLANK)
     index[~blank] = used.index[order.argsort()][inverse]
     return replace(used, index=index, categories=tuple(categories), ordered=bool(ordered))
@@ -271,23 +273,23 @@ def _read_with_narwhals(column: Any) -> Cells:
     if dtype == nw.Unknown and series.implementation.is_pyarrow():
         family = Family.OTHER
     if family in _READ_AS_ARRAYS and dtype not in _TOO_WIDE_FOR_NUMPY:
-        return Cells.of_array(series.drop_nulls().to_numpy(), blank, family)
+        return Cells.from_array(series.drop_nulls().to_numpy(), blank, family)
 
     if series.implementation.is_pandas():  # which may turn integers into floats beside a null
-        cells = Cells.of_objects(series.drop_nulls().to_list(), blank)
+        cells = Cells.from_objects(series.drop_nulls().to_list(), blank)
     else:  # Arrow cannot drop nulls from every type
-        cells = Cells.of_objects(compress(series.to_list(), ~blank), blank)
+        cells = Cells.from_objects(compress(series.to_list(), ~blank), blank)
     if dtype in _TOO_WIDE_FOR_NUMPY:
-        cells = replace(cells, limits=Domain(decimals=0))
+        cells = replace(cells, dtype_limits=Domain(decimals=0))
     elif isinstance(dtype, nw.Decimal):
         nines = min(dtype.precision, 15)  # a float holds no more digits
         largest = float(f"{'9' * nines}e{dtype.precision - nines - dtype.scale}")
-        cells = replace(cells, limits=Domain(-largest, largest, dtype.scale))
+        cells = replace(cells, dtype_limits=Domain(-largest, largest, dtype.scale))
     elif isinstance(dtype, nw.Enum):
         cells = replace(cells, categories=tuple(dtype.categories), ordered=True)
     elif isinstance(dtype, nw.Categorical):  # that of Polars, which declares nothing and takes any text
         cells = replace(cells, categories=(), ordered=nw.is_ordered_categorical(series))
-    return replace(cells, family=family or cells.family, holds_anything=dtype == nw.Object)
+    return replace(cells, family=family or cells.family, is_object_dtype=dtype == nw.Object)
 
 
 def _narwhals_family(dtype: nw.dtypes.DType) -> Family | None:

@@ -13,8 +13,8 @@ import numpy as np
 
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-LARGEST = sys.float_info.max
-EXACT_INTEGERS = 2**53  # above this, floats skip integers
+MAX_FLOAT = sys.float_info.max
+MAX_EXACT_INTEGER = 2**53  # above this, floats skip integers
 MAX_EXACT_POWER = 22  # of ten, that a float holds exactly
 
 MEAN_DECIMALS = 2  # a mean gets this many more decimals than its column uses
@@ -30,7 +30,7 @@ LONE_CODE_JUMP = 3  # for a missing code that few cells hold
 OUTLIER_JUMP = 20  # for any number
 NEW_ROWS_MARGIN = 5  # the fence lies this many times further, since new rows may have drifted
 POPULATION_MARGIN = 1e9  # a second population is excluded only this many times further than an outlier
-LEAST_CELLS = 3  # a code in this many cells is no coincidence
+MIN_CODE_CELLS = 3  # a code in this many cells is no coincidence
 FULL_EDGE_CELLS = 10  # a scale ends with this many cells, or one in this many, while a count fades out
 MAX_SUSPECTS = 8  # more distinct values beyond a fence are a second population,
 MAX_SUSPECT_SHARE = 0.01  # if they are also more than this share of the distinct values
@@ -41,8 +41,8 @@ MAX_UNTRIMMED_VALUES = 30  # with more distinct values, the last two do not coun
 class Domain:
     """Numbers within bounds, which may have to be round, evenly spaced, or among a few values."""
 
-    low: float = -LARGEST
-    high: float = LARGEST
+    low: float = -MAX_FLOAT
+    high: float = MAX_FLOAT
     decimals: int | None = None
     values: tuple[float, ...] = ()  # if there are any, the only valid numbers, in ascending order
     step: float = 0  # dates lie a whole number of steps from the origin
@@ -96,7 +96,7 @@ class OpenDomain(Domain):
     """A domain for extrapolation: it keeps to its listed values within their range, but may go beyond it."""
 
     @classmethod
-    def of(cls, domain: Domain) -> Domain:
+    def from_domain(cls, domain: Domain) -> Domain:
         """Open a domain, unless it is a scale such as 1 to 5."""
         return cls(**asdict(domain)) if len(domain.values) > MAX_SCALE_VALUES else domain
 
@@ -141,7 +141,7 @@ def _round_exactly(numbers: FloatArray, decimals: int) -> FloatArray:
         return numbers.round(decimals)
     if 0 <= decimals <= MAX_EXACT_POWER:  # at the limit of a float's digits, where many are round already
         scale = 10.0**decimals
-        is_coarse = np.abs(numbers) >= EXACT_INTEGERS / scale
+        is_coarse = np.abs(numbers) >= MAX_EXACT_INTEGER / scale
         steps = np.rint(np.where(is_coarse, 0, numbers) * scale)
         is_round = is_coarse | ((steps - 1) / scale == numbers) | ((steps + 1) / scale == numbers)
         return np.where(is_round, numbers, steps / scale)
@@ -165,14 +165,14 @@ class Fences:
     since an outlier belongs to few rows and is private.
     """
 
-    low: float = -LARGEST
-    high: float = LARGEST
+    low: float = -MAX_FLOAT
+    high: float = MAX_FLOAT
     # Numbers that are written in nines, such as 99, are already excluded beyond this inner pair.
-    nines_low: float = -LARGEST
-    nines_high: float = LARGEST
+    nines_low: float = -MAX_FLOAT
+    nines_high: float = MAX_FLOAT
 
     @classmethod
-    def of(cls, distinct: FloatArray, counts: IntArray, low: float | None, high: float | None) -> Self:
+    def fit(cls, distinct: FloatArray, counts: IntArray, low: float | None, high: float | None) -> Self:
         """Fit fences to finite values in ascending order. Values within a declared bound are ordinary."""
         trusted_down_to = np.inf if low is None else float(low)
         trusted_up_to = -np.inf if high is None else float(high)
@@ -181,7 +181,7 @@ class Fences:
             upper, nines_upper = _upper_fences(distinct, counts, trusted_up_to, sign=1)
         return cls(-lower, upper, -nines_lower, nines_upper)
 
-    def exclude(self, numbers: FloatArray) -> BoolArray:
+    def is_excluded(self, numbers: FloatArray) -> BoolArray:
         """Return which of the finite `numbers` are outliers or missing codes."""
         inside = (max(self.low, self.nines_low) <= numbers) & (numbers <= min(self.high, self.nines_high))
         if inside.all():
@@ -242,7 +242,7 @@ def _upper_fences(values: FloatArray, counts: IntArray, trusted: float, sign: in
         start += 1
     values, counts = values[start:], counts[start:]
     if len(values) < 2:
-        return LARGEST, LARGEST
+        return MAX_FLOAT, MAX_FLOAT
 
     # A cut is the index of the first suspect value. Only those after a gap or a change of sign are tried.
     cuts = np.arange(max(2, min(len(values) // 2, len(values) - MAX_SUSPECTS)), len(values))
@@ -286,7 +286,7 @@ def _are_suspect_from(values: FloatArray, counts: IntArray, cut: int, sign: int)
         return False
 
     gap, steps = first - ordinary[-1], np.diff(ordinary)
-    is_frequent = counts[cut:].sum() >= LEAST_CELLS
+    is_frequent = counts[cut:].sum() >= MIN_CODE_CELLS
     are_the_only_negatives = sign < 0 and ordinary[-1] <= 0 < first and gap >= 4 * steps.min()
     if are_the_only_negatives and (is_frequent or _is_nines(first)):
         return True
@@ -294,7 +294,7 @@ def _are_suspect_from(values: FloatArray, counts: IntArray, cut: int, sign: int)
         return False
 
     edge_count = counts[cut - 1]
-    ends_abruptly = edge_count >= max(LEAST_CELLS, min(FULL_EDGE_CELLS, counts.sum() / FULL_EDGE_CELLS))
+    ends_abruptly = edge_count >= max(MIN_CODE_CELLS, min(FULL_EDGE_CELLS, counts.sum() / FULL_EDGE_CELLS))
     if codes[-1] in (7, 8):  # which may be real, as a car's cylinders are
         return bool(is_frequent and ends_abruptly and cut > 2 and first > tail.lone_code_threshold())
     if ends_abruptly or (is_frequent and counts[cut:].max() > edge_count):
@@ -310,8 +310,8 @@ def _are_prices(values: FloatArray) -> bool:
 
 def _round_up(fence: float, limit: float) -> float:
     """Round up to the fewest digits that stay below the `limit`, so that the fence reveals no value."""
-    if not abs(fence) < LARGEST:
-        return LARGEST
+    if not abs(fence) < MAX_FLOAT:
+        return MAX_FLOAT
     for digits in range(1, 17):
         rounded = float(Context(digits, ROUND_CEILING).create_decimal(float(fence)))
         if rounded < limit:

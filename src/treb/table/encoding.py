@@ -16,9 +16,9 @@ import numpy as np
 
 from treb.engines.features import Features
 from treb.engines.forecast import Forecast
-from treb.engines.rarity import too_few
+from treb.engines.rarity import has_too_few_entities
 from treb.errors import TrebError
-from treb.parse.censored import Limits, censored_texts, read_limits
+from treb.parse.censored import CensoringLimits, censored_texts, read_limits
 from treb.parse.column import text_of
 from treb.table.cells import Cells
 from treb.table.domain import Domain, is_code_like
@@ -33,7 +33,7 @@ from treb.table.values import (
     convert_to_family,
     family_of,
     from_microseconds,
-    spelling,
+    label_text,
     to_number,
 )
 from treb.util.arrays import FloatArray, IntArray
@@ -61,7 +61,7 @@ def engine_inputs(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) ->
         source = cells[feature.column]
         if feature.word:
             derived.append(
-                source.spread([feature.word in hashes for hashes in hashes_by_text[feature.column]])
+                source.per_row([feature.word in hashes for hashes in hashes_by_text[feature.column]])
             )
         else:
             derived.append(_phase(encode_column(schema.by_name[feature.column], source), feature.cycle))
@@ -80,10 +80,10 @@ def encode_column(column: Column, cells: Cells) -> FloatArray:
     """Return a number for each row, with NaN for blanks, outliers, unparsed values and unknown labels."""
     numbers = _encode_distinct(column, cells)
     if column.kind is Kind.TICK_BOX:
-        return np.where(cells.spread(numbers) == 0, 1.0, 0.0)
+        return np.where(cells.per_row(numbers) == 0, 1.0, 0.0)
     if column.labels:
-        return cells.spread(numbers)
-    return cells.spread(np.where(np.isinf(numbers) | column.fences.exclude(numbers), np.nan, numbers))
+        return cells.per_row(numbers)
+    return cells.per_row(np.where(np.isinf(numbers) | column.fences.is_excluded(numbers), np.nan, numbers))
 
 
 def _encode_distinct(column: Column, cells: Cells) -> FloatArray:
@@ -92,7 +92,7 @@ def _encode_distinct(column: Column, cells: Cells) -> FloatArray:
     codes, values = column.codes, cells.distinct.tolist()
     if cells.family is Family.TEXT:
         return np.array([codes.get(text, np.nan) for text in values], float)
-    return np.array([codes.get(spelling(value), codes.get(value, np.nan)) for value in values], float)
+    return np.array([codes.get(label_text(value), codes.get(value, np.nan)) for value in values], float)
 
 
 def unparsed_entries(column: Column, cells: Cells) -> dict[str, int]:
@@ -104,12 +104,12 @@ def unparsed_entries(column: Column, cells: Cells) -> dict[str, int]:
     counts = {text: count for text, count in unparsed.items() if text not in censored}
     is_unparsed = np.isnan(_encode_distinct(column, cells))
     if is_unparsed.any():
-        texts = map(spelling, cells.distinct[is_unparsed].tolist())
+        texts = map(label_text, cells.distinct[is_unparsed].tolist())
         counts |= zip(texts, cells.counts[is_unparsed].tolist(), strict=True)
     return counts
 
 
-def censoring_limits(column: Column, cells: Cells) -> Limits | None:
+def censoring_limits(column: Column, cells: Cells) -> CensoringLimits | None:
     """Return the censored cells of a number column that the engine sees."""
     return read_limits(cells.parsed) if column.kind is Kind.NUMBER and column.informs else None
 
@@ -119,7 +119,7 @@ def suspect_values(column: Column, cells: Cells, codes: bool) -> dict[str, int]:
     if column.kind is not Kind.NUMBER or column.personal:
         return {}
     numbers = cells.numbers()
-    excluded = column.fences.exclude(numbers)
+    excluded = column.fences.is_excluded(numbers)
     if not excluded.any():
         return {}
     suspects = zip(numbers[excluded].tolist(), cells.counts[excluded].tolist(), strict=True)
@@ -156,7 +156,7 @@ def _word_features(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[Deri
         return []
     rows = np.arange(schema.rows)[:: 1 + schema.rows // MAX_SAMPLED_ROWS]
     values = encode(schema, cells, schema.rows)[rows]
-    standardized = np.nan_to_num(Features.of(values, schema.variables)(values))
+    standardized = np.nan_to_num(Features.fit(values, schema.variables)(values))
     candidates = [pair for name in text_names for pair in _common_words(name, cells[name], rows)]
     if not candidates or not standardized.size:
         return []
@@ -205,7 +205,7 @@ def fill_domain(column: Column, cells: Cells, strategy: str) -> Domain:
     if column.kind is not Kind.NUMBER:
         return column.domain
     domain = column.domain.for_means() if strategy == "mean" and column.informs else column.domain
-    return domain if _needs_new_dtype(column, cells) else domain.within(cells.limits)
+    return domain if _needs_new_dtype(column, cells) else domain.within(cells.dtype_limits)
 
 
 def decode(column: Column, forecast: Forecast, domain: Domain, strategy: str) -> FloatArray:
@@ -244,18 +244,18 @@ def snap_to_domain(forecast: Forecast, domain: Domain) -> Forecast:
 def to_values(column: Column, cells: Cells, numbers: FloatArray, spelled: bool = True) -> list[Any]:
     """Convert valid `numbers` to the cells' type. If `spelled`, a frame's text column gets text."""
     if _is_untyped(column, cells):
-        cells = replace(cells, family=column.family, limits=Domain())
+        cells = replace(cells, family=column.family, dtype_limits=Domain())
     spell = cells.spell if spelled else None
     if column.kind is Kind.NUMBER and cells.family is Family.FLOAT and cells.categories is None and not spell:
         return list(numbers.tolist())
-    declared = {spelling(category): category for category in cells.categories or ()}
+    declared = {label_text(category): category for category in cells.categories or ()}
     distinct, inverse = np.unique(numbers, return_inverse=True)
     values = []
     for number in distinct.tolist():
         fill = _decode_number(column, number)
         value = _convert_fill(column, cells, fill)
         if declared:
-            value = declared.get(spelling(fill), value)
+            value = declared.get(label_text(fill), value)
         values.append(spell(value) if spell else value)
     return [values[index] for index in inverse.tolist()]
 
@@ -272,10 +272,10 @@ def to_patch(column: Column, cells: Cells, rows: IntArray, numbers: FloatArray) 
     categories = None
     if cells.categories is not None:
         distinct_fills = to_values(column, cells, np.unique(numbers[is_known]))
-        categories = categories_with(column, cells.categories, distinct_fills + placeholders)
+        categories = extend_categories(column, cells.categories, distinct_fills + placeholders)
 
-    if stored := cells.stored:
-        retyped = not (len(stored.distinct) or stored.holds_anything or stored.family is Family.TEXT)
+    if stored := cells.stored_text:
+        retyped = not (len(stored.distinct) or stored.is_object_dtype or stored.family is Family.TEXT)
     else:
         retyped = _needs_new_dtype(column, cells)
     if retyped:  # the whole column is replaced, including whatever stays blank
@@ -285,13 +285,13 @@ def to_patch(column: Column, cells: Cells, rows: IntArray, numbers: FloatArray) 
     return Patch(rows, values, categories, retyped)
 
 
-def categories_with(column: Column, declared: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+def extend_categories(column: Column, declared: Sequence[Any], values: Sequence[Any]) -> list[Any]:
     """Return a dtype's `declared` categories and the `values` that they lack, in any fitted order."""
     categories = list(dict.fromkeys([*declared, *values]))
     if column.kind is Kind.ORDERED and len(categories) > len(declared):
-        ranks = {spelling(label): rank for rank, label in enumerate(column.labels)}
-        if all(spelling(category) in ranks for category in categories):
-            categories.sort(key=lambda category: ranks[spelling(category)])
+        ranks = {label_text(label): rank for rank, label in enumerate(column.labels)}
+        if all(label_text(category) in ranks for category in categories):
+            categories.sort(key=lambda category: ranks[label_text(category)])
     return categories
 
 
@@ -302,7 +302,7 @@ def with_neutral_values(schema: Schema, cells: Mapping[Hashable, Cells]) -> Sche
         if column.kind not in (Kind.NUMBER, Kind.DATE):
             return column
         values = encode_column(column, cells[column.name])
-        if too_few(values):
+        if has_too_few_entities(values):
             return column
         # These are quantiles of halves, whose difference cannot overflow.
         low, middle, high = np.nanquantile(values / 2, [0.1, 0.5, 0.9], method="lower").tolist()
@@ -331,7 +331,7 @@ def _placeholder(column: Column, cells: Cells) -> object:
     elif family is Family.BOOLEAN:
         value = column.kind is Kind.TICK_BOX and not column.labels[0]
     else:  # among codes it is a negative one, and otherwise zero if that is not a label
-        is_code = column.kind not in (Kind.TICK_BOX, Kind.EMPTY) and cells.limits.low < 0
+        is_code = column.kind not in (Kind.TICK_BOX, Kind.EMPTY) and cells.dtype_limits.low < 0
         candidates = count(-1, -1) if is_code else count()
         unused = next(number for number in candidates if number not in column.codes)
         value = convert_to_family(unused, family if family in NUMERIC else Family.FLOAT)
@@ -346,7 +346,7 @@ def _decode_number(column: Column, number: float) -> object:
 
 def _needs_new_dtype(column: Column, cells: Cells) -> bool:
     """Return whether the column is all blank, and the dtype that its library guessed cannot hold fills."""
-    if len(cells.distinct) or cells.holds_anything or cells.categories is not None:
+    if len(cells.distinct) or cells.is_object_dtype or cells.categories is not None:
         return False
     if column.kind is Kind.EMPTY:
         return cells.family in (Family.OTHER, Family.MIXED)
@@ -360,9 +360,9 @@ def _is_untyped(column: Column, cells: Cells) -> bool:
 
 def _convert_fill(column: Column, cells: Cells, fill: object) -> object:
     value = convert_to_family(fill, cells.family)
-    if value is None and (cells.holds_anything or cells.categories is not None):
+    if value is None and (cells.is_object_dtype or cells.categories is not None):
         return fill
-    if value is None or (column.labels and _overflows(to_number(value), cells.limits)):
+    if value is None or (column.labels and _overflows(to_number(value), cells.dtype_limits)):
         raise TrebError(
             f"Column {column.name!r} has a dtype here that cannot hold its fill, {fill!r}. "
             f"Give it as in the fitted table, where it held {column.family}."

@@ -10,9 +10,9 @@ from itertools import combinations
 import numpy as np
 from scipy.special import gammaln
 
-from treb.engines.rarity import FEWEST_ENTITIES
+from treb.engines.rarity import MIN_ENTITIES
 from treb.table.cells import BLANK, Cells
-from treb.table.identifiers import MAX_SPARSE_LABELS, is_unshown
+from treb.table.identifiers import MAX_SPARSE_LABELS, identifies_person
 from treb.table.keys import group_codes, is_constant_within
 from treb.table.schema import Column, Kind, Schema
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -33,7 +33,7 @@ def entity_codes(schema: Schema, cells: Mapping[Hashable, Cells]) -> IntArray:
     columns = schema.without_found_links.columns
     counts = {column.name: cells[column.name].counts for column in columns}
     repeating = [column for column in columns if counts[column.name].max(initial=0) > 1]
-    repeating.sort(key=lambda column: -np.count_nonzero(counts[column.name] >= FEWEST_ENTITIES))
+    repeating.sort(key=lambda column: -np.count_nonzero(counts[column.name] >= MIN_ENTITIES))
     compared = repeating[:MAX_COMPARED_COLUMNS]
     min_values = min(MAX_SPARSE_LABELS, schema.rows**0.5)
     varied = [column for column in compared if len(counts[column.name]) >= min_values]
@@ -79,7 +79,7 @@ def _join_entities(entities: IntArray, key: IntArray) -> IntArray:
 
 def _named_keys(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[IntArray]:
     """Return the stated group and the personal columns, the finest first, and then the other identifiers."""
-    people = [cells[column.name].index for column in schema.columns if is_unshown(column)]
+    people = [cells[column.name].index for column in schema.columns if identifies_person(column)]
     if group := schema.without_found_links.keys.group:
         people.append(group_codes(cells, group, schema.rows, in_runs=False))
     people.sort(key=lambda key: -key.max(initial=0))
@@ -88,7 +88,7 @@ def _named_keys(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[IntArra
     quantities = [column for column in schema.engine_columns if column.kind in (Kind.NUMBER, Kind.DATE)]
 
     def names_entities(key: IntArray) -> bool:
-        if key.max(initial=0) + 1 >= FEWEST_ENTITIES:
+        if key.max(initial=0) + 1 >= MIN_ENTITIES:
             return True
         # Three sites or doctors only divide the rows, but three patients each have an income or a birthday.
         for column in quantities:
@@ -113,7 +113,7 @@ def _candidate_keys(varied: Sequence[Column], cells: Mapping[Hashable, Cells]) -
 
 def _as_key(cells: Cells) -> IntArray:
     """Return a column as a key, without any value that much of the table has, such as zero."""
-    is_common = np.append(cells.counts > len(cells.index) / FEWEST_ENTITIES, True)
+    is_common = np.append(cells.counts > len(cells.index) / MIN_ENTITIES, True)
     return np.where(is_common[cells.index], BLANK, cells.index)
 
 

@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 
 from treb.table import names
 from treb.table.cells import Cells
-from treb.table.domain import EXACT_INTEGERS as EXACT_INTEGERS
+from treb.table.domain import MAX_EXACT_INTEGER
 from treb.table.names import PersonalHints, fold_text
-from treb.table.names import name_words as name_words
 from treb.table.schema import Column, Kind
-from treb.table.values import NUMERIC, Family, spelling
+from treb.table.values import NUMERIC, Family, label_text
 
 MAX_SAMPLED_VALUES = 100  # distinct values that are looked at to tell what they all are like
 CALENDAR_YEARS = range(1500, 2201)
@@ -26,7 +25,7 @@ CALENDAR_YEARS = range(1500, 2201)
 # Identifiers and free text.
 MAX_KEY_CATEGORIES = 12  # a column named like a key, such as `region_id`, is a category with this few values
 MAX_SPARSE_LABELS = 20  # with no more labels, a column is a category even if they seldom repeat
-MOST_INFERRED_LABELS = 1_000  # with more, an undeclared column is an identifier
+MAX_INFERRED_LABELS = 1_000  # with more, an undeclared column is an identifier
 MIN_UNIQUE_LABELS = 10  # fewer may all differ by chance
 MIN_UNIQUE_NUMBERS = 30
 MIN_EXPECTED_REPEATS = 10  # that a measurement would have in a sample, for their absence to be evidence
@@ -89,7 +88,7 @@ INITIALLED = re.compile(r"([A-Z]\. ?){1,2}[A-Z][a-z]{2,}|[A-Z][a-z]{2,}, ([A-Z]\
 
 def why_numbers_identify(name: Hashable, cells: Cells) -> str | None:
     """Return the reason why a column of numbers is an identifier, or None if it is not."""
-    by_row = cells.spread(cells.numbers())
+    by_row = cells.per_row(cells.numbers())
     rows = np.flatnonzero(np.isfinite(by_row))
     numbers = by_row[rows]
     if not len(numbers) or (numbers != np.rint(numbers)).any():
@@ -103,12 +102,12 @@ def why_numbers_identify(name: Hashable, cells: Cells) -> str | None:
     if names.names_variable(name) or names.names_time_or_rank(name):  # these may well count the rows
         return None
     lowest, highest = int(numbers.min()), int(numbers.max())
-    if lowest < 0 or highest >= EXACT_INTEGERS or (lowest in CALENDAR_YEARS and highest in CALENDAR_YEARS):
+    if lowest < 0 or highest >= MAX_EXACT_INTEGER or (lowest in CALENDAR_YEARS and highest in CALENDAR_YEARS):
         return None
     # A measurement that is packed this densely would repeat a value.
     span, count = highest - lowest, len(numbers)
     is_dense = span < 2 * count
-    is_dense_sample = span < 2 * count * cells.scale and count**2 > 2 * MIN_EXPECTED_REPEATS * span
+    is_dense_sample = span < 2 * count * cells.sample_weight and count**2 > 2 * MIN_EXPECTED_REPEATS * span
     if is_dense or is_dense_sample or np.ptp(numbers - rows) == 0:
         return "whole numbers that count the rows"
     if len(str(lowest)) == len(str(highest)) >= MIN_LONG_NUMBER_DIGITS:
@@ -134,8 +133,8 @@ def identifier_or_free_text(name: Hashable, cells: Cells) -> tuple[Kind, str] | 
     are_scattered = has_many and (2 * distinct > observed or seen_once > NEARLY_ALL * distinct)
     if are_scattered or (nearly_unique and distinct >= MIN_UNIQUE_LABELS):
         return Kind.IDENTIFIER, "labels that seldom repeat"
-    if distinct > MOST_INFERRED_LABELS:
-        return Kind.IDENTIFIER, f"more than {MOST_INFERRED_LABELS:,} different labels"
+    if distinct > MAX_INFERRED_LABELS:
+        return Kind.IDENTIFIER, f"more than {MAX_INFERRED_LABELS:,} different labels"
     return None
 
 
@@ -184,7 +183,7 @@ def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells
     return not _correlates_with_another(cells, table)
 
 
-def may_be_labels(name: Hashable, cells: Cells) -> bool:
+def may_be_digit_codes(name: Hashable, cells: Cells) -> bool:
     """Return whether these numbers may be a part of a column of digit codes."""
     lengths = set(map(len, _digit_strings(cells)))
     return bool(lengths) and (names.names_code(name) or MIN_CODE_DIGITS <= max(lengths) <= min(lengths) + 1)
@@ -197,7 +196,7 @@ def _look_like_quantities(name: Hashable, digits: Sequence[str], cells: Cells) -
     are_round = sum(text.endswith(("0", "5", "99")) for text in digits) > 0.7 * len(digits)
     if are_round or all(map(TIME_IN_DIGITS.fullmatch, digits)):
         return True
-    by_row = cells.spread(cells.numbers())
+    by_row = cells.per_row(cells.numbers())
     steps = np.diff(by_row[~np.isnan(by_row)])
     return bool(cells.counts.max() == 1 and abs(np.sign(steps).mean()) > 1 / 2)
 
@@ -217,14 +216,14 @@ def _repeat_beyond_chance(cells: Cells) -> bool:
 def _correlates_with_another(cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
     # A salary scale repeats as codes do, but it rises with another column. Postcodes rise only on a map.
     rows = _sample(np.unique(cells.index, return_index=True)[1])
-    numbers = cells.spread(cells.numbers())[rows]
+    numbers = cells.per_row(cells.numbers())[rows]
     others = [
         other
         for name, other in table.items()
         if other is not cells and other.family in NUMERIC and not names.names_location(name)
     ]
     for other in others[:MAX_COMPARED_COLUMNS]:
-        pairs = np.column_stack([numbers, other.spread(other.numbers())[rows]])
+        pairs = np.column_stack([numbers, other.per_row(other.numbers())[rows]])
         pairs = pairs[np.isfinite(pairs).all(axis=1)]
         if len(pairs) and np.ptp(pairs, axis=0).all():
             ranks = [np.sort(column).searchsorted(column) for column in pairs.T]
@@ -234,7 +233,7 @@ def _correlates_with_another(cells: Cells, table: Mapping[Hashable, Cells]) -> b
     return False
 
 
-def is_unshown(column: Column) -> bool:
+def identifies_person(column: Column) -> bool:
     """Return whether a column's values are kept out of pages and shareable models.
 
     Besides the personal columns, that is a date of birth: it is learned from, but it identifies a person.
@@ -257,7 +256,7 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
         return None
     hints = PersonalHints(name)
     sample = _sample(cells.distinct).tolist()
-    texts = [spelling(value).strip()[: MAX_DETAIL_CHARACTERS + 1] for value in sample]
+    texts = [label_text(value).strip()[: MAX_DETAIL_CHARACTERS + 1] for value in sample]
     folded = [fold_text(text) if len(text) <= MAX_DETAIL_CHARACTERS else "" for text in texts]
     details = _details_by_name(hints, folded)
     if details or not is_text:

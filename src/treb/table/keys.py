@@ -11,7 +11,7 @@ from treb.table.cells import Cells
 from treb.table.domain import Fences
 from treb.table.encoding import encode_column
 from treb.table.identifiers import personal_details
-from treb.table.kinds import decide
+from treb.table.kinds import infer_column
 from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.tables import INDEX
 from treb.table.values import DAY, Family
@@ -22,11 +22,11 @@ from treb.util.wording import counted
 # Keys that are computed from a row's position. A run is one of the blocks of equal length in a sorted panel.
 ROW = "(row order)"
 RUN = "(run of rows)"
-PLACE = "(place in the run)"
+POSITION_IN_RUN = "(place in the run)"
 POSITION_KEY_NAMES: dict[Hashable, str] = {
     ROW: "the row's position",
     RUN: "the run that the row is in",
-    PLACE: "the row's place in its run",
+    POSITION_IN_RUN: "the row's place in its run",
     INDEX: "the index",
 }
 NO_ROW = -1
@@ -42,7 +42,7 @@ MAX_ABSENT_PER_ROW = 10  # with more absent rows than this for each present one,
 def key_column(name: Hashable, cells: Cells, keys: Keys) -> Column:
     """Describe a stated key, which is never filled. A time is a predictor too, and a group is not."""
     if name in keys.group:
-        if cells.incomparable:
+        if cells.is_incomparable:
             raise TrebError(f"The group column {name!r} holds lists or other objects, which name no group.")
         column = Column(name, Kind.GROUP, "names the group", int(cells.blank.sum()), cells.family)
         return replace(column, personal=bool(personal_details(name, cells)))
@@ -54,14 +54,14 @@ def key_column(name: Hashable, cells: Cells, keys: Keys) -> Column:
             f"Several time columns are added up, as a date and a time of day are, but {name!r} holds numbers "
             "of no known unit. Combine them into one column, or turn it into a duration."
         )
-    column = decide(name, cells, "date" if is_date else "number")
+    column = infer_column(name, cells, "date" if is_date else "number")
     # Time goes on in new rows, so no value of it is an outlier.
     return replace(column, filled=False, reason="gives the time", fences=Fences())
 
 
 def outside_column(name: Hashable, cells: Cells) -> Column:
     """Describe an index level or a row position, which is a predictor and is never filled."""
-    column = decide(name, cells, "number" if name in (ROW, RUN, PLACE) else None)
+    column = infer_column(name, cells, "number" if name in (ROW, RUN, POSITION_IN_RUN) else None)
     return replace(column, filled=False, outside=True, reason="not a column of the table")
 
 
@@ -70,9 +70,9 @@ def position_cells(name: Hashable, row_numbers: IntArray, period: int) -> Cells:
     numbers = row_numbers
     if name == RUN:
         numbers = row_numbers // period
-    elif name == PLACE:
+    elif name == POSITION_IN_RUN:
         numbers = row_numbers % period
-    return Cells.of_array(numbers, np.zeros(len(numbers), bool), Family.INTEGER)
+    return Cells.from_array(numbers, np.zeros(len(numbers), bool), Family.INTEGER)
 
 
 def group_codes(
@@ -95,7 +95,7 @@ def group_codes(
     return group
 
 
-def links_of(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Links | None:
+def row_links(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Links | None:
     """Return each row's group and time, or None if the schema has no keys."""
     keys = schema.keys
     if not keys.group and not keys.time:
@@ -159,7 +159,7 @@ class AbsentRows:
     time_column: Column
     keys: tuple[Hashable, ...]  # the group's columns and the time
     links: Links  # of the rows that are present
-    beside: IntArray  # the row of its group that each follows, or precedes if there is none before it
+    neighbour_rows: IntArray  # the row of its group that each follows, or precedes if there is none before it
     time: FloatArray
 
     def __len__(self) -> int:
@@ -170,16 +170,16 @@ class AbsentRows:
         phrase = f"{counted(len(self), 'row')} for absent values of {self.time_column.name!r}"
         if not self.links.group.any():
             return phrase
-        return f"{phrase}, in {counted(len(np.unique(self.links.group[self.beside])), 'group')}"
+        return f"{phrase}, in {counted(len(np.unique(self.links.group[self.neighbour_rows])), 'group')}"
 
     @property
     def order(self) -> IntArray:
         """The order that puts the absent rows in place, once they are appended to the table."""
         assert self.links.time is not None
         rows = np.arange(len(self.links.group))
-        return np.lexsort([np.append(self.links.time, self.time), np.append(rows, self.beside)])
+        return np.lexsort([np.append(self.links.time, self.time), np.append(rows, self.neighbour_rows)])
 
-    def sources(self, cells: Cells, is_key: bool) -> IntArray:
+    def source_rows(self, cells: Cells, is_key: bool) -> IntArray:
         """For each row of the longer table, return the row that its cell is copied from, or NO_ROW.
 
         An added row has its group's value of a column that is constant within groups, such as a trial's arm.
@@ -187,26 +187,26 @@ class AbsentRows:
         group, observed = self.links.group, cells.observed
         rows = np.arange(len(cells.index))
         if is_key:
-            added = self.beside
-        elif observed.any() and is_constant_within(cells.spread(range(len(cells.distinct))), group):
+            added = self.neighbour_rows
+        elif observed.any() and is_constant_within(cells.per_row(range(len(cells.distinct))), group):
             source_by_group = np.full(group.max() + 1, NO_ROW)
             source_by_group[group[observed]] = rows[observed]
-            added = source_by_group[group[self.beside]]
+            added = source_by_group[group[self.neighbour_rows]]
         else:
             added = np.full(len(self), NO_ROW)
         return np.append(rows, added)[self.order]
 
 
-def absent_rows(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> AbsentRows | None:
+def find_absent_rows(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> AbsentRows | None:
     """Find the absent rows. Return None if there are none, or if the times keep to no schedule."""
     if len(schema.keys.time) != 1:
         return None
     # A found group counts only where it tells apart the rows of one time, as a panel's key does.
     time_cells = cells[schema.keys.time[0]]
     times_are_unique = len(time_cells.distinct) >= MIN_ON_SCHEDULE * time_cells.observed.sum()
-    if times_are_unique or RUN in schema.keys.group or PLACE in schema.keys.group:
+    if times_are_unique or RUN in schema.keys.group or POSITION_IN_RUN in schema.keys.group:
         schema = schema.without_found_links
-    links = links_of(schema, cells, rows)
+    links = row_links(schema, cells, rows)
     if not links or links.time is None:
         return None
     column = schema.by_name[schema.keys.time[0]]

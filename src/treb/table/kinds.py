@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from treb.errors import TrebError
-from treb.parse.censored import Limits, read_limits
+from treb.parse.censored import CensoringLimits, read_limits
 from treb.parse.labels import MARKERS
 from treb.table.cells import Cells
 from treb.table.domain import (
-    EXACT_INTEGERS,
-    LARGEST,
+    MAX_EXACT_INTEGER,
+    MAX_FLOAT,
     MAX_SCALE_VALUES,
     Domain,
     Fences,
@@ -28,14 +28,14 @@ from treb.table.identifiers import (
 )
 from treb.table.names import names_percentage
 from treb.table.schema import Column, Kind, Number
-from treb.table.values import NUMERIC, TEMPORAL, Family, family_of, spelling, to_label, to_number
+from treb.table.values import NUMERIC, TEMPORAL, Family, family_of, label_text, to_label, to_number
 from treb.util.arrays import FloatArray, IntArray
 from treb.util.wording import list_quoted
 
 DECLARATIONS = ("number", "category", "ordered", "boolean", "date", "ignore", "input")
 
-MOST_LABELS = 10_000  # of a declared category
-FEW_VALUES = 32  # a number column with no more distinct values is filled only with those
+MAX_LABELS = 10_000  # of a declared category
+MAX_DISCRETE_VALUES = 32  # a number column with no more distinct values is filled only with those
 MAX_STRATA = 30  # labels of the `by` column
 MIN_STRATUM_ROWS = 10
 MIN_STEPS_BELOW_LIMIT = 5  # round values from zero to a detection limit, or fills get another decimal
@@ -49,7 +49,7 @@ MIN_CEILING_CELLS = 10  # and at least this many
 Declaration = str | Number | tuple[Any, ...]  # a tuple lists the labels of an ordered column
 
 
-def decide(
+def infer_column(
     name: Hashable,
     cells: Cells,
     declared: Declaration | None,
@@ -103,7 +103,7 @@ def decide(
     return column
 
 
-def withheld(column: Column, only: Collection[Hashable]) -> Column:
+def exclude_unless_requested(column: Column, only: Collection[Hashable]) -> Column:
     """Make the column a predictor that is not filled, if `only` names other columns and not this one."""
     if not only or column.name in only or not column.filled:
         return column
@@ -116,7 +116,7 @@ def without_chance_codes(columns: Sequence[Column], table: Mapping[Hashable, Cel
     for column in columns:
         if column.kind is Kind.NUMBER and column.fences.high < MAX_SHORT_CODE:
             numbers = table[column.name].numbers()
-            codes = numbers[column.fences.exclude(numbers)].tolist()
+            codes = numbers[column.fences.is_excluded(numbers)].tolist()
             if codes and all(0 < code < MAX_SHORT_CODE and is_code_like(code) for code in codes):
                 short_codes[column.name] = codes
     column_counts = Counter(code for codes in short_codes.values() for code in codes)
@@ -131,11 +131,12 @@ def as_stratum_column(column: Column, cells: Cells) -> Column:
     """Check the column that `by` names. It picks each row's model, and is never filled."""
     if not column.informs or not column.domain.values or len(cells.distinct) > MAX_STRATA:
         raise TrebError(
-            f"`by` takes a column of 2 to {MAX_STRATA} labels, which {column.name!r} is not ({column.why})."
+            f"`by` takes a column of 2 to {MAX_STRATA} labels, which {column.name!r} is not "
+            f"({column.kind_and_reason})."
         )
     fewest = int(cells.counts.min())
     if fewest < MIN_STRATUM_ROWS:
-        label = spelling(cells.distinct.tolist()[cells.counts.argmin()])
+        label = label_text(cells.distinct.tolist()[cells.counts.argmin()])
         raise TrebError(
             f"`by` needs {MIN_STRATUM_ROWS} rows of a label, and {label!r} of {column.name!r} has {fewest}."
         )
@@ -156,11 +157,11 @@ def _with_declared_order(name: Hashable, cells: Cells, order: tuple[Any, ...]) -
     """Match the declared labels to the observed ones: exactly, or else whatever their case and spaces."""
 
     def loose_text(label: object) -> str:
-        return " ".join(spelling(label).split()).casefold()
+        return " ".join(label_text(label).split()).casefold()
 
     values = cells.distinct.tolist()
-    observed = {loose_text(value): value for value in values} | {spelling(value): value for value in values}
-    labels = [observed.get(spelling(label), observed.get(loose_text(label), label)) for label in order]
+    observed = {loose_text(value): value for value in values} | {label_text(value): value for value in values}
+    labels = [observed.get(label_text(label), observed.get(loose_text(label), label)) for label in order]
     if unlisted := [value for value in values if value not in labels]:
         raise TrebError(
             f"Column {name!r} has labels that its declared order lacks: {list_quoted(unlisted, most=5)}."
@@ -210,7 +211,7 @@ def _why_one_value_is_not_filled(cells: Cells) -> str:
 
 def _holds_numbers(cells: Cells) -> bool:
     if cells.family is Family.INTEGER:  # larger ones are keys, not counts, and a float would round them
-        return bool(np.abs(cells.numbers()).max() < EXACT_INTEGERS)
+        return bool(np.abs(cells.numbers()).max() < MAX_EXACT_INTEGER)
     if cells.family is not Family.MIXED:
         return cells.family in NUMERIC
     is_number = np.array([family_of(value) in NUMERIC for value in cells.distinct])
@@ -239,15 +240,15 @@ def _learn_numbers(column: Column, cells: Cells, bounds: Number) -> Column:
         return replace(column, kind=Kind.EMPTY, reason="no cell has a finite value")
     distinct, inverse = np.unique(numbers[finite], return_inverse=True)
     counts = np.bincount(inverse, cells.counts[finite]).astype(int)
-    fences = Fences.of(distinct, counts, bounds.low, bounds.high)
-    ordinary = ~fences.exclude(distinct)
+    fences = Fences.fit(distinct, counts, bounds.low, bounds.high)
+    ordinary = ~fences.is_excluded(distinct)
     distinct, counts = distinct[ordinary], counts[ordinary]
 
-    high = LARGEST if bounds.high is None else min(float(bounds.high), LARGEST)
-    low = -LARGEST if bounds.low is None else max(float(bounds.low), -LARGEST)
+    high = MAX_FLOAT if bounds.high is None else min(float(bounds.high), MAX_FLOAT)
+    low = -MAX_FLOAT if bounds.low is None else max(float(bounds.low), -MAX_FLOAT)
     if distinct[0] >= 0 and high >= 0:
         low = max(low, 0.0)
-    is_discrete = len(distinct) == 1 or len(distinct) <= min(FEW_VALUES, counts.sum() / 2)
+    is_discrete = len(distinct) == 1 or len(distinct) <= min(MAX_DISCRETE_VALUES, counts.sum() / 2)
     domain = Domain(low, high, decimals_used(distinct), tuple(distinct.tolist()) if is_discrete else ())
     if limits := read_limits(cells.parsed):
         domain = _widen_for_censoring(domain, limits, cells.family)
@@ -263,7 +264,7 @@ def _learn_numbers(column: Column, cells: Cells, bounds: Number) -> Column:
     )
 
 
-def _widen_for_censoring(domain: Domain, limits: Limits, family: Family) -> Domain:
+def _widen_for_censoring(domain: Domain, limits: CensoringLimits, family: Family) -> Domain:
     """Make room for censored cells. They take values that no observed cell has, as <0.1 needs 0.05."""
     upper_limits = limits.limit[limits.is_below]
     decimals = max(domain.decimals or 0, decimals_used(limits.limit))
@@ -272,7 +273,7 @@ def _widen_for_censoring(domain: Domain, limits: Limits, family: Family) -> Doma
     elif upper_limits[upper_limits > 0].min(initial=np.inf) < MIN_STEPS_BELOW_LIMIT * 10.0**-decimals:
         decimals += 1
     may_be_negative = domain.low == 0 and upper_limits.min(initial=np.inf) <= 0
-    return replace(domain, values=(), decimals=decimals, low=-LARGEST if may_be_negative else domain.low)
+    return replace(domain, values=(), decimals=decimals, low=-MAX_FLOAT if may_be_negative else domain.low)
 
 
 def _ceiling(column: Column, distinct: FloatArray, counts: IntArray) -> float:
@@ -281,7 +282,7 @@ def _ceiling(column: Column, distinct: FloatArray, counts: IntArray) -> float:
         crowd = counts[distinct >= ceiling - CEILING_BAND * (ceiling - distinct[0])].sum()
         if distinct[-1] <= ceiling and crowd >= max(MIN_CEILING_CELLS, MIN_CEILING_SHARE * counts.sum()):
             return ceiling
-    return 100.0 if distinct[-1] <= 100 and names_percentage(column.name, column.examples) else LARGEST
+    return 100.0 if distinct[-1] <= 100 and names_percentage(column.name, column.examples) else MAX_FLOAT
 
 
 def _learn_dates(column: Column, cells: Cells) -> Column:
@@ -297,11 +298,11 @@ def _learn_dates(column: Column, cells: Cells) -> Column:
 
 def _learn_labels(column: Column, cells: Cells) -> Column:
     count = len(cells.distinct)
-    if count > MOST_LABELS:
-        raise _declaration_error(column, f"has {count:,} labels, and the limit is {MOST_LABELS:,}")
+    if count > MAX_LABELS:
+        raise _declaration_error(column, f"has {count:,} labels, and the limit is {MAX_LABELS:,}")
     if cells.family is Family.OTHER and cells.categories is None:
         raise _declaration_error(column, "holds lists or other objects")
-    observed = {spelling(value): to_label(value) for value in cells.distinct.tolist()}
+    observed = {label_text(value): to_label(value) for value in cells.distinct.tolist()}
     if column.kind is Kind.BOOLEAN and len(observed) > 2:
         raise _declaration_error(column, f"has {len(observed)} different values")
 
@@ -313,7 +314,7 @@ def _learn_labels(column: Column, cells: Cells) -> Column:
         raise _declaration_error(column, "does not say in which order. List its labels in order")
     else:
         labels = sorted(observed.values(), key=to_number)
-    codes = tuple(float(code) for code, label in enumerate(labels) if spelling(label) in observed)
+    codes = tuple(float(code) for code, label in enumerate(labels) if label_text(label) in observed)
     domain = Domain(values=codes)
     return replace(column, filled=True, informs=len(observed) > 1, labels=tuple(labels), domain=domain)
 

@@ -10,9 +10,11 @@ from numbers import Real
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
 from treb.table.domain import Domain, Fences
-from treb.table.values import Family, Label, spelling, to_number
+from treb.table.values import Family, Label, label_text, to_number
 
-WITHHELD = "(withheld {})"  # replaces a rare label in a shareable model, so that the codes stay the same
+WITHHELD_LABEL = (
+    "(withheld {})"  # replaces a rare label in a shareable model, so that the codes stay the same
+)
 
 
 class Kind(StrEnum):
@@ -85,14 +87,14 @@ class Column:
         return self.filled and self.informs
 
     @property
-    def why(self) -> str:
+    def kind_and_reason(self) -> str:
         return f"{self.kind}: {self.reason}"
 
     @cached_property
     def codes(self) -> dict[object, int]:
         """Each label's code, under its text and under its number: 1 finds True, and 2134 finds "02134"."""
         by_number = {to_number(label): code for code, label in enumerate(self.labels)}
-        by_text = {spelling(label): code for code, label in enumerate(self.labels)}
+        by_text = {label_text(label): code for code, label in enumerate(self.labels)}
         return dict([*by_number.items(), *by_text.items()])
 
     @property
@@ -137,7 +139,7 @@ class Schema:
     derived: tuple[DerivedFeature, ...] = ()
 
     @cached_property
-    def own_columns(self) -> tuple[Column, ...]:
+    def table_columns(self) -> tuple[Column, ...]:
         """The table's columns, without index levels and row positions."""
         return tuple(column for column in self.columns if not column.outside)
 
@@ -169,7 +171,7 @@ class Schema:
         )
 
     @cached_property
-    def per_group(self) -> list[int]:
+    def group_constant_indices(self) -> list[int]:
         """The indices of the variables that are constant within each group."""
         return [index for index, column in enumerate(self.engine_columns) if column.per_group]
 

@@ -27,8 +27,8 @@ from treb.errors import TrebError
 from treb.parse import censored
 from treb.parse.column import ParsedColumn
 from treb.table.cells import Cells, read_arrow, read_pandas, read_parsed, read_polars
-from treb.table.domain import EXACT_INTEGERS
-from treb.table.values import Family, spelling, to_label
+from treb.table.domain import MAX_EXACT_INTEGER
+from treb.table.values import Family, label_text, to_label
 from treb.util.arrays import BoolArray, IntArray
 
 PACKED_MARK = b"treb"  # in the metadata of a packed ParsedTable
@@ -45,7 +45,7 @@ class Patch:
     categories: list[Any] | None = None  # for a categorical dtype: all that it must declare, in order
     retyped: bool = False  # whether the column is all blank, and takes its dtype from the values
 
-    def at(self, rows: IntArray) -> list[Any]:
+    def values_at(self, rows: IntArray) -> list[Any]:
         """Return the values for some of the patched rows."""
         return [self.values[index] for index in np.searchsorted(self.rows, rows).tolist()]
 
@@ -68,11 +68,11 @@ class Table(Protocol):
 
     def cells(self, position: int) -> Cells: ...
 
-    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
+    def patched_copy(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
         """Return a patched copy that has the columns at `positions`, and then the `extra` ones."""
 
 
-def reusable(data: Any) -> Any:
+def make_rereadable(data: Any) -> Any:
     """Return a table that can be read twice. A query is run once, and a stream is read to its end."""
     if is_polars_lazyframe(data):
         return data.collect().lazy()
@@ -94,12 +94,12 @@ def open_table(data: Any) -> Table:
             "Compute the rows that you need, as with table.partitions[0].compute()."
         )
     if isinstance(data, pa.Table) and PACKED_MARK in (data.schema.metadata or ()):
-        return ParsedTable.unpacked(data)
+        return ParsedTable.unpack(data)
     if is_pandas_dataframe(data) and data.columns.is_unique:  # narwhals would take longer than a row's fill
         return Frame(data, "pandas")
     if is_polars_lazyframe(data):
         return Frame(data.collect(), "polars", lambda frame: frame.lazy())
-    data = reusable(data)
+    data = make_rereadable(data)
     if _is_column(data):
         return _frame_of_column(data)
     try:
@@ -177,37 +177,37 @@ def as_frame(data: Any, library: str) -> Any:
         return data  # which scikit-learn converts rightly
     if isinstance(table, Frame) and table.library == library:
         return table.native
-    arrow = arrow_table(table, with_index=False)
+    arrow = to_arrow_table(table, with_index=False)
     if library == "polars":
         import polars as pl
 
         return pl.from_arrow(arrow)
     import pandas as pd
 
-    return pd.DataFrame({name: pandas_series(arrow[name]) for name in arrow.column_names})
+    return pd.DataFrame({name: to_pandas_series(arrow[name]) for name in arrow.column_names})
 
 
-def arrow_table(table: Table, with_index: bool = True) -> pa.Table:
+def to_arrow_table(table: Table, with_index: bool = True) -> pa.Table:
     """Convert a frame or an array to Arrow. A pandas column of mixed types becomes text."""
     if not isinstance(table, Frame):
         columns = enumerate(map(table.cells, range(len(table.names))))
-        return pa.table({f"x{position}": cells.spread(cells.numbers()) for position, cells in columns})
+        return pa.table({f"x{position}": cells.per_row(cells.numbers()) for position, cells in columns})
     if table.library != "pandas":
         return table.native.to_arrow() if table.library == "polars" else table.native
     frame = table.native.set_axis(list(map(str, table.names)), axis=1)
     for name, dtype in frame.dtypes.items():
         if dtype == np.dtype(object) and frame[name].dropna().map(type).nunique() > 1:
-            frame[name] = frame[name].map(spelling, na_action="ignore")
+            frame[name] = frame[name].map(label_text, na_action="ignore")
     return pa.Table.from_pandas(frame, preserve_index=None if with_index else False)
 
 
-def pandas_series(values: pa.Array | pa.ChunkedArray) -> Any:
+def to_pandas_series(values: pa.Array | pa.ChunkedArray) -> Any:
     """Convert a column to pandas. Integers with nulls become floats, unless that would change them."""
     import pandas as pd
 
     if pa.types.is_integer(values.type) and values.null_count:
         largest = np.abs(values.drop_null().to_numpy().astype(float)).max(initial=0)
-        if largest >= EXACT_INTEGERS:
+        if largest >= MAX_EXACT_INTEGER:
             return pd.Series(pd.array(values.to_pylist()))
     return values.to_pandas(date_as_object=False)
 
@@ -229,7 +229,7 @@ def result_table(columns: Mapping[str, Any], library: str) -> Any:
 def _arrow_column(values: Any) -> Any:
     """Convert to Arrow. NaN becomes null, and a list of mixed types becomes text."""
     if isinstance(values, list) and len({type(value) for value in values if value is not None}) != 1:
-        return pa.array([None if value is None else spelling(value) for value in values], pa.string())
+        return pa.array([None if value is None else label_text(value) for value in values], pa.string())
     return pa.array(values, from_pandas=True)
 
 
@@ -244,7 +244,7 @@ class Frame:
         self.native = native
         self.library = library
         self.rows = len(native)
-        self.as_given = as_given  # turns a copy into the type that the user passed, such as a Series
+        self.to_user_type = as_given  # turns a copy into the type that the user passed, such as a Series
         names = native.column_names if library == "pyarrow" else native.columns
         self.names = tuple(map(plain_name, names.tolist() if library == "pandas" else names))
 
@@ -259,8 +259,8 @@ class Frame:
     def _series(self) -> list[Any]:
         return [column for _, column in self.native.items()]
 
-    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
-        return self.as_given(REBUILDERS[self.library](self.native, positions, patches, extra))
+    def patched_copy(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
+        return self.to_user_type(REBUILDERS[self.library](self.native, positions, patches, extra))
 
 
 class ParsedTable:
@@ -276,21 +276,23 @@ class ParsedTable:
     def cells(self, position: int) -> Cells:
         return read_parsed(self.columns[position])
 
-    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
+    def patched_copy(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
         table = pa.table({column.name: column.values for column in self.columns})
         return REBUILDERS[self.library](table, positions, patches, extra)
 
-    def packed(self) -> pa.Table:
+    def pack(self) -> pa.Table:
         """Return one Arrow table, which can be sampled, sorted and sent. `open_table` unpacks it."""
         values, states = {}, {}
         for column in self.columns:
-            values[column.name], states[STATES_PREFIX + column.name] = censored.packed(column)
+            values[column.name], states[STATES_PREFIX + column.name] = censored.pack_censored(column)
         return pa.table(values | states, metadata={PACKED_MARK: b""})
 
     @classmethod
-    def unpacked(cls, table: pa.Table) -> Self:
+    def unpack(cls, table: pa.Table) -> Self:
         columns = [
-            censored.unpacked(name, table[name].combine_chunks(), table[STATES_PREFIX + name].to_numpy())
+            censored.unpack_censored(
+                name, table[name].combine_chunks(), table[STATES_PREFIX + name].to_numpy()
+            )
             for name in table.column_names[: table.num_columns // 2]
         ]
         return cls(columns)
@@ -324,11 +326,11 @@ class Array:
                 numbers = column[~blank].astype(float)
             except ValueError as error:
                 raise _not_numbers_error(f"in column {position} NumPy {error}") from None
-            return replace(Cells.of_array(numbers, blank, Family.FLOAT), holds_anything=True)
+            return replace(Cells.from_array(numbers, blank, Family.FLOAT), is_object_dtype=True)
         family = Family.FLOAT if column.dtype.kind == "f" else Family.INTEGER
-        return Cells.of_array(column[~blank], blank, family)
+        return Cells.from_array(column[~blank], blank, family)
 
-    def rebuilt(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
+    def patched_copy(self, positions: Sequence[int], patches: Patches, extra: Mapping[str, BoolArray]) -> Any:
         values, mask = self._values.copy(), self._mask.copy()
         for position, patch in patches.items():
             values[patch.rows, position] = patch.values

@@ -12,29 +12,29 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from treb.errors import TrebError
+from treb.errors import DeclarationError, TrebError
 from treb.parse.column import ParsedColumn
+from treb.parse.interpret import sketch_column, text_readers
 from treb.parse.labels import MARKERS
 from treb.parse.options import KnownColumn, ReadOptions, match_name
-from treb.parse.typed import sketch_of, text_readers
 from treb.settings import Settings, as_tuple
 from treb.table.cells import BLANK, Cells, read_pandas, read_parsed
-from treb.table.keys import PLACE, ROW, RUN, key_column, position_cells
+from treb.table.keys import POSITION_IN_RUN, ROW, RUN, key_column, position_cells
 from treb.table.kinds import (
     DECLARATIONS,
     Declaration,
     as_stratum_column,
-    decide,
-    withheld,
+    exclude_unless_requested,
+    infer_column,
     without_chance_codes,
 )
 from treb.table.schema import Column, Keys, Kind, Number, Schema
 from treb.table.tables import ParsedTable, Table, index_levels, plain_name
-from treb.table.values import NUMERIC, Family, spelling
+from treb.table.values import NUMERIC, Family, label_text
 from treb.util.arrays import BoolArray, IntArray
 from treb.util.wording import list_quoted
 
-MOST_COLUMNS = 50_000
+MAX_COLUMNS = 50_000
 MAX_NARROW_COLUMNS = 256  # a table with more, and with more columns than rows, has missing codes by chance
 
 UNPARSED_KINDS = (Kind.IDENTIFIER, Kind.FREE_TEXT, Kind.GROUP, Kind.IGNORED, Kind.EMPTY)
@@ -49,7 +49,7 @@ class Declarations:
     keys: Keys
 
     @classmethod
-    def of(cls, settings: Settings, names: Sequence[Hashable]) -> Self:
+    def from_settings(cls, settings: Settings, names: Sequence[Hashable]) -> Self:
         if isinstance(settings.na, Mapping):
             _match_dict_keys("na", settings.na, names)  # only to check that the columns exist
         declared = _match_dict_keys("columns", settings.columns, names)
@@ -63,11 +63,11 @@ class Declarations:
             raise TrebError(f"{list_quoted(both)} is named by `only`, but it is ignored.")
         keys = Keys(group, time, bool(settings.past_only))
         if not settings.find_links:
-            check_order(settings, keys)
+            check_time_is_known(settings, keys)
         return cls(kinds, only, keys)
 
 
-def check_order(settings: Settings, keys: Keys) -> None:
+def check_time_is_known(settings: Settings, keys: Keys) -> None:
     """Raise an error if a setting needs a time column, and there is none."""
     for name in ("past_only", "max_gap"):
         if getattr(settings, name) and not keys.time:
@@ -84,7 +84,8 @@ def find_column(requested: Any, names: Sequence[Hashable], setting: str) -> Hash
         hint = f"Did you mean {by_folded[close[0]]!r}?"
     else:
         hint = f"Its columns are {list_quoted(names, most=8)}."
-    raise TrebError(f"`{setting}` names {requested!r}, but the table has no such column. {hint}")
+    message = f"`{setting}` names {requested!r}, but the table has no such column. {hint}"
+    raise DeclarationError(message, requested) if setting == "columns" else TrebError(message)
 
 
 def _match_dict_keys(setting: str, by_column: Any, names: Sequence[Hashable]) -> dict[Hashable, Any]:
@@ -126,12 +127,12 @@ class TypedTable:
         return (*self.names, *self.index)
 
     @property
-    def own_names(self) -> list[Hashable]:
+    def column_names(self) -> list[Hashable]:
         """The names of the cells that are columns of the table itself, in its order."""
         names = [name for name, position in self.positions.items() if position < len(self.names)]
         return sorted(names, key=self.positions.__getitem__)
 
-    def extended(self, names: Iterable[Hashable], period: int) -> Self:
+    def with_outside_columns(self, names: Iterable[Hashable], period: int) -> Self:
         """Return the table with cells for these index levels or row positions."""
         added = {
             name: self.index[name] if name in self.index else position_cells(name, self.row_numbers, period)
@@ -167,20 +168,22 @@ class TypedTable:
 
 def read_table(table: Table, settings: Settings, scale: float = 1) -> TypedTable:
     """Read a table to learn from. In a sample, each row stands for `scale` rows."""
-    declared = Declarations.of(settings, (*table.names, *index_levels(table)))
+    declared = Declarations.from_settings(settings, (*table.names, *index_levels(table)))
     if not table.rows or not table.names:
         raise TrebError(f"There is nothing to learn from {table.rows} rows and {len(table.names)} columns.")
     used = sum(declared.kinds.get(name) != "ignore" for name in table.names)
-    if used > MOST_COLUMNS:
-        raise TrebError(f"The table has {used:,} columns, and the limit is {MOST_COLUMNS:,}. Ignore some.")
+    if used > MAX_COLUMNS:
+        raise TrebError(f"The table has {used:,} columns, and the limit is {MAX_COLUMNS:,}. Ignore some.")
     positions = {name: position for position, name in enumerate(table.names) if name != ROW}
     typed = _read_cells(table, positions, settings, fitted={})
-    typed = typed.extended((*declared.keys.group, *declared.keys.time), period=0)
-    return replace(typed, cells={name: replace(cells, scale=scale) for name, cells in typed.cells.items()})
+    typed = typed.with_outside_columns((*declared.keys.group, *declared.keys.time), period=0)
+    return replace(
+        typed, cells={name: replace(cells, sample_weight=scale) for name, cells in typed.cells.items()}
+    )
 
 
 def learn_schema(table: TypedTable, settings: Settings) -> Schema:
-    declared = Declarations.of(settings, table.known_names)
+    declared = Declarations.from_settings(settings, table.known_names)
     keys, only = declared.keys, declared.only
     by = None if settings.by is None else table.find(settings.by, "by")
     if by in (*keys.group, *keys.time):
@@ -190,8 +193,8 @@ def learn_schema(table: TypedTable, settings: Settings) -> Schema:
         if name in (*keys.group, *keys.time):
             return replace(key_column(name, cells, keys), outside=name in table.index)
         in_array = table.library == "numpy"
-        column = decide(name, cells, declared.kinds.get(name), in_array, name in only, table.cells)
-        return as_stratum_column(column, cells) if name == by else withheld(column, only)
+        column = infer_column(name, cells, declared.kinds.get(name), in_array, name in only, table.cells)
+        return as_stratum_column(column, cells) if name == by else exclude_unless_requested(column, only)
 
     columns = tuple(learn_column(name, cells) for name, cells in table.cells.items())
     if len(columns) > max(table.rows, MAX_NARROW_COLUMNS):
@@ -214,16 +217,16 @@ def read_new_rows(
         )
     outside = [column.name for column in schema.columns if column.outside and column.name not in positions]
     typed = _read_cells(table, positions | extra, settings, schema.by_name, with_index=bool(outside))
-    if missing := [name for name in outside if name not in (*typed.index, ROW, RUN, PLACE)]:
+    if missing := [name for name in outside if name not in (*typed.index, ROW, RUN, POSITION_IN_RUN)]:
         raise TrebError(
             f"The table's index lacks levels that the imputer was fitted on: {list_quoted(missing)}."
         )
-    return typed.extended(outside, schema.keys.period)
+    return typed.with_outside_columns(outside, schema.keys.period)
 
 
 def _locate_fitted_columns(schema: Schema, table: Table, need_ignored: bool) -> dict[Hashable, int]:
     """Return each fitted column's position in the table, in fitted order. Arrays are matched by position."""
-    fitted = schema.own_columns
+    fitted = schema.table_columns
     if "numpy" in (schema.library, table.library):
         if len(table.names) != len(fitted):
             raise TrebError(
@@ -255,7 +258,7 @@ def _read_cells(
 ) -> TypedTable:
     cells = {name: table.cells(position) for name, position in positions.items()}
     if not isinstance(table, ParsedTable):
-        na_values = {name: markers(settings.na, name) for name in cells}
+        na_values = {name: na_markers(settings.na, name) for name in cells}
         text_names = [
             name for name in cells if _needs_parsing(cells[name], fitted.get(name), na_values[name])
         ]
@@ -263,7 +266,7 @@ def _read_cells(
             cells |= _parse_text_columns(cells, text_names, settings, fitted)
         for name, column in cells.items():
             if not column.parsed:
-                cells[name] = column.without(na_values[name])
+                cells[name] = column.with_markers_blank(na_values[name])
     index = {name: read_pandas(level) for name, level in index_levels(table).items()} if with_index else {}
     if ROW in table.names:  # a streamed chunk carries the numbers of its rows
         numbered = table.cells(table.names.index(ROW))
@@ -312,17 +315,19 @@ def _to_known_column(column: Column) -> KnownColumn:
     else:
         holds = "booleans" if column.family is Family.BOOLEAN else "text"
     fractions = holds == "numbers" and column.family is not Family.INTEGER
-    return KnownColumn(holds, tuple(map(spelling, column.labels)), column.markers, fractions, column.examples)
+    return KnownColumn(
+        holds, tuple(map(label_text, column.labels)), column.markers, fractions, column.examples
+    )
 
 
 def na_entries(na: Any) -> tuple[str, ...]:
     """Return the `na` setting as texts, each of which is TEXT or COLUMN=TEXT."""
     if not isinstance(na, Mapping):
-        return tuple(map(spelling, as_tuple(na)))
-    return tuple(f"{name}={spelling(value)}" for name, values in na.items() for value in as_tuple(values))
+        return tuple(map(label_text, as_tuple(na)))
+    return tuple(f"{name}={label_text(value)}" for name, values in na.items() for value in as_tuple(values))
 
 
-def markers(na: Any, name: Hashable) -> list[Any]:
+def na_markers(na: Any, name: Hashable) -> list[Any]:
     """Return the values that the `na` setting makes blank in one column."""
     if isinstance(na, Mapping):
         return [value for key, values in na.items() if plain_name(key) == name for value in as_tuple(values)]
@@ -358,7 +363,7 @@ def _parse_text_columns(
         arrays[name] = pa.array(texts[name], pa.large_string()).take(pa.array(index, mask=index == BLANK))
     options = read_options(settings, {name: fitted[name] for name in names if name in fitted})
     has_floats = any(cells.family in (Family.FLOAT, Family.MIXED) for cells in table.values())
-    readers = text_readers({str(name): sketch_of(arrays[name]) for name in names}, options, has_floats)
+    readers = text_readers({str(name): sketch_column(arrays[name]) for name in names}, options, has_floats)
     return {
         name: _parsed_cells(readers[str(name)](arrays[name]), table[name], texts[name], name in fitted)
         for name in names
@@ -371,12 +376,12 @@ def _cell_text(value: object) -> str:
         return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, datetime) and value.time() == time.min:
         value = value.date()
-    return spelling(value)
+    return label_text(value)
 
 
 def _parsed_cells(parsed: ParsedColumn, stored: Cells, texts: list[str], is_fitted: bool) -> Cells:
     """Return the parsed cells, with a way to write their fills as the `stored` values are written."""
-    cells = replace(read_parsed(parsed), stored=stored)
+    cells = replace(read_parsed(parsed), stored_text=stored)
     values = stored.distinct.tolist()
     if cells.family is not Family.TEXT:
         is_text = np.array([isinstance(value, str) for value in values], bool)[stored.index[cells.observed]]
@@ -392,6 +397,6 @@ def _parsed_cells(parsed: ParsedColumn, stored: Cells, texts: list[str], is_fitt
         return originals.get(text.strip(), text)
 
     if not is_fitted:  # the model's labels keep their spaces, for new rows that do not show them
-        labels = np.array([spelling(originals.get(label, label)) for label in cells.distinct], object)
+        labels = np.array([label_text(originals.get(label, label)) for label in cells.distinct], object)
         cells = replace(cells, distinct=labels)
     return replace(cells, spell=spell_label)

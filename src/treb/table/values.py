@@ -73,7 +73,7 @@ def to_label(value: object) -> Label:
     return value if isinstance(value, Label) else str(value)
 
 
-def spelling(value: object) -> str:
+def label_text(value: object) -> str:
     """Return the text by which labels are matched: 2, 2.0 and "2" are one label, and "02" is another."""
     label = to_label(value)
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
@@ -128,17 +128,17 @@ def convert_to_family(label: Any, family: Family) -> object:
         case Family.MIXED:
             return label
         case Family.TEXT:
-            return spelling(label)
+            return label_text(label)
         case Family.FLOAT if not math.isnan(number):
             return number
         case Family.DECIMAL if math.isfinite(number):
-            return Decimal(spelling(label if isinstance(label, int) else number))
+            return Decimal(label_text(label if isinstance(label, int) else number))
         case Family.INTEGER if number.is_integer():
             return int(label if isinstance(label, int) else number)
         case Family.DURATION if math.isfinite(number):
             return timedelta(seconds=number)
         case Family.BOOLEAN:
-            return {"False": False, "0": False, "True": True, "1": True}.get(spelling(label))
+            return {"False": False, "0": False, "True": True, "1": True}.get(label_text(label))
     microseconds = to_microseconds(label)
     if family in TEMPORAL and not math.isnan(microseconds):
         return from_microseconds(microseconds, family)

@@ -8,15 +8,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import entr
 
-from treb.engines.features import Features, correlations, logistic_regression
+from treb.engines.features import Features
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
 from treb.table.cells import Cells
-from treb.table.decoding import decode, fill_domain, snap_to_domain
+from treb.table.encoding import decode, fill_domain, snap_to_domain
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
 from treb.uncertainty.calibration import NOMINAL, Calibration, Outcomes, blank_share, central_interval
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.statistics import correlation_z_scores, logistic_regression
 
 MAX_PROPENSITY_ROWS = 5_000
 MAX_PROPENSITY_FEATURES = 12
@@ -41,10 +42,10 @@ class Propensity:
     def __init__(self, values: FloatArray, variables: tuple[Variable, ...], rng: np.random.Generator) -> None:
         self._values = values
         sample = values[rng.permutation(len(values))[:MAX_PROPENSITY_ROWS]]
-        self._features = Features.of(sample, variables)
+        self._features = Features.fit(sample, variables)
         self._source = np.concatenate([self._features.column, np.arange(len(variables))])
         self._blank, self._design = np.isnan(sample), self._describe(sample)
-        self._strength = correlations(self._design, self._blank.astype(float))
+        self._strength = correlation_z_scores(self._design, self._blank.astype(float))
 
     def weights(self, column: int, rows: IntArray) -> FloatArray:
         """Return the odds that each of a column's observed cells would have been blank, with a mean of 1."""

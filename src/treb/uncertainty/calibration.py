@@ -12,11 +12,11 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit
 
-from treb.engines.features import logistic_regression
 from treb.engines.forecast import Forecast
-from treb.table.decoding import snap_to_domain
-from treb.table.domain import LARGEST, Domain
+from treb.table.domain import MAX_FLOAT, Domain
+from treb.table.encoding import snap_to_domain
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.statistics import logistic_regression
 
 NOMINAL = np.sin(np.linspace(0, np.pi / 2, 101))  # the nominal levels, closer together near 1
 BLANK_SHARES = np.array([0.0, 0.2, 0.5, 1.0])  # of a row's other cells; coverage is interpolated between
@@ -128,7 +128,7 @@ class Calibration:
             return lower, upper
         with np.errstate(over="ignore"):
             margin = self.widening[column] * (upper / 2 - lower / 2)
-            return np.maximum(lower - margin, -LARGEST), np.minimum(upper + margin, LARGEST)
+            return np.maximum(lower - margin, -MAX_FLOAT), np.minimum(upper + margin, MAX_FLOAT)
 
     def probability(self, claimed: FloatArray, blank_share: FloatArray) -> FloatArray:
         """Return the calibrated probability that each label is right, from the one that it claims."""

@@ -19,7 +19,7 @@ from scipy.special import log_ndtr
 from treb.engines.features import Features, minority_counts
 from treb.engines.links import Links
 from treb.engines.protocol import Exclusions, Variable
-from treb.parse.censored import Limits
+from treb.parse.censored import CensoringLimits
 from treb.table.domain import Domain
 from treb.uncertainty.parameter_draws import Terms
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -37,10 +37,10 @@ LOG_SCALE_PRIOR = 2.0
 
 
 @dataclass(frozen=True)
-class Censored:
+class CensoredCells:
     """The censored cells of one table, by the index of their column."""
 
-    limits: Mapping[int, Limits]
+    limits: Mapping[int, CensoringLimits]
     domains: Mapping[int, Domain]
     links: Links | None
 
@@ -48,7 +48,7 @@ class Censored:
     def sweeps(self) -> int:
         return GIBBS_SWEEPS if len(self.limits) > 1 else 1
 
-    def flags(self, shape: tuple[int, ...]) -> BoolArray:
+    def mask(self, shape: tuple[int, ...]) -> BoolArray:
         """Return which cells of the table are censored."""
         is_censored = np.zeros(shape, bool)
         for index, limits in self.limits.items():
@@ -72,7 +72,7 @@ class Censored:
             values[limits.rows, index] = limits.limit
         return values
 
-    def inside(self, index: int, column: FloatArray) -> FloatArray:
+    def clip_to_intervals(self, index: int, column: FloatArray) -> FloatArray:
         """Return a copy of a column with each censored cell at the nearest valid value in its interval."""
         limits, domain = self.limits[index], self.domains[index]
         cells = column[limits.rows]
@@ -186,11 +186,11 @@ class Censoring:
     linked: Mapping[int, Tobit] = field(default_factory=dict)  # those that also read neighbouring rows
 
     @classmethod
-    def fitted(
+    def fit(
         cls,
         values: FloatArray,
         variables: tuple[Variable, ...],
-        cells: Censored,
+        cells: CensoredCells,
         excluded: Exclusions,
         seed: int,
     ) -> Self:
@@ -215,19 +215,19 @@ class Censoring:
                     fits.append((linked, linked_rows[:MAX_ROWS], inputs, (*variables, Variable())))
                 for tobits, rows, predictors, predictor_variables in fits:
                     features = _shareable_features(predictors[rows], predictor_variables)
-                    terms = Terms.of(features, predictors[rows], index, False, excluded.get(index, ()))
+                    terms = Terms.choose(features, predictors[rows], index, False, excluded.get(index, ()))
                     tobits[index] = Tobit.fit(terms, predictors[rows], outcome[rows], side[rows])
                 values[limits.rows, index] = model._quantile(
                     values, cells, index, rng.random(len(limits.rows))
                 )
         return model
 
-    def stand_ins(self, values: FloatArray, cells: Censored) -> FloatArray:
+    def with_stand_ins(self, values: FloatArray, cells: CensoredCells) -> FloatArray:
         """Return the table as the engine learns it, with the same draws each time."""
-        return self.drawn(values, cells, np.random.default_rng(self.seed), from_posterior=False)
+        return self.draw(values, cells, np.random.default_rng(self.seed), from_posterior=False)
 
-    def drawn(
-        self, values: FloatArray, cells: Censored, rng: np.random.Generator, from_posterior: bool = True
+    def draw(
+        self, values: FloatArray, cells: CensoredCells, rng: np.random.Generator, from_posterior: bool = True
     ) -> FloatArray:
         """Return the table with a draw for each censored cell, by Gibbs sampling."""
         if not cells.limits:
@@ -239,10 +239,10 @@ class Censoring:
                 levels = rng.random(len(limits.rows))
                 values[limits.rows, index] = self._quantile(values, cells, index, levels, seeds[index])
         for index in cells.limits:
-            values[:, index] = cells.inside(index, values[:, index])
+            values[:, index] = cells.clip_to_intervals(index, values[:, index])
         return values
 
-    def quantiles(self, values: FloatArray, cells: Censored, level: float = 0.5) -> FloatArray:
+    def quantiles(self, values: FloatArray, cells: CensoredCells, level: float = 0.5) -> FloatArray:
         """Return the table with each censored cell at a quantile, given the others at their medians."""
         if not cells.limits:
             return values
@@ -253,11 +253,11 @@ class Censoring:
         values = medians.copy()
         for index, limits in cells.limits.items():
             values[limits.rows, index] = self._quantile(medians, cells, index, np.array(level))
-            values[:, index] = cells.inside(index, values[:, index])
+            values[:, index] = cells.clip_to_intervals(index, values[:, index])
         return values
 
     def _quantile(
-        self, values: FloatArray, cells: Censored, index: int, level: FloatArray, seed: int | None = None
+        self, values: FloatArray, cells: CensoredCells, index: int, level: FloatArray, seed: int | None = None
     ) -> FloatArray:
         """Return a quantile for each censored cell of one column, given the rest of the table."""
         inputs = self._inputs(values, index, cells)[cells.limits[index].rows]
@@ -268,7 +268,7 @@ class Censoring:
             quantiles = np.where(has_no_neighbour, quantiles, linked.quantile(inputs, low, high, level, seed))
         return quantiles
 
-    def _inputs(self, values: FloatArray, index: int, cells: Censored) -> FloatArray:
+    def _inputs(self, values: FloatArray, index: int, cells: CensoredCells) -> FloatArray:
         """Return the table with one more column: this column's mean in the neighbours, if any measured it."""
         limits = cells.limits[index]
         inputs = np.column_stack([values, values[:, index]])
@@ -301,7 +301,7 @@ def _coarsen(number: float, spread: float) -> float:
 
 def _shareable_features(inputs: FloatArray, variables: tuple[Variable, ...]) -> Features:
     """Return features that give no row away: none rests on a few rows, and their scales are rounded."""
-    exact = Features.of(inputs, variables)
+    exact = Features.fit(inputs, variables)
     kept: IntArray = np.flatnonzero(minority_counts(exact(inputs)) >= MIN_ROWS)
     unit = 2.0 ** np.floor(np.log2(exact.unit[kept]))
     rescaling = exact.unit[kept] / unit

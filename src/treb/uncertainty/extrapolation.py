@@ -135,7 +135,7 @@ class ExtrapolatedCells:
     neighbour_residual: FloatArray  # (cells,): of the nearest linked row that has the column, or NaN
 
     @property
-    def cause(self) -> IntArray:
+    def farthest_column(self) -> IntArray:
         """For each cell, the column that takes it farthest out."""
         return np.asarray(self.regression.source[self._feature_weights.argmax(axis=1)])
 
@@ -266,7 +266,7 @@ class Ranges:
     in_logs: tuple[int, ...] = ()  # the columns that span orders of magnitude, which are regressed in logs
 
     @classmethod
-    def of(cls, values: FloatArray, variables: tuple[Variable, ...], times: Collection[int] = ()) -> Self:
+    def fit(cls, values: FloatArray, variables: tuple[Variable, ...], times: Collection[int] = ()) -> Self:
         """Fit to a table. The columns that are `times` count as related to every other."""
         numbers = [j for j, variable in enumerate(variables) if not variable.labels and j not in times]
         in_logs = tuple(j for j in numbers if spans_magnitudes(np.sort(values[~np.isnan(values[:, j]), j])))
@@ -278,7 +278,7 @@ class Ranges:
             regressions |= {j: replace(fit, floor=np.array([np.nan])) for j, fit in log_regressions.items()}
         return cls(regressions, in_logs)
 
-    def beyond(
+    def find_extrapolated_cells(
         self, values: FloatArray, links: Links | None, column: int, rows: IntArray
     ) -> ExtrapolatedCells | None:
         """Return those of a column's `rows` that have a feature out of range, if there are any."""
@@ -341,7 +341,7 @@ class ExtrapolatingPredictor:
         return replace(self, predictor=self.predictor.with_data(values), values=values, links=links)
 
     def _extrapolate(self, column: int, rows: IntArray, forecast: Forecast) -> Forecast:
-        cells = self.ranges.beyond(self.values, self.links, column, rows)
+        cells = self.ranges.find_extrapolated_cells(self.values, self.links, column, rows)
         if not cells:
             return forecast
         if column not in self.ranges.in_logs:
@@ -371,7 +371,7 @@ def _fit_regressions(
     """Choose each target's features, and fit its regression on a sample of the rows."""
     shuffled = np.random.default_rng(0).permutation(len(values))
     sample = values[shuffled[:MAX_SAMPLE_ROWS]]
-    features = Features.of(sample, variables)
+    features = Features.fit(sample, variables)
     is_usable = np.isnan(features.label) | (features.centre * len(sample) >= MIN_ROWS)  # not a rare label
     is_time = np.isin(features.column, list(times))
     z = np.nan_to_num(features(sample))
@@ -499,7 +499,7 @@ def _bayesian_ridge(z: FloatArray) -> tuple[Gaussian, FloatArray, FloatArray]:
     Return the joint Gaussian with that ridge added, the residual standard deviation, and the t values.
     """
     rows, features = len(z), z.shape[1] - 1
-    joint = Gaussian.standard(features + 1).refitted(z, shrink=1e-5, rounds=8 if np.isnan(z).any() else 1)
+    joint = Gaussian.standard(features + 1).fit_by_em(z, shrink=1e-5, rounds=8 if np.isnan(z).any() else 1)
     xx, xy, yy = joint.covariance[:-1, :-1], joint.covariance[:-1, -1], joint.covariance[-1, -1]
     next_ridge = 1 / rows
     for _ in range(30):

@@ -20,7 +20,7 @@ import numpy as np
 import scipy
 from scipy.special import ndtri
 
-from treb.engines.features import MAX_Z, Features, common_labels, most_related
+from treb.engines.features import MAX_Z, Features, common_labels, most_correlated_features
 from treb.engines.forecast import Forecast
 from treb.util.arrays import FloatArray, IntArray
 from treb.util.statistics import Gaussian, average_ranks, standardize
@@ -58,7 +58,7 @@ class Terms:
     labels: FloatArray | None  # whose odds move, or None for a number
 
     @classmethod
-    def of(
+    def choose(
         cls, features: Features, rows: FloatArray, column: int, is_label: bool, excluded: tuple[int, ...] = ()
     ) -> Self:
         """Choose as many terms as the `rows` can support. The column is observed in all of them."""
@@ -68,8 +68,10 @@ class Terms:
         max_chosen = min(MAX_TERMS, len(rows) // MIN_CELLS_PER_TERM)
         chosen, joint = candidates[:0], Gaussian.standard(0)
         if max_chosen and len(candidates):
-            chosen = candidates[most_related(np.nan_to_num(z[:, candidates]), z[:, is_outcome], max_chosen)]
-            joint = Gaussian.standard(len(chosen)).refitted(z[:MAX_EM_ROWS, chosen], shrink=1, rounds=5)
+            chosen = candidates[
+                most_correlated_features(np.nan_to_num(z[:, candidates]), z[:, is_outcome], max_chosen)
+            ]
+            joint = Gaussian.standard(len(chosen)).fit_by_em(z[:MAX_EM_ROWS, chosen], shrink=1, rounds=5)
 
         pairs = np.array(np.triu_indices(min(MAX_CURVED_FEATURES, len(chosen))))
         first, second = chosen[pairs]
@@ -160,7 +162,7 @@ class ParameterDraws:
     covariance: FloatArray  # of the posterior, for one table's coefficients flattened
 
     @classmethod
-    def drawn(
+    def from_posterior(
         cls,
         terms: Terms,
         rows: FloatArray,
@@ -209,7 +211,7 @@ class ParameterDraws:
         )
         return cls(model, coefficients, scipy.linalg.cho_solve(cholesky, np.eye(size)))
 
-    def apply(self, forecast: Forecast, rows: FloatArray, table: IntArray) -> FloatArray:
+    def reweight(self, forecast: Forecast, rows: FloatArray, table: IntArray) -> FloatArray:
         """Return new weights for each cell, from the coefficients of the completed `table` that it is in."""
         design, statistics = self.model.design(rows), self.model.statistics(forecast, forecast.values)
         weights = _tilt(forecast.weights, statistics, (design[:, None] @ self.coefficients[table])[:, 0])

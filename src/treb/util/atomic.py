@@ -27,7 +27,7 @@ def atomic_path(
     the system allow. Some file systems cannot set permissions. There it is an OSError if the file would be
     more open than `tolerated`, which is `access` by default.
     """
-    path = resolved(path)
+    path = resolve_links(path)
     partial = _temporary_sibling(path)
     with replacing_together() as waiting:
         try:
@@ -72,12 +72,12 @@ def check_writable(path: Path, access: Access = OPEN) -> None:
 
 def remove_partial_files(path: Path) -> None:
     """Remove what processes that were killed while writing `path` have left beside it."""
-    path = resolved(path)
+    path = resolve_links(path)
     for partial in path.parent.glob(f"{_partial_prefix(path)}*"):
         partial.unlink(missing_ok=True)
 
 
-def resolved(path: str | PathLike[str]) -> Path:
+def resolve_links(path: str | PathLike[str]) -> Path:
     """Follow any symbolic links. A loop of them is an OSError."""
     with suppress(FileNotFoundError):
         return Path(os.path.realpath(path, strict=True))

@@ -10,7 +10,7 @@ SECONDS_BETWEEN_LINES = 30  # in a log
 Progress = Callable[[float], None]  # takes the share done
 
 
-def unshown(share_done: float) -> None:
+def no_progress(share_done: float) -> None:
     pass
 
 
@@ -19,7 +19,7 @@ def progress_bar(verbose: bool | str, title: str) -> Iterator[Progress]:
     """Show a bar if `verbose` is true or, with "auto", on a terminal."""
     is_shown = sys.stderr.isatty() if verbose == "auto" else verbose
     if not is_shown:
-        yield unshown
+        yield no_progress
         return
     from rich.console import Console
     from rich.progress import Progress as Bar
@@ -31,7 +31,7 @@ def progress_bar(verbose: bool | str, title: str) -> Iterator[Progress]:
 
 
 @contextmanager
-def bar_or_lines(verbose: bool | str, title: str) -> Iterator[Progress]:
+def progress_bar_or_log(verbose: bool | str, title: str) -> Iterator[Progress]:
     """Show the progress of work that may take hours: a bar on a terminal, or a line at times in a log."""
     last_line = time.monotonic()
 

@@ -176,7 +176,7 @@ class Gaussian:
     def standard(cls, dimensions: int) -> Self:
         return cls(np.zeros(dimensions), np.eye(dimensions))
 
-    def refitted(self, z: FloatArray, shrink: float, rounds: int, tolerance: float = 0) -> Self:
+    def fit_by_em(self, z: FloatArray, shrink: float, rounds: int, tolerance: float = 0) -> Self:
         """Fit by EM, starting from this Gaussian. The prior is worth `shrink` uncorrelated rows.
 
         It stops early once no column's variance given the others changes by more than the share `tolerance`.

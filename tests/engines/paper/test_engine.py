@@ -16,7 +16,7 @@ from treb.engines.paper import PaperEngine, PaperModel, text
 from treb.engines.paper.engine import MAX_ATOMS, word_forecasts
 from treb.engines.protocol import NOT_HELD_OUT, Engine, Training, Variable
 
-BRIEF = PaperEngine(replace(TINY, epochs=1), passes=2, fewest_steps=1)
+BRIEF = PaperEngine(replace(TINY, epochs=1), passes=2, min_steps=1)
 VARIABLES = (Variable(), Variable(), Variable(labels=2))
 
 
@@ -56,7 +56,7 @@ def test_it_beats_a_median_fill_on_penguins_with_several_blanks_in_a_row():
     hidden = pd.DataFrame(np.random.default_rng(0).random(whole.shape) < 0.2, whole.index, whole.columns)
     assert (hidden.sum(axis=1) > 1).any()
     blanked = whole.mask(hidden)
-    filled = treb.Imputer(engine=replace(PaperEngine.for_effort("quick"), most_steps=400)).fit_transform(
+    filled = treb.Imputer(engine=replace(PaperEngine.for_effort("quick"), max_steps=400)).fit_transform(
         blanked
     )
     assert (filled["species"] == whole["species"])[hidden["species"]].mean() > 0.7

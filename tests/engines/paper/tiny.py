@@ -11,4 +11,4 @@ TINY = replace(
 
 
 def tiny_paper_engine():
-    return PaperEngine(TINY, passes=30, fewest_steps=1, most_steps=60)
+    return PaperEngine(TINY, passes=30, min_steps=1, max_steps=60)

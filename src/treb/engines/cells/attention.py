@@ -24,7 +24,7 @@ from treb.engines.cells.search import (
 )
 from treb.engines.cells.tokens import FeatureSubset, concatenate, select_rows, take_rows
 from treb.engines.cells.training import AdamW, TrainingData
-from treb.engines.runtime import LayersDrawFrom
+from treb.engines.runtime import SeededLayers
 from treb.util.arrays import FloatArray, IntArray
 
 HEADS_PER_SOURCE = 2
@@ -341,7 +341,7 @@ def train_attention(
 ) -> Retriever:
     """Train the heads and the gate. The donors are the table's first rows in that `order`."""
     hparams, batch_size = data.hparams, config.ATTENTION_BATCH
-    with LayersDrawFrom(data.generator):
+    with SeededLayers(data.generator):
         attention = DonorAttention(
             data.subset, hparams.shortlist if donors else 0, hparams.each_side if neighbourhood else 0
         )

@@ -44,7 +44,7 @@ from treb.engines.cells.training import TrainingData, train_network
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
 from treb.engines.protocol import Fitted, HoldOut, Snapshot, Training, asking_for
-from treb.engines.runtime import LayersDrawFrom, denormals_flushed, pick_device, seeded_generator
+from treb.engines.runtime import SeededLayers, flush_denormals, pick_device, seeded_generator
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.serialize import Arrays, under_prefix, with_prefix
 
@@ -75,7 +75,7 @@ class CellsEngine:
         hparams = Hyperparameters.for_table(self.effort, rows, columns, outputs, device.type == "cuda")
         if not self.donors or (training.links and training.links.past_only):  # a donor may be a later row
             hparams = replace(hparams, max_donors=0)
-        with denormals_flushed(), torch.inference_mode(False):
+        with flush_denormals(), torch.inference_mode(False):
             return _fit(TrainingData(training, hparams, device))
 
 
@@ -86,7 +86,7 @@ def _fit(data: TrainingData) -> Fitted:
     def stage(start: float, end: float) -> Callable[[float], None]:
         return lambda share: training.progress(start + share * (end - start))
 
-    with LayersDrawFrom(data.generator):
+    with SeededLayers(data.generator):
         network = Network(data.vocabulary, data.hparams.shape, data.tensor(np.flatnonzero(data.predicted)))
     train_network(network, data, stage(0, NETWORK_DONE))
     scales = choose_scales(data.codebooks)
@@ -230,7 +230,7 @@ class Components:
         each_side = settings.get("each_side", 16 if settings["step"] > 0 else 0)
         outputs = vocabulary.tensor(np.array(settings.get("outputs", range(len(codebooks)))))
         blend = Blend(weights["blend"], tuple(settings.get("in_logs", ())), weights.get("pool"))
-        with LayersDrawFrom(seeded_generator(0)):  # building a module draws its initial weights
+        with SeededLayers(seeded_generator(0)):  # building a module draws its initial weights
             network = Network(vocabulary, Shape(**settings["shape"]), outputs)
             attention = DonorAttention(subset, shortlist, each_side) if shortlist or each_side else None
             level = Network(vocabulary, network.shape, outputs) if under_prefix("level.", weights) else None
@@ -323,7 +323,7 @@ class CellsPredictor:
             return {}
         cells = self._vocabulary.tokenize(values)
         targets = Targets.without_gaps(rows[lines], columns)
-        with torch.inference_mode(), denormals_flushed():
+        with torch.inference_mode(), flush_denormals():
             queries = self._ask_network(cells, lines, columns)
             mixture = self._attend(queries, targets, None if own_rows is None else own_rows[lines])
         request = Request(rows, values, cells, wanted, queries)

@@ -205,7 +205,9 @@ class GaussianModel:
         for shrinkage in shrinkages:
             means, stds = np.zeros((2, *views.shape))
             for i, member in enumerate(members):
-                gaussians[i] = gaussians[i].refitted(member_tables[i], shrinkage, rounds, config.EM_TOLERANCE)
+                gaussians[i] = gaussians[i].fit_by_em(
+                    member_tables[i], shrinkage, rounds, config.EM_TOLERANCE
+                )
                 is_members = held_out.member == member
                 means[is_members], stds[is_members] = gaussians[i].predict(views[is_members])
             predictions = {
@@ -217,7 +219,9 @@ class GaussianModel:
             best_loss, best_shrinkage, best_predictions = loss, shrinkage, predictions
             if gaussians:
                 warm_start = gaussians[0]
-        gaussian = warm_start.refitted(table, best_shrinkage, config.FINAL_EM_ROUNDS, config.EM_TOLERANCE / 2)
+        gaussian = warm_start.fit_by_em(
+            table, best_shrinkage, config.FINAL_EM_ROUNDS, config.EM_TOLERANCE / 2
+        )
         return cls(scale, gaussian), best_predictions
 
     def predict(self, values: FloatArray, wanted: BoolArray) -> Predictions:

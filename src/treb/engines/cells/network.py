@@ -17,7 +17,7 @@ from torch.nn import functional
 
 from treb.engines.cells.config import Shape
 from treb.engines.cells.tokens import FeatureSubset, RowSpace, Tokens, Vocabulary, indices_of_true, take_rows
-from treb.engines.runtime import LayersDrawFrom, seeded_generator
+from treb.engines.runtime import SeededLayers, seeded_generator
 
 PIECES = 16  # of the piecewise-linear encoding of a number's rank
 WAVES = 24  # cosines that make up a number's logits
@@ -131,7 +131,7 @@ class Network(nn.Module):
     @torch.no_grad()
     def for_sharing(self, vocabulary: Vocabulary) -> "Network":
         """Return a copy without the weights of withheld labels, which describe those labels' few rows."""
-        with LayersDrawFrom(seeded_generator(0)):
+        with SeededLayers(seeded_generator(0)):
             network = Network(vocabulary, self.shape, self.outputs)
         network.load_state_dict(self.state_dict())
         withheld = [book.withheld for book in vocabulary.codebooks if not book.is_continuous]

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from treb.engines.cells import config
-from treb.engines.rarity import blurred, is_rare, too_few
+from treb.engines.rarity import has_too_few_entities, is_rare, replace_rare_numbers
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MAX_SCALED = 1e12  # a new value is clipped to this multiple of the column's largest
@@ -84,9 +84,11 @@ class Codebook:
         if not self.is_number:
             rare = is_rare(self.atoms, column, entities)
             return replace(self, counts=np.where(rare, WITHHELD_COUNT, self.counts))
-        atoms = blurred(self.unscale(self.atoms), self.unscale(self.scale(column)), entities)
+        atoms = replace_rare_numbers(self.unscale(self.atoms), self.unscale(self.scale(column)), entities)
         exponent = int(np.frexp(np.abs(atoms).max())[1])
-        counts = np.full(len(atoms), WITHHELD_COUNT) if too_few(column, entities) else self.counts
+        counts = (
+            np.full(len(atoms), WITHHELD_COUNT) if has_too_few_entities(column, entities) else self.counts
+        )
         return replace(self, exponent=exponent, atoms=np.ldexp(atoms, -exponent), counts=counts)
 
     @property

@@ -35,7 +35,7 @@ from treb.engines.cells.tokens import (
     select_rows,
 )
 from treb.engines.protocol import NOT_HELD_OUT, Training
-from treb.engines.rarity import too_few
+from treb.engines.rarity import has_too_few_entities
 from treb.engines.runtime import mixed_precision, rand_like, seeded_generator
 from treb.util.arrays import IntArray
 
@@ -99,7 +99,7 @@ class TrainingData:
             codebooks.append(codebook)
             if not codebook.is_number:
                 column[np.isin(column, codebook.atoms[codebook.withheld])] = np.nan
-            elif too_few(column, entities):
+            elif has_too_few_entities(column, entities):
                 column[~np.isnan(column)] = codebook.unscale(codebook.atoms[0])
         data = copy.copy(self)
         data.training = replace(self.training, values=values)

@@ -17,8 +17,8 @@ from treb.engines.forecast import Forecast
 from treb.engines.paper.network import SMALL, EpochTrainer, MaskedLM, PaperSettings
 from treb.engines.paper.text import ColumnCodec, RowText
 from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, RowByRow, Snapshot, Training, asking_for
-from treb.engines.rarity import blurred, is_rare, too_few
-from treb.engines.runtime import LayersDrawFrom, pick_device, seeded_generator
+from treb.engines.rarity import has_too_few_entities, is_rare, replace_rare_numbers
+from treb.engines.runtime import SeededLayers, pick_device, seeded_generator
 from treb.errors import TrebError
 from treb.util.arrays import BoolArray, FloatArray
 
@@ -42,15 +42,15 @@ class PaperEngine:
 
     settings: PaperSettings = FOR_TABLES
     passes: int = 200
-    fewest_steps: int = 800
-    most_steps: int = 4_000
+    min_steps: int = 800
+    max_steps: int = 4_000
 
     @classmethod
     def for_effort(cls, effort: str) -> Self:
         return {
-            "quick": cls(passes=80, fewest_steps=400, most_steps=1_000),
+            "quick": cls(passes=80, min_steps=400, max_steps=1_000),
             "normal": cls(),
-            "best": cls(replace(FOR_TABLES, layers=3), passes=400, fewest_steps=1_600, most_steps=16_000),
+            "best": cls(replace(FOR_TABLES, layers=3), passes=400, min_steps=1_600, max_steps=16_000),
         }[effort]
 
     @property
@@ -85,7 +85,7 @@ class PaperEngine:
     ) -> None:
         network, rounds, batch = trainer.network, trainer.settings.epochs, trainer.settings.batch
         rows = visible[~np.isnan(visible).all(axis=1)]
-        steps = np.clip(self.passes * len(rows) / batch, self.fewest_steps, self.most_steps)
+        steps = np.clip(self.passes * len(rows) / batch, self.min_steps, self.max_steps)
         shuffled = np.random.default_rng(training.seed).permutation(np.flatnonzero(held_out.any(axis=1)))
         validation_rows = shuffled[: MAX_VALIDATION_TOKENS // len(network.text)]
 
@@ -105,10 +105,10 @@ def _without_rare_numbers(training: Training, visible: FloatArray) -> FloatArray
     """Blur rare numbers before the words are chosen, since they cannot be removed from trained weights."""
     values, entities = visible.copy(), training.entities
     for column, whole, variable in zip(values.T, training.values.T, training.variables, strict=True):
-        if not variable.labels and not too_few(whole, entities):
+        if not variable.labels and not has_too_few_entities(whole, entities):
             observed = ~np.isnan(column)
-            column[observed] = blurred(
-                column[observed], whole if too_few(column, entities) else column, entities
+            column[observed] = replace_rare_numbers(
+                column[observed], whole if has_too_few_entities(column, entities) else column, entities
             )
     return values
 
@@ -123,7 +123,7 @@ def _without_rare_words(network: MaskedLM, training: Training) -> MaskedLM:
             is_withheld = is_rare(np.arange(variable.labels, dtype=float), cells, training.entities)
             rare = network.tensor(network.text.candidate_ids[index][is_withheld])
             head.weight[rare], head.bias[rare] = 0, IMPOSSIBLE_LOGIT
-        elif too_few(cells, training.entities):
+        elif has_too_few_entities(cells, training.entities):
             columns[index] = ColumnCodec.fit(np.zeros(1), 0)
     network.text = RowText(columns, network.text.tokenizer)
     return network
@@ -207,7 +207,7 @@ class PaperModel:
             text = RowText(
                 [ColumnCodec.from_json(saved) for saved in snapshot.settings["columns"]], tokenizer
             )
-            with LayersDrawFrom(seeded_generator(0)), torch.no_grad():
+            with SeededLayers(seeded_generator(0)), torch.no_grad():
                 network = MaskedLM(text, PaperSettings(**snapshot.settings["network"]))
                 for name, weight in network.named_parameters():
                     weight.copy_(torch.tensor(snapshot.weights[name].reshape(weight.shape)))

@@ -13,7 +13,7 @@ from torch.nn import functional
 from transformers import RobertaConfig, RobertaForMaskedLM
 
 from treb.engines.paper.text import MAX_TOKENS, STEPS, RowText
-from treb.engines.runtime import LayersDrawFrom, denormals_flushed, seeded_generator
+from treb.engines.runtime import SeededLayers, flush_denormals, seeded_generator
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 POSITIONS = MAX_TOKENS + 2  # RoBERTa counts positions from after the padding id
@@ -153,7 +153,7 @@ class EpochTrainer:
 
     def __init__(self, text: RowText, settings: PaperSettings, seed: int, device: torch.device) -> None:
         self.settings, self.seed, self.device = settings, seed, device
-        with LayersDrawFrom(seeded_generator(seed)):
+        with SeededLayers(seeded_generator(seed)):
             self.network = MaskedLM(text, settings).to(device)
         self.optimizer = torch.optim.AdamW(self.network.parameters(), fused=True)
         self.epochs_done = 0
@@ -168,7 +168,7 @@ class EpochTrainer:
         total = torch.zeros(2, dtype=torch.float64, device=self.device)
         self.network.train()
         generator = seeded_generator(int(rng.integers(2**63)), self.device)
-        with LayersDrawFrom(generator) if self.settings.dropout else nullcontext(), denormals_flushed():
+        with SeededLayers(generator) if self.settings.dropout else nullcontext(), flush_denormals():
             for step, start in enumerate(range(0, rows, self.settings.batch)):
                 losses = self._losses(values[order[start : start + self.settings.batch]], rng)
                 self._step(losses, self.settings.lr(self.epochs_done * steps + step, steps))

@@ -1,3 +1,0 @@
-"""MOVED"""
-
-from treb.util.statistics import Gaussian as Gaussian
