@@ -7,10 +7,30 @@ from treb.errors import TrebError, require_extra
 from treb.util.importing import loading_libraries
 
 DEFAULT = "cells"
+PAPER = (
+    "Wang, S., et al. (2024). TREB: a BERT attempt for imputing tabular data imputation. arXiv:2410.00022."
+)
 ABILITIES = {
-    "cells": Abilities(uses_links=True),
-    "wide": Abilities(extrapolates=True, draws_jointly=True, is_shareable=False, is_for_wide_tables=True),
-    "paper": Abilities(),
+    "cells": Abilities(
+        "Following the masked-prediction approach of TREB (Wang et al., 2024), treb trains a neural network "
+        "to predict hidden cells from the rest of their row{donors}, and blends its predictions of numbers "
+        "with those of linear models.",
+        PAPER,
+        uses_links=True,
+    ),
+    "wide": Abilities(
+        "For a wide table, treb predicts each column by a Gaussian process over the rows, whose kernel "
+        "combines the rows' overall similarity with the columns most correlated with that one.",
+        extrapolates=True,
+        draws_jointly=True,
+        is_shareable=False,
+        is_for_wide_tables=True,
+    ),
+    "paper": Abilities(
+        "treb used the method of TREB (Wang et al., 2024): each row is written as text, and a masked language "
+        "model is trained to predict its hidden cells.",
+        PAPER,
+    ),
 }
 EFFORTS = ("quick", "normal", "best")
 MIN_WIDE_COLUMNS = 64  # with fewer, a table is not wide, however few rows it has

@@ -26,6 +26,9 @@ Exclusions = Mapping[int, tuple[int, ...]]  # for each column, those that it may
 class Abilities:
     """What an engine can do. Code outside this package asks these, and never which engine it has."""
 
+    # Its method, for a report. Where the model holds rows, a clause on them takes the place of {donors}.
+    description: str = ""
+    citation: str = ""
     uses_links: bool = False  # it learns from other rows of a group, and from neighbours in time
     extrapolates: bool = False  # its own forecasts go on past the fitted ranges
     draws_jointly: bool = False  # its predictor has `draw_levels`, so a row's blanks need not take turns
