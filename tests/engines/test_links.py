@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 
 from treb.engines.links import Links
+from treb.engines.missingness import choose_held_out
 from treb.engines.protocol import NOT_HELD_OUT, HoldOut
-from treb.uncertainty.holdout import split_held_out
 
 
 def test_gaps_run_in_time_within_a_group_whatever_the_order_of_the_rows():
@@ -17,9 +17,9 @@ def test_gaps_run_in_time_within_a_group_whatever_the_order_of_the_rows():
 def test_held_out_cells_come_in_runs_as_long_as_the_real_gaps():
     rows = np.arange(6000)
     links, given = Links(np.zeros(6000, int), rows * 1.0), rows % 200 >= 12
-    held_out_by = split_held_out(
-        given[:, None], HoldOut(members=2, share=0.1), np.random.default_rng(0), links
-    )[:, 0]
+    held_out_by = choose_held_out(
+        ~given[:, None], np.ones(1, bool), HoldOut(members=2, share=0.1), np.random.default_rng(0), links
+    ).member[:, 0]
     held = held_out_by != NOT_HELD_OUT
     first, last = links.runs(held_out_by)
     assert held.sum() == round(0.2 * given.sum())

@@ -13,8 +13,8 @@ from hypothesis.extra.numpy import arrays
 import treb
 from tests.support import SimpleEngine, animals, as_lists, simple_imputer
 from treb.engines.forecast import Forecast
+from treb.engines.missingness import choose_held_out
 from treb.engines.protocol import NOT_HELD_OUT, HoldOut, Variable
-from treb.uncertainty.holdout import split_held_out
 
 
 class Spy(SimpleEngine):
@@ -33,13 +33,16 @@ class Spy(SimpleEngine):
     arrays(bool, st.tuples(st.integers(1, 40), st.integers(1, 4))), st.integers(1, 5), st.floats(0.01, 0.5)
 )
 def test_the_split_deals_given_cells_evenly_and_leaves_each_column_one(candidates, members, share):
-    held_out_by = split_held_out(candidates, HoldOut(members, share), np.random.default_rng(0))
+    targets = np.ones(candidates.shape[1], bool)
+    cells = choose_held_out(~candidates, targets, HoldOut(members, share), np.random.default_rng(0))
+    held_out_by = cells.member
     assert (held_out_by[~candidates] == NOT_HELD_OUT).all()
-    for column, offered in zip(held_out_by.T, candidates.sum(axis=0), strict=True):
+    for index, (column, offered) in enumerate(zip(held_out_by.T, candidates.sum(axis=0), strict=True)):
         dealt = np.bincount(column[column != NOT_HELD_OUT], minlength=members)
-        assert np.ptp(dealt) <= 1
         assert dealt.sum() < max(offered, 1)
-        assert dealt.sum() == pytest.approx(min(members * share, 1) * offered, abs=1)
+        if index not in cells.blocks:  # a block goes to one member whole
+            assert np.ptp(dealt) <= 1
+            assert dealt.sum() == pytest.approx(min(members * share, 1) * offered, abs=1)
 
 
 def test_what_the_engine_is_given():

@@ -184,7 +184,7 @@ def test_a_whole_model_survives_two_killed_saves_in_a_row(saved, monkeypatch):
 def test_rows_that_the_file_system_cannot_make_private_are_pointed_out(saved, monkeypatch):
     chmod = Path.chmod
     monkeypatch.setattr(Path, "chmod", lambda path, mode: chmod(path, 0o777))
-    with pytest.warns(treb.TrebWarning, match="cannot close it to others"):
+    with pytest.warns(treb.TrebWarning, match="Others may be able to read"):
         treb.load(saved).save(saved)
 
 

@@ -142,7 +142,7 @@ def test_the_methods_follow_the_settings(monkeypatch, simple_engine_by_name):
 def test_the_methods_claim_nothing_that_was_not_used():
     methods = said(simple_imputer(find_rules=False).fit(people()).report(people()), "methods")
     assert "a custom engine, simple" in methods
-    assert not re.search("effort|neural|ordered by|informed each other|keep|drawn", methods)
+    assert not re.search("effort|neural|ordered by|predictors of each other|keep|drawn", methods)
 
 
 def test_it_holds_no_identifier_or_free_text(monkeypatch):

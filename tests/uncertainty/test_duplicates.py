@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import treb
+from treb.engines.missingness import choose_held_out
 from treb.engines.protocol import NOT_HELD_OUT, HoldOut
 from treb.uncertainty.duplicates import find_duplicates
-from treb.uncertainty.holdout import split_held_out
 
 ITEMS = 200
 OF_ROW = np.random.default_rng(0).permutation(np.repeat(np.arange(ITEMS), 2 + np.arange(ITEMS) % 4))
@@ -59,7 +59,9 @@ def test_where_half_of_the_blanks_can_copy_half_of_the_duplicates_stay_in_sight(
 def test_a_set_of_duplicates_is_held_out_whole_by_one_member():
     table = holed(items())[OF_ROW]
     duplicates = find_duplicates(table, None, 0)
-    by = split_held_out(~np.isnan(table), HoldOut(4, 0.1), np.random.default_rng(0), duplicates=duplicates)
+    by = choose_held_out(
+        np.isnan(table), np.ones(4, bool), HoldOut(4, 0.1), np.random.default_rng(0), duplicates=duplicates
+    ).member
     assert (pd.DataFrame(by).groupby(OF_ROW).nunique() == 1).all(axis=None)
     assert (by != NOT_HELD_OUT)[~np.isnan(table)].mean() == pytest.approx(0.4, abs=0.02)
 

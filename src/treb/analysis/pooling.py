@@ -131,7 +131,8 @@ def pool_test(fits: Iterable[Any], terms: Any, *, df: float | None = None) -> An
     is_estimable = np.isfinite(points).all() and np.isfinite(within).all() and errors.all()
     if not is_estimable or np.linalg.matrix_rank(within / np.outer(errors, errors)) < k:
         raise TrebError(
-            f"The models cannot tell {list_quoted(list(tested))} apart, or could not estimate them."
+            f"The models cannot tell {list_quoted(list(tested))} apart, or could not estimate them. "
+            "Drop collinear terms, or merge sparse levels."
         )
     between = np.atleast_2d(np.cov(points - points[0], rowvar=False))
     increase = float((1 + 1 / m) * np.trace(np.linalg.solve(within, between)) / k)

@@ -46,12 +46,13 @@ SHIFT_HELP = (
     "Add an amount to a column's draws, as in income=-5000, or to a label's log odds: smoker:yes=0.7."
 )
 SHIFT_IF_HELP = """Shift only some rows, as in 'arm == "drug"'."""
-REFERENCE_HELP = "Draw every row's blanks as though it had this label, as in arm=control."
+REFERENCE_HELP = "Copy reference: draw every row as though it were in this arm, as in arm=control."
 ADD_ROWS_HELP = "With --time, add a row for each visit or timestamp that has none, and fill it."
 MODEL_HELP = "The model file. [default: NAME.treb]"
 MISSING_HELP = (
-    "How to hide cells: by chance (mcar), by other columns that stay whole (mar) or not (mnar), in the "
-    "table's own patterns (like-mine), or one in a row (column). [default: mcar]"
+    "How to hide cells: completely at random (mcar), depending on columns in which nothing is hidden (mar) "
+    "or on values that may be hidden too (mnar), in the table's own patterns (like-mine), "
+    "or one in a row (column). [default: mcar]"
 )
 RATE_HELP = f"The share of cells to hide, or for like-mine, of rows. [default: {DEFAULT_RATE}]"
 AGAINST_HELP = f"Compare only with these, of {', '.join(Baseline)}."

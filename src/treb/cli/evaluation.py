@@ -12,7 +12,7 @@ from treb.evaluation import Missing
 from treb.evaluation.results import LOSS, TIE, WIN, Evaluation, Score
 from treb.evaluation.scoring import CONFIDENCE, Verdict, verdict_on
 from treb.evaluation.task import Status
-from treb.uncertainty.assessment import REPORTED_LEVEL
+from treb.uncertainty.calibration import REPORTED_LEVEL
 from treb.util.wording import counted, format_number, join_some
 
 MAX_TITLE_WIDTH = 20  # so that a table of six imputers fits in 80 characters

@@ -72,7 +72,8 @@ class SharedOptions:
     ] = None
     device: Device = "auto"
     no_donors: Annotated[
-        bool, option("--no-donors", None, "Use no rows or rare values, so that one file holds the model.")
+        bool,
+        option("--no-donors", None, "Keep no rows or rare values. The model is one file, but less accurate."),
     ] = False
     add_indicator: Annotated[
         bool, option("--add-indicator", None, "Add NAME_was_blank for each column that is filled.")
@@ -105,7 +106,9 @@ class SharedOptions:
     ] = False
     structural: Annotated[
         list[str],
-        repeatable("--structural", "[COL=]leave|fill", "For blanks that may not apply to their row."),
+        repeatable(
+            "--structural", "[COL=]leave|fill", "For structurally missing cells, such as skipped questions."
+        ),
     ]
     censored: Annotated[
         str | None, option("--censored", "leave|fill", "For entries such as <5 in one fill. [default: leave]")
@@ -123,7 +126,7 @@ class SharedOptions:
         option(
             "--find-links/--no-find-links",
             None,
-            "Find groups and an order of the rows. [default: not in fit]",
+            "Find groups and an order of the rows. [default: on, but off for treb fit]",
         ),
     ] = None
     past_only: Annotated[bool, option("--past-only", None, "Fill from earlier rows only.")] = False

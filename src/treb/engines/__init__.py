@@ -27,8 +27,8 @@ ABILITIES = {
         is_for_wide_tables=True,
     ),
     "paper": Abilities(
-        "treb used the method of TREB (Wang et al., 2024): each row is written as text, and a masked language "
-        "model is trained to predict its hidden cells.",
+        "treb used the method of TREB (Wang et al., 2024): each row is written as text, and a masked "
+        "language model is trained to predict its hidden cells.",
         PAPER,
     ),
 }
@@ -61,7 +61,7 @@ def choose(requested: str | Engine, rows: int, columns: int, needs: Sequence[str
         cause = needs[0] if needs else f"The {name} engine"
         raise TrebError(
             f"{cause} takes at most {MAX_NARROW_COLUMNS:,} columns, and the table has {columns:,}. "
-            "Leave it out, or ignore some columns."
+            "Remove that setting, or ignore some columns."
         )
     return "wide" if may_hand_over and not has_links and is_wide(rows, columns) else name
 

@@ -70,6 +70,9 @@ class Training:
     excluded: Exclusions = field(default_factory=dict)  # which the held-out forecasts must honour
     # For each column, a code for each row. A held-out cell may not be copied from a row with its own code.
     duplicates: Mapping[int, IntArray] = field(default_factory=dict)
+    # For each column with long gaps, a code for each row. Held-out cells with one code are hidden as a block.
+    blocks: Mapping[int, IntArray] = field(default_factory=dict)
+    at_end: Mapping[int, BoolArray] = field(default_factory=dict)  # the held-out cells at an end of the data
     # With `sharing`, a code for each row. The rows of one person or thing count once in `engines.rarity`.
     entities: IntArray | None = None
 
@@ -158,7 +161,7 @@ def predictor_for(model: Model, values: FloatArray, links: Links | None) -> Pred
     return RowByRow(model, values)
 
 
-def indicated(cells: FloatArray, label: FloatArray) -> FloatArray:
+def label_indicators(cells: FloatArray, label: FloatArray) -> FloatArray:
     """Return whether each cell holds its column's `label`. Blanks stay, as do columns whose label is NaN."""
     return np.where(np.isnan(label) | np.isnan(cells), cells, cells == label)
 

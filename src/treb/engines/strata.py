@@ -170,11 +170,13 @@ def _stratum_training(training: Training, by: int, rows: IntArray) -> tuple[list
 
 
 def fit_strata(
-    engine: Engine, training: Training, by: int, split: Callable[[Training], IntArray]
+    engine: Engine, training: Training, by: int, split: Callable[[Training], Training]
 ) -> tuple[Training, Fitted]:
     """Fit each stratum, holding out the cells that `split` picks. The returned training records them."""
     strata, fits, withheld = strata_rows(training.values, by), [], list[tuple[float, int]]()
     held_out_by = np.full(training.values.shape, NOT_HELD_OUT)
+    blocks: dict[int, IntArray] = {}
+    at_end: dict[int, BoolArray] = {}
     for (code, rows), (start, end) in zip(
         strata.items(), pairwise(np.linspace(0, 1, len(strata) + 1).tolist()), strict=True
     ):
@@ -183,8 +185,12 @@ def fit_strata(
             training.progress(start + share * (end - start))
 
         columns, own = _stratum_training(training, by, rows)
-        own = replace(own, held_out_by=split(own), progress=progress)
+        own = replace(split(own), progress=progress)
         held_out_by[np.ix_(rows, np.array(columns))] = own.held_out_by
+        for j, codes in own.blocks.items():
+            blocks.setdefault(columns[j], np.arange(len(held_out_by)))[rows] = rows[codes]
+        for j, cells in own.at_end.items():
+            at_end.setdefault(columns[j], np.zeros(len(held_out_by), bool))[rows] = cells
         fits.append((code, rows, columns, engine.fit(own)))
         if own.sharing:
             shared = without_rare_values(own.values, own.variables, own.entities).T
@@ -211,7 +217,7 @@ def fit_strata(
     fitted = replace(
         joined(fits), shareable=joined(shareable, withheld) if len(shareable) == len(fits) else None
     )
-    return replace(training, held_out_by=held_out_by), fitted
+    return replace(training, held_out_by=held_out_by, blocks=blocks, at_end=at_end), fitted
 
 
 def _interleave(parts: Sequence[tuple[IntArray, Forecast]]) -> Forecast:

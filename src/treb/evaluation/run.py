@@ -29,7 +29,7 @@ from treb.table.kinds import infer_column
 from treb.table.schema import Column, Kind, Schema
 from treb.table.typed import TypedTable, learn_schema
 from treb.table.values import DAY
-from treb.uncertainty.assessment import REPORTED_LEVEL
+from treb.uncertainty.calibration import REPORTED_LEVEL
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.progress import progress_bar
 

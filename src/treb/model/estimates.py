@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from treb.engines.forecast import Forecast
+from treb.engines.missingness import blanks_at_ends
 from treb.model.blanks import Blanks, ByColumn, plan_blanks, share_within_groups, with_censored_quantiles
 from treb.model.fills import Fills, completed_table, explain_fills
 from treb.model.fitted import FittedModel
@@ -16,7 +17,7 @@ from treb.table.schema import Column
 from treb.table.tables import open_table
 from treb.table.typed import read_new_rows
 from treb.uncertainty.calibration import blank_share
-from treb.util.arrays import FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,24 @@ def _estimate(blanks: Blanks, level: float | None) -> _Estimates:
         elif level:
             ends = calibration.interval(index, forecast, row_blank_share[rows], level, domain)
             lower[rows, index], upper[rows, index] = domain.nearest_valid(np.array(ends))
+        if level and index in calibration.at_ends:
+            correction, at_end = calibration.at_ends[index], (rows[_is_at_end(blanks, column)[rows]], index)
+            if column.labels:
+                probability[at_end] = correction.lower_probability(probability[at_end])
+            else:
+                ends = correction.widen(value[at_end], lower[at_end], upper[at_end], level)
+                lower[at_end], upper[at_end] = domain.nearest_valid(np.array(ends))
 
     for matrix in (value, lower, upper, probability):
         share_within_groups(matrix, blanks.group_source)
     return _Estimates(value, expected_error, lower, upper, probability)
+
+
+def _is_at_end(blanks: Blanks, column: Column) -> BoolArray:
+    """Return the rows that lie past a column's observed cells. New rows that are filled one by one all do."""
+    if blanks.links is None and not blanks.model.leaves_empty_rows:
+        return np.ones(len(blanks.values), bool)
+    return blanks_at_ends(blanks.cells[column.name].blank, blanks.links)
 
 
 def _point_estimate(blanks: Blanks, column: Column, rows: IntArray, forecast: Forecast) -> FloatArray:

@@ -1,6 +1,5 @@
 """Fit a model to a table, holding out some observed cells to measure its fills. `fit` has the steps."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,8 +7,8 @@ import numpy as np
 from treb import engines
 from treb.discover.links import add_link_keys, find_links
 from treb.discover.rules import find_rules
-from treb.engines.forecast import Forecast
-from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Training, Variable
+from treb.engines.missingness import choose_held_out, sample_columns, validation_cells
+from treb.engines.protocol import NOT_HELD_OUT, Engine, Fitted, Training
 from treb.engines.rarity import without_rare_values
 from treb.engines.strata import fit_strata
 from treb.errors import TrebError
@@ -21,6 +20,7 @@ from treb.rules.rulebook import Rulebook, stated_rules
 from treb.settings import Settings, as_tuple
 from treb.table.encoding import (
     censoring_limits,
+    decode,
     engine_inputs,
     fill_domain,
     with_derived_features,
@@ -34,9 +34,8 @@ from treb.uncertainty.assessment import assess
 from treb.uncertainty.calibration import Calibration
 from treb.uncertainty.censoring import CensoredCells, Censoring
 from treb.uncertainty.duplicates import find_duplicates
-from treb.uncertainty.extrapolation import Ranges
-from treb.uncertainty.holdout import split_held_out, tested_columns
-from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.uncertainty.extrapolation import Ranges, extrapolate_held_out
+from treb.util.arrays import FloatArray, IntArray
 from treb.util.progress import progress_bar
 from treb.util.wording import list_quoted
 
@@ -77,7 +76,9 @@ def fit(
         run = _train(table, model, engine, settings, entities)
         model = _assess(run, run.schema, run.fitted, model.rulebook, run.training.values, run.censoring)
     if not settings.donors and model.holds_rows:
-        raise TrebError("`donors` is False, but the engine object keeps rows. Turn its own donors off.")
+        raise TrebError(
+            "`donors` is False, but the engine object keeps rows. Pass the engine's name instead."
+        )
     errors = {row.column: row.error for row in model.accuracy}
     units = Rulebook.from_rules(model.rulebook.rules, model.schema, table.cells, errors).units
     model = replace(model, rulebook=replace(model.rulebook, units=units))
@@ -196,27 +197,30 @@ def _train(
     censoring = Censoring.fit(values, schema.variables, censored, rulebook.exclusions(schema), settings.seed)
     values = censoring.with_stand_ins(values, censored)
 
-    # Choose the observed cells to hold out. Duplicated cells are held out together.
     rng, hold_out = np.random.default_rng(settings.seed), engine.hold_out(*values.shape)
-    candidates, tested = _observed_targets(values, schema.variables), None
+    tested = None
     if hold_out.columns is None:
         duplicates = find_duplicates(values, links, settings.seed, schema.group_constant_indices)
     else:
-        tested = tested_columns(candidates, schema.variables, hold_out.columns, rng).tolist()
-        candidates[:, ~np.isin(np.arange(values.shape[1]), tested)] = False
+        tested = sample_columns(np.isnan(values), schema.variables, hold_out.columns, rng).tolist()
         among_tested = find_duplicates(values[:, tested], None, settings.seed)
         duplicates = {tested[position]: codes for position, codes in among_tested.items()}
 
-    def split_stratum(stratum: Training) -> IntArray:
-        own_candidates = _observed_targets(stratum.values, stratum.variables)
-        own_hold_out = engine.hold_out(*stratum.values.shape)
-        return split_held_out(own_candidates, own_hold_out, rng, stratum.links, stratum.duplicates)
+    def with_held_out(training: Training) -> Training:
+        """Choose observed cells to hold out, which lie as the real blanks do."""
+        blank, targets = np.isnan(training.values), np.array([each.predicted for each in training.variables])
+        if tested is not None:
+            targets &= np.isin(np.arange(len(targets)), tested)
+        cells = choose_held_out(
+            blank, targets, engine.hold_out(*blank.shape), rng, training.links, training.duplicates
+        )
+        return replace(training, held_out_by=cells.member, blocks=cells.blocks, at_end=cells.at_end)
 
     with progress_bar(settings.verbose, "Learning the table") as progress:
         training = Training(
             values,
             schema.variables,
-            split_held_out(candidates, hold_out, rng, links, duplicates),
+            np.full(values.shape, NOT_HELD_OUT),
             settings.seed,
             settings.device,
             progress,
@@ -227,17 +231,14 @@ def _train(
             entities=entities,
         )
         if settings.by is None:
+            training = with_held_out(training)
             fitted = engine.fit(training)
         else:
             by = [column.name for column in schema.engine_columns].index(table.find(settings.by, "by"))
-            training, fitted = fit_strata(engine, training, by, split_stratum)
+            training, fitted = fit_strata(engine, training, by, with_held_out)
     return _TrainingRun(
         table, settings, schema, engine.name, training, fitted, censored, censoring, tested, rng
     )
-
-
-def _observed_targets(values: FloatArray, variables: tuple[Variable, ...]) -> BoolArray:
-    return np.asarray(~np.isnan(values) & np.array([variable.predicted for variable in variables]))
 
 
 def _assess(
@@ -248,27 +249,42 @@ def _assess(
     known_values: FloatArray,
     censoring: Censoring,
 ) -> FittedModel:
-    """Measure and calibrate one fit on the held-out cells. The model holds no values but `known_values`."""
-    cells, training, columns = run.table.cells, run.training, run.schema.engine_columns
-    forecasts: dict[int, Forecast] = {}
-    held_out_rows: dict[Hashable, IntArray] = {}
-    for index, forecast in fitted.held_out.items():
-        if not schema.engine_columns[index].predicted:
-            continue
-        column, is_held_out = columns[index], training.held_out_by[:, index] != NOT_HELD_OUT
-        held_out_rows[column.name] = rows = np.flatnonzero(is_held_out)
-        if column.circle and training.links:
-            visible = np.where(is_held_out, np.nan, training.values[:, index])
-            forecast = around_circle(forecast, visible, rows, training.links, *column.circle)
-        forecasts[index] = forecast
-    rules = rulebook.in_force(run.schema, run.settings)
-    deduced = deduce_held_out(rules, run.schema, cells, held_out_rows)
-    found = assess(schema, cells, training, forecasts, run.settings.strategy, run.rng, deduced, run.tested)
+    """Fill the held-out cells as real blanks are filled, keep what helps, and measure and calibrate that.
 
+    The model holds no values but `known_values`.
+    """
+    cells, training, strategy = run.table.cells, run.training, run.settings.strategy
+    columns, held_out = run.schema.engine_columns, validation_cells(training, run.tested, run.rng)
+    forecasts = {j: each for j, each in fitted.held_out.items() if schema.engine_columns[j].predicted}
+
+    # 1. Angles are interpolated around their circle.
+    for index in (index for index in forecasts if columns[index].circle):
+        assert training.links
+        visible, rows = training.values[:, index].copy(), held_out[index].rows
+        visible[rows] = np.nan
+        forecasts[index] = around_circle(
+            forecasts[index], visible, rows, training.links, *columns[index].circle
+        )
+
+    # 2. Cells past an end are extrapolated, along a line only where that fills them better.
     ranges = Ranges()
     if not engines.abilities_of(run.engine).extrapolates:
         times = [index for index, column in enumerate(columns) if column.name in schema.keys.time]
-        ranges = Ranges.fit(known_values, run.schema.variables, times)
+        forecasts, widened_only = extrapolate_held_out(training, held_out, forecasts, times)
+        ranges = replace(Ranges.fit(known_values, run.schema.variables, times), widened_only=widened_only)
+
+    # 3. Rules deduce what they can. One that was found is dropped if the engine does better without it.
+    named = {name for rule in rulebook.rules for name in rule.names}
+    engine_fills = {
+        column.name: decode(column, forecast, fill_domain(column, cells[column.name], strategy), strategy)
+        for column, forecast in ((schema.engine_columns[j], each) for j, each in forecasts.items())
+        if column.name in named
+    }
+    by_name = {columns[index].name: held_out[index] for index in forecasts}
+    rulebook, deduced = deduce_held_out(rulebook, run.settings, run.schema, cells, by_name, engine_fills)
+
+    # 4. Score the fills, and calibrate the intervals and probabilities.
+    found = assess(schema, cells, training, held_out, forecasts, deduced, strategy, run.rng, run.tested)
     return FittedModel(
         schema,
         run.engine,

@@ -75,7 +75,7 @@ def restrict_forecast(blanks: Blanks, index: int, rows: IntArray, forecast: Fore
     if column.name in blanks.extrapolated and isinstance(domain := blanks.domain(column), OpenDomain):
         within_range = forecast.values.clip(domain.values[0], domain.values[-1])
         is_extrapolated = np.isin(rows, blanks.extrapolated[column.name].rows)[:, None]
-        return Forecast(np.where(is_extrapolated, forecast.values, within_range), forecast.weights)
+        forecast = Forecast(np.where(is_extrapolated, forecast.values, within_range), forecast.weights)
     if not blanks.enforcer.restricts(column.name):
         return forecast
     valid = snap_to_domain(forecast, blanks.domain(column))

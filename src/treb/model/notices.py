@@ -143,11 +143,11 @@ def about_unused_links(keys: Keys | None) -> list[Notice]:
     if not keys:
         return []
     message = (
-        f"Other rows would say much about a row's blanks: {describe_links(keys)}. "
+        f"The rows look grouped or ordered: {describe_links(keys)}. "
         "Each row is filled by itself, so that none leaks into another."
     )
     advice = Advice(
-        "If new rows will come like that", "fit with `find_links=True`, or with `group` and `time`"
+        "If new rows will share that structure", "fit with `find_links=True`, or with `group` and `time`"
     )
     return [Notice(NoticeKind.UNUSED_LINKS, message, (*keys.group, *keys.time), advice=(advice,))]
 
@@ -186,12 +186,12 @@ def about_undecided_structural(model: FittedModel, settings: Settings) -> list[N
     conditional = [
         rule.conditional_blank.name
         for rule in rulebook.rules
-        if rule.conditional_blank and rule.allows_exceptions
+        if rule.conditional_blank and rule.is_found_conditional_blank
     ]
     names = tuple(
         name for name in dict.fromkeys([*rulebook.unfilled, *conditional]) if name not in rulebook.choices
     )
-    message = f"Some blanks of {list_quoted(names, MAX_LISTED)} seem not to apply, and will be left."
+    message = f"Some blanks of {list_quoted(names, MAX_LISTED)} look structurally missing, and will be left."
     return [Notice(NoticeKind.STRUCTURAL, message, names, advice=(FILL_STRUCTURAL,))] if names else []
 
 
@@ -258,7 +258,7 @@ def _found_rules(model: FittedModel, settings: Settings, filled: Collection[Hash
     if rules := [
         rule for rule in found if rule.conditional_blank or any(name in filled for name in rule.names)
     ]:
-        message = "These rules were found in the table, so the fills keep them:"
+        message = "These rules were found in the table, so the fills keep them where they can:"
         names = tuple(dict.fromkeys(name for rule in rules for name in rule.names))
         advice = Advice(
             "To override them", "set `find_rules=False`, and state any that should stay in `rules`"
@@ -287,7 +287,7 @@ def _extrapolated(blanks: Blanks, counts: FillCounts) -> Iterator[Notice]:
             causes |= dict.fromkeys(map(blanks.schema.source_of, np.unique(cells.farthest_column).tolist()))
     names = tuple(map(show, counts.extrapolated))
     details = tuple(f"{count:,} in {show(name)}" for name, count in counts.extrapolated.items())
-    fate = "They are extrapolated, have wider intervals, and are less sure than the measured accuracy says:"
+    fate = "They have wider intervals, may be extrapolated, and are less sure than the accuracy says:"
     if not causes:
         yield Notice(
             NoticeKind.EXTRAPOLATED, f"Some fills lie beyond the fitted range. {fate}", names, details
@@ -295,7 +295,7 @@ def _extrapolated(blanks: Blanks, counts: FillCounts) -> Iterator[Notice]:
         return
     sources = join_some(POSITION_KEY_NAMES.get(name) or repr(show(name)) for name in causes)
     message = f"Some fills are in rows that have drifted beyond the fitted range of {sources}. {fate}"
-    advice = Advice("If you can", "fit on rows like these that have the values")
+    advice = Advice("If you can", "fit on rows that cover this range and have the column observed")
     yield Notice(NoticeKind.DRIFT, message, names, details, (advice,))
 
 
@@ -331,7 +331,7 @@ def _left_blank_advice(blanks: Blanks, left: Mapping[Explanation, Sequence[Hasha
     if any(
         column.kind not in (Kind.DATE, Kind.GROUP, Kind.EMPTY) and not column.personal for column in columns
     ):
-        yield Advice("To fill a column", "declare its kind in `columns`")
+        yield Advice("To fill a column", "declare it a number or a category, in `columns`")
 
 
 def _quoting(kind: NoticeKind, message: str, found: Entries, advice: Iterable[Advice] = ()) -> list[Notice]:

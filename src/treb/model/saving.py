@@ -71,7 +71,7 @@ def save(path: Path, settings: Mapping[str, Any], model: FittedModel, access: Ac
     except OSError as error:
         raise TrebError(f"Cannot write {path}: {error.strerror}.") from None
     if private and os.name == "posix" and not PRIVATE.allows(rows_path(path)):
-        warn(f"{rows_path(path)} holds rows of the table, and its file system cannot close it to others.")
+        warn(f"Others may be able to read {rows_path(path)}, which holds rows. Move it somewhere private.")
     if not shareable:
         why = (
             "Fit it again to share it."

@@ -100,7 +100,7 @@ class Sensitivity:
             values[:, blanks.index_of[name]] = code
         for column in (c for c in blanks.columns if self.reference and c.predicted):
             if (blanks.wanted[:, blanks.index_of[column.name]] & ~blanks.has_model(column, values)).any():
-                raise TrebError(f"The `reference` rows give no {column.name!r} for the others to be like.")
+                raise TrebError(f"The `reference` rows have no observed {column.name!r}. Choose other rows.")
         return values
 
     def shift(

@@ -90,7 +90,7 @@ def open_for_checking(
     if top is not None and (not isinstance(top, Integral) or top < 1):
         raise TrebError(f"`top` is a number of cells, from 1, not {top!r}.")
     if "model" in settings:
-        raise TrebError("Checking fits models of its own, which must not have seen the suspect cells.")
+        raise TrebError("Remove `model`. Checking fits its own, which must not have seen the suspect cells.")
     if listing and page:
         check_apart("report", page.path, {"output": listing.path})
     settings.setdefault("effort", "quick")

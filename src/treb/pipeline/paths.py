@@ -38,9 +38,10 @@ if TYPE_CHECKING:
 
 STANDARD_OUTPUT = Path("-")
 PLAIN_TEXT = Path("table.csv")  # stands for CSV where there is no file name to pick a format
-STREAMED_FORMATS = (Format.TEXT, Format.PARQUET)  # which can be written a chunk at a time
-PARQUET_EXTENSIONS = (".parquet", ".pq")
-OTHER_EXTENSIONS = (".csv", ".tsv", ".txt", ".gz", ".xlsx", ".sav", ".dta", ".feather", ".jsonl", ".zip")
+PARQUET_EXTENSIONS = Format.PARQUET.value.extensions
+OTHER_EXTENSIONS = {".gz", ".zip"}.union(
+    *(each.value.extensions for each in Format if each is not Format.PARQUET)
+)
 MAX_DRAWS = 1_000
 MAX_HASHED_BYTES = 2**30  # about a second's work
 COPY_BYTES = 2**16
@@ -311,7 +312,7 @@ class Outputs:
         if self.draws:
             return "`draws`"
         file_format = format_of(self.names[0])
-        return None if file_format in STREAMED_FORMATS else f"Writing {file_format.value}"
+        return None if file_format.value.is_streamed else f"Writing {file_format.value}"
 
     def __str__(self) -> str:
         return f"{counted(len(self.parts), 'part')} in {self.folder}" if self.folder else str(self.parts[0])

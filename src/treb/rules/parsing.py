@@ -160,7 +160,7 @@ class Rule:
         )
 
     @property
-    def allows_exceptions(self) -> bool:
+    def is_found_conditional_blank(self) -> bool:
         """Whether it is a conditional blank that was found, perhaps in spite of a few observed cells."""
         return self.conditional_blank is not None and self.is_found
 

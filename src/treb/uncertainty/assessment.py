@@ -1,31 +1,32 @@
 """Measure a fitted model on its held-out cells: its error, its coverage, and how to calibrate it."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from scipy.special import entr
 
-from treb.engines.features import Features
 from treb.engines.forecast import Forecast
-from treb.engines.protocol import NOT_HELD_OUT, Training, Variable
+from treb.engines.missingness import ValidationCells
+from treb.engines.protocol import Training
 from treb.table.cells import Cells
+from treb.table.domain import Domain
 from treb.table.encoding import decode, fill_domain, snap_to_domain
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
-from treb.uncertainty.calibration import NOMINAL, Calibration, Outcomes, blank_share, central_interval
+from treb.uncertainty.calibration import (
+    REPORTED_LEVEL,
+    Calibration,
+    EndCorrection,
+    Outcomes,
+    blank_share,
+)
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.statistics import correlation_z_scores, logistic_regression
 
-MAX_PROPENSITY_ROWS = 5_000
-MAX_PROPENSITY_FEATURES = 12
-MIN_BLANKS = 10  # blank or observed; with fewer, nothing can be said of where blanks fall
 MIN_UNDEDUCED_CELLS = 3  # held-out cells that no rule fixes
-MAX_WEIGHT = 10.0  # times the mean weight
 
-REPORTED_LEVEL = 0.9
+NEGLIGIBLE_WEIGHT = 1e-6  # keeps a cell out of a fit, without leaving the fit with no cell
 FOLDS = 5
 MAX_EXAMPLES = 2000
 
@@ -34,39 +35,6 @@ TOO_FEW, NO_BETTER = "too few cells", "no better than a constant"
 UNTESTED = "not among the columns tested"
 CLEAR = 2  # standard errors
 SLIGHT = 0.05  # of the constant's error: a smaller gain counts only if it is clear
-
-
-class Propensity:
-    """A logistic model of which cells are blank, so that held-out cells can be weighted to resemble them."""
-
-    def __init__(self, values: FloatArray, variables: tuple[Variable, ...], rng: np.random.Generator) -> None:
-        self._values = values
-        sample = values[rng.permutation(len(values))[:MAX_PROPENSITY_ROWS]]
-        self._features = Features.fit(sample, variables)
-        self._source = np.concatenate([self._features.column, np.arange(len(variables))])
-        self._blank, self._design = np.isnan(sample), self._describe(sample)
-        self._strength = correlation_z_scores(self._design, self._blank.astype(float))
-
-    def weights(self, column: int, rows: IntArray) -> FloatArray:
-        """Return the odds that each of a column's observed cells would have been blank, with a mean of 1."""
-        blank, others = self._blank[:, column], np.flatnonzero(self._source != column)
-        if min(blank.sum(), (~blank).sum()) < MIN_BLANKS or not len(others):
-            return np.ones(len(rows))
-        used = others[(-self._strength[others, column]).argsort(kind="stable")[:MAX_PROPENSITY_FEATURES]]
-        design = np.c_[np.ones(len(blank)), self._design[:, used]]
-        terms = logistic_regression(design, blank, np.r_[0.0, np.ones(len(used))])
-        # Keep only the share of the fit that chance, choosing among all the features, would not explain.
-        against = np.where(blank, -1, 1) * (design @ terms)
-        gain = 2 * (entr([blank.mean(), 1 - blank.mean()]).sum() - np.logaddexp(0, against)).sum()
-        by_chance = len(used) * (1 + 2 * np.log(len(others) / len(used)))
-        real = max(0, 1 - by_chance / max(gain, 1e-9))
-        log_odds = real * (self._describe(self._values[rows])[:, used] @ terms[1:])
-        odds = np.exp(log_odds - log_odds.max())
-        odds = np.minimum(odds, MAX_WEIGHT * odds.mean())
-        return np.asarray(odds / odds.mean())
-
-    def _describe(self, values: FloatArray) -> FloatArray:
-        return np.hstack([np.nan_to_num(self._features(values)), np.isnan(values)])
 
 
 @dataclass(frozen=True)
@@ -158,68 +126,163 @@ def assess(
     schema: Schema,
     cells: Mapping[Hashable, Cells],
     training: Training,
-    held_out: Mapping[int, Forecast],
+    held_out: Mapping[int, ValidationCells],
+    forecasts: Mapping[int, Forecast],
+    deduced: Mapping[Hashable, tuple[FloatArray, BoolArray]],
     strategy: str,
     rng: np.random.Generator,
-    deduced: Mapping[Hashable, tuple[FloatArray, BoolArray]] | None = None,
     tested: Sequence[int] | None = None,
 ) -> Assessment:
-    """Score the held-out forecasts of each column, and fit the calibration to them.
+    """Score the fills of each column's held-out cells, and fit the calibration to them.
 
-    `deduced` has what rules make of each held-out cell, and which real blanks they fix.
-
-    If only some ascending columns were `tested`, they stand for the rest.
+    `deduced` has what rules make of each held-out cell, and which real blanks they determine. If only some
+    columns were `tested`, they stand for the rest.
     """
-    values, columns = training.values, schema.engine_columns
-    among = range(values.shape[1]) if tested is None else tested
-    propensity = Propensity(values[:, among], tuple(training.variables[j] for j in among), rng)
-    numbers, labels, scored, examples, valid, fixed = {}, {}, {}, {}, {}, {}
-    weights: dict[int, FloatArray] = {}
-    for index, forecast in held_out.items():
-        column, is_held_out = columns[index], training.held_out_by[:, index] != NOT_HELD_OUT
-        rows, domain = np.flatnonzero(is_held_out), fill_domain(column, cells[column.name], strategy)
-        truth, weight = values[rows, index], propensity.weights(bisect_left(among, index), rows)
-        valid[index] = snap_to_domain(forecast, domain)
+    columns = schema.engine_columns
+    results = {}
+    for index, forecast in forecasts.items():
+        column = columns[index]
+        domain = fill_domain(column, cells[column.name], strategy)
         fills = decode(column, forecast, domain, strategy)
-        fixed[index], hard = np.zeros(len(rows), bool), weight
-        if deduced and column.name in deduced:
-            fixed[index], weight, hard = _with_deduced(*deduced[column.name], weight)
-            fills = np.where(fixed[index], deduced[column.name][0], fills)
-        weights[index] = weight
-        trial = (valid[index], truth, hard, blank_share(values[rows], index))
-        if column.labels:
-            labels[index] = Outcomes.of_labels(*trial)
-        else:
-            numbers[index] = Outcomes.of_numbers(*trial)
-        by, codes = training.held_out_by[:, index], training.duplicates.get(index)
-        # From the cells that each member learned from, or the engine would gain just by seeing more.
-        members, member = np.unique(by[rows], return_inverse=True)
-        constant = np.array([_constant(column, values[by != each, index]) for each in members])[member]
-        sets = np.unique(rows if codes is None else codes[rows], return_inverse=True)[1]
-        # With nothing to go by, all blanks get one fill, so a gain over the constant could only be luck.
-        is_lone = values.shape[1] == 1 and training.links is None
-        scored[index] = _accuracy(column, constant if is_lone else fills, constant, truth, weight, sets)
-        examples[index] = Examples(truth, fills)
-
-    for index, nominal in _nominal_levels(numbers, len(columns), rng).items():
-        outcomes, (lower, upper) = numbers[index], central_interval(valid[index], NOMINAL[nominal])
-        coverage = np.average(
-            outcomes.hit[np.arange(len(nominal)), nominal] | fixed[index], weights=weights[index]
+        valid = snap_to_domain(forecast, domain)
+        results[index] = _ColumnResult.build(
+            training, index, held_out[index], domain, valid, fills, deduced.get(column.name)
         )
-        scored[index] = replace(scored[index], coverage=min(1.0, float(coverage)))
-        lower, upper = (np.where(fixed[index], examples[index].fill, end) for end in (lower, upper))
-        examples[index] = replace(examples[index], lower=lower, upper=upper)
+    numbers = {
+        index: result.outcomes(False) for index, result in results.items() if not columns[index].labels
+    }
+    labels = {index: result.outcomes(True) for index, result in results.items() if columns[index].labels}
     calibration = Calibration.fit(numbers, labels, len(columns))
     if tested is None:  # or else many columns, each as short as the rest, have shown what few cells cost
         calibration = calibration.widen_small_samples(_examples_in(training)[: len(columns)])
-    return Assessment(
-        calibration,
-        tuple(
-            scored.get(index) or Accuracy(column.name, is_tested=tested is None or index in tested)
-            for index, column in enumerate(columns)
-            if column.predicted
-        ),
-        {columns[index].name: each.sample() for index, each in examples.items()},
+
+    accuracy, examples = {}, {}
+    intervals = _cross_validated_intervals(results, numbers, calibration, rng)
+    for index, result in results.items():
+        column = columns[index]
+        accuracy[index] = _score(training, index, column, result)
+        if column.labels:
+            examples[column.name] = Examples(result.truth, result.fills).sample()
+            if correction := _correct_labels_at_ends(result, labels[index]):
+                calibration.at_ends[index] = correction
+            continue
+        lower, upper = np.where(result.is_deduced, result.fills, intervals[index])
+        if correction := _correct_numbers_at_ends(result, lower, upper, training.values[:, index]):
+            calibration.at_ends[index] = correction
+        is_covered = ((lower <= result.truth) & (result.truth <= upper)) | result.is_deduced
+        coverage = min(1.0, float(np.average(is_covered, weights=result.weight)))
+        accuracy[index] = replace(accuracy[index], coverage=coverage)
+        examples[column.name] = Examples(result.truth, result.fills, lower, upper).sample()
+
+    rows = []
+    for index, column in enumerate(columns):
+        if column.predicted:
+            rows.append(
+                accuracy.get(index) or Accuracy(column.name, is_tested=tested is None or index in tested)
+            )
+    return Assessment(calibration, tuple(rows), examples)
+
+
+@dataclass(frozen=True)
+class _ColumnResult:
+    """How one column's held-out cells were filled."""
+
+    cells: ValidationCells
+    truth: FloatArray
+    domain: Domain
+    forecast: Forecast
+    fills: FloatArray  # by a rule where one applies, and otherwise by the engine
+    is_deduced: BoolArray
+    weight: FloatArray  # for the error and the coverage
+    interval_weight: FloatArray  # for the calibration, which is not for deduced cells
+    blank_share: FloatArray
+
+    @classmethod
+    def build(
+        cls,
+        training: Training,
+        index: int,
+        cells: ValidationCells,
+        domain: Domain,
+        forecast: Forecast,
+        fills: FloatArray,
+        deduced: tuple[FloatArray, BoolArray] | None,
+    ) -> Self:
+        is_deduced, weight, interval_weight = np.zeros(len(fills), bool), cells.weight, cells.weight
+        if deduced:
+            is_deduced, weight, interval_weight = _with_deduced(*deduced, weight)
+            fills = np.where(is_deduced, deduced[0], fills)
+        if cells.at_end.any() and not cells.at_end.all():  # those have a correction of their own
+            interval_weight = np.where(
+                cells.at_end, NEGLIGIBLE_WEIGHT, interval_weight / interval_weight[~cells.at_end].mean()
+            )
+        if index in training.blocks:  # the cells of one block err together, and so say less
+            blocks = training.blocks[index]
+            interval_weight = interval_weight / np.sqrt(np.bincount(blocks)[blocks[cells.rows]])
+        rows = training.values[cells.rows]
+        share = blank_share(np.where(cells.hidden, np.nan, rows), index)
+        return cls(cells, rows[:, index], domain, forecast, fills, is_deduced, weight, interval_weight, share)
+
+    def outcomes(self, are_labels: bool) -> Outcomes:
+        of_kind = Outcomes.of_labels if are_labels else Outcomes.of_numbers
+        return of_kind(self.forecast, self.truth, self.interval_weight, self.blank_share)
+
+    @property
+    def estimated_at_end(self) -> BoolArray:
+        return self.cells.at_end & ~self.is_deduced
+
+    def chance_of_unseen_change(self) -> float:
+        """Return Laplace's chance that a column changes past its end, if it seldom did in the end blocks."""
+        truth, block = self.truth[self.cells.at_end], self.cells.block[self.cells.rows[self.cells.at_end]]
+        order = block.argsort(kind="stable")
+        runs = 1 + np.count_nonzero((truth[order][1:] != truth[order][:-1]) | (np.diff(block[order]) != 0))
+        return 1 / (runs + 2)
+
+
+def _correct_labels_at_ends(result: _ColumnResult, outcomes: Outcomes) -> EndCorrection | None:
+    if not (at_end := result.estimated_at_end).any():
+        return None
+    right, claimed = outcomes.hit[at_end].sum(), outcomes.claimed[at_end].sum()
+    return EndCorrection(min(1.0, float((right + 1) / (claimed + 1))), result.chance_of_unseen_change())
+
+
+def _correct_numbers_at_ends(
+    result: _ColumnResult, lower: FloatArray, upper: FloatArray, column: FloatArray
+) -> EndCorrection | None:
+    """Fit the correction, and in place widen each end block's intervals by what the other blocks suggest."""
+    if not (at_end := result.estimated_at_end).any():
+        return None
+    floor, steps = 0.0, np.abs(np.diff(column[~np.isnan(column)] / 2))
+    if result.chance_of_unseen_change() > 1 - REPORTED_LEVEL and steps.any():
+        floor = 2 * float(np.median(steps[steps > 0]))
+    truth, fills, block = result.truth, result.fills, result.cells.block[result.cells.rows]
+    with np.errstate(over="ignore"):
+        error = np.nan_to_num(np.abs(truth - fills))
+        reach = np.nan_to_num(np.where(truth < fills, fills - lower, upper - fills))
+
+    def fit_to(cells: BoolArray) -> EndCorrection:
+        return EndCorrection.fit_to_numbers(error[cells], reach[cells], block[cells], floor)
+
+    fold = np.unique(np.where(at_end, block, -1), return_inverse=True)[1] % FOLDS
+    for number in np.unique(fold[at_end]):
+        judged, others = at_end & (fold == number), at_end & (fold != number)
+        if others.any():
+            widened = fit_to(others).widen(fills[judged], lower[judged], upper[judged], REPORTED_LEVEL)
+            lower[judged], upper[judged] = widened
+    return fit_to(at_end)
+
+
+def _score(training: Training, index: int, column: Column, result: _ColumnResult) -> Accuracy:
+    values, rows, held_out_by = training.values, result.cells.rows, training.held_out_by[:, index]
+    # The constant comes from the cells that each member learned, or the engine would gain by seeing more.
+    members, member = np.unique(held_out_by[rows], return_inverse=True)
+    constant = np.array([_constant(column, values[held_out_by != each, index]) for each in members])[member]
+    codes = training.duplicates.get(index)
+    sets = np.unique(rows if codes is None else codes[rows], return_inverse=True)[1]
+    # With nothing to go by, all blanks get one fill, so a gain over the constant could only be luck.
+    is_alone = values.shape[1] == 1 and training.links is None
+    return _accuracy(
+        column, constant if is_alone else result.fills, constant, result.truth, result.weight, sets
     )
 
 
@@ -231,13 +294,17 @@ def _with_deduced(
     Deduced cells weigh as much as they do among the real blanks, which is nothing for a total that is blank
     only when a part is. The others are the harder ones, and alone say how wide an interval must be.
     """
-    fixed = ~np.isnan(answers)
-    held = float(np.average(fixed, weights=weight))
-    share = float(of_blanks.mean()) if len(of_blanks) >= MIN_BLANKS else held
-    if (~fixed).sum() < MIN_UNDEDUCED_CELLS or not fixed.any():
-        return fixed & (share > 0.9 * held), weight, weight
-    balanced = weight * np.where(fixed, share / held, (1 - share) / (1 - held))
-    return fixed, balanced, np.where(fixed, 1e-6, weight / weight[~fixed].mean())
+    is_deduced = ~np.isnan(answers)
+    held_out_share = float(np.average(is_deduced, weights=weight))
+    # Few blanks are a rough guide, so the held-out cells count as one more.
+    real_share = (of_blanks.sum() + held_out_share) / (len(of_blanks) + 1)
+    if (~is_deduced).sum() < MIN_UNDEDUCED_CELLS or not is_deduced.any():
+        # There are too few of one sort to weigh, so the rules count only if they reach the real blanks too.
+        return is_deduced & (real_share > 0.9 * held_out_share), weight, weight
+    balanced = weight * np.where(
+        is_deduced, real_share / held_out_share, (1 - real_share) / (1 - held_out_share)
+    )
+    return is_deduced, balanced, np.where(is_deduced, NEGLIGIBLE_WEIGHT, weight / weight[~is_deduced].mean())
 
 
 def _examples_in(training: Training) -> IntArray:
@@ -288,18 +355,20 @@ def _accuracy(
     return Accuracy(column.name, int(sets.max()) + 1, error, baseline, gain_error=gain_error)
 
 
-def _nominal_levels(
-    numbers: Mapping[int, Outcomes], columns: int, rng: np.random.Generator
-) -> dict[int, IntArray]:
-    """Return each held-out cell's nominal level, under a calibration that is fitted to the other folds."""
+def _cross_validated_intervals(
+    results: Mapping[int, _ColumnResult],
+    numbers: Mapping[int, Outcomes],
+    calibration: Calibration,
+    rng: np.random.Generator,
+) -> dict[int, FloatArray]:
+    """Return each held-out number's (2, cells) interval, under a calibration fitted to the other folds."""
     folds = {index: rng.integers(FOLDS, size=len(outcomes.weight)) for index, outcomes in numbers.items()}
-    nominal = {index: np.zeros_like(fold) for index, fold in folds.items()}
+    intervals = {index: np.zeros((2, len(fold))) for index, fold in folds.items()}
     for fold in range(FOLDS):
         rest = {index: outcomes[folds[index] != fold] for index, outcomes in numbers.items()}
-        calibration = Calibration.fit(rest, {}, columns)
-        for index, outcomes in numbers.items():
-            judged = folds[index] == fold
-            nominal[index][judged] = calibration.nominal_index(
-                index, outcomes.blank_share[judged], REPORTED_LEVEL
-            )
-    return nominal
+        fitted = replace(Calibration.fit(rest, {}, len(calibration.by_column)), widening=calibration.widening)
+        for index in numbers:
+            result, judged = results[index], folds[index] == fold
+            ends = fitted.interval(index, result.forecast[judged], result.blank_share[judged], REPORTED_LEVEL)
+            intervals[index][:, judged] = result.domain.nearest_valid(np.array(ends))
+    return intervals

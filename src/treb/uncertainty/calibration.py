@@ -6,11 +6,11 @@ gets the central interval whose recorded coverage is nearest to the level that t
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 from treb.engines.forecast import Forecast
 from treb.table.domain import MAX_FLOAT, Domain
@@ -18,6 +18,8 @@ from treb.table.encoding import snap_to_domain
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.statistics import logistic_regression
 
+REPORTED_LEVEL = 0.9  # at which coverage is measured
+MAX_SEPARATE_BLOCKS = 4  # at the ends of a column; more are pooled
 NOMINAL = np.sin(np.linspace(0, np.pi / 2, 101))  # the nominal levels, closer together near 1
 BLANK_SHARES = np.array([0.0, 0.2, 0.5, 1.0])  # of a row's other cells; coverage is interpolated between
 # A correction is shrunk by a pseudo-count: the number of cells at which half of it is applied.
@@ -71,11 +73,52 @@ class Outcomes:
 
 
 @dataclass(frozen=True)
+class EndCorrection:
+    """How much less sure a column's fills are past the end of its observed cells, where errors add up.
+
+    It is fitted to the held-out blocks at the ends. A block over which the column hardly changed says little,
+    so it leaves room for a change.
+    """
+
+    factor: float = 1.0  # multiplies an interval's reach on each side of its fill, or a label's probability
+    floor: float = 0.0  # the least reach of a 90% interval, or the least chance that a label is wrong
+
+    @classmethod
+    def fit_to_numbers(cls, error: FloatArray, reach: FloatArray, block: IntArray, floor: float) -> Self:
+        """Take each cell's absolute error, and how far its interval reached on the side of the truth."""
+        # A few blocks are a few observations, however long they are, so the worst of them counts.
+        codes = np.unique(block)
+        parts = [block == code for code in codes] if len(codes) <= MAX_SEPARATE_BLOCKS else [block >= 0]
+        is_point = reach <= 0
+        ratio = np.divide(error, reach, out=np.zeros_like(error), where=~is_point)
+        factor = max(1.0, *(np.quantile(ratio[part], REPORTED_LEVEL) for part in parts))
+        floor = max(floor, *(np.quantile((error * is_point)[part], REPORTED_LEVEL) for part in parts))
+        return cls(_two_digits(factor), _two_digits(floor))
+
+    def widen(
+        self, fill: FloatArray, lower: FloatArray, upper: FloatArray, level: float
+    ) -> tuple[FloatArray, FloatArray]:
+        floor = self.floor * ndtri((1 + level) / 2) / ndtri((1 + REPORTED_LEVEL) / 2)
+        with np.errstate(over="ignore", invalid="ignore"):
+            below, above = (np.maximum(self.factor * reach, floor) for reach in (fill - lower, upper - fill))
+            return np.maximum(fill - below, -MAX_FLOAT), np.minimum(fill + above, MAX_FLOAT)
+
+    def lower_probability(self, probability: FloatArray) -> FloatArray:
+        return np.minimum(self.factor * probability, 1 - self.floor)
+
+
+def _two_digits(number: float) -> float:
+    """Round a figure, so that it gives away no cell of a shared model."""
+    return float(f"{number:.2g}")
+
+
+@dataclass(frozen=True)
 class Calibration:
     by_column: FloatArray  # (columns, NOMINAL) the coverage of each nominal level
     by_sparsity: FloatArray  # (BLANK_SHARES, NOMINAL) added to that
     label_terms: FloatArray  # (3,) added to a label's log odds: a constant, per log odds, per blank share
     widening: FloatArray | None = None  # (columns,) as a share of an interval's width
+    at_ends: dict[int, EndCorrection] = field(default_factory=dict)  # for columns whose blanks lay at ends
 
     @classmethod
     def fit(cls, numbers: Mapping[int, Outcomes], labels: Mapping[int, Outcomes], columns: int) -> Self:

@@ -19,7 +19,7 @@ A row that is only as extreme as a few in any sample would be is widened, but no
 are saved in model files, so the ranges are rounded to give no row away.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple, Self
@@ -30,7 +30,8 @@ from scipy.special import logit
 from treb.engines.features import Features
 from treb.engines.forecast import Forecast, spans_magnitudes
 from treb.engines.links import Links
-from treb.engines.protocol import Predictor, Variable, indicated
+from treb.engines.missingness import ValidationCells
+from treb.engines.protocol import Predictor, Training, Variable, label_indicators
 from treb.engines.rarity import OFF_CENTRE
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.statistics import Gaussian, average_ranks, correlation_z_scores, standardize
@@ -93,7 +94,7 @@ class Regression:
 
     def standardize(self, rows: FloatArray) -> FloatArray:
         """Return the k + 1 standardised features, from the `source` columns of some rows."""
-        return standardize(indicated(rows, self.label), self.centre, self.spread, MAX_Z)
+        return standardize(label_indicators(rows, self.label), self.centre, self.spread, MAX_Z)
 
     def excess(self, z: FloatArray) -> FloatArray:
         """Return each feature's signed distance outside its range, as (rows, k)."""
@@ -264,6 +265,7 @@ class Ranges:
 
     relations: dict[int, Regression] = field(default_factory=dict)
     in_logs: tuple[int, ...] = ()  # the columns that span orders of magnitude, which are regressed in logs
+    widened_only: tuple[int, ...] = ()  # the columns whose held-out cells were filled better without the line
 
     @classmethod
     def fit(cls, values: FloatArray, variables: tuple[Variable, ...], times: Collection[int] = ()) -> Self:
@@ -317,6 +319,29 @@ class Ranges:
             regression, positions, rows[positions], z[kept], excess[kept], residual[kept]
         )
 
+    def extrapolate(
+        self,
+        column: int,
+        cells: ExtrapolatedCells,
+        forecast: Forecast,
+        is_label: bool,
+        for_draws: bool = False,
+    ) -> Forecast:
+        """Return a column's forecast with these of its cells extrapolated."""
+        if is_label:
+            return cells.adjust(forecast, True, for_draws)
+        in_logs, scaled = column in self.in_logs, forecast
+        if in_logs:
+            scaled = Forecast(np.log(forecast.values.clip(min=np.finfo(float).tiny)), forecast.weights)
+        adjusted = cells.adjust(scaled, False, for_draws)
+        values = adjusted.values
+        if column in self.widened_only:
+            values = values - (adjusted.quantile(0.5) - scaled.quantile(0.5))[:, None]
+        if in_logs:
+            with np.errstate(over="ignore"):
+                values = np.sort(np.nan_to_num(forecast.values * np.exp(values - scaled.values)))
+        return Forecast(values, forecast.weights)
+
 
 @dataclass(frozen=True)
 class ExtrapolatingPredictor:
@@ -344,12 +369,50 @@ class ExtrapolatingPredictor:
         cells = self.ranges.find_extrapolated_cells(self.values, self.links, column, rows)
         if not cells:
             return forecast
-        if column not in self.ranges.in_logs:
-            return cells.adjust(forecast, self.variables[column].labels > 0, self.for_draws)
-        logs = np.log(forecast.values.clip(min=np.finfo(float).tiny))
-        log_ratio = cells.adjust(Forecast(logs, forecast.weights), False, self.for_draws).values - logs
-        with np.errstate(over="ignore"):
-            return Forecast(np.sort(np.nan_to_num(forecast.values * np.exp(log_ratio))), forecast.weights)
+        return self.ranges.extrapolate(
+            column, cells, forecast, self.variables[column].labels > 0, self.for_draws
+        )
+
+
+def extrapolate_held_out(
+    training: Training,
+    held_out: Mapping[int, ValidationCells],
+    forecasts: Mapping[int, Forecast],
+    times: Collection[int],
+) -> tuple[dict[int, Forecast], tuple[int, ...]]:
+    """Extrapolate to the held-out cells at ends. Also name the columns where the line lost."""
+    extrapolated, widened_only = dict(forecasts), []
+    columns = [column for column in training.at_end if column in forecasts]
+    if not columns:
+        return extrapolated, ()
+    visible = training.values.copy()
+    for column in columns:
+        visible[training.at_end[column], column] = np.nan
+    variables = tuple(replace(each, predicted=j in columns) for j, each in enumerate(training.variables))
+    ranges = Ranges.fit(visible, variables, times)
+    for column in columns:
+        rows, at_end, forecast = held_out[column].rows, held_out[column].at_end, forecasts[column]
+        is_label, truth = variables[column].labels > 0, training.values[rows, column]
+        if not is_label:  # an engine never leaves the range that it was shown, which here took in the blocks
+            within = forecast.values.clip(np.nanmin(visible[:, column]), np.nanmax(visible[:, column]))
+            forecast = Forecast(np.where(at_end[:, None], within, forecast.values), forecast.weights)
+            extrapolated[column] = forecast
+        shown = visible.copy()
+        shown[rows[at_end]] = np.where(held_out[column].hidden[at_end], np.nan, visible[rows[at_end]])
+        cells = ranges.find_extrapolated_cells(shown, training.links, column, rows[at_end])
+        if not cells:
+            continue
+        cells = replace(cells, positions=np.flatnonzero(at_end)[cells.positions])
+        extrapolated[column] = ranges.extrapolate(column, cells, forecast, is_label)
+        with_line, without = (
+            np.abs(each.quantile(0.5) / 2 - truth / 2).mean() for each in (extrapolated[column], forecast)
+        )
+        if with_line > without and not is_label:
+            widened_only.append(column)
+            extrapolated[column] = replace(ranges, widened_only=(column,)).extrapolate(
+                column, cells, forecast, False
+            )
+    return extrapolated, tuple(widened_only)
 
 
 def _observed_neighbours(
@@ -400,7 +463,9 @@ def _fit_regressions(
         priority = np.where(is_time[others], np.inf, strength.max(axis=1))
         chosen = np.append(others[(-priority).argsort(kind="stable")[:MAX_FEATURES]], outcome)
         source, label = features.column[chosen], features.label[chosen]
-        rows = indicated(values[np.ix_(_first_rows(shuffled, is_observed[target], max_rows), source)], label)
+        rows = label_indicators(
+            values[np.ix_(_first_rows(shuffled, is_observed[target], max_rows), source)], label
+        )
         blank_rows = values[np.ix_(_first_rows(shuffled, ~is_observed[target], max_rows), source)]
         fit = _fit_regression(rows, blank_rows, source, label, is_time[chosen], partial(find_tails, target))
         if fit:

@@ -6,9 +6,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tests.engines.cells.support import mixed_values, vocabulary_of
 from treb.engines import runtime
 from treb.engines.cells.config import SCORE_WEIGHT, Schedule, Shape
-from treb.engines.cells.masking import CoMissingness, Masking
+from treb.engines.cells.masking import Masking
 from treb.engines.cells.network import Network
 from treb.engines.cells.training import AdamW, Loss, NetworkTrainer, Soap, training_batches
+from treb.engines.missingness import CoMissingness
+from treb.engines.protocol import Training
 
 VALUES = mixed_values(300)
 VOCABULARY = vocabulary_of(VALUES, labels=[3], dtype=torch.float32)
@@ -95,15 +97,15 @@ def test_a_cpu_attends_in_float32_even_if_it_has_bfloat16(monkeypatch):
 
 def test_only_blanks_that_go_together_are_comissing():
     values = mixed_values(2000)
-    assert np.array_equal(CoMissingness.estimate(values, {}).probability, np.eye(4))
+    assert np.array_equal(CoMissingness.estimate(Training(values, (), values)).probability, np.eye(4))
     values[:, 1] = values[:, 0]
-    assert CoMissingness.estimate(values, {}).probability[0].tolist() == [1, 1, 0, 0]
+    assert CoMissingness.estimate(Training(values, (), values)).probability[0].tolist() == [1, 1, 0, 0]
 
 
 def test_columns_that_are_blank_together_in_a_few_rows_are_hidden_together():
     values = np.random.default_rng(0).normal(size=(200, 4))
     values[:3, :2] = values[[0, 50, 60], 2] = np.nan
-    probability = CoMissingness.estimate(values, {}).probability
+    probability = CoMissingness.estimate(Training(values, (), values)).probability
     assert (probability[0, 1], probability[0, 2], probability[0, 3]) == (1, 0, 0)
 
 

@@ -374,7 +374,7 @@ def train_attention(
                 penalty = config.DISTANCE_L2 * _squared_norm(distance) + config.GATE_L2 * _squared_norm(gate)
                 optimizer.step(attention.loss(attention(shortlist), truth) + penalty / len(cells))
         progress((done + 1) / rounds)
-    return replace(retriever, duplicates=in_order(data.training.duplicates))
+    return replace(retriever, duplicates=in_order(data.hidden_together))
 
 
 def _build_search(data: TrainingData, donors: Donors, attention: DonorAttention) -> Search:
@@ -392,8 +392,9 @@ def correct_gate(data: TrainingData, retriever: Retriever, queries: Queries) -> 
     """
     attention, targets = retriever.attention, data.held_out.targets
     variants = [retriever]
-    if retriever.duplicates and retriever.search:
-        variants.append(replace(retriever, duplicates={}))
+    if data.training.duplicates and retriever.search:
+        blocks_only = {j: codes for j, codes in retriever.duplicates.items() if j in data.training.blocks}
+        variants.append(replace(retriever, duplicates=blocks_only))
     with torch.no_grad():
         outputs = [
             concatenate(list(map(attention, variant.shortlists(queries, targets)))) for variant in variants

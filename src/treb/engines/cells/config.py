@@ -36,7 +36,6 @@ MAX_BIN_GAP = 20.0  # in baseline errors, so that an outlier cannot take over th
 MAX_SUBSET_COLUMNS = 64  # on which rows are compared, so that a cell's cost does not grow with the width
 
 # Masking
-COMISSING_Z = 3.5  # the z-score beyond which two columns' blanks are taken to go together
 # Co-missing cells are hidden less often in training than they are blank, since new rows may have lone blanks.
 NETWORK_COMISSING_FACTOR, EXPERT_COMISSING_FACTOR = 0.5, 0.85
 INPUT_MASK_RATE = 0.05  # for the columns that are only predictors

@@ -6,62 +6,13 @@ from typing import Self
 
 import numpy as np
 import torch
-from scipy.special import bdtrc, ndtr
 from torch import Tensor
 
 from treb.engines.cells import config
 from treb.engines.links import Links
-from treb.engines.protocol import Exclusions
+from treb.engines.missingness import CoMissingness
 from treb.engines.runtime import rand_like
-from treb.util.arrays import BoolArray, FloatArray, IntArray
-
-MAX_TESTED_ROWS = 20_000
-MIN_Z_TEST_ROWS = 10  # with fewer rows blank in both columns, a binomial test must agree with the z-test
-
-
-@dataclass(frozen=True)
-class CoMissingness:
-    """Blanks come in blocks, such as a skipped page. With its block in view, a cell is misleadingly easy."""
-
-    # (c, c): how often to hide the second column with the first, for it to be blank as often as it really is
-    probability: FloatArray
-    excluded: Exclusions  # these are always hidden, as they will be when blanks are filled
-
-    @classmethod
-    def estimate(cls, values: FloatArray, excluded: Exclusions) -> Self:
-        blank = np.isnan(values[:: len(values) // MAX_TESTED_ROWS + 1]).astype(np.float32)
-        blanks = blank.sum(0)[:, None]
-        observed = len(blank) - blanks
-        both = blank.T @ blank
-        rate = blanks.T / len(blank)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            # Compare the second column's rate of blanks where the first is blank, and where it is observed.
-            rate_if_observed = (blanks.T - both) / observed
-            excess = both / blanks - rate_if_observed
-            standard_error = np.sqrt(rate * (1 - rate) * (1 / blanks + 1 / observed))
-            is_significant = excess > config.COMISSING_Z * standard_error
-            first, second = np.nonzero(is_significant & (both < MIN_Z_TEST_ROWS))
-            p_value = bdtrc(both[first, second] - 1, blanks[first, 0].astype(int), rate[0, second])
-            is_significant[first, second] = (p_value < ndtr(-config.COMISSING_Z)) & (both[first, second] > 1)
-            probability = np.where(is_significant, excess / (1 - rate_if_observed), 0)
-        for column, others in excluded.items():
-            probability[column, list(others)] = 1
-        return cls(probability.astype(float), excluded)
-
-    def for_training(self) -> Self:
-        return replace(self, probability=config.EXPERT_COMISSING_FACTOR * self.probability)
-
-    def draw_hidden(self, columns: IntArray, rng: np.random.Generator) -> BoolArray:
-        """Return (t, c): each target and what is hidden with it. One draw for a row keeps blocks whole."""
-        hidden = rng.random((len(columns), 1)) < self.probability[columns]
-        self.hide_targets(hidden, np.arange(len(columns)), columns)
-        return hidden
-
-    def hide_targets(self, hidden: BoolArray, rows: IntArray, columns: IntArray) -> None:
-        """In place, hide the targets and the columns that they may not use as predictors."""
-        hidden[rows, columns] = True
-        for column, others in self.excluded.items():
-            hidden[np.ix_(rows[columns == column], others)] = True
+from treb.util.arrays import BoolArray, IntArray
 
 
 @dataclass(frozen=True)
@@ -174,7 +125,12 @@ class MaskedViews:
 
     @classmethod
     def draw(
-        cls, targets: Targets, member: IntArray, comissing: CoMissingness, rng: np.random.Generator
+        cls,
+        targets: Targets,
+        member: IntArray,
+        comissing: CoMissingness,
+        rng: np.random.Generator,
+        is_held_out: bool = False,
     ) -> Self:
         """Deal the targets into views, which hide them and their co-missing cells, and show the rest."""
         order = np.lexsort((rng.random(len(member)), member, targets.row))
@@ -185,6 +141,9 @@ class MaskedViews:
         starts_view = index_in_set % targets_per_view == 0
         view = (starts_view.cumsum() - 1)[order.argsort()]
         first_target = order[starts_view]
-        hidden = comissing.draw_hidden(targets.column[first_target], rng)
+        draws = (
+            comissing.row_draws[targets.row[first_target]] if is_held_out else rng.random(len(first_target))
+        )
+        hidden = comissing.hidden_with(targets.column[first_target], draws)
         comissing.hide_targets(hidden, view, targets.column)
         return cls(targets, view, targets.row[first_target], member[first_target], hidden)

@@ -16,7 +16,6 @@ from torch.optim.adamw import adamw
 from treb.engines.cells import config
 from treb.engines.cells.config import Hyperparameters, Schedule
 from treb.engines.cells.masking import (
-    CoMissingness,
     MaskedViews,
     Masking,
     Targets,
@@ -34,6 +33,7 @@ from treb.engines.cells.tokens import (
     concatenate,
     select_rows,
 )
+from treb.engines.missingness import CoMissingness, hidden_together
 from treb.engines.protocol import NOT_HELD_OUT, Training
 from treb.engines.rarity import has_too_few_entities
 from treb.engines.runtime import mixed_precision, rand_like, seeded_generator
@@ -61,15 +61,13 @@ class TrainingData:
         self._tokenize(codebooks, device)
 
         self.predicted = np.array([variable.predicted for variable in training.variables])
-        # An empty row with no neighbours has nothing to be filled from, so it says nothing of other blanks.
-        fillable_rows = values if links else values[~np.isnan(values).all(axis=1)]
-        comissing = CoMissingness.estimate(fillable_rows, training.excluded)
+        comissing = CoMissingness.estimate(training)
         predicted, probability = self.tensor(self.predicted), self.tensor(comissing.probability)
         self.masking = Masking(predicted, probability, hparams.schedule.mask_rate, self.generator)
 
         # The attention and the trends learn from the cells that no ensemble member holds out.
         self.trainable = ~np.isnan(values) & self.predicted & (held_out_by == NOT_HELD_OUT)
-        self.training_comissing = comissing.for_training()
+        self.training_comissing = comissing.weakened(config.EXPERT_COMISSING_FACTOR)
         # In training some duplicates stay visible, since new rows may have duplicates to copy.
         unique_codes = len(values) + np.arange(len(values))
         self.training_duplicates = {
@@ -79,8 +77,13 @@ class TrainingData:
 
         rows, columns = np.nonzero(held_out_by != NOT_HELD_OUT)
         targets = hide_runs(Targets.without_gaps(rows, columns), links, held_out_by)
-        targets = hide_duplicates(targets, links, training.duplicates)
-        self.held_out = MaskedViews.draw(targets, held_out_by[rows, columns], comissing, self.rng)
+        self.hidden_together = {
+            j: hidden_together(training, j) for j in {*training.duplicates, *training.blocks}
+        }
+        targets = hide_duplicates(targets, links, self.hidden_together)
+        self.held_out = MaskedViews.draw(
+            targets, held_out_by[rows, columns], comissing, self.rng, is_held_out=True
+        )
 
     def _tokenize(self, codebooks: list[Codebook], device: torch.device) -> None:
         self.codebooks = codebooks

@@ -9,7 +9,7 @@ from scipy.special import ndtr, stdtrit
 
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.engines.protocol import Snapshot, Variable, indicated
+from treb.engines.protocol import Snapshot, Variable, label_indicators
 from treb.engines.wide.regression import ProbabilisticPCA, Regressions
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.serialize import record_from_arrays, record_to_arrays
@@ -53,7 +53,7 @@ class Encoder:
         ]
         column = np.repeat(np.arange(len(labels)), list(map(len, labels)))
         label = np.concatenate(labels)
-        raw = indicated(values[:, column], label)
+        raw = label_indicators(values[:, column], label)
         largest = np.fmax.reduce(np.abs(raw), initial=0)
         unit = np.where(largest > 0, largest, 1)
         raw = raw / unit
@@ -71,7 +71,7 @@ class Encoder:
 
     def encode(self, values: FloatArray) -> FloatArray:  # (rows, columns) -> (rows, features)
         with np.errstate(over="ignore"):
-            transformed = _log(indicated(values[:, self.column], self.label) / self.unit, self.shift)
+            transformed = _log(label_indicators(values[:, self.column], self.label) / self.unit, self.shift)
             return np.asarray(((transformed - self.centre) / self.spread).clip(-MAX_Z, MAX_Z))
 
     def decode(self, z: FloatArray, features: IntArray) -> FloatArray:
