@@ -11,7 +11,8 @@ from scipy.special import expit
 from treb.discover.structural import find_structure
 from treb.pipeline.job import Job
 from treb.rules.enforcement import RuleEnforcer
-from treb.rules.rulebook import Rulebook, found_rules
+from treb.rules.parsing import Origin, parse
+from treb.rules.rulebook import Rulebook
 from treb.table.kinds import MAX_DISCRETE_VALUES
 
 SETTINGS = (("mcar", 0.2), *protocol.MECHANISMS)
@@ -19,7 +20,7 @@ SHAPES = ((1_000, 20), (250_000, 80), (10_000, 2_000))
 
 
 def read(table: pd.DataFrame) -> tuple:
-    job = Job(table)
+    job = Job(table, find_links=False)
     return job.schema, job.table.cells
 
 
@@ -27,12 +28,11 @@ def left_cells(table: pd.DataFrame) -> pd.DataFrame:
     """The blanks that a found rule leaves, or that lie in a column that is left whole."""
     schema, cells = read(table)
     structure = find_structure(schema, cells)
-    rules = [rule for rule in found_rules(schema, cells, [], structure) if rule.conditional_blank]
+    rules = [parse(text, schema, Origin.FOUND) for text in structure.rules]
     blank = {column.name: cells[column.name].blank for column in schema.columns if column.filled}
-    ruling = RuleEnforcer(
-        Rulebook.from_rules(rules, schema, cells, {}, structure), schema, cells, blank, "median", None
-    )
-    left = {name: np.any(list(reasons.values()), axis=0) for name, reasons in ruling.left.items()}
+    rulebook = Rulebook.from_rules(rules, schema, cells, {}, structure.unfilled)
+    enforcer = RuleEnforcer(rulebook, schema, cells, blank, "median", None)
+    left = {name: np.any(list(reasons.values()), axis=0) for name, reasons in enforcer.left.items()}
     return pd.DataFrame(left, table.index).reindex(columns=table.columns, fill_value=False)
 
 
@@ -57,7 +57,9 @@ def rightly_left(tables: dict[str, pd.DataFrame]) -> dict[str, object]:
     shares = {}
     for name, truth in tables.items():
         numbers = [
-            each for each in protocol.number_columns(truth) if truth[each].nunique() > MAX_DISCRETE_VALUES
+            column
+            for column in protocol.number_columns(truth)
+            if truth[column].nunique() > MAX_DISCRETE_VALUES
         ]
         if len(numbers) >= 2:
             target, driver = numbers[-1], truth[numbers[-2]]

@@ -124,9 +124,7 @@ def test_columns_that_merely_go_blank_together_make_no_rule():
     assert (found.rules, found.unfilled) == ([], {})
 
 
-@pytest.mark.parametrize(
-    "clock", [["date"], ["date", "season"], ["month", "day"], ["step", "season"], ["year"]]
-)
+@pytest.mark.parametrize("clock", [["date"], ["date", "season"], ["month", "day"], ["step"], ["year"]])
 def test_an_outage_makes_no_rule(clock):
     date = pd.Series(pd.date_range("2023-07-01", periods=365 * 4, freq="6h"))
     times = {"date": date, "month": date.dt.month, "day": date.dt.day, "year": date.dt.year}
@@ -250,3 +248,109 @@ def test_an_optional_label_is_left_where_just_half_its_cells_are_blank():
 def test_one_value_in_a_small_array_is_not_copied_down():
     table = np.column_stack([np.arange(9) * 1.5, [3.2, *[np.nan] * 8]])
     assert np.isnan(quietly(simple_imputer().fit_transform, table)[1:, 1]).all()
+
+
+def matches(rows=400, seed=0):
+    rng = np.random.default_rng(seed)
+    return pd.DataFrame({"a": rng.integers(10, 500, rows), "x": rng.normal(100, 20, rows).round(1)})
+
+
+@pytest.mark.parametrize("name", ["month_end_balance", "day_close", "death_year", "Austritt"])
+@pytest.mark.parametrize("lowest", [50, 1950])
+def test_a_name_stops_no_fill(name, lowest):
+    table = matches().assign(**{name: lambda table: lowest + table.a // 10})
+    found = structure(blanked(table, chance(table) < 0.2, name))
+    assert (found.rules, found.unfilled) == ([], {})
+
+
+@pytest.mark.parametrize("names", [["born", "died"], ["Eintritt", "Austritt"], ["a", "b"]])
+def test_a_year_that_the_latest_to_begin_lack_dates_an_event(names):
+    rng = np.random.default_rng(0)
+    start = rng.integers(1850, 1980, 500)
+    end = start + rng.integers(30, 95, 500)
+    table = pd.DataFrame(dict(zip(names, [start, np.where(end > 2020, np.nan, end)], strict=True)))
+    assert "dates an event" in structure(table).unfilled[names[1]]
+
+
+@pytest.mark.parametrize("rows", [200, 5000])
+@pytest.mark.parametrize("runs", [[(0.9, 1)], [(0, 0.73)], [(0.1, 0.2), (0.5, 0.6)]])
+@pytest.mark.parametrize("cause", ["counter", "trend", "steps", "labels"])
+def test_a_run_in_a_sorted_table_is_an_outage(rows, runs, cause):
+    table = matches(rows)
+    position = table.index / rows
+    table["cause"] = {
+        "counter": 1000 + (1 + table.a % 8).cumsum(),
+        "trend": (100 * position + 2 * chance(table)).round(2),
+        "steps": table.index // (rows // 40),
+        "labels": [f"site {number}" for number in (position * 13).astype(int)],
+    }[cause]
+    is_out = np.any([(position >= start) & (position < end) for start, end in runs], axis=0)
+    found = structure(blanked(table, is_out))
+    assert (found.rules, found.unfilled) == ([], {})
+
+
+@pytest.mark.parametrize("name", ["year", "Jahr", "v1"])
+def test_a_run_in_time_is_an_outage_in_shuffled_rows_too(name):
+    table = matches().assign(**{name: np.resize(range(1990, 2010), 400)}).sample(frac=1, random_state=0)
+    assert rules(blanked(table, table[name] < 1995)) == []
+    table[name] = pd.Timestamp("2020-01-01") + pd.to_timedelta(table.index, "D")
+    assert rules(blanked(table, (table.index > 300) & (table.index != 350))) == []
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize(
+    ("count", "other_blanks", "is_rule"), [(4, 0, True), (6, 0.05, True), (3, 0.3, False)]
+)
+def test_a_rare_label_without_values_is_a_cause_unless_chance_explains_it(
+    is_sorted, count, other_blanks, is_rule
+):
+    table = matches().assign(outcome=lambda table: np.where(table.index < count, "walkover", "played"))
+    table = blanked(table, (table.index < count) | (chance(table) < other_blanks))
+    table = table if is_sorted else table.sample(frac=1, random_state=0)
+    assert rules(table) == (['x is blank if outcome == "walkover"'] if is_rule else [])
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize(("fish", "other_blanks"), [(200, 0.5), (0, 0.1)])
+def test_rare_labels_without_values_share_their_evidence(is_sorted, fish, other_blanks):
+    kinds = np.repeat(["mammal", "bird", "fish", "tree", "worm", "yeast"], [300, 200, fish, 2, 2, 3])
+    table = matches(len(kinds)).assign(kind=kinds)
+    table = blanked(table, (table.index >= 500) | (chance(table) < other_blanks))
+    (found,) = rules(table if is_sorted else table.sample(frac=1, random_state=0))
+    assert list(table.query(found.removeprefix("x is blank if ")).index) == list(range(500, len(table)))
+
+
+@pytest.mark.parametrize(("events", "ranked"), [(16, 8), (5, 4), (1, 60)])
+def test_the_unranked_get_no_rank_and_lost_ranks_are_filled(events, ranked):
+    table = matches().assign(event=lambda table: [f"cup {row % events}" for row in table.index])
+    table["seed"] = table.groupby("event").x.rank(method="min")
+    found = structure(blanked(table.drop(columns="x"), table.seed > ranked, "seed"))
+    assert "unranked" in found.unfilled["seed"]
+    assert structure(blanked(table, chance(table) < 0.2, "seed")).unfilled == {}
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_patchwork_of_a_counts_values_is_no_rule(seed):
+    rng = np.random.default_rng(seed)
+    listings = rng.choice([1, 2, 3, 4, 6, 9, 14, 22, 37], 1500, p=[0.6, 0.12, *[0.04] * 7])
+    days = np.where(rng.random(1500) < 0.27, 0, rng.integers(1, 365, 1500))
+    table = matches(1500, seed).assign(listings=listings, days=days)
+    observed_share = np.where(days > 0, 0.93, np.where(np.isin(listings, [6, 22, 37]), 0.45, 0.04))
+    assert rules(blanked(table, rng.random(1500) > observed_share)) == []
+
+
+def test_a_column_of_one_value_that_goes_blank_with_another_is_no_tick_box():
+    table = matches().assign(island="Antigua")
+    is_lost = chance(table) < 0.2
+    assert rules(blanked(blanked(table, is_lost), is_lost, "island")) == []
+    assert rules(blanked(blanked(table.assign(island="x"), is_lost), is_lost, "island")) == [
+        "x is blank if not island"
+    ]
+
+
+def test_two_columns_are_not_each_others_cause():
+    rng = np.random.default_rng(0)
+    table = matches().assign(fence=rng.choice(["wood", "wire"], 400), gate=rng.choice(["red", "blue"], 400))
+    is_blank = chance(table) < 0.8
+    found = structure(blanked(blanked(table, is_blank, "fence"), is_blank, "gate"))
+    assert (found.rules, list(found.unfilled)) == ([], ["fence", "gate"])

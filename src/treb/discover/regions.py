@@ -4,13 +4,13 @@ A region is a leaf of a decision tree of depth one or two that predicts whether 
 
 1. `shortlist_axes` picks the columns to split on, by z-scores of the blanks in their histograms.
 2. `RegionSearch` proposes splits from the histograms, and places each edge among the exact values.
-3. A region is accepted only if its edge is sharp: observed cells are common in a band of rows just outside,
-   and stop at the edge, by Fisher's exact test. Blanks that merely grow commoner with some value, as when
-   they are missing at random, have no such edge however many rows there are.
+3. A split is accepted if observed cells are common in a band of rows just outside its edge and stop at the
+   edge, by Fisher's exact test. Blanks that merely grow commoner with some value, as when they are missing at
+   random, have no such edge. A run of blanks counts as one observation, so an outage is no evidence.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self
@@ -24,16 +24,15 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.statistics import log_binomial
 
 # What a region needs to be accepted.
-MIN_ROWS = 8
-MAX_EXCEPTION_RATE = 0.03  # the share of its rows that may be observed,
+MIN_EDGE_EVIDENCE = 9.0  # -log p. It is below MIN_EVIDENCE, since to invent a value is the worse error.
+MAX_EXCEPTION_RATE = 0.03  # of the observed cells that it would have if it were like the rows just outside,
 MAX_EXTRA_EXCEPTIONS = 3  # and so many more
 MAX_OBSERVED_INSIDE = 0.2  # as a share of all the column's observed cells
-MIN_SHARPNESS = 8  # how many times commoner observed cells are just outside an edge than just inside
-MIN_BAND_ROWS, MIN_BAND_OBSERVED = 30, 15  # that the band just outside an edge holds,
+MIN_BAND_ROWS, MIN_BAND_OBSERVED = 30, 15  # that the band beside an edge holds,
 MIN_BAND_SHARE = 0.25  # and its size as a share of the region's
-MIN_EDGE_EVIDENCE = 9.0  # -log p, beyond what the choice among splits explains: one in 8,000
 
 # Limits on the work.
+MIN_ROWS = 3  # of a region
 BINS = 128  # of a histogram. The last holds the rows without a value.
 MAX_LEVELS = BINS - 1
 MAX_REGIONS = 6  # for one column
@@ -68,6 +67,9 @@ class Axis:
         bins = np.append(_bin_levels(counts[is_value]), BINS - 1).astype(np.uint8)
         return cls(levels[is_value], level.astype(np.int32), bins[level], sides)
 
+    def values(self, rows: IntArray) -> FloatArray:
+        return np.asarray(np.append(self.levels, np.nan)[self.level[rows]])
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -75,7 +77,7 @@ class Split:
     side: Side
     inside: BoolArray  # (levels,)
     outside: BoolArray  # (levels,). A level that is in neither did not occur in the rows that were split.
-    evidence: float  # -log p, or minus infinity if the edge is not sharp
+    evidence: float  # -log p, after Bonferroni's correction
 
     @property
     def rows(self) -> BoolArray:
@@ -89,9 +91,14 @@ def region_rows(region: Region) -> BoolArray:
     return np.asarray(np.logical_and.reduce([split.rows for split in region]))
 
 
-def max_exceptions(rows: FloatArray | IntArray | int) -> FloatArray:
-    """Return how many of so many rows may be observed, if the column does not apply to them."""
-    return np.asarray(MAX_EXCEPTION_RATE * rows + np.minimum(MAX_EXTRA_EXCEPTIONS, rows / 15))
+def max_exceptions(expected: FloatArray | IntArray | float) -> FloatArray:
+    """Return how many cases may break a rule, where so many would be `expected` to without it."""
+    return np.asarray(MAX_EXCEPTION_RATE * expected + np.minimum(MAX_EXTRA_EXCEPTIONS, expected / 15))
+
+
+def run_lengths(marks: BoolArray) -> IntArray:
+    """Return the length of the run of marks before each unmarked row, and after the last. Some are 0."""
+    return np.diff(np.flatnonzero(~marks), prepend=-1, append=len(marks)) - 1
 
 
 def shortlist_axes(
@@ -105,6 +112,7 @@ def shortlist_axes(
     rows = np.sort(np.random.default_rng(0).permutation(len(is_blank))[:sample_size])
     sample = is_blank[rows].astype(np.float32)
     sample = (sample - sample.mean(axis=0)) / np.sqrt(sample.var(axis=0)).clip(min=1e-3)
+    sample_max = sample.max(axis=0)  # a blank's value
 
     z_scores = np.zeros((len(axes), is_blank.shape[1]), np.float32)  # of the best split of each axis
     ones, column_starts = np.ones(len(rows), np.float32), np.arange(len(rows) + 1)
@@ -117,6 +125,9 @@ def shortlist_axes(
         for side in axis.sides:
             if side is Side.SUBSET:
                 excess, size = abs(bin_excess), bin_sizes
+                # Labels that are each too rare to show may be wholly blank together.
+                is_all_blank = bin_excess > (bin_sizes[:, None] - 0.5) * sample_max
+                z_scores[index] = np.sqrt(bin_sizes @ is_all_blank) * sample_max
             else:
                 excess, size = bin_excess[::side].cumsum(axis=0), bin_sizes[::side].cumsum()
             error = np.sqrt(np.maximum(size * (1 - size / len(rows)), 1))
@@ -135,22 +146,24 @@ def shortlist_axes(
 
 
 class RegionSearch:
-    """The search for one column. Its `axes` were shortlisted from `axis_count`, which the tests allow for.
+    """The search for one column. Its `axes` were shortlisted from others, which the tests allow for.
 
-    `is_outage` says whether the blanks of some rows are only a gap in recording, and so make no region.
+    `axis_counts` counts those by their sides. Each sort gets an equal share of the significance level, so
+    that a few columns of labels are not drowned by many numbers.
+    `time_orders` list the rows by each column that may tell when they were recorded.
     """
 
     def __init__(
         self,
         axes: Sequence[Axis],
         is_observed: BoolArray,
-        axis_count: int,
-        is_outage: Callable[[BoolArray], bool],
+        axis_counts: Mapping[tuple[Side, ...], int],
+        time_orders: Sequence[IntArray],
     ) -> None:
         self.axes = axes
         self.is_observed = is_observed
-        self.axis_count = axis_count
-        self.is_outage = is_outage
+        self.axis_counts = axis_counts
+        self.time_orders = time_orders
         self.options = [(axis, side) for axis in axes for side in axis.sides]
         self._histogram_codes = [2 * axis.bin + is_observed for axis in axes]
 
@@ -159,7 +172,7 @@ class RegionSearch:
         regions: list[Region] = []
         remaining = np.ones(len(self.is_observed), bool) if counted is None else counted.copy()
         while len(regions) < MAX_REGIONS and (remaining & ~self.is_observed).sum() >= MIN_ROWS:
-            accepted = (region for region in self._propose(remaining) if self._accepts(region, remaining))
+            accepted = (region for region in self._propose(remaining) if self._accepts(region))
             best = next(accepted, None)
             if best is None:
                 break
@@ -173,9 +186,8 @@ class RegionSearch:
 
     def single_split(self, axis: Axis, side: Side) -> Split | None:
         """Return the split of one axis that is a region by itself, even if `find_regions` passed it over."""
-        all_rows = np.ones(len(self.is_observed), bool)
-        split = self._place_edge(axis, side, all_rows)
-        return split if split and self._accepts((split,), all_rows) else None
+        split = self._place_edge(axis, side, np.ones(len(self.is_observed), bool))
+        return split if split and self._accepts((split,)) else None
 
     def _propose(self, remaining: BoolArray) -> Iterator[Region]:
         """Yield single splits, the best first, and then pairs of splits."""
@@ -209,14 +221,12 @@ class RegionSearch:
 
         # Put the bins in the order in which a split takes them. For a subset, the blankest come first.
         sides = np.array([[side] for _, side in self.options])
-        rates = _shrunk_rates(observed, sizes, total_observed / len(rows))
+        rates = (observed + 2 * total_observed / len(rows)) / (sizes + 2)  # shrunk, for the rare labels
         order = np.where(sides == Side.SUBSET, rates, sides * np.arange(MAX_LEVELS)).argsort(kind="stable")
         observed = np.take_along_axis(observed, order, 1).cumsum(axis=1)
         sizes = np.take_along_axis(sizes, order, 1).cumsum(axis=1)
 
-        # A subset of a number's values has more freedom, so it loses to a threshold that does as well.
-        penalty = np.array([[side is Side.SUBSET and len(axis.sides) > 1] for axis, side in self.options])
-        gains = _likelihood_gain(observed, sizes, total_observed, len(rows)) - penalty
+        gains = _likelihood_gain(observed, sizes, total_observed, len(rows))
         gains[(sizes < MIN_ROWS) | (sizes == sizes[:, -1:]) | (gains < MIN_EDGE_EVIDENCE)] = 0
         best_bins = np.zeros((len(order), BINS), bool)
         np.put_along_axis(best_bins, order, np.arange(MAX_LEVELS) <= gains.argmax(axis=1)[:, None], 1)
@@ -224,63 +234,58 @@ class RegionSearch:
         return gains.max(axis=1), pure_gains.max(axis=1), best_bins
 
     def _place_edge(self, axis: Axis, side: Side, within: BoolArray) -> Split | None:
-        """Return the split with the likeliest edge, placed among the exact values."""
+        """Return the split with the likeliest edge, placed among the exact values, and its evidence."""
         level, count = axis.level[within], len(axis.levels)
         sizes = np.bincount(level, minlength=count)[:count]
         observed = np.bincount(level[self.is_observed[within]], minlength=count)[:count]
-        is_ordered = side is not Side.SUBSET
-        is_pure = observed <= max_exceptions(sizes)
 
         # The region is the first levels in this order, up to and including the `edge`.
         order = np.flatnonzero(sizes)
-        if is_ordered:
+        may_join = (observed <= max_exceptions(sizes)) | (side is not Side.SUBSET)
+        if side is Side.SUBSET:
+            order = order[np.lexsort([observed[order] / sizes[order], ~may_join[order]])]
+        else:
             order = order[::side]
-        elif len(order):
-            rates = _shrunk_rates(observed[order], sizes[order], observed.sum() / sizes.sum())
-            order = order[np.lexsort([rates, ~is_pure[order]])]
         rows, hits = sizes[order].cumsum(), observed[order].cumsum()  # `hits` counts observed cells
-        allowed = ((hits <= max_exceptions(rows)) & (rows >= MIN_ROWS))[:-1]
-        if not is_ordered:
-            allowed &= is_pure[order][:-1]
+        rate_outside = (hits[-1:] - hits) / (rows[-1:] - rows).clip(min=1)
+        allowed = (may_join[order] & (hits <= max_exceptions(rows * rate_outside)))[:-1]
         if not allowed.any():
             return None
 
-        # A first edge compares the region with all other rows. The band next to it then places it better.
-        edge = int(np.where(allowed, _likelihood_gain(hits, rows, hits[-1], rows[-1])[:-1], -np.inf).argmax())
-        band_rows, band_hits = _band_outside(rows, hits, edge)
-        rate_outside = (band_hits + 0.5) / (band_rows + 1)
-        rate_inside = min((hits[edge] + 0.5) / (rows[edge] + 1), rate_outside / MIN_SHARPNESS)
-        levels_chosen = np.ones(len(order)) if is_ordered else np.arange(len(order)) + 1
-        log_choices = math.log(len(order)) * levels_chosen
-        per_blank = math.log((1 - rate_inside) / (1 - rate_outside))
-        log_likelihood = (rows - hits) * per_blank + hits * math.log(rate_inside / rate_outside)
-        edge = int(np.where(allowed, (log_likelihood - log_choices)[:-1], -np.inf).argmax())
-
         inside = np.zeros(count, bool)
-        inside[order[: edge + 1]] = True
-        outside = (sizes > 0) & ~inside
-        if is_ordered:  # a threshold also takes the levels that these rows lack
-            inside = side * np.arange(count) <= side * order[edge]
-        # Choosing a subset of many labels takes no more than one bit for each.
-        log_hypotheses = min(log_choices[edge], len(order) * math.log(2)) + math.log(self.axis_count)
-        evidence = _edge_evidence(rows, hits, edge, is_ordered) - log_hypotheses
-        return Split(axis, side, inside, outside, evidence)
+        if side is Side.SUBSET:
+            # Every label without values goes in, and the rare ones share the evidence of the others.
+            edge = int(np.flatnonzero(allowed)[-1])
+            inside[order[: edge + 1]] = True
+            small_labels = int((sizes[order] <= rows[edge]).sum())  # no other fits in a region of this size
+            log_choices = log_binomial(small_labels, edge + 1)
+        else:
+            edge = _likeliest_threshold(rows, hits, allowed)
+            inside = side * np.arange(count) <= side * order[edge]  # with the levels that these rows lack
+            log_choices = math.log(edge + 1)
 
-    def _accepts(self, region: Region, remaining: BoolArray) -> bool:
-        evidence = min(split.evidence for split in region)
-        if evidence < MIN_EDGE_EVIDENCE:
-            return False
-        inside = region_rows(region)
-        if self.is_observed[inside].sum() > MAX_OBSERVED_INSIDE * self.is_observed.sum():
-            return False
-        inside &= remaining
-        is_blank_outside = ~self.is_observed[remaining & ~inside]
-        if is_blank_outside.sum() > inside.sum():
-            # Most blanks have some other cause, of which this region may be just the far end. Be stricter.
-            if self.is_observed[inside].sum() > MAX_EXCEPTION_RATE * inside.sum() + 1:
-                return False
-            evidence /= 2 * _design_effect(is_blank_outside)
-        return evidence >= MIN_EDGE_EVIDENCE and not self.is_outage(inside)
+        evidence = _edge_evidence(rows, hits, edge, is_ordered=side is not Side.SUBSET)
+        if evidence > MIN_EDGE_EVIDENCE:
+            is_label = side is Side.SUBSET or edge == 0
+            evidence /= self._rows_per_observation(np.append(inside, False)[axis.level], within, is_label)
+        evidence -= log_choices + math.log(self.axis_counts[axis.sides] * len(self.axis_counts))
+        return Split(axis, side, inside, (sizes > 0) & ~inside, evidence)
+
+    def _rows_per_observation(self, inside: BoolArray, within: BoolArray, is_label: bool) -> float:
+        """Return how many of a region's rows are worth one, since its blanks come in runs.
+
+        In the saved order, a label explains the runs that stop where it does: the table is just sorted by it.
+        A threshold does not, since every run in a sorted column begins at some value.
+        """
+        is_gap = inside | ~self.is_observed
+        orders = [order[within[order]] for order in self.time_orders]
+        if not (is_label and _runs_stop_at_edges(inside[within], is_gap[within])):
+            orders.append(np.flatnonzero(within))
+        return max([1.0, *(_design_effect(inside[order], is_gap[order]) for order in orders)])
+
+    def _accepts(self, region: Region) -> bool:
+        has_evidence = all(split.evidence >= MIN_EDGE_EVIDENCE for split in region)
+        return has_evidence and bool(region_rows(region)[self.is_observed].mean() <= MAX_OBSERVED_INSIDE)
 
 
 def _bin_levels(counts: IntArray) -> IntArray:
@@ -289,18 +294,13 @@ def _bin_levels(counts: IntArray) -> IntArray:
         return np.arange(len(counts))
     cumulative = counts.cumsum()
     total = cumulative[-1]
-    tail = np.geomspace(MIN_ROWS, max(total / 24, MIN_ROWS), 8)
+    tail = np.geomspace(8, max(total / 24, 8), 8)
     cuts = np.searchsorted(cumulative, [*tail, *np.linspace(0, total, 24), *(total - tail)])
     return np.searchsorted(np.union1d(cuts - 1, cuts), np.arange(len(counts)))
 
 
 def _best(gains: FloatArray, count: int) -> list[int]:
     return [int(index) for index in (-gains).argsort(kind="stable")[:count] if gains[index] > 0]
-
-
-def _shrunk_rates(observed: IntArray, sizes: IntArray, overall_rate: float) -> FloatArray:
-    """Return the shares of observed cells, shrunk so that a label with few rows is not extreme."""
-    return np.asarray((observed + 2 * overall_rate) / (sizes + 2))
 
 
 def _likelihood_gain(observed: IntArray, sizes: IntArray, total_observed: int, total_rows: int) -> FloatArray:
@@ -314,6 +314,17 @@ def _likelihood_gain(observed: IntArray, sizes: IntArray, total_observed: int, t
     return np.where(observed * total_rows < total_observed * sizes, gain, 0)
 
 
+def _likeliest_threshold(rows: IntArray, hits: IntArray, allowed: BoolArray) -> int:
+    """Place an edge against all the other rows, and then place it better against the band next to it."""
+    edge = int(np.where(allowed, _likelihood_gain(hits, rows, hits[-1], rows[-1])[:-1], -np.inf).argmax())
+    band_rows, band_hits = _band_outside(rows, hits, edge)
+    rate_outside = (band_hits + 0.5) / (band_rows + 1)
+    rate_inside = min((hits[edge] + 0.5) / (rows[edge] + 1), MAX_EXCEPTION_RATE * rate_outside)
+    per_blank = math.log((1 - rate_inside) / (1 - rate_outside))
+    log_likelihood = (rows - hits) * per_blank + hits * math.log(rate_inside / rate_outside)
+    return int(np.where(allowed, log_likelihood[:-1], -np.inf).argmax())
+
+
 def _band_outside(rows: IntArray, hits: IntArray, edge: int) -> tuple[int, int]:
     """Count the rows just outside an edge, and their observed cells. `rows` and `hits` are running totals."""
     enough_rows = np.searchsorted(rows, rows[edge] + max(MIN_BAND_ROWS, MIN_BAND_SHARE * rows[edge]))
@@ -323,22 +334,33 @@ def _band_outside(rows: IntArray, hits: IntArray, edge: int) -> tuple[int, int]:
 
 
 def _edge_evidence(rows: IntArray, hits: IntArray, edge: int, is_ordered: bool) -> float:
-    """Return -log p of Fisher's test of a region against the band outside it, if their edge is sharp."""
+    """Return -log p of Fisher's test of a region against the band outside it, or 0 if it has many values."""
     band_rows, band_hits = _band_outside(rows, hits, edge)
     region_size, region_hits = int(rows[edge]), int(hits[edge])
-    rate_inside = region_hits / region_size
-    if is_ordered:  # the band just inside the edge must be nearly blank too
-        start = np.searchsorted(rows, region_size - max(MIN_BAND_ROWS, MIN_BAND_SHARE * region_size), "right")
-        if start > 0:
-            rate_at_edge = (region_hits - hits[start - 1] - 1) / (region_size - rows[start - 1])
-            rate_inside = max(rate_inside, rate_at_edge)
-    if MIN_SHARPNESS * rate_inside > band_hits / band_rows:
-        return -math.inf
+    if region_hits > max_exceptions(region_size * band_hits / band_rows):
+        return 0.0
+    start = np.searchsorted(rows, region_size - max(MIN_BAND_ROWS, MIN_BAND_SHARE * region_size), "right")
+    if is_ordered and start > 0:  # the band just inside the edge must be as blank
+        expected = (region_size - rows[start - 1]) * band_hits / band_rows
+        if region_hits - hits[start - 1] > max_exceptions(expected):
+            return 0.0
     log_ways = log_binomial(region_size, region_hits) + log_binomial(band_rows, band_hits)
     return float(log_binomial(region_size + band_rows, region_hits + band_hits) - log_ways)
 
 
-def _design_effect(is_blank: BoolArray) -> float:
-    """Return how many rows are worth one, where blanks come in runs, as a panel's do country by country."""
-    changes = int(np.count_nonzero(is_blank[1:] != is_blank[:-1]))
-    return max(1.0, 4 * len(is_blank) * float(is_blank.var()) / max(changes, 1) - 1)
+def _design_effect(inside: BoolArray, is_gap: BoolArray) -> float:
+    """Return how many of a region's rows lie in a typical row's gap, over how many would if shuffled."""
+    rows_by_gap = np.bincount((~is_gap).cumsum()[inside])
+    rows = max(rows_by_gap.sum(), 1)
+    if_shuffled = 1 + 2 * (rows - 1) / ((~is_gap).sum() + 2)
+    return float(rows_by_gap @ rows_by_gap / rows / if_shuffled)
+
+
+def _runs_stop_at_edges(inside: BoolArray, is_gap: BoolArray) -> bool:
+    """Return whether the blanks beside a region's rows run on no further than the other blanks do."""
+    is_other_blank = is_gap & ~inside
+    lengths = run_lengths(is_other_blank)
+    is_bound_inside = np.r_[False, inside[~is_other_blank], False]  # the rows between which those runs lie
+    is_beside = is_bound_inside[:-1] | is_bound_inside[1:]
+    overruns = lengths[is_beside & (lengths > 0)]
+    return not len(overruns) or bool(overruns.mean() <= lengths[~is_beside].max(initial=0) + 1)

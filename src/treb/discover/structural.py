@@ -2,24 +2,24 @@
 
 A man has no age at first pregnancy, and the living have no date of death. `find_structure` has the steps:
 
-1. Each column, its blanks, and comparisons of dates become axes on which the rows can be split.
+1. Each column, its blanks, and comparisons of two columns become axes on which the rows can be split.
 2. For each column with blanks, `regions.py` finds the regions of those axes in which it is almost never
-   observed. A region that is only an outage, a few stretches of time without records, does not count.
-3. A column is left wholly unfilled if it has too few values, dates an event that need not happen, or is
-   mostly blank with no way to say "none". The last two are judged partly by the columns' names.
+   observed, and which are more than an outage.
+3. A column is left wholly unfilled if it has too few values, ranks only some rows, dates an event that need
+   not happen, or is mostly blank with no way to say "none".
 4. Each region of the other columns is written as a rule, such as `births is blank if sex == "m"`.
 """
 
 import math
-import re
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
 from treb.discover.regions import (
     MAX_LEVELS,
+    MIN_EDGE_EVIDENCE,
     Axis,
     Region,
     RegionSearch,
@@ -27,48 +27,45 @@ from treb.discover.regions import (
     Split,
     max_exceptions,
     region_rows,
+    run_lengths,
     shortlist_axes,
 )
 from treb.rules.columns import is_quantity, labels_by_code, read_column
 from treb.rules.parsing import quote_name
-from treb.table.cells import Cells
+from treb.table.cells import BLANK, Cells
 from treb.table.identifiers import identifies_person
-from treb.table.names import BIRTH
+from treb.table.names import PersonalHints
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, Family, label_text
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.statistics import average_ranks, correlation_z_scores, log_binomial
 from treb.util.wording import counted
 
 # When a whole column is left unfilled.
 MIN_BLANKS_IF_SPARSE = 4  # for it to have too few values to learn from,
 ENOUGH_VALUES = 30  # which this many never are
 MIN_BLANKS = 10  # for its blanks to mean "no event" or "none"
-MIN_EVENT_BLANK_SHARE = 0.4  # for a year to date an event, if its name does not say so
-MIN_NONE_BLANK_SHARE = 2 / 3  # for its blanks to mean "none"
-MIN_CORRELATION, MIN_Z = 0.3, 4.0  # with another column, which shows that it is a measurement after all
-MAX_LABELS_TESTED = 3  # the commonest, for such a correlation
+MIN_MEANINGFUL_BLANK_SHARE = 0.4  # for them to mean "no event", or "no" in a tick box
+MIN_NONE_BLANK_SHARE = 2 / 3  # for them to mean "none"
+MIN_CORRELATION = 0.3  # with another column, which shows that it is a measurement after all
+MAX_OUTAGES = 4  # blanks that nearly all lie in no more runs mean nothing
+NEARLY_ALL = 0.9
 
 # Regions.
-NEARLY_ALL = 0.9
-MAX_OUTAGES = 4  # blanks that lie in no more stretches of time are outages
 MAX_CODES = 5  # a number with no more values is taken for a label
-MIN_OVERLAP = 0.3  # of two times' ranges, for them to be compared, as a visit's day is with the day of death
+MIN_OVERLAP = 0.3  # of two ranges, for them to be compared, as a visit's day is with the day of death
 MAX_LISTED_LABELS = 8  # in a rule, before `not in` is tried
 
 # Limits on the work.
 MAX_ROWS = 250_000
-MAX_COMPARISONS = 60
+MAX_COMPARISONS = 20
+MAX_LABELS_TESTED = 3  # the commonest, for a correlation
+MAX_CORRELATED_ROWS = 1_000
 MAX_COLUMNS = 256  # of a wide table
 MAX_ANNOTATION_DISTANCE = 8  # in columns, from one that is no number
 
-YEAR_WORDS = {"year", "yr"}
-TIME_WORDS = YEAR_WORDS | {"quarter", "month", "week", "day", "hour", "date", "time", "timestamp", "period"}
-TIME_OR_AGE_WORDS = TIME_WORDS | {"visit", "wave", "age"}
-EVENT_WORD = re.compile(
-    r"death|died|dead|deceased|divorced?|widowed|retire(d|ment)|relapsed?|recurrence|churn(ed)?|cancel\w*"
-    r"|terminat\w+|exit|quit|left|end(ed)?|closed?|closure|dissolved|demolished|withdr\w+|dropout|event"
-)
 NONE_LABELS = {"none", "no", "n", "false", "0", "never", "absent", "nothing"}
+TICK_LABELS = {"x", "y", "yes", "true", "1", "✓"}
 
 
 @dataclass(frozen=True)
@@ -105,10 +102,7 @@ def find_structure(
             if regions.get(name):
                 regions[name] = searches[name].find_regions(~is_repeat[table.rows])
     for name in searches:
-        # A region may have no blanks either, if its cells hold unparsed values or declared codes.
-        regions[name] = [
-            region for region in regions[name] if table.is_blank[name][region_rows(region)].any()
-        ]
+        regions[name] = [region for region in regions[name] if table.makes_rule(name, region)]
 
     unfilled = {}
     for column in table.targets:
@@ -161,8 +155,10 @@ class _Table:
         self.is_blank = {column.name: cells[column.name].blank[self.rows] for column in self.columns}
         self.is_observed = {column.name: cells[column.name].answered[self.rows] for column in self.columns}
         self.blank_shares = np.array([column.blanks / schema.rows for column in self.columns])
+        self.time_orders = self._find_time_orders()
         self.sources: dict[Axis, _AxisSource] = {}
-        self._add_axes()
+        self._add_value_axes()
+        self._add_blank_axes()
 
     def _values(self, column: Column) -> FloatArray:
         values = read_column(column, self.cells[column.name])[self.rows]
@@ -170,71 +166,96 @@ class _Table:
 
     # Steps 1 and 2: axes and regions
 
-    def _add_axes(self) -> None:
-        def add(values: FloatArray, sides: tuple[Side, ...], source: _AxisSource) -> None:
-            self.sources[Axis.from_values(values, sides)] = source
+    def _find_time_orders(self) -> list[IntArray]:
+        """Return the rows in the order of each date, year and stated time. Ties are in a random order."""
+        shuffled = np.random.default_rng(0).permutation(len(self.rows))
+        orders = []
+        for column in self.schema.engine_columns:
+            is_time = column.name in self.schema.keys.time or self._is_dated(column)
+            if is_time and column.blanks <= self.schema.rows / 2 and not _is_birth(column):
+                times = self._values(column)
+                rows = shuffled[~np.isnan(times[shuffled])]
+                orders.append(rows[times[rows].argsort(kind="stable")])
+        return orders
 
+    def _is_dated(self, column: Column) -> bool:
+        """Return whether a column holds dates or years."""
+        if column.kind is Kind.NUMBER and column.domain.decimals == 0:
+            values = self._values(column)
+            return not ((values < 1700) | (values > 2100)).any()
+        return column.kind is Kind.DATE
+
+    def _add_value_axes(self) -> None:
         # Only the engine's columns are split by value, so that a rule holds no label that the model lacks.
-        times = []
+        quantities = []
         for column in self.schema.engine_columns:
             is_clock_time = column.family in (Family.TIME, Family.DURATION)
             if column.personal or is_clock_time or len(column.labels) > MAX_LEVELS:
                 continue
             values = self._values(column)
-            if is_quantity(column) and (_is_time(column) or _is_named_as_event(column)):
-                times.append((column, values))
+            if is_quantity(column):
+                quantities.append((column, values))
             if column.name not in self.schema.keys.time:
-                add(
-                    np.floor(values) if column.kind is Kind.DATE else values,
-                    _sides(column),
-                    _AxisSource(column),
-                )
+                levels = np.floor(values) if column.kind is Kind.DATE else values
+                self.sources[Axis.from_values(levels, self._sides(column))] = _AxisSource(column)
 
-        # Blanks that go together prove nothing, unless one of them says that there was no such thing.
+        for first, second in _comparable_pairs(quantities):
+            (column, values), (other, other_values) = quantities[first], quantities[second]
+            axis = Axis.from_values(np.sign(values - other_values), (Side.LOW, Side.HIGH))
+            self.sources[axis] = _AxisSource(column, compared_with=other)
+
+    def _sides(self, column: Column) -> tuple[Side, ...]:
+        if column.kind is Kind.TICK_BOX:
+            # Any column with one value and some blanks is read as a tick box, even if they were just lost.
+            is_tick = label_text(column.labels[0]).strip().casefold() in TICK_LABELS
+            if not is_tick and column.blanks < MIN_MEANINGFUL_BLANK_SHARE * self.schema.rows:
+                return (Side.HIGH,)
+        if not is_quantity(column):
+            return (Side.SUBSET,)
+        if 2 < len(column.domain.values) <= MAX_CODES:
+            return (Side.LOW, Side.HIGH, Side.SUBSET)
+        return (Side.LOW, Side.HIGH)
+
+    def _add_blank_axes(self) -> None:
+        """Blanks that go together prove nothing, unless one of them says that there was no such thing."""
         incomplete = [column for column in self.columns if column.blanks and column.kind is not Kind.TICK_BOX]
         meaningful = [c for c in incomplete if self._dates_an_event(c) or (c.labels and self._means_none(c))]
         for side, columns in ((Side.LOW, incomplete), (Side.HIGH, meaningful)):
             for column in columns:
-                add(
-                    self.is_blank[column.name].astype(float), (side,), _AxisSource(column, is_blank_flag=True)
-                )
-
-        for first, second in _comparable_pairs(times):
-            (column, values), (other, other_values) = times[first], times[second]
-            add(
-                np.sign(values - other_values),
-                (Side.LOW, Side.HIGH),
-                _AxisSource(column, compared_with=other),
-            )
+                axis = Axis.from_values(self.is_blank[column.name].astype(float), (side,))
+                self.sources[axis] = _AxisSource(column, is_blank_flag=True)
 
     def region_searches(self) -> dict[Hashable, RegionSearch]:
         """Set up a search for each column whose blanks gather on some axis other than its own."""
+        axes = list(self.sources)
         own_axes: dict[Hashable, list[int]] = {column.name: [] for column in self.schema.columns}
         for index, source in enumerate(self.sources.values()):
             own_axes[source.column.name].append(index)
             if source.compared_with:
                 own_axes[source.compared_with.name].append(index)
+        # A column whose blank is a cause has no such cause itself, so that no two rules explain each other.
+        causes = [index for index, axis in enumerate(axes) if self._is_blank_cause(axis)]
+        for index in causes:
+            own_axes[self.sources[axes[index]].column.name] += causes
         names = [column.name for column in self.targets]
         is_missing = np.column_stack([~self.is_observed[name] for name in names])
-        shortlists = shortlist_axes(list(self.sources), is_missing, [own_axes[name] for name in names])
-        searches = {}
-        for name, axes in zip(names, shortlists, strict=True):
-            if axes:
-                outages = _Outages(self._timelines, ~self.is_observed[name])
-                searches[name] = RegionSearch(
-                    axes, self.is_observed[name], len(self.sources), outages.explain
-                )
-        return searches
+        shortlists = shortlist_axes(axes, is_missing, [own_axes[name] for name in names])
+        axis_counts = Counter(axis.sides for axis in axes)
+        return {
+            name: RegionSearch(shortlist, self.is_observed[name], axis_counts, self.time_orders)
+            for name, shortlist in zip(names, shortlists, strict=True)
+            if shortlist
+        }
 
-    @cached_property
-    def _timelines(self) -> list["_Timeline"]:
-        timelines: list[_Timeline] = []
-        for column in self.schema.engine_columns:
-            if is_quantity(column) and column.blanks <= self.schema.rows / 2:
-                timelines += _read_timelines(
-                    column, self._values(column), column.name in self.schema.keys.time
-                )
-        return timelines
+    def makes_rule(self, name: Hashable, region: Region) -> bool:
+        # A blank that is a cause only in some rows is of two kinds, and one merely goes with this column's.
+        if len(region) > 1 and any(self._is_blank_cause(split.axis) for split in region):
+            return False
+        # A region may have no blanks, if its cells hold unparsed values or declared codes.
+        return bool(self.is_blank[name][region_rows(region)].any())
+
+    def _is_blank_cause(self, axis: Axis) -> bool:
+        return self.sources[axis].is_blank_flag and Side.HIGH in axis.sides
 
     def _is_category(self, axis: Axis) -> bool:
         source = self.sources[axis]
@@ -252,6 +273,8 @@ class _Table:
         blanks_outside = int((is_blank & is_outside).sum())
         if reason := _why_too_sparse(int(self.is_observed[column.name].sum()), blanks_outside):
             return reason
+        if blanks_outside and self._ranks_only_some_rows(column):
+            return "it ranks rows from 1 with no rank missing, so a blank may mean unranked"
         # A status column says who had the event. That the young are all alive says nothing of the others.
         single_axes = [region[0].axis for region in regions if len(region) == 1]
         has_status = any(self._is_category(a) and not self.sources[a].is_blank_flag for a in single_axes)
@@ -270,49 +293,67 @@ class _Table:
         shares = self.blank_shares[[other is not column for other in self.columns]]
         return float(np.quantile(shares, 1 / 3, method="lower")) if len(shares) else 1.0
 
+    def _is_outage(self, column: Column) -> bool:
+        """Return whether nearly all a column's blanks lie in a few runs, in the saved order or in time."""
+        is_blank = self.is_blank[column.name]
+        for ordered in (is_blank, *(is_blank[order] for order in self.time_orders)):
+            if np.sort(run_lengths(ordered))[-MAX_OUTAGES:].sum() >= NEARLY_ALL * is_blank.sum():
+                return True
+        return False
+
+    def _ranks_only_some_rows(self, column: Column) -> bool:
+        """Return whether a column's values are the ranks 1, 2, 3 and so on, of all rows or within groups.
+
+        Had some been lost, there would be gaps among them.
+        """
+        if column.kind is not Kind.NUMBER or column.domain.decimals != 0:
+            return False
+        values = self._values(column)
+        firsts = (values == 1).sum()
+        if not firsts or (values < 1).any():
+            return False
+        groupings = [np.zeros(len(values), np.int64)]
+        for other in self.schema.table_columns:
+            cells = self.cells.get(other.name)
+            if cells is not None and other is not column and firsts / 2 <= len(cells.distinct) <= 2 * firsts:
+                groupings.append(cells.index[self.rows] - BLANK)
+        evidence = max(_ranking_evidence(values, groups) for groups in groupings) - math.log(len(groupings))
+        return evidence >= MIN_EDGE_EVIDENCE and not self._is_outage(column)
+
     def _dates_an_event(self, column: Column) -> bool:
-        """Return whether a column is the time of an event that need not happen, such as a death."""
+        """Return whether a column is the time of an event that need not happen, such as a death.
+
+        It is far emptier than the other columns. Either much of it is blank, or those who began last are.
+        """
         blank_share = column.blanks / self.schema.rows
-        is_named = _is_named_as_event(column)
-        if not is_quantity(column) or not (is_named or blank_share >= MIN_EVENT_BLANK_SHARE):
+        if not self._is_dated(column) or _is_birth(column) or self._is_outage(column):
             return False
         if blank_share <= 2 * self._background_blank_share(column):
             return False
-        if is_named and _is_time(column):
-            return True
-        years = self._values(column)
-        if not _are_years(column, years):
-            return False
-        return is_named or self._follows_another_year(column, years)
-
-    def _follows_another_year(self, column: Column, years: FloatArray) -> bool:
-        for other in self.columns:
-            if other.kind is Kind.NUMBER and other.blanks < column.blanks / 2:
-                starts = self._values(other)
-                in_order, out_of_order = int((starts <= years).sum()), (starts > years).sum()
-                if _are_years(other, starts) and out_of_order <= max_exceptions(in_order):
-                    return True
-        return False
+        return blank_share >= MIN_MEANINGFUL_BLANK_SHARE or any(
+            _is_censored(self._values(other), self._values(column))
+            for other in self.columns
+            if other is not column and other.kind is column.kind and self._is_dated(other)
+        )
 
     def _means_none(self, column: Column) -> bool:
         """Return whether a column is mostly blank, and has no value of its own for "none"."""
         observed_share = 1 - column.blanks / self.schema.rows
         if observed_share > (1 - self._background_blank_share(column)) / 2:
             return False
-        if observed_share > 1 - MIN_NONE_BLANK_SHARE and not self._is_optional_label(column):
+        # Fewer blanks are enough for the like of a coupon code: several labels that the row does not predict.
+        if observed_share > 1 - MIN_NONE_BLANK_SHARE and (
+            column.kind is not Kind.CATEGORY or len(column.labels) <= 2 or self._is_predictable(column)
+        ):
             return False
-        is_blank = self.is_blank[column.name]
-        if self._is_recorded_once_per_group(column) or _Outages(self._timelines, is_blank).explain(is_blank):
+        if self._is_recorded_once_per_group(column) or self._is_outage(column):
             return False
         if column.labels:
             return not any(label_text(label).strip().casefold() in NONE_LABELS for label in column.labels)
-        values = self._values(column)
-        if _are_years(column, values):
-            return True
         # A number may just be measured in few rows: if it is a series, can be 0, or relates to other columns.
-        if (self.schema.keys.time and not self.schema.keys.loose) or (values <= 0).any():
+        if (self.schema.keys.time and not self.schema.keys.loose) or (self._values(column) <= 0).any():
             return False
-        return 0 < len(column.domain.values) <= 2 or not self._is_predictable(column, values)
+        return 0 < len(column.domain.values) <= 2 or not self._is_predictable(column)
 
     def _is_recorded_once_per_group(self, column: Column) -> bool:
         """Return whether most groups have one value, as when sex is recorded at the first visit only."""
@@ -325,30 +366,15 @@ class _Table:
         group_values = len(np.unique(np.column_stack([groups, cells.index])[cells.observed], axis=0))
         return groups_with_value >= max(2 / 3 * all_groups, NEARLY_ALL * group_values)
 
-    def _is_optional_label(self, column: Column) -> bool:
-        """Return whether a column is like a coupon code: several labels, which the row does not predict."""
-        if column.kind is not Kind.CATEGORY or len(column.labels) <= 2:
-            return False
-        codes = self._values(column)
-        commonest = (-np.bincount(codes[~np.isnan(codes)].astype(int))).argsort()[:MAX_LABELS_TESTED]
-        indicators = (np.where(np.isnan(codes), np.nan, codes == code) for code in commonest)
-        return not any(self._is_predictable(column, indicator) for indicator in indicators)
-
-    def _is_predictable(self, column: Column, values: FloatArray) -> bool:
-        """Return whether another column explains a significant share of the variance of the values' ranks."""
-        rows = np.flatnonzero(~np.isnan(values))
-        rows = rows[:: 1 + len(rows) // 1_000]
-        ranks = np.searchsorted(np.sort(values[rows]), values[rows])
-        for axis, source in self.sources.items():
-            has_value = axis.level[rows] < len(axis.levels)
-            count = has_value.sum()
-            if source.column is column or source.is_blank_flag or source.compared_with or count < MIN_BLANKS:
-                continue
-            bins = axis.bin[rows][has_value].astype(int)
-            r2, parameters = _r_squared(ranks[has_value], bins, is_ordered=Side.LOW in axis.sides)
-            if r2 >= MIN_CORRELATION**2 and r2 * count >= parameters + MIN_Z**2 * math.sqrt(parameters):
-                return True
-        return False
+    def _is_predictable(self, column: Column) -> bool:
+        rows = np.flatnonzero(self.is_observed[column.name])
+        rows = rows[:: 1 + len(rows) // MAX_CORRELATED_ROWS]
+        outcomes = _numeric_features(column, self._values(column)[rows])
+        return any(
+            _is_correlated(_numeric_features(source.column, axis.values(rows)), outcomes)
+            for axis, source in self.sources.items()
+            if source.column is not column and not source.is_blank_flag and not source.compared_with
+        )
 
     # Step 4: rules and markers
 
@@ -418,121 +444,72 @@ class _Table:
         return {name: [marker for marker in predictors if marker in markers[name]] for name in markers}
 
 
-def _sides(column: Column) -> tuple[Side, ...]:
-    if not is_quantity(column):
-        return (Side.SUBSET,)
-    return (Side.LOW, Side.HIGH, Side.SUBSET) if column.domain.values else (Side.LOW, Side.HIGH)
+def _is_birth(column: Column) -> bool:
+    """No value tells a date of birth, which all have, from that of a record or an event. So its name does."""
+    return PersonalHints(column.name).birth
 
 
-def _comparable_pairs(times: Sequence[tuple[Column, FloatArray]]) -> list[tuple[int, int]]:
-    """Return the indices of the pairs of times whose ranges overlap most. A date pairs only with a date."""
-    if len(times) < 2:
+def _is_censored(starts: FloatArray, ends: FloatArray) -> bool:
+    """Return whether the ends follow the starts, and the late starts are those that lack an end."""
+    starts, ends = starts[~np.isnan(starts), None], ends[~np.isnan(starts), None]
+    is_blank = np.isnan(ends)
+    if (starts > ends).sum() > max_exceptions(int((starts < ends).sum())):
+        return False
+    return _is_correlated(starts, is_blank) and bool(starts[is_blank].mean() > starts.mean())
+
+
+def _comparable_pairs(quantities: Sequence[tuple[Column, FloatArray]]) -> list[tuple[int, int]]:
+    """Return the indices of the pairs that may be a record's time and an event's, the likeliest first.
+
+    Their ranges overlap, and an event's column has many blanks. A date pairs only with a date.
+    """
+    if len(quantities) < 2:
         return []
-    low, high = np.zeros((2, len(times)))
-    for index, (_, values) in enumerate(times):
-        if np.isfinite(values).any():
+    low, high, blank_share = np.zeros((3, len(quantities)))
+    for index, (_, values) in enumerate(quantities):
+        blank_share[index] = np.isnan(values).mean()
+        if blank_share[index] < 1:
             low[index], high[index] = np.quantile(values[~np.isnan(values)], [0.05, 0.95])
     with np.errstate(all="ignore"):
         intersection = np.minimum.outer(high, high) - np.maximum.outer(low, low)
         overlap = np.nan_to_num(intersection / (np.maximum.outer(high, high) - np.minimum.outer(low, low)))
-    is_date = np.array([column.kind is Kind.DATE for column, _ in times])
+    is_date = np.array([column.kind is Kind.DATE for column, _ in quantities])
     overlap = np.triu(overlap * (is_date[:, None] == is_date), 1)
     first, second = np.nonzero(overlap >= MIN_OVERLAP)
-    best = (-overlap[first, second]).argsort(kind="stable")[:MAX_COMPARISONS]
+    priority = overlap[first, second] + np.abs(blank_share[first] - blank_share[second])
+    best = (-priority).argsort(kind="stable")[:MAX_COMPARISONS]
     return list(zip(first[best].tolist(), second[best].tolist(), strict=True))
 
 
-def _r_squared(ranks: IntArray, bins: IntArray, is_ordered: bool) -> tuple[float, int]:
-    """Return the R² of a line through the bins, or of a mean for each, and the number of parameters."""
-    centred = ranks - ranks.mean()
-    if is_ordered:
-        x = bins - bins.mean()
-        explained, parameters = (x @ centred) ** 2 / (x @ x or 1), 1
-    else:
-        sizes = np.bincount(bins)
-        explained = (np.bincount(bins, centred) ** 2 / sizes.clip(min=1)).sum()
-        parameters = int(np.count_nonzero(sizes))
-    return float(explained / (centred @ centred or 1)), parameters
+def _numeric_features(column: Column, values: FloatArray) -> FloatArray:
+    """Return (rows, features): the ranks of ordered values, or indicators of the commonest labels."""
+    if column.kind is Kind.CATEGORY:
+        codes, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        return np.asarray(values[:, None] == codes[(-counts).argsort()[:MAX_LABELS_TESTED]], float)
+    ranks = average_ranks(values[:, None])
+    return np.where(np.isnan(ranks), ((~np.isnan(ranks)).sum() + 1) / 2, ranks)
 
 
-# Outages
-
-
-@dataclass(frozen=True)
-class _Timeline:
-    """When each row was recorded. Ticks number the times of each series in turn."""
-
-    tick: IntArray  # (rows,), with -1 for an unknown time
-    series: IntArray  # (ticks,)
-
-
-def _read_timelines(column: Column, values: FloatArray, is_time_key: bool) -> Iterator[_Timeline]:
-    """Yield the ways in which a column could give the time of recording."""
-    words, is_known = _name_words(column), ~np.isnan(values)
-    steps = np.diff(values[is_known])
-    if not steps.any() or words & BIRTH or identifies_person(column) or _is_named_as_event(column):
-        return
-    is_monotonic = (steps > 0).all() or (steps < 0).all()
-    counts_rows = is_monotonic and np.isclose(steps, np.median(steps)).mean() >= NEARLY_ALL
-    if is_time_key or column.kind is Kind.DATE or words <= YEAR_WORDS or counts_rows:
-        # One calendar for all the rows.
-        times, tick = np.unique(values, return_inverse=True)
-        yield _Timeline(np.where(is_known, tick, -1), np.zeros(len(times), int))
-    if (is_time_key or words & TIME_WORDS) and (steps > 0).sum() >= 3 * (steps < 0).sum():
-        # Several series one under the other, where each fall in the time starts the next.
-        yield _Timeline(np.where(is_known, is_known.cumsum() - 1, -1), np.append(0, (steps < 0).cumsum()))
-
-
-@dataclass(frozen=True)
-class _Outages:
-    """The stretches of time in which one column was not recorded."""
-
-    timelines: Sequence[_Timeline]
-    is_blank: BoolArray
-
-    def explain(self, rows: BoolArray) -> bool:
-        """Return whether nearly all the blanks of these rows lie in a few outages."""
-        for timeline, outage_by_tick in zip(self.timelines, self._outage_numbers, strict=True):
-            outages = outage_by_tick[timeline.tick[rows & self.is_blank & (timeline.tick >= 0)]]
-            largest = np.sort(np.bincount(outages[outages > 0]))[-MAX_OUTAGES:]
-            if largest.sum() >= NEARLY_ALL * max(len(outages), 1):
-                return True
+def _is_correlated(features: FloatArray, outcomes: FloatArray | BoolArray) -> bool:
+    """Return whether some feature and some outcome are correlated both notably and beyond chance."""
+    if len(features) < MIN_BLANKS:
         return False
-
-    @cached_property
-    def _outage_numbers(self) -> list[IntArray]:
-        """For each timeline, the number of each tick's outage, or 0. A series that is all blank has none."""
-        numbers = []
-        for timeline in self.timelines:
-            is_timed, series = timeline.tick >= 0, timeline.series
-            rows = np.bincount(timeline.tick[is_timed], minlength=len(series))
-            observed = np.bincount(timeline.tick[is_timed & ~self.is_blank], minlength=len(series))
-            is_out = (observed <= max_exceptions(rows)) & (np.bincount(series, observed) > 0)[series]
-            can_start = np.diff(series, prepend=-1).astype(bool) | ~np.roll(is_out, 1)
-            numbers.append(np.where(is_out, (is_out & can_start).cumsum(), 0))
-        return numbers
+    z = correlation_z_scores(features, outcomes.astype(float)).max(initial=0)
+    return bool(z >= MIN_CORRELATION * math.sqrt(len(features)) and z**2 / 2 >= MIN_EDGE_EVIDENCE)
 
 
-# What a column's name and values suggest
-
-
-def _name_words(column: Column) -> set[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(column.name))
-    spaced = re.sub(r"(year|date|time)", r" \1 ", spaced.casefold())
-    return set(re.findall(r"[^\W\d_]+", spaced)) or {""}
-
-
-def _is_named_as_event(column: Column) -> bool:
-    return any(map(EVENT_WORD.fullmatch, _name_words(column)))
-
-
-def _is_time(column: Column) -> bool:
-    return column.kind is Kind.DATE or bool(_name_words(column) & TIME_OR_AGE_WORDS)
-
-
-def _are_years(column: Column, values: FloatArray) -> bool:
-    observed = values[~np.isnan(values)]
-    return column.domain.decimals == 0 and bool(((observed >= 1700) & (observed <= 2100)).all())
+def _ranking_evidence(values: FloatArray, groups: IntArray) -> float:
+    """Return -log p that blanks at random would leave no gap in any group's ranks, or 0 if there are gaps."""
+    rows = np.flatnonzero(~np.isnan(values))
+    rows = rows[np.lexsort([values[rows], groups[rows]])]
+    ranks, group = values[rows], groups[rows]
+    position = 1 + np.arange(len(rows)) - np.searchsorted(group, group)
+    is_new = (position == 1) | (np.diff(ranks, prepend=0) != 0)  # ties share a rank, as in 1, 2, 2, 4
+    if (ranks != position)[is_new].sum() > max_exceptions(int(is_new.sum())):
+        return 0.0
+    blanks = np.bincount(groups, np.isnan(values)).astype(int)
+    steps = np.bincount(group[is_new & (position > 1) & (ranks == position)], minlength=len(blanks))
+    return float(sum(map(log_binomial, steps + blanks, blanks)))
 
 
 # Writing conditions
