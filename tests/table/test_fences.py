@@ -88,6 +88,16 @@ def test_an_outlier_does_not_hide_a_wild_value():
     assert suspect_codes(np.append(BELL, [300, 1e6])) == [1e6]
 
 
+@pytest.mark.parametrize("fewest", [0, 1, 2])
+def test_many_minus_ones_beside_the_thin_end_of_a_count_are_a_code(fewest):
+    days = np.r_[fewest, 7, 10, np.arange(16.0, 32).repeat(30)]
+    assert suspect_codes(np.append(days, [-1] * 170)) == [-1]
+
+
+def test_minus_one_may_be_the_end_of_a_range():
+    assert suspect_codes(np.arange(-1.0, 30).repeat(100)) == []
+
+
 def test_a_count_that_fades_out_may_reach_nine():
     assert suspect_codes(np.repeat([0.0, 1, 2, 3, 4, 5, 9], [200, 150, 60, 20, 6, 2, 1])) == []
 

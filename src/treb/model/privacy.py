@@ -46,7 +46,7 @@ PUBLIC: dict[type, set[str]] = {
         "name", "kind", "reason", "blanks", "family", "filled", "informs", "per_group", "examples", "as_text",
         "markers", "personal", "outside", "direction", "circle", "declared",
     },
-    Domain: {"decimals"},
+    Domain: {"decimals", "is_clock"},
     Rulebook: {"unfilled", "markers", "choices", "excluded"},
     Accuracy: {"column", "held_out", "is_tested"},
 }  # fmt: skip

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence
 
 MAX_FLOAT = sys.float_info.max
 MAX_EXACT_INTEGER = 2**53  # above this, floats skip integers
@@ -20,6 +21,7 @@ MAX_EXACT_POWER = 22  # of ten, that a float holds exactly
 MEAN_DECIMALS = 2  # a mean gets this many more decimals than its column uses
 MAX_SCALE_VALUES = 12  # a rating scale has no more; a column with more could have taken others
 MAX_DECIMALS_SAMPLE = 5_000  # a sample can only find too few decimals, and those are valid too
+LAST_MINUTE, MIDNIGHT = 2359, 2400  # as HHMM
 
 NINES = re.compile(r"-?(0\.)?9\.?9[9.]*[6-9]?")  # 99, -9.99, 9998: no other number is a code on sight
 CODE_LIKE = re.compile(rf"{NINES.pattern}|-?(9[6-8]|9|6{{3,}}|7+|8+)|-([1-9]0*|1+|3276[78])")
@@ -47,11 +49,15 @@ class Domain:
     values: tuple[float, ...] = ()  # if there are any, the only valid numbers, in ascending order
     step: float = 0  # dates lie a whole number of steps from the origin
     origin: float = 0
+    is_clock: bool = False  # times of day that are written as HHMM, so that 1900 comes after 1859
 
     def nearest_valid(self, numbers: FloatArray) -> FloatArray:
         """Return the nearest valid number to each of `numbers`, which may have any shape."""
         if len(self._values_in_bounds):
             numbers = _nearest_among(self._values_in_bounds, numbers)
+        if self.is_clock:
+            minutes = numbers.clip(0, MIDNIGHT) % 100
+            numbers = np.where(minutes > 59, numbers - minutes + np.where(minutes < 80, 59, 100), numbers)
         if self.step:
             numbers = self.origin + np.rint((numbers - self.origin) / self.step) * self.step
         if self.decimals is None:
@@ -86,6 +92,20 @@ class Domain:
         decimals = [count for count in (self.decimals, limits.decimals) if count is not None]
         return replace(self, low=low, high=high, decimals=min(decimals, default=None))
 
+    def with_clock_times(self, distinct: FloatArray) -> Self:
+        """Keep to times of day, if a column's ascending values skip 60 to 99 in every hundred."""
+        if self.decimals != 0 or distinct[0] < 0 or distinct[-1] > MIDNIGHT:
+            return self
+        hours, minutes = np.divmod(distinct, 100)
+        if minutes.max() > 59:
+            return self
+        # Count the values in the half hours on either side of a gap. Multiples of 50 have none after one.
+        before = ((minutes >= 30) & (hours < hours[-1])).sum()
+        after = ((minutes > 0) & (minutes <= 30) & (hours > hours[0])).sum()
+        if chernoff_evidence(2 * min(before, after), 0, chance=30 / 70) < MIN_EVIDENCE:
+            return self
+        return replace(self, high=min(self.high, max(LAST_MINUTE, float(distinct[-1]))), is_clock=True)
+
     def for_means(self) -> Self:
         """Return the domain of a mean, which may fall between the column's values."""
         decimals = None if self.decimals is None else self.decimals + MEAN_DECIMALS
@@ -110,7 +130,7 @@ class OpenDomain(Domain):
 
     @property
     def _without_values(self) -> Domain:
-        return Domain(self.low, self.high, self.decimals)
+        return Domain(self.low, self.high, self.decimals, is_clock=self.is_clock)
 
     def _is_beyond(self, numbers: FloatArray) -> BoolArray:
         return (numbers < self.values[0]) | (numbers > self.values[-1])
@@ -287,19 +307,26 @@ def _are_suspect_from(values: FloatArray, counts: IntArray, cut: int, sign: int)
 
     gap, steps = first - ordinary[-1], np.diff(ordinary)
     is_frequent = counts[cut:].sum() >= MIN_CODE_CELLS
-    are_the_only_negatives = sign < 0 and ordinary[-1] <= 0 < first and gap >= 4 * steps.min()
-    if are_the_only_negatives and (is_frequent or _is_nines(first)):
-        return True
+    edge_count = counts[cut - 1]
+    if sign < 0 and ordinary[-1] <= 0 < first:  # they are the only negative values
+        is_far = gap >= 4 * steps.min() and (is_frequent or _is_nines(first))
+        if is_far or (cut > MAX_SCALE_VALUES and _is_spike(counts[cut:].sum(), counts[cut - 3 : cut].sum())):
+            return True
     if gap < 2 * steps[-3:].max() or _are_prices(ordinary):
         return False
 
-    edge_count = counts[cut - 1]
     ends_abruptly = edge_count >= max(MIN_CODE_CELLS, min(FULL_EDGE_CELLS, counts.sum() / FULL_EDGE_CELLS))
     if codes[-1] in (7, 8):  # which may be real, as a car's cylinders are
         return bool(is_frequent and ends_abruptly and cut > 2 and first > tail.lone_code_threshold())
     if ends_abruptly or (is_frequent and counts[cut:].max() > edge_count):
         return bool(first > tail.code_threshold())
     return bool(first > tail.lone_code_threshold())
+
+
+def _is_spike(count: int, neighbours: int) -> bool:
+    """Return whether a value has more cells than its neighbours have together, beyond chance."""
+    total = count + neighbours
+    return chernoff_evidence(total, neighbours / total, chance=1 / 2) >= MIN_EVIDENCE
 
 
 def _are_prices(values: FloatArray) -> bool:
