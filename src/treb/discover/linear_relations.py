@@ -28,11 +28,10 @@ OUTLIER_RANGES = 5  # a value is an outlier this many 5%-to-95% ranges from the 
 # Limits on the work.
 MAX_FIT_ROWS = 400
 MAX_SCREENING_ROWS = 1_000
-MAX_CANDIDATES = 64  # predictors for one target: the most correlated, and the nearest in the table
+MAX_CANDIDATES = 64  # predictors for one target: the most related, and the nearest in the table
 MAX_SUM_STEPS, MAX_OTHER_STEPS = 1_000, 400  # of forward selection, over all the targets
 MAX_FACTORS = 5  # predictors, except in a sum
 MAX_COPIES = 3  # of one column in other units
-PRINCIPAL_COMPONENTS = 12  # that screening removes
 
 
 def robust_scale(column: FloatArray) -> FloatArray:
@@ -79,17 +78,19 @@ def _screen_candidates(
             yield target, np.flatnonzero(term_sources != target)
         return
 
-    targets, terms = targets[:MAX_SCREENING_ROWS], terms[:MAX_SCREENING_ROWS]
+    measures = [(_pairwise_r2(targets[:MAX_SCREENING_ROWS], terms[:MAX_SCREENING_ROWS]), MAX_CANDIDATES // 4)]
+    if targets is terms:
+        # A part of a long sum says little of the total until all the other columns are held fixed.
+        measures.append((_partial_r2(terms), MAX_CANDIDATES // 2))
     most_correlated, priorities = [], []
-    # Where all columns share some factors, the parts of a sum stand out only once those are removed.
-    for matrices in ((targets, terms), _remove_principal_components(targets, terms)):
-        r2 = np.where(np.arange(targets.shape[1])[:, None] == term_sources, 0, _pairwise_r2(*matrices))
-        best_terms = np.argpartition(-r2, MAX_CANDIDATES // 4, axis=1)[:, : MAX_CANDIDATES // 4]
+    for r2, count in measures:
+        r2[term_sources, np.arange(len(term_sources))] = 0
+        best_terms = np.argpartition(-r2, count, axis=1)[:, :count]
         most_correlated.append(best_terms)
         highest_r2 = np.sort(np.take_along_axis(r2, best_terms, axis=1))[:, -4:].clip(max=0.999)
         priorities.append(np.log1p(-highest_r2).sum(axis=1).argsort(kind="stable").argsort())
 
-    for target in np.minimum(*priorities).argsort(kind="stable").tolist():
+    for target in np.min(priorities, axis=0).argsort(kind="stable").tolist():
         adjacent = np.abs(term_sources - target).argsort(kind="stable")[: MAX_CANDIDATES // 2]
         candidates = np.unique(np.concatenate([adjacent, *(best[target] for best in most_correlated)]))
         yield target, candidates[term_sources[candidates] != target]
@@ -109,26 +110,13 @@ def _pairwise_r2(first: FloatArray, second: FloatArray) -> FloatArray:
     return np.asarray(np.nan_to_num(r2, posinf=0))
 
 
-def _remove_principal_components(targets: FloatArray, terms: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Subtract the first principal components of `terms` from both matrices, by iterative imputation."""
-    residuals: list[FloatArray] = []
-    for matrix in (terms, targets):
-        is_blank, centred = np.isnan(matrix), _centred(matrix)
-        low_rank = np.zeros_like(centred)
-        for _ in range(3):
-            completed = np.where(is_blank, low_rank, centred)
-            if not residuals:  # the targets are projected on the components of the terms
-                basis = _left_singular_vectors(completed)
-            low_rank = basis @ (basis.T @ completed)
-        residuals.append(np.where(is_blank, np.nan, centred - low_rank))
-    return residuals[1], residuals[0]
-
-
-def _left_singular_vectors(matrix: FloatArray) -> FloatArray:
-    """Return the first few, by a randomised SVD. Importing scikit-learn's would take half a second."""
-    probes = np.random.default_rng(0).standard_normal((matrix.shape[1], 2 * PRINCIPAL_COMPONENTS), "f4")
-    span = np.linalg.qr(matrix @ (matrix.T @ (matrix @ probes)))[0]
-    return np.asarray(span @ np.linalg.svd(span.T @ matrix, full_matrices=False)[0][:, :PRINCIPAL_COMPONENTS])
+def _partial_r2(matrix: FloatArray) -> FloatArray:
+    """Return the squared correlation of each pair of columns given all the others, by ridge regression."""
+    rows, columns = matrix.shape
+    scaled = _centred(matrix)
+    scaled /= np.linalg.norm(scaled, axis=0).clip(min=EXACT)
+    precision = np.linalg.inv(scaled.T @ scaled + columns / rows * np.eye(columns, dtype="f4"))
+    return np.asarray(precision**2 / np.outer(precision.diagonal(), precision.diagonal()))
 
 
 def _select_forward(table: FloatArray, is_sum: bool) -> tuple[list[int], int]:
