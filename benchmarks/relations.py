@@ -9,10 +9,11 @@ import pandas as pd
 import protocol
 from harness import print_table, table_arguments, timed, use_one_thread
 
+from treb.discover.rules import find_relations
 from treb.pipeline.job import Job
 from treb.rules.columns import Rounding, read_column
 from treb.rules.enforcement import RuleEnforcer
-from treb.rules.rulebook import Rulebook, found_relations
+from treb.rules.rulebook import Rulebook
 from treb.table.tables import open_table
 from treb.table.typed import read_new_rows
 
@@ -24,7 +25,7 @@ def counted(truth: pd.DataFrame, holed: pd.DataFrame) -> Counter:
     """No engine is used. A value is right if it is the truth to its column's rounding."""
     job = Job(holed)
     schema, cells, start = job.schema, job.table.cells, time.process_time()
-    rules = found_relations(schema, cells)
+    rules = find_relations(schema, cells)
     counts = Counter(seconds=time.process_time() - start, rules=len(rules), tables=bool(rules))
     counts["hidden"] = int((holed.isna() & truth.notna()).sum().sum())
     blank = {column.name: cells[column.name].blank for column in schema.columns if column.filled}
@@ -70,7 +71,7 @@ def search_time(rows: int, columns: int) -> dict[str, object]:
     values = values.round(2)
     values[:, 7] = values[:, [1, columns // 2, -1]].sum(axis=1)
     job = Job(pd.DataFrame(values).add_prefix("x").mask(rng.random(values.shape) < 0.2))
-    rules, seconds = timed(partial(found_relations, job.schema, job.table.cells))
+    rules, seconds = timed(partial(find_relations, job.schema, job.table.cells))
     return {"rows": rows, "columns": columns, "rules": len(rules), "seconds": seconds}
 
 

@@ -96,7 +96,7 @@ def test_shuffled_columns_and_close_correlations_make_no_rule(seed):
     table["rare"] = rng.random(ROWS) < 0.02
     table["likely"] = table.a + rng.normal(0, 6, ROWS) > 60
     table[["up", "also_up"]] = rng.gamma(2, 1, (ROWS, 2)).cumsum(axis=0).round(2)
-    assert found(holed(table, 0.1, seed)) == []
+    assert set(found(holed(table, 0.1, seed))) <= {"a <= near"}  # a part is within its noisy total
 
 
 @pytest.mark.parametrize("dtype", [float, bool])
@@ -328,3 +328,42 @@ def test_a_product_with_wildly_unlike_powers_is_no_formula(power, is_found):
     table["y"] = (500 * (2000 / table.year) ** power * table.gas**0.1).round(2)
     rules = simple_imputer().fit(holed(table, 0.1)).rules_.rule
     assert rules.str.contains("**", regex=False).any() == is_found
+
+
+@pytest.mark.parametrize(("rate", "has_reversed_copies"), [(0, True), (0.05, False)])
+def test_a_long_total_is_found_far_from_its_items(rate, has_reversed_copies):
+    rng = np.random.default_rng(0)
+    traits = rng.normal(3, 0.8, (ROWS, 5)).repeat(18, axis=1)
+    table = pd.DataFrame((traits + rng.normal(0, 0.9, traits.shape)).round().clip(1, 5)).add_prefix("q")
+    table["total"] = table.iloc[:, :18].sum(axis=1)
+    for name in table.columns[:6]:
+        if has_reversed_copies:
+            table.insert(18, f"{name}_rev", table[name])
+        table[name] = 6 - table[name]
+    (rule,) = [text for text in found(holed(table, rate)) if "total" in text]
+    assert table.eval(rule).all()
+
+
+def visits(names):
+    rng = np.random.default_rng(0)
+    weights = (rng.normal(70, 9, (70, 1)) + rng.normal(0, 3, (70, 3)).cumsum(axis=1)).round(1)
+    table = pd.DataFrame({"visit": np.tile(names, 70), "weight": weights.ravel()})
+    return table.assign(baseline=weights[:, 0].repeat(3))
+
+
+@pytest.mark.parametrize(("names", "first"), [([0, 1, 2], "0"), (["début", "mi", "fin"], '"début"')])
+def test_a_copy_of_the_first_visit_gets_the_same_fill(names, first):
+    table = visits(names)
+    table.loc[:29, "baseline"], table.loc[:29:3, "weight"] = np.nan, np.nan
+    imputer = simple_imputer().fit(table)
+    assert f"baseline == weight if visit == {first}" in imputer.rules_.rule.tolist()
+    for completed in every_completion(imputer, table):
+        assert completed.baseline[::3].equals(completed.weight[::3])
+
+
+def test_columns_that_are_merely_often_equal_are_no_copies():
+    rng = np.random.default_rng(0)
+    billed = rng.gamma(3, 40, 2000).round(2)
+    paid = np.where(rng.random(2000) < 0.95, billed, rng.gamma(3, 40, 2000).round(2))
+    table = pd.DataFrame({"billed": billed, "paid": paid, "shop": rng.integers(60, size=2000)})
+    assert not [text for text in found(table) if " if " in text]

@@ -57,11 +57,11 @@ def test_finds_subtotals_and_nothing_that_follows_from_them():
     assert sorted(found(table)) == ["sub == a + b", "total == c + sub"]
 
 
-@pytest.mark.parametrize(("every", "expected"), [(100, ["total == a + b"]), (8, [])])
-def test_a_sum_may_have_a_few_exceptions(every, expected):
+@pytest.mark.parametrize(("every", "rules"), [(100, ["total == a + b"]), (8, ["a <= total", "b <= total"])])
+def test_a_sum_may_have_a_few_exceptions(every, rules):
     table = amounts(columns="ab")
     table["total"] = ((table.a + table.b) * np.where(table.index % every, 1, 10)).round(2)
-    assert found(table) == expected
+    assert found(table) == rules
 
 
 def test_a_few_rows_are_no_evidence_however_often_they_repeat():

@@ -9,9 +9,12 @@ A sum is a linear relation among columns, and a product is one among their logar
 4. Rules that follow from others are dropped.
 
 Shares such as `a / (a + b)` are linear in no form, so they are proposed by comparing ratios of columns.
+`find_partial_copies` finds columns that are equal in some of the rows.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import json
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import compress, product
@@ -29,13 +32,14 @@ from treb.discover.linear_relations import (
     robust_scale,
 )
 from treb.errors import TrebError
-from treb.rules.columns import MAX_DISTINCT_COUNTS, SINGLE_NOISE, Rounding
+from treb.rules.columns import MAX_DISTINCT_COUNTS, SINGLE_NOISE, Rounding, labels_by_code, read_column
 from treb.rules.expressions import Values, at_rows
 from treb.rules.parsing import Origin, Rule, parse, quote_name
-from treb.table.schema import Kind, Schema
+from treb.table.cells import Cells
+from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
 from treb.util.arrays import FloatArray
-from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence, log_binomial
+from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence, log_binomial, match_probability
 
 # What a rule needs to be accepted.
 MAX_EXCEPTION_RATE = 0.05  # of the rows
@@ -50,6 +54,7 @@ MAX_TEST_ROWS = 50_000
 MAX_SEARCH_ROWS = 4_000
 SHUFFLES = 4  # of each column, in the permutation test
 MAX_SHARE_COLUMNS, MAX_SHARE_ROWS = 40, 48  # that are searched for shares
+MAX_TIED_PAIRS = 20  # of columns that are often equal, for which a condition is sought
 
 # Formulas in which a column comes twice, each with the ratio of a to b that its result implies.
 SHARE_FORMULAS: dict[str, Callable[[FloatArray], FloatArray]] = {
@@ -439,7 +444,81 @@ def _length(rule: Rule) -> int:
     return len(rule.text) - sum(len(quote_name(name)) for name in rule.names) + inverses
 
 
+# Columns that are equal in some of the rows
+
+
+@np.errstate(all="ignore")
+def find_partial_copies(
+    schema: Schema, cells: Mapping[Hashable, Cells], values: Values, others: Sequence[Rule]
+) -> list[Rule]:
+    """Return rules such as `baseline == weight if visit == 0`, for pairs that the `others` do not relate."""
+    row_count = len(next(iter(values.values()), ()))
+    rows = np.random.default_rng(0).permutation(row_count)[:MAX_SEARCH_ROWS]
+    sample = at_rows(values, rows)
+    related = [set(rule.names) for rule in others if rule.has_equation]
+    pairs = [pair for pair in _often_equal_pairs(sample) if not any(set(pair) <= names for names in related)]
+    if not pairs:
+        return []
+    keys = [c for c in schema.engine_columns if (c.labels or c.domain.decimals == 0) and not c.personal]
+    key_values = {key.name: read_column(key, cells[key.name]) for key in keys[:MAX_CANDIDATES]}
+    key_sample = at_rows(key_values, rows)
+
+    rules = []
+    needed = MIN_EVIDENCE + 3 * np.log(len(schema.columns))
+    for a, b in pairs[:MAX_TIED_PAIRS]:
+        conditions = [
+            (*_best_code_for_copy(codes, sample[a], sample[b]), key)
+            for key, codes in key_sample.items()
+            if key not in (a, b)
+        ]
+        evidence, code, key = max(conditions, key=lambda condition: condition[0], default=(0, 0, None))
+        if evidence < needed or (np.abs(values[a] - values[b]) > 0)[key_values[key] == code].any():
+            continue
+        with suppress(TrebError):  # too long to write as a rule
+            text = f"{quote_name(b)} == {quote_name(a)} if {_write_equality(schema.by_name[key], code)}"
+            rules.append(parse(text, schema, Origin.FOUND))
+    return rules
+
+
+def _often_equal_pairs(sample: Values) -> Iterator[tuple[Hashable, Hashable]]:
+    """Yield the pairs of nearby columns that are equal far more often than if shuffled, but not always."""
+    names = [name for name, column in sample.items() if len(np.unique(column)) > MAX_DISTINCT_COUNTS]
+    table = np.array([sample[name] for name in names])  # (columns, rows)
+    for index, column in enumerate(table):
+        later = table[index + 1 : index + 1 + MAX_CANDIDATES]
+        ties, shuffled_ties = (later == column).sum(axis=1), (later == np.roll(column, 1)).sum(axis=1)
+        for offset in np.flatnonzero(ties >= 2 * MIN_DISTINCT_ROWS + 2 * shuffled_ties).tolist():
+            has_both = ~np.isnan(column) & ~np.isnan(later[offset])
+            a, b = column[has_both], later[offset, has_both]
+            if (a != b).any() and len(np.unique(a[a == b])) >= MIN_DISTINCT_ROWS:
+                yield names[index], names[index + 1 + offset]
+
+
+def _best_code_for_copy(codes: FloatArray, a: FloatArray, b: FloatArray) -> tuple[float, float]:
+    """Find the commonest code under which `a` always equals `b`. Return -log p of that, and the code."""
+    is_equal, differs = a == b, np.abs(a - b) > 0
+    is_candidate = is_equal & ~np.isnan(codes) & ~np.isin(codes, codes[differs])
+    if not is_candidate.any():
+        return 0.0, np.nan
+    candidates, counts = np.unique(codes[is_candidate], return_counts=True)
+    code = float(candidates[counts.argmax()])
+    # Its rows may be equal as often as those of the whole table are, or because they have few values.
+    _, value_counts = np.unique(a[is_equal & (codes == code)], return_counts=True)
+    chance = max(is_equal.sum() / (is_equal | differs).sum(), match_probability(value_counts))
+    return chernoff_evidence(counts.max(), 0, chance), code
+
+
 # Writing formulas
+
+
+def _write_equality(column: Column, code: float) -> str:
+    if column.kind is Kind.TICK_BOX:
+        return quote_name(column.name) if code else f"not {quote_name(column.name)}"
+    if not column.labels:
+        return f"{quote_name(column.name)} == {_write_number(code)}"
+    label = labels_by_code(column)[code]
+    text = repr(label) if isinstance(label, int | float) else json.dumps(str(label), ensure_ascii=False)
+    return f"{quote_name(column.name)} == {text}"
 
 
 def _write_number(number: float) -> str:

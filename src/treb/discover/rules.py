@@ -1,4 +1,4 @@
-"""Find a table's rules: its equations, its lookups, and the conditions under which a column is blank."""
+"""Find a table's rules: its equations, lookups and inequalities, and when a column is blank."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from treb.discover.equations import find_equations
+from treb.discover.equations import find_equations, find_partial_copies
+from treb.discover.inequalities import find_inequalities
 from treb.discover.lookups import find_lookups
 from treb.discover.structural import Structure, annotation_columns, find_structure, too_sparse_columns
 from treb.errors import TrebError
@@ -54,7 +55,7 @@ def find_unstated_rules(
     for text in (structure or find_structure(schema, cells)).rules:
         with suppress(TrebError):  # names or labels too long to write as a rule
             rules.append(parse(text, schema, Origin.FOUND))
-    stated_subjects = {_subject(rule) for rule in stated if rule.conditional_blank or _is_equation(rule)}
+    stated_subjects = {_subject(rule) for rule in stated if rule.conditional_blank or rule.has_equation}
     new_rules = [rule for rule in rules if _subject(rule) not in stated_subjects]
     return [
         rule
@@ -66,18 +67,21 @@ def find_unstated_rules(
 def find_relations(
     schema: Schema, cells: Mapping[Hashable, Cells], stated: Sequence[Rule] = ()
 ) -> list[Rule]:
-    """Return the equations and lookups that could help to fill a column."""
+    """Return the equations, lookups and inequalities that could help to fill a column."""
     # Here a found group is a key like any other, and the order of the rows is no column.
     schema = replace(schema.without_found_links, columns=schema.table_columns)
     numbers = [c for c in schema.engine_columns if (is_quantity(c) or is_flag(c)) and not c.personal]
-    equations = find_equations(schema, {c.name: read_column(c, cells[c.name]) for c in numbers})
-    lookups = find_lookups(schema, cells, [*stated, *equations])
-    useful = [rule for rule in equations if any(schema.by_name[name].filled for name in rule.names)]
-    return useful + lookup_rules(lookups, schema)
+    values = {column.name: read_column(column, cells[column.name]) for column in numbers}
+    equations = find_equations(schema, values)
+    lookups = lookup_rules(find_lookups(schema, cells, [*stated, *equations]), schema)
+    others = [*stated, *equations, *lookups]
+    copies = find_partial_copies(schema, cells, values, others)
+    inequalities = find_inequalities(schema, values, others)
 
+    def helps_to_fill(rule: Rule) -> bool:
+        return any(schema.by_name[name].filled for name in rule.names)
 
-def _is_equation(rule: Rule) -> bool:
-    return any(relation.symbol == "==" for relation in rule.relations)
+    return [*filter(helps_to_fill, equations + copies), *lookups, *filter(helps_to_fill, inequalities)]
 
 
 def _subject(rule: Rule) -> tuple[Hashable, frozenset[Hashable]]:

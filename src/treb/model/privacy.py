@@ -151,7 +151,7 @@ def shareable_rulebook(
     values = {name: read_column(schema.by_name[name], cells[name]) for name in names}
     rules = []
     for rule in candidates:
-        if rule.is_found and rule.relations:  # an equation's coefficients are no row's values
+        if rule.is_found and rule.relations and not rule.is_partial_copy:  # coefficients are no row's values
             rules.append(rule)
             continue
         with suppress(TrebError):  # a rule that rests on nothing but rare values is dropped

@@ -79,7 +79,11 @@ class RuleEnforcer:
         self._group_constants = [name for name, column in columns.items() if column.per_group]
         self._required = [constraint for constraint in self._constraints if constraint.is_required]
         self._repair_required = Repairer(self._required, self._domains)
+        self._inequalities = [part for part in self._constraints if part.rule.is_found_inequality]
+        others = [part for part in self._constraints if not part.rule.is_found_inequality]
+        self._repair_others = Repairer(others, self._domains)
         self._repair_all = Repairer(self._constraints, self._domains)
+        self._repair_intervals = Repairer([*self._required, *self._inequalities], self._domains)
 
         observed = read_values(self._constraints, columns.values(), schema, cells)
         self._fillable = {key: np.zeros(len(values), bool) for key, values in observed.items()}
@@ -163,10 +167,12 @@ class RuleEnforcer:
                 errors_by_row[name][self._fillable[name]] = column_errors
 
         # Try to keep every rule. Where that fails, keep the required ones, or else use the fallback.
-        values = self._repair_all.repair(start, free, firm, errors_by_row)
+        # Found inequalities come after that, since they give way to all the others.
+        values = self._repair_others.repair(start, free, firm, errors_by_row)
         has_failed = self._repair_required.failed_rows(values, free)
         if has_failed.any():
             values = self._repair_required.solve(values, only_in_rows(free, has_failed), firm)
+        values = self._keep_found_inequalities(values, free, firm, errors_by_row)
         values = self._keep_groups_constant(start, values, free)
         has_failed = self._repair_required.failed_rows(values, free)
 
@@ -180,10 +186,10 @@ class RuleEnforcer:
         for constraint in self._constraints:
             if name in constraint.keys:
                 ends = constraint.clip(self.deduction, name, np.flatnonzero(self._fillable[name]), ends)
-        if not self._repair_required.projects(name):
+        if not self._repair_intervals.projects(name):
             return ends
         values, free = self._insert_fills({**fills, name: ends}), self._free_cells()
-        projected = self._repair_required.project(values, only_in_rows(free, free[name]), firm=[name])
+        projected = self._repair_intervals.project(values, only_in_rows(free, free[name]), firm=[name])
         return projected[name][self._fillable[name]]
 
     def explain_dropped(self, name: Hashable) -> Explanation:
@@ -279,6 +285,19 @@ class RuleEnforcer:
                 from_group = column[group_sources(column[:, None], 0, is_blank, self._links)]
                 differs = constraint.violated(observed | {name: from_group}) & (from_group != UNSEEN_LABEL)
                 observed[name] = np.where(differs, from_group, column)
+
+    def _keep_found_inequalities(
+        self, values: dict[Hashable, FloatArray], free: Masks, firm: Collection[Hashable], errors: Values
+    ) -> dict[Hashable, FloatArray]:
+        """Repair the rows that break a found inequality, unless that would break another rule."""
+        is_broken = np.any([part.violated_by_fills(values, free) for part in self._inequalities], axis=0)
+        if not is_broken.any():
+            return values
+        repaired = self._repair_all.repair(values, only_in_rows(free, is_broken), firm, errors)
+        for constraint in self._constraints:
+            if not isinstance(constraint, LookupConstraint):  # the repair looks those up again
+                is_broken &= ~constraint.violated(repaired, free) | constraint.violated(values, free)
+        return {name: np.where(is_broken, repaired[name], column) for name, column in values.items()}
 
     def _keep_groups_constant(self, before: Values, after: Values, free: Masks) -> dict[Hashable, FloatArray]:
         """Move a group's one fill, in all its rows, as far as any of them moved it, and repair around it."""

@@ -4,7 +4,7 @@ Every expression returns its slopes along with its value, which is how a repair 
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -205,6 +205,13 @@ class Relation:
     def excess(self) -> Operation:
         """The left side minus the right."""
         return Operation("-", self.left, self.right)
+
+    @cached_property
+    def without_division(self) -> "Relation":
+        """An equation `a == b / c` as `a * c == b`, which has no pole for a search to be stuck behind."""
+        if not (self.is_equation and isinstance(self.right, Operation) and self.right.symbol == "/"):
+            return self
+        return replace(self, left=Operation("*", self.left, self.right.right), right=self.right.left)
 
     @property
     def is_equation(self) -> bool:

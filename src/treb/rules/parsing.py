@@ -140,7 +140,7 @@ class Rule:
     relations: tuple[Relation, ...] = ()
     conditional_blank: ConditionalBlank | None = None
     lookups: tuple[Lookup, ...] = ()  # which all have the same keys
-    exceptions: float = 0  # for a found equation, the share of the fitted rows that break it
+    exceptions: float = 0  # for a found relation, the share of rows that break it
 
     @property
     def is_found(self) -> bool:
@@ -149,6 +149,15 @@ class Rule:
     @property
     def has_equation(self) -> bool:
         return any(relation.is_equation for relation in self.relations)
+
+    @property
+    def is_found_inequality(self) -> bool:
+        return self.is_found and bool(self.relations) and not self.has_equation
+
+    @property
+    def is_partial_copy(self) -> bool:
+        """Whether it was found that one column equals another, in the rows with some value of a third."""
+        return self.is_found and any(part.condition and not part.rounding for part in self.relations)
 
     @property
     def rounded_columns(self) -> int:

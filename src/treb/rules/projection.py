@@ -242,7 +242,7 @@ class Projection:
         slopes = np.zeros((*excess.shape, len(self.names)))
         slack = np.zeros_like(excess)  # from the rounding of the cells that stay
         for index, relation in enumerate(self.relations):
-            excess[:, index], named_slopes, noise = relation.measure(values)
+            excess[:, index], named_slopes, noise = relation.without_division.measure(values)
             if not relation.is_equation:
                 excess[:, index] += noise / 2
             if relation.symbol == "<":

@@ -76,7 +76,7 @@ class Rulebook:
             for rule in rules
             if rule.conditional_blank and rule.source is Origin.STATED
         }
-        for relation in (relation for rule in rules for relation in rule.relations):
+        for relation in (part for rule in rules if not rule.is_partial_copy for part in rule.relations):
             if relation.is_equation:
                 explained.update(relation.names)
         unfilled = {name: reason for name, reason in (unfilled or {}).items() if name not in explained}
@@ -269,16 +269,16 @@ def _learned_parts(rule: Rule) -> dict[str, Any]:
         return {"lookups": [lookup.to_json() for lookup in rule.lookups]}
     rounding = rule.relations[0].rounding if rule.relations else None
     if not rounding:
-        return {}
+        return {"exceptions": rule.exceptions} if rule.exceptions else {}
     return {"exceptions": rule.exceptions, "rounding": [astuple(rounding[name]) for name in rule.names]}
 
 
 def _rule_from_json(text: str, source: Origin, learned: Mapping[str, Any], schema: Schema) -> Rule:
     if "lookups" in learned:
         return Rule(text, source, lookups=tuple(map(Lookup.from_json, learned["lookups"])))
-    rule = parse(text, schema, source)
-    if not learned:
+    rule = replace(parse(text, schema, source), exceptions=learned.get("exceptions", 0))
+    if "rounding" not in learned:
         return rule
     rounding = {name: Rounding(*stored) for name, stored in zip(rule.names, learned["rounding"], strict=True)}
     relations = (replace(rule.relations[0], rounding=rounding),)
-    return replace(rule, relations=relations, exceptions=learned["exceptions"])
+    return replace(rule, relations=relations)
