@@ -3,8 +3,8 @@ import pytest
 from scipy.special import ndtri
 
 from treb.engines.forecast import Forecast
+from treb.engines.missingness import Propensity
 from treb.engines.protocol import Variable
-from treb.uncertainty.assessment import Propensity
 from treb.uncertainty.calibration import Calibration, Outcomes
 
 CELLS = 4000
