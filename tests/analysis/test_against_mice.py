@@ -118,7 +118,7 @@ def test_the_kept_numbers_are_those_of_mice(tmp_path):
     if not os.environ.get("TREB_NEED_R") and (
         not shutil.which("Rscript") or subprocess.call(["Rscript", "-e", check])
     ):
-        pytest.conditional_blank("needs R, with mice, mitml and survival")
+        pytest.skip("needs R, with mice, mitml and survival")
     pd.concat(completed_tables()).to_csv(tmp_path / "long.csv", index=False)
     (tmp_path / "pool.R").write_text(R_START + "".join(f'cat({code}, "\\n")\n' for _, code in CASES.values()))
     lines = subprocess.check_output(["Rscript", "pool.R"], cwd=tmp_path, text=True).splitlines()

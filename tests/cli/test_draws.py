@@ -167,7 +167,7 @@ def in_r():
         'quit(status = !all(nzchar(sapply(c("mice", "readxl"), \\(p) system.file(package = p)))))',
     ]
     if not os.environ.get("TREB_NEED_R") and (not shutil.which("Rscript") or subprocess.call(check)):
-        pytest.conditional_blank("needs R, with mice and readxl")
+        pytest.skip("needs R, with mice and readxl")
 
     def run(result, *commands):
         Path("open.R").write_text("\n".join([*printed_commands(result), *commands]), encoding="utf-8")

@@ -20,7 +20,7 @@ def denormals_survive():
 @pytest.mark.parametrize("flushing", [True, False])
 def test_the_callers_handling_of_denormals_comes_back(flushing):
     if not torch.set_flush_denormal(flushing):
-        pytest.conditional_blank("this processor cannot flush denormals")
+        pytest.skip("this processor cannot flush denormals")
     with flush_denormals():
         assert not denormals_survive()
     survive = denormals_survive()

@@ -40,7 +40,7 @@ def _libreoffice_profile():
 def saved_by_libreoffice(path, extension):
     """Convert a workbook. Without LibreOffice the test is skipped, unless TREB_NEED_LIBREOFFICE is set."""
     if not shutil.which("soffice"):
-        (pytest.fail if os.environ.get("TREB_NEED_LIBREOFFICE") else pytest.conditional_blank)(
+        (pytest.fail if os.environ.get("TREB_NEED_LIBREOFFICE") else pytest.skip)(
             "LibreOffice is not on PATH."
         )
     folder = path.parent / "libreoffice"

@@ -9,7 +9,7 @@ import pytest
 
 from tests.io.support import read, read_text, write
 from treb.errors import TrebError
-from treb.io.export import SHEET_ROWS, check_exportable, export, export_pieces
+from treb.io.export import MAX_SHEET_ROWS, check_exportable, export, export_pieces
 from treb.parse.column import mix_with_texts
 
 TEXT = (
@@ -51,7 +51,7 @@ def test_names_are_made_legal_and_kept_as_labels(tmp_path, name, reader):
 
 def test_a_table_too_long_for_a_sheet_is_refused():
     with pytest.raises(TrebError, match="A sheet holds 1,048,575 rows"):
-        check_exportable(SHEET_ROWS, Path("out.xlsx"))
+        check_exportable(MAX_SHEET_ROWS, Path("out.xlsx"))
 
 
 @pytest.mark.parametrize("old", [".parquet", ".xlsx", ".sav", ".dta"])

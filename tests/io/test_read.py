@@ -60,7 +60,7 @@ def test_a_folder_and_a_missing_file(tmp_path):
 
 
 def test_too_many_columns_are_refused_but_padding_is_not(tmp_path):
-    names = [f"c{n}" for n in range(limits.MOST_COLUMNS + 1)]
+    names = [f"c{n}" for n in range(limits.MAX_COLUMNS + 1)]
     with pytest.raises(TrebError, match="50,001 columns, and the limit is 50,000"):
         read_text(tmp_path, ",".join(names) + "\n" + ",".join("1" * len(names)))
     pq.write_table(pa.table(dict.fromkeys(names, pa.array([1]))), tmp_path / "wide.parquet")

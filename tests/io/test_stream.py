@@ -110,8 +110,8 @@ HOURS = [f"{START + timedelta(minutes=n):%m/%d/%Y %H:%M}" for n in range(300)]
 )
 def test_one_late_cell_decides_for_every_chunk(tmp_path, monkeypatch, usual, rare, first, read):
     use_chunks(monkeypatch, size=1500)
-    monkeypatch.setattr(sketch, "MOST_COUNTED", 20)
-    monkeypatch.setattr(sketch, "MOST_SPREAD", 10)
+    monkeypatch.setattr(sketch, "MAX_COUNTED_TEXTS", 20)
+    monkeypatch.setattr(sketch, "MAX_SAMPLED_CELLS", 10)
     cells = [*usual[:251], rare, *usual[251:]]
     whole = read_text(tmp_path, "x\tn\n" + "".join(f"{cell}\t1\n" for cell in cells)).table
     assert table_of(streamed(tmp_path / "table.csv")) == whole
@@ -120,7 +120,7 @@ def test_one_late_cell_decides_for_every_chunk(tmp_path, monkeypatch, usual, rar
 
 
 def test_a_census_does_not_depend_on_its_chunks(monkeypatch):
-    for name in ("MOST_COUNTED", "MOST_SPREAD", "MOST_SHAPES"):
+    for name in ("MAX_COUNTED_TEXTS", "MAX_SAMPLED_CELLS", "MAX_SHAPES"):
         monkeypatch.setattr(sketch, name, 8)
     cells = pa.array([f"{'abcdefghijk'[n % 11]}{n * n % 997}" * bool(n % 13) for n in range(500)])
     found = []
@@ -135,7 +135,7 @@ def test_a_census_does_not_depend_on_its_chunks(monkeypatch):
 
 @pytest.mark.parametrize("codec", ["utf-8", "cp1252"])
 def test_the_first_accent_may_come_late(tmp_path, monkeypatch, codec):
-    monkeypatch.setattr(records, "READ_BLOCK", 301)
+    monkeypatch.setattr(records, "READ_BLOCK_BYTES", 301)
     (tmp_path / "t.csv").write_bytes((HEADER + BODY * 20 + "Zürich,1,2\nKöln,3,4\n" * 40).encode(codec))
     assert table_of(streamed(tmp_path / "t.csv"))["city"][-1].as_py() == "Köln"
 
@@ -150,7 +150,7 @@ def test_the_first_accent_may_come_late(tmp_path, monkeypatch, codec):
 )
 def test_a_late_fault_is_named(tmp_path, monkeypatch, late, message):
     use_chunks(monkeypatch, size=1000)
-    monkeypatch.setattr(records, "LONGEST_RECORD", 3000)
+    monkeypatch.setattr(records, "MAX_RECORD_CHARACTERS", 3000)
     (tmp_path / "t.csv").write_bytes((HEADER + LONG).encode() + late + LONG.encode())
     with pytest.raises(TrebError, match=f"t.csv: .*{message}"):
         streamed(tmp_path / "t.csv", encoding="utf-8")
@@ -172,6 +172,6 @@ def test_a_file_that_grows_between_passes_is_refused(tmp_path):
 
 def test_the_first_letter_past_ascii_may_lie_across_two_blocks(tmp_path, monkeypatch):
     plain = HEADER + "Oslo,1.5,3\n" * 100 + "K"
-    monkeypatch.setattr(records, "READ_BLOCK", len(plain) + 1)
+    monkeypatch.setattr(records, "READ_BLOCK_BYTES", len(plain) + 1)
     (tmp_path / "t.csv").write_bytes(f"{plain}öln,2.5,4\n".encode())
     assert table_of(streamed(tmp_path / "t.csv"))["city"][-1].as_py() == "Köln"

@@ -158,7 +158,7 @@ def test_the_accuracy_and_intervals_without_the_rows_are_those_of_filling_withou
 def test_a_rare_label_has_no_weights_of_its_own(saved):
     imputer, path = saved
     if imputer.engine != "cells":
-        pytest.conditional_blank("the cells engine's arrays")
+        pytest.skip("the cells engine's arrays")
     with safe_open(path, "numpy") as file:
         unknown = (file.get_tensor("weights/network.labels") == 0).all(axis=(0, 2))
     assert unknown.sum() == ROWS // 2 + 2 + 2 + 1  # surnames, towns, numbers seldom given, and the brand

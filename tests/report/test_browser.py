@@ -20,9 +20,7 @@ PHONE, DESKTOP = 360, 1280
 @pytest.fixture(scope="module")
 def browser():
     if not CHROMIUM:
-        (pytest.fail if os.environ.get("TREB_NEED_BROWSER") else pytest.conditional_blank)(
-            "Chromium is not on PATH."
-        )
+        (pytest.fail if os.environ.get("TREB_NEED_BROWSER") else pytest.skip)("Chromium is not on PATH.")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
 

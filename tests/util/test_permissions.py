@@ -27,7 +27,7 @@ def set_acl(path, text, attribute=ACCESS):
     try:
         os.setxattr(path, attribute, packed)
     except OSError:
-        pytest.conditional_blank("this file system has no ACLs")
+        pytest.skip("this file system has no ACLs")
 
 
 def acl_of(path):

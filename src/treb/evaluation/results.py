@@ -15,7 +15,7 @@ from treb.model.fills import Fills
 from treb.table.keys import ROW
 from treb.table.schema import Column, Kind
 from treb.table.tables import result_table
-from treb.uncertainty.assessment import CLEAR, FEWEST_SCORED, TOO_FEW, Accuracy
+from treb.uncertainty.assessment import CLEAR, MIN_SCORED_CELLS, TOO_FEW, Accuracy
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.wording import counted, join_some
 
@@ -41,7 +41,7 @@ class Score:
     def verdict(self) -> str | None:
         if self.difference is None:
             return None
-        return VERDICTS[self.sign] if self.difference.sample_size >= FEWEST_SCORED else TOO_FEW
+        return VERDICTS[self.sign] if self.difference.sample_size >= MIN_SCORED_CELLS else TOO_FEW
 
 
 NO_SCORE = Score(Estimate(), math.nan, None)
@@ -205,4 +205,4 @@ def _coverage(columns: Sequence[HiddenCells]) -> float:
     """Return the share of the intervals that contain the truth, or NaN if there are too few."""
     covered = sum(((cells.lower <= cells.truth) & (cells.truth <= cells.upper)).sum() for cells in columns)
     intervals = sum((~np.isnan(cells.lower)).sum() for cells in columns)
-    return float(covered / intervals) if intervals >= FEWEST_SCORED else np.nan
+    return float(covered / intervals) if intervals >= MIN_SCORED_CELLS else np.nan

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
-from treb.uncertainty.assessment import FEWEST_SCORED, TOO_FEW, Accuracy
+from treb.uncertainty.assessment import MIN_SCORED_CELLS, TOO_FEW, Accuracy
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 CONFIDENCE = 0.95  # of the interval that decides whether two errors clearly differ
@@ -86,7 +86,7 @@ class Estimate:
 
     @property
     def is_too_few(self) -> bool:
-        return 0 < self.sample_size < FEWEST_SCORED
+        return 0 < self.sample_size < MIN_SCORED_CELLS
 
     def reported(self) -> "Estimate":
         """Drop the figures if they rest on too few cells."""
@@ -100,7 +100,7 @@ class Estimate:
     @property
     def sign(self) -> int:
         """1 or -1 if the confidence interval lies to one side of zero, and otherwise 0."""
-        if self.sample_size < FEWEST_SCORED:
+        if self.sample_size < MIN_SCORED_CELLS:
             return 0
         return int(self.value > self.margin) - int(self.value < -self.margin)
 
@@ -169,7 +169,7 @@ class Scorer:
         """Return a cluster-robust standard error and its sample size, from the influence of each row."""
         if self.group is not None:
             groups, codes = np.unique(self.group[rows], return_inverse=True)
-            if len(groups) >= FEWEST_SCORED:  # a few sites or arms are fixed effects, and not a sample
+            if len(groups) >= MIN_SCORED_CELLS:  # a few sites or arms are fixed effects, and not a sample
                 influence = np.bincount(codes, influence).astype(float)
         size = len(influence)
         return math.sqrt(influence @ influence * size / (size - 1)) if size > 1 else math.nan, size
@@ -209,4 +209,4 @@ def blanks_are_harder(
         width = WIDTH_PER_ERROR * (DAY if column.kind is Kind.DATE else 1)
         implied = upper / width - lower / width
     implied = implied[~np.isnan(implied)]
-    return len(implied) >= FEWEST_SCORED and bool((implied / len(implied)).sum() > threshold)
+    return len(implied) >= MIN_SCORED_CELLS and bool((implied / len(implied)).sum() > threshold)

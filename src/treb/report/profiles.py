@@ -17,7 +17,7 @@ from treb.report.subject import ColumnScore, Field, Subject
 from treb.report.wording import format_cell, format_percent
 from treb.table.identifiers import identifies_person
 from treb.table.schema import Column, Kind
-from treb.uncertainty.assessment import FEWEST_SCORED, Examples
+from treb.uncertainty.assessment import MIN_SCORED_CELLS, Examples
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.wording import format_number
 
@@ -136,7 +136,7 @@ def profile_column(subject: Subject, score: ColumnScore, rng: np.random.Generato
 
 
 def _interval_chart(column: Column, examples: Examples, chosen: IntArray) -> Chart | None:
-    if examples.lower is None or examples.upper is None or len(chosen) < FEWEST_SCORED:
+    if examples.lower is None or examples.upper is None or len(chosen) < MIN_SCORED_CELLS:
         return None
     chosen = chosen[examples.fill[chosen].argsort()]
     truth, lower, upper = examples.truth[chosen], examples.lower[chosen], examples.upper[chosen]

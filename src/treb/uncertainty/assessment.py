@@ -16,6 +16,7 @@ from treb.table.encoding import decode, fill_domain, snap_to_domain
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY
 from treb.uncertainty.calibration import (
+    MAX_SEPARATE_BLOCKS,
     REPORTED_LEVEL,
     Calibration,
     EndCorrection,
@@ -30,7 +31,7 @@ NEGLIGIBLE_WEIGHT = 1e-6  # keeps a cell out of a fit, without leaving the fit w
 FOLDS = 5
 MAX_EXAMPLES = 2000
 
-FEWEST_SCORED = 10  # cells: no error or coverage is observed from fewer
+MIN_SCORED_CELLS = 10  # cells: no error or coverage is observed from fewer
 TOO_FEW, NO_BETTER = "too few cells", "no better than a constant"
 UNTESTED = "not among the columns tested"
 CLEAR = 2  # standard errors
@@ -53,7 +54,7 @@ class Accuracy:
         """Return the accuracy without any figure that rests on too few cells."""
         return (
             self
-            if self.held_out >= FEWEST_SCORED
+            if self.held_out >= MIN_SCORED_CELLS
             else Accuracy(self.column, self.held_out, is_tested=self.is_tested)
         )
 
@@ -74,7 +75,7 @@ class Accuracy:
     @property
     def is_weak(self) -> bool:
         """Whether enough cells show that the fills are no better than a constant."""
-        return self.held_out >= FEWEST_SCORED and bool(self.baseline) and not self.gains(self.is_clear)
+        return self.held_out >= MIN_SCORED_CELLS and bool(self.baseline) and not self.gains(self.is_clear)
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Overall:
     def of(cls, accuracy: Iterable[Accuracy]) -> "Overall | None":
         rows = [row for row in accuracy if row.error is not None]
         ratios = [(row.error or 0) / row.baseline for row in rows if row.baseline]
-        if (cells := sum(row.held_out for row in rows)) < FEWEST_SCORED or not ratios:
+        if (cells := sum(row.held_out for row in rows)) < MIN_SCORED_CELLS or not ratios:
             return None
         covered = np.reshape([(r.coverage, r.held_out) for r in rows if r.coverage is not None], (-1, 2))
         coverage = float(np.average(covered[:, 0], weights=covered[:, 1])) if len(covered) else None
@@ -255,13 +256,14 @@ def _correct_numbers_at_ends(
     floor, steps = 0.0, np.abs(np.diff(column[~np.isnan(column)] / 2))
     if result.chance_of_unseen_change() > 1 - REPORTED_LEVEL and steps.any():
         floor = 2 * float(np.median(steps[steps > 0]))
+    ceiling = 4 * float(np.ptp(np.nanquantile(column / 4, [0.05, 0.95])))
     truth, fills, block = result.truth, result.fills, result.cells.block[result.cells.rows]
     with np.errstate(over="ignore"):
         error = np.nan_to_num(np.abs(truth - fills))
         reach = np.nan_to_num(np.where(truth < fills, fills - lower, upper - fills))
 
     def fit_to(cells: BoolArray) -> EndCorrection:
-        return EndCorrection.fit_to_numbers(error[cells], reach[cells], block[cells], floor)
+        return EndCorrection.fit_to_numbers(error[cells], reach[cells], block[cells], floor, ceiling)
 
     fold = np.unique(np.where(at_end, block, -1), return_inverse=True)[1] % FOLDS
     for number in np.unique(fold[at_end]):
@@ -270,6 +272,22 @@ def _correct_numbers_at_ends(
             widened = fit_to(others).widen(fills[judged], lower[judged], upper[judged], REPORTED_LEVEL)
             lower[judged], upper[judged] = widened
     return fit_to(at_end)
+
+
+def _with_worst_end(column: Column, result: _ColumnResult) -> FloatArray:
+    """Return the cells' weights, with all that of a few end blocks on the one that was filled worst.
+
+    Errors past an end are skewed, so the mean of two blocks is usually below the expected error.
+    """
+    at_end, block, weight = result.cells.at_end, result.cells.block[result.cells.rows], result.weight
+    codes = np.unique(block[at_end])
+    if not 0 < len(codes) <= MAX_SEPARATE_BLOCKS:
+        return weight
+    loss = (
+        (result.fills != result.truth) * 1.0 if column.labels else np.abs(result.fills / 2 - result.truth / 2)
+    )
+    is_worst = at_end & (block == max(codes, key=lambda code: (loss / len(loss))[block == code].mean()))
+    return np.where(at_end, is_worst * weight[at_end].sum() / is_worst.sum(), weight)
 
 
 def _score(training: Training, index: int, column: Column, result: _ColumnResult) -> Accuracy:
@@ -282,7 +300,12 @@ def _score(training: Training, index: int, column: Column, result: _ColumnResult
     # With nothing to go by, all blanks get one fill, so a gain over the constant could only be luck.
     is_alone = values.shape[1] == 1 and training.links is None
     return _accuracy(
-        column, constant if is_alone else result.fills, constant, result.truth, result.weight, sets
+        column,
+        constant if is_alone else result.fills,
+        constant,
+        result.truth,
+        _with_worst_end(column, result),
+        sets,
     )
 
 

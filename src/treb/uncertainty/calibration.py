@@ -82,9 +82,12 @@ class EndCorrection:
 
     factor: float = 1.0  # multiplies an interval's reach on each side of its fill, or a label's probability
     floor: float = 0.0  # the least reach of a 90% interval, or the least chance that a label is wrong
+    ceiling: float = 0.0  # the column's usual range, past which no reach is widened
 
     @classmethod
-    def fit_to_numbers(cls, error: FloatArray, reach: FloatArray, block: IntArray, floor: float) -> Self:
+    def fit_to_numbers(
+        cls, error: FloatArray, reach: FloatArray, block: IntArray, floor: float, ceiling: float
+    ) -> Self:
         """Take each cell's absolute error, and how far its interval reached on the side of the truth."""
         # A few blocks are a few observations, however long they are, so the worst of them counts.
         codes = np.unique(block)
@@ -93,14 +96,15 @@ class EndCorrection:
         ratio = np.divide(error, reach, out=np.zeros_like(error), where=~is_point)
         factor = max(1.0, *(np.quantile(ratio[part], REPORTED_LEVEL) for part in parts))
         floor = max(floor, *(np.quantile((error * is_point)[part], REPORTED_LEVEL) for part in parts))
-        return cls(_two_digits(factor), _two_digits(floor))
+        return cls(_two_digits(factor), _two_digits(floor), _two_digits(ceiling))
 
     def widen(
         self, fill: FloatArray, lower: FloatArray, upper: FloatArray, level: float
     ) -> tuple[FloatArray, FloatArray]:
         floor = self.floor * ndtri((1 + level) / 2) / ndtri((1 + REPORTED_LEVEL) / 2)
         with np.errstate(over="ignore", invalid="ignore"):
-            below, above = (np.maximum(self.factor * reach, floor) for reach in (fill - lower, upper - fill))
+            reach = np.array([fill - lower, upper - fill])
+            below, above = np.maximum(np.minimum(self.factor * reach, self.ceiling), reach.clip(min=floor))
             return np.maximum(fill - below, -MAX_FLOAT), np.minimum(fill + above, MAX_FLOAT)
 
     def lower_probability(self, probability: FloatArray) -> FloatArray:

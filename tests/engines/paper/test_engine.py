@@ -48,7 +48,7 @@ def test_more_effort_trains_for_longer():
     quick, normal, best = (engines.create("paper", effort, donors=True) for effort in engines.EFFORTS)
     assert isinstance(normal, Engine)
     assert quick.passes < normal.passes < best.passes
-    assert quick.most_steps < normal.most_steps < best.most_steps
+    assert quick.max_steps < normal.max_steps < best.max_steps
 
 
 def test_it_beats_a_median_fill_on_penguins_with_several_blanks_in_a_row():
