@@ -354,3 +354,13 @@ def test_two_columns_are_not_each_others_cause():
     is_blank = chance(table) < 0.8
     found = structure(blanked(blanked(table, is_blank, "fence"), is_blank, "gate"))
     assert (found.rules, list(found.unfilled)) == ([], ["fence", "gate"])
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+@pytest.mark.parametrize("condition", ["age < 16", 'sex == "m"'])
+def test_an_outage_does_not_hide_a_rule(condition, is_sorted):
+    table = people(2000).assign(year=np.repeat(range(2000, 2010), 200), x=lambda table: table.x - 10)
+    table = table if is_sorted else table.sample(frac=1, random_state=0)
+    assert rules(blanked(table, table.eval(condition) | (table.year < 2006))) == [
+        f"x is blank if {condition}"
+    ]

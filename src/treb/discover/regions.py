@@ -96,9 +96,16 @@ def max_exceptions(expected: FloatArray | IntArray | float) -> FloatArray:
     return np.asarray(MAX_EXCEPTION_RATE * expected + np.minimum(MAX_EXTRA_EXCEPTIONS, expected / 15))
 
 
-def run_lengths(marks: BoolArray) -> IntArray:
-    """Return the length of the run of marks before each unmarked row, and after the last. Some are 0."""
-    return np.diff(np.flatnonzero(~marks), prepend=-1, append=len(marks)) - 1
+def in_outages(is_blank: BoolArray, time_orders: Sequence[IntArray]) -> BoolArray:
+    """Return the rows in runs of blanks that are too long for chance, in the saved order or in time."""
+    in_outage = np.zeros(len(is_blank), bool)
+    for order in (np.arange(len(is_blank)), *time_orders):
+        ordered = is_blank[order]
+        if 0 < ordered.sum() < len(order):
+            run = (~ordered).cumsum()
+            evidence = -math.log(ordered.mean()) * np.bincount(run, ordered) - math.log((~ordered).sum())
+            in_outage[order] |= ordered & (evidence[run] >= MIN_EDGE_EVIDENCE)
+    return in_outage
 
 
 def shortlist_axes(
@@ -171,13 +178,17 @@ class RegionSearch:
         """Find regions greedily, each among the rows that the earlier ones leave of those `counted`."""
         regions: list[Region] = []
         remaining = np.ones(len(self.is_observed), bool) if counted is None else counted.copy()
+        in_outage = in_outages(~self.is_observed, self.time_orders)
         while len(regions) < MAX_REGIONS and (remaining & ~self.is_observed).sum() >= MIN_ROWS:
             accepted = (region for region in self._propose(remaining) if self._accepts(region))
             best = next(accepted, None)
-            if best is None:
+            if best:
+                regions.append(best)
+                remaining &= ~region_rows(best)
+            elif (remaining & in_outage).any():  # which may drown a region that the other rows show
+                remaining &= ~in_outage
+            else:
                 break
-            regions.append(best)
-            remaining &= ~region_rows(best)
         for region in regions[:-1]:  # later regions may contain an earlier one
             in_others = np.any([region_rows(other) for other in regions if other is not region], axis=0)
             if not (region_rows(region) & ~in_others).any():
@@ -359,8 +370,8 @@ def _design_effect(inside: BoolArray, is_gap: BoolArray) -> float:
 def _runs_stop_at_edges(inside: BoolArray, is_gap: BoolArray) -> bool:
     """Return whether the blanks beside a region's rows run on no further than the other blanks do."""
     is_other_blank = is_gap & ~inside
-    lengths = run_lengths(is_other_blank)
-    is_bound_inside = np.r_[False, inside[~is_other_blank], False]  # the rows between which those runs lie
+    lengths = np.bincount((~is_other_blank).cumsum(), is_other_blank)  # of the runs between the other rows
+    is_bound_inside = np.r_[False, inside[~is_other_blank], False]
     is_beside = is_bound_inside[:-1] | is_bound_inside[1:]
     overruns = lengths[is_beside & (lengths > 0)]
     return not len(overruns) or bool(overruns.mean() <= lengths[~is_beside].max(initial=0) + 1)

@@ -25,9 +25,9 @@ from treb.discover.regions import (
     RegionSearch,
     Side,
     Split,
+    in_outages,
     max_exceptions,
     region_rows,
-    run_lengths,
     shortlist_axes,
 )
 from treb.rules.columns import is_quantity, labels_by_code, read_column
@@ -48,7 +48,6 @@ MIN_BLANKS = 10  # for its blanks to mean "no event" or "none"
 MIN_MEANINGFUL_BLANK_SHARE = 0.4  # for them to mean "no event", or "no" in a tick box
 MIN_NONE_BLANK_SHARE = 2 / 3  # for them to mean "none"
 MIN_CORRELATION = 0.3  # with another column, which shows that it is a measurement after all
-MAX_OUTAGES = 4  # blanks that nearly all lie in no more runs mean nothing
 NEARLY_ALL = 0.9
 
 # Regions.
@@ -294,12 +293,8 @@ class _Table:
         return float(np.quantile(shares, 1 / 3, method="lower")) if len(shares) else 1.0
 
     def _is_outage(self, column: Column) -> bool:
-        """Return whether nearly all a column's blanks lie in a few runs, in the saved order or in time."""
         is_blank = self.is_blank[column.name]
-        for ordered in (is_blank, *(is_blank[order] for order in self.time_orders)):
-            if np.sort(run_lengths(ordered))[-MAX_OUTAGES:].sum() >= NEARLY_ALL * is_blank.sum():
-                return True
-        return False
+        return bool(in_outages(is_blank, self.time_orders).sum() >= NEARLY_ALL * is_blank.sum())
 
     def _ranks_only_some_rows(self, column: Column) -> bool:
         """Return whether a column's values are the ranks 1, 2, 3 and so on, of all rows or within groups.
