@@ -177,3 +177,44 @@ def test_blanks_after_the_last_value_are_explained_in_words():
 def test_rows_are_not_linked_for_a_column_that_its_own_row_fixes():
     table = pd.DataFrame({"party": ["left", "right"] * 15 + [None] * 2, "age": [20, 70] * 15 + [70, 20]})
     assert links(table) == ((), ())
+
+
+def monthly_sales():
+    rng = np.random.default_rng(0)
+    store, month = np.divmod(np.arange(360), 24)
+    sales = rng.normal(size=(15, 24)).cumsum(axis=1).ravel().round(2)
+    return pd.DataFrame({"store_id": 7000 + 13 * store, "month": month + 1, "sales": sales})
+
+
+@pytest.mark.parametrize("name", ["month", "Monat", "x2"])
+def test_a_time_is_picked_by_its_values_whatever_its_name(name):
+    panel = holed(monthly_sales(), "sales").rename(columns={"month": name})
+    assert links(panel) == links(shuffled(panel)) == (("store_id",), (name,))
+    counted = holed(series(), "level").assign(**{name: 5 * np.arange(200)})
+    assert links(shuffled(counted)) == ((), (name,))
+
+
+@pytest.mark.parametrize("name", ["time", "dose"])
+def test_a_measurement_is_no_time_whatever_its_name(name):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, 300).round(2)
+    assert links(holed(pd.DataFrame({name: x, "y": x**2 + rng.normal(size=300)}), "y")) == ((), ())
+
+
+@pytest.mark.parametrize("gap", [range(120), range(300, 420), range(480, 600)])
+def test_an_order_is_not_kept_if_it_helps_only_cells_with_nearer_neighbours_than_the_blanks(gap):
+    shocks, x = np.random.default_rng(0).normal(size=(2, 601))
+    table = pd.DataFrame({"x": x[1:], "y": x[1:] + shocks[1:] + shocks[:-1]}).round(3)
+    assert links(holed(table, "y")) == ((), (ROW,))
+    assert links(table.assign(y=table.y.mask(table.index.isin(gap)))) == ((), ())
+
+
+def test_a_group_is_not_kept_if_the_blanks_fill_whole_groups():
+    table = shuffled(stores())
+    assert links(table.assign(sales=table.sales.mask(table.store_id % 5 == 0))) == ((), ())
+
+
+def test_a_group_is_kept_for_a_constant_that_whole_groups_lack():
+    table = shuffled(stores()).assign(area=lambda t: t.groupby("store_id").sales.transform("mean").round(2))
+    table = table.assign(area=table.area.mask(table.store_id % 5 == 0)).drop(columns="sales")
+    assert links(table) == (("store_id",), ())

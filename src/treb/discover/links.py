@@ -1,12 +1,13 @@
 """Find how a table's rows are linked: a column that groups them, and an order in time.
 
-1. The candidate groups are the columns whose values repeat. The candidate orders are dates, numbers that are
-   named as times, and the order in which the rows were saved. A balanced panel without keys shows as a period
-   in that order, which gives two more ways to group.
+1. The candidate groups are the columns whose values repeat. The candidate orders are dates, numbers that step
+   as times do, and the order in which the rows were saved. A balanced panel without keys shows as a period in
+   that order, which gives two more ways to group. No column's name is read.
 2. Each cell is predicted from the rest of its row, by a leave-one-out ridge regression on ranks.
 3. A candidate's *gain* is the share of the remaining error that each cell's neighbours explain. Those are
    the other rows of its group, or the nearest rows in time.
-4. The candidate with the best gain is kept, if that is significant and large enough.
+4. The candidate with the best gain is kept, if that is significant and large enough, and if the neighbours
+   that the real blanks have tell something too. In a long gap those are far off, and a blank group has none.
 
 No engine is fitted, so the search is quick.
 """
@@ -18,16 +19,25 @@ import numpy as np
 
 from treb.engines.features import Features, minority_counts
 from treb.engines.links import Links
+from treb.engines.missingness import MIN_Z, saved_order
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.encoding import encode, encode_column
 from treb.table.identifiers import CALENDAR_YEARS
-from treb.table.keys import POSITION_IN_RUN, ROW, RUN, group_codes, is_constant_within, outside_column
-from treb.table.names import name_words
+from treb.table.keys import (
+    MIN_ON_SCHEDULE,
+    MIN_USUAL_STEP_SHARE,
+    POSITION_IN_RUN,
+    ROW,
+    RUN,
+    group_codes,
+    is_constant_within,
+    outside_column,
+)
 from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.typed import TypedTable
 from treb.table.values import DAY, TEMPORAL, Family
-from treb.util.arrays import FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.statistics import (
     MIN_EVIDENCE,
     average_ranks,
@@ -54,20 +64,6 @@ MAX_CODES = 12  # the engine reads a number with no more values as well as it wo
 MAX_SINGLETON_SHARE = 0.15  # of the rows, if a number is to name groups
 MAX_BLURRED_GAIN = 0.6  # the share of such a number's gain that may survive mixing its adjacent values
 SORTED = 0.8  # the `_monotonicity` or `_repetition` of a column by which the table is sorted
-TIME_WORDS = {
-    "year",
-    "yr",
-    "month",
-    "week",
-    "day",
-    "date",
-    "time",
-    "t",
-    "timestamp",
-    "period",
-    "visit",
-    "wave",
-}
 
 # Limits on the work.
 MAX_LINK_SEARCH_ROWS = 20_000  # the first ones, so that a streamed table finds what a whole one does
@@ -77,6 +73,7 @@ MAX_GROUP_CANDIDATES, MAX_TIME_CANDIDATES = 8, 3
 MAX_PERIOD, MAX_PERIOD_ROWS = 400, 2_000
 
 Names = tuple[Hashable, ...]  # the columns of a group, or of a time
+Pair = tuple[Names, Names]  # a group and a time
 
 
 @dataclass(frozen=True)
@@ -98,7 +95,9 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
     # The candidate orders. An empty one stands for no order.
     needs_order = bool(settings.past_only or settings.max_gap) and not stated.time
     can_use_row_order = not stated.time and not is_row_order_misleading(table, schema, settings)
-    times = [stated.time] if stated.time else list(_time_candidates(head, columns, barred))
+    usable = _possible_times(head, columns, barred)
+    times = [stated.time] if stated.time else list(_calendar_times(head, usable))
+    numbers = [] if stated.time else [c for c in usable if c.kind is Kind.NUMBER and (c.name,) not in times]
     if can_use_row_order or (needs_order and not times):
         times.append((ROW,))
     if head.rows < MIN_ROWS or not any(column.predicted for column in schema.columns):
@@ -114,20 +113,28 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
     groups = [stated.group] if stated.group else [(), *((name,) for name in names)]
     periodic_groups: list[Names] = [(RUN,), (POSITION_IN_RUN,)] if period and not stated.group else []
 
-    # The best pair of them. Simpler ones come first, and a later one has to be clearly better.
+    # Their pairs. A number that does not repeat on a schedule may only count the rows, so it comes last,
+    # and is kept only if it orders the rows better, or if its distances matter.
+    pairs = [(group, time) for time in times for group in (groups + periodic_groups if time else groups)]
+    scheduled, others = _numeric_times(head, numbers, groups + periodic_groups)
+    first_row_order = next((index for index, (_, time) in enumerate(pairs) if time == (ROW,)), len(pairs))
+    pairs = [*pairs[:first_row_order], *scheduled, *pairs[first_row_order:], *others]
+
+    # The best pair. Simpler ones come first, and a later one has to be clearly better.
     has_stated_key = bool(stated.group or stated.time)
     stated_gain = scorer.gain(scorer.links(stated.group, stated.time)) if has_stated_key else 0
     best_gain, best_group, best_time = stated_gain, stated.group, stated.time
-    for time in times:
-        for group in groups + periodic_groups if time else groups:
-            if (group, time) == (stated.group, stated.time) or set(group) & set(time):
-                continue
-            if not time and not _adds_as_group(columns[group[0]]):
-                continue
-            gain = scorer.gain(scorer.links(group, time), scorer.columns_without_real_gain(group, time))
-            margin = MIN_FURTHER_GAIN * (1 - best_gain) if best_group or best_time else MIN_GAIN
-            if gain > best_gain + margin or (needs_order and not best_time):
-                best_gain, best_group, best_time = gain, group, time
+    for group, time in pairs:
+        if (group, time) == (stated.group, stated.time) or set(group) & set(time):
+            continue
+        if not time and not _adds_as_group(columns[group[0]]):
+            continue
+        links, skipped = scorer.links(group, time), scorer.columns_without_real_gain(group, time)
+        gain = scorer.gain(links, skipped, interpolate=(group, time) in others)
+        margin = MIN_FURTHER_GAIN * (1 - best_gain) if best_group or best_time else MIN_GAIN
+        is_better = gain > best_gain + margin and scorer.informs_real_blanks(links, skipped)
+        if is_better or (needs_order and not best_time):
+            best_gain, best_group, best_time = gain, group, time
     if (best_group, best_time) == (stated.group, stated.time):
         return None
 
@@ -179,33 +186,68 @@ def _barred_columns(table: TypedTable, schema: Schema, settings: Settings) -> se
     return ignored | {table.find(name, "exclude") for name in excluded}
 
 
-def _time_candidates(
+def _possible_times(
     table: TypedTable, columns: Mapping[Hashable, Column], barred: set[Hashable]
-) -> Iterator[Names]:
-    """Yield the dates, each with any time of day that completes it, and the numbers that look like times."""
-    usable = [
+) -> list[Column]:
+    """Return the predictors that nearly every row has."""
+    return [
         column
         for name, column in columns.items()
         if column.informs
         and name not in barred
         and table.cells[name].observed.mean() >= 1 - MAX_BLANK_KEY_SHARE
     ]
+
+
+def _calendar_times(table: TypedTable, usable: list[Column]) -> Iterator[Names]:
+    """Yield the dates, each with any time of day that completes it, and the columns of years."""
     time_of_day = tuple(c.name for c in usable if c.family is Family.TIME)[:1]
     dates = [
         c for c in usable if c.kind is Kind.DATE and c.family in TEMPORAL and c.family is not Family.TIME
     ]
-    numbers = [c for c in usable if c.kind is Kind.NUMBER and _looks_like_time(c, table.cells[c.name])]
-    for column in [*dates, *numbers][:MAX_TIME_CANDIDATES]:
+    years = [c for c in usable if c.kind is Kind.NUMBER and _are_years(table.cells[c.name].numbers())]
+    for column in [*dates, *years][:MAX_TIME_CANDIDATES]:
         is_daily = column.kind is Kind.DATE and column.domain.step % DAY == 0
         yield (column.name, *time_of_day) if is_daily else (column.name,)
     if time_of_day and not dates:
         yield time_of_day
 
 
-def _looks_like_time(column: Column, cells: Cells) -> bool:
-    numbers = cells.numbers()
-    are_years = np.isin(numbers[~np.isnan(numbers)], CALENDAR_YEARS).all()
-    return bool(are_years or TIME_WORDS & set(name_words(column.name)))
+def _are_years(numbers: FloatArray) -> bool:
+    return bool(np.isin(numbers[~np.isnan(numbers)], CALENDAR_YEARS).all())
+
+
+def _numeric_times(
+    table: TypedTable, numbers: list[Column], groups: list[Names]
+) -> tuple[list[Pair], list[Pair]]:
+    """Return the groups and numbers in which the number steps as a time does.
+
+    First are those with a schedule that all the groups share. Then come those whose steps are equal, or that
+    only rise as the rows were saved.
+    """
+    scheduled: list[Pair] = []
+    others: list[Pair] = []
+    group_links = {group: Links(group_codes(table.cells, group, table.rows, True)) for group in groups}
+    for column in numbers[:MAX_PREDICTORS]:
+        values = encode_column(column, table.cells[column.name])
+        distinct, ranks = np.unique(values, return_inverse=True)
+        lengths = np.diff(distinct)
+        is_regular = (
+            len(lengths) > 1 and np.isclose(lengths, np.median(lengths[:-1])).mean() > MIN_USUAL_STEP_SHARE
+        )
+        for group, links in group_links.items():
+            rows = links.order[~np.isnan(values[links.order])]
+            is_within_group = np.diff(links.group[rows]) == 0
+            codes = links.group[rows] * len(distinct) + ranks[rows]
+            saved_steps, steps = np.diff(codes)[is_within_group], np.diff(np.sort(codes))[is_within_group]
+            if not len(steps) or (steps > 0).mean() < MIN_ON_SCHEDULE:
+                continue  # it does not tell a group's rows apart
+            is_shared = 2 * len(distinct) <= len(rows)
+            if is_shared and (steps == 1).mean() > MIN_USUAL_STEP_SHARE:
+                scheduled.append((group, (column.name,)))
+            elif (is_regular and not group) or (saved_steps >= 0).all():
+                others.append((group, (column.name,)))
+    return scheduled[:MAX_GROUP_CANDIDATES], others[:MAX_TIME_CANDIDATES]
 
 
 def _group_candidates(
@@ -292,6 +334,9 @@ class _LinkScorer:
         self.source = features.column[targets]  # (targets,): the column that each comes from
         self.names = [schema.engine_columns[index].name for index in self.source]
 
+        self.is_lone_column = len(schema.engine_columns) == 1
+        self.real_blanks = _sample_real_blanks(np.isnan(self.z))
+
         predicted = _predict_from_own_rows(z, features.column, targets)
         # Where a row's own cells determine a column, its residuals are only the ridge's shrinkage.
         observed = np.nan_to_num(self.z)
@@ -304,15 +349,15 @@ class _LinkScorer:
         parts = [np.arange(rows) if n == ROW else encode_column(self.columns[n], cells[n]) for n in time]
         return Links(group_codes(cells, group, rows, True), np.sum(parts, axis=0) if time else None)
 
-    def gain(self, links: Links, skipped: Container[Hashable] = ()) -> float:
+    def gain(self, links: Links, skipped: Container[Hashable] = (), interpolate: bool = False) -> float:
         """Return the mean share of the error that the neighbours remove, or 0 if it is not significant."""
         is_counted = np.array([name not in skipped for name in self.names], bool)
         z, residuals, source = self.z[:, is_counted], self.residuals[:, is_counted], self.source[is_counted]
         if not z.size:
             return 0
         # A residual is regressed on the neighbours' residuals, and their distance from the prediction.
-        neighbours = _neighbour_means(z, links)
-        terms = [_neighbour_means(residuals, links), neighbours - (z - residuals)]
+        neighbours, neighbour_residuals = _neighbour_means([z, residuals], links, interpolate=interpolate)
+        terms = [neighbour_residuals, neighbours - (z - residuals)]
         design = np.nan_to_num(np.stack(terms, axis=2))  # (rows, targets, 2)
         neighbours = np.nan_to_num(neighbours) * ~np.isnan(z)
         residuals = np.nan_to_num(residuals)
@@ -330,6 +375,17 @@ class _LinkScorer:
         column = np.unique(source, return_inverse=True)[1]
         r2 = np.bincount(column, explained) / np.bincount(column, total).clip(min=1e-9)
         return float(np.sum(1 - np.sqrt(1 - r2.clip(0, 1))) / len(np.unique(self.source)))
+
+    def informs_real_blanks(self, links: Links, skipped: Container[Hashable]) -> bool:
+        """Return whether cells still resemble their neighbours when they have only those of a real blank."""
+        if self.is_lone_column:
+            return True  # there is no row to fall back on
+        is_counted = np.array([name not in skipped for name in self.names], bool)
+        z, residuals = self.z[:, is_counted], self.residuals[:, is_counted]
+        means = _neighbour_means([z, residuals], links, self.real_blanks[:, is_counted])
+        neighbours, neighbour_residuals = np.nan_to_num(means) * ~np.isnan(z)
+        pairs = [(z, neighbours), (residuals, neighbours), (residuals, neighbour_residuals)]
+        return any(_significance(np.nan_to_num(values), other) > 1 for values, other in pairs)
 
     def columns_without_real_gain(self, group: Names, time: Names) -> set[Hashable]:
         """Return the columns that these links would only seem to help, such as the keys themselves."""
@@ -361,7 +417,8 @@ class _LinkScorer:
     def predicts_empty_rows(self, group: Names, time: Names) -> bool:
         """Return whether the neighbours say much about a row without any of its own cells."""
         z = np.nan_to_num(self.z)
-        neighbours = np.nan_to_num(_neighbour_means(self.z, self.links(group, time))) * ~np.isnan(self.z)
+        (neighbours,) = _neighbour_means([self.z], self.links(group, time))
+        neighbours = np.nan_to_num(neighbours) * ~np.isnan(self.z)
         squares = np.square(z).sum(axis=0) * np.square(neighbours).sum(axis=0)
         r2 = (z * neighbours).sum(axis=0).clip(min=0) ** 2 / squares.clip(min=1e-9)
         return not z.size or bool(r2.mean() > MIN_R2_FOR_EMPTY_ROWS)
@@ -393,19 +450,72 @@ def _predict_from_own_rows(z: FloatArray, source: IntArray, targets: IntArray) -
     return predicted
 
 
-def _neighbour_means(values: FloatArray, links: Links) -> FloatArray:
-    """Return each cell's mean of the nearest observed cells in time, or else of the rest of its group."""
-    is_observed = ~np.isnan(values)
+def _sample_real_blanks(is_blank: BoolArray) -> IntArray:
+    """Pair each cell with the row of one of its column's blanks, or with its own row if there are none."""
+    rng = np.random.default_rng(0)
+    rows: IntArray = np.indices(is_blank.shape)[0]
+    for index in np.flatnonzero(is_blank.any(axis=0)):
+        rows[:, index] = rng.choice(np.flatnonzero(is_blank[:, index]), len(rows))
+    return rows
+
+
+def _neighbour_means(
+    matrices: list[FloatArray], links: Links, real_blanks: IntArray | None = None, interpolate: bool = False
+) -> list[FloatArray]:
+    """Return each cell's mean of the nearest observed cells in time, or else of the rest of its group.
+
+    The matrices have the same blanks. With `real_blanks`, in a column whose blanks are isolated, a cell has
+    only the neighbours that its blank has. With `interpolate`, the nearer neighbour in time weighs more.
+    """
+    is_observed = ~np.isnan(matrices[0])
     if links.time is None:
-        total = _sum_of_rest_of_group(np.nan_to_num(values), links.group)
-        count = _sum_of_rest_of_group(is_observed.astype(float), links.group)
-    else:
-        nearest = links.nearest(is_observed)
-        sides = np.array(
-            [np.where(rows < 0, np.nan, np.take_along_axis(values, rows, 0)) for rows in nearest]
-        )
-        total, count = np.nansum(sides, axis=0), (~np.isnan(sides)).sum(axis=0)
-    return np.where(count > 0, total / count.clip(min=1), np.nan)
+        counts = _sum_of_rest_of_group(is_observed.astype(float), links.group)
+        if real_blanks is not None:
+            is_isolated = _has_isolated_blanks(matrices[0], counts > 0, links)
+            counts[is_isolated & (np.take_along_axis(counts, real_blanks, 0) == 0)] = 0
+        counts[counts == 0] = np.nan
+        return [_sum_of_rest_of_group(np.nan_to_num(values), links.group) / counts for values in matrices]
+
+    sides = np.array(links.nearest(is_observed))  # (before and after, rows, targets)
+    if real_blanks is not None:
+        distances = np.abs(links.position[sides] - links.position[:, None])
+        distances[sides < 0] = len(is_observed)
+        is_isolated = _has_isolated_blanks(matrices[0], (distances == 1).any(axis=0), links)
+        wanted = np.take_along_axis(distances, real_blanks[None], 1)
+        sides = np.where(is_isolated, _neighbours_at(wanted, sides, links), sides)
+    weights = np.where(sides < 0, np.nan, 1.0)
+    if interpolate:
+        weights /= np.abs(links.time[sides] / 2 - links.time[:, None] / 2).clip(min=1e-9)
+    totals = np.where((sides < 0).all(axis=0), np.nan, np.nansum(weights, axis=0))
+    return [
+        np.nansum(weights * np.take_along_axis(values[None], sides, 1), axis=0) / totals
+        for values in matrices
+    ]
+
+
+def _has_isolated_blanks(values: FloatArray, has_neighbour: BoolArray, links: Links) -> BoolArray:
+    """Return the columns whose blanks lack a near neighbour more often than their observed cells do."""
+    is_blank = np.isnan(values)
+    blanks, rate = is_blank.sum(axis=0), has_neighbour.mean(axis=0)
+    shortfall = blanks * rate - (has_neighbour & is_blank).sum(axis=0)
+    is_isolated = shortfall > MIN_Z * np.sqrt(blanks * rate * (1 - rate) * (1 - is_blank.mean(axis=0))) + 1
+    for index in np.flatnonzero(is_isolated):
+        # A group that lacks its constant has no neighbours, but still gains by getting one fill for all.
+        is_isolated[index] = not is_constant_within(values[:, index], links.group)
+    return np.asarray(is_isolated)
+
+
+def _neighbours_at(distances: IntArray, nearest: IntArray, links: Links) -> IntArray:
+    """Return each cell's nearest neighbours that are at least so many rows away, or -1.
+
+    The shorter distance goes to the side with more room, so that a cell at either end can stand for a blank.
+    """
+    position, (first, last) = links.position[:, None], (end[:, None] for end in links.series)
+    skipped = np.sort(distances, axis=0) - 1
+    skipped = np.where(position - first >= last - position, skipped, skipped[::-1])
+    # From the end of its series, a row has no neighbour beyond.
+    starts = np.array([np.maximum(position - skipped[0], first), np.minimum(position + skipped[1], last)])
+    return np.take_along_axis(nearest, links.order[starts], 1)
 
 
 def _sum_of_rest_of_group(values: FloatArray, group: IntArray) -> FloatArray:
@@ -486,8 +596,7 @@ def _blanks_placed_by_sorting(values: FloatArray, is_label: bool) -> IntArray:
     if not is_sorted:
         return none
     is_blank = np.isnan(values)
-    one_series = Links(np.zeros(len(values), np.int64), np.arange(len(values), dtype=float))
-    before, after = (rows[:, 0] for rows in one_series.nearest(~is_blank[:, None]))
+    before, after = (rows[:, 0] for rows in saved_order(len(values)).nearest(~is_blank[:, None]))
     is_at_end = (before < 0) | (after < 0)
     if not is_label:
         is_at_end |= (values[after] - values[before]) * direction < 0
