@@ -146,7 +146,9 @@ def test_a_curve_follows_its_column_over_many_powers_of_ten():
     truth = pd.DataFrame({"z": z, "p": [float(f"{p:.4g}") for p in 2 * norm.sf(z)]})
     table = truth.assign(p=truth.p.mask(truth.index < 30))
     cells = quietly(simple_imputer().fit(table).cells, table)
-    assert cells.value.to_numpy() == pytest.approx(truth.p[:30], rel=0.1, abs=0)
+    is_inside = truth.z[:30].between(truth.z[30:].min(), truth.z[30:].max())
+    assert cells.reason.str.contains("smooth function", na=False).equals(is_inside)
+    assert cells.value[is_inside].to_numpy() == pytest.approx(truth.p[:30][is_inside], rel=0.1, abs=0)
     assert set(cells.how) == {"estimated"}
     assert truth.p[:30].between(cells.lower, cells.upper).mean() >= 0.8
 

@@ -1,12 +1,14 @@
 """Find functional dependencies: columns that are a function of one or two others, which are their keys.
 
 Once the rows are sorted by a key, a column that depends on it agrees between neighbouring rows. A few such
-pairs of rows rule out nearly every column at once. The rest are tested on held-out cells, as one of:
+pairs of rows rule out nearly every column at once. The rest are tested against chance, as one of:
 
 - a `Lookup`, in which equal keys give equal results;
 - `Bands`, in which ranges of a number do;
 - a `Curve`, which is a smooth function of a number;
 - a `Mention`, in which a text contains the label.
+
+One that is not exact is later tested against the engine too, in `rules/holdout.py`.
 """
 
 import math
@@ -24,20 +26,20 @@ from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import Family
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence, match_probability
+from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence, failure_risk, match_probability
 
-# What a dependency needs to be accepted.
-MIN_TESTS = 20  # held-out cells
-MAX_ERROR_RATE = 0.02  # on those cells, and a tenth of this with two keys
-MAX_RELATIVE_ERROR = 0.05  # as a share of the errors that guessing would make
+# What counts as a dependency.
+MIN_TESTS = 20  # rows that other rows predict
+MAX_RELATIVE_ERROR = 0.04  # as a share of the errors that guessing would make
+MAX_PAIR_ERROR = 0.002  # as a share of the tests; a slip in one key looks like an exception to a pair
+MAX_CURVE_ERROR = 0.1  # in 95% of the rows, as a share of the rise between the knots around it
+MAX_ENTRY_ERROR = 0.1  # the chance of being wrong, above which an entry's blanks are left to the engine
+
+# Limits on the work.
 MAX_KEYS = 4  # for one column
 MIN_COVERAGE = 0.95  # of the rows, for a lookup to make others that follow from it needless
 MAX_BANDS = 500
-MAX_OPEN_BANDS = 5  # with no more bands than this, the outer ones go on past the observed values
 MIN_KNOTS, MAX_KNOTS = 40, 500  # of a curve
-MAX_CURVE_ERROR = 0.015  # the median held-out error, as a share of the rise between the knots around it
-
-# Limits on the work.
 SCREENING_STAGES = (64, 512, 4_096)  # pairs of rows, after each of which more columns are ruled out
 MAX_SCREENED_CELLS = 1e9  # in the later stages, after which a very wide table gets only the first
 MIN_EXPECTED_MISSES = 8  # that chance would then have to make in the first, for a column to be tested
@@ -152,7 +154,7 @@ class _LookupSearch:
             for name in self._screen(rows, np.arange(len(rows) - 1), {key.name}, cuts):
                 trials += 1
                 if trials <= MAX_TRIALS and self.cardinality[name] <= MAX_BANDS:
-                    self._accept(self._fit_bands(name, key))
+                    self._accept(self._fit_bands(name, key.name))
 
     def find_curves(self) -> None:
         cardinality = self.target_cardinality
@@ -185,13 +187,11 @@ class _LookupSearch:
             mentioned = key.read(self.cells[text.name].take(rows, np.zeros(1, bool)), self.schema.by_name)
             truth = self.values[column.name][rows]
             is_tested = ~np.isnan(mentioned + truth)
-            if is_tested.sum() < MIN_TESTS / 2:
-                continue
-            error_rate = float((mentioned != truth)[is_tested].mean())
-            chance = _chance_agreement(self.codes[column.name])
-            if self._is_significant(int(is_tested.sum()), error_rate, chance):
+            tests, errors = int(is_tested.sum()), int((mentioned != truth)[is_tested].sum())
+            if self._is_significant(tests, errors, _chance_agreement(self.codes[column.name])):
                 labels = np.array(column.domain.values)
-                yield Mention(column.name, (key,), labels[:, None], labels, error_rate)
+                error_rates = np.full(len(labels), failure_risk(tests, errors, not errors))
+                yield Mention(column.name, (key,), labels[:, None], labels, error_rates, errors / tests)
 
     def _is_numeric_key(self, column: Column) -> bool:
         if not is_quantity(column) or column.personal or self.cardinality[column.name] <= 3:
@@ -228,7 +228,7 @@ class _LookupSearch:
             tests = both_observed.sum(axis=0)
             misses = (both_observed & (before != after)).sum(axis=0)
             guess_error = 1 - self.chance[candidates]
-            max_misses = tests * np.minimum(4 * MAX_ERROR_RATE, 4 * MAX_RELATIVE_ERROR * guess_error) + 2
+            max_misses = 4 * MAX_RELATIVE_ERROR * guess_error * tests + 2
             if cuts is not None:
                 max_misses += np.minimum(cuts[candidates] * len(sample) / len(pairs), tests / 3)
             passed = misses <= max_misses
@@ -265,12 +265,12 @@ class _LookupSearch:
             if covers_all_rows and not lookup.exceptions:
                 self._add_dependency(set(map(column_of, lookup.keys)), lookup.name)
 
-    def _is_significant(self, tests: int, error_rate: float, chance: float, log_choices: float = 0) -> bool:
+    def _is_significant(self, tests: int, errors: int, chance: float, log_choices: float = 0) -> bool:
         """Test a dependency. `log_choices` counts what the search chose besides a key and a target."""
-        if error_rate > min(MAX_ERROR_RATE, MAX_RELATIVE_ERROR * (1 - chance)):
+        if tests <= 0 or errors > MAX_RELATIVE_ERROR * (1 - chance) * tests:
             return False
         log_hypotheses = log_choices + math.log(len(self.codes) * len(self.targets))
-        return chernoff_evidence(tests, error_rate, chance) >= MIN_EVIDENCE + log_hypotheses
+        return chernoff_evidence(tests, errors / tests, chance) >= MIN_EVIDENCE + log_hypotheses
 
     def _test_lookup(self, name: Hashable, keys: tuple[Hashable, ...], key_codes: IntArray) -> None:
         """Accept the lookup that gives each key its commonest result, if it predicts the key's other rows."""
@@ -281,53 +281,47 @@ class _LookupSearch:
         example, agreeing, totals = _modes_by_key(key_codes[rows], results)
         errors = totals - agreeing
 
-        # Each row of a key after its first is a test.
+        # Each row of a key after its first is a test. A pair of keys must beat each of them alone.
         tests = int((totals - 1).sum())
-        if tests < MIN_TESTS:
-            return
-        error_rate = float(errors.sum() / tests)
         base_rates = np.bincount(results)[results[example]] / len(rows)
-        chance = max(float(base_rates @ (totals - 1)) / tests, _chance_agreement(results))
-        if not self._is_significant(
-            tests, error_rate, chance, (len(keys) - 1) * math.log(MAX_PAIRED_COLUMNS)
-        ):
+        chance = max(float(base_rates @ (totals - 1)) / max(tests, 1), _chance_agreement(results))
+        if len(keys) > 1:
+            if errors.sum() > MAX_PAIR_ERROR * tests:
+                return
+            chance = max(chance, *(_agreement_within(self.codes[key][rows], results) for key in keys))
+        log_choices = (len(keys) - 1) * math.log(MAX_PAIRED_COLUMNS)
+        if not self._is_significant(tests, int(errors.sum()), chance, log_choices):
             return
-        # Errors that gather under a few keys are no slips: there, the column does not depend on the key.
-        if (errors > 2 + 5 * error_rate * totals).any():
-            return
-        # Common results that no observed key has would be got wrong, once their rows' keys were filled.
+
+        # The key does not apply where the result has a common value that no observed key gives.
         result_counts = np.bincount(self.codes[name][self.codes[name] >= 0])
         unreached = np.delete(result_counts, results)
         if unreached[unreached >= MIN_TESTS].sum() > result_counts.sum() / 10:
             return
-        most_keys_repeat = (totals == 1).sum() <= (totals > 1).sum()
-        if error_rate and not most_keys_repeat:
-            return
-        if len(keys) > 1:
-            if error_rate > MAX_ERROR_RATE / 10 or not most_keys_repeat:
-                return
-            # Where one key suffices, the other only selects some rows by being observed.
-            if any(_determines(self.codes[key][rows], results) for key in keys):
-                return
 
-        # That a few common keys hold, such as 0, says little of the rare ones.
-        trusts_rare_keys = most_keys_repeat or (totals == 2).sum() >= 2 * MIN_TESTS
-        min_rows = 1 if trusts_rare_keys else 3
-        entry_rows = rows[example[(3 * agreeing > 2 * totals) & (totals >= min_rows)]]
-        if not len(entry_rows):
+        # A name can be mistyped, but equal measurements may be a coincidence. So measurements make
+        # nothing certain, and an exception shows that the result is no function of them.
+        entries = np.column_stack([self._key_values(key)[rows[example]] for key in keys])
+        is_measured = bool((entries % 1 > 0).any())
+        if is_measured and errors.any():
             return
-        entries = np.column_stack([self._key_values(key)[entry_rows] for key in keys])
-        order = np.lexsort(entries.T[::-1])
-        lookup = Lookup(name, keys, entries[order], self.values[name][entry_rows][order], error_rate)
-        self._accept(lookup, covers_all_rows=totals[totals > 1].sum() >= MIN_COVERAGE * len(rows))
 
-    def _fit_bands(self, name: Hashable, key: Column) -> Bands | None:
-        """Cut a number into ranges with one result each, if there are few enough and the cuts are sharp."""
-        rows = np.flatnonzero((self.codes[key.name] >= 0) & (self.codes[name] >= 0))
+        error_rates = _entry_error_rates(agreeing, errors, may_be_certain=not (is_measured or errors.any()))
+        kept = np.flatnonzero(error_rates <= MAX_ENTRY_ERROR)
+        if len(kept):
+            kept = kept[np.lexsort(entries[kept].T[::-1])]
+            entry_results = self.values[name][rows[example[kept]]]
+            exceptions = float(errors.sum() / tests)
+            lookup = Lookup(name, keys, entries[kept], entry_results, error_rates[kept], exceptions)
+            self._accept(lookup, covers_all_rows=totals[totals > 1].sum() >= MIN_COVERAGE * len(rows))
+
+    def _fit_bands(self, name: Hashable, key: Hashable) -> Bands | None:
+        """Cut a number into ranges with one result each, if there are few enough."""
+        rows = np.flatnonzero((self.codes[key] >= 0) & (self.codes[name] >= 0))
         if len(rows) < MIN_TESTS:
             return None
-        row_numbers, row_results = self.values[key.name][rows], self.values[name][rows]
-        example, agreeing, _ = _modes_by_key(self.codes[key.name][rows], self.codes[name][rows])
+        row_numbers, row_results = self.values[key][rows], self.values[name][rows]
+        example, agreeing, _ = _modes_by_key(self.codes[key][rows], self.codes[name][rows])
         run = np.cumsum(_run_starts(row_results[example])) - 1
         example = example[np.bincount(run, agreeing)[run] >= 2]  # a run of one row is an exception
         numbers, results = row_numbers[example], row_results[example]
@@ -335,21 +329,31 @@ class _LookupSearch:
         if not 2 <= starts.sum() <= min(len(np.unique(results)) + 1, len(results) / 2):
             return None
         edges = np.column_stack([numbers[starts], numbers[np.roll(starts, -1)]])
-        is_open = key.kind is not Kind.DATE and len(edges) <= MAX_OPEN_BANDS
-        bands = Bands(name, (key.name,), edges, results[starts], is_open=is_open)
+        bands = Bands(name, (key,), edges, results[starts], np.zeros(len(edges)))
 
-        # Where the errors gather at the cuts, the column only tends to follow the key.
-        is_wrong = bands.predict({key.name: row_numbers}) != row_results
-        rank_of = np.sort(row_numbers).searchsorted
-        rows_from_cut = np.abs(rank_of(row_numbers[is_wrong])[:, None] - rank_of(bands.cuts)).min(axis=1)
-        if 2 * (rows_from_cut < len(rows) / len(edges) / 8).sum() > is_wrong.sum():
+        # Each row but those that set the edges is a test, and a row between two bands fails it.
+        tests = len(rows) - 2 * len(edges)
+        errors = int((bands.predict({key: row_numbers}) != row_results).sum())
+        log_choices = (len(edges) - 1) * math.log(len(numbers))
+        if not self._is_significant(tests, errors, _chance_agreement(self.codes[name][rows]), log_choices):
             return None
-        error_rate = float(is_wrong.mean())
-        chance = _chance_agreement(self.codes[name][rows])
-        log_choices = len(bands.cuts) * math.log(len(numbers))
-        if not self._is_significant(len(rows) - 2 * len(edges), error_rate, chance, log_choices):
-            return None
-        return replace(bands, exceptions=error_rate)
+        error_rates = np.full(len(edges), failure_risk(tests, errors, not errors))
+        return replace(bands, error_rates=error_rates, exceptions=errors / tests)
+
+
+def _entry_error_rates(agreeing: IntArray, errors: IntArray, may_be_certain: bool) -> FloatArray:
+    """Return the chance that each key's commonest result is wrong for another row.
+
+    An entry with k rows is judged by the first k tests of every key, since a few common keys that hold, such
+    as 0, say little of the rare ones. An entry that errors gather under is judged by itself.
+    """
+    totals = agreeing + errors
+    sizes, size_index, key_counts = np.unique(totals, return_inverse=True, return_counts=True)
+    tests_per_key = np.minimum(sizes[:, None], sizes - 1)  # (the entry's size, the tested key's size)
+    errors_per_test = np.bincount(size_index, errors) / np.maximum(sizes - 1, 1)
+    pooled = failure_risk(tests_per_key @ key_counts, tests_per_key @ errors_per_test, may_be_certain)
+    has_only_slips = (errors <= 1 + MAX_ENTRY_ERROR * totals) & (errors < agreeing)
+    return np.where(has_only_slips, pooled[size_index], errors / totals)
 
 
 def _fit_curve(name: Hashable, key: Hashable, x: FloatArray, y: FloatArray) -> Curve | None:
@@ -376,7 +380,7 @@ def _fit_curve(name: Hashable, key: Hashable, x: FloatArray, y: FloatArray) -> C
             continue
         if not (np.diff(np.log(distinct_x) if log_x else distinct_x) > 0).all():
             continue
-        curve = Curve(name, (key,), x[training, None], y[training], 0, log_x, log_y)
+        curve = Curve(name, (key,), x[training, None], y[training], np.zeros(len(training)), 0, log_x, log_y)
         scale = np.log if log_y else np.positive
         predicted, rise = scale(curve.predict(inputs)), curve.rise(inputs)
         errors = np.abs(predicted - scale(truth))
@@ -386,13 +390,13 @@ def _fit_curve(name: Hashable, key: Hashable, x: FloatArray, y: FloatArray) -> C
         x_rounding = np.abs(scale(curve.predict(inputs_off_by_rounding)) - predicted)
         rounding = np.minimum(np.nan_to_num(y_rounding + x_rounding), np.ptp(scale(y)) / 500)
         relative_errors = np.where(errors > 2 * rounding, errors / rise, 0)
-        typical, high = np.median(relative_errors), np.quantile(relative_errors, 0.95, method="lower")
-        if typical <= MAX_CURVE_ERROR and high <= 8 * MAX_CURVE_ERROR:
+        if np.quantile(relative_errors, 0.95, method="lower") <= MAX_CURVE_ERROR:
             # The curve's margin of error is a constant `noise`, plus a share of the local rise.
             noise = float(np.median(errors))
             shares = np.where(errors > noise, (errors - noise) / rise, 0)
             error = float(np.quantile(shares, 0.95, method="higher"))
-            curve = replace(curve, entries=x[knots, None], results=y[knots], error=error, noise=noise)
+            curve = replace(curve, entries=x[knots, None], results=y[knots], error_rates=np.zeros(len(knots)))
+            curve = replace(curve, error=error, noise=noise)
             scored_curves.append((float(np.nanmean(errors / rise.clip(min=noise))), curve))
     if not scored_curves:
         return None
@@ -433,6 +437,7 @@ def _modes_by_key(keys: IntArray, results: IntArray) -> tuple[IntArray, IntArray
     return first[modes], counts[modes], np.bincount(ranks)
 
 
-def _determines(keys: IntArray, results: IntArray) -> bool:
+def _agreement_within(keys: IntArray, results: IntArray) -> float:
+    """Return the share of the rows, after each key's first, that have the key's commonest result."""
     _, agreeing, totals = _modes_by_key(keys, results)
-    return bool((agreeing == totals).all())
+    return float((agreeing - 1).sum() / max((totals - 1).sum(), 1))

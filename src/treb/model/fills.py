@@ -189,8 +189,13 @@ def _record_values(fills: ColumnFills, blanks: Blanks, column: Column, values: F
     at = fills.rows.searchsorted(rows)
     fills.value[at], fills.how[at] = values, How.DEDUCED
     if column.predicted:
-        is_known = ~np.isnan(blanks.known[rows, blanks.index_of[name]])
+        # A known value that no rule explains below is its group's. It is not if a rule has since moved it.
+        index = blanks.index_of[name]
+        is_known = blanks.known[rows, index] == values
         fills.mark(at[is_known], How.DEDUCED, GROUP_CONSTANT)
+        if index in blanks.group_source and name in blanks.enforcer.deduced:
+            is_approximate = blanks.enforcer.deduction.is_approximate(name)[blanks.group_source[index][rows]]
+            fills.mark(at[is_known & is_approximate], How.ESTIMATED, GROUP_CONSTANT)
         fills.mark(at[~is_known], How.ESTIMATED, None)
 
     if extrapolated := blanks.extrapolated.get(name):

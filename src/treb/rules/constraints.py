@@ -14,7 +14,16 @@ import numpy as np
 
 from treb.rules.columns import UNSEEN_LABEL, FillDomains, Presence
 from treb.rules.deduction import Deduction
-from treb.rules.expressions import Condition, ConditionalBlank, Masks, Relation, Values, comparisons, solve
+from treb.rules.expressions import (
+    Condition,
+    ConditionalBlank,
+    Masks,
+    Relation,
+    Values,
+    comparisons,
+    solve,
+    truth_value,
+)
 from treb.rules.lookups import Bands, Curve, Lookup, read_with_text_keys
 from treb.rules.parsing import Rule
 from treb.table.cells import Cells
@@ -163,6 +172,10 @@ class BlankConstraint(Constraint):
     def alternatives(self, name: Hashable, values: Values, domain: Domain) -> list[FloatArray]:
         return list(_values_at_thresholds([self.conditional_blank.condition], name, values, domain))
 
+    def may_apply(self, values: Values) -> BoolArray:
+        """Return the rows in which the known cells do not show the condition to be false."""
+        return np.asarray(truth_value(self.conditional_blank.condition, values) > 0)
+
     def violated_if_filled(self, presence: Presence, values: Values) -> BoolArray:
         """Return the rows that any fill of a column would break, as in `x is blank if y is not blank`."""
         as_if_filled = {**values, presence: np.ones_like(values[presence])}
@@ -196,7 +209,7 @@ class LookupConstraint(Constraint):
 
     def deduce(self, deduction: Deduction) -> None:
         lookup = self.lookup
-        is_ready = deduction.is_unknown(lookup.name)
+        is_ready = deduction.is_unknown(lookup.name) & ~deduction.may_not_apply.get(lookup.name, np.False_)
         for key in lookup.keys:
             is_ready = is_ready & ~np.isnan(deduction.values[key]) & (deduction.margins[key] == 0)
         rows = np.flatnonzero(is_ready)
@@ -208,7 +221,7 @@ class LookupConstraint(Constraint):
         results = np.where(np.isnan(results), np.nan, valid)
         margin = lookup.margin(keys) + np.zeros(len(rows))
         rule_text = f"the rule that {self.rule.text}"
-        deduction.offer(lookup.name, rows, results, margin, rule_text, lookup.exceptions, lookup.keys)
+        deduction.offer(lookup.name, rows, results, margin, rule_text, lookup.error_rate(keys), lookup.keys)
 
     def restricts(self, name: Hashable) -> bool:
         return name in self.lookup.keys and not isinstance(self.lookup, Curve)
@@ -261,11 +274,16 @@ def deduce_blanks(
 ) -> Deduction:
     """Apply the constraints until no more blanks follow. Exact values are found before approximate ones."""
     deduction = Deduction(observed, fillable, domains)
+    conditional_blanks = [constraint for constraint in constraints if isinstance(constraint, BlankConstraint)]
     for allows_approximate in (False, True):
         deduction.allows_approximate = allows_approximate
         count_before = None
         while deduction.count != count_before:
             count_before = deduction.count
+            deduction.may_not_apply = {}
+            for part in conditional_blanks:
+                name, rows = part.conditional_blank.name, part.may_apply(deduction.values)
+                deduction.may_not_apply[name] = rows | deduction.may_not_apply.get(name, False)
             for constraint in constraints:
                 constraint.deduce(deduction)
     return deduction

@@ -12,7 +12,7 @@ from treb.rules.parsing import Rule
 from treb.table.domain import MAX_FLOAT
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-MAX_NEGLIGIBLE_SHARE = 0.002  # of the rows that break a rule, or of a rounding step
+MAX_NEGLIGIBLE_SHARE = 0.002  # of a rounding step
 FLOAT_TOLERANCE = 1e-5  # a relative margin within this is only the noise of floats
 MAX_RELATIVE_MARGIN = 0.1  # a value with a margin above this and the typical error is left to the engine
 HALF_STEP = 0.501  # of a column's spacing: a smaller margin cannot change a rounded value
@@ -21,7 +21,8 @@ HALF_STEP = 0.501  # of a column's spacing: a smaller margin cannot change a rou
 class Deduction:
     """The observed and deduced values, by column, and how certain each is.
 
-    A deduced value is approximate if rounding leaves it a margin, or if its rule has exceptions.
+    A deduced value is approximate if rounding leaves it a margin, or if its rule has exceptions or was
+    seen in few rows. Only an exact one is reported as deduced.
     """
 
     def __init__(self, observed: Values, fillable: Masks, domains: FillDomains) -> None:
@@ -30,6 +31,7 @@ class Deduction:
         self.allows_approximate = False
         self.count = 0  # of the values deduced so far
         self.reasons = defaultdict[Hashable, dict[str, BoolArray]](dict)  # the rows of each explanation
+        self.may_not_apply: dict[Hashable, BoolArray] = {}  # the rows in which a column may be structural
         self._fillable = fillable
 
         rows = len(next(iter(observed.values()), ()))
@@ -56,13 +58,11 @@ class Deduction:
         answers: FloatArray,
         margin: FloatArray,
         rule_text: str,
-        exception_rate: float,
+        exception_rate: FloatArray | float,
         sources: Sequence[Hashable],
     ) -> None:
         """Keep those `answers` that are certain enough. They were computed from the `sources`."""
-        error_rate = np.max([self._error_rates[source][rows] for source in sources], axis=0)
-        if exception_rate > MAX_NEGLIGIBLE_SHARE:
-            error_rate = error_rate + exception_rate
+        error_rate = exception_rate + np.max([self._error_rates[source][rows] for source in sources], axis=0)
         is_exact = margin + error_rate == 0
         typical_error = self.domains.typical_errors.get(name, 0)
         is_useful = margin <= np.maximum(typical_error, MAX_RELATIVE_MARGIN * np.abs(answers))

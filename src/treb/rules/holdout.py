@@ -1,8 +1,12 @@
-"""Apply the rules to held-out cells, so that the measured accuracy and intervals describe real fills."""
+"""Test the rules on held-out cells: drop the lookups that lose to the engine, and apply the rest.
+
+The measured accuracy and intervals then describe real fills. A held-out cell is answered only by what the
+rows outside its own block show, since a real blank's block is blank too.
+"""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,15 +14,18 @@ from treb.engines.missingness import ValidationCells
 from treb.rules.columns import FillDomains, is_movable
 from treb.rules.constraints import constraints_of, deduce_blanks, read_values
 from treb.rules.expressions import Values, at_rows
-from treb.rules.parsing import Rule
-from treb.rules.rulebook import Rulebook
+from treb.rules.lookups import Curve, Lookup
+from treb.rules.parsing import Origin, Rule
+from treb.rules.rulebook import Rulebook, lookup_rules
 from treb.settings import Settings
 from treb.table.cells import Cells
 from treb.table.schema import Schema
 from treb.util.arrays import BoolArray, FloatArray
+from treb.util.statistics import failure_risk
 
 MAX_SAMPLED_ROWS = 20_000  # in which the real blanks are deduced
 MAX_RULES_PER_COLUMN = 12  # first its own rules, and then those of the columns in them
+FOLDS = 5  # of a column's held-out blocks. A lookup is cut back once for each.
 
 
 def deduce_held_out(
@@ -30,40 +37,111 @@ def deduce_held_out(
     engine_fills: Mapping[Hashable, FloatArray],
 ) -> tuple[Rulebook, dict[Hashable, tuple[FloatArray, BoolArray]]]:
     """Return the rules to keep and, by column, the held-out cells' deduced values and deducible blanks."""
-    rules = [rule for rule in book.in_force(schema, settings).rules if rule.lookups or rule.has_equation]
+    rules = [rule for rule in book.rules if _can_deduce(rule)]
     columns = {name: schema.by_name[name] for rule in rules for name in rule.names}
     observed = read_values(constraints_of(rules), columns.values(), schema, cells)
     usual = {name: column.domain for name, column in columns.items() if is_movable(column)}
     domains = FillDomains.from_usual(usual, columns, book.units)
+    trial = _Trial(schema, observed, domains, held_out, engine_fills)
 
-    def deduce(rules: list[Rule], values: Values) -> Values:
-        is_blank = {key: np.isnan(column) for key, column in values.items()}
-        return deduce_blanks(constraints_of(rules), values, is_blank, domains).values
+    # 1. Keep the lookups that the engine does not beat, and allow for equations that few rows show.
+    kept = []
+    for rule in book.rules:
+        if rule.lookups:
+            kept += lookup_rules(filter(trial.is_no_worse_than_engine, rule.lookups), schema)
+        else:
+            kept.append(_allow_for_thin_support(rule, observed))
+    book = replace(book, rules=tuple(kept))
 
+    # 2. Apply those rules to a sample of the real blanks, and to each column's held-out cells.
+    rules = [rule for rule in book.in_force(schema, settings).rules if _can_deduce(rule)]
     sample = np.s_[:: 1 + schema.rows // MAX_SAMPLED_ROWS]
-    completed_sample = deduce(rules, at_rows(observed, sample))
-
+    completed_sample = _deduce(rules, at_rows(observed, sample), domains)
     rules_of = defaultdict[Hashable, list[Rule]](list)
     for rule in rules:
-        # An entry that only one row has would give that row's hidden cell away.
-        lookups = (lookup.supported_by(observed, min_rows=2) for lookup in rule.lookups)
-        rule = replace(rule, lookups=tuple(lookup for lookup in lookups if lookup))
         for name in rule.names:
             rules_of[name].append(rule)
-
     deduced = {}
-    index_of = {column.name: index for index, column in enumerate(schema.engine_columns)}
-    for name, tested in held_out.items():
-        if name not in rules_of:
-            continue
-        nearby = _nearby_rules(name, rules_of)
-        keys = {key for constraint in constraints_of(nearby) for key in constraint.keys}
-        values = {key: observed[key][tested.rows] for key in keys}
-        for key in keys & index_of.keys():
-            values[key] = np.where(tested.hidden[:, index_of[key]], np.nan, values[key])
-        is_blank = cells[name].blank[sample]
-        deduced[name] = deduce(nearby, values)[name], ~np.isnan(completed_sample[name][is_blank])
+    for name in (name for name in held_out if name in rules_of):
+        is_deducible = ~np.isnan(completed_sample[name][cells[name].blank[sample]])
+        deduced[name] = trial.deduce(name, _nearby_rules(name, rules_of)), is_deducible
     return book, deduced
+
+
+@dataclass(frozen=True)
+class _Trial:
+    schema: Schema
+    observed: Values
+    domains: FillDomains
+    held_out: Mapping[Hashable, ValidationCells]
+    engine_fills: Mapping[Hashable, FloatArray]
+
+    def is_no_worse_than_engine(self, lookup: Lookup) -> bool:
+        """Compare the errors on the held-out cells that the lookup answers. With none, it is not kept."""
+        name = lookup.name
+        if not lookup.exceptions and not isinstance(lookup, Curve):
+            return True  # it gives every observed cell, so it cannot lose
+        if name not in self.held_out:
+            return False
+        rule = Rule("", Origin.FOUND, lookups=(lookup,))
+        answers, tested = self.deduce(name, [rule]), self.held_out[name]
+        is_answered = ~np.isnan(answers)
+        errors = np.abs(np.array([answers, self.engine_fills[name]]) - self.observed[name][tested.rows])
+        if name in self.domains.labelled:
+            errors = np.sign(errors)
+        lookup_error, engine_error = errors[:, is_answered] @ tested.weight[is_answered]
+        return bool(is_answered.any() and lookup_error <= engine_error)
+
+    def deduce(self, name: Hashable, rules: list[Rule]) -> FloatArray:
+        """Return what the rules make of a column's held-out cells, or NaN."""
+        tested = self.held_out[name]
+        keys = {key for constraint in constraints_of(rules) for key in constraint.keys}
+        values = {key: self.observed[key][tested.rows] for key in keys}
+        hidden_names = set()
+        for index in np.flatnonzero(tested.hidden.any(axis=0)).tolist():
+            if (key := self.schema.source_of(index)) in values:
+                values[key][tested.hidden[:, index]] = np.nan
+                hidden_names.add(key)
+        if not any(lookup.name in hidden_names for rule in rules for lookup in rule.lookups):
+            return _deduce(rules, values, self.domains)[name]
+
+        answers = np.full(len(tested.rows), np.nan)
+        for in_fold, is_outside in _folds(tested):
+            outside = {key: self.observed[key][is_outside] for key in keys}
+            supported = [_cut_back(rule, hidden_names, outside) for rule in rules]
+            answers[in_fold] = _deduce(supported, at_rows(values, in_fold), self.domains)[name]
+        return answers
+
+
+def _can_deduce(rule: Rule) -> bool:
+    return bool(rule.lookups) or rule.has_equation
+
+
+def _deduce(rules: list[Rule], values: Values, domains: FillDomains) -> Values:
+    is_blank = {key: np.isnan(column) for key, column in values.items()}
+    return deduce_blanks(constraints_of(rules), values, is_blank, domains).values
+
+
+def _allow_for_thin_support(rule: Rule, observed: Values) -> Rule:
+    """Give a found equation a chance of exceptions, if too few complete rows have tested it."""
+    if not rule.is_found or not rule.has_equation or rule.exceptions:
+        return rule
+    tests = rule.relations[0].testable_rows(observed).sum()
+    return replace(rule, exceptions=float(failure_risk(tests, 0, may_be_certain=True)))
+
+
+def _folds(tested: ValidationCells) -> Iterator[tuple[BoolArray, BoolArray]]:
+    """Yield some of the held-out cells, and the table's rows that share a block with none of them."""
+    blocks = tested.block[tested.rows]
+    folds = np.unique(blocks, return_inverse=True)[1] % FOLDS
+    for fold in np.unique(folds):
+        yield folds == fold, ~np.isin(tested.block, blocks[folds == fold])
+
+
+def _cut_back(rule: Rule, hidden_names: set[Hashable], values: Values) -> Rule:
+    """Keep, of the lookups of hidden columns, only the entries, cuts and knots that these rows support."""
+    lookups = (each.supported_by(values) if each.name in hidden_names else each for each in rule.lookups)
+    return replace(rule, lookups=tuple(lookup for lookup in lookups if lookup))
 
 
 def _nearby_rules(name: Hashable, rules_of: Mapping[Hashable, list[Rule]]) -> list[Rule]:

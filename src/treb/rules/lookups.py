@@ -17,12 +17,10 @@ from treb.table.cells import Cells
 from treb.table.schema import Column, Schema
 from treb.table.tables import plain_name
 from treb.table.values import label_text
-from treb.util.arrays import FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 NEARBY_ENTRIES = np.arange(-12, 12)  # on either side of a fill: those to which a key may move
-MAX_CURVE_EXTENSION = 0.1  # how far a curve continues past its ends, as a share of its span
 MIN_CURVE_MARGIN = 1e-12  # relative; a curve is never exact
-EDGE_KNOTS = 4  # that set the slope at each end of a curve
 MAX_LABEL_WORDS = 6  # in a label that is searched for in a text
 
 WORD = re.compile(r"\w+")
@@ -84,15 +82,19 @@ class Lookup:
     keys: tuple[Hashable, ...]
     entries: FloatArray  # (entries, keys), sorted
     results: FloatArray  # (entries,)
-    exceptions: float = 0  # the share of held-out cells that it got wrong
+    error_rates: FloatArray  # (entries,): the chance that each is wrong for a blank, or 0 if it is certain
+    exceptions: float = 0  # the share of the fitted rows that break it
 
     verb: ClassVar[str] = "looked up from"
 
     def predict(self, values: Values) -> Any:
         """Return the result for each row's keys, or NaN if it has none. `values` may be broadcast."""
-        wanted = _sortable([values[key] for key in self.keys])
-        indices = self._sorted_entries.searchsorted(wanted).clip(max=len(self._sorted_entries) - 1)
-        return np.where(self._sorted_entries[indices] == wanted, self.results[indices], np.nan)
+        indices, is_matched = self._find_entries(values)
+        return np.where(is_matched, self.results[indices], np.nan)
+
+    def error_rate(self, values: Values) -> Any:
+        """Return the chance that each row's result is wrong."""
+        return self.error_rates[self._find_entries(values)[0]]
 
     def contradicted(self, values: Values) -> Any:
         """Return the rows whose result differs from the one that their keys give."""
@@ -113,20 +115,18 @@ class Lookup:
         near_result = by_result.take(indices + NEARBY_ENTRIES, mode="clip").imag
         return np.hstack([near_fill, near_result])
 
-    def supported_by(self, values: Values, min_rows: int) -> Self | None:
-        """Return a copy with only the entries that enough rows agree with, or None if there are none."""
-        agreeing = _sortable([values[key] for key in self.keys])[self.predict(values) == values[self.name]]
-        counts = np.bincount(self._sorted_entries.searchsorted(agreeing), minlength=len(self.entries))
-        is_kept = counts >= min_rows
-        if not is_kept.any():
-            return None
-        return replace(self, entries=self.entries[is_kept], results=self.results[is_kept])
+    def supported_by(self, values: Values) -> Self | None:
+        """Return a copy with only the entries that these rows show, or None if there are none."""
+        indices, is_matched = self._find_entries(values)
+        agrees = is_matched & (self.results[indices] == values[self.name])
+        return self._with_entries(np.bincount(indices[agrees], minlength=len(self.entries)) > 0)
 
     def to_json(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)} | {
             "keys": [vars(key) if isinstance(key, TextKey) else key for key in self.keys],
             "entries": self.entries.tolist(),
             "results": self.results.tolist(),
+            "error_rates": self.error_rates.tolist(),
             "sort": type(self).__name__,
         }
 
@@ -135,15 +135,31 @@ class Lookup:
         keys = [
             TextKey.from_json(key) if isinstance(key, dict) else plain_name(key) for key in stored["keys"]
         ]
+        # Files before format 4 have one rate for all the entries, and bands that may be open at the ends.
+        error_rates = stored.get("error_rates", [stored["exceptions"]] * len(stored["results"]))
         arguments: dict[str, Any] = {
             **stored,
             "name": plain_name(stored["name"]),
             "keys": tuple(keys),
             "entries": np.array(stored["entries"], float),
             "results": np.array(stored["results"], float),
+            "error_rates": np.array(error_rates, float),
         }
+        arguments.pop("is_open", None)
         classes = {kind.__name__: kind for kind in (Lookup, Mention, Bands, Curve)}
         return classes[arguments.pop("sort")](**arguments)
+
+    def _find_entries(self, values: Values) -> tuple[IntArray, BoolArray]:
+        """Return the index of an entry for each row, and whether that entry matches the row's keys."""
+        wanted = _sortable([values[key] for key in self.keys])
+        indices = self._sorted_entries.searchsorted(wanted).clip(max=len(self.entries) - 1)
+        return indices, self._sorted_entries[indices] == wanted
+
+    def _with_entries(self, is_kept: BoolArray) -> Self | None:
+        if not is_kept.any():
+            return None
+        entries, results = self.entries[is_kept], self.results[is_kept]
+        return replace(self, entries=entries, results=results, error_rates=self.error_rates[is_kept])
 
     @cached_property
     def _sorted_entries(self) -> Any:
@@ -173,40 +189,29 @@ class Mention(Lookup):
 
     verb = "named in"
 
+    def supported_by(self, values: Values) -> Self:
+        return self  # no entry was read from a row
 
-@dataclass(frozen=True, eq=False)
+
 class Bands(Lookup):
-    """Bins of one key, such as age groups. Each entry has the least and greatest key seen in its bin."""
+    """Bins of one key, such as age groups. Each entry has the least and greatest key seen in its bin.
 
-    is_open: bool = False  # whether the outer bands are unbounded, unlike the years of a date
+    A key between two bins, or beyond the outer ones, has no result.
+    """
 
     verb = "cut from"
-
-    def predict(self, values: Values) -> Any:
-        key = values[self.keys[0]]
-        low, high = (-np.inf, np.inf) if self.is_open else (self.entries[0, 0], self.entries[-1, 1])
-        inside = (key >= low) & (key <= high)
-        return np.where(inside, self.results[self._band_index(key)], np.nan)
-
-    def margin(self, values: Values) -> Any:
-        """Return 0 within a band, and infinity between two, where no fitted row shows the result."""
-        key = values[self.keys[0]]
-        low, high = self.entries[self._band_index(key)].T
-        return np.where((key >= low) & (key <= high), 0, np.inf)
 
     def candidate_keys(self, key: Hashable, values: Values) -> FloatArray:
         return np.broadcast_to(self.entries.ravel(), (len(values[key]), self.entries.size))
 
-    def supported_by(self, values: Values, min_rows: int) -> Self | None:
-        """Return a copy in which each edge has moved in until enough rows lie at or beyond it."""
-        key = values[self.keys[0]]
-        edges = []
-        for (low, high), result in zip(self.entries, self.results, strict=True):
-            inside = np.sort(key[(key >= low) & (key <= high) & (values[self.name] == result)])
-            if len(inside) < 2 * min_rows:
-                return None
-            edges.append(inside[[min_rows - 1, -min_rows]])
-        return replace(self, entries=np.array(edges))
+    def supported_by(self, values: Values) -> Self | None:
+        """Return a copy in which each band reaches only as far as these rows show."""
+        indices, is_matched = self._find_entries(values)
+        agrees = is_matched & (self.results[indices] == values[self.name])
+        low, high = np.full((2, len(self.entries)), np.nan)
+        np.fmin.at(low, indices[agrees], values[self.keys[0]][agrees])
+        np.fmax.at(high, indices[agrees], values[self.keys[0]][agrees])
+        return replace(self, entries=np.column_stack([low, high]))._with_entries(~np.isnan(low))
 
     @cached_property
     def cuts(self) -> FloatArray:
@@ -222,8 +227,10 @@ class Bands(Lookup):
             texts.append(f"above {previous_end:.12g}" if is_just_above else f"at {cut:.12g}")
         return ", ".join(texts)
 
-    def _band_index(self, key: FloatArray) -> IntArray:
-        return self.cuts.searchsorted(key, side="right")
+    def _find_entries(self, values: Values) -> tuple[IntArray, BoolArray]:
+        key, (low, high) = values[self.keys[0]], self.entries.T
+        indices = high.searchsorted(key).clip(max=len(high) - 1)
+        return indices, (low[indices] <= key) & (key <= high[indices])
 
 
 def _roundest_between(low: float, high: float) -> float:
@@ -234,14 +241,12 @@ def _roundest_between(low: float, high: float) -> float:
     return high
 
 
-def _slope(x: FloatArray, y: FloatArray) -> float:
-    centred = x - x.mean()
-    return float(centred @ (y - y[0]) / (centred @ centred))
-
-
 @dataclass(frozen=True, eq=False)
 class Curve(Lookup):
-    """A monotone spline through the entries, on the scale of the numbers or of their logarithms."""
+    """A monotone spline through the entries, on the scale of the numbers or of their logarithms.
+
+    A key beyond the first or last entry has no result.
+    """
 
     log_key: bool = False
     log_result: bool = False
@@ -252,21 +257,12 @@ class Curve(Lookup):
 
     @np.errstate(all="ignore")
     def predict(self, values: Values) -> Any:
-        key = self._scaled_key(values)
-        knots, heights = self._scaled_knots
-        within = key.clip(knots[0], knots[-1])
-        first_slope = _slope(knots[:EDGE_KNOTS], heights[:EDGE_KNOTS])
-        last_slope = _slope(knots[-EDGE_KNOTS:], heights[-EDGE_KNOTS:])
-        result = self._spline(within) + (key - within) * np.where(key < within, first_slope, last_slope)
-        result = np.where(np.abs(key - within) <= MAX_CURVE_EXTENSION * np.ptp(knots), result, np.nan)
+        result = self._spline(self._scaled_key(values))
         return np.exp(result) if self.log_result else result
 
     @np.errstate(all="ignore")
     def margin(self, values: Values) -> Any:
-        key = self._scaled_key(values)
-        knots, heights = self._scaled_knots
-        past = np.abs(key - key.clip(knots[0], knots[-1]))
-        margin = self.noise + self.error * self.rise(values) + past * np.ptp(heights) / np.ptp(knots) / 2
+        margin = self.noise + self.error * self.rise(values)
         result = np.abs(self.predict(values))
         if self.log_result:
             margin = np.expm1(margin) * result
@@ -278,8 +274,9 @@ class Curve(Lookup):
         indices = knots.searchsorted(self._scaled_key(values))[:, None] + np.arange(-2, 1)
         return np.asarray(np.abs(np.diff(heights)).take(indices, mode="clip").max(axis=1))
 
-    def supported_by(self, values: Values, min_rows: int) -> None:
-        return None
+    def supported_by(self, values: Values) -> Self | None:
+        is_kept = np.isin(self.entries[:, 0], values[self.keys[0]][~np.isnan(values[self.name])])
+        return self._with_entries(is_kept) if is_kept.sum() > 1 else None
 
     @np.errstate(all="ignore")
     def _scaled_key(self, values: Values) -> FloatArray:
@@ -292,4 +289,4 @@ class Curve(Lookup):
 
     @cached_property
     def _spline(self) -> Any:
-        return scipy.interpolate.PchipInterpolator(*self._scaled_knots)
+        return scipy.interpolate.PchipInterpolator(*self._scaled_knots, extrapolate=False)

@@ -16,7 +16,7 @@ from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.tables import INDEX
 from treb.table.values import DAY, Family
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.statistics import match_probability
+from treb.util.statistics import MIN_CONFIRMATIONS, match_probability
 from treb.util.wording import counted
 
 # Keys that are computed from a row's position. A run is one of the blocks of equal length in a sorted panel.
@@ -108,16 +108,23 @@ def row_links(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Lin
 
 
 def with_group_constants(schema: Schema, cells: Mapping[Hashable, Cells], links: Links) -> Schema:
-    """Mark the columns that have one value for a whole group, such as a patient's sex."""
+    """Mark the columns that have one value for a whole group, such as a patient's sex.
+
+    Such a column's blanks are deduced, so in a group that was only found, enough rows must confirm it.
+    """
+    is_found = any(name in schema.keys.found for name in schema.keys.group)
+    min_repeats = MIN_CONFIRMATIONS if is_found else 0
     columns = []
     for column in schema.columns:
-        if column.predicted and is_constant_within(encode_column(column, cells[column.name]), links.group):
+        if column.predicted and is_constant_within(
+            encode_column(column, cells[column.name]), links.group, min_repeats
+        ):
             column = replace(column, per_group=True, reason=f"{column.reason}; constant within each group")
         columns.append(column)
     return replace(schema, columns=tuple(columns))
 
 
-def is_constant_within(values: FloatArray, group: IntArray) -> bool:
+def is_constant_within(values: FloatArray, group: IntArray, min_repeats: int = 0) -> bool:
     """Return whether the observed values never differ within a group, though by chance they would."""
     observed = ~np.isnan(values)
     codes = np.unique(values[observed], return_inverse=True)[1]
@@ -125,9 +132,10 @@ def is_constant_within(values: FloatArray, group: IntArray) -> bool:
         group[observed], return_index=True, return_inverse=True, return_counts=True
     )
     chance_agreement = match_probability(np.bincount(codes))
-    expected_differences = (1 - chance_agreement) * (sizes - 1).sum()
+    repeats = (sizes - 1).sum()
+    expected_differences = (1 - chance_agreement) * repeats
     is_constant = (codes == codes[first_rows][group_index]).all()
-    return bool(is_constant and expected_differences >= MIN_EXPECTED_DIFFERENCES)
+    return bool(is_constant and repeats >= min_repeats and expected_differences >= MIN_EXPECTED_DIFFERENCES)
 
 
 def group_sources(values: FloatArray, index: int, blank: BoolArray, links: Links) -> IntArray:

@@ -16,6 +16,9 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 # Evidence is -log p. A pattern that a search finds needs this much, which is odds of a million to one, plus
 # the logarithm of the number of patterns that could have been tried (Bonferroni's correction).
 MIN_EVIDENCE = 14
+# A found pattern is taken as certain once it has passed this many tests and failed none. By the rule of
+# three, fewer cannot even show that it is right nine times in ten.
+MIN_CONFIRMATIONS = 30
 
 MAX_NEWTON_STEPS = 50
 MIN_NEWTON_GAIN = 1e-8  # in log likelihood
@@ -118,6 +121,12 @@ def chernoff_evidence(trials: int, failure_rate: float, chance: float) -> float:
     if 1 - failure_rate <= chance:
         return 0.0
     return trials * float(rel_entr(1 - failure_rate, chance) + rel_entr(failure_rate, 1 - chance))
+
+
+def failure_risk(trials: Any, failures: Any, may_be_certain: bool) -> Any:
+    """Return the chance that a pattern fails its next trial, by Laplace's rule, or 0 if it is certain."""
+    is_certain = may_be_certain & (trials >= MIN_CONFIRMATIONS)
+    return np.where(is_certain, 0, (failures + 1) / (trials + 2))
 
 
 def log_binomial(total: int, chosen: IntArray | int) -> Any:
