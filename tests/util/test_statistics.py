@@ -72,6 +72,21 @@ def test_a_blank_is_regressed_on_the_observed_cells():
     assert deviation[0] == pytest.approx([0, 0.6, np.sqrt(0.91)])
 
 
+def test_a_residual_is_a_cells_z_score_given_the_rest_of_its_row():
+    gaussian, row = Gaussian(np.zeros(3), COVARIANCE), np.array([[2.0, -1, 0.5]])
+    mean, deviation = gaussian.predict(row * [np.nan, 1, 1])
+    assert gaussian.residuals(row)[0, 0] == pytest.approx((2 - mean[0, 0]) / deviation[0, 0])
+
+
+def test_a_start_from_pairs_fills_rows_that_are_unlike_the_complete_ones():
+    rng = np.random.default_rng(0)
+    is_large = np.arange(90) >= 60
+    size = rng.normal(size=90) / 4 + 2 * is_large - 1
+    z = np.column_stack([size, np.where(is_large, np.nan, size + rng.normal(size=90) / 100), is_large])
+    mean, _ = Gaussian.from_pairs(z, shrink=0.01).fit_by_em(z, shrink=0.01, rounds=5).predict(z)
+    assert mean[:, 1] == pytest.approx(size, abs=0.05)
+
+
 def test_em_undoes_blanks_that_depend_on_an_observed_column():
     z = np.random.default_rng(0).multivariate_normal(np.zeros(3), COVARIANCE, 20_000)
     z[z[:, 0] > 0.3, 1] = np.nan

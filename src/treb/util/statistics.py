@@ -185,6 +185,30 @@ class Gaussian:
     def standard(cls, dimensions: int) -> Self:
         return cls(np.zeros(dimensions), np.eye(dimensions))
 
+    @classmethod
+    def from_pairs(cls, z: FloatArray, shrink: float) -> Self:
+        """Return a start for EM, by regressing each blank on the one observed cell that predicts it best."""
+        is_observed, cells = ~np.isnan(z), np.nan_to_num(z)
+        has_cells = is_observed.any(axis=1)
+        # Each of these is (j, k): a figure of column j, over the rows that also have column k.
+        counts = (is_observed.T.astype(float) @ is_observed).clip(min=1)
+        means = cells.T @ is_observed / counts
+        variances = np.square(cells).T @ is_observed / counts - means**2
+        covariances = cells.T @ cells / counts - means * means.T
+        slopes = covariances / (variances.T + shrink / counts)
+        unexplained = (variances - slopes * covariances).clip(min=0)
+        errors = unexplained + 1 / counts  # a few rows can fit well by chance
+
+        filled, blank_scatter = cells.copy(), np.zeros(z.shape[1])
+        for j in range(z.shape[1]):
+            rows = np.flatnonzero(~is_observed[:, j] & has_cells)
+            k = np.where(is_observed[rows], errors[j], np.inf).argmin(axis=1)
+            filled[rows, j] = means[j, k] + slopes[j, k] * (cells[rows, k] - means[k, j])
+            blank_scatter[j] = unexplained[j, k].sum()
+        centred = filled - filled.mean(axis=0)
+        scatter = centred.T @ centred + np.diag(blank_scatter + shrink)
+        return cls(filled.mean(axis=0), scatter / (len(z) + shrink))
+
     def fit_by_em(self, z: FloatArray, shrink: float, rounds: int, tolerance: float = 0) -> Self:
         """Fit by EM, starting from this Gaussian. The prior is worth `shrink` uncorrelated rows.
 
@@ -221,6 +245,10 @@ class Gaussian:
             covariances = self._condition(batch, mean, gradient)
             variance.put(batch.cells, covariances.diagonal(axis1=1, axis2=2)[batch.pattern])
         return mean, np.sqrt(variance.clip(min=0))
+
+    def residuals(self, filled: FloatArray) -> FloatArray:
+        """Return each cell's z-score given the rest of its row, whose blanks `predict` has filled."""
+        return np.asarray((filled - self.mean) @ self._precision / np.sqrt(self._precision.diagonal()))
 
     @cached_property
     def _precision(self) -> FloatArray:

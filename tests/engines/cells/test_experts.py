@@ -25,6 +25,52 @@ def test_a_wide_panel_is_filled_on_each_rows_own_scale():
     assert (result.accuracy.error < 0.2 * result.accuracy.baseline).all()
 
 
+def wide_panel(values, **labels):
+    return pd.DataFrame(labels).join(pd.DataFrame(values).add_prefix("y"))
+
+
+@pytest.mark.parametrize("factor", [0.25, 3])
+def test_a_break_in_a_few_rows_does_not_move_the_fills_of_the_others(factor):
+    """Each area has a row in three units. Half of them began to report late, and two others have a break."""
+    rng = np.random.default_rng(0)
+    shares = rng.uniform(0.1, 0.5, (30, 1)) * rng.lognormal(0, 0.03, (30, 16)).cumprod(axis=1)
+    shares[:2, :4] *= factor
+    truth = np.vstack(
+        [shares, shares * rng.uniform(2, 3, (30, 1)), shares * 10 ** rng.uniform(2, 4, (30, 1))]
+    )
+    is_late = np.tile(np.arange(30) >= 16, 3)
+    values = np.where(is_late[:, None] & (np.arange(16) < 4), np.nan, truth)
+    areas = [f"area {i}" for i in range(30)] * 3
+    table = wide_panel(values, unit=np.repeat(["of output", "of spending", "million"], 30), area=areas)
+    filled = treb.impute(table, effort="quick", structural="fill", verbose=False).table
+    assert (filled.y3 / truth[:, 3])[is_late].between(0.85, 1.15).all()
+
+
+def test_rows_of_changes_among_rows_of_levels_get_intervals_on_their_own_scale():
+    rng = np.random.default_rng(0)
+    levels = rng.lognormal(10, 0.6, (40, 1)) * rng.lognormal(0.02, 0.02, (40, 12)).cumprod(axis=1)
+    truth = np.vstack([levels.round(), rng.normal(2, 2, (40, 12)).round(1)])
+    values = np.where(rng.random(truth.shape) < 0.06, np.nan, truth)
+    table = wide_panel(values, unit=np.repeat(["level", "change"], 40))
+    cells = treb.impute(table, effort="quick", verbose=False).cells()
+    cells["truth"] = truth[np.isnan(values)]
+    changes, of_levels = cells[cells.row >= 40], cells[cells.row < 40]
+    assert (changes.upper - changes.lower).max() < 100
+    assert changes.truth.between(changes.lower, changes.upper).mean() > 0.8
+    assert (of_levels.value / of_levels.truth - 1).abs().median() < 0.03
+
+
+def test_profits_and_losses_of_any_size_keep_their_sign_and_size(tmp_path):
+    rng = np.random.default_rng(0)
+    profit = 10 ** rng.uniform(1, 6, 300) * rng.choice([1, 1, -1], 300)
+    truth = pd.DataFrame({"before_tax": profit, "after_tax": profit * rng.uniform(0.7, 0.8, 300)})
+    treb.Imputer(effort="quick").fit(truth[:200]).save(tmp_path / "model.treb")
+    cells = treb.load(tmp_path / "model.treb").cells(truth[200:].assign(after_tax=np.nan))
+    after_tax = truth.after_tax[200:].to_numpy()
+    assert (cells.value / after_tax).between(0.8, 1.25).mean() > 0.9
+    assert ((cells.upper - cells.lower) / np.abs(after_tax)).quantile(0.8) < 0.5
+
+
 def test_a_lagged_column_is_read_from_the_row_before(tmp_path):
     rng = np.random.default_rng(0)
     level = rng.normal(size=301).cumsum().round(3)

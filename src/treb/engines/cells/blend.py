@@ -1,7 +1,7 @@
 """Stacking: the weights, fitted on held-out cells, that make one forecast of the mixture and the experts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,8 +13,8 @@ from treb.engines.cells import config
 from treb.engines.cells.attention import Mixture
 from treb.engines.cells.tokens import Codebook
 from treb.engines.cells.training import AdamW, TrainingData
-from treb.engines.forecast import Forecast, spans_magnitudes
-from treb.util.arrays import FloatArray
+from treb.engines.forecast import Forecast
+from treb.util.arrays import FloatArray, IntArray
 
 # A number's forecast is its quantiles at the middles of these slices of probability, which are thin in the
 # tails so that the mean feels rare huge values. Their count is odd, so that one of them is the median.
@@ -22,6 +22,8 @@ _EDGES = (1 - np.cos(np.linspace(0, np.pi, 128))) / 2
 LEVELS, LEVEL_WEIGHTS = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
 MEDIAN = len(LEVELS) // 2
 PINBALL_LEVELS = np.arange(23, 104, 10)  # the indices of the few levels that are scored, from 8% to 92%
+TAIL_LEVELS = np.array([8, 14, 112, 118])  # and of those that judge the tails: 1%, 3%, 97% and 99%
+CUT_LEVELS = np.array([2, 124])  # and of those at which tails may be cut: 0.1% and 99.9%
 ATOMS_PER_BATCH = 2**16
 
 # By column, a list of predictions for its target cells in row order. For a number each is (t, LEVELS)
@@ -53,38 +55,70 @@ class StackedQuantiles:
         quantiles = np.stack(stacked, axis=1)
 
         # Where a cell's neighbours lie beyond the fitted range, only their interpolation can follow them.
-        margins = config.MIN_WIDTH * (ends if in_logs else np.full(2, codebook.baseline_error))
+        sizes = np.hypot(ends, codebook.log_unit) if in_logs else np.full(2, codebook.baseline_error)
+        margins = config.MIN_WIDTH * sizes
         medians = quantiles[..., MEDIAN]
         cell, follower = np.nonzero((medians < ends[0] - margins[0]) | (medians > ends[1] + margins[1]))
         quantiles[cell] = quantiles[cell, follower, None]
-        if in_logs:
+        if in_logs and not codebook.log_unit:
             quantiles = quantiles.clip(min=ends[0] * config.MIN_LOG_INPUT)
         return cls(codebook, quantiles, in_logs)
 
-    def log_widths(self) -> FloatArray:  # (t, 1 + experts)
-        ends = self._transform(self.quantiles[..., PINBALL_LEVELS[[0, -1]]])
+    def log_widths(self, levels: IntArray = PINBALL_LEVELS) -> FloatArray:  # (t, 1 + experts)
+        ends = self._transform(self.quantiles[..., levels[[0, -1]]])
         return np.asarray(np.log(np.abs(ends[..., 1] - ends[..., 0]) / self._unit + config.MIN_WIDTH))
 
-    def residuals(self, truth: FloatArray) -> FloatArray:  # (t, 1 + experts, PINBALL_LEVELS)
+    def residuals(self, truth: FloatArray, levels: IntArray) -> FloatArray:  # (t, 1 + experts, levels)
         truth = self._transform(self.codebook.scale(truth))
-        return (truth[:, None, None] - self._transform(self.quantiles[..., PINBALL_LEVELS])) / self._unit
+        return (truth[:, None, None] - self._transform(self.quantiles[..., levels])) / self._unit
+
+    def pinball_loss(self, truth: FloatArray, levels: IntArray) -> float:
+        residuals = self.residuals(truth, levels)
+        return float(np.maximum(LEVELS[levels] * residuals, (LEVELS[levels] - 1) * residuals).sum())
 
     def average(self, terms: FloatArray) -> Forecast:
         """Return the weighted average of the quantiles, given the column's row of `Blend.terms`."""
-        weights = _stacking_weights(torch.tensor(terms[None]), torch.tensor(self.log_widths())).numpy()
-        # It is taken as a shift from the mixture, so that where the experts agree the value stays exact.
-        mixture, transformed = self.quantiles[:, :1], self._transform(self.quantiles)
-        shift = weights[..., 1:] @ (transformed[:, 1:] - transformed[:, :1])
-        average = (mixture * np.exp(shift) if self.in_logs else mixture + shift)[:, 0]
-        average = average.clip(self.quantiles.min(axis=1), self.quantiles.max(axis=1))
+        terms, cuts_tails = np.split(terms, [1 + self.quantiles.shape[1]])
+        average = (self._cut_tails() if cuts_tails.any() else self)._average(terms).quantiles[:, 0]
         return Forecast(
             np.sort(self.codebook.unscale(average)), np.broadcast_to(LEVEL_WEIGHTS, average.shape)
         )
 
+    def gain_from_cutting_tails(self, terms: FloatArray, truth: FloatArray) -> float:
+        cut, whole = self._cut_tails()._average(terms), self._average(terms)
+        return whole.pinball_loss(truth, TAIL_LEVELS) - cut.pinball_loss(truth, TAIL_LEVELS)
+
+    def _average(self, terms: FloatArray) -> Self:
+        weights = _stacking_weights(torch.tensor(terms[None]), torch.tensor(self.log_widths())).numpy()
+        average = self._transform_back(weights @ self._transform(self.quantiles))
+        # Where the experts agree, the clipping makes the value exact again.
+        lowest, highest = self.quantiles.min(axis=1), self.quantiles.max(axis=1)
+        return replace(self, quantiles=average.clip(lowest[:, None], highest[:, None]))
+
+    def _cut_tails(self) -> Self:
+        """Stop every prediction's tails where those of the narrowest expert end.
+
+        The network leaves a trace of weight on every bin, so a row of small values would get an interval
+        that reaches the large ones.
+        """
+        narrowest = 1 + self.log_widths(CUT_LEVELS)[:, 1:].argmin(axis=1)
+        bounds = self.quantiles[np.arange(len(narrowest)), narrowest][:, None, CUT_LEVELS]  # (t, 1, 2)
+        low = np.minimum(bounds[..., :1], self.quantiles[..., PINBALL_LEVELS[:1]])
+        high = np.maximum(bounds[..., -1:], self.quantiles[..., PINBALL_LEVELS[-1:]])
+        return replace(self, quantiles=self.quantiles.clip(low, high))
+
     def _transform(self, scaled: FloatArray) -> FloatArray:
-        if self.in_logs:
-            return np.asarray(np.log(scaled.clip(min=self.codebook.atoms[0] * config.MIN_LOG_INPUT)))
-        return scaled
+        if not self.in_logs:
+            return scaled
+        if self.codebook.log_unit:
+            return np.asarray(np.arcsinh(scaled / self.codebook.log_unit))
+        return np.asarray(np.log(scaled.clip(min=self.codebook.atoms[0] * config.MIN_LOG_INPUT)))
+
+    def _transform_back(self, transformed: FloatArray) -> FloatArray:
+        if not self.in_logs:
+            return transformed
+        unit = self.codebook.log_unit
+        return np.asarray(unit * np.sinh(transformed) if unit else np.exp(transformed))
 
     @property
     def _unit(self) -> float:
@@ -99,7 +133,8 @@ class Blend:
     logarithmic pool: their frequencies, times each prediction's likelihood ratio to a power.
     """
 
-    terms: FloatArray  # (c, 1 + experts + 1) for numbers: the logits, and then the power of the narrowness
+    # (c, 1 + experts + 2) for numbers: the logits, the power of the narrowness, and 1 if the tails are cut.
+    terms: FloatArray  # An older model lacks the last.
     in_logs: tuple[int, ...]  # the number columns that are averaged in logarithms
     powers: FloatArray | None  # (c, 1 + experts) for labels, if the experts predicted any
 
@@ -116,14 +151,19 @@ class Blend:
             experts = [np.tile(expert, (len(mixtures), 1)) for expert in experts]
             if codebook.is_number:
                 mixed = np.vstack([_mixture_quantiles(mixture, j, codebook) for mixture in mixtures])
-                in_logs = spans_magnitudes(codebook.atoms, codebook.counts)
-                numbers[j] = StackedQuantiles.stack(codebook, mixed, experts, in_logs)
+                numbers[j] = StackedQuantiles.stack(codebook, mixed, experts, codebook.spans_magnitudes)
             else:
                 mixed = np.vstack([_mixture_labels(mixture, j, codebook).weights for mixture in mixtures])
                 labels[j] = _log_likelihood_ratios(codebook, [mixed, *experts])
+        terms = _fit_terms(numbers, truths, len(data.codebooks), number_experts)
+        logged = tuple(j for j in numbers if numbers[j].in_logs)
+        # One column has few cells in its tails, so they decide together. Beside a point mass a tail is real.
+        cuttable = [j for j in logged if not data.codebooks[j].point_masses.any()]
+        gain = sum(numbers[j].gain_from_cutting_tails(terms[j], truths[j]) for j in cuttable)
+        cuts_tails = np.isin(np.arange(len(terms)), cuttable) & (gain > 0)
         return cls(
-            terms=_fit_terms(numbers, truths, len(data.codebooks), number_experts),
-            in_logs=tuple(j for j in numbers if numbers[j].in_logs),
+            terms=np.column_stack([terms, cuts_tails]),
+            in_logs=logged,
             powers=_fit_powers(labels, truths, data.codebooks) if labels else None,
         )
 
@@ -158,7 +198,9 @@ def _fit_terms(
     initial[:, [0, -1]] = 1
     if not stacked:
         return initial.numpy()
-    residuals = torch.tensor(np.concatenate([stacked[j].residuals(truths[j]) for j in stacked]))
+    residuals = torch.tensor(
+        np.concatenate([stacked[j].residuals(truths[j], PINBALL_LEVELS) for j in stacked])
+    )
     log_widths = torch.tensor(np.concatenate([stacked[j].log_widths() for j in stacked]))
     column = torch.tensor(np.concatenate([np.full(len(truths[j]), j) for j in stacked]))
     levels = torch.tensor(LEVELS[PINBALL_LEVELS])

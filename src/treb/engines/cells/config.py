@@ -33,6 +33,7 @@ MAX_DISCRETE_VALUES = 12  # a number column with no more values than this is emb
 POINT_MASS_FACTOR = 3  # a value with this many times a bin's average count is a point mass
 SOFT_CLIP = 4.0  # of a z-score
 MAX_BIN_GAP = 20.0  # in baseline errors, so that an outlier cannot take over the CRPS
+LOG_UNIT_LEVELS = (0.1, 0.5)  # the quantiles of a column's magnitudes that are tried as a signed log's unit
 MAX_SUBSET_COLUMNS = 64  # on which rows are compared, so that a cell's cost does not grow with the width
 
 # Masking
@@ -98,6 +99,7 @@ MAX_FORECAST_LABELS = 256  # a rarer label is in a forecast only if a donor hold
 # The linear experts
 MAX_INDICATORS = 32  # for the commonest labels, over all the columns
 MIN_INDICATOR_SHARE = 0.02  # of a column's cells
+MIN_UNSEEN_LABELS = 3  # of a column, that never come with some number, for it to get no indicators
 MIN_EM_ROWS, MAX_EM_ROWS = 200, 4000
 MAX_EM_WORK = 3e8  # in a round: the sum over the rows of their number of blanks, cubed
 SHRINKAGES = (20, 5, 1, 0.1, 0.003)  # to try in turn, as pseudo-counts of uncorrelated rows
@@ -107,6 +109,12 @@ FINAL_EM_ROUNDS = 12
 EM_TOLERANCE = 0.05
 INDICATOR_NOISE = 0.02  # a share of an indicator's variance
 MAX_LABEL_LOGIT = 8.0
+ROW_SPREAD_PSEUDO_COUNT = 4  # the number of observed cells at which a row's own errors count for half
+MAX_EXTRAPOLATING_STD = 0.05  # of a forecast that may leave the fitted range, as a share of the column's
+MAX_RATIO_ROWS = 300  # on which the ratios between columns are measured
+MIN_RATIO_SPREAD = 0.01  # of a log ratio, so that rounding makes no row an outlier
+MAX_RATIO_SPREAD = 0.25  # of a steady log ratio, as a share of the spread of either column's logarithms
+OUTLIER_SPREADS, MAX_OUTLIER_SHARE = 5, 0.2  # how far out an outlying row lies, and how many there may be
 
 # The lagged expert and the trends
 MAX_LAGGED_COLUMNS = 16

@@ -19,7 +19,15 @@ from torch.nn import functional
 
 from treb.engines.cells import config
 from treb.engines.cells.blend import LEVELS, MEDIAN, Predictions
-from treb.engines.cells.experts import NORMAL_QUANTILES, Context, GaussianModel, LinearExperts, Request, Scale
+from treb.engines.cells.experts import (
+    NORMAL_QUANTILES,
+    Context,
+    GaussianModel,
+    LinearExperts,
+    Request,
+    Scale,
+    sample_rows,
+)
 from treb.engines.cells.masking import Targets
 from treb.engines.cells.network import Network, predict_column, predict_each_cell
 from treb.engines.cells.search import NO_ROW, Neighbourhood, Neighbours, RowPredictions
@@ -64,10 +72,12 @@ class LaggedExpert:
 
         values = np.hstack([training.values, lagged_values])
         held_out_by = np.hstack([training.held_out_by, lagged_held_out_by])
+        training = replace(training, values=values, held_out_by=held_out_by)
         model, predictions = GaussianModel.fit(
             _lagged_scale(data.codebooks, columns),
-            replace(training, values=values, held_out_by=held_out_by),
+            training,
             replace(held_out, hidden=np.hstack([held_out.hidden, lagged_hidden])),
+            sample_rows(training),
         )
         return cls(columns, model), predictions
 
@@ -265,7 +275,7 @@ class _TrendTable:
         self.neighbourhood, self.scales = neighbourhood, context.scales
         self.numbers = self.scales[0].numbers
         [linear] = [expert for expert in context.experts if isinstance(expert, LinearExperts)]
-        self.covariances = [model.gaussian.covariance for model in linear.models]
+        self.covariances = [model.gaussian.covariance for model in linear.models[: len(self.scales)]]
         self.bin_values = bin_values(context.network.vocabulary, self.scales)
         self.scale_of_trend = [0, *range(len(self.scales))]  # interpolation is on the plain scale
         # For each scale, (n, numbers): the cells, and what the network expects of them from their rows.

@@ -12,10 +12,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from treb.engines.cells import config
+from treb.engines.forecast import spans_magnitudes
 from treb.engines.rarity import has_too_few_entities, is_rare, replace_rare_numbers
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MAX_SCALED = 1e12  # a new value is clipped to this multiple of the column's largest
+MIN_LOG_UNIT = 1e-200  # so that no scaled value overflows when it is divided by one
 WITHHELD_COUNT = 1e-6  # marks an atom that a shareable model does not know
 MIN_LOGIT = -1e4
 MAX_CORRELATION_ROWS = 5000
@@ -112,6 +114,33 @@ class Codebook:
         return float(error) or 1.0
 
     @cached_property
+    def log_unit(self) -> float:
+        """The unit of a signed logarithm, `arcsinh(x / unit)`, for a column with zeros or negative values.
+
+        It is the one that makes the column most nearly normal, or 0 if the plain values are more so.
+        """
+        if self.atoms[0] > 0 or not self.is_continuous or not self.atoms.any():
+            return 0.0
+
+        def log_spread(values: FloatArray) -> float:
+            deviations = values - np.average(values, weights=self.counts)
+            return float(np.log(np.average(deviations**2, weights=self.counts) + MIN_LOG_UNIT) / 2)
+
+        # A loss is the negative log likelihood of a normal distribution, as in Box and Cox's method.
+        losses = {0.0: log_spread(self.atoms)}
+        magnitudes, counts = self._magnitudes()
+        units = np.quantile(magnitudes, config.LOG_UNIT_LEVELS, weights=counts, method="inverted_cdf")
+        for unit in units.clip(min=MIN_LOG_UNIT).tolist():
+            log_slope = -np.average(np.log(np.hypot(self.atoms, unit)), weights=self.counts)
+            losses[unit] = log_spread(np.arcsinh(self.atoms / unit)) - log_slope
+        return min(losses, key=losses.__getitem__)
+
+    @cached_property
+    def spans_magnitudes(self) -> bool:
+        """Whether the column has logarithms, and is so spread out that ratios matter most."""
+        return bool(self.atoms[0] > 0 or self.log_unit) and spans_magnitudes(*self._magnitudes())
+
+    @cached_property
     def share_of_bin(self) -> FloatArray:
         return np.asarray(self.counts / self.bin_counts()[self.bins])
 
@@ -136,6 +165,12 @@ class Codebook:
 
     def bin_means(self, per_atom: FloatArray) -> FloatArray:
         return np.asarray(np.bincount(self.bins, self.counts * per_atom) / self.bin_counts())
+
+    def _magnitudes(self) -> tuple[FloatArray, FloatArray]:
+        """Return the absolute values of the atoms other than 0, ascending, and their counts."""
+        order = np.abs(self.atoms).argsort()
+        order = order[self.atoms[order] != 0]
+        return np.abs(self.atoms[order]), self.counts[order]
 
     def _quantiles(self, *levels: float) -> FloatArray:
         indices = np.searchsorted(self.counts.cumsum(), np.array(levels) * self.counts.sum())
