@@ -60,8 +60,10 @@ KINDS = [
     ("free text", "extra", [None] * 90 + ["weighed after a meal"] * 9 + [f"left on day {n}" for n in "123"]),
     ("free text", "extra", [None] * 90 + ["The scale was not level."] * 9),
     ("free text", "Nurse's Notes", ["late", "unwell", None, None, None] * 9),
-    ("free text", "Comments on visit", ["none", "came late", None] * 9),
-    ("free text", "Bemerkungen", ["zu spät", "keine", None] * 9),
+    ("free text", "Comments on visit", ["none", "came late", None] * 9 + ["ill", "no car", "left early"]),
+    ("free text", "Bemerkungen", ["zu spät", "keine", None] * 9 + ["krank", "ohne Ausweis", "im Stau"]),
+    ("category", "Comments on visit", ["none", "came late", None] * 9),
+    ("category", "Bemerkungen", ["zu spät", "keine", None] * 9),
     ("category", "note", ["A", "C#", None] * 9),
     ("category", "note_type", ["credit note", "debit note", None, None, None] * 9),
     ("category", "mood", holed(["I sleep as well as usual.", "I wake up too early."] * 9)),
@@ -81,6 +83,14 @@ KINDS = [
     ("date", "stay", [timedelta(1), timedelta(2), None]),
     ("constant", "site", ["Oslo", "Oslo"]),
     ("constant", "wave", [1, 1, 1]),
+    ("constant", "sold", [0] * 34 + [None] * 2),
+    ("constant", "sold", [0.0, 0.0, None] * 12),
+    ("constant", "rate", [7.5] * 34 + [None] * 2),
+    ("constant", "refused", [False] * 34 + [None] * 2),
+    ("tick box", "agreed", [1] * 34 + [None] * 2),
+    ("tick box", "agreed", ["yes"] * 34 + [None] * 2),
+    ("tick box", "option", [3, 3, None] * 12),
+    ("tick box", "balance", [0, None, None] * 12),
     ("tick box", "agreed", [1, None, 1]),
     ("tick box", "agreed", ["X", None, None]),
     ("tick box", "agreed", [True, None, True]),
@@ -166,6 +176,12 @@ def test_one_value_is_never_copied_into_the_blanks(values, reason):
     cells = as_lists(simple_imputer().fit(table).cells(table))
     assert set(cells["how"]) == {"left"}
     assert reason in cells["reason"][0]
+
+
+def test_a_series_of_zeros_is_filled_with_zero():
+    sold = [None if month in (7, 20) else 0 for month in range(36)]
+    table = pd.DataFrame({"month": pd.date_range("2021-01-01", periods=36, freq="MS"), "sold": sold})
+    assert treb.impute(table).table.sold.tolist() == [0] * 36
 
 
 def test_every_column_of_an_array_is_a_number():

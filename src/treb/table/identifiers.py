@@ -1,8 +1,8 @@
 """Recognize the columns that must never be estimated: identifiers, free text and personal details.
 
-It also tells codes that are written in digits, such as postcodes, from quantities. Values decide where they
-can. A name such as `phone` or `customer` only lowers the bar, since it may just as well head "yes" and "no".
-A reason never quotes a value, since reasons are saved with the model.
+It also tells codes that are written in digits, such as postcodes, from quantities. The values decide. A name
+such as `id` or `phone` counts only where they could be either, and never over values that are plainly
+measured. A reason never quotes a value, since reasons are saved with the model.
 """
 
 import re
@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 
 from treb.table import names
 from treb.table.cells import Cells
@@ -18,9 +19,19 @@ from treb.table.domain import MAX_EXACT_INTEGER
 from treb.table.names import PersonalHints, fold_text
 from treb.table.schema import Column, Kind
 from treb.table.values import NUMERIC, Family, label_text
+from treb.util.arrays import FloatArray, IntArray
 
 MAX_SAMPLED_VALUES = 100  # distinct values that are looked at to tell what they all are like
 CALENDAR_YEARS = range(1500, 2201)
+RECENT_YEARS = range(1700, 2051)  # these are years whatever their name, while later ones may be postcodes
+
+# Measurements, which no name can turn into labels.
+MIN_BELL_CORRELATION = 0.97  # of their quantiles with those of a normal distribution
+MIN_BELL_EVIDENCE = 3  # the log likelihood ratio of that distribution to a uniform one
+MIN_MEDIAN_GAP = 0.4  # between neighbouring values, as a share of the mean gap; chance gives 0.7
+MAX_SHORT_NUMBER = 100  # numbers up to this are more often ages, scales and percentages than codes
+MIN_ROUND_SHARE = 0.7  # of prices and rough answers, which end in 0, 5 or 99
+MIN_EXPECTED_REPEATS = 10  # that a measurement would have, for their absence to be evidence
 
 # Identifiers and free text.
 MAX_KEY_CATEGORIES = 12  # a column named like a key, such as `region_id`, is a category with this few values
@@ -28,14 +39,13 @@ MAX_SPARSE_LABELS = 20  # with no more labels, a column is a category even if th
 MAX_INFERRED_LABELS = 1_000  # with more, an undeclared column is an identifier
 MIN_UNIQUE_LABELS = 10  # fewer may all differ by chance
 MIN_UNIQUE_NUMBERS = 30
-MIN_EXPECTED_REPEATS = 10  # that a measurement would have in a sample, for their absence to be evidence
 NEARLY_ALL = 0.9
 MIN_SENTENCE_WORDS = 4
 MIN_SENTENCE_CHARACTERS = 40  # for scripts that use no spaces
 MIN_ONE_OFF_REMARKS = 3  # a list of answers may have one or two that only one person chose
 
 # Codes in digits.
-MIN_CODE_DIGITS = 5  # shorter numbers are codes only if their name says so
+MIN_CODE_DIGITS = 5  # shorter numbers are codes only if their name says so too
 MAX_DISTINCT_SHARE = 0.85  # distinct values for each cell, since codes repeat
 MIN_REPEAT_RATIO = 4  # codes repeat this many times as often as a measurement would,
 NEIGHBOURHOOD = 5  # which is judged by the cells that differ by at most this much
@@ -56,6 +66,7 @@ MAX_DETAIL_CHARACTERS = 120  # longer texts are prose
 SENTENCE_ENDS = tuple(".!?。！？")  # noqa: RUF001
 # A date such as 20240131, or the seconds (or thousandths, and so on) since 1970.
 TIME_IN_DIGITS = re.compile(r"(19|20)\d\d(0\d|1[0-2])(\d\d){0,4}|1\d{9}(\d{3})*")
+KEY = re.compile(r"\S*\d\S*")
 SERIAL_LABEL = re.compile(r"[a-z_ #-]*\d+")
 STREET = (
     r"\b(st|street|rd|road|ave|avenue|blvd|boulevard|lane|ln|drive|dr|court|ct|way|place|pl|terrace|close"
@@ -64,6 +75,7 @@ STREET = (
     r"|(strasse|str\.|weg|gasse|platz|allee|straat|laan|gracht|gatan|vagen|vej|gade|veien|katu)(\W|$)"
 )
 EMAIL_ADDRESSES = "e-mail addresses"
+STREET_ADDRESSES = "street addresses"
 PERSONAL_PATTERNS = {
     EMAIL_ADDRESSES: r".{0,60}\w@[\w-]+(\.[\w-]+)*\.[a-z]{2,}.{0,60}",
     "user names": r"@\w{3,}",
@@ -73,8 +85,9 @@ PERSONAL_PATTERNS = {
     # Not a date, and not a range of round amounts.
     "phone or account numbers": r"(?=(\D*\d){9})(?!\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d{4}\b)"
     r"(?!.*(000$|999$|\.\d+ - ))([+(0][\d ()./-]+|\d+([ ./-]\d+){2,})( ?(x|ext\.?) ?\d+)?",
-    "street addresses": rf"(?=.*\b\d{{1,5}}[a-z]?\b)(?=(.*?[^\W\d_]{{3}}[^\W\d_]*\b){{2}}|.*\bst\b|\w{{7}})"
-    rf"(?=.* )(?!.*(wheel|[gt]b\b)).*({STREET}).*"
+    # A street has a name, so not "2 lane road".
+    STREET_ADDRESSES: rf"(?=.*\b\d{{1,5}}[a-z]?\b)(?=(.*?[^\W\d_]{{3}}[^\W\d_]*\b){{2}}|.*\bst\b|\w{{7}})"
+    rf"(?=.* )(?!.*(wheel|[gt]b\b)|\d[ -](lane|way)\b).*({STREET}).*"
     r"|.*[路街区市].*\d+(号|號|丁目|-\d).*",
 }
 NAME_PART = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")  # noqa: RUF001
@@ -86,6 +99,72 @@ DATE = re.compile(r"\d{1,4}\D{1,12}\d{1,2}\D{1,3}\d{1,4}\b.*|\D*\d{1,2}\D{1,18}(
 INITIALLED = re.compile(r"([A-Z]\. ?){1,2}[A-Z][a-z]{2,}|[A-Z][a-z]{2,}, ([A-Z]\. ?){1,2}")
 
 
+def _are_measurements(cells: Cells) -> bool:
+    """Return whether whole numbers are distributed as quantities are, and as keys and codes are not.
+
+    A quantity thins out towards its ends, and takes a value about as often as the next one. Keys and codes
+    are spread evenly or in clusters, and repeat much more often than that, or never.
+    """
+    by_row = cells.per_row(cells.numbers())
+    by_row = by_row[np.isfinite(by_row)]
+    numbers, counts = np.unique(by_row[by_row > 0], return_counts=True)  # zero is often a class of its own
+    if cells.family not in NUMERIC or len(numbers) < MAX_KEY_CATEGORIES or numbers[-1] >= MAX_EXACT_INTEGER:
+        return False
+    if (np.diff(by_row) >= 0).all():  # tables are often sorted by a key
+        return False
+    equal_pairs, expected_pairs = _count_equal_pairs(numbers, counts)
+    if not equal_pairs and expected_pairs > MIN_EXPECTED_REPEATS:
+        return False
+    if numbers[-1] <= MAX_SHORT_NUMBER:
+        if equal_pairs and by_row.min() > 1:  # such as ages, while a numbering starts at 0 or 1
+            return True
+    elif equal_pairs > MIN_REPEAT_RATIO * (expected_pairs + 1) and not _are_round(numbers):
+        return False
+    middle_gaps = np.diff(numbers[len(numbers) // 4 : -len(numbers) // 4])
+    are_clustered = np.median(middle_gaps) < MIN_MEDIAN_GAP * middle_gaps.mean()  # as by area codes
+    return not are_clustered and _is_bell_shaped(numbers, counts)
+
+
+def _count_equal_pairs(numbers: FloatArray, counts: IntArray) -> tuple[int, float]:
+    """Count the pairs of cells that are equal, and those expected of a measurement. The numbers ascend."""
+    # Two cells of a measurement are about as likely to differ by one as to be equal.
+    cumulative = np.append(0, counts.cumsum())
+    just_above = cumulative[numbers.searchsorted(numbers + NEIGHBOURHOOD, "right")] - cumulative[1:]
+    return int((counts * (counts - 1) // 2).sum()), float(counts @ just_above / (2 * NEIGHBOURHOOD))
+
+
+def _is_bell_shaped(numbers: FloatArray, counts: IntArray) -> bool:
+    """Return whether positive, ascending numbers are near normal or log-normal, and far from uniform."""
+    rows = counts.sum()
+    normal_quantiles = ndtri((counts.cumsum() - counts / 2) / rows)
+    uniform_loss = np.log(numbers[-1] - numbers[0] + 1)  # -log density
+    logs = np.log1p((numbers - numbers[0]) / numbers[0])  # which keeps long numbers apart
+    for values, log_jacobian in ((numbers, 0), (logs, counts @ np.log(numbers) / rows)):
+        covariance = np.cov(values, normal_quantiles, fweights=counts)
+        normal_loss = np.log(2 * np.pi * np.e * covariance[0, 0]) / 2 + log_jacobian
+        fits = covariance[0, 1] >= MIN_BELL_CORRELATION * np.sqrt(covariance.diagonal().prod())
+        if fits and rows * (uniform_loss - normal_loss) >= MIN_BELL_EVIDENCE:
+            return True
+    return False
+
+
+def _are_round(numbers: FloatArray) -> bool:
+    return bool(((numbers % 5 == 0) | (numbers % 100 == 99)).mean() > MIN_ROUND_SHARE)
+
+
+def _may_be_labels(cells: Cells) -> bool:
+    """Return whether whole numbers leave it open if they are labels or quantities, for a name to decide."""
+    numbers = cells.numbers()
+    are_scale = numbers.max() <= MAX_SHORT_NUMBER and _are_few_and_repeat(cells)
+    are_signed = (numbers < 0).sum() > 1  # one may be a missing code, such as -1
+    are_years = np.isin(numbers, RECENT_YEARS).all()
+    return not (are_scale or are_signed or are_years or _are_measurements(cells))
+
+
+def _are_few_and_repeat(cells: Cells) -> bool:
+    return len(cells.distinct) <= min(MAX_KEY_CATEGORIES, int(cells.counts.sum()) / 2)
+
+
 def why_numbers_identify(name: Hashable, cells: Cells) -> str | None:
     """Return the reason why a column of numbers is an identifier, or None if it is not."""
     by_row = cells.per_row(cells.numbers())
@@ -94,12 +173,10 @@ def why_numbers_identify(name: Hashable, cells: Cells) -> str | None:
     if not len(numbers) or (numbers != np.rint(numbers)).any():
         return None
     are_unique = cells.counts.max() == 1
-    is_named_so = names.names_unique_label(name) or names.names_serial_number(name)
-    if _is_named_key(name, cells) or (is_named_so and are_unique and len(numbers) >= MIN_UNIQUE_LABELS):
-        return "named like an identifier"
-    if not are_unique or len(numbers) < MIN_UNIQUE_NUMBERS:
-        return None
-    if names.names_variable(name) or names.names_time_or_rank(name):  # these may well count the rows
+    is_serial = are_unique and len(numbers) >= MIN_UNIQUE_LABELS and names.names_serial_number(name)
+    if (is_serial or names.names_key(name)) and not _are_few_and_repeat(cells) and _may_be_labels(cells):
+        return "numbered and named like an identifier"
+    if not are_unique or len(numbers) < MIN_UNIQUE_NUMBERS or names.names_axis(name):
         return None
     lowest, highest = int(numbers.min()), int(numbers.max())
     if lowest < 0 or highest >= MAX_EXACT_INTEGER or (lowest in CALENDAR_YEARS and highest in CALENDAR_YEARS):
@@ -110,7 +187,7 @@ def why_numbers_identify(name: Hashable, cells: Cells) -> str | None:
     is_dense_sample = span < 2 * count * cells.sample_weight and count**2 > 2 * MIN_EXPECTED_REPEATS * span
     if is_dense or is_dense_sample or np.ptp(numbers - rows) == 0:
         return "whole numbers that count the rows"
-    if len(str(lowest)) == len(str(highest)) >= MIN_LONG_NUMBER_DIGITS:
+    if len(str(lowest)) == len(str(highest)) >= MIN_LONG_NUMBER_DIGITS and not _are_measurements(cells):
         return "long whole numbers of one length that never repeat"
     return None
 
@@ -127,8 +204,10 @@ def identifier_or_free_text(name: Hashable, cells: Cells) -> tuple[Kind, str] | 
         return Kind.FREE_TEXT, "several words that seldom repeat"
     if cells.family is Family.TEXT and (reason := _why_remarks(name, cells)):
         return Kind.FREE_TEXT, reason
-    if _is_named_key(name, cells) or (nearly_unique and names.names_unique_label(name)):
-        return Kind.IDENTIFIER, "named like an identifier"
+    if nearly_unique and (names.names_key(name) or names.names_serial_number(name) or names.names_name(name)):
+        return Kind.IDENTIFIER, "labels that differ, under the name of an identifier"
+    if names.names_key(name) and not _are_few_and_repeat(cells) and _mostly(KEY.fullmatch, _texts(cells)):
+        return Kind.IDENTIFIER, "numbered and named like an identifier"
     # Many labels that are seen once are unique values beside a common placeholder, such as "unknown".
     are_scattered = has_many and (2 * distinct > observed or seen_once > NEARLY_ALL * distinct)
     if are_scattered or (nearly_unique and distinct >= MIN_UNIQUE_LABELS):
@@ -142,19 +221,14 @@ def _why_remarks(name: Hashable, cells: Cells) -> str | None:
     # Remarks may repeat, but most rows have none, while an answer from a list is expected of every row.
     texts = cells.distinct.tolist()
     mostly_blank = 2 * int(cells.blank.sum()) > len(cells.blank)
-    # Under a name such as `note`, single words may be grades or musical notes.
-    if names.names_remarks(name) and (mostly_blank or any(" " in text.strip() for text in texts)):
-        return "named like remarks"
     are_sentences = 2 * sum(text.rstrip().endswith(SENTENCE_ENDS) for text in texts) > len(texts)
     are_one_offs = int((cells.counts == 1).sum()) >= max(MIN_ONE_OFF_REMARKS, len(texts) / 3)
     if mostly_blank and (are_sentences or are_one_offs) and _is_wordy(cells):
         return "remarks on a minority of the rows"
+    are_phrases = any(" " in text.strip() for text in texts)
+    if names.names_remarks(name) and (mostly_blank or (are_one_offs and are_phrases)):
+        return "written and named like remarks"
     return None
-
-
-def _is_named_key(name: Hashable, cells: Cells) -> bool:
-    is_category = len(cells.distinct) <= min(MAX_KEY_CATEGORIES, int(cells.counts.sum()) / 2)
-    return names.names_key(name) and not is_category
 
 
 def _is_wordy(cells: Cells) -> bool:
@@ -169,8 +243,8 @@ def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells
     digits = _digit_strings(cells)
     if not digits or len(cells.distinct) < 2:
         return False
-    if names.names_code(name):
-        return len(cells.distinct) > 2 or len(digits[0]) > 2
+    if names.names_code(name) and not _mostly(lambda text: text.endswith("00"), digits):
+        return _may_be_labels(cells)
     length = len(str(int(cells.numbers().max())))
     if length < MIN_CODE_DIGITS or len(digits) < 3:
         return False
@@ -178,9 +252,13 @@ def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells
     scaled = cells.numbers() / 10.0**length
     if (scaled < 0.1).mean() > min(2 * (scaled >= 0.8).mean(), 1 / 4):
         return False
-    if _look_like_quantities(name, digits, cells) or not _repeat_beyond_chance(cells):
+    if len(cells.distinct) > MAX_DISTINCT_SHARE * cells.counts.sum() or _look_like_quantities(
+        name, digits, cells
+    ):
         return False
-    return not _correlates_with_another(cells, table)
+    order = cells.numbers().argsort()
+    equal_pairs, expected_pairs = _count_equal_pairs(cells.numbers()[order], cells.counts[order])
+    return equal_pairs > MIN_REPEAT_RATIO * expected_pairs and not _correlates_with_another(cells, table)
 
 
 def may_be_digit_codes(name: Hashable, cells: Cells) -> bool:
@@ -193,24 +271,11 @@ def _look_like_quantities(name: Hashable, digits: Sequence[str], cells: Cells) -
     """Return whether numbers are named like a quantity, are round like prices, spell times, or trend."""
     if names.names_time_or_rank(name) or names.names_amount(name):
         return True
-    are_round = sum(text.endswith(("0", "5", "99")) for text in digits) > 0.7 * len(digits)
-    if are_round or all(map(TIME_IN_DIGITS.fullmatch, digits)):
+    if _are_round(cells.numbers()) or all(map(TIME_IN_DIGITS.fullmatch, digits)):
         return True
     by_row = cells.per_row(cells.numbers())
     steps = np.diff(by_row[~np.isnan(by_row)])
     return bool(cells.counts.max() == 1 and abs(np.sign(steps).mean()) > 1 / 2)
-
-
-def _repeat_beyond_chance(cells: Cells) -> bool:
-    # Two cells of a measurement are about as likely to differ by one as to be equal.
-    order = cells.numbers().argsort()
-    numbers, counts = cells.numbers()[order], cells.counts[order]
-    cumulative = np.append(0, counts.cumsum())
-    just_above = cumulative[numbers.searchsorted(numbers + NEIGHBOURHOOD, "right")] - cumulative[1:]
-    expected_pairs = counts @ just_above / (2 * NEIGHBOURHOOD)
-    equal_pairs = (counts * (counts - 1) // 2).sum()
-    repeat_often = len(counts) <= MAX_DISTINCT_SHARE * counts.sum()
-    return bool(repeat_often and equal_pairs > MIN_REPEAT_RATIO * expected_pairs)
 
 
 def _correlates_with_another(cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
@@ -250,38 +315,43 @@ def identifies_person(column: Column) -> bool:
 def personal_details(name: Hashable, cells: Cells) -> str | None:
     """Return what a personal column holds, such as "e-mail addresses", or None if it is not personal."""
     if digits := _digit_strings(cells):
-        return _details_in_digits(name, digits, cells)
+        details = _details_in_digits(name, digits, cells)
+        return None if details and _are_measurements(cells) else details
     is_text = cells.family in (Family.TEXT, Family.MIXED)
     if not is_text and cells.categories is None:
         return None
     hints = PersonalHints(name)
-    sample = _sample(cells.distinct).tolist()
-    texts = [label_text(value).strip()[: MAX_DETAIL_CHARACTERS + 1] for value in sample]
+    texts = _texts(cells)
     folded = [fold_text(text) if len(text) <= MAX_DETAIL_CHARACTERS else "" for text in texts]
-    details = _details_by_name(hints, folded)
-    if details or not is_text:
-        return details
-    return _details_by_form(hints, texts, folded) or _details_by_ambiguous_name(hints, folded)
+    details = _details_by_form(hints, texts, folded) if is_text else None
+    return _details_without_form(hints, folded) or details
 
 
-def _details_by_name(hints: PersonalHints, folded: Sequence[str]) -> str | None:
-    # Passwords and user names have no form of their own, so they are whatever is not an ordinary answer.
+def _details_without_form(hints: PersonalHints, folded: Sequence[str]) -> str | None:
+    # Any word may be a password, a user name or a relative, unless it is an ordinary answer.
     if hints.birth and _mostly(DATE.fullmatch, folded):
         return "dates of birth"
-    if _are_ordinary_answers(folded, names.ANSWERS):
+    if hints.only_birth and _share(_count_digits, folded) >= 1 / 2:
+        return "dates of birth"  # loosely written, such as "Spring 1950"
+    if _are_ordinary_answers(folded):
         return None
-    if hints.secret:
+    are_single_words = _mostly(lambda text: " " not in text, folded)
+    are_several_words = are_single_words and len(folded) > MAX_YES_NO_VALUES
+    if hints.secret or (hints.maybe_secret and are_several_words):
         return "passwords or other secrets"
-    if hints.login and _mostly(lambda text: " " not in text, folded):
+    if (hints.login and are_single_words) or (hints.maybe_login and are_several_words):
         return "user names"
     return "people's names" if hints.kin else None
 
 
 def _details_by_form(hints: PersonalHints, texts: Sequence[str], folded: Sequence[str]) -> str | None:
+    # A few labels with a number, such as "3 bed terrace", are addresses only if they have a proper name.
+    may_be_streets = len(texts) > MAX_KEY_CATEGORIES or not _mostly(str.islower, texts)
     for details, pattern in PERSONAL_PATTERNS.items():
         # Nothing else looks like an e-mail address, so a few are enough.
         min_share = MIN_KNOWN_NAME_SHARE if details is EMAIL_ADDRESSES else MIN_MATCHING_SHARE
-        if _share(re.compile(pattern).fullmatch, folded) >= min_share:
+        is_possible = may_be_streets or details is not STREET_ADDRESSES
+        if is_possible and _share(re.compile(pattern).fullmatch, folded) >= min_share:
             return details
     if _are_peoples_names(hints, texts):
         return "people's names"
@@ -290,33 +360,23 @@ def _details_by_form(hints: PersonalHints, texts: Sequence[str], folded: Sequenc
         return "phone numbers" if hints.phone else "account numbers"
     if len(texts) <= MAX_YES_NO_VALUES:
         return None
-    if hints.address and _mostly(_may_be_address, folded):
-        return "street addresses"
+    # "Group 1" to "Group 4" differ only in their number.
+    wordings = {re.sub(r"\d+", "", text) for text in folded}
+    are_varied = len(texts) > MAX_KEY_CATEGORIES or len(wordings) > 1
+    if hints.address and may_be_streets and are_varied and _mostly(_may_be_address, folded):
+        return STREET_ADDRESSES
     are_serial = len(texts) > MAX_KEY_CATEGORIES and _mostly(SERIAL_LABEL.fullmatch, folded)
     if hints.account and (are_serial or (hints.has_number and _mostly(_count_digits, texts))):
         return "account numbers"
     return "people's identifiers" if hints.person and (hints.has_number or are_serial) else None
 
 
-def _details_by_ambiguous_name(hints: PersonalHints, folded: Sequence[str]) -> str | None:
-    """Decide by the values whether a column such as `pass`, `user` or `born` is personal."""
-    if (hints.birth_date or hints.maybe_birth_date) and _share(_count_digits, folded) >= 1 / 2:
-        return "dates of birth"  # loosely written, such as "Spring 1950"
-    if len(folded) <= MAX_YES_NO_VALUES or not (hints.maybe_secret or hints.maybe_login):
-        return None
-    if _are_ordinary_answers(folded, names.ANSWERS | names.GRADES_AND_ROLES):
-        return None
-    if not _mostly(lambda text: " " not in text, folded):
-        return None
-    return "passwords or other secrets" if hints.maybe_secret else "user names"
-
-
-def _are_ordinary_answers(folded: Sequence[str], vocabulary: frozenset[str]) -> bool:
+def _are_ordinary_answers(folded: Sequence[str]) -> bool:
     """Return True for values such as "not set" and "mother", and False for "summer24" and "Ada Ennis"."""
 
     def is_ordinary(text: str) -> bool:
         words = re.findall(r"[^\W_]+", text)
-        return len(text) <= 1 or _share(lambda word: word in vocabulary, words) >= 1 / 2
+        return len(text) <= 1 or _share(lambda word: word in names.ANSWERS, words) >= 1 / 2
 
     return not folded or _share(is_ordinary, folded) >= 1 / 2
 
@@ -354,7 +414,7 @@ def _details_in_digits(name: Hashable, digits: Sequence[str], cells: Cells) -> s
         return "people's identifiers" if is_key else None
 
     # The name says nothing personal, so only long numbers of one length are.
-    if usual_length < MIN_LONG_NUMBER_DIGITS or names.names_code(name) or _is_named_key(name, cells):
+    if usual_length < MIN_LONG_NUMBER_DIGITS or names.names_code(name) or names.names_key(name):
         return None
     are_cards = low_length >= CARD_DIGITS - 2 and usual_length == lengths[-1] == CARD_DIGITS
     are_huge_floats = usual_length > CARD_DIGITS and cells.family is Family.FLOAT  # which are all whole
@@ -428,6 +488,13 @@ def _digit_strings(cells: Cells) -> list[str]:
     if not are_whole or (numbers < 0).sum() > 1:  # one may be a missing code, such as -1
         return []
     return [str(int(value)) for value in values.tolist() if value >= 0]
+
+
+def _texts(cells: Cells) -> list[str]:
+    """Return a sample of the distinct values as text. Long ones are cut."""
+    return [
+        label_text(value).strip()[: MAX_DETAIL_CHARACTERS + 1] for value in _sample(cells.distinct).tolist()
+    ]
 
 
 def _sample(values: NDArray[Any]) -> NDArray[Any]:

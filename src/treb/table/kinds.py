@@ -41,7 +41,8 @@ MIN_STRATUM_ROWS = 10
 MIN_STEPS_BELOW_LIMIT = 5  # round values from zero to a detection limit, or fills get another decimal
 MAX_SHORT_CODE = 100  # in a wide table, a missing code below this may be a count,
 MIN_SHORT_CODE_SHARE = 0.02  # unless this share of the columns have it
-MAX_STRAY_BLANK_SHARE = 0.05  # a column of one value with more blanks is described as a tick box
+MIN_CONSTANT_CELLS = 10  # that have a column's only value, for its blanks to be filled with it
+MAX_STRAY_BLANK_SHARE = 0.1  # a column of one value with more blanks may be a tick box
 CEILING_BAND = 0.05  # numbers crowd a ceiling of 1 or 100 if this share of their range, at its top,
 MIN_CEILING_SHARE = 0.15  # holds this share of the cells,
 MIN_CEILING_CELLS = 10  # and at least this many
@@ -183,7 +184,7 @@ def _infer_kind(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells]) -
         inferred = identifier_or_free_text(name, cells)
         if inferred and inferred[0] is Kind.FREE_TEXT:
             return inferred
-        return Kind.TICK_BOX, _why_one_value_is_not_filled(cells)
+        return _kind_of_one_value(cells)
     if cells.family is Family.BOOLEAN:
         return Kind.BOOLEAN, "true or false"
 
@@ -201,12 +202,19 @@ def _infer_kind(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells]) -
     return (Kind.CONSTANT, "one value throughout") if has_one_value else category
 
 
-def _why_one_value_is_not_filled(cells: Cells) -> str:
-    if cells.counts[0] == 1:
-        return "only one cell has a value, which says nothing of the other rows"
-    if cells.blank.mean() <= MAX_STRAY_BLANK_SHARE:
-        return "one value in nearly every row, so a blank may mean something else"
-    return "one value or else nothing, so a blank may mean no"
+def _kind_of_one_value(cells: Cells) -> tuple[Kind, str]:
+    """Tell a constant with gaps from a tick box, where a blank means something else than the value."""
+    observed, blank_share, number = cells.counts[0], cells.blank.mean(), cells.numbers()[0]
+    has_few_blanks = blank_share <= MAX_STRAY_BLANK_SHARE
+    # Nobody ticks a box with a zero. A text or a 1 may be a tick however few the blanks are.
+    is_gap = blank_share < 1 / 2 if number == 0 else has_few_blanks and number > 0 and number != 1
+    if is_gap and observed >= MIN_CONSTANT_CELLS:
+        return Kind.CONSTANT, "one value throughout"
+    if observed == 1:
+        return Kind.TICK_BOX, "only one cell has a value, which says nothing of the other rows"
+    if has_few_blanks:
+        return Kind.TICK_BOX, "one value in nearly every row, so a blank may mean something else"
+    return Kind.TICK_BOX, "one value or else nothing, so a blank may mean no"
 
 
 def _holds_numbers(cells: Cells) -> bool:

@@ -81,15 +81,15 @@ EAST_ASIAN_SURNAMES = (
 
 # Words in column names.
 KEY = _words("id uuid guid identifier ssn mrn")
-# These end the name of an identifier, but only if its values hardly repeat.
-UNIQUE_LABEL = _words("name surname email phone address url key unnamed")
 SERIAL = _words("no nr num number code")  # as in "order no"; "number" alone may be a count
 REMARK = re.compile(
     r"(comment|commentaire|comentario|remark|remarque|note|footnote|annotation|memo)s?"
     r"|kommentare?|(bemerkung|anmerkung|notiz|opmerking)(en)?|observaciones"
 )
 TIME_OR_RANK = re.compile(
-    r"(year|month|week|day|hour|minute|second|time|timestamp|ts|epoch|date|age|rank|period|step)s?"
+    r"(year|month|week|day|hour|minute|second|time|timestamp|ts|epoch|date|age|rank|period|step|jahr|monat"
+    r"|woche|tag|stunde|zeit|datum|rang|annee|mois|semaine|jour|heure|temps|ano|mes|semana|dia|hora|tiempo"
+    r"|fecha|anno|mese|settimana|giorno|tempo|jaar|maand|dag|tijd|periode|periodo)s?"
 )
 LOCATION = re.compile(r"lat|lon|lng|.*(code|id)$")  # coordinates, and the codes of places
 PERCENT = re.compile(r"%|percent|(?<![a-z])pct(?![a-z])")
@@ -148,16 +148,14 @@ spouse partner husband wife parent mother father child son daughter sibling brot
 grandmother grandfather grandchild aunt uncle cousin niece nephew friend neighbour neighbor guardian carer
 relative family ehepartner ehemann ehefrau mutter vater kind sohn tochter bruder schwester conjoint mere pere
 enfant frere soeur conyuge madre padre hijo hija hermano hermana
-""")
-# These whole names may head passwords or user names, but as often head pass/fail or a type of user.
-MAYBE_SECRET = _words("pass passe clave parola")
-MAYBE_LOGIN = _words("user usr handle benutzer utilisateur usuario utente gebruiker")
-GRADES_AND_ROLES = _words("""
 pass passed merit distinction absent resit retake withdrawn pending borderline short long cross through
 annual season single casual registered member subscriber customer admin editor viewer owner staff student
 teacher free premium paid trial basic standard pro gold silver bronze heavy light moderate regular occasional
 frequent current former ex non anonymous internal external
 """)
+# These whole names may head passwords or user names, but as often head pass/fail or a type of user.
+MAYBE_SECRET = _words("pass passe clave parola")
+MAYBE_LOGIN = _words("user usr handle benutzer utilisateur usuario utente gebruiker")
 PHONE = _words("""
 phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone telefoon handy mobil
 movil celular cellulare portable телефон 电话 手机 電話 電話番号 전화번호
@@ -208,22 +206,19 @@ def names_key(name: Hashable) -> bool:
     return not KEY.isdisjoint([*words[:1], *words[-1:]])
 
 
-def names_unique_label(name: Hashable) -> bool:
-    return not UNIQUE_LABEL.isdisjoint(name_words(name)[-1:])
+def names_name(name: Hashable) -> bool:
+    return not NAME.isdisjoint(name_words(name)[-1:])
 
 
 def names_serial_number(name: Hashable) -> bool:
     words = name_words(name)
-    return len(words) > 1 and words[-1] in SERIAL
+    return words[-1:] in (["key"], ["unnamed"]) or (len(words) > 1 and words[-1] in SERIAL)
 
 
 def names_code(name: Hashable) -> bool:
     """Return True for `zip`, `postal code` and `store_code`, but not `zip_income` or `lines of code`."""
-    words = name_words(name)
-    if "of" in words or not AMOUNT.isdisjoint(words[-1:]):
-        return False
-    words = [word for word in words if word not in NUMBER]
-    if not words:
+    words = [word for word in name_words(name) if word not in NUMBER]
+    if not words or "of" in words:
         return False
     ends_in_code = words[-1] in POSTCODE or words[-1] in CODE or words[-1].endswith("code")
     return ends_in_code or (len(words) > 1 and words[0] in CODE_PREFIX)
@@ -237,9 +232,9 @@ def names_remarks(name: Hashable) -> bool:
     return bool(REMARK.fullmatch(words[-1]) or (words[0].endswith("s") and REMARK.fullmatch(words[0])))
 
 
-def names_variable(name: Hashable) -> bool:
-    """Return whether the name is at most a letter and some digits, such as `x1`."""
-    return bool(re.fullmatch("[a-z]?", " ".join(name_words(name))))
+def names_axis(name: Hashable) -> bool:
+    """Return whether numbers that count the rows are a variable, as they are under `day`, `rank` or `x1`."""
+    return names_time_or_rank(name) or bool(re.fullmatch("[a-z]?", " ".join(name_words(name))))
 
 
 def names_time_or_rank(name: Hashable) -> bool:
@@ -297,7 +292,7 @@ class PersonalHints:
         self.maybe_login = joined in MAYBE_LOGIN
 
         self.birth_date = not BIRTH_DATE.isdisjoint(endings)
-        self.maybe_birth_date = joined in BIRTH or joined.endswith(tuple(BIRTH_DATE))
+        self.only_birth = self.birth_date or joined in BIRTH or joined.endswith(tuple(BIRTH_DATE))
         # A short word such as "born" is also a part of unrelated ones, so it counts only at the end.
         self.birth = not BIRTH.isdisjoint(words) or any(
             joined.endswith(word) or (len(word) > len("born") and word in joined) for word in BIRTH
