@@ -50,6 +50,7 @@ KINDS = [
     ("identifier", "order no", holed(RNG.choice(10**5, ROWS, replace=False))),
     ("identifier", "account", holed(RNG.integers(10**17, 10**18, ROWS))),
     ("identifier", "phone_home", holed(RNG.integers(10**9, 10**10, ROWS))),
+    ("identifier", "id", [*np.random.default_rng(1).permutation(540)[:430].tolist(), 77, 610, 702]),
     ("identifier", "Name", ["Ann", "Bo", None]),
     ("identifier", "ticket", holed([f"T{row % 90}" for row in range(ROWS)])),
     ("identifier", "contact", ["unknown"] * 90 + [f"u{row}@example.org" for row in range(30)]),

@@ -73,6 +73,7 @@ def test_numbers_that_are_handed_out_stay_personal(name, rows):
         "ten exchanges": rng.choice(rng.integers(200, 999, 10), rows) * 10_000 + last_digits,
         "area codes": rng.normal(600, 120, 15).astype(int)[rng.integers(0, 15, rows)] * 10**7 + spread,
         "consecutive": 5_550_000 + rng.permutation(rows),
+        "with stragglers": 5_550_000 + np.append(rng.integers(0, 500, rows), [600, 700]),
         "long and consecutive": 4 * 10**15 + rng.permutation(rows) * 7,
         "regulars": spread[rng.zipf(1.5, rows) % rows],
     }

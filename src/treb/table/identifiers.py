@@ -103,7 +103,7 @@ def _are_measurements(cells: Cells) -> bool:
     """Return whether whole numbers are distributed as quantities are, and as keys and codes are not.
 
     A quantity thins out towards its ends, and takes a value about as often as the next one. Keys and codes
-    are spread evenly or in clusters, and repeat much more often than that, or never.
+    are spread evenly or in clusters, and repeat much more or much less often than that.
     """
     by_row = cells.per_row(cells.numbers())
     by_row = by_row[np.isfinite(by_row)]
@@ -113,7 +113,7 @@ def _are_measurements(cells: Cells) -> bool:
     if (np.diff(by_row) >= 0).all():  # tables are often sorted by a key
         return False
     equal_pairs, expected_pairs = _count_equal_pairs(numbers, counts)
-    if not equal_pairs and expected_pairs > MIN_EXPECTED_REPEATS:
+    if expected_pairs > max(MIN_EXPECTED_REPEATS, MIN_REPEAT_RATIO * equal_pairs):
         return False
     if numbers[-1] <= MAX_SHORT_NUMBER:
         if equal_pairs and by_row.min() > 1:  # such as ages, while a numbering starts at 0 or 1
@@ -136,16 +136,22 @@ def _count_equal_pairs(numbers: FloatArray, counts: IntArray) -> tuple[int, floa
 def _is_bell_shaped(numbers: FloatArray, counts: IntArray) -> bool:
     """Return whether positive, ascending numbers are near normal or log-normal, and far from uniform."""
     rows = counts.sum()
-    normal_quantiles = ndtri((counts.cumsum() - counts / 2) / rows)
+    levels = (counts.cumsum() - counts / 2) / rows
+    # Evenly spread keys with a few stragglers have thin ends too, but lie nearer to a straight line.
+    min_correlation = max(MIN_BELL_CORRELATION, _correlation(numbers, levels, counts))
     uniform_loss = np.log(numbers[-1] - numbers[0] + 1)  # -log density
     logs = np.log1p((numbers - numbers[0]) / numbers[0])  # which keeps long numbers apart
     for values, log_jacobian in ((numbers, 0), (logs, counts @ np.log(numbers) / rows)):
-        covariance = np.cov(values, normal_quantiles, fweights=counts)
-        normal_loss = np.log(2 * np.pi * np.e * covariance[0, 0]) / 2 + log_jacobian
-        fits = covariance[0, 1] >= MIN_BELL_CORRELATION * np.sqrt(covariance.diagonal().prod())
+        normal_loss = np.log(2 * np.pi * np.e * np.cov(values, fweights=counts)) / 2 + log_jacobian
+        fits = _correlation(values, ndtri(levels), counts) > min_correlation
         if fits and rows * (uniform_loss - normal_loss) >= MIN_BELL_EVIDENCE:
             return True
     return False
+
+
+def _correlation(first: FloatArray, second: FloatArray, counts: IntArray) -> float:
+    covariance = np.cov(first, second, fweights=counts)
+    return float(covariance[0, 1] / np.sqrt(covariance.diagonal().prod()))
 
 
 def _are_round(numbers: FloatArray) -> bool:
