@@ -49,7 +49,7 @@ def kinds(table):
     return [(column.kind, column.filled, column.personal) for column in columns_of(table)]
 
 
-@pytest.mark.parametrize(("seed", "rows"), [(0, 150), (1, 300), (2, 1_000)])
+@pytest.mark.parametrize(("seed", "rows"), [(0, 250), (1, 300), (2, 1_000)])
 def test_renaming_ordinary_columns_changes_no_kind_and_leaves_no_blank(seed, rows):
     rng = np.random.default_rng(seed)
     table = ordinary_columns(rng, rows)

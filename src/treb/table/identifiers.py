@@ -137,8 +137,8 @@ def _is_bell_shaped(numbers: FloatArray, counts: IntArray) -> bool:
     """Return whether positive, ascending numbers are near normal or log-normal, and far from uniform."""
     rows = counts.sum()
     levels = (counts.cumsum() - counts / 2) / rows
-    # Evenly spread keys with a few stragglers have thin ends too, but lie nearer to a straight line.
-    min_correlation = max(MIN_BELL_CORRELATION, _correlation(numbers, levels, counts))
+    # Evenly spread keys with a few stragglers have thin ends too, so the bell must halve their misfit.
+    min_correlation = max(MIN_BELL_CORRELATION, (1 + _correlation(numbers, levels, counts)) / 2)
     uniform_loss = np.log(numbers[-1] - numbers[0] + 1)  # -log density
     logs = np.log1p((numbers - numbers[0]) / numbers[0])  # which keeps long numbers apart
     for values, log_jacobian in ((numbers, 0), (logs, counts @ np.log(numbers) / rows)):
