@@ -106,6 +106,14 @@ def test_equal_measurements_make_nothing_certain_and_allow_no_exception():
     assert found(table) == []
 
 
+def test_a_label_that_only_tends_to_follow_a_whole_number_is_no_lookup():
+    rng = np.random.default_rng(0)
+    species = rng.integers(3, size=900)
+    weight = np.array([100, 400, 1000])[species] * rng.lognormal(0, 0.22, 900)
+    table = {"species": np.array(["a", "b", "c"])[species], "weight": (weight / 5).round() * 5}
+    assert not [rule for rule in found(table) if "looked up" in rule]
+
+
 def test_a_lookup_deduces_nothing_where_its_result_may_not_apply():
     kind = np.random.default_rng(0).integers(0, 3, 300)
     table = pd.DataFrame({"card": np.array(["Ad", "Joke", None], object)[kind], "tip": base(300).noise})

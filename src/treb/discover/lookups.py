@@ -281,17 +281,23 @@ class _LookupSearch:
         example, agreeing, totals = _modes_by_key(key_codes[rows], results)
         errors = totals - agreeing
 
-        # Each row of a key after its first is a test. A pair of keys must beat each of them alone.
+        # Each row of a key after its first is a test.
         tests = int((totals - 1).sum())
         base_rates = np.bincount(results)[results[example]] / len(rows)
         chance = max(float(base_rates @ (totals - 1)) / max(tests, 1), _chance_agreement(results))
-        if len(keys) > 1:
-            if errors.sum() > MAX_PAIR_ERROR * tests:
-                return
-            chance = max(chance, *(_agreement_within(self.codes[key][rows], results) for key in keys))
+        if errors.any():
+            # A result that adjacent keys share just as well only tends to follow the key.
+            chance = max(chance, 1 - _run_starts(results[example]).mean())
         log_choices = (len(keys) - 1) * math.log(MAX_PAIRED_COLUMNS)
         if not self._is_significant(tests, int(errors.sum()), chance, log_choices):
             return
+
+        # A pair of keys must also beat each of them alone.
+        exceptions = float(errors.sum() / tests)
+        if len(keys) > 1:
+            alone = max(_agreement_within(self.codes[key][rows], results) for key in keys)
+            if exceptions > MAX_PAIR_ERROR or chernoff_evidence(tests, exceptions, alone) < MIN_EVIDENCE:
+                return
 
         # The key does not apply where the result has a common value that no observed key gives.
         result_counts = np.bincount(self.codes[name][self.codes[name] >= 0])
@@ -311,7 +317,6 @@ class _LookupSearch:
         if len(kept):
             kept = kept[np.lexsort(entries[kept].T[::-1])]
             entry_results = self.values[name][rows[example[kept]]]
-            exceptions = float(errors.sum() / tests)
             lookup = Lookup(name, keys, entries[kept], entry_results, error_rates[kept], exceptions)
             self._accept(lookup, covers_all_rows=totals[totals > 1].sum() >= MIN_COVERAGE * len(rows))
 
