@@ -352,11 +352,7 @@ def train_network(network: Network, data: TrainingData, progress: Callable[[floa
     held_out = data.tensor(data.training.held_out_by) == member  # (e, n, c)
     known = data.cells.visible & ~held_out
     trainer = NetworkTrainer(network, schedule, data.generator)
-    # The few blocks at ends would stop the training by how they happen to differ from the rest.
-    steering = held_out.clone()
-    for column, at_end in data.training.at_end.items():
-        steering[:, data.tensor(at_end), column] = False
-    validation = _validation_batch(data, known, steering, network.outputs)
+    validation = _validation_batch(data, known, held_out, network.outputs)
     validation_steps = {
         round(schedule.steps * (i + 1) / config.VALIDATIONS) for i in range(config.VALIDATIONS)
     }
