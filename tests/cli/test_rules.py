@@ -41,7 +41,7 @@ def test_a_found_rule_is_printed_with_the_way_to_override_it(treb, model):
     men = (clinic().sex == "m").sum()
     result = treb("impute", "t.csv", *model)
     assert f"births: {men} cells (does not apply, or was never recorded: {SKIP} (structural))" in result.said
-    assert f"keep them: {SKIP} To override them, set --no-find-rules" in result.said
+    assert f"keep them where they can: {SKIP} To override them, set --no-find-rules" in result.said
     assert pd.read_csv("t.filled.csv").births.isna().sum() == men
     assert SKIP not in treb("impute", "t.csv", *model, "--no-find-rules", "--force").said
     assert pd.read_csv("t.filled.csv").births.notna().all()

@@ -113,3 +113,12 @@ def test_found_inequalities_survive_saving(tmp_path):
     rules = treb.load(tmp_path / "model.treb").model_.rulebook.rules
     assert len(rules) == 4
     assert rules == imputer.model_.rulebook.rules
+
+
+def test_an_interval_follows_a_fill_that_a_rule_moves_out_of_it():
+    table = price_bars()
+    lowest = table.nsmallest(5, "low")
+    new = lowest.assign(open=np.nan, low=np.nan, close=np.nan)
+    imputer = simple_imputer(exclude={"open": ["high"]}).fit(table)
+    opens = quietly(imputer.cells, new).query("column == 'open'")
+    assert (opens.lower < opens.upper).all()

@@ -1,6 +1,9 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+import treb
+from tests.rules.support import every_completion
 from treb.table.domain import Domain
 
 
@@ -33,3 +36,13 @@ def test_a_fill_of_clock_times_is_a_time_of_day(step):
 )
 def test_other_numbers_are_no_clock_times(values):
     assert not domain_of(values).is_clock
+
+
+def test_fills_and_draws_of_clock_times_are_times_of_day():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"abflug": as_hhmm(rng.integers(300, 1440, 300)), "x": rng.normal(size=300)})
+    table["abflug"] = table.abflug.mask(table.index % 3 == 0)
+    imputer = treb.Imputer(effort="quick").fit(table)
+    for completed in every_completion(imputer, table):
+        assert (completed.abflug % 100 < 60).all()
+        assert completed.abflug.between(0, 2359).all()

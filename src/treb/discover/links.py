@@ -599,7 +599,7 @@ def _blanks_placed_by_sorting(values: FloatArray, is_label: bool) -> IntArray:
     before, after = (rows[:, 0] for rows in saved_order(len(values)).nearest(~is_blank[:, None]))
     is_at_end = (before < 0) | (after < 0)
     if not is_label:
-        is_at_end |= (values[after] - values[before]) * direction < 0
+        is_at_end |= (values[after] / 2 - values[before] / 2) * direction < 0
     rows = np.flatnonzero(is_blank & is_at_end)
     return rows if 2 * len(rows) > is_blank.sum() else none
 

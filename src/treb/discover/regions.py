@@ -268,6 +268,11 @@ class RegionSearch:
             # Every label without values goes in, and the rare ones share the evidence of the others.
             edge = int(np.flatnonzero(allowed)[-1])
             inside[order[: edge + 1]] = True
+            # If chance explains even the most telling label, the set is a list of rows and no cause.
+            rate = hits[-1] / rows[-1]
+            telling = max(-math.log(1 - rate) * sizes[inside].max(), -math.log(rate) * observed.max())
+            if telling < math.log(len(order)):
+                return None
             small_labels = int((sizes[order] <= rows[edge]).sum())  # no other fits in a region of this size
             log_choices = log_binomial(small_labels, edge + 1)
         else:

@@ -132,5 +132,10 @@ def _add_intervals(
             column_fills.probability[at] = np.where(final[name] == predicted[name], probability, np.nan)
         else:
             value = column_fills.value[at]
+            # Where a rule moved a fill out of its interval, the interval follows. Cut, it would be a point.
+            is_outside = (value < lower) | (value > upper)
+            ends = np.array([lower, upper])
+            moved_ends = blanks.domain(column).nearest_valid(ends + (value - predicted[name]))
+            lower, upper = np.where(is_outside, moved_ends, ends)
             column_fills.lower[at] = np.minimum(enforcer.clip_interval_end(predicted, name, lower), value)
             column_fills.upper[at] = np.maximum(enforcer.clip_interval_end(predicted, name, upper), value)

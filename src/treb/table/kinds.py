@@ -262,6 +262,7 @@ def _learn_numbers(column: Column, cells: Cells, bounds: Number) -> Column:
         domain = _widen_for_censoring(domain, limits, cells.family)
     elif not column.declared and low == 0 and len(distinct) > MAX_SCALE_VALUES:
         domain = replace(domain, high=_ceiling(column, distinct, counts))
+    domain = domain.with_clock_times(distinct)
 
     description = "numbers with decimals" if domain.decimals else "whole numbers"
     if domain.values:

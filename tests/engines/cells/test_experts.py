@@ -42,7 +42,7 @@ def test_a_break_in_a_few_rows_does_not_move_the_fills_of_the_others(factor):
     values = np.where(is_late[:, None] & (np.arange(16) < 4), np.nan, truth)
     areas = [f"area {i}" for i in range(30)] * 3
     table = wide_panel(values, unit=np.repeat(["of output", "of spending", "million"], 30), area=areas)
-    filled = treb.impute(table, effort="quick", structural="fill", verbose=False).table
+    filled = treb.impute(table, effort="quick", verbose=False).table
     assert (filled.y3 / truth[:, 3])[is_late].between(0.85, 1.15).all()
 
 
