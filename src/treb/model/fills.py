@@ -27,6 +27,7 @@ VALUE_FIELDS = ("value", "lower", "upper")  # those in the units of their column
 
 LOCKED = Explanation(Reason.LOCKED_CELL, "formulas, or parts of merged cells")
 CENSORED = Explanation(Reason.CENSORED, "censored, so estimated beyond its limit")
+ONLY_VALUE = Explanation(Reason.PREDICTED, "the only value that its column has")
 GROUP_CONSTANT = Explanation(Reason.GROUP_CONSTANT, "the same in all the rows of its group")
 
 
@@ -187,7 +188,8 @@ def _record_values(fills: ColumnFills, blanks: Blanks, column: Column, values: F
     """In place, record a column's fills. Where several explanations apply, the later one counts."""
     name, rows = column.name, blanks.rows_to_fill[column.name]
     at = fills.rows.searchsorted(rows)
-    fills.value[at], fills.how[at] = values, How.DEDUCED
+    fills.value[at] = values
+    fills.mark(at, How.ESTIMATED, ONLY_VALUE)
     if column.predicted:
         # A known value that no rule explains below is its group's. It is not if a rule has since moved it.
         index = blanks.index_of[name]

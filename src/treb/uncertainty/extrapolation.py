@@ -66,6 +66,9 @@ WIDTH_PER_OVERSHOOT, OVERSHOOT_NOISE = 0.7, 0.1  # more on the far side of the s
 TYPICAL_BEND = 0.3  # a bend whose standard error is larger is mostly chance, and widens less
 LOGISTIC_SCALE = 1.79  # gives a logistic distribution a standard normal's 90% interval, with heavier tails
 
+# A line moves fills past an end only if its error on the held-out ends is below this share of the engine's.
+MAX_LINE_ERROR_RATIO = 0.8
+
 
 @dataclass(frozen=True)
 class Regression:
@@ -265,7 +268,7 @@ class Ranges:
 
     relations: dict[int, Regression] = field(default_factory=dict)
     in_logs: tuple[int, ...] = ()  # the columns that span orders of magnitude, which are regressed in logs
-    widened_only: tuple[int, ...] = ()  # the columns whose held-out cells were filled better without the line
+    widened_only: tuple[int, ...] = ()  # the columns whose held-out ends the line did not clearly help
 
     @classmethod
     def fit(cls, values: FloatArray, variables: tuple[Variable, ...], times: Collection[int] = ()) -> Self:
@@ -380,7 +383,7 @@ def extrapolate_held_out(
     forecasts: Mapping[int, Forecast],
     times: Collection[int],
 ) -> tuple[dict[int, Forecast], tuple[int, ...]]:
-    """Extrapolate to the held-out cells at ends. Also name the columns where the line lost."""
+    """Extrapolate to the held-out cells at ends. Also name the columns where no line won."""
     extrapolated, widened_only = dict(forecasts), []
     columns = [column for column in training.at_end if column in forecasts]
     if not columns:
@@ -407,7 +410,7 @@ def extrapolate_held_out(
         with_line, without = (
             np.abs(each.quantile(0.5) / 2 - truth / 2).mean() for each in (extrapolated[column], forecast)
         )
-        if with_line > without and not is_label:
+        if with_line >= MAX_LINE_ERROR_RATIO * without and not is_label:
             widened_only.append(column)
             extrapolated[column] = replace(ranges, widened_only=(column,)).extrapolate(
                 column, cells, forecast, False
