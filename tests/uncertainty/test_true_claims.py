@@ -40,3 +40,14 @@ def test_the_end_of_a_random_walk_claims_the_error_of_a_long_gap():
     # A lone cell would be off by about 0.6.
     assert accuracy.error.mean() > 0.5 * np.abs(cells.value - true_values).mean() > 1
     assert ((cells.lower <= true_values) & (true_values <= cells.upper)).mean() > 0.8
+
+
+def test_a_chance_rise_is_not_followed_far_past_the_last_reading():
+    rng = np.random.default_rng(0)
+    days = np.arange(365)
+    rain = (rng.exponential(3, 365) * (rng.random(365) < days / 200)).round(1)
+    table = pd.DataFrame({"date": pd.date_range("2023-01-01", periods=365), "rain": rain}).assign(
+        wind=rng.random(365)
+    )
+    cells, _ = impute(table.assign(rain=table.rain.mask(days >= 104)))
+    assert cells.value.max() < 3

@@ -403,7 +403,8 @@ def extrapolate_held_out(
         shown = visible.copy()
         shown[rows[at_end]] = np.where(held_out[column].hidden[at_end], np.nan, visible[rows[at_end]])
         cells = ranges.find_extrapolated_cells(shown, training.links, column, rows[at_end])
-        if not cells:
+        if not cells:  # so no line could be tested
+            widened_only.append(column)
             continue
         cells = replace(cells, positions=np.flatnonzero(at_end)[cells.positions])
         extrapolated[column] = ranges.extrapolate(column, cells, forecast, is_label)
