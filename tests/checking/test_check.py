@@ -149,7 +149,7 @@ def test_a_table_that_says_little_has_no_suspects(table):
 def test_refusals():
     with pytest.raises(treb.TrebError, match="`top` is a number"):
         check(bills(), top=0)
-    with pytest.raises(treb.TrebError, match="models of its own"):
+    with pytest.raises(treb.TrebError, match="Checking fits its own"):
         check(bills(), model="model.treb")
 
 

@@ -364,3 +364,23 @@ def test_an_outage_does_not_hide_a_rule(condition, is_sorted):
     assert rules(blanked(table, table.eval(condition) | (table.year < 2006))) == [
         f"x is blank if {condition}"
     ]
+
+
+def test_a_third_of_many_labels_that_never_have_a_value_are_a_cause():
+    rng = np.random.default_rng(0)
+    models = np.array([a + b for a in "abcdefghij" for b in "klmnopqrst"])
+    number = np.repeat(np.arange(100), rng.geometric(1 / 9, 100))
+    table = people(len(number)).assign(model=models[number])
+    [rule] = rules(blanked(table, rng.permutation(100)[number] < 30))
+    assert rule.startswith("x is blank if model in (")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_columns_that_are_each_observed_in_a_few_labels_can_be_searched(seed):
+    """Some splits then have no observed cell at all."""
+    rng = np.random.default_rng(seed)
+    table = people(600).assign(
+        state=rng.choice(list("abcdefgh"), 600), office=rng.choice(["u", "v", "w"], 600)
+    )
+    is_observed = (table.office == "u") & (chance(table, seed) < 0.3)
+    assert rules(blanked(table, ~is_observed)) == ['x is blank if office in ("v", "w")']

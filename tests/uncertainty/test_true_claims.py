@@ -51,3 +51,11 @@ def test_a_chance_rise_is_not_followed_far_past_the_last_reading():
     )
     cells, _ = impute(table.assign(rain=table.rain.mask(days >= 104)))
     assert cells.value.max() < 3
+
+
+def test_a_line_that_reaches_zero_keeps_its_interval():
+    rng = np.random.default_rng(0)
+    level = np.arange(140) / 14 + rng.normal(0, 0.1, 140)
+    gauge = np.where(np.arange(140) >= 110, 3 * level - 20 + rng.normal(0, 0.1, 140), np.nan)
+    cells, _ = impute(pd.DataFrame({"year": 1880 + np.arange(140), "level": level, "gauge": gauge}).round(2))
+    assert (cells.upper > cells.lower).all()

@@ -29,7 +29,8 @@ MAX_EXCEPTION_RATE = 0.03  # of the observed cells that it would have if it were
 MAX_EXTRA_EXCEPTIONS = 3  # and so many more
 MAX_OBSERVED_INSIDE = 0.2  # as a share of all the column's observed cells
 MIN_BAND_ROWS, MIN_BAND_OBSERVED = 30, 15  # that the band beside an edge holds,
-MIN_BAND_SHARE = 0.25  # and its size as a share of the region's
+MIN_BAND_SHARE = 0.25  # and its size as a share of the region's,
+LABEL_BAND_SHARE = 2.0  # which is larger beside a set of labels, since that has many more ways to be chosen
 
 # Limits on the work.
 MIN_ROWS = 3  # of a region
@@ -260,7 +261,7 @@ class RegionSearch:
         rows, hits = sizes[order].cumsum(), observed[order].cumsum()  # `hits` counts observed cells
         rate_outside = (hits[-1:] - hits) / (rows[-1:] - rows).clip(min=1)
         allowed = (may_join[order] & (hits <= max_exceptions(rows * rate_outside)))[:-1]
-        if not allowed.any():
+        if not allowed.any() or not 0 < hits[-1] < rows[-1]:
             return None
 
         inside = np.zeros(count, bool)
@@ -341,9 +342,11 @@ def _likeliest_threshold(rows: IntArray, hits: IntArray, allowed: BoolArray) -> 
     return int(np.where(allowed, log_likelihood[:-1], -np.inf).argmax())
 
 
-def _band_outside(rows: IntArray, hits: IntArray, edge: int) -> tuple[int, int]:
+def _band_outside(
+    rows: IntArray, hits: IntArray, edge: int, share: float = MIN_BAND_SHARE
+) -> tuple[int, int]:
     """Count the rows just outside an edge, and their observed cells. `rows` and `hits` are running totals."""
-    enough_rows = np.searchsorted(rows, rows[edge] + max(MIN_BAND_ROWS, MIN_BAND_SHARE * rows[edge]))
+    enough_rows = np.searchsorted(rows, rows[edge] + max(MIN_BAND_ROWS, share * rows[edge]))
     enough_hits = np.searchsorted(hits, hits[edge] + MIN_BAND_OBSERVED)
     end = min(max(enough_rows, enough_hits), len(rows) - 1)
     return int(rows[end] - rows[edge]), int(hits[end] - hits[edge])
@@ -351,7 +354,7 @@ def _band_outside(rows: IntArray, hits: IntArray, edge: int) -> tuple[int, int]:
 
 def _edge_evidence(rows: IntArray, hits: IntArray, edge: int, is_ordered: bool) -> float:
     """Return -log p of Fisher's test of a region against the band outside it, or 0 if it has many values."""
-    band_rows, band_hits = _band_outside(rows, hits, edge)
+    band_rows, band_hits = _band_outside(rows, hits, edge, MIN_BAND_SHARE if is_ordered else LABEL_BAND_SHARE)
     region_size, region_hits = int(rows[edge]), int(hits[edge])
     if region_hits > max_exceptions(region_size * band_hits / band_rows):
         return 0.0

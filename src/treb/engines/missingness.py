@@ -25,7 +25,9 @@ MIN_Z = 3.5  # standard errors, beyond which a pattern of blanks is not put down
 MAX_TESTED_ROWS = 20_000  # for co-missingness
 MIN_Z_TEST_ROWS = 10  # with fewer rows blank in both columns, a binomial test must agree with the z-test
 MIN_RUNS_PER_MEMBER = 2  # a longer gap inside a series is held out as a shorter run
-MAX_END_SHARE = 0.25  # of a column's observed cells, in one block that one of several members holds out
+# A block at an end has at most these shares of a column's observed cells, with several members and with one.
+MAX_END_SHARE, MAX_END_SHARE_ALONE = 0.25, 0.1
+MAX_END_ROWS = 5_000
 MAX_PROPENSITY_ROWS, MAX_PROPENSITY_FEATURES = 5_000, 12
 MIN_BLANKS = 10  # and observed cells; with fewer, nothing can be said of where a column's blanks fall
 MAX_WEIGHT = 10.0  # of a held-out cell, in times the mean
@@ -67,7 +69,7 @@ def choose_held_out(
         is_blank = blank[:, column]
         observed = int((~is_blank).sum())
         count = min(round(members * share * observed), observed - 1)
-        largest = int(MAX_END_SHARE * observed) if members > 1 else count // 2
+        largest = min(int(observed * (MAX_END_SHARE if members > 1 else MAX_END_SHARE_ALONE)), MAX_END_ROWS)
 
         # First copy the gaps at ends. At least half of the count is kept for cells inside the data.
         block, inner_blank = np.full(len(blank), NOT_HELD_OUT), is_blank.copy()

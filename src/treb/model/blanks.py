@@ -235,7 +235,9 @@ def _empty_rows(encoded: EncodedTable) -> BoolArray | None:
     is_observed = np.where(is_presence, values == 1, ~np.isnan(values) | encoded.censored.mask(values.shape))
     keys = {*schema.keys.group, *schema.keys.time, RUN, POSITION_IN_RUN}
     is_data = [schema.source_of(index) not in keys for index in range(values.shape[1])]
-    group = links.group if links and not schema.keys.loose else np.arange(len(values))
+    group = np.arange(len(values))
+    if links and not schema.keys.loose:  # without groups, a row whose time is blank has no neighbours
+        group = links.group if schema.keys.group else links.series[0]
     is_empty = ~np.isin(group, group[is_observed[:, is_data].any(axis=1)])
     if not is_empty.any():
         return None

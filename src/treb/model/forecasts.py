@@ -72,10 +72,15 @@ def forecast_blanks(blanks: Blanks) -> Forecasts:
 def restrict_forecast(blanks: Blanks, index: int, rows: IntArray, forecast: Forecast) -> Forecast:
     """Remove the values that the rules forbid, and keep rows that are not extrapolated within the range."""
     column = blanks.schema.engine_columns[index]
-    if column.name in blanks.extrapolated and isinstance(domain := blanks.domain(column), OpenDomain):
-        within_range = forecast.values.clip(domain.values[0], domain.values[-1])
+    if column.name in blanks.extrapolated and not column.labels:
+        domain, median = blanks.domain(column), forecast.quantile(0.5)
         is_extrapolated = np.isin(rows, blanks.extrapolated[column.name].rows)[:, None]
-        forecast = Forecast(np.where(is_extrapolated, forecast.values, within_range), forecast.weights)
+        # A line that passes a bound stops there. To clip its whole forecast would make it look certain.
+        stopped = forecast.values - (median - median.clip(domain.low, domain.high))[:, None]
+        others = forecast.values
+        if isinstance(domain, OpenDomain):
+            others = others.clip(domain.values[0], domain.values[-1])
+        forecast = Forecast(np.where(is_extrapolated, stopped, others), forecast.weights)
     if not blanks.enforcer.restricts(column.name):
         return forecast
     valid = snap_to_domain(forecast, blanks.domain(column))

@@ -86,7 +86,9 @@ class _Trial:
         rule = Rule("", Origin.FOUND, lookups=(lookup,))
         answers, tested = self.deduce(name, [rule]), self.held_out[name]
         is_answered = ~np.isnan(answers)
-        errors = np.abs(np.array([answers, self.engine_fills[name]]) - self.observed[name][tested.rows])
+        errors = np.abs(
+            np.array([answers, self.engine_fills[name]]) / 2 - self.observed[name][tested.rows] / 2
+        )
         if name in self.domains.labelled:
             errors = np.sign(errors)
         lookup_error, engine_error = errors[:, is_answered] @ tested.weight[is_answered]

@@ -12,7 +12,6 @@ from typing import Self
 import numpy as np
 
 from treb.util.arrays import BoolArray, FloatArray, IntArray
-from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence
 
 MAX_FLOAT = sys.float_info.max
 MAX_EXACT_INTEGER = 2**53  # above this, floats skip integers
@@ -102,7 +101,7 @@ class Domain:
         # Count the values in the half hours on either side of a gap. Multiples of 50 have none after one.
         before = ((minutes >= 30) & (hours < hours[-1])).sum()
         after = ((minutes > 0) & (minutes <= 30) & (hours > hours[0])).sum()
-        if chernoff_evidence(2 * min(before, after), 0, chance=30 / 70) < MIN_EVIDENCE:
+        if not _is_beyond_chance(2 * min(before, after), 0, chance=30 / 70):
             return self
         return replace(self, high=min(self.high, max(LAST_MINUTE, float(distinct[-1]))), is_clock=True)
 
@@ -326,7 +325,14 @@ def _are_suspect_from(values: FloatArray, counts: IntArray, cut: int, sign: int)
 def _is_spike(count: int, neighbours: int) -> bool:
     """Return whether a value has more cells than its neighbours have together, beyond chance."""
     total = count + neighbours
-    return chernoff_evidence(total, neighbours / total, chance=1 / 2) >= MIN_EVIDENCE
+    return _is_beyond_chance(total, neighbours / total, chance=1 / 2)
+
+
+def _is_beyond_chance(trials: int, failure_rate: float, chance: float) -> bool:
+    # Imported here, so that the command can check `--bounds` without waiting for SciPy.
+    from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence
+
+    return chernoff_evidence(trials, failure_rate, chance) >= MIN_EVIDENCE
 
 
 def _are_prices(values: FloatArray) -> bool:
