@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from tests.rules.support import clinic, holed, learned, quietly, trial
 from tests.support import simple_imputer
+from treb.discover.regions import Axis, RegionSearch, Side
 from treb.discover.structural import find_structure
 from treb.pipeline.job import Job
 from treb.rules.parsing import parse
@@ -375,12 +376,9 @@ def test_a_third_of_many_labels_that_never_have_a_value_are_a_cause():
     assert rule.startswith("x is blank if model in (")
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_columns_that_are_each_observed_in_a_few_labels_can_be_searched(seed):
-    """Some splits then have no observed cell at all."""
-    rng = np.random.default_rng(seed)
-    table = people(600).assign(
-        state=rng.choice(list("abcdefgh"), 600), office=rng.choice(["u", "v", "w"], 600)
-    )
-    is_observed = (table.office == "u") & (chance(table, seed) < 0.3)
-    assert rules(blanked(table, ~is_observed)) == ['x is blank if office in ("v", "w")']
+def test_rows_with_no_observed_cell_have_no_edge():
+    """The second split of a region may be tried among such rows."""
+    rows = np.arange(100)
+    axis = Axis.from_values(rows % 4.0, (Side.SUBSET,))
+    search = RegionSearch([axis], rows < 20, {axis.sides: 1}, [])
+    assert search._place_edge(axis, Side.SUBSET, within=rows >= 20) is None

@@ -26,7 +26,8 @@ def test_a_sum_that_is_blank_with_its_parts_claims_the_error_of_all_three_hidden
 def test_a_sorted_label_is_not_sure_of_its_end():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"outcome": np.repeat(["a", "b", "c", "d"], 100), "x": rng.normal(size=400)})
-    cells, _ = impute(table.assign(outcome=table.outcome.mask(table.index >= 300)))
+    cells, accuracy = impute(table.assign(outcome=table.outcome.mask(table.index >= 300)))
+    assert accuracy.note["outcome"] == "too few cells"
     assert cells.probability.max() < 0.9
 
 

@@ -91,7 +91,7 @@ class _Trial:
         )
         if name in self.domains.labelled:
             errors = np.sign(errors)
-        lookup_error, engine_error = errors[:, is_answered] @ tested.weight[is_answered]
+        lookup_error, engine_error = errors[:, is_answered] @ (tested.weight[is_answered] / len(answers))
         return bool(is_answered.any() and lookup_error <= engine_error)
 
     def deduce(self, name: Hashable, rules: list[Rule]) -> FloatArray:

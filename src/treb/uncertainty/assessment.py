@@ -162,6 +162,10 @@ def assess(
     for index, result in results.items():
         column = columns[index]
         accuracy[index] = _score(training, index, column, result)
+        if np.average(result.estimated_at_end, weights=result.weight) > 0.5:
+            accuracy[index] = replace(
+                accuracy[index], held_out=min(accuracy[index].held_out, result.runs_at_ends)
+            )
         if column.labels:
             examples[column.name] = Examples(result.truth, result.fills).sample()
             if correction := _correct_labels_at_ends(result, labels[index]):
@@ -232,19 +236,24 @@ class _ColumnResult:
     def estimated_at_end(self) -> BoolArray:
         return self.cells.at_end & ~self.is_deduced
 
-    def chance_of_unseen_change(self) -> float:
-        """Return Laplace's chance that a column changes past its end, if it seldom did in the end blocks."""
+    @property
+    def runs_at_ends(self) -> int:
+        """How many runs of equal values the end blocks hold. Each run tests the model only once."""
         truth, block = self.truth[self.cells.at_end], self.cells.block[self.cells.rows[self.cells.at_end]]
         order = block.argsort(kind="stable")
-        runs = 1 + np.count_nonzero((truth[order][1:] != truth[order][:-1]) | (np.diff(block[order]) != 0))
-        return 1 / (runs + 2)
+        return 1 + np.count_nonzero((truth[order][1:] != truth[order][:-1]) | (np.diff(block[order]) != 0))
+
+    @property
+    def chance_of_unseen_change(self) -> float:
+        """Laplace's chance that a column changes past its end. It is small if the blocks had many runs."""
+        return 1 / (self.runs_at_ends + 2)
 
 
 def _correct_labels_at_ends(result: _ColumnResult, outcomes: Outcomes) -> EndCorrection | None:
     if not (at_end := result.estimated_at_end).any():
         return None
     right, claimed = outcomes.hit[at_end].sum(), outcomes.claimed[at_end].sum()
-    return EndCorrection(min(1.0, float((right + 1) / (claimed + 1))), result.chance_of_unseen_change())
+    return EndCorrection(min(1.0, float((right + 1) / (claimed + 1))), result.chance_of_unseen_change)
 
 
 def _correct_numbers_at_ends(
@@ -254,12 +263,12 @@ def _correct_numbers_at_ends(
     if not (at_end := result.estimated_at_end).any():
         return None
     floor, steps = 0.0, np.abs(np.diff(column[~np.isnan(column)] / 2))
-    if result.chance_of_unseen_change() > 1 - REPORTED_LEVEL and steps.any():
+    if result.chance_of_unseen_change > 1 - REPORTED_LEVEL and steps.any():
         floor = 2 * float(np.median(steps[steps > 0]))
     ceiling = 4 * float(np.ptp(np.nanquantile(column / 4, [0.05, 0.95])))
     truth, fills, block = result.truth, result.fills, result.cells.block[result.cells.rows]
     with np.errstate(over="ignore"):
-        error = np.nan_to_num(np.abs(truth - fills))
+        error = np.nan_to_num(truth - fills)
         reach = np.nan_to_num(np.where(truth < fills, fills - lower, upper - fills))
 
     def fit_to(cells: BoolArray) -> EndCorrection:

@@ -88,14 +88,18 @@ class EndCorrection:
     def fit_to_numbers(
         cls, error: FloatArray, reach: FloatArray, block: IntArray, floor: float, ceiling: float
     ) -> Self:
-        """Take each cell's absolute error, and how far its interval reached on the side of the truth."""
+        """Take each cell's signed error, and how far its interval reached on the side of the truth."""
         # A few blocks are a few observations, however long they are, so the worst of them counts.
         codes = np.unique(block)
         parts = [block == code for code in codes] if len(codes) <= MAX_SEPARATE_BLOCKS else [block >= 0]
-        is_point = reach <= 0
-        ratio = np.divide(error, reach, out=np.zeros_like(error), where=~is_point)
-        factor = max(1.0, *(np.quantile(ratio[part], REPORTED_LEVEL) for part in parts))
-        floor = max(floor, *(np.quantile((error * is_point)[part], REPORTED_LEVEL) for part in parts))
+        size, is_point = np.abs(error), reach <= 0
+        ratio = np.divide(size, reach, out=np.zeros_like(size), where=~is_point)
+        factor = 1.0
+        for part in parts:
+            # If a block's errors all have one sign, it is one observation, and the next may be twice as far.
+            allowance = 1 + np.sign(error[part]).mean() ** 2
+            factor = max(factor, allowance * np.quantile(ratio[part], REPORTED_LEVEL))
+            floor = max(floor, np.quantile((size * is_point)[part], REPORTED_LEVEL))
         return cls(_two_digits(factor), _two_digits(floor), _two_digits(ceiling))
 
     def widen(
