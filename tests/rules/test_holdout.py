@@ -132,6 +132,15 @@ def test_a_found_groups_constant_needs_many_repeats(groups, is_found, is_constan
     assert schema.by_name["area"].per_group == is_constant
 
 
+@pytest.mark.parametrize(("gap", "is_bridged"), [(1, True), (3, True), (9, False)])
+def test_blank_keys_join_the_group_around_them_only_if_such_a_stretch_was_tested(gap, is_bridged):
+    direction = ["advance"] * 20 + ["retreat"] * 10 + [None] * gap + ["retreat"] * 10
+    schema, cells = learned({"direction": direction})
+    schema = replace(schema, keys=Keys(group=("direction",), found=("direction",)))
+    group = row_links(schema, cells, len(direction)).group
+    assert (group[30 : 30 + gap] == group[-1]).tolist() == [is_bridged] * gap
+
+
 def test_bands_of_an_older_model_file_load():
     stored = {"name": "y", "keys": ["x"], "entries": [[0, 4], [6, 9]], "results": [0, 1], "exceptions": 0.01}
     bands = Lookup.from_json(stored | {"is_open": True, "sort": "Bands"})

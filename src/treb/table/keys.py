@@ -87,12 +87,25 @@ def group_codes(
     for name in names:
         index, observed = cells[name].index, cells[name].observed
         if in_runs and np.count_nonzero(np.diff(index[observed])) < len(cells[name].distinct):
-            before = index[np.maximum.accumulate(np.where(observed, row_numbers, 0))]
-            after = index[np.minimum.accumulate(np.where(observed, row_numbers, rows - 1)[::-1])[::-1]]
-            index = np.where(before == after, before, index)
+            index = _bridge_gaps(index, observed)
         key = np.where(index >= 0, index, -1 - row_numbers)
         group = np.unique(group * 2 * rows + key + rows, return_inverse=True)[1]
     return group
+
+
+def _bridge_gaps(index: IntArray, observed: BoolArray) -> IntArray:
+    """Give each run of blank keys the key that stands on both sides of it.
+
+    A long run may hide other groups, so enough stretches of its length must have been seen within one group.
+    """
+    row_numbers = np.arange(len(index))
+    before = np.maximum.accumulate(np.where(observed, row_numbers, 0))
+    after = np.minimum.accumulate(np.where(observed, row_numbers, len(index) - 1)[::-1])[::-1]
+    sizes, groups_per_size = np.unique(np.bincount(index[observed]), return_counts=True)
+    gaps, gap_index = np.unique(after - before - 1, return_inverse=True)
+    stretches = (sizes - gaps[:, None]).clip(min=0) @ groups_per_size
+    is_bridged = (index[before] == index[after]) & (stretches[gap_index] >= MIN_CONFIRMATIONS)
+    return np.where(is_bridged, index[before], index)
 
 
 def row_links(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Links | None:
