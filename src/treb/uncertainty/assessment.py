@@ -241,7 +241,8 @@ class _ColumnResult:
         """How many runs of equal values the end blocks hold. Each run tests the model only once."""
         truth, block = self.truth[self.cells.at_end], self.cells.block[self.cells.rows[self.cells.at_end]]
         order = block.argsort(kind="stable")
-        return 1 + np.count_nonzero((truth[order][1:] != truth[order][:-1]) | (np.diff(block[order]) != 0))
+        starts_run = (truth[order][1:] != truth[order][:-1]) | (np.diff(block[order]) != 0)
+        return 1 + int(starts_run.sum())
 
     @property
     def chance_of_unseen_change(self) -> float:
