@@ -94,8 +94,8 @@ def choose_held_out(
         held_out.member[is_held_out, column] = rng.permutation(members)[turn[is_held_out] % members]
         if has_long_gaps or is_end.any():
             in_block = is_held_out if has_long_gaps else is_end
-            first_row = np.unique(turn, return_index=True, return_inverse=True)
-            held_out.blocks[column] = np.where(in_block, first_row[1][first_row[2]], np.arange(len(blank)))
+            _, first_rows, turn_index = np.unique(turn, return_index=True, return_inverse=True)
+            held_out.blocks[column] = np.where(in_block, first_rows[turn_index], np.arange(len(blank)))
     return held_out
 
 

@@ -66,7 +66,7 @@ def outside_column(name: Hashable, cells: Cells) -> Column:
 
 
 def position_cells(name: Hashable, row_numbers: IntArray, period: int) -> Cells:
-    """Return the cells of ROW, RUN or PLACE."""
+    """Return the cells of ROW, RUN or POSITION_IN_RUN."""
     numbers = row_numbers
     if name == RUN:
         numbers = row_numbers // period
@@ -80,7 +80,7 @@ def group_codes(
 ) -> IntArray:
     """Return a code for each row's group. A row with a blank key is a group by itself.
 
-    With `in_runs`, if each group's rows are consecutive, a blank key between two rows of a group joins it.
+    With `in_runs`, if each group's rows are consecutive, a blank key may join the group around it.
     """
     row_numbers = np.arange(rows)
     group = np.zeros(rows, np.int64)

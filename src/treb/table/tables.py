@@ -45,10 +45,6 @@ class Patch:
     categories: list[Any] | None = None  # for a categorical dtype: all that it must declare, in order
     retyped: bool = False  # whether the column is all blank, and takes its dtype from the values
 
-    def values_at(self, rows: IntArray) -> list[Any]:
-        """Return the values for some of the patched rows."""
-        return [self.values[index] for index in np.searchsorted(self.rows, rows).tolist()]
-
     def order(self, length: int) -> IntArray:
         """Return where each row's value lies, once the new values are appended to the column."""
         order = np.arange(length)
