@@ -3,6 +3,7 @@ import pytest
 from scipy.stats import chi2_contingency
 
 from treb import TrebError
+from treb.engines.missingness import saved_order
 from treb.evaluation import Missing
 from treb.evaluation.hiding import hide
 from treb.evaluation.scoring import CodedTable
@@ -113,9 +114,18 @@ def test_a_way_that_the_table_cannot_support_is_refused(missing, cause):
         hide(normal(1), missing, 0.2, 0)
 
 
-@pytest.mark.parametrize("line", [None, np.arange(ROWS)], ids=["rows", "series"])
+@pytest.mark.parametrize("line", [None, saved_order(ROWS)], ids=["rows", "series"])
 def test_like_mine_keeps_its_rate_beside_an_empty_column(line):
     blank = np.zeros((ROWS, 2), bool)
     blank[:, 0], blank[::100, 1] = True, True
-    hidden = hide(normal(2).without(blank), "like-mine", 0.2, 0, time_order=line)
+    hidden = hide(normal(2).without(blank), "like-mine", 0.2, 0, links=line)
     assert hidden[:, 1].mean() == pytest.approx(0.2, abs=0.02)
+
+
+def test_like_mine_hides_the_ends_of_a_table_whose_last_rows_are_blank():
+    blank = np.zeros((ROWS, 3), bool)
+    blank[-ROWS // 20 :, :2] = True
+    hidden = hide(normal(3).without(blank), "like-mine", 0.2, 0)
+    assert hidden[-ROWS // 10 : -ROWS // 20, :2].all()
+    assert (hidden[:, 0] == hidden[:, 1]).all()
+    assert not hidden[:, 2].any()

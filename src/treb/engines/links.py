@@ -19,6 +19,9 @@ class Links:
     time: FloatArray | None = None  # (rows,); a row whose time is NaN is a series by itself
     past_only: bool = False
 
+    def __getitem__(self, rows: IntArray) -> Self:
+        return replace(self, group=self.group[rows], time=None if self.time is None else self.time[rows])
+
     @cached_property
     def order(self) -> IntArray:
         """The row at each position."""

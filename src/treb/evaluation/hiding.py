@@ -1,6 +1,5 @@
 """Choose which observed cells to hide. Each missingness mechanism gives a (rows, columns) mask."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,15 +7,18 @@ from numpy.random import Generator
 from scipy.optimize import brentq
 from scipy.special import expit
 
+from treb.engines.links import Links
+from treb.engines.missingness import choose_held_out
+from treb.engines.protocol import NOT_HELD_OUT, HoldOut
 from treb.errors import TrebError
 from treb.evaluation import Missing
 from treb.evaluation.scoring import CodedTable
-from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray
 
 # This share of the columns predict whether the others' cells are hidden, as in Muzellec et al. (2020).
 PREDICTOR_SHARE = 0.3
-PATTERN_TRIES = 20  # random patterns or gaps that like-mine tries for each row
-MIN_GAPS = 8  # a long gap is copied only in part, so that one gap is not the whole test
+PATTERN_TRIES = 20  # random patterns that like-mine tries for each row
+SHARES = 4  # like-mine hides its cells in so many parts, so that one long gap is not the whole test
 
 
 def hide(
@@ -27,12 +29,11 @@ def hide(
     hideable: BoolArray | None = None,
     *,
     also_hidden: BoolArray | None = None,
-    time_order: IntArray | None = None,
+    links: Links | None = None,
 ) -> BoolArray:
     """Return observed cells of the `hideable` columns, which by default are all. Each column keeps a value.
 
-    A like-mine pattern also takes its cells in the `also_hidden` columns. If the rows have a `time_order`,
-    like-mine copies whole gaps.
+    A like-mine pattern also takes its cells in the `also_hidden` columns.
     """
     rng = np.random.default_rng(seed)
     hideable = np.ones(table.values.shape[1], bool) if hideable is None else hideable
@@ -53,10 +54,7 @@ def hide(
                 raise TrebError(
                     "like-mine copies the table's own blanks, but the columns to hide in have none."
                 )
-            if time_order is None:
-                hidden = _copy_patterns(blank, hideable, rate, rng)
-            else:
-                hidden = _copy_gaps(blank[time_order], hideable, rate, rng)[time_order.argsort()]
+            hidden = _like_real_blanks(blank, hideable, rate, links, rng)
     hidden &= table.observed & affected
     emptied = np.flatnonzero(hidden.sum(axis=0) == table.observed.sum(axis=0))
     hidden[hidden.argmax(axis=0)[emptied], emptied] = False
@@ -130,21 +128,22 @@ def _copy_patterns(blank: BoolArray, hideable: BoolArray, rate: float, rng: Gene
     return hidden
 
 
-def _copy_gaps(blank: BoolArray, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:
-    """Copy gaps to other times, since a lone blank between its neighbours is far easier than one in a gap."""
-    in_gap = blank[:, hideable].any(axis=1)
-    gaps = np.flatnonzero(np.diff(in_gap, prepend=False, append=False)).reshape(-1, 2)
-    hidden, is_scored = np.zeros_like(blank), np.zeros(len(blank), bool)
-    rows_wanted = math.ceil(rate * len(blank))
-    for start, end in rng.choice(gaps, PATTERN_TRIES * rows_wanted):
-        length = min(end - start, math.ceil(rows_wanted / MIN_GAPS))
-        source = rng.integers(start, end - length + 1)
-        target = rng.integers(len(blank) - length + 1)
-        rows = slice(target, target + length)
-        hidden[rows] |= blank[source : source + length] & ~blank[rows]
-        is_scored[rows] = hidden[rows, hideable].any(axis=1)
-        if np.count_nonzero(is_scored) >= rows_wanted:
-            break
+def _like_real_blanks(
+    blank: BoolArray, hideable: BoolArray, rate: float, links: Links | None, rng: Generator
+) -> BoolArray:
+    """Copy long gaps, ends and whole groups as a fit's validation does, and other blanks row by row."""
+    targets = hideable & blank.any(axis=0)
+    share_of_observed = min(rate / (1 - blank[:, targets].mean()), max(rate, 0.5))
+    held_out = choose_held_out(blank, targets, HoldOut(SHARES, share_of_observed / SHARES), rng, links)
+    hidden = np.zeros_like(blank)
+    for column, block in held_out.blocks.items():
+        if not hidden[:, column].any():  # or else it went with an earlier column
+            rows = held_out.member[:, column] != NOT_HELD_OUT
+            source = rng.choice(np.flatnonzero(blank[:, column]), len(blank))[block[rows]]
+            hidden[rows] |= blank[source]
+    scattered = blank & ~hidden.any(axis=0)
+    if scattered[:, hideable].any():
+        hidden |= _copy_patterns(scattered, hideable, rate, rng)
     return hidden
 
 

@@ -116,7 +116,7 @@ def _set_test(
         [seed, HIDING_STREAM],
         hideable,
         also_hidden=np.array([column.informs and column.name not in keys.time for column in columns]),
-        time_order=links.position[rows].argsort() if links and keys.time else None,
+        links=links[rows] if links else None,
     )
     if not (mask & hideable).any():
         raise TrebError(
