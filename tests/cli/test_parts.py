@@ -46,7 +46,7 @@ def test_parts_are_one_table_with_one_model(treb, tmp_path, parts, table):
     ("arguments", "message"),
     [
         (("nothing/*.parquet",), "matches no file"),
-        (("data/**/*", "-o", "data", "--force"), "would replace an input"),
+        (("data/**/*", "-o", "data", "--force"), "which is the input"),
         (("data", "-o", "data/filled"), "would pass for a part of data"),
         (("data/**/*.parquet", "-o", "data/a/b"), "would pass for a part"),
         (("data/*.parquet", "--cells", "data/cells.parquet"), "would pass for a part"),

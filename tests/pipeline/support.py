@@ -1,10 +1,9 @@
 """Make small tables take the paths of large ones."""
 
-from dataclasses import dataclass
-
 import pyarrow as pa
 
 from treb.io import limits
+from treb.pipeline.parts import Parts
 
 
 def use_chunks(monkeypatch, size=200, rows=7):
@@ -18,17 +17,8 @@ def use_samples(monkeypatch, rows):
     monkeypatch.setattr("treb.pipeline.sampling.MAX_SAMPLE_ROWS", rows)
 
 
-@dataclass
-class SlicedParts:
-    table: pa.Table
-    size: int
+def sliced_parts(table, size):
+    def map_slices(work):
+        return (work(table.slice(first, size), first) for first in range(0, len(table), size))
 
-    @property
-    def rows(self):
-        return len(self.table)
-
-    def map(self, work):
-        return (work(self.table.slice(first, self.size), first) for first in range(0, self.rows, self.size))
-
-    def concatenate(self, parts):
-        return pa.concat_tables(parts)
+    return Parts(len(table), map_slices, pa.concat_tables)

@@ -1,21 +1,22 @@
 import numpy as np
 import pyarrow as pa
 
-from tests.pipeline.support import SlicedParts
+from tests.pipeline.support import sliced_parts
 from treb.io.spool import spool_in
-from treb.pipeline.parts import KeySample, WindowSize, cut_windows
+from treb.pipeline.parts import KeySample, cut_windows, sort_on_disk
 from treb.table.schema import Keys
 
 
 def cut(tmp_path, columns, keys, longest=100):
-    parts = SlicedParts(pa.table(columns), 130)
+    table = pa.table(columns)
+    parts = sliced_parts(table, 130)
     with spool_in(tmp_path) as spool:
-        found = list(cut_windows(parts, KeySample.draw(parts, keys), WindowSize(100, longest, 10), spool))
+        found = list(cut_windows(sort_on_disk(parts, KeySample(parts, keys), 100, spool), 100, longest, 10))
     owned = np.concatenate([window.positions[window.is_target] for window in found])
     assert sorted(owned) == list(range(parts.rows))
     for window in found:
         assert len(window.table) <= longest + 20
-        assert window.table == parts.table.take(np.sort(window.positions))
+        assert window.table == table.take(np.sort(window.positions))
     return found
 
 

@@ -2,10 +2,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.pipeline.support import SlicedParts, use_samples
+from tests.pipeline.support import sliced_parts, use_samples
 from tests.support import SimpleEngine
 from treb.model import fitting
-from treb.pipeline.sampling import Sampler, max_sample_rows
+from treb.pipeline.parts import KeySample
+from treb.pipeline.sampling import draw_sample, max_sample_rows
 from treb.settings import Settings
 from treb.table.schema import Keys, Kind
 from treb.table.tables import open_table
@@ -21,7 +22,8 @@ def small_samples(monkeypatch):
 
 def sample_of(columns, size=3_000, seed=0, **keys):
     table = pa.table(columns)
-    return Sampler(table.column_names, {}, Keys(**keys), seed).draw(SlicedParts(table, size))
+    parts = sliced_parts(table, size)
+    return draw_sample(parts, table.column_names, {}, seed, KeySample(parts, Keys(**keys)) if keys else None)
 
 
 def fitted_on(columns):

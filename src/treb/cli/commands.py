@@ -196,7 +196,7 @@ def check(
         raise TrebError("The list goes to standard output, so --report needs a file.")
     settings = shared.settings()
     inputs = _check_inputs(table, settings)
-    listing = Destination.apart_from_input(output, inputs, force).with_zip_member(None) if output else None
+    listing = Destination.apart_from_input(output, inputs, force).for_table() if output else None
     page = Destination.apart_from_input(report, inputs, force, "report") if report else None
     with loading_libraries():
         from treb.cli import summary

@@ -14,7 +14,7 @@ from treb.io.export import export
 from treb.io.formats import Format, extension, format_of
 from treb.io.source import Source
 from treb.parse.column import ParsedColumn, is_text, mix_with_texts, replace_rows
-from treb.parse.options import ReadOptions
+from treb.pipeline.datasets import Dataset, FileDataset, open_frame
 from treb.table.encoding import to_patch, to_values
 from treb.table.keys import NO_ROW, AbsentRows
 from treb.table.tables import INDEX, Frame, index_levels, open_table
@@ -23,7 +23,13 @@ from treb.util.arrays import FloatArray, IntArray
 from treb.util.notice import Notice, NoticeKind
 
 
-def add_rows_to_frame(data: Any, table: TypedTable, absent: AbsentRows) -> Any:
+def with_rows_added(dataset: Dataset, absent: AbsentRows) -> Dataset:
+    if not isinstance(dataset, FileDataset):
+        return open_frame(_add_to_frame(dataset.frame, dataset.table, absent), dataset.purpose)
+    return FileDataset(_add_to_file(dataset, absent), dataset.path, dataset.options, dataset.purpose)
+
+
+def _add_to_frame(data: Any, table: TypedTable, absent: AbsentRows) -> Any:
     """Return a longer copy. A pandas frame gets a new index, unless a key is among its levels."""
     opened = open_table(data)
     if not isinstance(opened, Frame):
@@ -65,12 +71,10 @@ def add_rows_to_frame(data: Any, table: TypedTable, absent: AbsentRows) -> Any:
     return opened.to_user_type(longer)
 
 
-def add_rows_to_file(
-    source: Source, path: Path, options: ReadOptions, table: TypedTable, absent: AbsentRows
-) -> Source:
+def _add_to_file(dataset: FileDataset, absent: AbsentRows) -> Source:
     """Write the longer table in the file's format and read it again, so that any writer can take it."""
-    file_format = format_of(path)
-    name = Path("table.xlsx" if file_format is Format.WORKBOOK else f"table{extension(path)}")
+    source, table, file_format = dataset.source, dataset.table, format_of(dataset.path)
+    name = Path("table.xlsx" if file_format is Format.WORKBOOK else f"table{extension(dataset.path)}")
     original = source.completed_for(source.table, name, source.inexact_columns({}))
     pairs = zip(original.columns, _source_rows(table, absent), strict=True)
     columns = [column.combine_chunks().take(_to_indices(rows)) for column, rows in pairs]
@@ -85,7 +89,8 @@ def add_rows_to_file(
     with TemporaryDirectory() as folder:
         export(pa.table(columns, original.column_names), name, folder / name, source.metadata_for(name))
         header_row = 1 if file_format in (Format.TEXT, Format.WORKBOOK) else None
-        longer = io.read(folder / name, replace(options, sheet=None, no_header=False, header_row=header_row))
+        options = replace(dataset.options, sheet=None, no_header=False, header_row=header_row)
+        longer = io.read(folder / name, options)
     longer.notices = list(source.notices)
     if file_format is Format.WORKBOOK or (file_format is Format.TEXT and source.notices):
         message = "With rows added, the output holds the plain table alone."

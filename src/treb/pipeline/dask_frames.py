@@ -1,7 +1,7 @@
 """Sample a Dask DataFrame by its partitions, and fill it lazily."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Mapping
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -14,36 +14,32 @@ from dask.dataframe.utils import clear_known_categories
 from treb.model.estimates import fill_frame
 from treb.model.fitted import FittedModel
 from treb.pipeline.broadcast import Broadcast
-from treb.pipeline.parts import Output, make_sort_keys
+from treb.pipeline.parts import KeySample, Parts, make_sort_keys
+from treb.pipeline.sampling import Sample, draw_sample, max_sample_rows
 from treb.settings import Settings
 from treb.table.encoding import extend_categories
 from treb.table.schema import Column, Keys, Schema
-from treb.table.tables import categories_like, plain_name
+from treb.table.tables import categories_like, open_table, plain_name
+from treb.table.typed import Declarations
 from treb.table.values import label_text
 
 PART, ROW, GROUP = "\0part", "\0row", "\0group"  # columns that tag each row, under names that no table has
 MAX_PARTITION_ROWS = 2**40  # spacing the partitions by this orders their rows, with no need to count them
 
 
-class DaskParts:
-    def __init__(self, frame: Any) -> None:
-        self._frame = frame
-
-    @cached_property
-    def _starts(self) -> list[int]:
-        return [0, *accumulate(self._frame.map_partitions(len).compute().tolist())]
-
-    @property
-    def rows(self) -> int:
-        return self._starts[-1]
-
-    def map(self, work: Callable[[Any, int], Output]) -> Iterable[Output]:
-        pairs = zip(self._frame.to_delayed(), self._starts, strict=False)
-        outputs: Iterable[Output] = dask.compute(*(dask.delayed(work)(part, start) for part, start in pairs))
-        return outputs
-
-    def concatenate(self, parts: Sequence[Any]) -> Any:
-        return concat(list(parts), ignore_index=True)  # which unites the categories of a column
+def sample_partitions(frame: Any, settings: Settings) -> Sample:
+    names = open_table(frame._meta).names
+    declared = Declarations.from_settings(settings, names)  # which checks them before any row is computed
+    starts = [0, *accumulate(frame.map_partitions(len).compute().tolist())]
+    parts = Parts(
+        rows=starts[-1],
+        map=lambda work: dask.compute(*map(dask.delayed(work), frame.to_delayed(), starts)),
+        concatenate=partial(concat, ignore_index=True),  # which unites the categories of a column
+    )
+    key_sample = None
+    if parts.rows > max_sample_rows(len(names), 1) and (declared.keys.group or declared.keys.time):
+        key_sample = KeySample(parts, declared.keys, settings.na)
+    return draw_sample(parts, names, declared.kinds, settings.seed, key_sample, settings.na)
 
 
 def fill_lazily(frame: Any, model: FittedModel, settings: Settings) -> Any:
@@ -53,7 +49,7 @@ def fill_lazily(frame: Any, model: FittedModel, settings: Settings) -> Any:
     growing = _columns_that_may_gain_labels(meta, model.schema, settings.complete)
     meta = clear_known_categories(meta, list(growing), index=False)
     # As a task of its own, it goes to each worker once, and is made again if the last copy is lost.
-    broadcast = dask.delayed(Broadcast.from_function(fill), traverse=False)
+    broadcast = dask.delayed(Broadcast(fill), traverse=False)
     if frame.npartitions == 1 or not (keys.group or keys.time):
         return frame.map_partitions(_fill_partition, broadcast, meta=meta, enforce_metadata=False)
 

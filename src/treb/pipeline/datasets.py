@@ -1,16 +1,15 @@
 """Where a table comes from: the rows to learn from, its chunks, and their fills.
 
-A `Dataset` has one subclass for each kind of input. A frame, or a file that is read whole, is a single chunk.
-A file that is too large for that is a `StreamedDataset` (`streaming.py`).
+A frame, or a file that is read whole, is a single chunk. A file that is too large for that is a
+`StreamedDataset` (`streaming.py`).
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +18,7 @@ from narwhals.dependencies import is_dask_dataframe
 
 from treb import io
 from treb.errors import TrebError
+from treb.io.source import GridSource, Source, TableFile
 from treb.model import fitting
 from treb.model.blanks import Blanks, plan_blanks, schema_in_force
 from treb.model.estimates import fill_blanks
@@ -26,11 +26,10 @@ from treb.model.fills import Fills, completed_table
 from treb.model.fitted import FittedModel
 from treb.parse.column import ParsedColumn, as_text, is_observed_value, mix_with_texts, with_nulls
 from treb.parse.options import ReadOptions, split_setting
-from treb.pipeline.sampling import Sample, Sampler
+from treb.pipeline.sampling import Sample
 from treb.settings import Settings
 from treb.table.cells import Cells
-from treb.table.keys import AbsentRows, find_absent_rows
-from treb.table.schema import Schema
+from treb.table.schema import Column, Schema
 from treb.table.tables import (
     ParsedTable,
     Table,
@@ -40,7 +39,6 @@ from treb.table.tables import (
     to_pandas_series,
 )
 from treb.table.typed import (
-    Declarations,
     TypedTable,
     learn_schema,
     na_entries,
@@ -49,9 +47,6 @@ from treb.table.typed import (
     read_table,
 )
 from treb.util.arrays import IntArray
-
-if TYPE_CHECKING:
-    from treb.io.source import Source, TableFile
 
 FilledChunk = tuple[Any, Fills]  # a file's `Source`, or None for a frame, and its fills
 NumberedChunk = tuple[Mapping[Hashable, Cells], IntArray, str]  # cells, row numbers, and what those count
@@ -66,17 +61,21 @@ class Purpose:
     for_new_rows: bool = False  # whether the model that learns it is to fill other tables
 
 
-class Dataset(ABC):
-    """A table, of which either all the rows or a `sample` are in memory."""
+class Dataset:
+    """A table, of which either all the rows or a `sample` are in memory. This class itself is for a frame."""
 
     is_in_memory = True
-    frame: Any = None  # what the user passed, unless that was a path
-    source: "Source | None" = None  # the rows in memory as their file holds them
+    source: Source | None = None  # the rows in memory as their file holds them
 
-    def __init__(self, rows: Table, purpose: Purpose, sample: Sample | None = None) -> None:
+    def __init__(
+        self, rows: Table, purpose: Purpose, sample: Sample | None = None, frame: Any = None
+    ) -> None:
+        self.frame = frame
+        self.library = rows.library  # of the tables that are returned to the user
         self.purpose = purpose
         self.settings = purpose.settings
         self.sample = sample
+        self.total_rows = sample.total_rows if sample else rows.rows
         if purpose.fitted_schema:
             self.as_read = read_new_rows(rows, purpose.fitted_schema, self.settings, extra_pass=True)
         else:
@@ -107,21 +106,6 @@ class Dataset(ABC):
         """Fit a model that can fill any column of other tables, and that can be saved."""
         return fitting.fit(self.table, self.schema, self.settings, sharing=True)
 
-    @property
-    def total_rows(self) -> int:
-        return self.sample.total_rows if self.sample else self.as_read.rows
-
-    @property
-    def library(self) -> str:
-        """The library of the tables that are returned to the user."""
-        return self.as_read.library
-
-    def find_absent_rows(self) -> AbsentRows | None:
-        """Return the rows that a table with a stated `time` lacks. A sample cannot tell."""
-        if self.settings.time is None or not self.is_in_memory:
-            return None
-        return find_absent_rows(self.schema, self.table.cells, self.table.rows)
-
     def numbered_chunks(self) -> Iterator[NumberedChunk]:
         """Yield each chunk's cells, with the numbers by which the user can find its rows."""
         yield self.table.cells, np.arange(self.table.rows), "position"
@@ -133,28 +117,27 @@ class Dataset(ABC):
 
         Any working files go into `folder`.
         """
-        if level in (None, filler.level):
-            yield self.source, filler.fills
-        else:
-            yield self.source, fill_blanks(filler.blanks, level)
+        source = self.whole().source
+        yield source, filler.fills if level in (None, filler.level) else fill_blanks(filler.blanks, level)
 
-    def check_fits_in_memory(self, need: str, remedy: str) -> None:  # noqa: B027
+    def check_fits_in_memory(self, need: str, remedy: str) -> None:
         """Stop if the files are too large to read whole. `need` and `remedy` are for the message."""
 
     def whole(self) -> "Dataset":
         """Return the table with all its rows in memory."""
         return self
 
-    @abstractmethod
-    def with_rows_added(self, absent: AbsentRows) -> "Dataset": ...
-
-    @abstractmethod
     def to_frame(self, filler: "Filler", chunks: Iterable[FilledChunk], for_analysis: bool = False) -> Any:
         """Return the table with the chunks' fills put in, in the user's library."""
+        [(_, fills)] = chunks
+        return completed_table(open_table(self.frame), filler.blanks, fills, for_analysis=for_analysis)
 
-    @abstractmethod
     def as_file(self) -> "FileDataset":
         """Return the table as a file holds it, which is the form that can be written."""
+        options = read_options(self.settings, self.schema.by_name)
+        source = io.from_arrow(to_arrow_table(open_table(self.whole().frame)), options)
+        schema = replace(self.schema, columns=self.schema.table_columns)  # a file has no index
+        return FileDataset(source, Path("table.parquet"), options, Purpose(self.settings, schema))
 
 
 @dataclass
@@ -180,30 +163,10 @@ class Filler:
 
 
 def open_frame(frame: Any, purpose: Purpose) -> Dataset:
-    return DaskDataset(frame, purpose) if is_dask_dataframe(frame) else FrameDataset(frame, purpose)
-
-
-class FrameDataset(Dataset):
-    """A pandas, Polars, Arrow or NumPy table."""
-
-    def __init__(self, frame: Any, purpose: Purpose) -> None:
-        self.frame = make_rereadable(frame)
-        super().__init__(open_table(self.frame), purpose)
-
-    def with_rows_added(self, absent: AbsentRows) -> Dataset:
-        from treb.pipeline.absent_rows import add_rows_to_frame
-
-        return FrameDataset(add_rows_to_frame(self.frame, self.table, absent), self.purpose)
-
-    def to_frame(self, filler: Filler, chunks: Iterable[FilledChunk], for_analysis: bool = False) -> Any:
-        [(_, fills)] = chunks
-        return completed_table(open_table(self.frame), filler.blanks, fills, for_analysis=for_analysis)
-
-    def as_file(self) -> "FileDataset":
-        options = read_options(self.settings, self.schema.by_name)
-        source = io.from_arrow(to_arrow_table(open_table(self.frame)), options)
-        schema = replace(self.schema, columns=self.schema.table_columns)  # a file has no index
-        return FileDataset(source, Path("table.parquet"), options, Purpose(self.settings, schema))
+    if is_dask_dataframe(frame):
+        return DaskDataset(frame, purpose)
+    frame = make_rereadable(frame)
+    return Dataset(open_table(frame), purpose, frame=frame)
 
 
 class DaskDataset(Dataset):
@@ -212,77 +175,51 @@ class DaskDataset(Dataset):
     is_in_memory = False
 
     def __init__(self, frame: Any, purpose: Purpose) -> None:
-        from treb.pipeline.dask_frames import DaskParts
+        from treb.pipeline.dask_frames import sample_partitions
 
-        self.frame = frame
-        no_rows = open_table(frame._meta)
-        if purpose.fitted_schema:
-            super().__init__(no_rows, purpose)
-            return
-        settings = purpose.settings
-        declared = Declarations.from_settings(
-            settings, no_rows.names
-        )  # which checks them before any row is computed
-        sampler = Sampler(no_rows.names, declared.kinds, declared.keys, settings.seed, settings.na)
-        sample = sampler.draw(DaskParts(frame))
-        super().__init__(open_table(sample.table), purpose, sample)
+        sample = None if purpose.fitted_schema else sample_partitions(frame, purpose.settings)
+        super().__init__(open_table(sample.table if sample else frame._meta), purpose, sample, frame)
 
     def to_frame(self, filler: Filler, chunks: Iterable[FilledChunk], for_analysis: bool = False) -> Any:
         from treb.pipeline.dask_frames import fill_lazily
 
         return fill_lazily(self.frame, filler.model, self.settings)
 
-    def filled_chunks(
-        self, filler: Filler, level: float | None, folder: Path
-    ) -> Generator[FilledChunk, None, None]:
-        yield from self.whole().filled_chunks(filler, level, folder)
-
     def whole(self) -> Dataset:
         raise TrebError("Only `table` and `report` are there for a Dask DataFrame. Compute it first.")
-
-    def with_rows_added(self, absent: AbsentRows) -> Dataset:
-        return self.whole().with_rows_added(absent)
-
-    def as_file(self) -> "FileDataset":
-        return self.whole().as_file()
 
 
 class FileDataset(Dataset):
     """A file that has been read whole."""
 
-    source: "Source"
+    source: Source
 
     def __init__(
-        self,
-        source: "Source",
-        path: Path,
-        options: ReadOptions,
-        purpose: Purpose,
-        sample: Sample | None = None,
+        self, source: Source, path: Path, options: ReadOptions, purpose: Purpose, sample: Sample | None = None
     ) -> None:
-        self.source = source
-        self._path = path
-        self._options = options
+        self.source, self.path, self.options = source, path, options
         if not purpose.fitted_schema:
             _check_na_columns(purpose.settings.na, source)
         super().__init__(ParsedTable(source.columns), purpose, sample)
+        self.library = "pandas" if find_spec("pandas") else "pyarrow"
 
-    @property
-    def files(self) -> Sequence["TableFile"]:
+    @cached_property
+    def files(self) -> Sequence[TableFile]:
         """The files that the chunks come from, in order."""
         return [self.source]
 
-    @property
-    def library(self) -> str:
-        return _file_library()
+    @cached_property
+    def modelled(self) -> dict[str, Column]:
+        """What the model made of each column, under its name in the file."""
+        return {
+            str(self.table.display_name(name)): self.schema.by_name[name] for name in self.table.column_names
+        }
 
-    def chunks(self, title: str) -> Iterator["Source"]:
+    def chunks(self, title: str) -> Iterator[Source]:
         """Yield the chunks in order. If that takes long, a progress bar has this `title`."""
         yield self.source
 
     def numbered_chunks(self) -> Iterator[NumberedChunk]:
-        from treb.io.source import GridSource
-
         first_row = 0
         for chunk in self.chunks("Checking rules"):
             cells = self._typed_chunk(chunk).cells
@@ -292,16 +229,10 @@ class FileDataset(Dataset):
                 yield cells, first_row + np.arange(chunk.rows) + 1, "row"
             first_row += chunk.rows
 
-    def _typed_chunk(self, chunk: "Source") -> TypedTable:
+    def _typed_chunk(self, chunk: Source) -> TypedTable:
         return self.table
 
-    def with_rows_added(self, absent: AbsentRows) -> Dataset:
-        from treb.pipeline.absent_rows import add_rows_to_file
-
-        source = add_rows_to_file(self.source, self._path, self._options, self.table, absent)
-        return FileDataset(source, self._path, self._options, self.purpose)
-
-    def filled_values(self, chunk: "Source", fills: Fills, indicators: Mapping[Hashable, str]) -> pa.Table:
+    def filled_values(self, chunk: Source, fills: Fills, indicators: Mapping[Hashable, str]) -> pa.Table:
         """Return a chunk's typed values with the fills put in, followed by the indicator columns."""
         extra = {indicator: fills.table.cells[name].blank for name, indicator in indicators.items()}
         return ParsedTable(chunk.columns).patched_copy(range(len(chunk.columns)), fills.patches(), extra)
@@ -315,7 +246,7 @@ class FileDataset(Dataset):
         return self
 
 
-def _check_na_columns(na: Any, source: "Source") -> None:
+def _check_na_columns(na: Any, source: Source) -> None:
     """Refuse a mistyped column in COLUMN=TEXT, whose codes would be learned as values."""
     if isinstance(na, Mapping):
         return
@@ -328,18 +259,14 @@ def _check_na_columns(na: Any, source: "Source") -> None:
             raise TrebError(f"`na` {entry} names no column of the table, and no cell holds that text.")
 
 
-def _file_library() -> str:
-    return "pandas" if find_spec("pandas") else "pyarrow"
-
-
-def chunks_to_frame(chunks: Sequence[tuple["Source", pa.Table]]) -> Any:
+def chunks_to_frame(chunks: Sequence[tuple[Source, pa.Table]]) -> Any:
     """Join the values of a file's chunks into one frame: pandas if it is installed, or else Arrow."""
     table = pa.concat_tables((values for _, values in chunks), promote_options="permissive")
     columns = {name: table[name].combine_chunks() for name in table.column_names}
     for pieces in zip(*(source.columns for source, _ in chunks), strict=True):
         columns[pieces[0].name] = _restore_text_and_categories(columns[pieces[0].name], pieces)
     mixed_names = [name for name, values in columns.items() if pa.types.is_union(values.type)]
-    if _file_library() != "pandas":
+    if not find_spec("pandas"):
         return pa.table(columns | {name: as_text(columns[name]) for name in mixed_names})
     import pandas as pd
 
@@ -357,9 +284,7 @@ def _restore_text_and_categories(values: pa.Array, pieces: Sequence[ParsedColumn
         for piece in pieces:
             unparsed = pa.nulls(len(piece.values)) if piece.unparsed_texts is None else piece.unparsed_texts
             texts.append(unparsed.cast(pa.large_string()))
-        kept = with_nulls(
-            pa.concat_arrays(texts), is_observed_value(values)
-        )  # censored entries may have been filled
+        kept = with_nulls(pa.concat_arrays(texts), is_observed_value(values))  # censored ones may be filled
         return mix_with_texts(values, kept) if is_observed_value(kept).any() else values
     kind = pieces[0].kind
     if kind not in ("category", "ordered"):

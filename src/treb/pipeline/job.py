@@ -19,12 +19,13 @@ from treb.model.draws import check_structural_decided
 from treb.model.fitted import FittedModel
 from treb.model.sensitivity import Sensitivity
 from treb.parse.options import FILE_OPTIONS
+from treb.pipeline.absent_rows import with_rows_added
 from treb.pipeline.datasets import Dataset, FileDataset, Purpose, open_frame
 from treb.pipeline.paths import Destination, Inputs, Outputs
 from treb.pipeline.streaming import StreamedDataset
 from treb.rules.rulebook import Rulebook
 from treb.settings import SETTING_NAMES, Settings, as_tuple
-from treb.table.keys import AbsentRows
+from treb.table.keys import AbsentRows, find_absent_rows
 from treb.table.schema import Schema
 from treb.table.typed import TypedTable, check_time_is_known, na_entries, read_options
 from treb.util.notice import Notice, NoticeKind
@@ -85,7 +86,10 @@ class Job:
 
     @property
     def absent(self) -> AbsentRows | None:
-        return self.dataset.find_absent_rows()
+        """The rows that a table with a stated `time` lacks. A sample cannot tell."""
+        if self.settings.time is None or not self.dataset.is_in_memory:
+            return None
+        return find_absent_rows(self.schema, self.table.cells, self.table.rows)
 
     def fit_and_save(self, destination: Destination) -> FittedModel:
         model = self.dataset.fit_for_new_rows()
@@ -143,7 +147,7 @@ class Job:
         if need := outputs.why_not_streamed():
             remedy = "Take fewer rows" if outputs.draws else "Write .parquet or .csv"
             self.dataset.check_fits_in_memory(need, remedy)
-        name, rows = outputs.names[0], self.dataset.total_rows
+        name, rows = outputs.parts[0].name, self.dataset.total_rows
         if outputs.draws and self.settings.add_indicator:
             raise TrebError("`add_indicator` does not go with `draws`, whose first copy shows the blanks.")
         keeps_format = self.inputs and extension(name) == extension(self.inputs.table_path)
@@ -181,7 +185,7 @@ class Job:
         if not self.dataset.is_in_memory:
             raise TrebError("`add_rows` needs the whole table in memory, and this one is read in parts.")
         if absent := self.absent:
-            self.dataset = self.dataset.with_rows_added(absent)
+            self.dataset = with_rows_added(self.dataset, absent)
         return absent
 
     def _is_large(self, path: Path) -> bool:

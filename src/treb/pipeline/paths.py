@@ -5,11 +5,11 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import takewhile
 from operator import and_
 from pathlib import Path
@@ -17,18 +17,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
 from treb.errors import TrebError
-from treb.io.formats import (
-    READ_ONLY_EXTENSIONS,
-    Format,
-    check_other_members,
-    check_writable_format,
-    extension,
-    find_table_path,
-    format_of,
-    has_known_extension,
-    is_zip,
-    write_zip,
-)
+from treb.io import formats
+from treb.io.formats import Format, format_of, has_known_extension, is_zip
 from treb.util.atomic import atomic_path, check_writable, replacing_together, resolve_links
 from treb.util.permissions import OPEN, Access
 from treb.util.wording import counted
@@ -37,101 +27,51 @@ if TYPE_CHECKING:
     from treb.settings import Scenario
 
 STANDARD_OUTPUT = Path("-")
-PLAIN_TEXT = Path("table.csv")  # stands for CSV where there is no file name to pick a format
-PARQUET_EXTENSIONS = Format.PARQUET.value.extensions
-OTHER_EXTENSIONS = {".gz", ".zip"}.union(
-    *(each.value.extensions for each in Format if each is not Format.PARQUET)
-)
 MAX_DRAWS = 1_000
 MAX_HASHED_BYTES = 2**30  # about a second's work
 COPY_BYTES = 2**16
 
 
-@dataclass(frozen=True)
-class Version:
-    """A record of a file, from which to tell later whether it has changed.
-
-    Sync clients change a file's times and attributes but not its contents, while an edit can keep its size
-    and modification time. So where the `status` differs, the `digest` of the contents decides.
-    """
-
-    status: tuple[int, ...]
-    digest: bytes | None = None
-
-    @classmethod
-    def read(cls, path: Path, hashed: bool = True) -> Self | None:
-        """Return None if there is no file."""
-        try:
-            status = path.stat()
-        except FileNotFoundError:
-            return None
-        digest = None
-        if hashed and path.is_file() and status.st_size <= MAX_HASHED_BYTES:
-            with suppress(PermissionError), path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").digest()
-        return cls((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns), digest)
-
-    def matches(self, path: Path) -> bool:
-        now = self.read(path, hashed=False)
-        if now and now.status == self.status:
-            return True
-        now = self.read(path)
-        return now is not None and now.digest is not None and now.digest == self.digest
-
-
-@dataclass(frozen=True)
 class Inputs:
     """What a table's path names: one file, or the parts below a `root`. It is made before they are read."""
 
-    path: Path  # as the user gave it
-    files: tuple[Path, ...]
-    root: Path | None = None
-    versions: dict[Path, Version | None] = field(init=False, default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if not os.path.exists(self.files[0]):  # noqa: PTH110 (Path.exists raises for a name that is too long)
-            raise TrebError(f"{self.path} does not exist.")
-        replaceable = self.root is None  # Parts are never written in place.
-        self.versions.update(
-            {resolve_links(path): Version.read(path, hashed=replaceable) for path in self.files}
-        )
+    def __init__(self, path: Path) -> None:
+        self.path, self.files = path, [path]
+        self.root: Path | None = None
+        # Unlike Path's methods, these functions do not raise for a name that is too long.
+        if os.path.isdir(path):  # noqa: PTH112
+            self.root = path
+            self.files = _parts_among(filter(_is_parquet, path.rglob("*")), path)
+            if not self.files:
+                raise TrebError(f"{path} is a folder with no Parquet files. Name a file in it.")
+        elif not os.path.exists(path):  # noqa: PTH110
+            if not glob.has_magic(str(path)):
+                raise TrebError(f"{path} does not exist.")
+            self.root = Path(*takewhile(lambda name: not glob.has_magic(name), path.parts))
+            self.files = _parts_among(map(Path, glob.glob(str(path), recursive=True)), self.root)  # noqa: PTH207
+            if not self.files:
+                raise TrebError(f"{path} does not exist, and matches no file.")
+            if others := [part for part in self.files if not _is_parquet(part)]:
+                raise TrebError(
+                    f"{path} matches {others[0]}, but only Parquet files can be parts of a table."
+                )
+        self.version = None if self.root else _version(path)  # Parts are never written in place.
+        self._identities = set(map(_identity, self.files))
 
     @classmethod
     def find(cls, table: "str | os.PathLike[str] | Inputs") -> "Inputs":
-        """Find the files that a path, a folder or a pattern names."""
-        if isinstance(table, Inputs):
-            return table
-        table = Path(table)
-        if os.path.isdir(table):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-            root = table
-            matches = [path for path in table.rglob("*") if _is_parquet(path)]
-            if_none = f"{table} is a folder with no Parquet files. Name a file in it."
-        elif _is_pattern(str(table)) and not os.path.exists(table):  # noqa: PTH110
-            root = Path(*takewhile(lambda part: not _is_pattern(part), table.parts))
-            matches = list(map(Path, glob.glob(str(table), recursive=True)))  # noqa: PTH207
-            if_none = f"{table} does not exist, and matches no file."
-        else:
-            return cls(table, (table,))
-        files = sorted(
-            {path for path in matches if path.is_file() and not _is_hidden(path.relative_to(root))}
-        )
-        if not files:
-            raise TrebError(if_none)
-        if others := [path for path in files if not _is_parquet(path)]:
-            raise TrebError(f"{table} matches {others[0]}, but only Parquet files can be parts of a table.")
-        return cls(table, tuple(sorted(files, key=_natural_sort_key)), root)
+        return table if isinstance(table, Inputs) else cls(Path(table))
 
     @property
     def name(self) -> Path:
         """The path that the outputs are named after."""
-        if self.root is None:
-            return self.path
-        return self.root if self.root.name not in ("", "..") else self.root.resolve()
+        name = self.root or self.path
+        return name.resolve() if name.name in ("", "..") else name
 
-    @property
+    @cached_property
     def table_path(self) -> Path:
         """The path whose extension picks the format. For a zip file, it leads to the table inside."""
-        return find_table_path(self.path) if self.root is None else self.path
+        return formats.find_table_path(self.files[0])
 
     @property
     def access(self) -> Access:
@@ -144,19 +84,16 @@ class Inputs:
         return reduce(and_, map(Access.of, [part, *folders]))
 
     def check_apart(self, setting: str, path: Path) -> None:
-        for part in self.files:
-            check_apart(setting, path, {"input": part})
-        self.check_not_a_part(setting, path)
-
-    def check_not_a_part(self, setting: str, path: Path) -> None:
-        """Refuse an output that a later run would read as more of the table, taking fills for data."""
-        if self.root is None or not _is_parquet(path):
+        """Refuse an output that is one of the files, or that a later run would read as one more."""
+        if _identity(path) in self._identities:
+            raise TrebError(f"`{setting}` names {path}, which is the input. Name another file.")
+        real_path = Path(os.path.realpath(path))
+        if not (self.root and _is_parquet(path) and real_path.is_relative_to(self.root.resolve())):
             return
-        real_path, root = Path(os.path.realpath(path)), self.root.resolve()
-        if not real_path.is_relative_to(root):
-            return
-        below, pattern = real_path.relative_to(root), self.path.relative_to(self.root)
-        if not _is_hidden(below) and _matches_pattern(below.parts, pattern.parts or ("**", "*")):
+        below, pattern = real_path.relative_to(self.root.resolve()), self.path.relative_to(self.root)
+        pattern = pattern if pattern.parts else Path("**")
+        is_at_depth = "**" in pattern.parts or len(below.parts) == len(pattern.parts)
+        if is_at_depth and fnmatch(str(below), str(pattern).replace(f"**{os.sep}", "*")) and _is_shown(below):
             raise TrebError(
                 f"{path} would pass for a part of {self.path}. Name another place with `{setting}`."
             )
@@ -168,28 +105,24 @@ class Destination:
 
     path: Path
     access: Access = OPEN
-    version: Version | None = None  # of the file that may be replaced
+    version: Hashable = None  # of the file that may be replaced
     setting: str = "output"  # the one that names it
-    member: Path | None = None  # the table's name, if the file is a zip file
+    name: Path = Path("table.csv")  # whose extension picks a table's format
+    member: bool = False  # whether the file is a zip file, with the table in it under that name
     original_zip: Path | None = None  # the zip file whose other members it keeps
 
     @classmethod
-    def checked(cls, path: Path, inputs: Inputs | None, force: bool, setting: str = "output") -> Self:
+    def checked(cls, path: Path, access: Access, force: bool, setting: str = "output") -> Self:
         if path == STANDARD_OUTPUT:
             return cls(path, setting=setting)
-        versions = inputs.versions if inputs else {}
-        try:
+        with _reporting_failure(path, setting):
             real_path = resolve_links(path)
             if real_path.exists() and not real_path.is_file():
                 raise TrebError(f"{path} is a folder or a device. Name a file, or - for standard output.")
             if real_path.exists() and not force:
-                problem = "is the input" if real_path in versions else "exists"
-                raise TrebError(f"{path} {problem}. Name another file with `{setting}`, or use `force`.")
-            access = inputs.access if inputs else OPEN
+                raise TrebError(f"{path} exists. Name another file with `{setting}`, or use `force`.")
             check_writable(real_path, access)
-            return cls(path, access, versions.get(real_path) or Version.read(real_path), setting)
-        except OSError as error:
-            raise _write_error(path, error, setting) from None
+            return cls(path, access, _version(real_path), setting, path)
 
     @classmethod
     def apart_from_input(
@@ -198,24 +131,22 @@ class Destination:
         """Check a destination that is not the filled table, and so may never replace the input."""
         if inputs:
             inputs.check_apart(setting, path)
-        return cls.checked(path, inputs, force, setting)
+        return cls.checked(path, inputs.access if inputs else OPEN, force, setting)
 
-    def with_zip_member(self, inputs: Inputs | None) -> Self:
-        """Name the table in a zip file: as the file's name says (out.tsv.zip), or else like the input's."""
-        if not is_zip(self.path):
-            return self
-        member = Path(self.path.stem)
-        if inputs and is_zip(inputs.path) and self.setting == "output" and not has_known_extension(member):
-            check_other_members(inputs.path)
-            return replace(
-                self, member=Path(_writable_name(inputs.table_path.name)), original_zip=inputs.path
-            )
-        return replace(self, member=member if has_known_extension(member) else Path(f"{member}.csv"))
-
-    @property
-    def name(self) -> Path:
-        """The name whose extension picks the format."""
-        return self.member or (PLAIN_TEXT if self.is_standard_output else self.path)
+    def for_table(self, like: Inputs | None = None) -> Self:
+        """Choose the table's format. Where the path does not say, it is that of the input, or else CSV."""
+        name, original_zip = self.name, None
+        if is_zip(self.path):
+            name = Path(self.path.stem)
+            if not has_known_extension(name) and like and is_zip(like.path):
+                formats.check_other_members(like.path)
+                name, original_zip = _writable(Path(like.table_path.name)), like.path
+            elif not has_known_extension(name):
+                name = Path(f"{name}.csv")
+        elif self.is_standard_output and like and format_of(like.table_path) is Format.TEXT:
+            name = like.table_path.with_suffix("") if formats.is_gzip(like.table_path) else like.table_path
+        formats.check_writable_format(name)
+        return replace(self, name=name, member=is_zip(self.path), original_zip=original_zip)
 
     @property
     def is_standard_output(self) -> bool:
@@ -227,25 +158,18 @@ class Destination:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a file to write, which becomes the result once it is complete."""
-        try:
-            with _printing() if self.is_standard_output else atomic_path(self.path, self.access) as file:
-                if self.member:
-                    with TemporaryDirectory(prefix=".treb-", dir=file.parent) as folder:
-                        table = Path(folder) / "table"
-                        yield table
-                        write_zip(table, self.member, file, self.original_zip)
-                else:
-                    yield file
-                self.check_unchanged()
-        except BrokenPipeError:  # the reader, such as head, has had enough
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        except OSError as error:
-            raise _write_error(self, error, self.setting) from None
+        output = _printing() if self.is_standard_output else atomic_path(self.path, self.access)
+        with _reporting_failure(self, self.setting), output as file:
+            if self.member:
+                with TemporaryDirectory(prefix=".treb-", dir=file.parent) as folder:
+                    yield Path(folder, "table")
+                    formats.write_zip(Path(folder, "table"), self.name, file, self.original_zip)
+            else:
+                yield file
+            self.check_unchanged()
 
     def check_unchanged(self) -> None:
-        if self.is_standard_output or not self.path.exists():
-            return
-        if not self.version or not self.version.matches(self.path):
+        if not self.is_standard_output and _version(self.path) not in (None, self.version):
             event = "changed" if self.version else "appeared"
             raise TrebError(f"{self.path} {event} while treb was working, and was not replaced.")
 
@@ -254,32 +178,31 @@ class Destination:
 class Outputs:
     """The filled table, as one file or a `folder` of parts, and what goes beside it."""
 
-    parts: tuple[Destination, ...]
-    names: list[Path]  # whose extensions pick the parts' formats
-    folder: Path | None = None
-    cells: Destination | None = None
-    report: Destination | None = None
-    draws: int | None = None
-    scenario: "Scenario | None" = None
+    parts: list[Destination]
+    folder: Path | None
+    cells: Destination | None
+    report: Destination | None
+    draws: int | None
+    scenario: "Scenario"
 
     @classmethod
     def checked(
         cls,
         inputs: Inputs | None,
         output: Path,
-        cells: Path | None = None,
-        report: Path | None = None,
-        draws: int | None = None,
-        scenario: "Scenario | None" = None,
-        force: bool = False,
+        cells: Path | None,
+        report: Path | None,
+        draws: int | None,
+        scenario: "Scenario",
+        force: bool,
         model: Path | None = None,
     ) -> Self:
         if draws is not None and not 1 <= draws <= MAX_DRAWS:
             raise TrebError(f"`draws` is a whole number from 1 to {MAX_DRAWS:,}, not {draws}.")
         for setting in ("shift", "reference"):
-            if not draws and getattr(scenario, setting, None):
+            if not draws and getattr(scenario, setting):
                 raise TrebError(f"`{setting}` moves drawn values. Add `draws=20`.")
-        folder = output if inputs and inputs.root is not None else None
+        folder = output if inputs and inputs.root else None
         model_files = {"model": model, "model's rows": model and Path(f"{model}.rows")}
         check_apart("output", output, model_files)
 
@@ -287,32 +210,23 @@ class Outputs:
             check_apart(setting, path, {"output": output, **model_files, **others})
             if path.parent == folder and _is_parquet(path):
                 raise TrebError(
-                    f"`{setting}` names {path}, which would pass for a part of the table. Move it."
+                    f"`{setting}` names {path}, which would pass for a part of {folder}. Move it."
                 )
             return Destination.apart_from_input(path, inputs, force, setting)
 
-        table = inputs.table_path if inputs else PLAIN_TEXT  # which refuses an unknown format
-        cell_list = check_extra_file("cells", cells).with_zip_member(inputs) if cells else None
+        cell_list = check_extra_file("cells", cells).for_table() if cells else None
         page = check_extra_file("report", report, list=cells) if report else None
-        if inputs and folder:
-            parts = _check_parts(folder, inputs, force)
-        else:
-            parts = (Destination.checked(output, inputs, force).with_zip_member(inputs),)
-        names = [part.name for part in parts]
-        if output == STANDARD_OUTPUT and format_of(table) is Format.TEXT:  # any other table is printed as CSV
-            names = [table.with_suffix("") if table.suffix.lower() == ".gz" else table]
-        for name in names:
-            check_writable_format(name)
-        if cell_list:
-            check_writable_format(cell_list.name)
-        return cls(parts, names, folder, cell_list, page, draws, scenario)
+        parts = (
+            _check_parts(output, inputs, force) if inputs and folder else [_check_file(output, inputs, force)]
+        )
+        return cls(parts, folder, cell_list, page, draws, scenario)
 
     def why_not_streamed(self) -> str | None:
         """Return what keeps the table from being written a chunk at a time, to start a message with."""
         if self.draws:
             return "`draws`"
-        file_format = format_of(self.names[0])
-        return None if file_format.value.is_streamed else f"Writing {file_format.value}"
+        file_format = format_of(self.parts[0].name).value
+        return None if file_format.is_streamed else f"Writing {file_format}"
 
     def __str__(self) -> str:
         return f"{counted(len(self.parts), 'part')} in {self.folder}" if self.folder else str(self.parts[0])
@@ -320,138 +234,145 @@ class Outputs:
     @contextmanager
     def writing(self) -> Iterator[list[Path]]:
         """Yield a file for each part. None takes its place until all that are written meanwhile are whole."""
-        with ExitStack() as stack:
-            for folder in sorted({parent for part in self.parts for parent in part.path.parents}):
-                if self.folder and not folder.exists():
-                    _make_folder(folder)
-                    stack.callback(_remove_if_empty, folder)
-            try:
-                with replacing_together(), ExitStack() as files:
-                    yield [files.enter_context(part.writing()) for part in self.parts]
-            except OSError as error:
-                raise _write_error(error.filename2 or self, error, "output") from None
-
-    def check_unchanged(self) -> None:
-        """Check every file before the first takes its place, so that none does if any other cannot."""
-        for destination in filter(None, (*self.parts, self.cells, self.report)):
-            destination.check_unchanged()
-
-
-def _split_extension(table: Path) -> tuple[str, str]:
-    """Split survey.2024.csv.gz into survey.2024 and .csv.gz."""
-    ending = "".join(table.suffixes[-2:]) if table.suffix.lower() == ".gz" else table.suffix
-    return table.name.removesuffix(ending), ending
-
-
-def _writable_name(name: str) -> str:
-    return str(Path(name).with_suffix(".xlsx")) if extension(Path(name)) in READ_ONLY_EXTENSIONS else name
+        with _making_folders([part.path for part in self.parts]), replacing_together(), ExitStack() as files:
+            yield [files.enter_context(part.writing()) for part in self.parts]
 
 
 def default_filled_path(table: Path) -> Path:
     stem, ending = _split_extension(table)
-    return table.parent / _writable_name(f"{stem}.filled{ending}")
+    return _writable(table.parent / f"{stem}.filled{ending}")
 
 
 def default_draws_path(table: Path) -> Path:
     stem, ending = _split_extension(table)
     if is_zip(table):  # which R could not open
-        _, ending = _split_extension(find_table_path(table))
+        _, ending = _split_extension(formats.find_table_path(table))
     if ending.lower() == ".xlsm":  # draws go into a new workbook, which has no macros
         ending = ".xlsx"
-    return table.parent / _writable_name(f"{stem}.draws{ending}")
+    return _writable(table.parent / f"{stem}.draws{ending}")
 
 
 def default_model_path(table: Path) -> Path:
     return table.parent / f"{_split_extension(table)[0]}.treb"
 
 
+def _split_extension(table: Path) -> tuple[str, str]:
+    """Split survey.2024.csv.gz into survey.2024 and .csv.gz."""
+    ending = "".join(table.suffixes[-2:]) if formats.is_gzip(table) else table.suffix
+    return table.name.removesuffix(ending), ending
+
+
+def _writable(path: Path) -> Path:
+    return path.with_suffix(".xlsx") if formats.extension(path) in formats.READ_ONLY_EXTENSIONS else path
+
+
 def check_apart(setting: str, path: Path, others: Mapping[str, Path | None]) -> None:
     """Refuse, even with `force`, to write over another file that the same run needs."""
     for role, other in others.items():
-        if other and _is_same_file(path, other):
+        if other and _identity(path) == _identity(other):
             raise TrebError(f"`{setting}` names {path}, which is the {role}. Name another file.")
 
 
-def _check_parts(folder: Path, inputs: Inputs, force: bool) -> tuple[Destination, ...]:
+def _check_file(path: Path, inputs: Inputs | None, force: bool) -> Destination:
+    """Return the destination of the filled table, which is the one output that may replace the input."""
+    is_input = inputs and os.path.realpath(path) == os.path.realpath(inputs.path)
+    if is_input and not force:
+        raise TrebError(f"{path} is the input. Name another file with `output`, or use `force`.")
+    destination = Destination.checked(path, inputs.access if inputs else OPEN, force).for_table(inputs)
+    return replace(destination, version=inputs.version) if inputs and is_input else destination
+
+
+def _check_parts(folder: Path, inputs: Inputs, force: bool) -> list[Destination]:
     """Return a destination in `folder` for each part of the input, under the part's own name."""
-    if folder == STANDARD_OUTPUT or folder.suffix.lower() in OTHER_EXTENSIONS or folder.is_file():
+    names_a_table = has_known_extension(folder) or formats.is_gzip(folder) or is_zip(folder)
+    if folder == STANDARD_OUTPUT or folder.is_file() or (names_a_table and not _is_parquet(folder)):
         raise TrebError(f"{inputs.path} is filled into a folder of Parquet files. Name one with `output`.")
-    parts = []
-    for part in inputs.files:
-        output = folder / part.relative_to(inputs.root or "")
-        if Path(os.path.realpath(output)) in inputs.versions:
-            raise TrebError(f"{output} would replace an input. Name another folder with `output`.")
-        inputs.check_not_a_part("output", output)
-        version = Destination.checked(output, None, force).version if output.parent.is_dir() else None
-        parts.append(Destination(output, inputs.part_access(part), version))
+    outputs = {folder / part.relative_to(inputs.root or ""): part for part in inputs.files}
+    for output in outputs:
+        inputs.check_apart("output", output)
+    with _making_folders(list(outputs)):
+        return [Destination.checked(path, inputs.part_access(part), force) for path, part in outputs.items()]
+
+
+def _identity(path: Path) -> Hashable:
+    """Return what is equal for all the names of one file, whether or not it has been written yet."""
+    with suppress(OSError):
+        if (status := path.stat()).st_ino:  # which some network drives leave at 0
+            return status.st_dev, status.st_ino
+    return os.path.realpath(path)
+
+
+def _version(path: Path) -> Hashable:
+    """Return what tells later whether a file has changed, or None if there is no file.
+
+    Sync clients change a file's times but not its contents, while an edit can keep its size and modification
+    time. So the contents decide, wherever they can be read quickly.
+    """
+    if not path.exists():
+        return None
+    status = path.stat()
+    if path.is_file() and status.st_size <= MAX_HASHED_BYTES:
+        with suppress(PermissionError), path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def _reporting_failure(target: object, setting: str) -> Iterator[None]:
     try:
-        nearest = next(path for path in (resolve_links(folder), *folder.parents) if path.exists())
-        check_writable(nearest / "part", inputs.access)
+        yield
+    except BrokenPipeError:  # the reader, such as head, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        raise _write_error(folder, error, "output") from None
-    return tuple(parts)
-
-
-def _is_same_file(first: Path, second: Path) -> bool:
-    try:
-        return first.samefile(second)
-    except OSError:  # one of them is yet to be written
-        return os.path.realpath(first) == os.path.realpath(second)
-
-
-def _write_error(target: object, error: OSError, setting: str) -> TrebError:
-    return TrebError(f"Cannot write {target}: {error.strerror or error}. Name another file with `{setting}`.")
+        reason = error.strerror or error
+        raise TrebError(
+            f"Cannot write {error.filename2 or target}: {reason}. Name another file with `{setting}`."
+        ) from None
 
 
 @contextmanager
 def _printing() -> Iterator[Path]:
     with TemporaryDirectory() as folder:
-        path = Path(folder) / "table"
-        yield path
-        with path.open("rb") as file:
+        yield Path(folder, "table")
+        with Path(folder, "table").open("rb") as file:
             while chunk := file.read(COPY_BYTES):
                 while chunk:  # With PYTHONUNBUFFERED set, a write may take only some of the bytes.
                     chunk = chunk[sys.stdout.buffer.write(chunk) :]
         sys.stdout.buffer.flush()
 
 
-def _make_folder(folder: Path) -> None:
-    try:
-        folder.mkdir()
-    except OSError as error:
-        raise _write_error(folder, error, "output") from None
+@contextmanager
+def _making_folders(files: list[Path]) -> Iterator[None]:
+    """Make the folders that these files lack, and afterwards remove those that are still empty."""
+    made = []
+    with _reporting_failure(files[0], "output"):
+        try:
+            for folder in sorted({folder for file in files for folder in file.parents}):
+                if not folder.exists():
+                    folder.mkdir()
+                    made.append(folder)
+            yield
+        finally:
+            for folder in reversed(made):
+                with suppress(OSError):
+                    folder.rmdir()
 
 
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
+def _parts_among(paths: Iterable[Path], root: Path) -> list[Path]:
+    """Return the files that are not hidden, with part.2 before part.10."""
+
+    def text_and_numbers(path: Path) -> list[str | int]:
+        pieces = re.split("([0-9]+)", str(path))  # text and digits by turns
+        return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
+
+    files = {path for path in paths if path.is_file() and _is_shown(path.relative_to(root))}
+    return sorted(sorted(files), key=text_and_numbers)
+
+
+def _is_shown(path: Path) -> bool:
+    """Return whether Spark and Arrow would read the path. They hide their own files under other names."""
+    return not any(name.startswith((".", "_")) and name != ".." for name in path.parts)
 
 
 def _is_parquet(path: Path) -> bool:
-    return path.suffix.lower() in PARQUET_EXTENSIONS
-
-
-def _is_pattern(text: str) -> bool:
-    return glob.escape(text) != text
-
-
-def _matches_pattern(names: Sequence[str], pattern: Sequence[str]) -> bool:
-    """Match the names along a path as `glob` would, for a file that need not exist."""
-    if not names or not pattern:
-        return not names and not pattern
-    if pattern[0] == "**":
-        if len(pattern) == 1:
-            return True
-        return _matches_pattern(names, pattern[1:]) or _matches_pattern(names[1:], pattern)
-    return fnmatch(names[0], pattern[0]) and _matches_pattern(names[1:], pattern[1:])
-
-
-def _is_hidden(path: Path) -> bool:
-    """Return whether Spark and Arrow would skip the path. They keep their own files under such names."""
-    return any(part.startswith((".", "_")) and part != ".." for part in path.parts)
-
-
-def _natural_sort_key(path: Path) -> list[str | int]:
-    """Sort part.2 before part.10."""
-    pieces = re.split("([0-9]+)", str(path))  # text and digits by turns
-    return [int(piece) if position % 2 else piece for position, piece in enumerate(pieces)]
+    return path.suffix.lower() in Format.PARQUET.value.extensions

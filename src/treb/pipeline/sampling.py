@@ -1,14 +1,11 @@
 """Draw a bounded sample to learn from, out of all the parts of a table."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treb.pipeline.parts import (
-    Hashes,
     KeySample,
     Parts,
     SortKeys,
@@ -39,9 +36,8 @@ def max_sample_rows(columns: int, row_bytes: float) -> int:
     return max(1, int(rows))
 
 
-@dataclass(frozen=True)
-class Sample:
-    """Some rows of a table, in the table's order."""
+class Sample(NamedTuple):
+    """Some rows of a table, with their positions in it."""
 
     table: Any
     positions: IntArray
@@ -52,117 +48,109 @@ class Sample:
         """The rows that each sampled row stands for."""
         return self.total_rows / max(len(self.positions), 1)
 
-
-class _Rows(NamedTuple):
-    table: Any
-    positions: IntArray
-
-    def where(self, chosen: BoolArray) -> "_Rows":
-        return _Rows(self.table.take(np.flatnonzero(chosen)), self.positions[chosen])
+    def take(self, rows: IntArray) -> "Sample":
+        return Sample(self.table.take(rows), self.positions[rows], self.total_rows)
 
 
-@dataclass(frozen=True)
-class _Units:
-    """What is drawn as a whole, if rows are linked: a group, or a stretch of a large group."""
+def draw_sample(
+    parts: Parts,
+    names: Sequence[Hashable],
+    declared: Mapping[Any, object],
+    seed: int,
+    key_sample: KeySample | None = None,
+    na: Any = None,
+    row_bytes: float = 1,
+) -> Sample:
+    """Draw rows at random, and add examples of whatever is rare. Rows keep the table's order.
 
-    cut_points: SortKeys  # between the stretches
-    large_groups: Hashes
-
-    def identify(self, sort_keys: SortKeys) -> Hashes:
-        units = sort_keys["group"].copy()
-        is_large = np.isin(units, self.large_groups)
-        units[is_large] ^= hash_integers(np.searchsorted(self.cut_points, sort_keys[is_large], side="right"))
-        return units
-
-
-@dataclass(frozen=True)
-class Sampler:
-    """Draws rows at random, by whole groups or stretches of time, and adds examples of whatever is rare.
-
-    Each row or unit is hashed to a number from 0 to 1, and drawn if that is at most a threshold. So every
-    part can be sampled alone.
+    `declared` has what the user said of some columns' kinds. Linked rows need a `key_sample`.
     """
+    size = max_sample_rows(len(names), row_bytes)
+    if size >= parts.rows:
+        whole = parts.concatenate(list(parts.map(lambda part, first_row: part)))
+        return Sample(whole, np.arange(parts.rows), parts.rows)
+    keys, total_rows = key_sample.keys if key_sample else Keys(), parts.rows
+    is_drawn = _drawing_rule(size, size / total_rows, seed, key_sample)
+    declared = {plain_name(name): kind for name, kind in declared.items()}
+    kinds = {name: declared.get(name) for name in names if name not in keys.group}
 
-    names: Sequence[Hashable]  # of the table's columns
-    declared: Mapping[Any, object]
-    keys: Keys
-    seed: int
-    na: Any = None
-    row_bytes: float = 1
-
-    def draw(self, parts: Parts, key_sample: KeySample | None = None) -> Sample:
-        size = max_sample_rows(len(self.names), self.row_bytes)
-        if size >= parts.rows:
-            return Sample(parts.concatenate(list(parts.map(_whole_part))), np.arange(parts.rows), parts.rows)
-
-        units, threshold = None, size / parts.rows
-        if self.keys.group or self.keys.time:
-            key_sample = key_sample or KeySample.draw(parts, self.keys, self.na)
-            cut_points = key_sample.cut_points(STRETCH_SHARE * size)
-            units = _Units(cut_points, key_sample.groups_larger_than(MAX_GROUP_SHARE * size))
-            uniform = hash_to_uniform(units.identify(key_sample.sort_keys), self.seed)
-            threshold = float(np.quantile(uniform, size / parts.rows, method="lower"))
-
-        drawn: list[_Rows] = []
-        examples: list[_Rows] = []
-        for part_drawn, part_examples in parts.map(partial(self._sample_part, units, threshold)):
-            drawn.append(part_drawn)
-            candidates = _concatenate(parts, [*examples, part_examples])
-            is_example = self._find_examples(candidates.table)
-            is_within_limit = is_example.cumsum() <= MAX_EXAMPLE_CELLS / len(self.names)
-            examples = [candidates.where(is_example & is_within_limit)]
-
-        # The drawn rows come first, so an example is added only where they have none like it.
-        rows = _concatenate(parts, [*drawn, *examples])
-        is_drawn = np.arange(len(rows.positions)) < sum(len(piece.positions) for piece in drawn)
-        rows = rows.where(is_drawn | self._find_examples(rows.table))
-        order = rows.positions.argsort()
-        return Sample(rows.table.take(order), rows.positions[order], parts.rows)
-
-    def _sample_part(
-        self, units: _Units | None, threshold: float, part: Any, first_row: int
-    ) -> tuple[_Rows, _Rows]:
+    def sample_part(part: Any, first_row: int) -> tuple[Sample, Sample]:
         """Return a part's drawn rows, and the examples among its other rows."""
-        sort_keys = make_sort_keys(part, first_row, self.keys, self.na)
-        hashed = units.identify(sort_keys) if units else sort_keys["row"]
-        is_drawn = hash_to_uniform(hashed, self.seed) <= threshold
-        rows = _Rows(part, sort_keys["row"])
-        return rows.where(is_drawn), rows.where(self._find_examples(part) & ~is_drawn)
+        sort_keys = make_sort_keys(part, first_row, keys, na)
+        rows, drawn = Sample(part, sort_keys["row"], total_rows), is_drawn(sort_keys)
+        examples = _find_examples(part, kinds, na) & ~drawn
+        return rows.take(np.flatnonzero(drawn)), rows.take(np.flatnonzero(examples))
 
-    def _find_examples(self, part: Any) -> BoolArray:
-        """Mark each column's first few rows with each label, with a blank, and with each sort of number.
+    def join(pieces: Sequence[Sample]) -> Sample:
+        tables, positions, _ = zip(*pieces, strict=True)
+        return Sample(parts.concatenate(list(tables)), np.concatenate(positions), total_rows)
 
-        Taken again from the examples of several parts, they are examples of the whole.
-        """
-        table = open_table(part)
-        skipped = {*self.keys.group, *self._declared_as("ignore")}
-        labelled = self._declared_as("category", "ordered")
-        is_example = np.zeros(table.rows, bool)
-        names = (name for name in self.names if name not in skipped)
-        for name, cells in raw_cells(table, names, self.na).items():
-            if name in labelled:
-                max_labels = MAX_LABELS
-            elif cells.distinct.dtype != object and not may_be_digit_codes(name, cells):
-                max_labels = MAX_DISCRETE_VALUES
-            else:
-                max_labels = MAX_INFERRED_LABELS
-            if len(cells.distinct) <= max_labels:
-                is_example[_first_rows_of_each(cells.index)] = True
-            else:  # It is enough to show that there are too many.
-                is_example[_first_appearances(cells)[: max_labels + 1]] = True
-                is_example[np.flatnonzero(cells.blank)[:MIN_CODE_CELLS]] = True
-            if cells.distinct.dtype.kind in "iuf":
-                numbers = cells.numbers()
-                for codes in (_sign_and_size_codes(numbers), numbers == np.rint(numbers)):
-                    is_example[_first_rows_of_each(np.append(codes, BLANK)[cells.index])] = True
-        return is_example
+    drawn: list[Sample] = []
+    examples: list[Sample] = []
+    for part_drawn, part_examples in parts.map(sample_part):
+        drawn.append(part_drawn)
+        candidates = join([*examples, part_examples])
+        chosen = np.flatnonzero(_find_examples(candidates.table, kinds, na))
+        examples = [candidates.take(chosen[: MAX_EXAMPLE_CELLS // len(names)])]
 
-    def _declared_as(self, *kinds: str) -> Collection[Hashable]:
-        return {
-            plain_name(name)
-            for name, declaration in self.declared.items()
-            if ("ordered" if isinstance(declaration, tuple) else declaration) in kinds
-        }
+    # The drawn rows come first, so an example is added only where they have none like it.
+    rows = join([*drawn, *examples])
+    is_kept = _find_examples(rows.table, kinds, na)
+    is_kept[: sum(len(piece.positions) for piece in drawn)] = True
+    order = rows.positions.argsort()
+    return rows.take(order[is_kept[order]])
+
+
+def _drawing_rule(
+    size: int, share: float, seed: int, key_sample: KeySample | None
+) -> Callable[[SortKeys], BoolArray]:
+    """Return a test of whether a row is drawn, which every part can apply alone.
+
+    What is drawn as a whole is a row or, if rows are linked, a group or a stretch of a large group. Each is
+    hashed to a number from 0 to 1, and drawn if that is at most a threshold.
+    """
+    if not key_sample:
+        return lambda sort_keys: hash_to_uniform(sort_keys["row"], seed) <= share
+    cut_points = key_sample.cut_points(STRETCH_SHARE * size)
+    large_groups = key_sample.groups_larger_than(MAX_GROUP_SHARE * size)
+
+    def hash_units(sort_keys: SortKeys) -> FloatArray:
+        units = sort_keys["group"].copy()
+        is_large = np.isin(units, large_groups)
+        units[is_large] ^= hash_integers(np.searchsorted(cut_points, sort_keys[is_large], side="right"))
+        return hash_to_uniform(units, seed)
+
+    threshold = np.quantile(hash_units(key_sample.sort_keys), share, method="lower")
+    return lambda sort_keys: hash_units(sort_keys) <= threshold
+
+
+def _find_examples(part: Any, kinds: Mapping[Hashable, object], na: Any) -> BoolArray:
+    """Mark each column's first few rows with each label, with a blank, and with each sort of number.
+
+    Taken again from the examples of several parts, they are examples of the whole.
+    """
+    table = open_table(part)
+    is_example = np.zeros(table.rows, bool)
+    for name, kind in kinds.items():
+        if kind == "ignore":
+            continue
+        cells = raw_cells(table, name, na)
+        if isinstance(kind, tuple) or kind in ("category", "ordered"):
+            max_labels = MAX_LABELS
+        elif cells.distinct.dtype != object and not may_be_digit_codes(name, cells):
+            max_labels = MAX_DISCRETE_VALUES
+        else:
+            max_labels = MAX_INFERRED_LABELS
+        if len(cells.distinct) <= max_labels:
+            is_example[_first_rows_of_each(cells.index)] = True
+        else:  # It is enough to show that there are too many.
+            is_example[_first_appearances(cells)[: max_labels + 1]] = True
+            is_example[np.flatnonzero(cells.blank)[:MIN_CODE_CELLS]] = True
+        if cells.distinct.dtype.kind in "iuf":
+            numbers = cells.numbers()
+            for codes in (_sign_and_size_codes(numbers), numbers == np.rint(numbers)):
+                is_example[_first_rows_of_each(np.append(codes, BLANK)[cells.index])] = True
+    return is_example
 
 
 def _first_appearances(cells: Cells) -> IntArray:
@@ -185,12 +173,3 @@ def _first_rows_of_each(codes: IntArray) -> IntArray:
     is_early = np.ones(len(codes), bool)
     is_early[MIN_CODE_CELLS:] = sorted_codes[MIN_CODE_CELLS:] != sorted_codes[:-MIN_CODE_CELLS]
     return order[is_early]
-
-
-def _whole_part(part: Any, first_row: int) -> Any:
-    return part
-
-
-def _concatenate(parts: Parts, pieces: Sequence[_Rows]) -> _Rows:
-    tables, positions = zip(*pieces, strict=True)
-    return _Rows(parts.concatenate(tables), np.concatenate(positions))

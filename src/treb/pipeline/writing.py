@@ -1,7 +1,7 @@
 """Write the filled table or its draws, the list of its blanks and the report: all of them, or none."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import groupby
@@ -46,92 +46,67 @@ def write_outputs(
     filler: Filler, outputs: Outputs, make_report: Callable[[Draws | None], "Report"]
 ) -> Written:
     """Write every output. No file takes its place unless all can be written."""
-    with ExitStack() as stack:
-        targets = stack.enter_context(outputs.writing())
-        cell_list = stack.enter_context(spool_in(targets[0].parent))
-        writer = _TableWriter(filler, outputs, cell_list)
-        written = (
-            writer.write_draws(outputs.draws, *targets) if outputs.draws else writer.write_fills(targets)
-        )
+    with outputs.writing() as targets, spool_in(targets[0].parent) as cell_list:
+        if outputs.draws:
+            written = _write_draws(filler, outputs, outputs.draws, targets[0], cell_list)
+        else:
+            written = _write_fills(filler, outputs, targets, cell_list)
         if outputs.cells:
-            target = stack.enter_context(outputs.cells.writing())
-            export_pieces(cell_list.tables(), outputs.cells.name, target)
+            with outputs.cells.writing() as target:
+                export_pieces(cell_list.tables(), outputs.cells.name, target)
         if outputs.report:
-            page = make_report(written.draws)
-            stack.enter_context(outputs.report.writing()).write_text(page.html, encoding="utf-8")
-        outputs.check_unchanged()
+            with outputs.report.writing() as target:
+                target.write_text(make_report(written.draws).html, encoding="utf-8")
     return written
 
 
-class _TableWriter:
-    """Writes the table, and spools the list of its blanks on the way."""
+def _write_fills(filler: Filler, outputs: Outputs, targets: list[Path], cell_list: Spool) -> Written:
+    """Write each input file to its target a chunk at a time, and spool the list of its blanks on the way."""
+    file = filler.dataset.as_file()
+    counts, remarks, fills_in_sample = FillCounts(), list[str](), list[pa.Table]()
+    sample, indicators = file.sample if outputs.report else None, filler.indicators
 
-    def __init__(self, filler: Filler, outputs: Outputs, cell_list: Spool) -> None:
-        self._filler = filler
-        self._outputs = outputs
-        self._cell_list = cell_list
-        self._file = filler.dataset.as_file()
-        table, columns = self._file.table, self._file.schema.by_name
-        self._modelled = {str(table.display_name(name)): columns[name] for name in table.column_names}
-        self._counts = FillCounts()
-        self._remarks: list[str] = []
-
-    def write_fills(self, targets: Sequence[Path]) -> Written:
-        """Write each input file to its target, a chunk at a time."""
-        filler, outputs = self._filler, self._outputs
-        level = filler.level if outputs.cells or outputs.report else None
-        indicators = list(filler.indicators.values())
-        with closing(filler.dataset.filled_chunks(filler, level, targets[0].parent)) as chunks:
-            by_file = groupby(self._record(chunks), key=lambda filled: filled[0].file)
-            for file, (_, filled), name, target in zip(
-                self._file.files, by_file, outputs.names, targets, strict=True
-            ):
-                file.write_chunks(self._with_values(filled, name), name, target, self._modelled, indicators)
-        return Written(self._counts, self._file.source, _as_notices(self._remarks))
-
-    def write_draws(self, count: int, target: Path) -> Written:
-        """Write the table with its blanks, and below it a completed copy for each draw."""
-        source, [name] = self._file.source, self._outputs.names
-        draws = draw(self._filler.blanks, count, self._outputs.scenario)
-        if self._outputs.cells:
-            self._cell_list.add(_list_blanks(source, self._in_file(self._filler.fills), first_row=0))
-
-        def values_of(fills: Fills) -> pa.Table:
-            return self._file.filled_values(source, self._in_file(fills), {})
-
-        opening = source.write_draws(map(values_of, draws.fills), name, target, self._modelled)
-        remarks = [*source.describe_output(values_of(draws.fills[0]), name, True), *opening.remarks]
-        notices = [*draws.notices(), *_as_notices(remarks)]
-        return Written(FillCounts(draws.fills[0]), source, notices, draws, opening)
-
-    def _in_file(self, fills: Fills) -> Fills:
-        """Return the fills of the rows in memory, for the same cells as the file holds them."""
-        return replace(fills, table=self._file.table)
-
-    def _record(self, chunks: Iterable[FilledChunk]) -> Iterator[FilledChunk]:
-        """Pass on the chunks, while counting and listing their fills."""
-        sample = self._file.sample if self._outputs.report else None
-        first_row, fills_in_sample = 0, []
+    def with_values(chunks: Iterable[FilledChunk]) -> Iterator[tuple[Source, pa.Table]]:
+        first_row = 0
         for chunk, fills in chunks:
             if chunk is None:  # a frame
-                chunk, fills = self._file.source, self._in_file(fills)
-            self._counts.add(fills)
-            if self._outputs.cells:
-                self._cell_list.add(_list_blanks(chunk, fills, first_row))
+                chunk, fills = file.source, replace(fills, table=file.table)
+            counts.add(fills)
+            if outputs.cells:
+                cell_list.add(_list_blanks(chunk, fills, first_row))
             if sample:
                 fills_in_sample.append(_select_fills(fills, first_row, sample.positions))
             first_row += chunk.rows
-            yield chunk, fills
-        if sample:  # The report shows the sample, and must show the very fills that were written.
-            packed, blanks = pa.concat_tables(fills_in_sample), self._filler.blanks
-            self._filler.fills = Fills.from_arrow(packed, blanks.table, blanks.schema)
-
-    def _with_values(self, chunks: Iterable[FilledChunk], name: Path) -> Iterator[tuple[Source, pa.Table]]:
-        indicators = self._filler.indicators
-        for chunk, fills in chunks:
-            values = self._file.filled_values(chunk, fills, indicators)
+            values = file.filled_values(chunk, fills, indicators)
             yield chunk, values
-            self._remarks += chunk.describe_output(values, name, bool(indicators))
+            remarks.extend(chunk.describe_output(values, outputs.parts[0].name, bool(indicators)))
+
+    level = filler.level if outputs.cells or outputs.report else None
+    with closing(filler.dataset.filled_chunks(filler, level, targets[0].parent)) as chunks:
+        by_file = groupby(with_values(chunks), key=lambda filled: filled[0].file)
+        for each, (_, filled), part, target in zip(file.files, by_file, outputs.parts, targets, strict=True):
+            each.write_chunks(filled, part.name, target, file.modelled, list(indicators.values()))
+    if sample:  # The report shows the sample, and must show the very fills that were written.
+        blanks = filler.blanks
+        filler.fills = Fills.from_arrow(pa.concat_tables(fills_in_sample), blanks.table, blanks.schema)
+    return Written(counts, file.source, _as_notices(remarks))
+
+
+def _write_draws(filler: Filler, outputs: Outputs, count: int, target: Path, cell_list: Spool) -> Written:
+    """Write the table with its blanks, and below it a completed copy for each draw."""
+    file = filler.dataset.as_file()
+    source, name = file.source, outputs.parts[0].name
+    draws = draw(filler.blanks, count, outputs.scenario)
+    if outputs.cells:
+        cell_list.add(_list_blanks(source, replace(filler.fills, table=file.table), first_row=0))
+
+    def values_of(fills: Fills) -> pa.Table:
+        return file.filled_values(source, replace(fills, table=file.table), {})
+
+    opening = source.write_draws(map(values_of, draws.fills), name, target, file.modelled)
+    remarks = [*source.describe_output(values_of(draws.fills[0]), name, True), *opening.remarks]
+    notices = [*draws.notices(), *_as_notices(remarks)]
+    return Written(FillCounts(draws.fills[0]), source, notices, draws, opening)
 
 
 def _as_notices(remarks: Iterable[str]) -> list[Notice]:
