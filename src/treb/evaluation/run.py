@@ -15,7 +15,7 @@ from treb.errors import TrebError
 from treb.evaluation import Baseline, Setup
 from treb.evaluation.hiding import hide
 from treb.evaluation.results import TREB, Evaluation, HiddenCells, Score, Trial
-from treb.evaluation.scoring import CodedTable, Scorer, blanks_are_harder
+from treb.evaluation.scoring import CodedTable, Scorer, blanks_are_harder, implied_error
 from treb.evaluation.task import Outcome, Status, Task, run_baseline
 from treb.model import fitting
 from treb.model.blanks import plan_blanks
@@ -82,8 +82,11 @@ def run_evaluation(
         column, scored = schema.columns[index], np.flatnonzero(scorer.hidden[:, index])
         parts = (matrix[scored, index] for matrix in (scorer.truth.values, values, lower, upper))
         hidden.append(HiddenCells(column, scored, *parts))
-        of_real_blanks = (matrix[~mask[:, index], index] for matrix in (lower, upper, probability))
-        if blanks_are_harder(column, hidden[-1].accuracy(trials), *of_real_blanks):
+        of_real_blanks, of_hidden = (
+            implied_error(column, lower[at, index], upper[at, index], probability[at, index])
+            for at in (~mask[:, index], scored)
+        )
+        if blanks_are_harder(column, hidden[-1].accuracy(trials), of_real_blanks, of_hidden):
             harder.append(column.name)
     return Evaluation(
         setup, seed, positions, total_rows, blanks, fills, mask, tuple(hidden), trials, tuple(harder)

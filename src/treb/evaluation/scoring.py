@@ -193,20 +193,22 @@ def verdict_on(accuracy: Accuracy) -> Verdict:
     return Verdict.WORSE if accuracy.is_clear else Verdict.NO_BETTER
 
 
-def blanks_are_harder(
-    column: Column, accuracy: Accuracy, lower: FloatArray, upper: FloatArray, probability: FloatArray
-) -> bool:
-    """Return whether a column beat a constant, but its real blanks' intervals imply a far larger error.
+def blanks_are_harder(column: Column, accuracy: Accuracy, of_blanks: float, of_hidden: float = 0) -> bool:
+    """Return whether a column beat a constant, but the `implied_error` of its real blanks is far larger.
 
     Cells that are hidden at random are easier than real blanks that come in blocks or long gaps.
     """
     if verdict_on(accuracy) is not Verdict.BETTER:
         return False
-    threshold = MIN_HARDER_RATIO * (accuracy.error or 0)
+    threshold = MIN_HARDER_RATIO * max(accuracy.error or 0, of_hidden)
     if column.labels:
-        implied, threshold = 1 - probability, max(threshold, MIN_HARDER_SHARE_WRONG)
-    else:
-        width = WIDTH_PER_ERROR * (DAY if column.kind is Kind.DATE else 1)
-        implied = upper / width - lower / width
+        threshold = max(threshold, MIN_HARDER_SHARE_WRONG)
+    return of_blanks > threshold
+
+
+def implied_error(column: Column, lower: FloatArray, upper: FloatArray, probability: FloatArray) -> float:
+    """Return the mean error that some cells' intervals or probabilities imply, or 0 if they are too few."""
+    width = WIDTH_PER_ERROR * (DAY if column.kind is Kind.DATE else 1)
+    implied = 1 - probability if column.labels else upper / width - lower / width
     implied = implied[~np.isnan(implied)]
-    return len(implied) >= MIN_SCORED_CELLS and bool((implied / len(implied)).sum() > threshold)
+    return float((implied / len(implied)).sum()) if len(implied) >= MIN_SCORED_CELLS else 0.0

@@ -8,7 +8,7 @@ from numbers import Integral
 import numpy as np
 
 from treb.evaluation.results import Evaluation
-from treb.evaluation.scoring import Verdict, blanks_are_harder, verdict_on
+from treb.evaluation.scoring import Verdict, blanks_are_harder, implied_error, verdict_on
 from treb.model import notices
 from treb.model.blanks import Blanks
 from treb.model.draws import Draws
@@ -189,7 +189,8 @@ def held_out_scores(subject: Subject) -> list[ColumnScore]:
         column, fills = field.column, field.fills
         accuracy = by_name.get(column.name, Accuracy(column.name)).reported()
         if accuracy.is_tested:
-            is_harder = blanks_are_harder(column, accuracy, fills.lower, fills.upper, fills.probability)
+            implied = implied_error(column, fills.lower, fills.upper, fills.probability)
+            is_harder = blanks_are_harder(column, accuracy, implied)
             scores.append(ColumnScore(field, column, accuracy, model.held_out.get(column.name), is_harder))
     return scores
 
