@@ -80,6 +80,13 @@ def test_each_kind_is_found_and_gives_the_hidden_cells(formula, rule):
         assert value == (true if isinstance(true, str) else pytest.approx(true, rel=1e-5, abs=1e-6))
 
 
+def test_a_fitted_line_that_holds_only_after_coarse_rounding_is_no_equation():
+    rng = np.random.default_rng(0)
+    hour = rng.integers(5, 23, 2000)
+    table = pd.DataFrame({"hour": hour, "clock": 100 * hour + rng.integers(60, size=2000)})
+    assert found(table) == ["hour is cut from clock"]
+
+
 def test_a_duration_is_found_from_two_dates():
     table = base()
     table["start"] = pd.Timestamp("2020-01-01") + pd.to_timedelta((table.a * 10).round(), "D")

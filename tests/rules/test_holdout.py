@@ -88,6 +88,22 @@ def test_an_equation_that_few_rows_have_tested_gives_estimates(complete_rows, ho
     assert cells.value.tolist() == truth.total[complete_rows:].tolist()
 
 
+@pytest.mark.parametrize(
+    ("formula", "ties"),
+    [
+        (lambda t: (0.0254 * t.n + 1e-9).round(2), lambda t: t.n % 50 == 25),
+        (lambda t: (t.a / 2 + t.b / 2 + 1e-9).round(1), lambda t: (10 * (t.a + t.b)).round() % 2 == 1),
+    ],
+)
+def test_a_value_at_a_rounding_tie_is_an_estimate_whose_interval_has_both_sides(formula, ties):
+    truth = base().assign(y=formula)
+    cells = cells_of(truth, truth.assign(y=np.nan))
+    assert ties(truth).any()
+    assert (cells.how == "estimated").equals(ties(truth))
+    assert (cells.value == truth.y)[~ties(truth)].all()
+    assert truth.y.between(cells.lower, cells.upper).all()
+
+
 def test_a_key_seen_once_is_not_certain_if_few_other_keys_repeat():
     table = towns().query("town < 'C'").reset_index(drop=True)
     table.loc[0, "town"] = "Zed"

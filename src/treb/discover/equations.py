@@ -46,6 +46,7 @@ MAX_EXCEPTION_RATE = 0.05  # of the rows
 MAX_NEAR_MISS_RATE = 0.01  # of the rows, just outside the tolerance
 MIN_DISTINCT_ROWS = 8  # and twice as many for a rule that holds only after rounding
 MAX_CHANCE_IF_ROUNDED = 0.15  # the share of shuffled rows in which such a rule may hold
+MAX_COARSENESS = 0.05  # the share in which a column may take a wrong value, if a coefficient is not round
 MIN_ROWS_PER_PARAMETER = 50  # if more than one column is rounded
 MAX_POWER_RATIO = 50  # no real formula has powers so unlike, but a fit among smooth series does
 
@@ -265,6 +266,8 @@ class _EquationTester:
         if not fit:
             return None
         coefficients, parameters = fit.round_coefficients(in_logs=form is Form.PRODUCT)
+        if form is Form.PRODUCT:  # a power such as 0.6 was fitted, though it has one digit
+            parameters = max(parameters, sum(power % 0.5 > 0 for power in coefficients[:-1]))
         for text in self._write_rules(terms, coefficients, form):
             if rule := self.test_rule(text, parameters):
                 return _Equation(rule, dict(zip(terms, [-1, *coefficients[:-1]], strict=True)))
@@ -363,9 +366,10 @@ class _EquationTester:
         rng = np.random.default_rng(0)
         rows, width = len(values[rule.names[0]]), len(values)
         repeated = at_rows(values, np.resize(np.arange(rows), min(SHUFFLES * rows, MAX_TEST_ROWS)))
-        shuffles = (repeated | {name: rng.permutation(repeated[name])} for name in values)
-        chances = np.array([1 - rule.relations[0].violated(shuffle).mean() for shuffle in shuffles])
-        chances = chances.clip(min=1 / rows)  # one for each column
+        shuffled = {name: rng.permutation(repeated[name]) for name in values}
+        holds = np.array([~rule.relations[0].violated(repeated | {name: shuffled[name]}) for name in values])
+        is_changed = np.array([shuffled[name] != repeated[name] for name in values])
+        chances = holds.mean(axis=1).clip(min=1 / rows)  # one for each column
 
         if rule.exceptions > 2 * MAX_EXCEPTION_RATE * (1 - chances.min()):
             return False
@@ -374,8 +378,9 @@ class _EquationTester:
         ):
             return False
         # Series that are smooth and coarsely rounded fit almost any formula that has free parameters.
-        is_flexible = rule.rounded_columns > 1 and parameters > 0
-        if is_flexible and (len(distinct) < MIN_ROWS_PER_PARAMETER * parameters or chances.max() > 1 / 2):
+        if rule.rounded_columns and parameters and (holds & is_changed).mean(axis=1).max() > MAX_COARSENESS:
+            return False
+        if rule.rounded_columns > 1 and len(distinct) < MIN_ROWS_PER_PARAMETER * parameters:
             return False
 
         # Flags can have only a few distinct rows. For other numbers, repeats of a few rows prove nothing.

@@ -47,6 +47,7 @@ def fill_blanks(blanks: Blanks, level: float | None = None) -> Fills:
     # 4. Fit the intervals to the rules and to the final values.
     if level:
         _add_intervals(fills, blanks, estimates, predicted, final)
+        _order_intervals(fills, blanks)
     return fills
 
 
@@ -122,11 +123,10 @@ def _add_intervals(
         lower, upper, probability = lowers[name], uppers[name], probabilities[name]
         if name in enforcer.deduced:
             # A rule that holds only up to rounding, or that has exceptions, leaves some uncertainty.
-            margin, error_rate = enforcer.deduction.uncertainty_of(name, rows)
-            domain = blanks.domain(column)
+            margin, domain = enforcer.deduction.margins[name][rows], blanks.domain(column)
             lower = np.where(margin > 0, domain.nearest_valid(lower - margin), lower)
             upper = np.where(margin > 0, domain.nearest_valid(upper + margin), upper)
-            probability = probability - error_rate
+            probability = probability - enforcer.deduction.error_rates[name][rows]
         at = column_fills.rows.searchsorted(rows)
         if column.labels:  # a label that a rule changed has no probability
             column_fills.probability[at] = np.where(final[name] == predicted[name], probability, np.nan)
@@ -139,3 +139,14 @@ def _add_intervals(
             lower, upper = np.where(is_outside, moved_ends, ends)
             column_fills.lower[at] = np.minimum(enforcer.clip_interval_end(predicted, name, lower), value)
             column_fills.upper[at] = np.maximum(enforcer.clip_interval_end(predicted, name, upper), value)
+
+
+def _order_intervals(fills: Fills, blanks: Blanks) -> None:
+    """In place, end a part's interval no higher than its whole's, and start the whole's no lower."""
+    numbers = {column.name for column in blanks.columns if column.predicted and not column.labels}
+    pairs = [pair for pair in blanks.enforcer.ordered_pairs() if numbers.issuperset(pair)]
+    for part_name, whole_name in 2 * pairs:  # twice, for a chain such as low <= open <= high
+        part, whole = fills.columns[part_name], fills.columns[whole_name]
+        _, i, j = np.intersect1d(part.rows, whole.rows, assume_unique=True, return_indices=True)
+        part.upper[i] = np.maximum(np.fmin(part.upper[i], whole.upper[j]), part.value[i])
+        whole.lower[j] = np.minimum(np.fmax(whole.lower[j], part.lower[i]), whole.value[j])

@@ -140,14 +140,17 @@ class Rounding:
         noise = SINGLE_NOISE if is_single else DOUBLE_NOISE
         return cls(_half_step(numbers, noise), _half_step(numbers / _power_of_ten(numbers), noise), noise)
 
+    def step(self, numbers: Any) -> Any:
+        """Return the distance from each number to the next one that could have been written."""
+        return 2 * np.maximum(self.decimal, self.digit * _power_of_ten(numbers) if self.digit else 0)
+
     def error(self, numbers: Any) -> Any:
         """Return the largest error that rounding may have caused in each number."""
-        error = np.maximum(self.decimal, self.digit * _power_of_ten(numbers)) if self.digit else self.decimal
-        return error + self.noise * np.abs(numbers)
+        return self.step(numbers) / 2 + self.noise * np.abs(numbers)
 
     @np.errstate(all="ignore")
     def round(self, numbers: FloatArray) -> FloatArray:
-        step = 2 * np.maximum(self.decimal, self.digit * _power_of_ten(numbers))
+        step = self.step(numbers)
         numbers = np.where(step > 0, np.rint(numbers / step) / (1 / step), numbers)
         return numbers.astype(np.float32).astype(float) if self.noise == SINGLE_NOISE else numbers
 

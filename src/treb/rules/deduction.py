@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from treb.rules.columns import FillDomains
+from treb.rules.columns import FillDomains, Rounding
 from treb.rules.expressions import Masks, Relation, Values, solve
 from treb.rules.parsing import Rule
 from treb.table.domain import MAX_FLOAT
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-MAX_NEGLIGIBLE_SHARE = 0.002  # of a rounding step
 FLOAT_TOLERANCE = 1e-5  # a relative margin within this is only the noise of floats
 MAX_RELATIVE_MARGIN = 0.1  # a value with a margin above this and the typical error is left to the engine
-HALF_STEP = 0.501  # of a column's spacing: a smaller margin cannot change a rounded value
 
 
 class Deduction:
@@ -36,20 +34,14 @@ class Deduction:
 
         rows = len(next(iter(observed.values()), ()))
         self.margins = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
-        # These lie in a value's last digits. They widen its interval, but it still counts as exact.
-        self._slight_margins = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
-        self._error_rates = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
+        self.error_rates = defaultdict[Hashable, FloatArray](lambda: np.zeros(rows))
 
     def is_unknown(self, name: Hashable) -> Any:
         """Return the column's blanks that may be filled, and have not been deduced yet."""
         return name in self.domains.usual and self._fillable[name] & np.isnan(self.values[name])
 
     def is_approximate(self, name: Hashable) -> BoolArray:
-        return (self.margins[name] > 0) | (self._error_rates[name] > 0)
-
-    def uncertainty_of(self, name: Hashable, rows: IntArray) -> tuple[FloatArray, FloatArray]:
-        """Return how far off each value may be, and the chance that its row is an exception to the rule."""
-        return self.margins[name][rows] + self._slight_margins[name][rows], self._error_rates[name][rows]
+        return (self.margins[name] > 0) | (self.error_rates[name] > 0)
 
     def offer(
         self,
@@ -62,7 +54,7 @@ class Deduction:
         sources: Sequence[Hashable],
     ) -> None:
         """Keep those `answers` that are certain enough. They were computed from the `sources`."""
-        error_rate = exception_rate + np.max([self._error_rates[source][rows] for source in sources], axis=0)
+        error_rate = exception_rate + np.max([self.error_rates[source][rows] for source in sources], axis=0)
         is_exact = margin + error_rate == 0
         typical_error = self.domains.typical_errors.get(name, 0)
         is_useful = margin <= np.maximum(typical_error, MAX_RELATIVE_MARGIN * np.abs(answers))
@@ -72,7 +64,7 @@ class Deduction:
         self.count += int(is_kept.sum())
         self.values[name][rows[is_kept]] = answers[is_kept]
         self.margins[name][rows[is_kept]] = margin[is_kept]
-        self._error_rates[name][rows[is_kept]] = error_rate[is_kept]
+        self.error_rates[name][rows[is_kept]] = error_rate[is_kept]
         for verb, chosen in (("follows", is_kept & is_exact), ("follows nearly", is_kept & ~is_exact)):
             if chosen.any():
                 no_rows = np.zeros(len(self.values[name]), bool)
@@ -99,16 +91,13 @@ class Deduction:
         An equation that is not linear yields nothing.
         """
         values = {name: self.values[name][rows] for name in equation.names}
-        _, slopes = equation.excess.evaluate(values)
-        if equation.is_stepwise or any(np.ndim(slope) for slope in slopes.values()):
-            return
-        for sign in (1, -1):
+        for sign in (1, -1) if equation.weights else ():
             extreme = dict(values)
             for name in values.keys() & self.domains.usual.keys():
                 domain = self.domains.usual[name]
                 is_one_hot = equation.rounding and domain.values == (0, 1)
                 low, high = (0, 1) if is_one_hot else (domain.low, domain.high)
-                bound = low if (slopes[name] > 0) == (sign > 0) else high
+                bound = low if (equation.weights[name] > 0) == (sign > 0) else high
                 is_blank = self._fillable[name][rows] & np.isnan(values[name])
                 extreme[name] = np.where(is_blank, bound if abs(bound) < MAX_FLOAT else np.nan, values[name])
             yield sign, extreme
@@ -126,11 +115,11 @@ class Deduction:
 
     def _solve_one_blank(self, rule: Rule, equation: Relation, name: Hashable, rows: IntArray) -> None:
         values = {key: self.values[key][rows] for key in equation.names}
-        values[name] = self._only_valid_answer(equation, name, values)
-        margin, slight_margin = self._propagate_margins(rule, equation, name, values, rows)
-        answers = self._round_like_column(rule, equation, name, values[name])
+        answers = self._only_valid_answer(equation, name, values)
+        if equation.rounding:
+            answers = self._round_like_column(equation.rounding[name], name, answers)
+        margin = self._margin(rule, equation, name, values | {name: answers}, rows)
         self.offer(name, rows, answers, margin, rule.text, rule.exceptions, equation.excess.names)
-        self._slight_margins[name][rows] = np.where(np.isnan(self.values[name][rows]), 0, slight_margin)
 
     def _only_valid_answer(self, equation: Relation, name: Hashable, values: Values) -> FloatArray:
         """Solve for a column. The result is NaN where there are several answers, or no valid one."""
@@ -153,39 +142,28 @@ class Deduction:
         return np.where(np.isnan(answers) & has_one_answer, candidates[holds.argmax(axis=1)], answers)
 
     @np.errstate(all="ignore")
-    def _propagate_margins(
+    def _margin(
         self, rule: Rule, equation: Relation, name: Hashable, values: Values, rows: IntArray
-    ) -> tuple[FloatArray, FloatArray]:
-        """Return the margin and the slight margin that the other columns' errors give each answer."""
-        _, slopes, _ = equation.measure(values)
-        margin = sum(np.abs(slope) * self.margins[key][rows] for key, slope in slopes.items())
-        margin = margin + equation.tolerance(values, {**slopes, name: 0})
-        margin = np.where(margin == 0, 0, margin / np.abs(slopes[name]))
-        # If the answer is itself rounded, any other error can tip it to the next number.
-        rounding_error = equation.rounding[name].error(values[name]) if equation.rounding else 0
-        margin = np.where(margin > MAX_NEGLIGIBLE_SHARE * rounding_error, margin + rounding_error, margin)
-
-        spacing, size = self.domains.wide[name].spacing, np.abs(values[name])
-        scale = size / 10 if rule.rounded_columns else size + 10 * self.domains.typical_errors.get(name, 0)
-        float_noise = FLOAT_TOLERANCE * scale if spacing < 1 else 0
-        is_slight = margin <= np.maximum(HALF_STEP * spacing, float_noise)
-
-        slight = sum(np.abs(slope) * self._slight_margins[key][rows] for key, slope in slopes.items())
-        slight = np.nan_to_num(slight / np.abs(slopes[name]), posinf=0)
-        if rule.rounded_columns:
-            slight += np.where(is_slight, margin, 0)
-        return np.where(is_slight, 0, margin), np.where(slight > HALF_STEP * spacing, slight, 0)
-
-    def _round_like_column(
-        self, rule: Rule, equation: Relation, name: Hashable, answers: FloatArray
     ) -> FloatArray:
+        """Return how far from each answer the equation allows the truth to be, or 0 if it allows no other."""
+        excess, slopes, _ = equation.measure(values)
+        slack = sum(np.abs(slope) * self.margins[key][rows] for key, slope in slopes.items())
+        step = self.domains.wide[name].spacing
+        if equation.rounding:
+            slack = slack + equation.tolerance(values, slopes) + np.abs(excess)
+            step = np.maximum(step, equation.rounding[name].step(values[name]))
+        margin = np.where(slack == 0, 0, slack / np.abs(slopes[name]))
+
+        # At a rounding tie the margin is one whole step, since the next written number fits as well.
+        is_exact = margin < step * (1 - FLOAT_TOLERANCE)
+        if not rule.rounded_columns and self.domains.wide[name].spacing < 1:
+            size = np.abs(values[name]) + 10 * self.domains.typical_errors.get(name, 0)
+            is_exact |= margin <= FLOAT_TOLERANCE * size
+        return np.where(is_exact, 0, margin)
+
+    def _round_like_column(self, rounding: Rounding, name: Hashable, answers: FloatArray) -> FloatArray:
         """Round a found equation's answers, and snap them to a usual value that differs only by noise."""
-        if not equation.rounding:
-            return answers
-        if rule.rounded_columns < 2:
-            rounded = equation.rounding[name].round(answers)
-            valid = self.domains.wide[name].nearest_valid(np.nan_to_num(rounded))
-            answers = np.where(np.isfinite(rounded), valid, answers)
-        usual = self.domains.usual[name].nearest_valid(np.nan_to_num(answers))
+        rounded = self.domains.wide[name].nearest_valid(np.nan_to_num(rounding.round(answers)))
+        usual = self.domains.usual[name].nearest_valid(rounded)
         noise = 10 * FLOAT_TOLERANCE * self.domains.typical_errors.get(name, 0)
-        return np.where(np.abs(usual - answers) <= noise, usual, answers)
+        return np.select([np.isnan(answers), np.abs(usual - rounded) <= noise], [np.nan, usual], rounded)

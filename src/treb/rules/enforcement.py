@@ -75,6 +75,7 @@ class RuleEnforcer:
             for name, column in columns.items()
             if is_movable(column)
         }
+        self._columns = columns
         self._domains = FillDomains.from_usual(usual, columns, book.units)
         self._group_constants = [name for name, column in columns.items() if column.per_group]
         self._required = [constraint for constraint in self._constraints if constraint.is_required]
@@ -191,6 +192,12 @@ class RuleEnforcer:
         values, free = self._insert_fills({**fills, name: ends}), self._free_cells()
         projected = self._repair_intervals.project(values, only_in_rows(free, free[name]), firm=[name])
         return projected[name][self._fillable[name]]
+
+    def ordered_pairs(self) -> list[tuple[Hashable, Hashable]]:
+        """Return each (part, whole) of columns for which a rule implies part <= whole."""
+        never_negative = {name for name, column in self._columns.items() if column.domain.low >= 0}
+        relations = [relation for rule in self.rules for relation in rule.relations]
+        return [pair for relation in relations for pair in relation.ordered_pairs(never_negative)]
 
     def explain_dropped(self, name: Hashable) -> Explanation:
         """Explain the column's fills that `enforce` set to NaN."""

@@ -3,7 +3,7 @@
 Every expression returns its slopes along with its value, which is how a repair knows where to move a fill.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -232,6 +232,23 @@ class Relation:
     def is_stepwise(self) -> bool:
         """Whether it has a condition, so that slopes alone may not lead to values that keep it."""
         return bool(self.conditions)
+
+    @cached_property
+    def weights(self) -> Slopes:
+        """The weight of each column in the excess. It is empty unless that is linear, with no condition."""
+        _, slopes = self.excess.evaluate(dict.fromkeys(self.names, np.ones(1)))
+        return {} if self.is_stepwise or any(np.ndim(slope) for slope in slopes.values()) else slopes
+
+    def ordered_pairs(self, never_negative: Container[Hashable]) -> Iterator[tuple[Hashable, Hashable]]:
+        """Yield each (part, whole) for which it implies part <= whole, as a sum of amounts does."""
+        constant, _ = self.excess.evaluate(dict.fromkeys(self.names, np.zeros(1)))
+        for sign in (1, -1) if self.is_equation else (1,):
+            parts = [name for name, weight in self.weights.items() if sign * weight > 0]
+            wholes = [name for name in self.weights if name not in parts]
+            for part in parts if len(wholes) == 1 and sign * constant[0] >= 0 else ():
+                others_add = all(other in never_negative for other in parts if other != part)
+                if others_add and self.weights[part] == -self.weights[wholes[0]]:
+                    yield part, wholes[0]
 
     def applies(self, values: Values) -> Any:
         return True if self.condition is None else truth_value(self.condition, values) == TRUE
