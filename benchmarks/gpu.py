@@ -90,9 +90,7 @@ def run_study(options: argparse.Namespace, clock: Clock) -> bool:
     settings = PRESETS[options.preset]
     settings = replace(settings, epochs=options.epochs or settings.epochs)
     run = Run(StudyData.from_table(read_table(table), None, 0), settings, 0, pick_device(options.device))
-    folder.prepare(resume=True)
-    if folder.checkpoint.exists():
-        run.resume(folder.checkpoint, options.epochs)
+    folder.open(run, resume=True, epochs=options.epochs)
     saved, saved_at, seconds = len(run.history), time.monotonic(), run.epochs_left and run.seconds_per_epoch()
     if seconds > LONGEST_EPOCH:
         sys.exit(f"An epoch would take {seconds:,.0f} s on this device, which is too long for one piece.")
@@ -101,10 +99,10 @@ def run_study(options: argparse.Namespace, clock: Clock) -> bool:
         run.advance()
         seconds = time.monotonic() - start
         if time.monotonic() - saved_at > SAVED_EVERY:
-            run.save(folder.checkpoint)
+            folder.save(run)
             saved, saved_at = len(run.history), time.monotonic()
     if saved < len(run.history):
-        run.save(folder.checkpoint)
+        folder.save(run)
     if run.history:
         last = run.history[-1]
         print(

@@ -37,6 +37,7 @@ def table(tmp_path_factory):
     with_blanks = pa.table({"species": [None, "cat"], "weight": [5.5, None]})
     rows = pa.concat_tables([with_blanks] * 50 + [table[:140]])
     csv.write_csv(rows.rename_columns(["species", MARKUP]), path)
+    path.chmod(0o600)
     return path
 
 
@@ -76,6 +77,10 @@ def test_the_folder_holds_the_figures_and_a_page_that_shows_them(finished):
     results = results_in(folder)
     assert f"{results['compute']['this_run']['parameters']:,}" in page
     assert f"<b>{results['energy']['power']}</b>" in page
+
+
+def test_a_private_table_gives_private_results(finished):
+    assert {path.stat().st_mode & 0o777 for path in finished[0].iterdir()} == {0o600}
 
 
 def test_the_results(finished):

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.support import use_simple_engine
 from treb.study import run
 from treb.study.run import cell_errors, score
 
-pytestmark = pytest.mark.usefixtures("simple_engine_by_name")
 SPECIES, WEIGHT, SIZE = 0, 1, 3
 
 
@@ -24,32 +24,37 @@ def test_an_ordered_label_is_right_when_its_number_is_near_its_code(data):
     ]
 
 
-def test_a_median_fill_is_the_training_rows_median(data):
-    assert set(run.median_fill(data, WEIGHT)) == {np.nanmedian(data.training[:, WEIGHT])}
+@pytest.fixture(scope="module")
+def baselines(data):
+    with pytest.MonkeyPatch.context() as patch:
+        use_simple_engine(patch)
+        return run.baseline_fills(data, 0, "cpu")
 
 
-def test_no_baseline_sees_the_column_that_it_fills(data):
+def test_a_median_fill_is_the_training_rows_median(data, baselines):
+    assert set(baselines[WEIGHT]["median_fill"]) == {np.nanmedian(data.training[:, WEIGHT])}
+
+
+def test_no_baseline_sees_the_column_that_it_fills(data, baselines, simple_engine_by_name):
     values = data.values.copy()
     values[data.validation_rows, WEIGHT] += 1000
-    honest, shifted = (run.baseline_fillers(each, 0, "cpu") for each in (data, replace(data, values=values)))
-    assert {"median_fill", "cells"} <= set(honest)
-    for method in honest:
-        assert honest[method](WEIGHT).tolist() == shifted[method](WEIGHT).tolist()
+    shifted = run.baseline_fills(replace(data, values=values), 0, "cpu")
+    assert {"median_fill", "cells"} <= set(baselines[WEIGHT])
+    np.testing.assert_equal(shifted[WEIGHT], baselines[WEIGHT])
 
 
 @pytest.mark.parametrize(("index", "measure"), [(SPECIES, "share_wrong"), (WEIGHT, "mae")])
 @pytest.mark.parametrize("method", ["cells", "lightgbm"])
-def test_the_baselines_learn(data, method, index, measure):
+def test_the_baselines_learn(data, baselines, method, index, measure):
     if method == "lightgbm":
         pytest.importorskip("lightgbm")
-    fillers = run.baseline_fillers(data, 0, "cpu")
     error, baseline = (
-        score(data.studied[index], fillers[name](index), data.validation[:, index])[measure]
+        score(data.studied[index], baselines[index][name], data.validation[:, index])[measure]
         for name in (method, "median_fill")
     )
     assert error < 0.3 * baseline
 
 
-def test_lightgbm_is_left_out_unless_installed(data, monkeypatch):
+def test_lightgbm_is_left_out_unless_installed(data, monkeypatch, simple_engine_by_name):
     monkeypatch.setattr(run, "find_spec", lambda name: None)
-    assert list(run.baseline_fillers(data, 0, "cpu")) == ["median_fill", "cells"]
+    assert list(run.baseline_fills(data, 0, "cpu")[WEIGHT]) == ["median_fill", "cells"]

@@ -1,5 +1,6 @@
 import socket
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +10,7 @@ from tests.engines.paper.tiny import TINY
 from treb.engines.paper.network import PAPER, MaskedLM
 from treb.engines.paper.text import RowText
 from treb.engines.protocol import Variable
-from treb.study.cost import Usage, footprint, metered, stated_cost, step_cost
-from treb.study.results import energy
+from treb.study.cost import Usage, energy, metered, stated_cost, step_cost
 
 ONLINE_CONFIG = """[codecarbon]
 output_methods = csv,api
@@ -49,7 +49,7 @@ def check(cost, macs):
 
 @pytest.mark.parametrize("tokens", [64, 512])
 def test_the_stated_model_against_the_formula(text, tokens):
-    cost = stated_cost(text, tokens)
+    cost = SimpleNamespace(**stated_cost(text, tokens))
     assert cost.parameters == parameters_by_formula(PAPER, 51_100)
     assert round(cost.parameters / 1e6, 1) == 82.8
     assert (cost.batch, cost.tokens, cost.predictions) == (64, tokens, 64 * tokens)
@@ -59,7 +59,7 @@ def test_the_stated_model_against_the_formula(text, tokens):
 @pytest.mark.parametrize(("objective", "words"), [("tokens", 51_100), ("cells", 5)])
 def test_a_real_step_against_the_formula(text, objective, words):
     settings = replace(TINY, objective=objective, layers=2, vocabulary=51_100, smooth_numbers=False)
-    cost = step_cost(MaskedLM(text, settings), VALUES)
+    cost = SimpleNamespace(**step_cost(MaskedLM(text, settings), VALUES))
     assert cost.parameters == parameters_by_formula(settings, 51_100)
     assert (cost.batch, cost.tokens) == (5, 64)
     assert 0 < cost.predictions < 5 * 64 / 2
@@ -67,7 +67,8 @@ def test_a_real_step_against_the_formula(text, objective, words):
 
 
 def test_the_papers_carbon_arithmetic():
-    assert footprint(6.17, 541.33) == pytest.approx({"kwh": 6.17, "co2_g": 3_339, "car_km": 31.06}, rel=5e-4)
+    run = energy([Usage(kwh=6.17)], 541.33)["run"]
+    assert run == pytest.approx({"epochs": 1, "kwh": 6.17, "co2_g": 3_339, "car_km": 31.06}, rel=5e-4)
 
 
 @pytest.mark.parametrize("config", ["", ONLINE_CONFIG])

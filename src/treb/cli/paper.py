@@ -12,6 +12,8 @@ import typer
 from treb.cli.options import Device, TableArgument
 from treb.cli.terminal import say, show_table
 from treb.errors import TrebError, require_extra
+from treb.util.permissions import Access
+from treb.util.progress import progress_bar
 from treb.util.wording import counted
 
 if TYPE_CHECKING:
@@ -63,10 +65,9 @@ def paper(
     from treb.study.run import Run
 
     settings = replace(PRESETS[preset], epochs=epochs or PRESETS[preset].epochs)
-    run, folder = Run(data, settings, seed, pick_device(device)), StudyFolder(output)
-    folder.prepare(resume)
-    if folder.checkpoint.exists():
-        run.resume(folder.checkpoint, epochs)
+    run, folder = Run(data, settings, seed, pick_device(device)), StudyFolder(output, Access.of(table))
+    folder.open(run, resume, epochs)
+    if run.history:
         say(f"Resuming after epoch {len(run.history)} of {run.epochs}.")
     if run.epochs_left:
         _announce(run, preset, PRESETS[preset].epochs)
@@ -89,16 +90,13 @@ def _announce(run: "Run", preset: Preset, full_epochs: int) -> None:
 
 
 def _train(run: "Run", folder: "StudyFolder") -> None:
-    from treb.util.progress import progress_bar
-
     to_go = run.epochs_left
     with progress_bar("auto", "Training") as progress:
         while run.epochs_left:
             epoch = run.advance(
                 lambda share_of_epoch: progress(1 - (run.epochs_left - share_of_epoch) / to_go)
             )
-            with folder.writing():
-                run.save(folder.checkpoint)
+            folder.save(run)
             print(  # unlike `say`, it goes above the progress bar
                 f"Epoch {len(run.history)} of {run.epochs}: loss {epoch.training_loss:.3f}, "
                 f"validation {epoch.validation_loss:.3f}, {format_duration(epoch.usage.seconds)}",

@@ -5,9 +5,10 @@ Only matrix products count as operations, and a multiply-accumulate is two FLOPs
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,29 +23,18 @@ from treb.engines.paper.text import RowText
 from treb.util.arrays import FloatArray
 
 CAR_GRAMS_PER_KM = 107.5  # of CO2, at which the paper's 3,339 g are its 31.06 km
+PROJECTED_EPOCHS = (50, 500)
 POWER_METERS = ("rapl", "power gadget", "windows emi", "applesilicon")  # in CodeCarbon's names for a CPU
 
 
-@dataclass(frozen=True)
-class Cost:
-    parameters: int
-    batch: int
-    tokens: int  # per row
-    predictions: int  # the batch's positions that get logits
-    forward_macs: int
-    forward_flops: int
-    forward_backward_macs: int
-    forward_backward_flops: int
-
-
-def step_cost(network: MaskedLM, values: FloatArray) -> Cost:
+def step_cost(network: MaskedLM, values: FloatArray) -> dict[str, int]:
     """Count one batch as it is trained, with logits at the masked positions only."""
     batch = values[: network.settings.batch]
     rng = np.random.default_rng(0)
     return _count(network, len(batch), len(network.text), lambda: masked_losses(network, batch, rng))
 
 
-def stated_cost(text: RowText, tokens: int) -> Cost:
+def stated_cost(text: RowText, tokens: int) -> dict[str, int]:
     """Count one batch of the paper's stated model, with logits at every position as in the paper."""
     with torch.device("meta"):  # shapes without numbers, so that counting takes no time
         model = RobertaForMaskedLM(roberta_config(text, PAPER))
@@ -52,7 +42,7 @@ def stated_cost(text: RowText, tokens: int) -> Cost:
     return _count(model, PAPER.batch, tokens, lambda: model(input_ids=ids).logits.flatten(0, 1))
 
 
-def _count(model: nn.Module, batch: int, tokens: int, predict: Callable[[], Tensor]) -> Cost:
+def _count(model: nn.Module, batch: int, tokens: int, predict: Callable[[], Tensor]) -> dict[str, int]:
     model.eval()
     # The counter knows no formula for a CPU's fused attention, and would take it for 0.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
@@ -61,8 +51,16 @@ def _count(model: nn.Module, batch: int, tokens: int, predict: Callable[[], Tens
         predictions.sum().backward()  # type: ignore[no-untyped-call]
         both = counter.get_total_flops()
     model.zero_grad()
-    parameters = sum(weight.numel() for weight in model.parameters())
-    return Cost(parameters, batch, tokens, len(predictions), forward // 2, forward, both // 2, both)
+    return {
+        "parameters": sum(weight.numel() for weight in model.parameters()),
+        "batch": batch,
+        "tokens": tokens,  # per row
+        "predictions": len(predictions),  # the batch's positions that get logits
+        "forward_macs": forward // 2,
+        "forward_flops": forward,
+        "forward_backward_macs": both // 2,
+        "forward_backward_flops": both,
+    }
 
 
 @dataclass
@@ -84,7 +82,7 @@ def metered() -> Iterator[Usage]:
         emissions_endpoint=None,
         live_output_file=None,
         cloud_provider=None,
-        force_carbon_intensity_g_co2e_kwh=0,  # so that it asks no grid; `footprint` applies the real one
+        force_carbon_intensity_g_co2e_kwh=0,  # so that it asks no grid; `energy` applies the real one
         tracking_mode="process",
         allow_multiple_runs=True,
         log_level="critical",
@@ -103,6 +101,25 @@ def metered() -> Iterator[Usage]:
     usage.cpu_measured = any(meter in hardware for meter in POWER_METERS)
 
 
-def footprint(kwh: float, carbon_intensity: float) -> dict[str, float]:
-    grams = kwh * carbon_intensity
-    return {"kwh": kwh, "co2_g": grams, "car_km": grams / CAR_GRAMS_PER_KM}
+def energy(usages: Sequence[Usage], carbon_intensity: float) -> dict[str, Any]:
+    """Sum up the usage of a run's epochs, and project it to longer runs."""
+
+    def footprint(epochs: int) -> dict[str, float]:
+        kwh = sum(usage.kwh for usage in usages) * epochs / len(usages)
+        grams = kwh * carbon_intensity
+        return {"epochs": epochs, "kwh": kwh, "co2_g": grams, "car_km": grams / CAR_GRAMS_PER_KM}
+
+    cpu_measured = all(usage.cpu_measured for usage in usages)
+    gpu_measured = all(usage.gpu_measured for usage in usages)
+    power_without_cpu = "partly measured" if gpu_measured else "estimated"
+    return {
+        "power": "measured" if cpu_measured else power_without_cpu,
+        "cpu_measured": cpu_measured,
+        "gpu_measured": gpu_measured,
+        "seconds": sum(usage.seconds for usage in usages),
+        "cpu_seconds": sum(usage.cpu_seconds for usage in usages),
+        "carbon_intensity_g_per_kwh": carbon_intensity,
+        "car_g_per_km": CAR_GRAMS_PER_KM,
+        "run": footprint(len(usages)),
+        "projected": [footprint(epochs) for epochs in PROJECTED_EPOCHS],
+    }

@@ -4,9 +4,10 @@ import json
 import platform
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,13 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from treb.engines.paper.text import MAX_TOKENS
 from treb.errors import TrebError
-from treb.io.spool import open_working_file
-from treb.study.cost import CAR_GRAMS_PER_KM, Usage, footprint, stated_cost, step_cost
-from treb.study.run import METHODS, ROW_STRIDE, Run, ablation, baseline_fillers
-from treb.util.atomic import atomic_path
+from treb.study.cost import energy, stated_cost, step_cost
+from treb.study.run import METHODS, ROW_STRIDE, Run, ablation, baseline_fills
+from treb.util.atomic import atomic_path, check_writable
+from treb.util.permissions import OPEN, Access
 from treb.util.wording import format_number
 
 MAX_HEAT_MAP_EPOCHS = 35
-PROJECTED_EPOCHS = (50, 500)
 
 DPI = 100
 BRIGHTEST_QUANTILE = 0.98  # or one outlier would leave all the others black
@@ -36,13 +36,14 @@ CHECKPOINT, RESULTS, PAGE, LOSS = "checkpoint.pt", "results.json", "index.html",
 
 
 def gather_results(run: Run, table: str, preset: str, carbon_intensity: float) -> dict[str, Any]:
-    data, trainer, network = run.data, run.trainer, run.trainer.network
+    data, trainer, network, device = run.data, run.trainer, run.trainer.network, run.trainer.device
+    device_name = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} CPU"
     return {
         "table": table,
         "preset": preset,
         "settings": asdict(replace(trainer.settings, epochs=run.epochs)),
         "seed": trainer.seed,
-        "device": _device_name(trainer.device),
+        "device": device_name,
         "split": {
             "training_rows": len(data.training_rows),
             "validation_rows": len(data.validation_rows),
@@ -54,36 +55,14 @@ def gather_results(run: Run, table: str, preset: str, carbon_intensity: float) -
             "training": [epoch.training_loss for epoch in run.history],
             "validation": [epoch.validation_loss for epoch in run.history],
         },
-        "ablation": ablation(data, network, baseline_fillers(data, trainer.seed, str(trainer.device))),
+        "ablation": ablation(data, network, baseline_fills(data, trainer.seed, str(device))),
         "compute": {
-            "this_run": asdict(step_cost(network, data.training)),
-            "stated_model": asdict(stated_cost(network.text, len(network.text))),
-            "stated_model_padded": asdict(stated_cost(network.text, MAX_TOKENS)),
+            "this_run": step_cost(network, data.training),
+            "stated_model": stated_cost(network.text, len(network.text)),
+            "stated_model_padded": stated_cost(network.text, MAX_TOKENS),
         },
         "energy": energy([epoch.usage for epoch in run.history], carbon_intensity),
         "heat_maps": _heat_maps(run),
-    }
-
-
-def energy(usages: Sequence[Usage], carbon_intensity: float) -> dict[str, Any]:
-    kwh = sum(usage.kwh for usage in usages)
-    cpu_measured = all(usage.cpu_measured for usage in usages)
-    gpu_measured = all(usage.gpu_measured for usage in usages)
-
-    def footprint_of(epochs: int) -> dict[str, float]:
-        return {"epochs": epochs, **footprint(kwh * epochs / len(usages), carbon_intensity)}
-
-    power_without_cpu = "partly measured" if gpu_measured else "estimated"
-    return {
-        "power": "measured" if cpu_measured else power_without_cpu,
-        "cpu_measured": cpu_measured,
-        "gpu_measured": gpu_measured,
-        "seconds": sum(usage.seconds for usage in usages),
-        "cpu_seconds": sum(usage.cpu_seconds for usage in usages),
-        "carbon_intensity_g_per_kwh": carbon_intensity,
-        "car_g_per_km": CAR_GRAMS_PER_KM,
-        "run": footprint_of(len(usages)),
-        "projected": [footprint_of(epochs) for epochs in PROJECTED_EPOCHS],
     }
 
 
@@ -101,10 +80,6 @@ def _heat_maps(run: Run) -> list[dict[str, Any]]:
         }
         for index, column in run.data.studied.items()
     ]
-
-
-def _device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"{platform.machine()} CPU"
 
 
 def heat_map(errors: Mapping[str, Any]) -> Figure:
@@ -162,45 +137,44 @@ def save_figure(figure: Figure, path: Path) -> None:
 @dataclass(frozen=True)
 class StudyFolder:
     path: Path
+    access: Access = OPEN  # the table's, since the checkpoint and the results hold some of its values
 
-    @property
-    def checkpoint(self) -> Path:
-        return self.path / CHECKPOINT
-
-    def prepare(self, resume: bool) -> None:
-        """Make the folder, and check before any training that writing to it will work and lose nothing."""
-        with self.writing():
-            if self.checkpoint.exists():
-                if not resume:
-                    raise TrebError(f"{self.path} holds a run. Add --resume, or name another folder with -o.")
-            else:
-                for pattern in (RESULTS, PAGE, LOSS, "heatmap_*.png"):
-                    if existing := next(self.path.glob(pattern), None):
-                        raise TrebError(
-                            f"{existing} exists, and would be replaced. Name another folder with -o."
-                        )
+    def open(self, run: Run, resume: bool, epochs: int | None) -> None:
+        """Make the folder or load its checkpoint, and check that writing will work and lose nothing."""
+        if (self.path / CHECKPOINT).exists():
+            if not resume:
+                raise TrebError(f"{self.path} holds a run. Add --resume, or name another folder with -o.")
+            run.resume(self.path / CHECKPOINT, epochs)
+        else:
+            for pattern in (RESULTS, PAGE, LOSS, "heatmap_*.png"):
+                if existing := next(self.path.glob(pattern), None):
+                    raise TrebError(f"{existing} exists, and would be replaced. Name another folder with -o.")
+        with self._reporting_failure():
             self.path.mkdir(parents=True, exist_ok=True)
-            open_working_file(self.path).close()
+            check_writable(self.path / CHECKPOINT, self.access)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise TrebError(f"Cannot write to the folder {self.path}: {error.strerror or error}.") from None
+    def save(self, run: Run) -> None:
+        self._write(CHECKPOINT, run.save)
 
     def publish(self, results: Mapping[str, Any]) -> None:
         # JSON has no NaN, so read it back as null.
         results = json.loads(json.dumps(results), parse_constant=lambda name: None)
-        figures = {errors["file"]: heat_map(errors) for errors in results["heat_maps"]}
-        figures[LOSS] = loss_curves(results["loss"])
-        with self.writing():
-            for name, text in {RESULTS: json.dumps(results, indent=1), PAGE: _page(results)}.items():
-                with atomic_path(self.path / name) as partial:
-                    partial.write_text(text, encoding="utf-8")
-            for name, figure in figures.items():
-                with atomic_path(self.path / name) as partial:
-                    save_figure(figure, partial)
+        self._write(RESULTS, lambda path: path.write_text(json.dumps(results, indent=1), encoding="utf-8"))
+        self._write(PAGE, lambda path: path.write_text(_page(results), encoding="utf-8"))
+        self._write(LOSS, partial(save_figure, loss_curves(results["loss"])))
+        for errors in results["heat_maps"]:
+            self._write(errors["file"], partial(save_figure, heat_map(errors)))
+
+    def _write(self, name: str, write: Callable[[Path], object]) -> None:
+        with self._reporting_failure(), atomic_path(self.path / name, self.access) as path:
+            write(path)
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise TrebError(f"Cannot write to the folder {self.path}: {error.strerror or error}.") from None
 
 
 def _page(results: Mapping[str, Any]) -> str:

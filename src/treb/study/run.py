@@ -9,7 +9,6 @@ import pickle
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from treb.engines.paper.network import EpochTrainer, MaskedLM, PaperSettings
 from treb.engines.paper.text import RowText
 from treb.engines.protocol import asking_for
 from treb.errors import TrebError
+from treb.evaluation.baselines import lightgbm
 from treb.evaluation.scoring import CodedTable
 from treb.evaluation.task import Task
 from treb.imputer import Imputer
@@ -30,12 +30,9 @@ from treb.study.cost import Usage, metered
 from treb.study.data import StudyData
 from treb.table.schema import Column
 from treb.util.arrays import FloatArray
-from treb.util.atomic import atomic_path
 
 ROW_STRIDE = 25  # the heat maps follow every 25th validation row
 MAX_TIMING_STEPS, MAX_TIMING_SECONDS = 3, 5  # spent on estimating how long an epoch takes
-
-Filler = Callable[[int], FloatArray]  # a column's fills, when it is blanked in every validation row
 
 METHODS = {
     "likeliest_token": "TREB, likeliest token",
@@ -96,7 +93,7 @@ class Run:
             "trainer": self.trainer.state(),
             "history": [asdict(epoch) for epoch in self.history],
         }
-        with atomic_path(path) as partial, partial.open("wb") as file:
+        with path.open("wb") as file:
             torch.save(saved, file)
 
     def resume(self, path: Path, epochs: int | None) -> None:
@@ -145,73 +142,46 @@ def cell_errors(column: Column, fills: FloatArray, truth: FloatArray) -> FloatAr
     return np.sign(distance.round()) if column.labels else distance
 
 
-def baseline_fillers(data: StudyData, seed: int, device: str) -> dict[str, Filler]:
-    fillers: dict[str, Filler] = {"median_fill": partial(median_fill, data)}
-    if find_spec("lightgbm") and len(data.variables) > 1:
-        fillers["lightgbm"] = partial(lightgbm_fill, data, seed)
-    return fillers | {"cells": cells_filler(data, seed, device)}
-
-
-def median_fill(data: StudyData, index: int) -> FloatArray:
-    """Fill with the median, or the commonest label."""
-    return np.full(len(data.validation_rows), _with_column_blanked(data, index).constant_fills[index])
-
-
-def lightgbm_fill(data: StudyData, seed: int, index: int) -> FloatArray:
-    """Fill with LightGBM, minimising the absolute error, since the other methods fill with medians."""
-    from treb.evaluation.baselines import lightgbm
-
-    table = _with_column_blanked(data, index)
-    if not table.varies[index] or table.varies.sum() < 2:
-        return median_fill(data, index)
-    task = Task(table, [index], seed=seed, threads=torch.get_num_threads())
-    return np.asarray(task.to_table_units(lightgbm(task))[data.validation_rows, index])
-
-
-def _with_column_blanked(data: StudyData, index: int) -> CodedTable:
-    values = data.values.copy()
-    values[data.validation_rows, index] = np.nan
-    return CodedTable(values, np.array([bool(column.labels) for column in data.schema.engine_columns]))
-
-
-def cells_filler(data: StudyData, seed: int, device: str) -> Filler:
-    """Fit treb's default engine at its default settings."""
-    kinds = {
-        str(index): "category" if variable.labels else "number"
-        for index, variable in enumerate(data.variables)
-    }
-
-    def as_table(values: FloatArray) -> pa.Table:
-        return pa.table(list(values.T), names=list(kinds))
-
+def baseline_fills(data: StudyData, seed: int, device: str) -> dict[int, dict[str, FloatArray]]:
+    """Return, by column and method, the other imputers' fills of the column in the validation rows."""
+    is_label = np.array([bool(column.labels) for column in data.schema.engine_columns])
+    kinds = {str(index): "category" if each.labels else "number" for index, each in enumerate(data.variables)}
     imputer = Imputer(columns=kinds, structural="fill", random_state=seed, device=device)
-    imputer.fit(as_table(data.training))
+    imputer.fit(pa.table(list(data.training.T), names=list(kinds)))
+    by_column, rows = {}, data.validation_rows
+    for index in data.studied:
+        table = CodedTable(data.values.copy(), is_label)
+        table.values[rows, index] = np.nan
+        fills = by_column[index] = {"median_fill": np.full(len(rows), table.constant_fills[index])}
+        if find_spec("lightgbm") and len(kinds) > 1:
+            fills["lightgbm"] = fills["median_fill"]
+            if table.varies[index] and table.varies.sum() > 1:
+                task = Task(table, [index], seed=seed, threads=torch.get_num_threads())
+                fills["lightgbm"] = task.to_table_units(lightgbm(task))[rows, index]
+        blanked = pa.table(list(table.values[rows].T), names=list(kinds))
+        fills["cells"] = np.asarray(imputer.transform(blanked).column(index), float)
+    return by_column
 
-    def fill(index: int) -> FloatArray:
-        blanked = data.validation.copy()
-        blanked[:, index] = np.nan
-        return np.asarray(imputer.transform(as_table(blanked)).column(index), float)
 
-    return fill
-
-
-def ablation(data: StudyData, network: MaskedLM, fillers: Mapping[str, Filler]) -> dict[str, Any]:
-    columns: list[dict[str, Any]] = []
+def ablation(
+    data: StudyData, network: MaskedLM, baselines: Mapping[int, dict[str, FloatArray]]
+) -> dict[str, Any]:
+    columns = []
+    ratios: dict[str, list[float]] = {}  # by method, its error over the median fill's, unless that is 0
     for index, column in data.studied.items():
-        truth = data.validation[:, index]
+        truth, measure = data.validation[:, index], "share_wrong" if column.labels else "mae"
         likeliest, median = fill_column(network, data.validation, index)
-        fills = {"likeliest_token": likeliest, "distribution_median": median}
-        fills |= {method: fill(index) for method, fill in fillers.items()}
+        fills = {"likeliest_token": likeliest, "distribution_median": median} | baselines[index]
+        errors = {method: score(column, filled, truth) for method, filled in fills.items()}
+        cells = int((~np.isnan(truth)).sum())
         columns.append(
-            {
-                "index": index,
-                "name": column.name,
-                "measure": "share_wrong" if column.labels else "mae",
-                "cells": int((~np.isnan(truth)).sum()),
-                "errors": {method: score(column, filled, truth) for method, filled in fills.items()},
-            }
+            {"index": index, "name": column.name, "measure": measure, "cells": cells, "errors": errors}
         )
-    relative = {method: _relative_error(columns, method) for method in columns[0]["errors"]}
+        for method, error in errors.items():
+            ratios.setdefault(method, [])
+            if baseline := errors["median_fill"][measure]:
+                ratios[method].append(error[measure] / baseline)
+    relative = {method: float(np.mean(each)) if each else None for method, each in ratios.items()}
     return {"columns": columns, "relative_to_median_fill": relative}
 
 
@@ -222,13 +192,3 @@ def score(column: Column, fills: FloatArray, truth: FloatArray) -> dict[str, flo
     if column.labels:
         return {"share_wrong": mean}
     return {"mae": mean, "rmse": float(np.hypot.reduce(errors / np.sqrt(len(errors))))}
-
-
-def _relative_error(columns: list[dict[str, Any]], method: str) -> float | None:
-    """Return the mean over columns of a method's error divided by the median fill's, unless that is 0."""
-    ratios = [
-        column["errors"][method][column["measure"]] / baseline
-        for column in columns
-        if (baseline := column["errors"]["median_fill"][column["measure"]])
-    ]
-    return float(np.mean(ratios)) if ratios else None

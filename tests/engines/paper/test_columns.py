@@ -1,24 +1,26 @@
 import numpy as np
 import pytest
 
-from treb.engines.paper.text import ColumnCodec, Scale
+from treb.engines.paper.text import ColumnCodec
 
 LARGEST = np.finfo(float).max
+ALL_CODES = np.arange(10_000)
+TEN_TO_TWENTY = ColumnCodec((10, 20), ALL_CODES)
 
 
 def test_a_number_is_scaled_and_rounded_to_four_decimals():
-    assert Scale(10, 20).codes(np.array([10, 12.349, 12.34949, 12.34951])).tolist() == [0, 2349, 2349, 2350]
+    assert TEN_TO_TWENTY.codes(np.array([10, 12.349, 12.34949, 12.34951])).tolist() == [0, 2349, 2349, 2350]
 
 
 def test_the_maximum_and_what_lies_outside_are_clipped():
-    assert Scale(10, 20).codes(np.array([20, 1e308, -1e308])).tolist() == [9999, 9999, 0]
+    assert TEN_TO_TWENTY.codes(np.array([20, 1e308, -1e308])).tolist() == [9999, 9999, 0]
 
 
 @pytest.mark.parametrize(("low", "high"), [(-3, 8), (1e-300, 9e-300), (-1e300, 1e300), (-LARGEST, LARGEST)])
 def test_every_code_survives_the_round_trip(low, high):
-    scale, codes = Scale(low, high), np.arange(10_000)
+    column = ColumnCodec((low, high), ALL_CODES)
     with np.errstate(over="raise", invalid="raise"):
-        assert (scale.codes(scale.values(codes)) == codes).all()
+        assert (column.codes(column.candidate_values()) == ALL_CODES).all()
 
 
 def test_a_constant_comes_back_exactly():

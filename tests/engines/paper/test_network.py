@@ -80,7 +80,8 @@ def test_a_real_blank_has_no_loss(text, objective, words):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_training_works_under_bfloat16(text, objective, monkeypatch):
-    monkeypatch.setattr("treb.engines.paper.network._has_bfloat16", lambda device: True)
+    in_bfloat16 = torch.autocast("cpu", torch.bfloat16)
+    monkeypatch.setattr("treb.engines.paper.network.mixed_precision", lambda device, enabled: in_bfloat16)
     trainer = EpochTrainer(text, replace(TINY, objective=objective, smooth_numbers=False, warm_up=1), 0, CPU)
     dtypes = set()
     trainer.network.masked_lm.lm_head.dense.register_forward_hook(lambda _, __, out: dtypes.add(out.dtype))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -45,7 +47,8 @@ def test_a_row_survives_the_round_trip_through_tokens():
     assert ids.shape == (30, 64)
     for cells, column, words in zip(values.T, text.columns, ids[:, text.slots].T, strict=True):
         codes = np.array([int(text.tokenizer.id_to_token(word)) for word in words])
-        assert column.scale.values(codes) == pytest.approx(cells, abs=1.01e-4 * np.ptp(cells))
+        read_back = replace(column, candidates=codes).candidate_values()
+        assert read_back == pytest.approx(cells, abs=1.01e-4 * np.ptp(cells))
 
 
 def test_each_label_of_each_column_has_a_token_of_its_own(mixed):

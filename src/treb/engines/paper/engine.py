@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -44,6 +44,7 @@ class PaperEngine:
     passes: int = 200
     min_steps: int = 800
     max_steps: int = 4_000
+    name: ClassVar[str] = "paper"
 
     @classmethod
     def for_effort(cls, effort: str) -> Self:
@@ -52,10 +53,6 @@ class PaperEngine:
             "normal": cls(),
             "best": cls(replace(FOR_TABLES, layers=3), passes=400, min_steps=1_600, max_steps=16_000),
         }[effort]
-
-    @property
-    def name(self) -> str:
-        return "paper"
 
     def hold_out(self, rows: int, columns: int) -> HoldOut:
         return HoldOut(members=1, share=HELD_OUT_SHARE)
@@ -68,17 +65,14 @@ class PaperEngine:
         trainer = EpochTrainer(text, settings, training.seed, pick_device(training.device))
         self._train(trainer, training, visible, held_out)
 
-        def with_held_out_forecasts(model: "PaperModel") -> Fitted:
+        def as_fitted(network: MaskedLM) -> Fitted:
+            model = PaperModel(network)
             predictor = with_exclusions(partial(RowByRow, model), visible, training.excluded)
             return Fitted(model, predictor.forecast(np.arange(len(visible)), held_out))
 
-        fitted = with_held_out_forecasts(PaperModel(trainer.network))
-        if training.sharing:
-            fitted = replace(
-                fitted,
-                shareable=with_held_out_forecasts(PaperModel(_without_rare_words(trainer.network, training))),
-            )
-        return fitted
+        fitted = as_fitted(trainer.network)
+        shareable = as_fitted(_without_rare_words(trainer.network, training)) if training.sharing else None
+        return replace(fitted, shareable=shareable)
 
     def _train(
         self, trainer: EpochTrainer, training: Training, visible: FloatArray, held_out: BoolArray
@@ -190,10 +184,8 @@ class PaperModel:
 
     def snapshot(self) -> Snapshot:
         text = self._network.text
-        settings = {
-            "network": asdict(self._network.settings),
-            "columns": [column.to_json() for column in text.columns],
-        }
+        columns = [{"scale": column.scale, "own": column.candidates.tolist()} for column in text.columns]
+        settings = {"network": asdict(self._network.settings), "columns": columns}
         weights = {
             name: weight.detach().float().cpu().numpy() for name, weight in self._network.named_parameters()
         }
@@ -204,9 +196,8 @@ class PaperModel:
     def restore(cls, snapshot: Snapshot, device: str = "auto") -> Self:
         try:
             tokenizer = Tokenizer.from_buffer(snapshot.weights["tokenizer"].tobytes())
-            text = RowText(
-                [ColumnCodec.from_json(saved) for saved in snapshot.settings["columns"]], tokenizer
-            )
+            columns = snapshot.settings["columns"]
+            text = RowText([ColumnCodec(each["scale"], np.array(each["own"])) for each in columns], tokenizer)
             with SeededLayers(seeded_generator(0)), torch.no_grad():
                 network = MaskedLM(text, PaperSettings(**snapshot.settings["network"]))
                 for name, weight in network.named_parameters():

@@ -13,7 +13,7 @@ from torch.nn import functional
 from transformers import RobertaConfig, RobertaForMaskedLM
 
 from treb.engines.paper.text import MAX_TOKENS, STEPS, RowText
-from treb.engines.runtime import SeededLayers, flush_denormals, seeded_generator
+from treb.engines.runtime import SeededLayers, flush_denormals, mixed_precision, seeded_generator
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 POSITIONS = MAX_TOKENS + 2  # RoBERTa counts positions from after the padding id
@@ -200,7 +200,7 @@ class EpochTrainer:
         self.epochs_done = state["epochs_done"]
 
     def _losses(self, values: FloatArray, rng: np.random.Generator) -> Tensor:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=_has_bfloat16(self.device)):
+        with mixed_precision(self.device, enabled=self.device.type == "cuda"):
             return masked_losses(self.network, values, rng)
 
     def _step(self, losses: Tensor, lr: float) -> None:
@@ -216,29 +216,15 @@ class EpochTrainer:
 
 def masked_losses(network: MaskedLM, values: FloatArray, rng: np.random.Generator) -> Tensor:
     """Mask afresh, and give the loss on each masked word. A real blank has no word, and so no loss."""
-    mask = _token_losses if network.settings.objective == "tokens" else _cell_losses
-    return mask(network, values, rng)
-
-
-def _token_losses(network: MaskedLM, values: FloatArray, rng: np.random.Generator) -> Tensor:
-    ids, mask_id = network.text.encode(values), network.text.mask_id
-    masked = (rng.random(ids.shape) < network.settings.mask_share) & (ids != mask_id)
-    masked[:, [0, -1]] = False  # [CLS] and [SEP]
-    logits = network.token_logits(np.where(masked, mask_id, ids), masked)
-    return functional.cross_entropy(logits.float(), network.tensor(ids[masked]), reduction="none")
-
-
-def _cell_losses(network: MaskedLM, values: FloatArray, rng: np.random.Generator) -> Tensor:
+    if network.settings.objective == "tokens":
+        ids, mask_id = network.text.encode(values), network.text.mask_id
+        masked = (rng.random(ids.shape) < network.settings.mask_share) & (ids != mask_id)
+        masked[:, [0, -1]] = False  # [CLS] and [SEP]
+        logits = network.token_logits(np.where(masked, mask_id, ids), masked)
+        return functional.cross_entropy(logits.float(), network.tensor(ids[masked]), reduction="none")
     masked = (rng.random(values.shape) < network.settings.mask_share) & ~np.isnan(values)
     losses = []
     for index, logits in enumerate(network.cell_logits(values, masked)):
         words = network.text.columns[index].nearest_candidate(values[masked[:, index], index])
         losses.append(functional.cross_entropy(logits.float(), network.tensor(words), reduction="none"))
     return torch.cat(losses)
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type != "cuda":
-        return False
-    with torch.cuda.device(device):
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))

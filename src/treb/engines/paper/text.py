@@ -1,9 +1,9 @@
 """A row as text, `column 0: 0.2349, column 1: [c1:2]`, and as that text's token ids."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -27,29 +27,10 @@ MAX_CELL_TOKENS = MAX_TOKENS - 1  # [CLS] takes one token, and [SEP] replaces th
 
 
 @dataclass(frozen=True)
-class Scale:
-    low: float
-    high: float
-
-    def codes(self, values: FloatArray) -> IntArray:
-        """Return codes 0 to 9999. The maximum is clipped, since 1.0000 has the minimum's decimals."""
-        # Halved, because the distance between two finite numbers may overflow.
-        span = self.high / 2 - self.low / 2
-        shares = (values.clip(self.low, self.high) / 2 - self.low / 2) / (span or 1)
-        codes: IntArray = np.rint(shares * STEPS).clip(0, STEPS - 1).astype(np.int64)
-        return codes
-
-    def values(self, codes: IntArray) -> FloatArray:
-        shares = codes / STEPS
-        values: FloatArray = (self.low * (1 - shares) + self.high * shares).clip(self.low, self.high)
-        return values
-
-
-@dataclass(frozen=True)
 class ColumnCodec:
     """Converts one column's values to the codes of its words, and back."""
 
-    scale: Scale | None  # None for labels
+    scale: Sequence[float] | None  # the least and the greatest number, or None for labels
     candidates: IntArray  # the codes that a fill may take, ascending: all labels, or the observed numbers
 
     @classmethod
@@ -57,34 +38,28 @@ class ColumnCodec:
         if labels:
             return cls(None, np.arange(labels))
         observed = values[~np.isnan(values)]
-        scale = Scale(float(observed.min()), float(observed.max()))
-        return cls(scale, np.unique(scale.codes(observed)))
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        return cls(Scale(*saved["scale"]) if saved["scale"] else None, np.array(saved["own"], np.int64))
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "scale": [self.scale.low, self.scale.high] if self.scale else None,
-            "own": self.candidates.tolist(),
-        }
+        codec = cls((float(observed.min()), float(observed.max())), np.arange(STEPS))
+        return replace(codec, candidates=np.unique(codec.codes(observed)))
 
     def codes(self, values: FloatArray) -> IntArray:
-        return self.scale.codes(values) if self.scale else values.astype(np.int64)
+        """A number's code is 0 to 9999. The maximum is clipped, since 1.0000 has the minimum's decimals."""
+        if not self.scale:
+            return values.astype(np.int64)
+        low, high = self.scale
+        # Halved, because the distance between two finite numbers may overflow.
+        shares = (values.clip(low, high) / 2 - low / 2) / (high / 2 - low / 2 or 1)
+        return np.asarray(np.rint(shares * STEPS).clip(0, STEPS - 1), np.int64)
 
     def candidate_values(self) -> FloatArray:
-        return self.scale.values(self.candidates) if self.scale else self.candidates.astype(float)
+        if not self.scale:
+            return self.candidates.astype(float)
+        (low, high), shares = self.scale, self.candidates / STEPS
+        return np.asarray((low * (1 - shares) + high * shares).clip(low, high))
 
     def nearest_candidate(self, values: FloatArray) -> IntArray:
         """Return, for each value, the position of the nearest code in `candidates`."""
         midpoints = (self.candidates[:-1] + self.candidates[1:]) / 2
         return midpoints.searchsorted(self.codes(values))
-
-
-def label_word(column: int, code: int) -> str:
-    """Write a label by its code, so that no user's text can be mistaken for another word."""
-    return f"[c{column}:{code}]"
 
 
 def extended_tokenizer(label_words: Iterable[str] = ()) -> Tokenizer:
@@ -160,14 +135,15 @@ class RowText:
         if np.isnan(value):
             return f"0.{MASK}" if column.scale else MASK
         code = column.codes(np.array([value])).item()
-        return f"0.{NUMBER_WORDS[code]}" if column.scale else label_word(index, code)
+        return f"0.{NUMBER_WORDS[code]}" if column.scale else _label_words(index, column)[code]
 
     def _ids(self, words: Sequence[str]) -> IntArray:
         return np.array([self.tokenizer.token_to_id(word) for word in words])
 
 
 def _label_words(index: int, column: ColumnCodec) -> list[str]:
-    return [] if column.scale else [label_word(index, code) for code in column.candidates]
+    """Write each label by its code, so that no user's text can be mistaken for another word."""
+    return [] if column.scale else [f"[c{index}:{code}]" for code in column.candidates]
 
 
 def _check_width(variables: Sequence[Variable]) -> None:
