@@ -489,22 +489,22 @@ def test_mice_gets_the_outliers_and_no_column_of_stray_entries(treb, in_r, name)
     ]
 
 
-def test_text_and_parquet_are_written_one_copy_at_a_time(treb, survey, monkeypatch):
-    numbered, held = stacked.Stacking.add_numbers, []
+def test_text_parquet_and_feather_are_written_one_copy_at_a_time(treb, survey, monkeypatch):
+    numbered, held = stacked.Stack._add_columns, []
 
     def watched(self, table, number):
         held.append(pa.total_allocated_bytes())
         return numbered(self, table, number)
 
-    monkeypatch.setattr(stacked.Stacking, "add_numbers", watched)
-    for name in ("d.csv", "d.parquet"):
+    monkeypatch.setattr(stacked.Stack, "_add_columns", watched)
+    for name in ("d.csv", "d.parquet", "d.feather", "d.jsonl"):
         held.clear()
         assert treb("impute", "survey.csv", "--draws", "30", "-o", name).status == 0
         assert len(held) == 31
         assert held[-1] - held[5] < survey.stat().st_size
 
 
-@pytest.mark.parametrize(("name", "memory"), [("d.csv", 1e6), ("d.feather", 3e6), ("d.sav", 5e6)])
+@pytest.mark.parametrize(("name", "memory"), [("d.csv", 1e6), ("d.xlsx", 3e6), ("d.sav", 5e6)])
 def test_draws_that_cannot_fit_are_refused_before_training(treb, survey, monkeypatch, name, memory):
     monkeypatch.setattr("treb.engines.create", lambda *settings: pytest.fail("training began"))
     monkeypatch.setattr(limits, "memory_bytes", lambda: memory)

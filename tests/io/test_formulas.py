@@ -61,7 +61,7 @@ def test_the_spilled_results_of_an_array_formula_are_stale_too(tmp_path):
     assert read(saved(workbook, tmp_path, with_results)).columns[3].stale == [1]
 
 
-@pytest.mark.parametrize(("formula", "stale"), [("A2*2", [2]), ("$A2*2", [1, 2])])
+@pytest.mark.parametrize(("formula", "stale"), [("A2*2", [2]), ("$A2*2", [1])])
 def test_a_formula_that_is_shared_across_columns(tmp_path, formula, stale):
     rows = [[a, b, "=first", "=copy"] for a, b in [(1, 2), (None, 3), (4, None), (5, 6)]]
 

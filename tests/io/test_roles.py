@@ -256,5 +256,5 @@ def test_each_row_gets_its_role():
     grid = Grid(cell_lists(cells), np.arange(len(cells)) + 1)
     classifier = RowClassifier(find_header(grid, "line", ReadOptions()))
     end = classifier.find_other_table(grid, is_last=True)
-    roles = classifier.classify(grid, end, follows_gap=False, was_seen=lambda position, cell: False)
+    roles = classifier.classify(grid, end, was_seen=lambda position, cell: False)
     assert roles.tolist() == [role for role, rows in parts for _ in rows]

@@ -12,7 +12,7 @@ from openpyxl.workbook.defined_name import DefinedName
 
 from tests.io.support import filled_with, read, saved_by_libreoffice, write
 from treb.errors import TrebError
-from treb.io.workbook_write import HIGHLIGHT
+from treb.io.workbook_xml import HIGHLIGHT
 
 SHEET = "xl/worksheets/sheet1.xml"
 

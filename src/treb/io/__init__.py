@@ -1,14 +1,14 @@
 """Read a user's file as it was really saved, and write it back unchanged but for its blanks.
 
-Each format is a subclass of `source.Source` in a file of its own, listed in `formats.Format`. A format's file
-is imported only when it is needed, so that a wrong name is refused before Arrow has loaded.
+Each format is a module that `formats.Format` lists. It is imported only when it is needed, so that
+a wrong name is refused before Arrow has loaded.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from treb.errors import TrebError
 from treb.io.formats import (
@@ -37,7 +37,7 @@ def read(path: Path, options: ReadOptions | None = None) -> Source:
     options = options or ReadOptions()
     path = check_input(path, options)
     with reading(path):
-        return _source_class(path).read(path, options)
+        return cast("Source", format_of(path).module.read(path, options))
 
 
 def read_table(path: Path) -> pa.Table:
@@ -59,7 +59,7 @@ def stream(
     from treb.util.progress import no_progress
 
     paths = [check_input(path, options) for path in paths]
-    return _source_class(paths[0]).stream(paths, options, progress or no_progress, are_parts)
+    return list(format_of(paths[0]).module.stream(paths, options, progress or no_progress, are_parts))
 
 
 def can_stream(path: Path) -> bool:
@@ -79,7 +79,7 @@ def exceeds(path: Path, size: Size) -> bool:
         return False
     path = find_table_path(path)
     with reading(path):
-        return _source_class(path).exceeds(path, size)
+        return bool(format_of(path).module.exceeds(path, size))
 
 
 def check_input(path: Path, options: ReadOptions) -> Path:
@@ -101,8 +101,3 @@ def check_input(path: Path, options: ReadOptions) -> Path:
     if options.encoding:
         parse_encoding(options.encoding)
     return path
-
-
-def _source_class(path: Path) -> type[Source]:
-    source_class: type[Source] = format_of(path).import_class()
-    return source_class

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -13,17 +14,16 @@ import pyarrow.compute as pc
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.export import concatenate, index_columns, unmix
+from treb.io.export import index_columns, unmix
 from treb.io.formats import Format, Metadata, format_of
 from treb.io.records import read_unpacked
 from treb.io.source import Source
-from treb.parse.column import ColumnReader, ParsedColumn, is_text, text_of
-from treb.parse.interpret import read_typed_column, sketch_column, text_readers
+from treb.parse.column import TEXT, ColumnReader, ParsedColumn, is_text, text_of
+from treb.parse.interpret import read_typed_column, text_readers, trim
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
 
 FEATHER_BATCH_ROWS = 2**16
-TEXT = pa.large_string()
 
 _CODEC_SIGNATURES = {"lz4": 0x184D2204, "zstd": 0xFD2FB528}  # the first bytes of a compressed buffer
 _MAX_BUFFER_BYTES = 2**48  # a larger number is data that happens to lie before such bytes
@@ -39,6 +39,16 @@ class ReadingPlan:
     ignored: Collection[str]
     constants: Mapping[str, pa.Scalar] = field(default_factory=dict)  # columns from its folders' names
     path: Path | None = None
+
+
+def sketch_texts(types: Mapping[str, pa.DataType], tables: Iterable[pa.Table]) -> dict[str, ColumnSketch]:
+    """Survey the text columns, which are the only ones that must be seen to decide how they are read."""
+    sketches = {name: ColumnSketch() for name, kind in types.items() if kind == TEXT}
+    for table in tables if sketches else ():
+        for name, sketch in sketches.items():
+            if table[name].null_count < len(table):
+                sketch.add(trim(to_computable(table[name])))
+    return sketches
 
 
 def column_readers(
@@ -83,12 +93,9 @@ class ArrowSource(Source):
         limits.check_columns(table.num_columns)
         if not table.num_rows or not table.num_columns:
             raise TrebError("The file has no rows of data.")
-        columns = dict(zip(unique_names(table.column_names), table.columns, strict=True))
-        types = {name: computable_type(cells.type) for name, cells in columns.items()}
-        sketches = {
-            name: sketch_column(to_computable(columns[name])) for name in columns if types[name] == TEXT
-        }
-        readers = column_readers(list(columns), types, sketches, options)
+        names = unique_names(table.column_names)
+        types = dict(zip(names, map(computable_type, table.schema.types), strict=True))
+        readers = column_readers(names, types, sketch_texts(types, [table.rename_columns(names)]), options)
         plan = ReadingPlan(table.schema, types, readers, {*index_columns(table.schema), *ignored}, path=path)
         return cls(table, plan, metadata)
 
@@ -123,33 +130,31 @@ class ArrowSource(Source):
 
 
 class FeatherSource(ArrowSource):
-    """A Feather file, which is written back with its schema, its metadata and its compression."""
-
-    r_reader = "arrow::read_feather({})"
-
-    @classmethod
-    def read(cls, path: Path, options: ReadOptions) -> Source:
-        data = read_unpacked(path)
-        sizes = {codec: _declared_bytes(data, signature) for codec, signature in _CODEC_SIGNATURES.items()}
-        limits.check_expansion(sum(sizes.values()), len(data))
-        open_table = pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream
-        with open_table(data) as file:
-            table = file.read_all()
-        table.validate(full=True)  # Arrow trusts a file's offsets
-        text_bytes = sum(count_text_bytes(chunk) for column in table.columns for chunk in column.chunks)
-        limits.check_expansion(max(text_bytes, table.num_rows * table.num_columns), len(data))
-        codec = max(sizes, key=sizes.__getitem__) if any(sizes.values()) else ""
-        return cls.from_table(table, Metadata(Format.FEATHER, feather_compression=codec), options, path)
-
     def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
         [(_, table)] = filled
-        self.write_new([self.completed(table).cast(self._plan.schema)], name, target, self.metadata)
+        write([self.completed(table).cast(self._plan.schema)], name, target, self.metadata)
 
-    @classmethod
-    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
-        table = to_storable(concatenate(pieces), metadata).unify_dictionaries()
-        options = pa.ipc.IpcWriteOptions(compression=metadata.feather_compression or None)
-        with pa.ipc.new_file(str(target), table.schema, options=options) as writer:
+
+def read(path: Path, options: ReadOptions) -> Source:
+    data = read_unpacked(path)
+    sizes = {codec: _declared_bytes(data, signature) for codec, signature in _CODEC_SIGNATURES.items()}
+    limits.check_expansion(sum(sizes.values()), len(data))
+    table = (pa.ipc.open_file if data.startswith(b"ARROW1") else pa.ipc.open_stream)(data).read_all()
+    table.validate(full=True)  # Arrow trusts a file's offsets
+    text_bytes = sum(count_text_bytes(chunk) for column in table.columns for chunk in column.chunks)
+    limits.check_expansion(max(text_bytes, table.num_rows * table.num_columns), len(data))
+    codec = max(sizes, key=sizes.__getitem__) if any(sizes.values()) else ""
+    return FeatherSource.from_table(table, Metadata(Format.FEATHER, feather_compression=codec), options, path)
+
+
+def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+    tables = (to_storable(table, metadata) for table in pieces)
+    first = next(tables)
+    if "dictionary" in str(first.schema.types).lower():  # a file has one list of labels for a category
+        first = pa.concat_tables([first, *tables]).unify_dictionaries()
+    options = pa.ipc.IpcWriteOptions(compression=metadata.feather_compression or None)
+    with pa.ipc.new_file(str(target), first.schema, options=options) as writer:
+        for table in chain([first], tables):
             writer.write_table(table, FEATHER_BATCH_ROWS)
 
 
@@ -198,10 +203,7 @@ def to_computable(column: pa.ChunkedArray) -> pa.Array:
 
 
 def computable_type(kind: pa.DataType) -> pa.DataType:
-    """Return a type that Arrow can compute with, for the same values.
-
-    Few kernels take the string views that Polars writes, and one array of plain strings holds only 2 GB.
-    """
+    """Return a type that Arrow can compute with, for the same values. Few kernels take Polars' views."""
     return TEXT if pa.types.is_string(kind) else _without_views(kind)
 
 

@@ -1,7 +1,6 @@
 """Delimited text. It is written back by splicing the fills into the bytes that were read."""
 
 import io
-import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,9 +13,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.io import limits
-from treb.io.draws import MICE, Modelled, RScript, r_string
-from treb.io.export import BATCH_ROWS, decode, is_numeric, move_index_first, to_text
-from treb.io.formats import Format, Metadata, TextStyle, extension, format_of, write_bytes
+from treb.io.draws import Modelled
+from treb.io.export import BATCH_ROWS, escape_formulas, is_numeric, move_index_first, to_text
+from treb.io.formats import (
+    Format,
+    Metadata,
+    TextStyle,
+    extension,
+    format_of,
+    is_tabbed,
+    open_bytes,
+    text_style,
+    write_bytes,
+)
 from treb.io.layout import find_layout
 from treb.io.records import (
     Block,
@@ -24,21 +33,17 @@ from treb.io.records import (
     Records,
     detect_codec,
     encoding_sample,
-    open_text_bytes,
     read_unpacked,
     unpacked_size,
 )
 from treb.io.source import GridSource, Source, Stream, reading
-from treb.parse.column import is_text, matches, mix_with_texts, to_mask, with_nulls
+from treb.parse.column import TEXT, matches, to_mask, with_nulls
 from treb.parse.interpret import choose_readers
 from treb.parse.options import ReadOptions
 from treb.util.notice import Notice, NoticeKind
 from treb.util.progress import Progress, no_progress
 
 STYLE_EXAMPLES = 20  # the observed cells of a column that decide how its fills are quoted and indented
-
-_LIKE_A_FORMULA = "(?s)^ *[-=+@\t\r]."
-_SIGNED_NUMBER = "^ *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *$"
 
 Edit = tuple[int, int, str]  # the start and end of the text to replace, and what with
 
@@ -60,6 +65,19 @@ def _cannot_be_indented(field: str, dialect: Dialect) -> bool:
     return field.startswith(dialect.quote) and dialect.delimiter != " "
 
 
+def read(path: Path, options: ReadOptions) -> Source:
+    return DelimitedFile(path, options, whole=True).whole
+
+
+def stream(paths: Sequence[Path], options: ReadOptions, progress: Progress, are_parts: bool) -> list[Stream]:
+    with reading(paths[0]):
+        return [DelimitedFile(paths[0], options, progress=progress)]
+
+
+def exceeds(path: Path, size: limits.Size) -> bool:
+    return unpacked_size(path, size.text_bytes) > size.text_bytes
+
+
 class DelimitedFile(Stream):
     """What holds for all of a text file. One that is read `whole` is kept in memory, as a single block."""
 
@@ -71,7 +89,7 @@ class DelimitedFile(Stream):
         super().__init__(path)
         self.options = options
         data = read_unpacked(path) if whole else encoding_sample(path)
-        opener = partial(io.BytesIO, data) if whole else partial(open_text_bytes, path)
+        opener = partial(io.BytesIO, data) if whole else partial(open_bytes, path)
         self.records = Records(opener, detect_codec(data, options.encoding), options.delimiter)
         self._kept_blocks = list(self.records.blocks()) if whole else []
         self.outline = find_layout(lambda: (block.grid for block in self._blocks(progress)), "line", options)
@@ -114,9 +132,7 @@ class DelimitedFile(Stream):
                 break
         return {name: max(seen, key=seen.count, default=FieldStyle()) for name, seen in examples.items()}
 
-    def _columns_kept_as_text(self, name: Path, modelled: Modelled) -> set[str]:
-        if format_of(name) is Format.TEXT:
-            return set()
+    def inexact_columns(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
         # This takes a pass of its own, since the last cell may decide a column's type.
         return {column for chunk in self.chunks() for column in chunk.inexact_columns(modelled)}
 
@@ -133,31 +149,15 @@ class DelimitedSource(GridSource):
         self._dialect = file.records.dialect
         self._example_starts: dict[int, list[int]] = {}  # of the fields, by row; a wide row is slow to split
 
-    @classmethod
-    def read(cls, path: Path, options: ReadOptions) -> Source:
-        return DelimitedFile(path, options, whole=True).whole
-
-    @classmethod
-    def stream(
-        cls, paths: Sequence[Path], options: ReadOptions, progress: Progress, are_parts: bool
-    ) -> Sequence[Stream]:
-        [path] = paths
-        with reading(path):
-            return [DelimitedFile(path, options, progress=progress)]
-
-    @classmethod
-    def exceeds(cls, path: Path, size: limits.Size) -> bool:
-        return unpacked_size(path, size.text_bytes) > size.text_bytes
-
     # Writing the file back
 
     def writes_back(self, name: Path) -> bool:
         # A .csv may have any delimiter, so only a change from or to .tsv asks for another.
         if format_of(name) is not Format.TEXT:
             return False
-        if _is_tabbed(self._text_file.path):
+        if is_tabbed(self._text_file.path):
             return extension(name) != ".csv"
-        return not _is_tabbed(name) or self._dialect.delimiter == "\t"
+        return not is_tabbed(name) or self._dialect.delimiter == "\t"
 
     def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
         def blocks() -> Iterator[bytes]:
@@ -228,29 +228,6 @@ class DelimitedSource(GridSource):
 
     # Writing a new table
 
-    @classmethod
-    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
-        style = _text_style(name, metadata)
-
-        def format_lines(columns: Sequence[pa.Array]) -> bytes:
-            if metadata.origin is not Format.TEXT:  # what was in a text file already means there what it did
-                columns = list(map(_escape_formulas, columns))
-            # Between spaces, or alone on its line, an empty field would not be seen.
-            quote_empty = style.delimiter == " " or len(columns) == 1
-            fields = [_format_fields(values, style.delimiter, quote_empty) for values in columns]
-            rows = pc.binary_join_element_wise(*fields, pa.scalar(style.delimiter, pa.large_string()))
-            return style.line_end.join([*rows.to_pylist(), ""]).encode(style.encoding)
-
-        def blocks() -> Iterator[bytes]:
-            for number, table in enumerate(map(move_index_first, pieces)):
-                if number == 0:
-                    header = format_lines([pa.array([column]) for column in table.column_names])
-                    yield style.bom.encode(style.encoding) + header
-                for batch in table.to_batches(BATCH_ROWS):
-                    yield format_lines(batch.columns)
-
-        write_bytes(blocks(), name, target)
-
     def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
         return self.completed(filled, self.layout.cells.keys() if format_of(name) is Format.TEXT else as_text)
 
@@ -269,7 +246,7 @@ class DelimitedSource(GridSource):
     def _respell_copy(self, copy: pa.Table, filled: pa.Table, name: Path) -> pa.Table:
         if format_of(name) is not Format.TEXT:
             return copy
-        decimal = _text_style(name, self.metadata_for(name)).decimal
+        decimal = text_style(name, self.metadata_for(name)).decimal
         columns = []
         for column, values in zip(self.columns, copy.columns, strict=True):
             if is_numeric(values.type):
@@ -279,46 +256,27 @@ class DelimitedSource(GridSource):
             columns.append(values)
         return pa.table(columns, copy.column_names, metadata=copy.schema.metadata)
 
-    @classmethod
-    def _r_commands(cls, script: RScript) -> list[str]:
-        metadata = script.stack.metadata
-        style = _text_style(script.name, metadata)
-        script.lines.append(f"long <- read.csv({script.file}, {', '.join(_read_csv_arguments(style))})")
-        to_number = "type.convert, as.is = TRUE"
-        if style.decimal != ".":
-            to_number += f', dec = "{style.decimal}"'
-        script.convert([*MICE.names, *script.columns(is_numeric)], to_number)
-        script.convert(script.columns(pa.types.is_boolean), "as.logical")
-        script.parse_times()
 
-        def as_read(labels: list[str]) -> list[str]:
-            if metadata.origin is not Format.TEXT:
-                labels = _escape_formulas(pa.array(labels, pa.string())).to_pylist()
-            return [re.sub("\r\n?", "\n", label) for label in labels]
+def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+    style = text_style(name, metadata)
 
-        return script.finish(as_read)
+    def format_lines(columns: Sequence[pa.Array]) -> bytes:
+        if metadata.origin is not Format.TEXT:  # what was in a text file already means there what it did
+            columns = list(map(escape_formulas, columns))
+        # Between spaces, or alone on its line, an empty field would not be seen.
+        quote_empty = style.delimiter == " " or len(columns) == 1
+        fields = [_format_fields(values, style.delimiter, quote_empty) for values in columns]
+        rows = pc.binary_join_element_wise(*fields, pa.scalar(style.delimiter, TEXT))
+        return style.line_end.join([*rows.to_pylist(), ""]).encode(style.encoding)
 
+    def blocks() -> Iterator[bytes]:
+        yield style.bom.encode(style.encoding)
+        for number, table in enumerate(map(move_index_first, pieces)):
+            if number == 0:
+                yield format_lines([pa.array([column]) for column in table.column_names])
+            yield from (format_lines(batch.columns) for batch in table.to_batches(BATCH_ROWS))
 
-def _is_tabbed(path: Path) -> bool:
-    return extension(path) in (".tsv", ".tab")
-
-
-def _text_style(name: Path, metadata: Metadata) -> TextStyle:
-    return metadata.text_style or TextStyle("\t" if _is_tabbed(name) else ",")
-
-
-def _escape_formulas(values: pa.Array) -> pa.Array:
-    """Put ' before each text that a spreadsheet would run as a formula on opening the file."""
-    values = decode(values)
-    if pa.types.is_union(values.type):
-        return mix_with_texts(_escape_formulas(values.field(0)), _escape_formulas(values.field(1)))
-    if not (is_text(values) or pa.types.is_string_view(values.type)):
-        return values
-    texts = to_text(values)
-    would_run = pc.and_not(
-        pc.match_substring_regex(texts, _LIKE_A_FORMULA), pc.match_substring_regex(texts, _SIGNED_NUMBER)
-    )
-    return pc.if_else(would_run, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
+    write_bytes(blocks(), name, target)
 
 
 def _format_fields(values: pa.Array, delimiter: str, quote_empty: bool) -> pa.Array:
@@ -341,14 +299,3 @@ def _numbers_for_r(values: pa.Array, cells: pa.Array, decimal: str) -> pa.Array:
     is_right = to_mask(pc.equal(as_read, values.cast(pa.float64(), safe=False)))
     rewritten = pc.replace_substring(to_text(with_nulls(values, is_right)), ".", decimal)
     return pc.if_else(is_right, cells, rewritten)
-
-
-def _read_csv_arguments(style: TextStyle) -> Iterator[str]:
-    if style.delimiter != ",":
-        yield f"sep = {r_string(style.delimiter)}"
-    encoding = style.encoding.upper().replace("-LE", "LE").replace("-BE", "BE")
-    if style.bom:
-        encoding = {"UTF-8": "UTF-8-BOM", "UTF-16LE": "UTF-16", "UTF-16BE": "UTF-16"}.get(encoding, encoding)
-    if encoding != "UTF-8":
-        yield f'fileEncoding = "{encoding}"'
-    yield from ('encoding = "UTF-8"', 'na.strings = ""', 'colClasses = "character"')

@@ -4,10 +4,10 @@ Copy 0 is the input with its blanks, and the draws follow. Every observed value 
 one spelling, a category keeps its order, and text among numbers or dates moves to a column of its own.
 """
 
-import textwrap
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +16,8 @@ import pyarrow as pa
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.export import check_exportable
-from treb.io.formats import Metadata, format_of
+from treb.io.export import check_exportable, escape_formulas, export_pieces, is_numeric
+from treb.io.formats import Format, Metadata, TextStyle, format_of, text_style
 from treb.parse.column import ParsedColumn, is_observed_value, is_text, with_nulls
 from treb.table.schema import WITHHELD_LABEL, Column, Kind
 from treb.table.values import label_text
@@ -28,11 +28,23 @@ MAX_R_LINE = 1000  # characters; R's console cuts a line short at 4,096 bytes
 
 CATEGORIES = (Kind.CATEGORY, Kind.ORDERED)
 LABELS = (*CATEGORIES, Kind.BOOLEAN, Kind.CONSTANT, Kind.TICK_BOX, Kind.GROUP)
+# The columns that number the copies from 0, and their rows from 1, as each program expects them.
+# Stata keeps _mi_m and _mi_id for data that is already `mi set`, and makes them from these on import.
+NUMBERING = {Format.SPSS: ("Imputation_",), Format.STATA: ("mi_m", "mi_id")}
+MICE_NUMBERING = (".imp", ".id")
+
+_R_READERS = {
+    Format.PARQUET: "arrow::read_parquet({})",
+    Format.FEATHER: "arrow::read_feather({})",
+    Format.JSON_LINES: "jsonlite::stream_in(file({}), verbose = FALSE)",
+    Format.WORKBOOK: "readxl::read_excel({}, trim_ws = FALSE, guess_max = 1048576)",
+}
 _R_TO_SECONDS = (
     'function(x) ifelse(startsWith(x, "-"), -1, 1) * '
     'sapply(strsplit(x, ":"), function(hms) sum(abs(as.numeric(hms)) * 60^(2:0)))'
 )
 _R_TO_FACTOR = 'function(x) factor(x, sort(unique(x), method = "radix"))'  # the same in every locale
+_R_BREAK = "\n"  # marks where a long command may be wrapped
 _R_ESCAPES = {"\\": "\\\\", '"': '\\"', "\t": "\\t", "\n": "\\n"}
 
 
@@ -44,204 +56,191 @@ class OpeningCommands(NamedTuple):
     remarks: Sequence[str] = ()  # on the columns that were added
 
 
-@dataclass(frozen=True)
-class Stacking:
-    """The columns that come first in a file of draws, as a program expects them."""
-
-    copy: str  # holds the number of the copy, from 0
-    row: str | None  # holds the number of the row within its copy, from 1
-    ignores_case: bool = False  # whether the program takes names that differ only in case for the same
-
-    @property
-    def names(self) -> list[str]:
-        return [self.copy, self.row] if self.row else [self.copy]
-
-    def add_numbers(self, table: pa.Table, number: int) -> pa.Table:
-        """Put the numbers of the copy and of its rows before a table's columns."""
-        if self.row:
-            table = table.add_column(0, self.row, [np.arange(1, len(table) + 1)])
-        return table.add_column(0, self.copy, [np.full(len(table), number, np.int64)])
-
-    def add_labels(self, metadata: Metadata) -> Metadata:
-        labels = dict(zip(self.names, ("Imputation Number", "Row Number"), strict=False))
-        return replace(
-            metadata,
-            column_labels={**metadata.column_labels, **labels},
-            value_labels={**metadata.value_labels, self.copy: {0: "Original data"}},
-            measures={**metadata.measures, self.copy: "nominal"},
-        )
-
-
-MICE = Stacking(".imp", ".id")
-
-
 def check_stackable(names: Sequence[str], rows: int, blanks: int, draws: int, name: Path) -> None:
     """Refuse now the draws that could not be written after the training."""
     file_format = format_of(name)
-    writer = file_format.import_class()
-    fold_case = str.lower if writer.stacking.ignores_case else str
-    added = set(map(fold_case, writer.stacking.names))
+    fold_case = str.lower if file_format is Format.SPSS else str
+    added = set(map(fold_case, NUMBERING.get(file_format, MICE_NUMBERING)))
     if taken := [column for column in names if fold_case(column) in added]:
         raise TrebError(f"`draws` adds a column named {taken[0]!r}, and the table has one. Rename it.")
     check_exportable(rows * (draws + 1), name)
-    if file_format.value.is_streamed:
-        copy_bytes = 0
-        remedy = "Take fewer draws or rows."
-    else:
-        copy_bytes = rows * len(names) * writer.memory_per_written_cell
-        remedy = "Take fewer draws, or write .parquet or .csv, which hold one copy at a time."
-    limits.check_draws(draws, len(names), blanks, copy_bytes, remedy)
+    copy_bytes = rows * len(names) * file_format.value.memory_per_written_cell
+    remedy = ", or write .parquet or .csv, which hold one copy at a time" if copy_bytes else " or rows"
+    limits.check_draws(draws, len(names), blanks, copy_bytes, f"Take fewer draws{remedy}.")
 
 
-@dataclass
 class Stack:
     """The copies of a table, which are made one at a time as they are written."""
 
-    copies: Iterable[pa.Table]
-    schema: pa.Schema  # of the input's columns, before any was spelled for a text file
-    modelled: Modelled
-    drawn_columns: Collection[str]  # those with fills, complete only after the last copy
-    stacking: Stacking
-    metadata: Metadata
-    added_columns: dict[str, pa.Array] = field(default_factory=dict)  # the same in every copy
-    _seen_labels: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    def __init__(
+        self,
+        columns: Sequence[ParsedColumn],
+        draws: Iterator[tuple[pa.Table, pa.Table]],
+        modelled: Modelled,
+        name: Path,
+        metadata: Metadata,
+        respell: Callable[[pa.Table, pa.Table, Path], pa.Table],
+    ) -> None:
+        """Each of the `draws` is its fills and its copy. `respell` gives a copy as the file holds it."""
+        self.name, self.numbering = name, NUMBERING.get(format_of(name), MICE_NUMBERING)
+        labels = dict(zip(self.numbering, ("Imputation Number", "Row Number"), strict=False))
+        self.metadata = replace(
+            metadata,
+            column_labels={**metadata.column_labels, **labels},
+            value_labels={**metadata.value_labels, self.numbering[0]: {0: "Original data"}},
+        )
+        self.kinds = {name: column.kind for name, column in modelled.items()}
+        self._columns, self._modelled, self._respell = columns, modelled, respell
+        filled, copy = next(draws)
+        self._draws = chain([(filled, copy)], draws)
+        self.schema = copy.schema
 
-    def kind(self, name: str) -> Kind | None:
-        return self.modelled[name].kind if name in self.modelled else None
-
-    def keep_unparsed_values(self, columns: Sequence[ParsedColumn], copy: pa.Table) -> list[str]:
-        """Add columns for the texts, such as "see note" among numbers, that a copy lacks, and say so."""
-        remarks = []
-        for column in columns:
+        self.added_columns: dict[str, pa.Array] = {}  # of the texts, such as "see note", among numbers
+        self._remarks = []
+        for column, values in zip(columns, copy.columns, strict=True):
             if column.unparsed_texts is None:
                 continue
-            texts = with_nulls(
-                column.unparsed_texts, is_observed_value(copy[column.name].combine_chunks()) | column.blank
-            )
-            if not is_observed_value(texts).any():
-                continue
-            name = f"{column.name}_text"
-            while name in copy.column_names or name in self.added_columns:
-                name += "_"
-            self.added_columns[name] = texts
-            remarks.append(
-                f"The unparsed entries of {column.name!r} ({is_observed_value(texts).sum():,}) "
-                "are missing there in every "
-                f"copy, so that it can be analysed. They are kept in the added column {name!r}."
-            )
-        return remarks
+            texts = with_nulls(column.unparsed_texts, is_observed_value(values) | column.blank)
+            if count := is_observed_value(texts).sum():
+                added = f"{column.name}_text"
+                while added in copy.column_names or added in self.added_columns:
+                    added += "_"
+                self.added_columns[added] = texts
+                self._remarks.append(
+                    f"The unparsed entries of {column.name!r} ({count:,}) are missing there in every "
+                    f"copy, so that it can be analysed. They are kept in the added column {added!r}."
+                )
 
-    def numbered_copies(self) -> Iterator[pa.Table]:
-        """Yield each copy as the file holds it."""
-        labelled = [item.name for item in self.schema if is_text(item) and self.kind(item.name) in LABELS]
-        for number, copy in enumerate(self.copies):
-            for name in labelled:
-                self._seen_labels[name].update(copy[name].unique().drop_null().to_pylist())
-            for name, texts in self.added_columns.items():
-                copy = copy.append_column(name, texts)
-            yield self.stacking.add_numbers(copy, number)
+        # These are complete only after the last copy.
+        self.drawn_columns = set[str]()
+        labelled = [
+            item.name for item in self.schema if is_text(item) and self.kinds.get(item.name) in LABELS
+        ]
+        self._seen_labels = {name: set[str]() for name in labelled}
+
+    def write(self, target: Path) -> OpeningCommands:
+        if format_of(self.name) in NUMBERING:
+            program, commands = format_of(self.name).module.write_stack(self, target)
+            return OpeningCommands(program, commands, self._remarks)
+        export_pieces(self.copies(), self.name, target, self.metadata)
+        return OpeningCommands("R", list(_r_script(self)), self._remarks)
+
+    def copies(self) -> Iterator[pa.Table]:
+        for number, (filled, copy) in enumerate(self._draws, 1):
+            drawn_rows = {column.name: column.fills(filled)[0] for column in self._columns}
+            self.drawn_columns.update(name for name, rows in drawn_rows.items() if len(rows))
+            for name, labels in self._seen_labels.items():
+                labels.update(copy[name].unique().drop_null().to_pylist())
+            copy = self._respell(copy, filled, self.name)
+            if number == 1:  # copy 0 is made from a draw, since the fills may have widened a column's type
+                pairs = zip(copy.columns, drawn_rows.values(), strict=True)
+                cells = [with_nulls(cells, np.isin(np.arange(len(copy)), rows)) for cells, rows in pairs]
+                yield self._add_columns(pa.table(cells, schema=copy.schema), 0)
+            yield self._add_columns(copy, number)
+
+    def _add_columns(self, copy: pa.Table, number: int) -> pa.Table:
+        numbers = np.full(len(copy), number, np.int64), np.arange(1, len(copy) + 1)
+        for position, name in enumerate(self.numbering):
+            copy = copy.add_column(position, name, [numbers[position]])
+        for name, texts in self.added_columns.items():
+            copy = copy.append_column(name, texts)
+        return copy
 
     def levels(self) -> dict[str, list[str]]:
         """Return the labels of each column of text labels, in order, once all the copies have been made."""
         levels = {}
         for name, seen in self._seen_labels.items():
             # A saved model may not know them all, and a shareable one has placeholders for its rare ones.
-            labels = enumerate(self.modelled[name].labels)
+            labels = enumerate(self._modelled[name].labels)
             known = [label_text(label) for code, label in labels if label != WITHHELD_LABEL.format(code)]
             levels[name] = known + sorted(seen - set(known))
         return levels
 
 
-class RScript:
-    """Build the commands that read a written stack as `long`, restore its types, and hand it to mice."""
+def _r_script(stack: Stack) -> Iterator[str]:
+    """Yield the commands that read a written stack as `long`, restore its types, and hand it to mice."""
+    # Columns go by position, since R changes any name that a formula cannot take.
+    fields = dict(enumerate(stack.schema, 1 + len(stack.numbering)))
 
-    def __init__(self, stack: Stack, name: Path) -> None:
-        self.stack = stack
-        self.name = name
-        self.file = r_string(name.as_posix(), only_ascii=False)
-        self.lines: list[str] = []
-        # Columns go by position, since R changes any name that a formula cannot take.
-        names = [*MICE.names, *stack.schema.names]
-        self._positions = {column: position for position, column in enumerate(names, 1)}
+    def having(has_type: Callable[[pa.DataType], bool]) -> list[int]:
+        return [position for position, item in fields.items() if has_type(item.type)]
 
-    def read_with(self, reader: str) -> None:
-        self.lines.append(f"long <- as.data.frame({reader.format(self.file)})")
-        self.lines.append("names(long) <- make.names(names(long), unique = TRUE)")
+    file, file_format = _r_string(stack.name.as_posix(), only_ascii=False), format_of(stack.name)
+    if file_format is Format.TEXT:
+        style = text_style(stack.name, stack.metadata)
+        yield f"long <- read.csv({file}, {', '.join(_read_csv_arguments(style))})"
+        decimal = "" if style.decimal == "." else f', dec = "{style.decimal}"'
+        yield from _r_convert([1, 2, *having(is_numeric)], f"type.convert, as.is = TRUE{decimal}")
+        yield from _r_convert(having(pa.types.is_boolean), "as.logical")
+    else:
+        yield f"long <- as.data.frame({_R_READERS[file_format].format(file)})"
+        yield "names(long) <- make.names(names(long), unique = TRUE)"
+    if file_format.value.is_text:
+        clocks = having(lambda kind: pa.types.is_duration(kind) or pa.types.is_time(kind))
+        moments = having(lambda kind: pa.types.is_timestamp(kind) and kind.tz in (None, "UTC"))
+        yield from _r_convert(having(pa.types.is_date), "as.Date")
+        yield from _r_convert(clocks, _R_TO_SECONDS)
+        yield from _r_convert(moments, 'as.POSIXct, tz = "UTC"')
 
-    def columns(self, has_type: Callable[[pa.DataType], bool]) -> list[str]:
-        return [item.name for item in self.stack.schema if has_type(item.type)]
-
-    def convert(self, names: Sequence[str], function: str) -> None:
-        """Apply an R function to each of the named columns."""
-        if names:
-            positions = _r_integers([self._positions[name] for name in names])
-            self.lines += textwrap.wrap(f"i <- {positions};", MAX_R_LINE)
-            self.lines[-1] += f" long[i] <- lapply(long[i], {function})"
-
-    def parse_times(self) -> None:
-        """Convert the dates and times of a format that stores them as text."""
-        clocks = self.columns(lambda kind: pa.types.is_duration(kind) or pa.types.is_time(kind))
-        moments = self.columns(lambda kind: pa.types.is_timestamp(kind) and kind.tz in (None, "UTC"))
-        self.convert(self.columns(pa.types.is_date), "as.Date")
-        self.convert(clocks, _R_TO_SECONDS)
-        self.convert(moments, 'as.POSIXct, tz = "UTC"')
-
-    def finish(self, as_read: Callable[[list[str]], list[str]] = list) -> list[str]:
-        """Make the factors and return the script. `as_read` gives some labels as R finds them in the file."""
-        levels = self.stack.levels()
-        ordered: list[str] = []
-        unordered: list[str] = []
-        for name in self.stack.schema.names:
-            kind = self.stack.kind(name)
-            is_ordered = kind is Kind.ORDERED
-            labels = levels.get(name, [])
-            if name in levels and (is_ordered or as_read(labels) != labels or labels != sorted(labels)):
-                self._list_levels(name, "ordered" if is_ordered else "factor", as_read(labels), labels)
-            elif is_ordered:
-                ordered.append(name)
-            elif name in levels or kind in CATEGORIES:
-                unordered.append(name)
-        self.convert(ordered, "ordered")
-        self.convert(unordered, _R_TO_FACTOR)
-        # The added columns come after the input's, and are no part of the analysis.
-        analysed = f"long[1:{len(self._positions)}]" if self.stack.added_columns else "long"
-        return [*self.lines, f"imp <- mice::as.mids({analysed})"]
-
-    def _list_levels(self, name: str, function: str, as_read: list[str], labels: list[str]) -> None:
-        column = f"long[[{self._positions[name]}]]"
-        items = [f"{column} <- {function}({column},", *_r_vector_argument("levels", as_read)]
-        if as_read != labels:
-            items += _r_vector_argument("labels", labels)
-        items[-1] = items[-1].removesuffix(",") + ")"
-        self.lines.append(items[0])
-        for item in items[1:]:  # lines break only between items, never within a label
-            if len(self.lines[-1]) + len(item) < MAX_R_LINE:
-                self.lines[-1] += f" {item}"
-            else:
-                self.lines.append(item)
+    levels, ordered, unordered = stack.levels(), list[int](), list[int]()
+    for position, item in fields.items():
+        is_ordered = stack.kinds.get(item.name) is Kind.ORDERED
+        as_read = labels = levels.get(item.name, [])
+        if file_format is Format.TEXT:
+            if stack.metadata.origin is not Format.TEXT:
+                as_read = escape_formulas(pa.array(labels, pa.string())).to_pylist()
+            as_read = [re.sub("\r\n?", "\n", label) for label in as_read]
+        if labels and (is_ordered or as_read != labels or labels != sorted(labels)):
+            column, function = f"long[[{position}]]", "ordered" if is_ordered else "factor"
+            renaming = f", labels = {_r_vector(labels)}" if as_read != labels else ""
+            yield from _r_lines(f"{column} <- {function}({column}, levels = {_r_vector(as_read)}{renaming})")
+        elif item.name in levels or stack.kinds.get(item.name) in CATEGORIES:
+            (ordered if is_ordered else unordered).append(position)
+    yield from _r_convert(ordered, "ordered")
+    yield from _r_convert(unordered, _R_TO_FACTOR)
+    # The added columns come after the input's, and are no part of the analysis.
+    yield f"imp <- mice::as.mids({f'long[1:{max(fields)}]' if stack.added_columns else 'long'})"
 
 
-def r_string(text: str, only_ascii: bool = True) -> str:
+def _read_csv_arguments(style: TextStyle) -> Iterator[str]:
+    if style.delimiter != ",":
+        yield f"sep = {_r_string(style.delimiter)}"
+    encoding = style.encoding.upper().replace("-LE", "LE").replace("-BE", "BE")
+    if style.bom:
+        encoding = {"UTF-8": "UTF-8-BOM", "UTF-16LE": "UTF-16", "UTF-16BE": "UTF-16"}.get(encoding, encoding)
+    if encoding != "UTF-8":
+        yield f'fileEncoding = "{encoding}"'
+    yield from ('encoding = "UTF-8"', 'na.strings = ""', 'colClasses = "character"')
+
+
+def _r_convert(positions: Sequence[int], function: str) -> list[str]:
+    """Apply a function to some columns. Runs of them are written as ranges, as in c(1:3, 7)."""
+    if not positions:
+        return []
+    runs = np.split(np.array(positions), np.flatnonzero(np.diff(positions) != 1) + 1)
+    spans = f",{_R_BREAK}".join(f"{run[0]}:{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return _r_lines(
+        f"i <- {f'c({spans})' if len(runs) > 1 else spans}; long[i] <- lapply(long[i], {function})"
+    )
+
+
+def _r_vector(texts: Sequence[str]) -> str:
+    return f"c({f',{_R_BREAK}'.join(map(_r_string, texts))})"
+
+
+def _r_lines(command: str) -> list[str]:
+    """Wrap a command, but only at the places that are marked, and so never within a label."""
+    lines = [""]
+    for item in command.split(_R_BREAK):
+        if lines[-1] and len(lines[-1]) + len(item) >= MAX_R_LINE:
+            lines.append("")
+        lines[-1] += f" {item}" if lines[-1] else item
+    return lines
+
+
+def _r_string(text: str, only_ascii: bool = True) -> str:
     def escape(letter: str) -> str:
-        if letter in _R_ESCAPES:
-            return _R_ESCAPES[letter]
         is_plain = letter.isprintable() and (letter.isascii() or not only_ascii)
-        return letter if is_plain else f"\\U{{{ord(letter):x}}}"
+        return _R_ESCAPES.get(letter, letter if is_plain else f"\\U{{{ord(letter):x}}}")
 
     return f'"{"".join(map(escape, text))}"'
-
-
-def _r_vector_argument(argument: str, texts: Sequence[str]) -> list[str]:
-    """Return `argument = c("a", "b"),` with an item for each text."""
-    items = [f"{r_string(text)}," for text in texts]
-    if items:
-        items[0] = f"{argument} = c({items[0]}"
-        items[-1] = items[-1].removesuffix(",") + "),"
-    return items
-
-
-def _r_integers(numbers: Sequence[int]) -> str:
-    """Write rising numbers with their runs as ranges, as in c(1:3, 7)."""
-    runs = np.split(np.array(numbers), np.flatnonzero(np.diff(numbers) != 1) + 1)
-    spans = [f"{run[0]}:{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
-    return spans[0] if len(spans) == 1 else f"c({', '.join(spans)})"

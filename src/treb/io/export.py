@@ -5,9 +5,10 @@ values with some texts among them, such as "see note" among numbers, as an Arrow
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +18,14 @@ import pyarrow.compute as pc
 from treb.errors import TrebError
 from treb.io.formats import NO_METADATA, Format, Metadata, check_writable_format, extension, format_of
 from treb.io.limits import MAX_SHEET_ROWS
+from treb.io.spool import spool_in
 from treb.parse.column import (
+    TEXT,
     ParsedColumn,
     is_number,
     is_observed_value,
     is_text,
+    matches,
     mix_with_texts,
     python_values,
     text_of,
@@ -34,6 +38,8 @@ FLOAT_DIGITS = 15  # a float holds any number with no more of them
 NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 
 _UNNAMED_INDEX = ("__index_level_", "__null_dask_index__")
+_LIKE_A_FORMULA = "(?s) *[-=+@\t\r].+"
+_SIGNED_NUMBER = " *[-+][$£€]?[0-9.,]+([eE][-+]?[0-9]+)?%? *"
 _UTC = (None, "UTC", "Etc/UTC", "+00:00")
 _PAST_MICROSECONDS = "[.,][0-9]{6}0*[1-9]"
 _OFFSET = "(?i)[:.][0-9]+(?: ?[ap]m)? ?(?P<sign>[+-])(?P<hours>[0-9]{2}):?(?P<minutes>[0-9]{2})?$"
@@ -59,34 +65,34 @@ def export(table: pa.Table, name: Path, target: Path, metadata: Metadata = NO_ME
 def export_pieces(
     pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata = NO_METADATA
 ) -> None:
-    """Write tables one below the other. A streamed format holds only one of them at a time."""
-    file_format = format_of(name)
-    if not file_format.value.is_streamed:
-        pieces = list(pieces)
-        check_exportable(sum(map(len, pieces)), name)
-    file_format.import_class().write_new(pieces, name, target, metadata)
+    """Write tables one below the other. Most formats hold only one of them at a time."""
+    check_exportable(0, name)
+    if not format_of(name).value.is_text:
+        pieces = with_same_types(pieces, target.parent)
+    format_of(name).module.write(pieces, name, target, metadata)
 
 
 # Tables
 
 
-def concatenate(pieces: Iterable[pa.Table]) -> pa.Table:
-    """Join the pieces of a table. A column that is mixed in any of them becomes mixed in all."""
-    tables = list(pieces)
-    names = {name for table in tables for name in mixed_columns(table)}
-    return pa.concat_tables(make_mixed(table, names) for table in tables)
-
-
-def mixed_columns(table: pa.Table) -> set[str]:
-    return {field.name for field in table.schema if pa.types.is_union(field.type)}
-
-
-def make_mixed(table: pa.Table, names: Collection[str]) -> pa.Table:
-    """Give the named columns the type of a mixed column, though they may hold no texts."""
-    for name in set(names) - mixed_columns(table):
-        values = mix_with_texts(table[name].combine_chunks(), pa.nulls(len(table), pa.string()))
-        table = table.set_column(table.schema.get_field_index(name), name, values)
-    return table
+def with_same_types(pieces: Iterable[pa.Table], folder: Path) -> Iterator[pa.Table]:
+    """Yield the pieces, which wait on disk until it is known which columns are mixed in any of them."""
+    pieces = iter(pieces)
+    first_two = list(islice(pieces, 2))
+    if len(first_two) == 1:
+        yield first_two[0]
+        return
+    with spool_in(folder) as spool:
+        mixed = set[int]()
+        for piece in chain(first_two, pieces):
+            mixed.update(np.flatnonzero(list(map(pa.types.is_union, piece.schema.types))).tolist())
+            spool.add(piece)
+        for piece in spool.tables():
+            for position in mixed:
+                if not pa.types.is_union(piece[position].type):
+                    values = mix_with_texts(piece[position].combine_chunks(), pa.nulls(len(piece), TEXT))
+                    piece = piece.set_column(position, piece.field(position).name, values)
+            yield piece
 
 
 def index_columns(schema: pa.Schema) -> set[str]:
@@ -134,6 +140,18 @@ def to_text(values: pa.Array) -> pa.Array:
             text = objects[row].isoformat(timespec="microseconds").replace("T", " ")
             texts[row] = re.sub(r"(?<=\.[0-9]{6})", f"{nanoseconds[row]:03}", text)
     return pa.array(texts, pa.large_string())
+
+
+def escape_formulas(values: pa.Array) -> pa.Array:
+    """Put ' before each text that a spreadsheet would run as a formula on opening a file of text."""
+    values = decode(values)
+    if pa.types.is_union(values.type):
+        return mix_with_texts(escape_formulas(values.field(0)), escape_formulas(values.field(1)))
+    if not (is_text(values) or pa.types.is_string_view(values.type)):
+        return values
+    texts = to_text(values)
+    would_run = matches(texts, _LIKE_A_FORMULA) & ~matches(texts, _SIGNED_NUMBER)
+    return pc.if_else(would_run, pc.utf8_replace_slice(texts, 0, 0, "'"), texts)
 
 
 def _format_duration(nanoseconds: int) -> str:

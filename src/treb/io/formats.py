@@ -14,7 +14,8 @@ from enum import Enum
 from importlib import import_module
 from io import BufferedIOBase
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, cast
+from types import ModuleType
+from typing import IO, cast
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from treb.errors import TrebError, require_extra
@@ -27,47 +28,47 @@ READ_ONLY_EXTENSIONS = (".xls", ".ods")  # their filled copies are .xlsx
 
 @dataclass(frozen=True)
 class FormatSpec:
-    """What must be known of a format before its class is imported."""
+    """What must be known of a format before its module is imported."""
 
     description: str
-    source_class: str  # its subclass of `Source`, by module in this package
+    module: str  # in this package
     extensions: tuple[str, ...]
     options: tuple[str, ...] = ()  # the reading options that it takes, of those that only some formats do
     is_streamed: bool = False  # whether it can be read and written a chunk at a time
     is_text: bool = False  # whether it is lines of text, which may be gzipped
-    needs_stats_extra: bool = False
+    memory_per_written_cell: int = 0  # in bytes, if it cannot be written a piece at a time
 
     def __str__(self) -> str:
         return self.description
 
 
 class Format(Enum):
-    """Every format. To add one, subclass `treb.io.source.Source` in a new file and list it here."""
+    """Every format. Its module has `read` and `write`, and if it is streamed also `stream` and `exceeds`."""
 
     TEXT = FormatSpec(
         "delimited text",
-        "delimited.DelimitedSource",
+        "delimited",
         (".csv", ".tsv", ".tab", ".data", ".dat", ".txt"),
         options=("delimiter", "header_row", "no_header"),
         is_streamed=True,
         is_text=True,
     )
-    PARQUET = FormatSpec("Parquet", "parquet.ParquetSource", (".parquet", ".pq"), is_streamed=True)
-    FEATHER = FormatSpec("Feather", "arrow.FeatherSource", (".feather", ".arrow", ".ipc"))
-    JSON_LINES = FormatSpec("JSON Lines", "json_lines.JsonLinesSource", (".jsonl", ".ndjson"), is_text=True)
+    PARQUET = FormatSpec("Parquet", "parquet", (".parquet", ".pq"), is_streamed=True)
+    FEATHER = FormatSpec("Feather", "arrow", (".feather", ".arrow", ".ipc"))
+    JSON_LINES = FormatSpec("JSON Lines", "json_lines", (".jsonl", ".ndjson"), is_text=True)
     WORKBOOK = FormatSpec(
         "an Excel workbook",
-        "workbook.WorkbookSource",
+        "workbook",
         (".xlsx", ".xlsm", *READ_ONLY_EXTENSIONS),
         options=("sheet", "header_row", "no_header"),
+        memory_per_written_cell=16,
     )
-    SPSS = FormatSpec("SPSS", "spss.SpssSource", (".sav", ".zsav"), needs_stats_extra=True)
-    STATA = FormatSpec("Stata", "stata.StataSource", (".dta",), needs_stats_extra=True)
+    SPSS = FormatSpec("SPSS", "stats", (".sav", ".zsav"), memory_per_written_cell=32)
+    STATA = FormatSpec("Stata", "stats", (".dta",), memory_per_written_cell=32)
 
-    def import_class(self) -> Any:
-        """Return the format's subclass of `Source`."""
-        module, name = self.value.source_class.split(".")
-        return getattr(import_module(f"treb.io.{module}"), name)
+    @property
+    def module(self) -> ModuleType:
+        return import_module(f"treb.io.{self.value.module}")
 
 
 _BY_EXTENSION = {ending: member for member in Format for ending in member.value.extensions}
@@ -126,7 +127,7 @@ def format_of(path: Path) -> Format:
             f"{path} is in no format that treb knows. "
             "Use .csv, .csv.gz, .parquet, .feather, .jsonl, .xlsx, .sav or .dta."
         )
-    if file_format.value.needs_stats_extra:
+    if file_format in (Format.SPSS, Format.STATA):
         require_extra("stats", f"A {extension(path)} file", "pyreadstat", "pandas")
     return file_format
 
@@ -144,6 +145,14 @@ def extension(path: Path) -> str:
 
 def has_known_extension(path: Path) -> bool:
     return extension(path) in _BY_EXTENSION
+
+
+def is_tabbed(path: Path) -> bool:
+    return extension(path) in (".tsv", ".tab")
+
+
+def text_style(name: Path, metadata: Metadata) -> TextStyle:
+    return metadata.text_style or TextStyle("\t" if is_tabbed(name) else ",")
 
 
 def parse_delimiter(text: str) -> str:

@@ -6,19 +6,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from operator import add
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.arrow import TEXT, ArrowSource
-from treb.io.draws import RScript
+from treb.io.arrow import ArrowSource
 from treb.io.export import BATCH_ROWS, FLOAT_DIGITS, decode, has_same_digits, is_numeric, to_text
 from treb.io.formats import Format, Metadata, write_bytes
 from treb.io.records import BOM, detect_codec, encoding_error, read_unpacked
 from treb.io.source import Source
-from treb.parse.column import matches
+from treb.parse.column import TEXT, matches
 from treb.parse.options import ReadOptions, unique_names
 
 _NUMBER = "-?(0|[1-9][0-9]*)(\\.[0-9]+)?([eE][-+]?[0-9]+)?"
@@ -32,46 +31,44 @@ class _NumberText(str):
 _DECODER = json.JSONDecoder(parse_float=_NumberText, parse_int=_NumberText, parse_constant=float)
 
 
+def read(path: Path, options: ReadOptions) -> Source:
+    data = read_unpacked(path)
+    encoding = detect_codec(data, options.encoding or json.detect_encoding(data))
+    try:
+        lines = data.decode(encoding).split("\n")
+    except UnicodeDecodeError as error:
+        raise encoding_error(encoding, error.start) from None
+    limits.check_line(max(map(len, lines)))
+    rows = {i: _parse_line(line, i + 1) for i, line in enumerate(lines) if line.lstrip(BOM).strip()}
+    keys = list(dict.fromkeys(key for row in rows.values() for key in row))
+    limits.check_columns(len(keys))
+    limits.check_expansion(limits.MEMORY_PER_CELL * len(rows) * len(keys), len(data))
+
+    columns, nested_names, unquoted_keys = [], set(), set()
+    for key, name in zip(keys, unique_names(keys), strict=True):
+        values = [row.get(key) for row in rows.values()]
+        types = set(map(type, values))
+        if types & {_NumberText, bool}:
+            unquoted_keys.add(key)
+        if types & {list, dict}:
+            nested_names.add(name)
+            values = [None if row.get(key) is None else _value_text(lines[i], key) for i, row in rows.items()]
+        columns.append(_to_array(values))
+    table, metadata = pa.Table.from_arrays(columns, keys), Metadata(Format.JSON_LINES)
+    source = JsonLinesSource.from_table(table, metadata, options, path, ignored=nested_names)
+    source.text = _Text(encoding, lines, list(rows), unquoted_keys)
+    return source
+
+
+class _Text(NamedTuple):
+    encoding: str
+    lines: list[str]
+    row_lines: list[int]  # the index of each row's line
+    unquoted_keys: set[str]  # those that have any number or Boolean
+
+
 class JsonLinesSource(ArrowSource):
-    r_reader = "jsonlite::stream_in(file({}), verbose = FALSE)"
-
-    _encoding: str
-    _lines: list[str]
-    _row_lines: list[int]  # the index of each row's line
-    _unquoted_keys: set[str]  # those that have any number or Boolean
-
-    @classmethod
-    def read(cls, path: Path, options: ReadOptions) -> Source:
-        data = read_unpacked(path)
-        encoding = detect_codec(data, options.encoding or json.detect_encoding(data))
-        try:
-            lines = data.decode(encoding).split("\n")
-        except UnicodeDecodeError as error:
-            raise encoding_error(encoding, error.start) from None
-        rows = {i: _parse_line(line, i + 1) for i, line in enumerate(lines) if line.lstrip(BOM).strip()}
-        keys = list(dict.fromkeys(key for row in rows.values() for key in row))
-        limits.check_columns(len(keys))
-        limits.check_expansion(limits.MEMORY_PER_CELL * len(rows) * len(keys), len(data))
-
-        columns, nested_names, unquoted_keys = [], set(), set()
-        for key, name in zip(keys, unique_names(keys), strict=True):
-            values = [row.get(key) for row in rows.values()]
-            types = set(map(type, values))
-            if types & {_NumberText, bool}:
-                unquoted_keys.add(key)
-            if types & {list, dict}:
-                nested_names.add(name)
-                values = [
-                    None if row.get(key) is None else _value_text(lines[i], key) for i, row in rows.items()
-                ]
-            columns.append(_to_array(values))
-        table = pa.Table.from_arrays(columns, keys)
-        source = cls.from_table(table, Metadata(Format.JSON_LINES), options, path, ignored=nested_names)
-        source._encoding = encoding
-        source._lines = lines
-        source._row_lines = list(rows)
-        source._unquoted_keys = unquoted_keys
-        return source
+    text: _Text
 
     def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
         [(_, table)] = filled
@@ -81,31 +78,23 @@ class JsonLinesSource(ArrowSource):
             rows, _ = column.fills(table)
             for row, text in zip(rows.tolist(), _to_json(cells.take(rows).combine_chunks()), strict=True):
                 # Numbers with a text among them are read as text, but a fill there is a number too.
-                if key in self._unquoted_keys and re.fullmatch(f'"({_NUMBER}|true|false)"', text):
+                if key in self.text.unquoted_keys and re.fullmatch(f'"({_NUMBER}|true|false)"', text):
                     text = text[1:-1]
-                fills_by_line[self._row_lines[row]][key] = text
-        lines = list(self._lines)
+                fills_by_line[self.text.row_lines[row]][key] = text
+        lines = list(self.text.lines)
         for index, fills in fills_by_line.items():
             lines[index] = _set_values(lines[index], fills)
         # It is encoded lazily, so that `write_bytes` can report a letter that the encoding lacks.
-        write_bytes((text.encode(self._encoding) for text in ["\n".join(lines)]), name, target)
+        write_bytes((text.encode(self.text.encoding) for text in ["\n".join(lines)]), name, target)
 
-    @classmethod
-    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
-        def blocks() -> Iterator[bytes]:
-            for table in pieces:
-                keys = [f"{json.dumps(key, ensure_ascii=False)}:" for key in table.column_names]
-                for batch in table.to_batches(BATCH_ROWS):
-                    rows = zip(*map(_to_json, batch.columns), strict=True)
-                    yield "".join("{" + ",".join(map(add, keys, row)) + "}\n" for row in rows).encode()
 
-        write_bytes(blocks(), name, target)
+def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+    def encode(batch: pa.RecordBatch) -> bytes:
+        keys = [f"{json.dumps(key, ensure_ascii=False)}:" for key in batch.schema.names]
+        rows = zip(*map(_to_json, batch.columns), strict=True)
+        return "".join("{" + ",".join(map(add, keys, row)) + "}\n" for row in rows).encode()
 
-    @classmethod
-    def _r_commands(cls, script: RScript) -> list[str]:
-        script.read_with(cls.r_reader)
-        script.parse_times()
-        return script.finish()
+    write_bytes((encode(batch) for table in pieces for batch in table.to_batches(BATCH_ROWS)), name, target)
 
 
 def _parse_line(line: str, number: int) -> dict[str, Any]:

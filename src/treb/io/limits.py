@@ -32,7 +32,6 @@ MAX_CHUNK_BYTES = 2**25
 # The least memory, in bytes, that it takes to hold a table, which is far less than it takes to fill it.
 MEMORY_PER_TEXT_BYTE = 3
 MEMORY_PER_CELL = 8
-MEMORY_PER_PYTHON_CELL = 32  # as pyreadstat takes and gives cells
 MEMORY_PER_DRAWN_VALUE = 16  # as it was drawn, and after the rules were enforced
 MEMORY_PER_DRAWN_COLUMN = 500  # the Python objects around one column of one draw
 CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")

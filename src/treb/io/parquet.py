@@ -1,7 +1,7 @@
 """One table from one Parquet file or many parts. Each keeps its schema, its metadata and its compression."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice, takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,23 +12,20 @@ import pyarrow.parquet as pq
 from treb.errors import TrebError
 from treb.io import limits
 from treb.io.arrow import (
-    TEXT,
     ArrowSource,
     ReadingPlan,
     column_readers,
     computable_type,
     count_text_bytes,
-    to_computable,
+    sketch_texts,
     to_storable,
 )
-from treb.io.export import index_columns, make_mixed, mixed_columns
+from treb.io.export import index_columns
 from treb.io.formats import Format, Metadata
 from treb.io.records import read_unpacked
 from treb.io.source import Source, Stream, reading
-from treb.io.spool import spool_in
-from treb.parse.interpret import add_to_sketch
+from treb.parse.column import TEXT
 from treb.parse.options import ReadOptions, unique_names
-from treb.parse.sketch import ColumnSketch
 from treb.util.progress import Progress
 
 READ_BUFFER_BYTES = 2**20  # without a buffer, a column's whole row group is loaded, however large
@@ -38,77 +35,68 @@ _BLANK_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
 class ParquetSource(ArrowSource):
-    r_reader = "arrow::read_parquet({})"
-
-    @classmethod
-    def read(cls, path: Path, options: ReadOptions) -> Source:
-        data = pa.py_buffer(read_unpacked(path))
-        _measure(data)
-        with _open(data) as file:
-            return cls.from_table(file.read(), _read_metadata(file), options, path)
-
-    @classmethod
-    def stream(
-        cls, paths: Sequence[Path], options: ReadOptions, progress: Progress, are_parts: bool
-    ) -> Sequence[Stream]:
-        """Settle how all the files are read. If they `are_parts`, a folder such as year=2024 is a column."""
-        parts: list[ParquetFile] = []
-        for path in paths:
-            with reading(path):
-                parts.append(ParquetFile(path))
-                _check_same_columns(parts[-1], parts[0])
-        first = parts[0]
-        shared = set(first.names).intersection(*(part.names for part in parts))
-        types = {name: _settle_type(parts, name) for name in first.names if name in shared}
-        if not types or not any(part.rows for part in parts):
-            raise TrebError(f"{first.path}: The file has no rows of data.")
-        from_folders = _folder_columns(parts) if are_parts else {}
-        sketches = _sketch_texts(parts, [name for name, kind in types.items() if kind == TEXT], progress)
-        with reading(first.path):
-            readers = column_readers([*types, *from_folders], types, sketches, options)
-        for index, part in enumerate(parts):
-            constants = {name: values[index] for name, values in from_folders.items()}
-            ignored = index_columns(part.schema)
-            part.plan = ReadingPlan(part.schema, types, readers, ignored, constants, part.path)
-        return parts
-
-    @classmethod
-    def exceeds(cls, path: Path, size: limits.Size) -> bool:
-        with pq.ParquetFile(path) as file:
-            if file.metadata.num_rows * len(file.schema_arrow) > size.parquet_cells:
-                return True
-        text_bytes, _ = _measure(path)
-        return text_bytes > limits.MEMORY_PER_TEXT_BYTE * size.text_bytes
-
     def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
-        schema = self._plan.schema
-        with pq.ParquetWriter(target, schema, compression=self.metadata.compression) as writer:
-            for chunk, table in filled:
-                writer.write_table(chunk.completed(table).cast(schema))
-
-    @classmethod
-    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
-        tables = (to_storable(table, metadata) for table in _with_same_types(pieces, target.parent))
-        first = next(tables)
-        with pq.ParquetWriter(target, first.schema, compression=metadata.compression) as writer:
-            for table in filter(len, chain([first], tables)):
-                writer.write_table(table)
+        write(
+            (chunk.completed(table).cast(self._plan.schema) for chunk, table in filled),
+            name,
+            target,
+            self.metadata,
+        )
 
 
-def _with_same_types(pieces: Iterable[pa.Table], folder: Path) -> Iterator[pa.Table]:
-    """Yield the pieces, which wait on disk until it is known which columns are mixed in any of them."""
-    pieces = iter(pieces)
-    first_two = list(islice(pieces, 2))
-    if len(first_two) == 1:
-        yield first_two[0]
-        return
-    with spool_in(folder) as spool:
-        mixed_names = set[str]()
-        for piece in chain(first_two, pieces):
-            mixed_names |= mixed_columns(piece)
-            spool.add(piece)
-        for piece in spool.tables():
-            yield make_mixed(piece, mixed_names)
+def read(path: Path, options: ReadOptions) -> Source:
+    data = pa.py_buffer(read_unpacked(path))
+    _measure(data)
+    with _open(data) as file:
+        return ParquetSource.from_table(file.read(), _read_metadata(file), options, path)
+
+
+def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+    tables = (to_storable(table, metadata) for table in pieces)
+    first = next(tables)
+    with pq.ParquetWriter(target, first.schema, compression=metadata.compression) as writer:
+        for table in filter(len, chain([first], tables)):
+            writer.write_table(table)
+
+
+def stream(
+    paths: Sequence[Path], options: ReadOptions, progress: Progress, are_parts: bool
+) -> Sequence[Stream]:
+    """Settle how all the files are read. If they `are_parts`, a folder such as year=2024 is a column."""
+    parts: list[ParquetFile] = []
+    for path in paths:
+        with reading(path):
+            parts.append(ParquetFile(path))
+            _check_same_columns(parts[-1], parts[0])
+    first, total_rows = parts[0], sum(part.rows for part in parts)
+    shared = set(first.names).intersection(*(part.names for part in parts))
+    types = {name: _settle_type(parts, name) for name in first.names if name in shared}
+    if not types or not total_rows:
+        raise TrebError(f"{first.path}: The file has no rows of data.")
+    from_folders = _folder_columns(parts) if are_parts else {}
+
+    def text_columns() -> Iterator[pa.Table]:
+        rows_done = 0
+        for part in parts:
+            with reading(part.path):
+                for table in part.read_tables([name for name, kind in types.items() if kind == TEXT]):
+                    yield table
+                    rows_done += len(table)
+                    progress(rows_done / total_rows)
+
+    sketches = sketch_texts(types, text_columns())
+    with reading(first.path):
+        readers = column_readers([*types, *from_folders], types, sketches, options)
+    for index, part in enumerate(parts):
+        constants = {name: values[index] for name, values in from_folders.items()}
+        part.plan = ReadingPlan(part.schema, types, readers, index_columns(part.schema), constants, part.path)
+    return parts
+
+
+def exceeds(path: Path, size: limits.Size) -> bool:
+    with _open(path) as file:
+        is_long = file.metadata.num_rows * len(file.schema_arrow) > size.parquet_cells
+    return is_long or _measure(path)[0] > limits.MEMORY_PER_TEXT_BYTE * size.text_bytes
 
 
 class ParquetFile(Stream):
@@ -125,11 +113,13 @@ class ParquetFile(Stream):
         self.names = unique_names(self.schema.names)
         self._row_bytes = sum(_measure(path)) / max(self.rows, 1)
 
-    def read_tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    def read_tables(self, names: list[str] | None = None) -> Iterator[pa.Table]:
+        """Yield the chunks of at least the named columns."""
+        columns = names if self.names == self.schema.names else None  # a repeated name selects nothing
         with _open(self.path) as file:
             rows = limits.chunk_rows(len(self.schema), self._row_bytes)
-            for batch in file.iter_batches(rows, columns=columns):
-                yield pa.table(batch)
+            for table in map(pa.table, file.iter_batches(rows, columns=columns)):
+                yield table if columns else table.rename_columns(self.names)
 
     def _read_chunks(self) -> Iterator[Source]:
         tables = self.read_tables() if self.rows else [self.schema.empty_table()]
@@ -205,41 +195,36 @@ def _check_same_columns(part: ParquetFile, first: ParquetFile) -> None:
 
 
 def _settle_type(parts: Sequence[ParquetFile], name: str) -> pa.DataType:
-    """Return a type that holds every part's values, and give it to the parts with no value in the column."""
-    fields = {part: part.schema.field(part.names.index(name)) for part in parts}
-    if len({computable_type(field.type) for field in fields.values()}) == 1:
-        return _common_type(fields)
-    with_values = {part: field for part, field in fields.items() if _has_values(part, field)} or fields
-    kind = _common_type(with_values)
-    stored = next((field.type for field in with_values.values() if computable_type(field.type) == kind), kind)
-    for part, field in fields.items():
-        if part not in with_values:
-            part.schema = part.schema.set(part.names.index(name), field.with_type(stored))
-    return kind
+    """Return a type that holds every part's values, and give it to the parts with no value in the column.
 
-
-def _common_type(fields: dict[ParquetFile, pa.Field]) -> pa.DataType:
-    """Widen a column's types to one. pandas stores whole numbers as floats in just the parts with blanks."""
-    [(first, expected), *others] = fields.items()
-    common = pa.schema({"": computable_type(expected.type)})
-    for part, field in others:
+    pandas stores whole numbers as floats in just the parts with blanks.
+    """
+    stored = {part: part.schema.field(part.names.index(name)).type for part in parts}
+    if len(set(map(computable_type, stored.values()))) > 1:
+        stored = {part: kind for part, kind in stored.items() if _has_values(part, name)} or stored
+    first = next(iter(stored))
+    common = computable_type(stored[first])
+    for part, kind in stored.items():
         try:
-            schema = pa.schema({"": computable_type(field.type)})
-            common = pa.unify_schemas([common, schema], promote_options="permissive")
+            schemas = [pa.schema({"": common}), pa.schema({"": computable_type(kind)})]
+            [common] = pa.unify_schemas(schemas, promote_options="permissive").types
         except (pa.ArrowInvalid, pa.ArrowTypeError):
             raise TrebError(
-                f"{part.path}: Column {field.name!r} is {field.type} here, but {expected.type} in "
-                f"{first.path}. All parts must match."
+                f"{part.path}: Column {name!r} is {kind} here, but {stored[first]} in {first.path}. "
+                "All parts must match."
             ) from None
-    [kind] = common.types
-    if others and pa.types.is_dictionary(kind):  # together they may have more labels than any one can count
-        return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
-    return kind
+    if len(stored) > 1 and pa.types.is_dictionary(common):  # together they may have many more labels
+        common = pa.dictionary(pa.int32(), common.value_type, common.ordered)
+    usual = next((kind for kind in stored.values() if computable_type(kind) == common), common)
+    for part in set(parts).difference(stored):
+        position = part.names.index(name)
+        part.schema = part.schema.set(position, part.schema.field(position).with_type(usual))
+    return common
 
 
-def _has_values(part: ParquetFile, field: pa.Field) -> bool:
+def _has_values(part: ParquetFile, name: str) -> bool:
     with reading(part.path):
-        return any(table[0].null_count < len(table) for table in part.read_tables([field.name]))
+        return any(table[name].null_count < len(table) for table in part.read_tables([name]))
 
 
 def _folder_columns(parts: Sequence[ParquetFile]) -> dict[str, pa.Array]:
@@ -261,25 +246,3 @@ def _folder_keys(path: Path) -> dict[str, str]:
     folders = takewhile(lambda folder: "=" in folder.name[1:], path.parents)
     pairs = [folder.name.partition("=") for folder in folders]
     return {unquote(key): unquote(text) for key, _, text in reversed(pairs)}
-
-
-def _sketch_texts(
-    parts: Sequence[ParquetFile], names: list[str], progress: Progress
-) -> dict[str, ColumnSketch]:
-    """Survey the text columns, which are the only ones that must be seen to decide how they are read."""
-    if not names:
-        return {}
-    sketches = {name: ColumnSketch() for name in names}
-    total_rows = sum(part.rows for part in parts)
-    rows_done = 0
-    for part in parts:
-        selected = names if part.names == part.schema.names else None  # a repeated name selects nothing
-        with reading(part.path):
-            for table in part.read_tables(selected):
-                table_names = table.column_names if selected else part.names
-                for name, cells in zip(table_names, table.columns, strict=True):
-                    if name in sketches and cells.null_count < len(cells):
-                        add_to_sketch(sketches[name], to_computable(cells))
-                rows_done += len(table)
-                progress(rows_done / total_rows)
-    return sketches

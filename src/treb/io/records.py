@@ -8,13 +8,12 @@ import re
 from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
-from io import BufferedIOBase
 from itertools import accumulate, product
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import chardet
 import numpy as np
@@ -27,15 +26,14 @@ from treb.io import limits
 from treb.io.aligned import Alignment, detect_alignment
 from treb.io.formats import (
     DELIMITERS,
-    Format,
-    format_of,
     is_compressed,
     open_bytes,
     parse_delimiter,
     parse_encoding,
     path_on_disk,
 )
-from treb.io.grid import ColumnGrid, Grid, cell_lists
+from treb.io.grid import Grid, cell_lists
+from treb.parse.column import TEXT
 from treb.parse.numbers import looks_like_number
 from treb.table.typed import MAX_COLUMNS
 from treb.util.arrays import IntArray
@@ -172,49 +170,11 @@ def _is_one_column(sample: list[str], dialect: Dialect) -> bool:
     )
 
 
-class _BoundedLines(io.RawIOBase):
-    """Reads a file's bytes, and refuses a line that would fill the memory."""
-
-    def __init__(self, file: BufferedIOBase) -> None:
-        self._file = file
-        self._position = 0
-        self._line_length = 0  # of the unfinished line
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._file.read(min(len(buffer), limits.MAX_LINE_BYTES))
-        line_ends = [end for end in (b"\n", b"\r") if end in data]
-        limits.check_line(self._line_length + min(map(data.find, line_ends), default=len(data)))
-        if line_ends:
-            self._line_length = len(data) - 1 - max(map(data.rfind, line_ends))
-        else:
-            self._line_length += len(data)
-        self._position += len(data)
-        buffer[: len(data)] = data
-        return len(data)
-
-    def readable(self) -> bool:
-        return True
-
-    def tell(self) -> int:
-        return self._position
-
-    def fileno(self) -> int:
-        return self._file.fileno()
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
-
-
-def open_text_bytes(path: Path) -> BufferedIOBase:
-    return io.BufferedReader(_BoundedLines(open_bytes(path)), 2**16)
-
-
 def unpacked_size(path: Path, enough: int = limits.MAX_UNPACKED_BYTES) -> int:
     """Count a file's unpacked bytes, until they are more than `enough`, or than may be unpacked at once."""
     if not is_compressed(path):
         return path.stat().st_size
-    with open_text_bytes(path) if format_of(path) is Format.TEXT else open_bytes(path) as file:
+    with open_bytes(path) as file:
         while file.tell() <= min(enough, limits.MAX_UNPACKED_BYTES) and file.read(READ_BLOCK_BYTES):
             pass
         return file.tell()
@@ -224,17 +184,13 @@ def read_unpacked(path: Path) -> bytes:
     """Return the bytes of a file in any format."""
     if is_compressed(path):
         limits.check_unpacked(unpacked_size(path), path_on_disk(path).stat().st_size, "Unpack it first.")
-    with (
-        open_text_bytes(path)
-        if format_of(path) in (Format.TEXT, Format.JSON_LINES)
-        else open_bytes(path) as file
-    ):
+    with open_bytes(path) as file:
         return file.read()
 
 
 def encoding_sample(path: Path) -> bytes:
     """Return the part of a large file where it stops being ASCII, which says nothing of the encoding."""
-    with open_text_bytes(path) as file:
+    with open_bytes(path) as file:
         block = first = file.read(READ_BLOCK_BYTES)
         while block and block.isascii() and b"\0" not in first:
             block = file.read(READ_BLOCK_BYTES)
@@ -278,12 +234,10 @@ class Records:
     def __init__(self, opener: Callable[[], io.BufferedIOBase], encoding: str, delimiter: str | None) -> None:
         self._opener, self.encoding = opener, encoding
         with self._text() as file:
-            lines = [
-                *file.readlines(2 * SAMPLE_CHARACTERS),
-                *(file.readline() for _ in range(MIN_SAMPLE_LINES)),
-            ]
+            lines = _read_lines(file, 2 * SAMPLE_CHARACTERS) or [""]
+            lines += [line for _ in range(MIN_SAMPLE_LINES) for line in _read_lines(file, 0)]
         self.bom = BOM if lines[0].startswith(BOM) else ""
-        lines = [lines[0].removeprefix(BOM), *filter(None, lines[1:])]
+        lines[0] = lines[0].removeprefix(BOM)
         self._preface = self.bom  # what comes before the first record
         self._first_number = 1
         if delimiter:
@@ -300,24 +254,25 @@ class Records:
         with self._text() as file, self._opener() as raw:
             preface = file.read(len(self._preface))
             number = self._first_number
-            text = _read_lines(file, size)
+            lines = _read_lines(file, size)
             while True:
                 following = _read_lines(file, size)
-                line_starts = _line_starts(text)
-                grid, first_lines = self._split(text, line_starts, number, is_last=not following)
-                starts = line_starts[first_lines]
-                finished, unfinished = preface + text[: starts[-1]], text[starts[-1] :]
-                data = raw.read(len(finished.encode(self.encoding)) if following else WHOLE_FILE)
-                yield Block(data, finished, len(preface) + starts, grid)
+                lists, first_lines = self._split(lines, number, is_last=not following)
+                starts = np.cumsum([len(preface), *map(len, lines)])[first_lines]
+                text, unfinished = preface + "".join(lines[: first_lines[-1]]), lines[first_lines[-1] :]
+                data = raw.read(len(text.encode(self.encoding)) if following else WHOLE_FILE)
+                yield Block(data, text, starts, Grid(lists, first_lines[:-1] + number))
                 if not following:
                     return
-                progress(_share_read(raw))
+                with suppress(io.UnsupportedOperation):  # a zip file's member has no place on disk
+                    progress(os.lseek(raw.fileno(), 0, os.SEEK_CUR) / os.fstat(raw.fileno()).st_size)
                 number += int(first_lines[-1])
-                unfinished_lines = len(line_starts) - 1 - first_lines[-1]
-                if unfinished_lines > limits.MAX_RECORD_LINES or len(unfinished) > MAX_RECORD_CHARACTERS:
+                if (
+                    len(unfinished) > limits.MAX_RECORD_LINES
+                    or sum(map(len, unfinished)) > MAX_RECORD_CHARACTERS
+                ):
                     raise _unclosed_quote(number)
-                preface = ""
-                text = unfinished + following
+                preface, lines = "", unfinished + following
 
     @contextmanager
     def _text(self) -> Iterator[TextIO]:
@@ -327,26 +282,23 @@ class Records:
             except UnicodeDecodeError as error:
                 raise encoding_error(self.encoding, raw.tell() - len(error.object) + error.start) from None
 
-    def _split(self, text: str, starts: IntArray, number: int, is_last: bool) -> tuple[Grid, IntArray]:
+    def _split(self, lines: list[str], number: int, is_last: bool) -> tuple[pa.Array, IntArray]:
         """Return the records' cells, and the index of the line that each starts on and one more would."""
-        indices = np.arange(len(starts))
-        if columns := self._split_with_arrow(text, starts):
-            return ColumnGrid(columns, indices[:-1] + number), indices
-        lines = io.StringIO(text, newline="").readlines()
         if alignment := self.dialect.alignment:
-            return Grid(cell_lists(map(alignment.cells, lines)), indices[:-1] + number), indices
+            return cell_lists(map(alignment.cells, lines)), np.arange(len(lines) + 1)
+        if lists := self._split_with_arrow(lines):
+            return lists, np.arange(len(lines) + 1)
         first_lines = [0]
-        lists = cell_lists(self._split_with_csv(lines, first_lines, number, is_last))
-        return Grid(lists, np.array(first_lines)[:-1] + number), np.array(first_lines)
+        return cell_lists(self._split_with_csv(lines, first_lines, number, is_last)), np.array(first_lines)
 
-    def _split_with_arrow(self, text: str, starts: IntArray) -> list[pa.Array] | None:
-        """Return the columns if each line is a record of the same length. This is many times as fast."""
-        dialect = self.dialect
+    def _split_with_arrow(self, lines: list[str]) -> pa.Array | None:
+        """Return the cells if each line is a record of the same length. This is three times as fast."""
+        dialect, text = self.dialect, "".join(lines)
         is_supported = dialect.delimiter.isascii() and dialect.delimiter != " " and not dialect.escape
         if not text or text[0] == BOM or not is_supported:
             return None
-        names = list(map(str, range(len(next(dialect.reader([text[: starts[1]]]))))))
-        if not 1 < len(names) <= MAX_COLUMNS or not dialect.is_well_quoted([text[starts[-2] :]]):
+        names = list(map(str, range(len(next(dialect.reader(lines[:1]))))))
+        if not 1 < len(names) <= MAX_COLUMNS or not dialect.is_well_quoted(lines[-1:]):
             return None
         data = text.encode()
         try:
@@ -358,20 +310,17 @@ class Records:
                 arrow_csv.ParseOptions(
                     delimiter=dialect.delimiter, quote_char=dialect.quote, newlines_in_values=True
                 ),
-                arrow_csv.ConvertOptions(
-                    check_utf8=False, column_types=dict.fromkeys(names, pa.large_string())
-                ),
+                arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
             )
         except pa.ArrowInvalid:
             return None
-        if len(table) != len(starts) - 1:
+        cells = pa.concat_arrays([column.combine_chunks() for column in table.columns])
+        has_spaces = pc.starts_with(cells, " ").true_count
+        if len(table) != len(lines) or (has_spaces and dialect.quote in text):  # it opens no quote after one
             return None
-        columns = [column.combine_chunks() for column in table.columns]
-        if not any(pc.starts_with(column, " ").true_count for column in columns):
-            return columns
-        if dialect.quote in text:  # to Arrow, a quote after a space opens nothing
-            return None
-        return [pc.utf8_ltrim(column, " ") for column in columns]
+        cells = pc.utf8_ltrim(cells, " ") if has_spaces else cells
+        by_row = cells.take(np.arange(len(cells)).reshape(len(names), -1).T.ravel())
+        return pa.LargeListArray.from_arrays(np.arange(0, len(cells) + 1, len(names)), by_row)
 
     def _split_with_csv(
         self, lines: list[str], first_lines: list[int], number: int, is_last: bool
@@ -388,31 +337,14 @@ class Records:
             yield fields
 
 
-def _read_lines(file: TextIO, size: int) -> str:
-    """Read whole lines. An endless run of empty lines is refused before it takes seconds to split."""
-    text = file.read(size) + file.readline()
+def _read_lines(file: TextIO, size: int) -> list[str]:
+    """Read whole lines. An endless one is refused, and so is an endless run of empty ones."""
+    text = file.read(size) + file.readline(limits.MAX_LINE_BYTES + 1)
     ending = text[len(text.rstrip("\r\n")) :]
     limits.check_held(0, max(map(ending.count, "\r\n")) - 1)
-    return text
-
-
-def _line_starts(text: str) -> IntArray:
-    """Return where each line starts, and where one more would. Splitting in Python would double the time."""
-    encoding, width = ("ascii", np.uint8) if text.isascii() else ("utf-32-le", np.uint32)
-    codes = np.frombuffer(text.encode(encoding), width)
-    ends_line = codes == ord("\n")
-    if "\r" in text:
-        ends_line[:-1] |= (codes[:-1] == ord("\r")) & ~ends_line[1:]
-    ends_line[-1:] = True
-    return np.append(0, np.flatnonzero(ends_line) + 1)
-
-
-def _share_read(file: io.BufferedIOBase) -> float:
-    """Return the share of the bytes on disk that have been read, or 0 for a zip file's member."""
-    try:
-        return os.lseek(file.fileno(), 0, os.SEEK_CUR) / os.fstat(file.fileno()).st_size
-    except io.UnsupportedOperation:
-        return 0.0
+    lines = io.StringIO(text, newline="").readlines()
+    limits.check_line(max(map(len, lines), default=0))
+    return lines
 
 
 def encoding_error(encoding: str, byte: int) -> TrebError:

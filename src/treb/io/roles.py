@@ -114,13 +114,11 @@ class RowClassifier:
         )
         self._word_marks_total = bool(totals) and (totals_lack_label or self._totals_add_up(rows))
 
-    def classify(
-        self, grid: Grid, end: int | None, follows_gap: bool, was_seen: Callable[[int, str], bool]
-    ) -> IntArray:
+    def classify(self, grid: Grid, end: int | None, was_seen: Callable[[int, str], bool]) -> IntArray:
         """Return the role of each row of one grid.
 
-        `end` is the index before which the table ends, or None if it goes on in the next grid. `follows_gap`
-        says whether the last grid ended in an empty row, and `was_seen` whether a column had a text so far.
+        `end` is the index before which the table ends, or None if it goes on in the next grid.
+        `was_seen` says whether a column had a text so far.
         """
         header, numbers = self.header, grid.numbers
         roles: IntArray = np.select(
@@ -143,7 +141,7 @@ class RowClassifier:
         for names in header.rows:
             roles[_find_copies(grid, data_rows(), names)] = Role.HEADER
         if self._may_have_headings:
-            is_after_gap = np.append(follows_gap, grid.counts[:-1] == 0)
+            is_after_gap = np.append(False, grid.counts[:-1] == 0)
             roles[self._find_headings(grid, data_rows(), is_after_gap)] = Role.SECTION_HEADING
         if self._measure_columns:
             for position in self._total_columns:

@@ -1,12 +1,20 @@
-"""What SPSS and Stata files share. A labelled column is filled as its codes, so that its labels apply."""
+"""SPSS and Stata files, with their labels, missing codes and formats, which pyreadstat reads and writes.
+
+A labelled column is filled as its codes, so that its labels apply. Stata's missing codes .a to .z, called
+letters here, are the texts of a mixed column.
+"""
 
 import io
 import re
+import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from string import ascii_lowercase
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +24,9 @@ import pyreadstat
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.draws import CATEGORIES, OpeningCommands, Stack
-from treb.io.export import NANOSECONDS, concatenate, decode, fits_plain_types, to_text, to_ticks, unmix
-from treb.io.formats import Code, Format, Metadata, format_of
+from treb.io.draws import Stack
+from treb.io.export import NANOSECONDS, decode, fits_plain_types, to_text, to_ticks, unmix, with_same_types
+from treb.io.formats import Code, Format, Metadata, extension, format_of
 from treb.io.records import read_unpacked
 from treb.io.source import Source
 from treb.parse.column import (
@@ -29,6 +37,7 @@ from treb.parse.column import (
     is_one_of,
     is_text,
     mix_with_texts,
+    python_values,
     replace_rows,
     text_of,
     to_mask,
@@ -41,13 +50,16 @@ from treb.table.schema import Kind
 
 # SPSS calls a new column nominal, so with no labels that is believed only of a few whole codes.
 MAX_UNLABELLED_CODES = 30
-
+MAX_SPSS_LABEL_BYTES = 120
 DAY_SECONDS = 86_400
-_MAX_STATA_INTEGER = 2_147_483_620  # larger ones are its missing codes
+
+_MAX_STATA_INTEGER, _MAX_STATA_FLOAT = 2_147_483_620, np.float64(2.0**1023)  # larger ones are missing codes
+_STATA_VERSION = 14  # writes format 118; only Stata/MP opens 119
+_BYTE_ORDER_AT, _WEIGHT_AT, _VARIABLES_AT = 64, 76, 176  # offsets in the header of an SPSS file
 _VALID_DAYS = (-719_162, 2_932_897)  # the years 1 to 9999, in days from 1970
 _LIBRARY_ERRORS = (pyreadstat.ReadstatError, pyreadstat.PyreadstatError)
 _ARROW_TYPES = {"string": pa.string(), "float": pa.float32(), "double": pa.float64()}  # the rest are integers
-_MEASURES = {Kind.NUMBER: "scale", Kind.ORDERED: "ordinal", Kind.CATEGORY: "nominal"}
+_MEASURES: dict[Kind | None, str] = {Kind.NUMBER: "scale", Kind.ORDERED: "ordinal", Kind.CATEGORY: "nominal"}
 _TEXT_FORMAT = "A(HEX)?[0-9]*|%[-~]?[0-9]+s"
 _TIME_FORMATS = {  # the first that matches the start of a variable's display format
     "duration": "DTIME",
@@ -58,12 +70,26 @@ _TIME_FORMATS = {  # the first that matches the start of a variable's display fo
 
 
 @dataclass(frozen=True)
-class TimeScale:
-    """How a format stores dates and times as numbers."""
+class Program:
+    """How SPSS or Stata stores times as numbers, and which names it allows."""
 
+    read_file: Callable[..., Any]
     epoch_days: int  # from its epoch to 1970
     per_second: int  # its units in a second, for a time
     per_day: int  # its units in a day, for a date
+    max_name_bytes: int
+    invalid_in_name: str  # a pattern, as is the next
+    invalid_name: str
+    fold_case: Callable[[str], str]
+
+    def read(self, file: IO[bytes], **settings: Any) -> Any:
+        """Return pyreadstat's cells and header. It would make a time of day of 30 hours, and lose 24."""
+        try:
+            return self.read_file(
+                file, user_missing=True, disable_datetime_conversion=True, output_format="dict", **settings
+            )
+        except _LIBRARY_ERRORS as error:
+            raise ValueError(str(error)) from error
 
     def to_numbers(self, times: pa.Array) -> pa.Array:
         if pa.types.is_date(times.type):
@@ -104,97 +130,69 @@ class TimeScale:
         is_clock = shown == "clock" and not (microseconds // (DAY_SECONDS * 10**6)).any()
         return pa.array(microseconds, pa.time64("us") if is_clock else pa.duration("us"), mask=is_null)
 
+    def valid_names(self, names: list[str]) -> Iterator[str]:
+        def truncate(text: str, suffix: str = "") -> str:
+            return text.encode()[: self.max_name_bytes - len(suffix)].decode(errors="ignore") + suffix
 
-@dataclass
-class Variable:
-    """One column, on its way to pyreadstat."""
+        taken = set()
+        for name in names:
+            stem = re.sub(f"(?:{self.invalid_in_name})+", "_", name)
+            stem = f"v{stem}" if re.fullmatch(self.invalid_name, stem) else stem
+            candidate, number = truncate(stem).rstrip("."), 1
+            while self.fold_case(candidate) in taken:
+                number += 1
+                candidate = truncate(stem, f"_{number}")
+            taken.add(self.fold_case(candidate))
+            yield candidate
 
-    column: str  # its name in the table
-    name: str  # one that the format allows
-    cells: pa.Array
-    label: str | None
-    value_labels: dict[Code, str]
-    display_format: str | None
-    letters: pa.Array | None = None  # Stata's missing codes, .a to .z, by row
-    missing: list[Any] = field(default_factory=list)  # the declared codes, as pyreadstat takes them
+
+SPSS = Program(
+    pyreadstat.read_sav,
+    epoch_days=(date(1970, 1, 1) - date(1582, 10, 14)).days,
+    per_second=1,
+    per_day=DAY_SECONDS,
+    max_name_bytes=64,
+    invalid_in_name=r"[^\w.@#$]",
+    invalid_name=r"(?i)|[\d_.#$].*|all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with",
+    fold_case=str.lower,
+)
+STATA = Program(
+    pyreadstat.read_dta,
+    epoch_days=(date(1970, 1, 1) - date(1960, 1, 1)).days,
+    per_second=1000,
+    per_day=1,
+    max_name_bytes=32,
+    invalid_in_name=r"\W",
+    invalid_name=r"|\d.*|byte|double|float|if|in|int|long|str[0-9L].*|using|with|_(all|b|coef|cons|n|N|pi)",
+    fold_case=str,
+)
+PROGRAMS = {Format.SPSS: SPSS, Format.STATA: STATA}
+
+
+# Reading
+
+
+def read(path: Path, options: ReadOptions) -> Source:
+    return StatsSource(read_unpacked(path), format_of(path), options)
 
 
 class StatsSource(Source):
-    """The base of `SpssSource` and `StataSource`, which pyreadstat reads and writes."""
+    def __init__(self, data: bytes, origin: Format, options: ReadOptions) -> None:
+        self._program = PROGRAMS[origin]
 
-    memory_per_written_cell = limits.MEMORY_PER_PYTHON_CELL
+        def read_rows(**settings: Any) -> Any:
+            return self._program.read(io.BytesIO(data), encoding=options.encoding, **settings)
 
-    origin: ClassVar[Format]
-    time_scale: ClassVar[TimeScale]
-    max_name_bytes: ClassVar[int]
-    invalid_in_name: ClassVar[str]  # a pattern, as is the next
-    reserved_name: ClassVar[str]
-    name_start: ClassVar[str]  # what a name may start with, besides a letter
-
-    # What each of the two formats provides
-
-    @staticmethod
-    def _read_file(file: Any, **settings: Any) -> Any:
-        """Return pyreadstat's cells and header of an open file."""
-        raise NotImplementedError
-
-    def _extend_metadata(self, metadata: Metadata, header: Any, data: bytes) -> Metadata:
-        """Add what only this format knows, from pyreadstat's `header` and the file's bytes."""
-        raise NotImplementedError
-
-    @classmethod
-    def _convert_times(cls, variable: Variable, is_native: bool) -> None:
-        """Turn a variable's times into numbers. One that `is_native` was read from this format as it is."""
-        raise NotImplementedError
-
-    @classmethod
-    def _encode_variable(cls, variable: Variable, metadata: Metadata) -> pd.Series:
-        """Return a variable's cells, and set its value labels and missing codes to those that can be kept."""
-        raise NotImplementedError
-
-    @classmethod
-    def _write_file(
-        cls,
-        frame: pd.DataFrame,
-        variables: list[Variable],
-        name: Path,
-        target: Path,
-        metadata: Metadata,
-        settings: dict[str, Any],
-    ) -> None:
-        """Write the frame, with pyreadstat's `settings` that both formats take, and check the file."""
-        raise NotImplementedError
-
-    @classmethod
-    def _needs_codes(cls, kind: Kind | None, labels: list[str]) -> bool:
-        """Return whether draws must hold a column's text labels as labelled numbers."""
-        raise NotImplementedError
-
-    @classmethod
-    def _opening(cls, stack: Stack, columns: list[str], name: Path, target: Path) -> OpeningCommands:
-        raise NotImplementedError
-
-    # Reading
-
-    @classmethod
-    def read(cls, path: Path, options: ReadOptions) -> Source:
-        return cls(read_unpacked(path), options)
-
-    def __init__(self, data: bytes, options: ReadOptions) -> None:
-        read = partial(self._read_bytes, data, encoding=options.encoding)
-        _, header = read(metadataonly=True)
+        _, header = read_rows(metadataonly=True)
         limits.check_columns(header.number_columns)
-        columns: dict[str, list[Any]] = {name: [] for name in header.column_names}
-        for piece in _read_pieces(read, header, len(data)):
-            for name, values in piece.items():
-                columns[name] += values
+        columns = _read_columns(read_rows, header, len(data))
         if not any(columns.values()):
             raise TrebError("The file has no rows of data.")
-        self.metadata = self._extend_metadata(_common_metadata(header, self.origin), header, data)
+        self.metadata = _read_metadata(header, origin, data)
 
         self._stored: dict[str, pa.Array] = {}  # with times as the file's own numbers
         self._cells: dict[str, pa.Array] = {}  # with times as times
-        self._letters: dict[str, pa.Array] = {}  # Stata's missing codes, .a to .z
+        self._letters: dict[str, pa.Array] = {}
         for name, values in columns.items():
             stored_as = header.readstat_variable_types[name]
             if stored_as != "string" and any(isinstance(value, str) for value in values):
@@ -202,7 +200,7 @@ class StatsSource(Source):
                 values = [None if isinstance(value, str) else value for value in values]
             self._stored[name] = pa.array(values).cast(_ARROW_TYPES.get(stored_as, pa.int64()))
             display_format = self.metadata.display_formats[name] or ""
-            self._cells[name] = self.time_scale.to_times(self._stored[name], display_format)
+            self._cells[name] = self._program.to_times(self._stored[name], display_format)
 
         texts = [name for name, cells in self._cells.items() if is_text(cells)]
         unlabelled = [name for name in texts if name not in self.metadata.value_labels]
@@ -212,15 +210,6 @@ class StatsSource(Source):
             self._parse_column(name, readers.get(name), column_options)
             for name, column_options in options.by_column(list(columns)).items()
         ]
-
-    @classmethod
-    def _read_bytes(cls, data: bytes, **settings: Any) -> Any:
-        # pyreadstat would make a time of day of a duration, so that 30 hours lost 24.
-        settings |= {"user_missing": True, "disable_datetime_conversion": True, "output_format": "dict"}
-        try:
-            return cls._read_file(io.BytesIO(data), **settings)
-        except _LIBRARY_ERRORS as error:
-            raise ValueError(str(error)) from error
 
     def _parse_column(self, name: str, read: ColumnReader | None, options: ColumnOptions) -> ParsedColumn:
         cells, labels = self._cells[name], self.metadata.value_labels.get(name, {})
@@ -248,7 +237,12 @@ class StatsSource(Source):
         codes = with_nulls(self._cells[name], ~is_declared)
         return to_text(codes) if pa.types.is_temporal(codes.type) else codes.cast(pa.string())
 
-    # Writing a new table
+    def describe_output(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
+        weight = self.metadata.weight
+        remark = (
+            f"The cases were weighted (WEIGHT BY {weight}), which {name} cannot record. Weight them again."
+        )
+        return [remark] if weight and format_of(name) is not Format.SPSS else []
 
     def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
         columns = {
@@ -257,195 +251,57 @@ class StatsSource(Source):
         return pa.table({name: self._with_letters(name, values) for name, values in columns.items()})
 
     def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
-        if format_of(name) is not self.origin:
-            return self.completed(filled)
-        columns = {}
-        for column in self.columns:
-            stored = self._stored[column.name]
-            if pa.types.is_temporal(self._cells[column.name].type):  # each keeps the very number that it was
-                rows, fills = column.fills(filled)
-                numbers = self.time_scale.to_numbers(fills)
-                values = replace_rows(stored.cast(numbers.type), rows, numbers)
-            else:
-                values = column.with_fills(stored, filled)
-            columns[column.name] = self._with_letters(column.name, values)
-        return pa.table(columns)
+        table = self.completed(filled)
+        for position, column in enumerate(self.columns):
+            if format_of(name) is self.metadata.origin and pa.types.is_temporal(
+                self._cells[column.name].type
+            ):
+                rows, fills = column.fills(filled)  # each other time keeps the very number that it was
+                numbers = self._program.to_numbers(fills)
+                values = replace_rows(self._stored[column.name].cast(numbers.type), rows, numbers)
+                table = table.set_column(position, column.name, self._with_letters(column.name, values))
+        return table
 
     def _with_letters(self, name: str, values: pa.Array) -> pa.Array:
-        letters = self._letters.get(name)
-        return (
-            values
-            if letters is None
-            else mix_with_texts(values, with_nulls(letters, is_observed_value(values)))
-        )
-
-    @classmethod
-    def write_new(cls, pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
-        table = concatenate(pieces)
-        names = zip(table.column_names, cls._valid_names(table.column_names), strict=True)
-        variables = [
-            cls._to_variable(column, valid_name, cells.combine_chunks(), metadata)
-            for (column, valid_name), cells in zip(names, table.columns, strict=True)
-        ]
-        frame = pd.DataFrame({item.name: cls._encode_variable(item, metadata) for item in variables})
-        settings = {
-            "file_label": metadata.title,
-            "column_labels": [item.label for item in variables],
-            "variable_value_labels": {
-                item.name: item.value_labels for item in variables if item.value_labels
-            },
-            "variable_format": {item.name: item.display_format for item in variables if item.display_format},
-        }
-        try:
-            cls._write_file(frame, variables, name, target, metadata, settings)
-        except _LIBRARY_ERRORS as error:
-            raise TrebError(f"The table cannot be written as {cls.origin.value}: {error}") from None
-
-    @classmethod
-    def _check_written(cls, frame: pd.DataFrame, target: Path, ending: bytes = b"") -> None:
-        """Read the file back, since pyreadstat carries on in silence when the system refuses a write."""
-        column = frame.columns[0]
-        with target.open("rb") as file:
-            try:
-                cells, _ = cls._read_file(
-                    file, usecols=[column], disable_datetime_conversion=True, output_format="dict"
-                )
-                file.seek(-len(ending), io.SEEK_END)
-                is_whole = len(cells[column]) == len(frame) and file.read() == ending
-            except (*_LIBRARY_ERRORS, UnicodeDecodeError):
-                is_whole = False
-        if not is_whole:
-            raise OSError("only part of it was written, so the disk may be full")
-
-    @classmethod
-    def _valid_names(cls, names: list[str]) -> list[str]:
-        fold_case = str.lower if cls.stacking.ignores_case else str
-        valid_names, taken = [], set()
-        for name in names:
-            stem = re.sub(f"(?:{cls.invalid_in_name})+", "_", name)
-            starts_well = stem[:1].isalpha() or stem[:1] == cls.name_start
-            if not starts_well or re.fullmatch(cls.reserved_name, stem):
-                stem = f"v{stem}"
-            candidate = _truncate(stem, cls.max_name_bytes).rstrip(".")
-            number = 1
-            while fold_case(candidate) in taken:
-                number += 1
-                suffix = f"_{number}"
-                candidate = _truncate(stem, cls.max_name_bytes - len(suffix)) + suffix
-            taken.add(fold_case(candidate))
-            valid_names.append(candidate)
-        return valid_names
-
-    @classmethod
-    def _to_variable(cls, column: str, name: str, cells: pa.Array, metadata: Metadata) -> Variable:
-        letters = None
-        if metadata.origin is Format.STATA and pa.types.is_union(cells.type):
-            cells, letters = cells.field(0), cells.field(1)
-        cells = decode(unmix(cells))
-        display_format = metadata.display_formats.get(column)
-        was_text = not is_text(cells) and re.fullmatch(_TEXT_FORMAT, display_format or "")
-        is_native = metadata.origin is cls.origin and not was_text
-        variable = Variable(
-            column,
-            name,
-            cells,
-            label=metadata.column_labels.get(column, column if column != name else None),
-            value_labels=dict(metadata.value_labels.get(column, {})),
-            display_format=display_format if is_native else None,
-            letters=letters,
-        )
-        if not is_native and not cls._can_hold(cells):
-            variable.cells = to_text(cells if letters is None else mix_with_texts(cells, letters))
-            variable.letters = None
-        elif pa.types.is_temporal(cells.type):
-            if not is_native:  # the numbers that had labels are others now
-                labels = variable.value_labels.items()
-                variable.value_labels = {code: text for code, text in labels if isinstance(code, str)}
-            cls._convert_times(variable, is_native)
-        return variable
-
-    @classmethod
-    def _can_hold(cls, cells: pa.Array) -> bool:
-        return fits_plain_types(cells)
-
-    # Writing draws
+        if name not in self._letters:
+            return values
+        return mix_with_texts(values, with_nulls(self._letters[name], is_observed_value(values)))
 
     def _values_for_analysis(
         self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path
     ) -> pa.Array:
         # A missing code stays only where it can be declared again.
-        if format_of(name) not in (self.origin, Format.SPSS) or not column.missing_codes:
+        if format_of(name) not in (self.metadata.origin, Format.SPSS) or not column.missing_codes:
             return values
-        if column.name in self._letters:
+        if column.name in self._letters or is_text(cells) != is_text(values):
             return self._with_letters(column.name, values)
-        if is_text(cells) != is_text(values):
-            return values
         return pc.if_else(is_observed_value(self._missing_codes(column.name)) & ~column.blank, cells, values)
 
-    @classmethod
-    def write_stack(cls, stack: Stack, name: Path, target: Path) -> OpeningCommands:
-        table = concatenate(stack.numbered_copies())
-        levels = stack.levels()
-        value_labels = dict(stack.metadata.value_labels)
-        formats = dict(stack.metadata.display_formats)
-        missing = dict(stack.metadata.missing_ranges)
-        measures = dict(stack.metadata.measures)
-        for position, column in enumerate(table.column_names):
-            kind, labels = stack.kind(column), levels.get(column, [])
-            if measures.get(column, "unknown") == "unknown" and kind in (*CATEGORIES, Kind.NUMBER):
-                measures[column] = _MEASURES[kind]
-            if labels and cls._needs_codes(kind, labels):
-                codes = pc.add(pc.index_in(table[column], pa.array(labels, table[column].type)), 1)
-                table = table.set_column(position, column, codes)
-                old_labels = value_labels.get(column, {})
-                value_labels[column] = {
-                    code: old_labels.get(text, text) for code, text in enumerate(labels, 1)
-                }
-                formats[column] = ""
-                missing[column] = ()
-            elif is_text(table[column]) and table[column].null_count:
-                # To SPSS, empty text is an answer like any other, unless it is one of three declared codes.
-                declared = [ends for ends in missing.get(column, ()) if ends != ("", "")]
-                missing[column] = [*declared, ("", "")][:3]
-        metadata = replace(
-            stack.metadata,
-            value_labels=value_labels,
-            display_formats=formats,
-            missing_ranges=missing,
-            measures=measures,
-        )
-        cls.write_new([table], name, target, metadata)
-        return cls._opening(stack, table.column_names, name, target)
 
-
-def _read_pieces(
-    read: Callable[..., tuple[Any, Any]], header: Any, file_bytes: int
-) -> Iterator[dict[str, list[Any]]]:
-    """Read all the rows at once or, if they could expand past the limit, in growing pieces until they do."""
+def _read_columns(read_rows: Callable[..., Any], header: Any, file_bytes: int) -> dict[str, list[Any]]:
+    """Read the rows in pieces that cannot unpack past the limit, and refuse the file once all of them do."""
+    columns: dict[str, list[Any]] = {name: [] for name in header.column_names}
     # Stata stores a long text once for all its rows, and gives it no width.
-    row_bytes = sum(width or file_bytes for width in header.variable_storage_width.values())
-    if 0 < (header.number_rows or 0) * row_bytes <= limits.max_unpacked_bytes(file_bytes):
-        yield read()[0]
-        return
+    widths = [width or file_bytes for width in header.variable_storage_width.values()]
+    piece_rows = max(1, limits.max_unpacked_bytes(file_bytes) // max(1, sum(widths)))
     texts = [name for name, kind in header.readstat_variable_types.items() if kind == "string"]
-    piece_rows = max(
-        1, limits.ALWAYS_UNPACKED // max(row_bytes, limits.MEMORY_PER_PYTHON_CELL * header.number_columns)
-    )
     rows_read = bytes_read = 0
     while rows_read != header.number_rows:
-        piece, piece_header = read(row_offset=rows_read, row_limit=piece_rows)
+        piece, piece_header = read_rows(row_offset=rows_read, row_limit=min(piece_rows, 2**31 - 1))
+        for name, values in piece.items():
+            columns[name] += values
         rows_read += piece_header.number_rows
-        bytes_read += limits.MEMORY_PER_PYTHON_CELL * piece_header.number_rows * len(piece)
+        bytes_read += limits.MEMORY_PER_CELL * piece_header.number_rows * len(piece)
         bytes_read += sum(len(text or "") for name in texts for text in piece[name])
         limits.check_expansion(bytes_read, file_bytes)
-        yield piece
         if piece_header.number_rows < piece_rows:
-            return
+            break
         piece_rows = max(1, min(8 * piece_rows, limits.ALWAYS_UNPACKED * rows_read // bytes_read))
+    return columns
 
 
-def _common_metadata(header: Any, origin: Format) -> Metadata:
-    return Metadata(
+def _read_metadata(header: Any, origin: Format, data: bytes) -> Metadata:
+    metadata = Metadata(
         origin,
         title=header.file_label or "",
         notes=header.notes,
@@ -458,6 +314,39 @@ def _common_metadata(header: Any, origin: Format) -> Metadata:
         measures=header.variable_measure,
         display_formats=header.original_variable_types,
     )
+    if origin is Format.STATA:
+        value_labels = {  # pyreadstat gives the code .a as "a"
+            name: {f".{code}" if isinstance(code, str) else code: text for code, text in labels.items()}
+            for name, labels in metadata.value_labels.items()
+        }
+        return replace(metadata, value_labels=value_labels)
+    byte_order, indices = _numeric_indices(io.BytesIO(data))
+    [weight_index] = struct.unpack_from(f"{byte_order}i", data, _WEIGHT_AT)
+    numeric = [name for name in header.column_names if header.readstat_variable_types[name] != "string"]
+    weight = dict(zip(indices, numeric, strict=False)).get(weight_index)
+    return replace(metadata, display_widths=header.variable_display_width, weight=weight)
+
+
+def _numeric_indices(file: IO[bytes]) -> tuple[str, list[int]]:
+    """Return an SPSS file's byte order, and each numeric variable's index, by which a weight is named.
+
+    pyreadstat neither reads nor writes a weight. Indices count from 1, and text takes one for every 8 bytes.
+    """
+    file.seek(_BYTE_ORDER_AT)
+    byte_order = "<" if file.read(4)[0] else ">"
+
+    def read_integers(count: int) -> tuple[int, ...]:
+        return struct.unpack(f"{byte_order}{count}i", file.read(4 * count))
+
+    file.seek(_VARIABLES_AT)
+    widths = []
+    while read_integers(1) == (2,):  # a variable's record
+        width, has_label, missing_values, *_ = read_integers(7)
+        label_bytes = read_integers(1)[0] if has_label else 0
+        padding = -label_bytes % 4
+        file.read(label_bytes + padding + 8 * abs(missing_values))
+        widths.append(width)
+    return byte_order, [index for index, width in enumerate(widths, 1) if width == 0]
 
 
 def _set_aside_codes(column: ParsedColumn, codes: pa.Array, blank_texts: Sequence[str]) -> ParsedColumn:
@@ -491,11 +380,152 @@ def _declared_kind(values: pa.Array, labels: Mapping[Code, str], measure: str | 
     return "ordered" if measure in ("ordinal", "scale") else "category"
 
 
-def _truncate(text: str, size: int) -> str:
-    return text.encode()[:size].decode(errors="ignore")
+# Writing
 
 
-def to_series(cells: pa.Array) -> pd.Series:
+@dataclass
+class _Variable:
+    """One column, as pyreadstat takes it."""
+
+    label: str | None
+    display_format: str | None
+    cells: pd.Series
+    value_labels: dict[Code, str]
+    missing: list[Any]  # the declared codes
+
+
+def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
+    table, file_format = pa.concat_tables(pieces), format_of(name)
+    columns = dict(
+        zip(PROGRAMS[file_format].valid_names(table.column_names), table.column_names, strict=True)
+    )
+    variables = {
+        new: _to_variable(column, new, cells.combine_chunks(), metadata, file_format)
+        for (new, column), cells in zip(columns.items(), table.columns, strict=True)
+    }
+
+    def by_variable(field: str) -> dict[str, Any]:
+        return {new: getattr(item, field) for new, item in variables.items() if getattr(item, field)}
+
+    def renamed(by_column: Mapping[str, Any]) -> dict[str, Any]:
+        return {new: by_column[column] for new, column in columns.items() if by_column.get(column)}
+
+    if file_format is Format.STATA:
+        write_file = partial(
+            pyreadstat.write_dta, version=_STATA_VERSION, missing_user_values=by_variable("missing")
+        )
+    else:
+        write_file = partial(
+            pyreadstat.write_sav,
+            compress=extension(name) == ".zsav",
+            row_compress=extension(name) == ".sav",
+            note=list(metadata.notes) or None,
+            missing_ranges=by_variable("missing"),
+            variable_measure=renamed(metadata.measures),
+            variable_display_width=renamed(metadata.display_widths),
+        )
+    try:
+        write_file(
+            pd.DataFrame({new: item.cells for new, item in variables.items()}),
+            target,
+            file_label=metadata.title,
+            column_labels=[item.label for item in variables.values()],
+            variable_value_labels=by_variable("value_labels"),
+            variable_format=by_variable("display_format"),
+        )
+    except _LIBRARY_ERRORS as error:
+        raise TrebError(f"The table cannot be written as {file_format.value}: {error}") from None
+    _check_written(target, file_format, next(iter(columns)), len(table))
+
+    numeric = [columns[new] for new, item in variables.items() if item.cells.dtype != object]
+    if file_format is Format.SPSS and metadata.weight in numeric:
+        with target.open("r+b") as file:
+            byte_order, indices = _numeric_indices(file)
+            file.seek(_WEIGHT_AT)
+            file.write(struct.pack(f"{byte_order}i", indices[numeric.index(metadata.weight)]))
+
+
+def _check_written(target: Path, file_format: Format, column: str, rows: int) -> None:
+    """Read the file back, since pyreadstat carries on in silence when the system refuses a write."""
+    ending = b"</stata_dta>" if file_format is Format.STATA else b""  # its reader never gets so far
+    with target.open("rb") as file, suppress(ValueError):
+        cells, _ = PROGRAMS[file_format].read(file, usecols=[column])
+        file.seek(-len(ending), io.SEEK_END)
+        if len(cells[column]) == rows and file.read() == ending:
+            return
+    raise OSError("only part of it was written, so the disk may be full")
+
+
+def _to_variable(column: str, name: str, cells: pa.Array, metadata: Metadata, output: Format) -> _Variable:
+    is_stata, letters = output is Format.STATA, None
+    if metadata.origin is Format.STATA and pa.types.is_union(cells.type):
+        cells, letters = cells.field(0), cells.field(1)
+    cells = decode(unmix(cells))
+    label = metadata.column_labels.get(column, column if column != name else None)
+    labels, display_format = dict(metadata.value_labels.get(column, {})), metadata.display_formats.get(column)
+    was_text = not is_text(cells) and re.fullmatch(_TEXT_FORMAT, display_format or "")
+    is_native = metadata.origin is output and not was_text  # read from this format as it is
+    display_format = display_format if is_native else None
+
+    is_float = pa.types.is_floating(cells.type)
+    is_too_large = is_stata and is_float and (np.abs(np.asarray(cells)) >= _MAX_STATA_FLOAT).any()
+    if not is_native and (is_too_large or not fits_plain_types(cells)):
+        cells, letters = to_text(cells if letters is None else mix_with_texts(cells, letters)), None
+    elif is_stata and not is_native and pa.types.is_duration(cells.type):  # its formats show a time of day
+        cells, label, labels = (
+            replace(STATA, per_second=1).to_numbers(cells),
+            f"{label or column} (seconds)",
+            {},
+        )
+    elif pa.types.is_temporal(cells.type):
+        labels = {code: text for code, text in labels.items() if is_native or isinstance(code, str)}
+        display_format = display_format or _time_format(cells, is_stata)
+        cells = PROGRAMS[output].to_numbers(cells)
+    if letters is not None:
+        return _Variable(label, display_format, *_encode_letters(cells, letters, labels, is_stata))
+
+    series = _to_series(cells)
+    has_text, missing = series.dtype == object, []
+    labels = {code: text for code, text in labels.items() if isinstance(code, str) == has_text}
+    if is_stata:  # which labels only whole numbers, and cannot declare one missing
+        labels = {
+            int(code): text for code, text in labels.items() if not has_text and float(code).is_integer()
+        }
+    else:
+        ranges = [
+            ends for ends in metadata.missing_ranges.get(column, ()) if isinstance(ends[0], str) == has_text
+        ]
+        missing = [low if low == high else {"lo": low, "hi": high} for low, high in ranges]
+    return _Variable(label, display_format, series, labels, missing)
+
+
+def _encode_letters(
+    cells: pa.Array, letters: pa.Array, labels: dict[Code, str], is_stata: bool
+) -> tuple[pd.Series, dict[Code, str], list[Any]]:
+    """Put .a to .z among the values. SPSS lacks them, so it gets a declared range above every value."""
+    values = python_values(cells)
+    largest = max((abs(value) for value in values if value is not None), default=0)
+    first = 9 * 10 ** max(2, len(str(int(largest)))) + 1  # 901, 9001, ...
+    codes: dict[Any, Code] = {
+        f".{letter}": letter if is_stata else first + index for index, letter in enumerate(ascii_lowercase)
+    }
+    values = [codes.get(letter, value) for value, letter in zip(values, letters.to_pylist(), strict=True)]
+    labels = {codes.get(code, code): text for code, text in labels.items()}
+    if is_stata:
+        return pd.Series(values, dtype=object), labels, list(ascii_lowercase)
+    return pd.Series(values, dtype=float), labels, [{"lo": first, "hi": codes[".z"]}]
+
+
+def _time_format(times: pa.Array, is_stata: bool) -> str:
+    if pa.types.is_date(times.type):
+        return "%td" if is_stata else "DATE11"
+    has_fraction = (to_ticks(times).fill_null(0).to_numpy() % (10**9 // NANOSECONDS[times.type.unit])).any()
+    if pa.types.is_timestamp(times.type):
+        return "%tc" if is_stata else "DATETIME24.3" if has_fraction else "DATETIME20"
+    return "%tcHH:MM:SS" if is_stata else "TIME16.3" if has_fraction else "TIME12"
+
+
+def _to_series(cells: pa.Array) -> pd.Series:
     """Return the cells as numbers or as text, which are the types that the two formats have."""
     if pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type):
         largest = max(abs(bound or 0) for bound in pc.min_max(cells).as_py().values())
@@ -504,3 +534,40 @@ def to_series(cells: pa.Array) -> pd.Series:
     elif pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
         return pd.Series(cells.to_pylist(), dtype=float)
     return pd.Series(to_text(cells).fill_null("").to_pylist(), dtype=object)
+
+
+def write_stack(stack: Stack, target: Path) -> tuple[str, list[str]]:
+    """Write stacked draws, and return the program and the commands that open them."""
+    table = pa.concat_tables(with_same_types(stack.copies(), target.parent))
+    old, levels, is_stata = stack.metadata, stack.levels(), format_of(stack.name) is Format.STATA
+    copy, *row = stack.numbering
+    value_labels, measures = dict(old.value_labels), {**old.measures, copy: "nominal"}
+    formats, missing = dict(old.display_formats), dict(old.missing_ranges)
+    for position, column in enumerate(table.column_names):
+        kind, labels = stack.kinds.get(column), levels.get(column, [])
+        if measures.get(column, "unknown") == "unknown" and kind in _MEASURES:
+            measures[column] = _MEASURES[kind]
+        # Stata models only numbers, and SPSS orders text by the alphabet.
+        are_short = all(len(label.encode()) <= MAX_SPSS_LABEL_BYTES for label in labels)
+        if labels and (is_stata or (kind is Kind.ORDERED and are_short)):
+            codes = pc.add(pc.index_in(table[column], pa.array(labels, table[column].type)), 1)
+            table = table.set_column(position, column, codes)
+            old_labels = value_labels.get(column, {})
+            value_labels[column] = {code: old_labels.get(text, text) for code, text in enumerate(labels, 1)}
+            formats[column], missing[column] = "", ()
+        elif is_text(table[column]) and table[column].null_count:
+            # To SPSS, empty text is an answer like any other, unless it is one of three declared codes.
+            missing[column] = list(dict.fromkeys([*missing.get(column, ()), ("", "")]))[:3]
+    metadata = replace(old, value_labels=value_labels, measures=measures)
+    write([table], stack.name, target, replace(metadata, display_formats=formats, missing_ranges=missing))
+
+    if not is_stata:
+        file = stack.name.as_posix().replace("'", "''")
+        return "SPSS", [f"GET FILE='{file}'.", f"SPLIT FILE LAYERED BY {copy}."]
+    _, header = pyreadstat.read_dta(target, metadataonly=True)
+    variables = zip(table.column_names, header.readstat_variable_types.items(), strict=True)
+    imputed = [new for column, (new, kind) in variables if column in stack.drawn_columns and kind != "string"]
+    options = f"m({copy}) id({row[0]})" + (f" imputed({' '.join(imputed)})" if imputed else "")
+    file = re.sub("[$`]", r"\\\g<0>", stack.name.as_posix())  # or a macro would expand
+    quoted = f'`"{file}"\'' if '"' in file else f'"{file}"'
+    return "Stata", [f"use {quoted}, clear", f"mi import flong, {options} clear"]

@@ -1,36 +1,47 @@
-"""Turn any workbook into an ordinary .xlsx, so that one reader finds the table and one writer patches it."""
+"""Make an .xlsx file from a table, or from any other workbook, which is then read and patched as any is."""
 
 import io
+import math
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import datetime, time, timedelta
-from itertools import product
-from typing import Any
-from xml.parsers import expat
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from itertools import chain, product
+from pathlib import Path
+from typing import IO, Any
+from xml.etree.ElementTree import Element, iterparse
 from zipfile import ZIP_DEFLATED, ZipFile
 
+import pyarrow as pa
 from openpyxl import Workbook
-from openpyxl.cell import Cell, WriteOnlyCell
-from openpyxl.cell.cell import ERROR_CODES
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.cell.cell import ERROR_CODES, KNOWN_TYPES
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format
 from openpyxl.utils.datetime import MAC_EPOCH, WINDOWS_EPOCH
 from openpyxl.worksheet.cell_range import CellRange
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.workbook_formulas import UNREADABLE, Formula
-from treb.io.workbook_write import new_cell
+from treb.io.export import BATCH_ROWS, FLOAT_DIGITS, decode, fits_plain_types, to_microseconds, to_text
+from treb.io.workbook_formulas import UNREADABLE, Area, Formula
+from treb.io.workbook_xml import escape_controls
+from treb.parse.column import python_values, text_of
 
-_OLD_EXCEL, _ZIP = b"\xd0\xcf\x11\xe0", b"PK"
+MAX_CELL_CHARACTERS = 2**15 - 1
+MAX_TITLE_CHARACTERS = 31
+FIRST_DAY = date(1900, 3, 1)  # Excel has no earlier years, and takes 1900 for a leap year
+
+_OLD_EXCEL, _ZIP, _SHEET_END = b"\xd0\xcf\x11\xe0", b"PK", b"</worksheet>"
 _STRICT = re.compile(rb"(?<=[\"'])http://purl\.oclc\.org/ooxml/(\w+)/([\w/]+)")
-_RENAMED = re.compile(rb"(extended|custom)Properties")
-_MAX_TITLE_CHARACTERS = 31
-_XLS_STATES = ("visible", "hidden", "veryHidden")
 _SHEET_RECORD, _FORMULA_RECORD, _END_RECORD = 0x85, 0x06, 0x0A  # kinds of record in an .xls file
 _MIN_REFERENCE_BYTES = 4  # of an .xls formula. LibreOffice stores a Boolean as a shorter one.
+_OFFICE, _TABLE, _TEXT = (
+    f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}" for name in ("office", "table", "text")
+)
 _ODS_REFERENCE = re.compile(r"\[\$?('(?:[^']|'')+'|\w*)\.([$\w]+)(?:(:)\.([$\w]+))?\]")  # [$Sheet.A1:.B2]
 _ODS_DURATION = re.compile(r"(-?)PT([0-9]+)H([0-9]+)M([0-9.]+)S")
 _CODE = re.compile("0[0-9]+|[0-9]+(?:-[0-9]+)+")  # a whole number that is shown as 02134 or 02134-1001
@@ -39,15 +50,102 @@ SizeCheck = Callable[[int], None]
 Formulas = dict[str, list[Formula]]  # by the sheet's title
 
 
+class _Failure(str):
+    """What a failed formula shows, such as #DIV/0!."""
+
+
 @dataclass
 class _Sheet:
-    """What is carried over from a sheet of an .xls or .ods file."""
+    """What goes into a sheet of a new workbook, and the formulas that it loses."""
 
     title: str
+    rows: Iterable[Iterable[Any]] = ()
     state: str = "visible"
-    rows: Iterable[list[tuple[Any, str | None]]] = ()  # each cell's value, and any number format
+    number_formats: dict[tuple[int, int], str] = field(default_factory=dict)  # by row and column
     merged: list[CellRange] = field(default_factory=list)
     formulas: list[Formula] = field(default_factory=list)
+    times: dict[tuple[int, int], timedelta] = field(default_factory=dict)  # that an .ods file stores
+
+
+def _save(sheets: Iterable[_Sheet], target: Path | IO[bytes], epoch: datetime = WINDOWS_EPOCH) -> Formulas:
+    """Write a new workbook, and raise an OSError unless all of it was written.
+
+    openpyxl first writes a sheet to a temporary file, through lxml if that is installed. lxml reports a
+    failed write with an error of its own, and a failure in the last bytes not at all.
+    """
+    cut_short = OSError("only part of it was written, so the temporary folder may be full")
+    workbook, formulas = Workbook(write_only=True), {}
+    workbook.epoch = epoch
+    try:
+        for sheet in sheets:
+            new = workbook.create_sheet(re.sub(r"[\\*?:/\[\]]", "_", sheet.title)[:MAX_TITLE_CHARACTERS])
+            new.sheet_state, new.merged_cells.ranges = sheet.state, set(sheet.merged)
+            formulas[new.title] = sheet.formulas
+            for row, values in enumerate(sheet.rows):
+                formats = sheet.number_formats
+                new.append([_cell(new, value, formats.get((row, at))) for at, value in enumerate(values)])
+        workbook.save(target)
+    except Exception as error:
+        if type(error).__name__ == "SerialisationError":
+            raise cut_short from error
+        raise
+    with ZipFile(target) as archive, archive.open("xl/worksheets/sheet1.xml") as part:
+        part.seek(-len(_SHEET_END), io.SEEK_END)
+        if part.read() != _SHEET_END:
+            raise cut_short
+    return formulas
+
+
+def _cell(sheet: Any, value: Any, number_format: str | None) -> Any:
+    """Return what openpyxl takes for a cell. A value that a cell cannot hold exactly becomes text."""
+    if value is None or value == "":
+        return None
+    if isinstance(value, datetime):
+        value = value.replace(tzinfo=None)  # which is UTC, or the column would be text
+    if _fits_cell(value):
+        cell = WriteOnlyCell(sheet, value)
+    elif isinstance(value, float) and math.isfinite(value):
+        cell = WriteOnlyCell(sheet, repr(value))
+        cell.data_type = "n"
+    elif len(text := escape_controls(text_of(value))) <= MAX_CELL_CHARACTERS:
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = (
+            "e" if isinstance(value, _Failure) and text in ERROR_CODES else "s"
+        )  # never a formula
+    else:
+        raise TrebError(f"A workbook's cell holds {MAX_CELL_CHARACTERS:,} characters, and a text is longer.")
+    if number_format:
+        cell.number_format = number_format
+    return cell
+
+
+def _fits_cell(value: object) -> bool:
+    if isinstance(value, float):  # openpyxl writes 16 digits
+        return math.isfinite(value) and float(f"{value:.16g}") == value
+    if isinstance(value, int):
+        return bool(abs(value) < 10**FLOAT_DIGITS)
+    if isinstance(value, Decimal):
+        return len(value.normalize().as_tuple().digits) <= FLOAT_DIGITS
+    if isinstance(value, date):
+        return value.toordinal() >= FIRST_DAY.toordinal()
+    return isinstance(value, KNOWN_TYPES) and not isinstance(value, str | bytes)
+
+
+def write_table(table: pa.Table, target: Path) -> None:
+    def storable(cells: pa.Array) -> pa.Array:
+        values = cells.field(0) if pa.types.is_union(cells.type) else cells
+        return cells if fits_plain_types(values) else to_text(cells)
+
+    def to_python(cells: pa.Array) -> list[Any]:
+        if not pa.types.is_union(cells.type):
+            return python_values(to_microseconds(cells))
+        pairs = zip(to_python(cells.field(0)), cells.field(1).to_pylist(), strict=True)
+        return [value if text is None else text for value, text in pairs]
+
+    columns = [storable(decode(chunks.combine_chunks())) for chunks in table.columns]
+    batches = pa.table(columns, table.column_names).to_batches(BATCH_ROWS)
+    rows = (row for batch in batches for row in zip(*map(to_python, batch.columns), strict=True))
+    _save([_Sheet("Sheet1", chain([table.column_names], rows))], target)
 
 
 def to_xlsx(data: bytes, check_size: SizeCheck) -> tuple[bytes, Formulas | None]:
@@ -55,104 +153,72 @@ def to_xlsx(data: bytes, check_size: SizeCheck) -> tuple[bytes, Formulas | None]
 
     An .xls or .ods file is rebuilt from its values, and the formulas that it had are returned beside it.
     """
+    new, formulas = io.BytesIO(), None
     if data.startswith(_OLD_EXCEL):
         if "EncryptedPackage".encode("utf-16-le") in data:
             raise TrebError("The workbook is locked with a password. Save a copy without one.")
-        return _from_xls(data, check_size)
-    if not data.startswith(_ZIP) and b"\0" not in data[:1000]:
+        formulas = _convert_xls(data, new, check_size)
+    elif not data.startswith(_ZIP) and b"\0" not in data[:1000]:
         kind = "a web page or XML" if data.lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"<") else "text"
         raise TrebError(
             f"It is {kind} under a workbook's name. Open it in Excel, and save it as .xlsx or CSV."
         )
-    with ZipFile(io.BytesIO(data)) as archive:
-        check_size(sum(part.file_size for part in archive.infolist()))
-        names = archive.namelist()
-        if "content.xml" in names:
-            return _from_ods(data, archive.read("content.xml"), check_size)
-        if "_rels/.rels" in names and _STRICT.search(archive.read("_rels/.rels")):
-            return _from_strict(archive), None
-    return data, None
+    else:
+        with ZipFile(io.BytesIO(data)) as archive:
+            check_size(sum(part.file_size for part in archive.infolist()))
+            if "content.xml" in archive.namelist():
+                formulas = _save(_ods_sheets(data, archive.open("content.xml"), check_size), new)
+            elif "_rels/.rels" in archive.namelist() and _STRICT.search(archive.read("_rels/.rels")):
+                _convert_strict(archive, new)
+    return new.getvalue() or data, formulas
 
 
-def _from_strict(archive: ZipFile) -> bytes:
+def _convert_strict(archive: ZipFile, target: IO[bytes]) -> None:
     """Give Strict Open XML the usual namespaces, since few programs but Excel know its own."""
 
     def usual_namespace(match: re.Match[bytes]) -> bytes:
-        name = _RENAMED.sub(rb"\1-properties", match[2])
+        name = re.sub(rb"(extended|custom)Properties", rb"\1-properties", match[2])
         return b"http://schemas.openxmlformats.org/%b/2006/%b" % (match[1], name)
 
-    buffer = io.BytesIO()
-    with ZipFile(buffer, "w", ZIP_DEFLATED) as new:
+    with ZipFile(target, "w", ZIP_DEFLATED) as new:
         for part in archive.infolist():
             data = archive.read(part)
             if part.filename.endswith((".xml", ".rels")):
                 data = _STRICT.sub(usual_namespace, data).replace(b' conformance="strict"', b"", 1)
             new.writestr(part, data)
-    return buffer.getvalue()
 
 
-def _rebuild(sheets: Iterable[_Sheet], epoch: datetime, check_size: SizeCheck) -> tuple[bytes, Formulas]:
-    """Write every sheet's values in their places."""
-    new = Workbook(write_only=True)
-    new.epoch = epoch
-    formulas = {}
-    cells = characters = 0
-    for sheet in sheets:
-        copy = new.create_sheet(re.sub(r"[\\*?:/\[\]]", "_", sheet.title)[:_MAX_TITLE_CHARACTERS])
-        copy.sheet_state = sheet.state
-        formulas[copy.title] = sheet.formulas
-        for area in sheet.merged:
-            copy.merged_cells.add(area)
-        for number, row in enumerate(sheet.rows, 1):
-            cells += len(row)
-            limits.check_sheet(number, cells)
-            characters += sum(len(value) for value, _ in row if isinstance(value, str))
-            check_size(characters)
-            copy.append([_to_cell(copy, value, number_format) for value, number_format in row])
-    buffer = io.BytesIO()
-    new.save(buffer)
-    return buffer.getvalue(), formulas
-
-
-def _to_cell(sheet: Any, value: Any, number_format: str | None) -> Any:
-    if value is None or value == "":
-        return None
-    if isinstance(value, str) and value in ERROR_CODES:  # a failed formula, which openpyxl knows by its text
-        return value
-    cell = new_cell(sheet, value)
-    if number_format:
-        cell = cell if isinstance(cell, Cell) else WriteOnlyCell(sheet, cell)
-        cell.number_format = number_format
-    return cell
-
-
-def _from_xls(data: bytes, check_size: SizeCheck) -> tuple[bytes, Formulas]:
+def _convert_xls(data: bytes, target: IO[bytes], check_size: SizeCheck) -> Formulas:
     """Read an .xls file with xlrd, which gives the number formats that make dates, durations and codes."""
     import xlrd
 
-    def read_cell(cell: Any) -> tuple[Any, str | None]:
-        if cell.ctype == xlrd.XL_CELL_BOOLEAN:
-            return bool(cell.value), None
+    characters = []  # of each sheet's texts, which the file stores only once
+
+    def read_cell(cell: Any) -> tuple[Any, str]:
         if cell.ctype == xlrd.XL_CELL_ERROR:
-            return xlrd.error_text_from_code[cell.value], None
+            return _Failure(xlrd.error_text_from_code[cell.value]), ""
         if cell.ctype not in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
-            return cell.value, None
+            return bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value, ""
         key = book.xf_list[cell.xf_index].format_key
         code = BUILTIN_FORMATS.get(key) or book.format_map[key].format_str
-        if cell.ctype == xlrd.XL_CELL_DATE and not is_date_format(code):  # one of a locale's own
-            code = "yyyy-mm-dd"
-        return cell.value, None if code == "General" else code
+        is_local_date = cell.ctype == xlrd.XL_CELL_DATE and not is_date_format(code)
+        return cell.value, "yyyy-mm-dd" if is_local_date else code
 
-    def sheets(stream: bytes) -> Iterator[_Sheet]:
-        for index, formulas in enumerate(_xls_formulas(stream)):
-            sheet = book.sheet_by_index(index)
-            rows = (list(map(read_cell, row)) for row in sheet.get_rows())
-            merged = [
+    def read_sheet(old: Any, formulas: Iterable[tuple[int, int, str]]) -> _Sheet:
+        rows = [list(map(read_cell, row)) for row in old.get_rows()]
+        characters.append(sum(len(value) for row in rows for value, _ in row if isinstance(value, str)))
+        check_size(sum(characters))
+        return _Sheet(
+            old.name,
+            [[value for value, _ in row] for row in rows],
+            ("visible", "hidden", "veryHidden")[old.visibility],
+            {(top, left): code for top, row in enumerate(rows) for left, (_, code) in enumerate(row)},
+            [
                 CellRange(None, left + 1, top + 1, right, bottom)
-                for top, bottom, left, right in sheet.merged_cells
-            ]
-            yield _Sheet(sheet.name, _XLS_STATES[sheet.visibility], rows, merged, formulas)
-            book.unload_sheet(index)
+                for top, bottom, left, right in old.merged_cells
+            ],
+            [Formula(old.name, *formula) for formula in formulas],
+        )
 
     try:
         book = xlrd.open_workbook(
@@ -163,168 +229,110 @@ def _from_xls(data: bytes, check_size: SizeCheck) -> tuple[bytes, Formulas]:
             ragged_rows=True,
             ignore_workbook_corruption=True,  # a harmless flaw in the container, which many exports have
         )
-        stream = book.mem[book.base : book.base + book.stream_len]
-        return _rebuild(sheets(stream), MAC_EPOCH if book.datemode else WINDOWS_EPOCH, check_size)
+        sheets = map(read_sheet, book, _xls_formulas(book.mem[book.base : book.base + book.stream_len]))
+        return _save(sheets, target, MAC_EPOCH if book.datemode else WINDOWS_EPOCH)
     except (xlrd.XLRDError, xlrd.compdoc.CompDocError, struct.error, AssertionError) as error:
         raise ValueError(str(error)) from error
 
 
-def _xls_formulas(stream: bytes) -> Iterator[list[Formula]]:
+def _xls_formulas(stream: bytes) -> Iterator[list[tuple[int, int, str]]]:
     """Yield the formulas of each worksheet. xlrd gives their results, but not which cells they are."""
-    for sheet in _xls_records(stream, 0, _SHEET_RECORD):
-        start, is_chart_or_macro = struct.unpack_from("<Ix?", sheet)
+
+    def records(position: int, wanted: int, layout: str) -> Iterator[tuple[int, ...]]:
+        kind = None
+        while kind != _END_RECORD:
+            kind, length = struct.unpack_from("<HH", stream, position)
+            if kind == wanted:
+                yield struct.unpack_from(layout, stream, position + 4)
+            position += 4 + length
+
+    for start, is_chart_or_macro in records(0, _SHEET_RECORD, "<Ix?"):
         if not is_chart_or_macro:
-            records = _xls_records(stream, start, _FORMULA_RECORD)
-            cells = (struct.unpack_from("<HH16xH", record) for record in records)
+            cells = records(start, _FORMULA_RECORD, "<HH16xH")
             yield [
-                Formula(row, column, UNREADABLE if length >= _MIN_REFERENCE_BYTES else "")
-                for row, column, length in cells
+                (row, column, UNREADABLE if size >= _MIN_REFERENCE_BYTES else "")
+                for row, column, size in cells
             ]
 
 
-def _xls_records(stream: bytes, position: int, wanted: int) -> Iterator[bytes]:
-    """Yield the records of one kind, from `position` to the end of that section of the file."""
-    kind = None
-    while kind != _END_RECORD:
-        kind, length = struct.unpack_from("<HH", stream, position)
-        position += 4 + length
-        if kind == wanted:
-            yield stream[position - length : position]
-
-
-def _from_ods(data: bytes, content: bytes, check_size: SizeCheck) -> tuple[bytes, Formulas]:
+def _ods_sheets(data: bytes, content: IO[bytes], check_size: SizeCheck) -> Iterator[_Sheet]:
     """Read the values of an .ods file with calamine, and all else from its `content`."""
     from python_calamine import CalamineError, CalamineWorkbook
 
-    def sheets() -> Iterator[_Sheet]:
-        for properties in book.sheets_metadata:
-            sheet = document.sheets[properties.name]
-            sheet.state = "visible" if str(properties.visible).endswith(".Visible") else "hidden"
-            cells = book.get_sheet_by_name(properties.name, load_merged_cells=False)
-            sheet.rows = sheet.with_formats(cells.to_python(skip_empty_area=False, preserve_errors=True))
-            yield sheet
-
-    document = _OpenDocument(content, check_size)
+    sheets = defaultdict[str, _Sheet](lambda: _Sheet(""))
+    characters = 0
+    for title, area, cell in _ods_cells(content):  # first, since one tag can repeat a cell a billion times
+        shown = "".join(cell.itertext()).strip()
+        spaces = sum(_count(run, f"{_TEXT}c") for run in cell.iter(f"{_TEXT}s"))
+        length = len(shown) + spaces + len(cell.get(f"{_OFFICE}string-value", ""))
+        characters += length * len(area.rows) * len(area.columns)
+        check_size(characters)
+        _note_ods_cell(sheets[title], title, area, cell, shown)
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        return _rebuild(sheets(), WINDOWS_EPOCH, check_size)
+        for properties in book.sheets_metadata:
+            cells = book.get_sheet_by_name(properties.name, load_merged_cells=False)
+            rows: list[list[Any]] = [
+                [_Failure(value.value) if hasattr(value, "value") else value for value in row]
+                for row in cells.to_python(skip_empty_area=False, preserve_errors=True)
+            ]
+            sheet = sheets[properties.name]
+            # calamine gives a time of day if it can, and otherwise text.
+            duration_columns = {column for (_, column), span in sheet.times.items() if span.days}
+            for (row, column), span in sheet.times.items():
+                if column in duration_columns:
+                    rows[row][column], sheet.number_formats[row, column] = span, "[h]:mm:ss"
+            for _, row, column, text in sheet.formulas:
+                if text in ("=TRUE()", "=FALSE()"):  # LibreOffice may store such a Boolean as 1 or 0
+                    with suppress(IndexError):  # or with no result, outside the values
+                        rows[row][column] = text == "=TRUE()"
+            state = "visible" if str(properties.visible).endswith(".Visible") else "hidden"
+            yield replace(sheet, title=properties.name, rows=rows, state=state)
     except CalamineError as error:
         raise ValueError(str(error)) from error
 
 
-@dataclass
-class _OpenSheet(_Sheet):
-    """A sheet of an .ods file, with what calamine's values do not tell."""
-
-    code_formats: dict[tuple[int, int], str] = field(default_factory=dict)  # by row and column
-    duration_columns: set[int] = field(default_factory=set)
-
-    def with_formats(self, values: list[list[Any]]) -> Iterator[list[tuple[Any, str | None]]]:
-        for row, column, text, *_ in self.formulas:
-            if text in ("=TRUE()", "=FALSE()"):  # LibreOffice may store such a Boolean as 1 or 0
-                with suppress(IndexError):  # or with no result, outside the values
-                    values[row][column] = text == "=TRUE()"
-        for row, cells in enumerate(values):
-            yield [self._with_format(value, row, column) for column, value in enumerate(cells)]
-
-    def _with_format(self, value: Any, row: int, column: int) -> tuple[Any, str | None]:
-        if column in self.duration_columns:  # calamine gives a time of day if it can, and otherwise text
-            text = f"PT{value:%HH%MM%S.%fS}" if isinstance(value, time) else str(value)
-            if (duration := _parse_duration(text)) is not None:
-                return duration, "[h]:mm:ss"
-        value = getattr(value, "value", value)  # a failed formula's text
-        return value, self.code_formats.get((row, column))
+def _count(element: Element, attribute: str) -> int:
+    return max(1, int(element.get(attribute, 1)))
 
 
-def _parse_duration(text: str) -> timedelta | None:
-    if not (match := _ODS_DURATION.fullmatch(text)):
-        return None
-    duration = timedelta(hours=int(match[2]), minutes=int(match[3]), seconds=float(match[4]))
-    return -duration if match[1] else duration
+def _ods_cells(content: IO[bytes]) -> Iterator[tuple[str, Area, Element]]:
+    """Yield each cell that is not empty, with its sheet's title and the area that it is repeated over."""
+    title, top, width = "", 0, 0
+    for event, element in iterparse(content, ("start", "end")):
+        if (event, element.tag) == ("start", f"{_TABLE}table"):
+            title, top, width = element.get(f"{_TABLE}name", ""), 0, 0
+        elif (event, element.tag) == ("end", f"{_TABLE}table-row"):
+            rows, left = range(top, top + _count(element, f"{_TABLE}number-rows-repeated")), 0
+            for cell in element:
+                columns = range(left, left + _count(cell, f"{_TABLE}number-columns-repeated"))
+                left = columns.stop
+                if any(
+                    name.startswith(_OFFICE) or name.endswith(("formula", "spanned")) for name in cell.attrib
+                ):
+                    width = max(width, left)
+                    limits.check_sheet(rows.stop, rows.stop * width)
+                    yield title, Area(rows, columns), cell
+            top = rows.stop
+            element.clear()
 
 
-def _to_excel_syntax(formula: str) -> str:
-    """Rewrite an .ods formula's references, so that `of:=[$Data.A1:.B2]` becomes `Data!A1:B2`."""
-
-    def reference(match: re.Match[str]) -> str:
-        sheet, *area = match.groups("")
-        return (f"{sheet}!" if sheet else "") + "".join(area)
-
-    return _ODS_REFERENCE.sub(reference, formula.removeprefix("of:"))
-
-
-def _read_count(attributes: dict[str, str], name: str) -> int:
-    return max(1, int(attributes.get(name, 1)))
-
-
-class _OpenDocument:
-    """Scan an .ods file's sheets and check their size, since one tag can repeat a cell a billion times."""
-
-    def __init__(self, xml: bytes, check_size: SizeCheck) -> None:
-        self.sheets: dict[str, _OpenSheet] = {}
-        self._check_size = check_size
-        self._sheet = _OpenSheet("")
-        self._number = ""  # the present cell's, if it has one
-        self._row = self._column = self._width = self._characters = 0
-        self._row_repeats = self._column_repeats = 1  # how often the present row and cell are repeated
-        parser = expat.ParserCreate()
-        parser.buffer_text = True
-        parser.StartElementHandler, parser.CharacterDataHandler = self._start_element, self._read_text
-        try:
-            parser.Parse(xml, True)
-        except expat.ExpatError as error:
-            raise ValueError(str(error)) from error
-
-    def _start_element(self, tag: str, attributes: dict[str, str]) -> None:
-        if tag == "table:table":
-            title = attributes.get("table:name", "")
-            self._sheet = self.sheets[title] = _OpenSheet(title)
-            self._row = self._width = 0
-        elif tag == "table:table-row":
-            self._row_repeats = _read_count(attributes, "table:number-rows-repeated")
-            self._column = 0
-            self._row += self._row_repeats
-        elif tag in ("table:table-cell", "table:covered-table-cell"):
-            self._start_cell(attributes)
-        elif tag == "text:s":
-            self._count_characters(_read_count(attributes, "text:c"))
-
-    def _start_cell(self, attributes: dict[str, str]) -> None:
-        top, left = self._row - self._row_repeats, self._column
-        self._column_repeats = _read_count(attributes, "table:number-columns-repeated")
-        self._column += self._column_repeats
-        self._number = attributes.get("office:value", "")
-        if any(name.startswith(("office:", "table:formula")) for name in attributes):
-            self._width = max(self._width, self._column)
-            limits.check_sheet(self._row, self._row * self._width)
-            self._count_characters(len(attributes.get("office:string-value", "")))
-
-        down, across = (_read_count(attributes, f"table:number-{way}-spanned") for way in ("rows", "columns"))
-        if down * across > 1:
-            self._sheet.merged.append(CellRange(None, left + 1, top + 1, left + across, top + down))
-        if formula := attributes.get("table:formula"):
-            down = _read_count(attributes, "table:number-matrix-rows-spanned") * self._row_repeats
-            across = _read_count(attributes, "table:number-matrix-columns-spanned") * self._column_repeats
-            limits.check_sheet(top + down, len(self._sheet.formulas) + down * across)
-            text = _to_excel_syntax(formula)
-            cells = product(range(top, top + down), range(left, left + across))
-            self._sheet.formulas += [Formula(row, column, text) for row, column in cells]
-        duration = _parse_duration(attributes.get("office:time-value", ""))
-        if duration is not None and duration.days != 0:  # which no time of day has
-            self._sheet.duration_columns.update(range(left, self._column))
-
-    def _read_text(self, text: str) -> None:
-        """Take the number format of a code from the text that its cell shows."""
-        self._count_characters(len(text))
-        if (
-            self._number
-            and _CODE.fullmatch(text)
-            and text.replace("-", "").lstrip("0") == self._number.lstrip("0")
-        ):
-            rows = range(self._row - self._row_repeats, self._row)
-            columns = range(self._column - self._column_repeats, self._column)
-            self._sheet.code_formats |= dict.fromkeys(product(rows, columns), re.sub("[0-9]", "0", text))
-
-    def _count_characters(self, length: int) -> None:
-        self._characters += length * self._row_repeats * self._column_repeats
-        self._check_size(self._characters)
+def _note_ods_cell(sheet: _Sheet, title: str, area: Area, cell: Element, shown: str) -> None:
+    """Note what calamine does not tell of a cell: its merged area, formula, duration or zero-padded code."""
+    top, left = area.rows.start, area.columns.start
+    down, across = (_count(cell, f"{_TABLE}number-{way}-spanned") for way in ("rows", "columns"))
+    if down * across > 1:
+        sheet.merged.append(CellRange(None, left + 1, top + 1, left + across, top + down))
+    if formula := cell.get(f"{_TABLE}formula"):
+        down = _count(cell, f"{_TABLE}number-matrix-rows-spanned") * len(area.rows)
+        across = _count(cell, f"{_TABLE}number-matrix-columns-spanned") * len(area.columns)
+        limits.check_sheet(top + down, len(sheet.formulas) + down * across)
+        text = _ODS_REFERENCE.sub(r"\1!\2\3\4", formula.removeprefix("of:"))
+        text = re.sub(r"(?<![\w'])!", "", text)  # which now reads Data!A1:B2, as in Excel
+        places = product(range(top, top + down), range(left, left + across))
+        sheet.formulas += [Formula(title, *place, text) for place in places]
+    if clock := _ODS_DURATION.fullmatch(cell.get(f"{_OFFICE}time-value", "")):
+        span = timedelta(hours=int(clock[2]), minutes=int(clock[3]), seconds=float(clock[4]))
+        sheet.times |= dict.fromkeys(product(*area), -span if clock[1] else span)
+    if _CODE.fullmatch(shown) and str(int(shown.replace("-", ""))) == cell.get(f"{_OFFICE}value"):
+        sheet.number_formats |= dict.fromkeys(product(*area), re.sub("[0-9]", "0", shown))

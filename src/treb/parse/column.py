@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from treb.util.arrays import BoolArray, IntArray
 
+TEXT = pa.large_string()  # since one array of plain strings holds only 2 GB
 MAX_SAMPLE_TEXTS = 500  # enough to tell how a column is spelled
 
 EXAMPLE_NUMBERS = (1234567, -1234567, 1234.5)
@@ -57,12 +58,6 @@ class ParsedColumn:
             fillable = fillable | is_observed_value(self.unparsed_texts)
         rows = np.flatnonzero(fillable & is_observed_value(values))
         return rows, values.take(rows)
-
-    def unfilled_blanks(self, filled: pa.Table) -> BoolArray:
-        """Return which blanks get no fill."""
-        unfilled = self.blank.copy()
-        unfilled[self.fills(filled)[0]] = False
-        return unfilled
 
     def with_fills(self, original: pa.Array, filled: pa.Table) -> pa.Array:
         """Return the original cells in their own type, with the fills put in."""
@@ -164,7 +159,9 @@ def replace_rows(values: pa.Array, rows: IntArray, new: pa.Array) -> pa.Array:
 
 def mix_with_texts(values: pa.Array, texts: pa.Array) -> pa.Array:
     """Return one column of the values and, wherever there is a text, that text instead."""
-    return pa.UnionArray.from_sparse(pa.array(is_observed_value(texts).astype(np.int8)), [values, texts])
+    return pa.UnionArray.from_sparse(
+        pa.array(is_observed_value(texts).astype(np.int8)), [values, texts.cast(TEXT)]
+    )
 
 
 def with_usual_spaces(texts: pa.Array, cells: pa.Array) -> pa.Array:

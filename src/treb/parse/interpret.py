@@ -336,12 +336,8 @@ def _ambiguity_error(name: str, text: str, conventions: Iterable[str]) -> TrebEr
 
 def sketch_column(cells: pa.Array) -> ColumnSketch:
     sketch = ColumnSketch()
-    add_to_sketch(sketch, cells)
+    sketch.add(trim(cells))
     return sketch
-
-
-def add_to_sketch(sketch: ColumnSketch, cells: pa.Array) -> None:
-    sketch.add(_trim(cells))
 
 
 def text_readers(
@@ -350,14 +346,14 @@ def text_readers(
     """Return readers of untrimmed text. Beside a column of floats, 1,234 is more than a thousand."""
 
     def with_trimming(read: ColumnReader) -> ColumnReader:
-        return lambda cells: read(_trim(cells))
+        return lambda cells: read(trim(cells))
 
     marks = dict.fromkeys(sketches, ".") if has_floats and not options.decimal else {}
     readers = choose_readers({name: sketch.texts() for name, sketch in sketches.items()}, options, ".", marks)
     return {name: with_trimming(read) for name, read in readers.items()}
 
 
-def _trim(cells: pa.Array) -> pa.Array:
+def trim(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(cells).fill_null("").cast(pa.large_string())
 
 
@@ -365,7 +361,7 @@ def read_typed_column(name: str, values: pa.Array, options: ColumnOptions) -> Pa
     """Read a column as its type has it. Text is labels here, as where a file gives labels to its codes."""
     if is_text(values):
         read = _UndecidedColumn(name, sketch_column(values).texts(), options).label_reader()
-        return read(_trim(values))
+        return read(trim(values))
     if pa.types.is_nested(values.type) or not options.blank_texts:
         return ParsedColumn(name, values, blank=~is_observed_value(values))
     plain = values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
