@@ -61,8 +61,50 @@ def test_renaming_ordinary_columns_changes_no_kind_and_leaves_no_blank(seed, row
     assert simple_imputer().fit_transform(renamed).notna().all(axis=None)
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", ["id", "patient_id", "Kundennummer", "客户编号", "zip", "account no", "PIN"])
+def test_a_measurement_is_filled_under_the_name_of_a_key(name, seed):
+    rng = np.random.default_rng(seed)
+    table = ordinary_columns(rng, 600).drop(columns=["scale", "year", "arm", "lanes", "region"])  # true ties
+    table = table.assign(
+        visits=rng.negative_binomial(2, 0.2, 600),
+        skewed=rng.gamma(2, 3_000, 600).round(),
+        heavy=(1_000 * (1 + rng.pareto(1.5, 600)) * rng.lognormal(0, 0.5, 600)).round(),
+        of_each_person=rng.lognormal(10, 0.6, 150).round().repeat(4)[rng.permutation(600)],
+    )
+    if name == "PIN":  # any word may be a secret
+        table = table.select_dtypes("number")
+    for column in table:
+        assert kinds(table[[column]].set_axis([name], axis=1)) == kinds(table[[column]]), column
+
+
+@pytest.mark.parametrize("name", ["x1", "Spalte", "Wert", "列三", "id", "code"])
+def test_values_that_identify_are_left_under_any_name(name):
+    rng = np.random.default_rng(0)
+    numbers = rng.integers(10**7, 10**8, 40)
+    personal = {
+        "e-mail": [f"kunde{number}@example.de" for number in numbers],
+        "German phones": [f"0176 {number}" for number in numbers],
+        "Chinese phones": 138 * 10**8 + numbers,
+        "check letters": [f"{number}Z" for number in numbers],
+        "Chinese names": [family + given for family in "王李张刘" for given in ("小明", "芳", "建国")],
+        "given names": ["Anna", "Uwe", "Heike", "Jens", "Klaus", *(f"Quir{end}" for end in "aeiouyrst")],
+    }
+    for way, values in personal.items():
+        assert kinds(pd.DataFrame({name: rng.choice(values, 400)})) == [("identifier", False, True)], way
+    hashes = rng.choice([rng.bytes(16).hex() for _ in range(40)], 400)
+    for keys in (hashes, rng.permutation(400) + 1):
+        assert kinds(pd.DataFrame({name: keys})) == [("identifier", False, False)]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_numbering_that_lacks_its_first_numbers_is_not_taken_for_ages(seed):
+    numbers = np.random.default_rng(seed).integers(3, 61, 300)
+    assert kinds(pd.DataFrame({"patient_id": numbers})) == [("identifier", False, True)]
+
+
 @pytest.mark.parametrize("rows", [20, 100, 2_000])
-@pytest.mark.parametrize("name", ["phone", "mobile", "account no", "customer_id"])
+@pytest.mark.parametrize("name", ["phone", "mobile", "account no", "customer_id", "Telefonnr", "手机号"])
 def test_numbers_that_are_handed_out_stay_personal(name, rows):
     rng = np.random.default_rng(rows)
     last_digits = rng.integers(0, 10_000, rows)

@@ -11,30 +11,32 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtri
+from scipy.special import boxcox1p, ndtri
 
 from treb.table import names
 from treb.table.cells import Cells
-from treb.table.domain import MAX_EXACT_INTEGER
-from treb.table.names import PersonalHints, fold_text
+from treb.table.domain import MAX_EXACT_INTEGER, MAX_SCALE_VALUES
+from treb.table.names import PersonalHints, Topic, fold_text, names_quantity, topic_of
 from treb.table.schema import Column, Kind
 from treb.table.values import NUMERIC, Family, label_text
 from treb.util.arrays import FloatArray, IntArray
+from treb.util.statistics import MIN_EVIDENCE
 
 MAX_SAMPLED_VALUES = 100  # distinct values that are looked at to tell what they all are like
 CALENDAR_YEARS = range(1500, 2201)
 RECENT_YEARS = range(1700, 2051)  # these are years whatever their name, while later ones may be postcodes
 
 # Measurements, which no name can turn into labels.
-MIN_BELL_CORRELATION = 0.97  # of their quantiles with those of a normal distribution
+MIN_BELL_CORRELATION = 0.96  # of their quantiles with those of a normal distribution
 MIN_BELL_EVIDENCE = 3  # the log likelihood ratio of that distribution to a uniform one
 MIN_MEDIAN_GAP = 0.4  # between neighbouring values, as a share of the mean gap; chance gives 0.7
 MAX_SHORT_NUMBER = 100  # numbers up to this are more often ages, scales and percentages than codes
 MIN_ROUND_SHARE = 0.7  # of prices and rough answers, which end in 0, 5 or 99
 MIN_EXPECTED_REPEATS = 10  # that a measurement would have, for their absence to be evidence
+MIN_REPEAT_RATIO = 4  # codes repeat this many times as often as a measurement would,
+NEIGHBOURHOOD = 5  # which is judged by the cells that differ by at most this much
 
 # Identifiers and free text.
-MAX_KEY_CATEGORIES = 12  # a column named like a key, such as `region_id`, is a category with this few values
 MAX_SPARSE_LABELS = 20  # with no more labels, a column is a category even if they seldom repeat
 MAX_INFERRED_LABELS = 1_000  # with more, an undeclared column is an identifier
 MIN_UNIQUE_LABELS = 10  # fewer may all differ by chance
@@ -47,8 +49,6 @@ MIN_ONE_OFF_REMARKS = 3  # a list of answers may have one or two that only one p
 # Codes in digits.
 MIN_CODE_DIGITS = 5  # shorter numbers are codes only if their name says so too
 MAX_DISTINCT_SHARE = 0.85  # distinct values for each cell, since codes repeat
-MIN_REPEAT_RATIO = 4  # codes repeat this many times as often as a measurement would,
-NEIGHBOURHOOD = 5  # which is judged by the cells that differ by at most this much
 MAX_CODE_CORRELATION = 0.6  # a higher rank correlation with another column makes them a quantity
 MAX_COMPARED_COLUMNS = 50
 
@@ -57,17 +57,16 @@ MIN_MATCHING_SHARE = 0.6  # the others may say "unknown"
 MIN_KNOWN_NAME_SHARE = 0.25  # the lists of names are far from complete
 MAX_YES_NO_VALUES = 2  # as when `telephone` asks whether there is one
 MAX_CHANCE_NAMES = 6  # this few values may look like names by chance
-MAX_COUNT_DIGITS = 3  # under a name such as `account number`, this few may be a count
-MIN_NAMED_NUMBER_DIGITS = 6  # of a phone or account number whose column is named so
-MIN_LONG_NUMBER_DIGITS = 9  # of one whose column is not; map coordinates are shorter
+MIN_LONG_NUMBER_DIGITS = 9  # of a phone or account number under any heading; map coordinates are shorter
 CARD_DIGITS = 16
 MAX_DETAIL_CHARACTERS = 120  # longer texts are prose
 
 SENTENCE_ENDS = tuple(".!?。！？")  # noqa: RUF001
 # A date such as 20240131, or the seconds (or thousandths, and so on) since 1970.
 TIME_IN_DIGITS = re.compile(r"(19|20)\d\d(0\d|1[0-2])(\d\d){0,4}|1\d{9}(\d{3})*")
-KEY = re.compile(r"\S*\d\S*")
-SERIAL_LABEL = re.compile(r"[a-z_ #-]*\d+")
+RANDOM_KEY = re.compile(r"(?=.*\d)(?=.*[a-f])[\da-f-]{16,}", re.IGNORECASE)  # a UUID or a hash
+NUMBERED_LABEL = re.compile(r"\S*\d\S*")
+PLACE = re.compile(r"lat|lon|lng|.*(code|id)$", re.IGNORECASE)  # the headings of coordinates and codes
 STREET = (
     r"\b(st|street|rd|road|ave|avenue|blvd|boulevard|lane|ln|drive|dr|court|ct|way|place|pl|terrace|close"
     r"|crescent|square|circle|parkway|suite|apt|box|rue|chemin|allee|impasse|calle|avenida|carrera|plaza|paseo"
@@ -81,7 +80,8 @@ PERSONAL_PATTERNS = {
     "user names": r"@\w{3,}",
     "network addresses": r"(?=.*\d{3}|10\.)\d{1,3}(\.\d{1,3}){3}|[\da-f]{2}([:-][\da-f]{2}){5}"
     r"|[\da-f]{4}(:[\da-f]{0,4}){3,7}|https?://[^/\s]+/\S+",
-    "account numbers": r"[a-z]{2}\d\d(?=(.*\d){6})( ?[a-z\d]){11,30}|[\d -]*[*x•]{4}[*x• -]*\d{4}",
+    "account numbers": r"[a-z]{2}\d\d(?=(.*\d){6})( ?[a-z\d]){11,30}|[\d -]*[*x•]{4}[*x• -]*\d{4}"
+    r"|\d{8,17}[a-z]",
     # Not a date, and not a range of round amounts.
     "phone or account numbers": r"(?=(\D*\d){9})(?!\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/.]\d\d?[-/.]\d{4}\b)"
     r"(?!.*(000$|999$|\.\d+ - ))([+(0][\d ()./-]+|\d+([ ./-]\d+){2,})( ?(x|ext\.?) ?\d+)?",
@@ -94,35 +94,50 @@ NAME_PART = re.compile(r"[^\W\d_]+(?:['’-][^\W\d_]+)*")  # noqa: RUF001
 FULL_NAME = re.compile(
     rf"{NAME_PART.pattern}(?:[.,]*[ ._]{NAME_PART.pattern}|,{NAME_PART.pattern}){{1,4}}\.?"
 )
+INITIALLED = re.compile(r"([A-Z]\. ?){1,2}[A-Z][a-z]{2,}|[A-Z][a-z]{2,}, ([A-Z]\. ?){1,2}")
 # A year and a day, in either order, with the month in digits or in words.
 DATE = re.compile(r"\d{1,4}\D{1,12}\d{1,2}\D{1,3}\d{1,4}\b.*|\D*\d{1,2}\D{1,18}(\d\d){1,2}")
-INITIALLED = re.compile(r"([A-Z]\. ?){1,2}[A-Z][a-z]{2,}|[A-Z][a-z]{2,}, ([A-Z]\. ?){1,2}")
+
+# Values of these forms may be personal or not, and so their heading is believed.
+PEOPLES_NAMES = "people's names"
+FORMS_UNDER_HEADINGS: dict[Topic | None, tuple[str, str]] = {
+    Topic.PERSON_NAME: (PEOPLES_NAMES, r"(?!.*ae$).*[^\W\d_].*"),  # but not a family of plants or animals
+    Topic.SECRET: ("user names, passwords or other secrets", r"\d{4,}|.*\D.*"),
+    Topic.USER_OR_PASS: ("user names or passwords", r"\d{4,}|\S*[^\d\s]\S*"),
+    Topic.PHONE: ("phone numbers", r"(\D*\d){7}.*|(?=.*\D)(\D*\d){6}.*"),
+    Topic.ACCOUNT: ("account numbers", r"(\D*\d){6}.*|[a-z_ #-]+\d+"),
+    Topic.ADDRESS: (STREET_ADDRESSES, rf"(?=.* ).*(\d|{STREET}).*"),
+    Topic.PERSON: ("people's identifiers", r"\d{6,}|[a-z_ #-]+\d+"),
+    Topic.PERSON_KEY: ("people's identifiers", r"[\w#/. -]*\d[\w-]*|[a-z]{2}"),
+}
 
 
 def _are_measurements(cells: Cells) -> bool:
     """Return whether whole numbers are distributed as quantities are, and as keys and codes are not.
 
-    A quantity thins out towards its ends, and takes a value about as often as the next one. Keys and codes
+    A quantity thins out towards its top, and takes a value about as often as the next one. Keys and codes
     are spread evenly or in clusters, and repeat much more or much less often than that.
     """
     by_row = cells.per_row(cells.numbers())
     by_row = by_row[np.isfinite(by_row)]
     numbers, counts = np.unique(by_row[by_row > 0], return_counts=True)  # zero is often a class of its own
-    if cells.family not in NUMERIC or len(numbers) < MAX_KEY_CATEGORIES or numbers[-1] >= MAX_EXACT_INTEGER:
+    if cells.family not in NUMERIC or len(numbers) < 3 or numbers[-1] >= MAX_EXACT_INTEGER:
         return False
+    if np.count_nonzero(np.diff(by_row)) < len(cells.distinct) < len(by_row) / 2:
+        return False  # each value has one block of rows
     if (np.diff(by_row) >= 0).all():  # tables are often sorted by a key
         return False
     equal_pairs, expected_pairs = _count_equal_pairs(numbers, counts)
     if expected_pairs > max(MIN_EXPECTED_REPEATS, MIN_REPEAT_RATIO * equal_pairs):
         return False
     if numbers[-1] <= MAX_SHORT_NUMBER:
-        if equal_pairs and by_row.min() > 1:  # such as ages, while a numbering starts at 0 or 1
-            return True
-    elif equal_pairs > MIN_REPEAT_RATIO * (expected_pairs + 1) and not _are_round(numbers):
-        return False
-    middle_gaps = np.diff(numbers[len(numbers) // 4 : -len(numbers) // 4])
-    are_clustered = np.median(middle_gaps) < MIN_MEDIAN_GAP * middle_gaps.mean()  # as by area codes
-    return not are_clustered and _is_bell_shaped(numbers, counts)
+        # Ages may be evenly spread too, but a numbering starts near zero.
+        fill_a_range = len(numbers) >= max(MAX_SCALE_VALUES, np.ptp(numbers) / 4)
+        are_like_ages = equal_pairs > 0 and fill_a_range and by_row.min() > numbers[-1] / 6
+        return bool(are_like_ages) or _is_bell_shaped(numbers, counts)
+    if equal_pairs > MIN_REPEAT_RATIO * (expected_pairs + 1) and not _are_round(numbers):
+        counts = np.ones_like(counts)  # they belong to people or things, each of which counts once
+    return len(numbers) >= MAX_SCALE_VALUES and _is_bell_shaped(numbers, counts)
 
 
 def _count_equal_pairs(numbers: FloatArray, counts: IntArray) -> tuple[int, float]:
@@ -134,18 +149,24 @@ def _count_equal_pairs(numbers: FloatArray, counts: IntArray) -> tuple[int, floa
 
 
 def _is_bell_shaped(numbers: FloatArray, counts: IntArray) -> bool:
-    """Return whether positive, ascending numbers are near normal or log-normal, and far from uniform."""
+    """Return whether positive, ascending numbers are far from uniform, and some power of them near normal."""
     rows = counts.sum()
     levels = (counts.cumsum() - counts / 2) / rows
     # Evenly spread keys with a few stragglers have thin ends too, so the bell must halve their misfit.
-    min_correlation = max(MIN_BELL_CORRELATION, (1 + _correlation(numbers, levels, counts)) / 2)
+    min_fit = max(MIN_BELL_CORRELATION, (1 + _correlation(numbers, levels, counts)) / 2)
+    min_evidence = MIN_BELL_EVIDENCE
+    if len(numbers) < MAX_SCALE_VALUES:  # a few points lie near any curve, so their counts must tell
+        min_fit, min_evidence = MIN_BELL_CORRELATION, MIN_EVIDENCE
     uniform_loss = np.log(numbers[-1] - numbers[0] + 1)  # -log density
-    logs = np.log1p((numbers - numbers[0]) / numbers[0])  # which keeps long numbers apart
-    for values, log_jacobian in ((numbers, 0), (logs, counts @ np.log(numbers) / rows)):
+    excess = (numbers - numbers[0]) / numbers[0]  # which keeps long numbers apart
+    for power in (1, 1 / 2, 0, -1 / 2):
+        values = boxcox1p(excess, power) * numbers[0]
+        log_jacobian = (1 - power) * counts @ np.log1p(excess) / rows
         normal_loss = np.log(2 * np.pi * np.e * np.cov(values, fweights=counts)) / 2 + log_jacobian
-        fits = _correlation(values, ndtri(levels), counts) > min_correlation
-        if fits and rows * (uniform_loss - normal_loss) >= MIN_BELL_EVIDENCE:
-            return True
+        fits = _correlation(values, ndtri(levels), counts) > min_fit
+        if fits and rows * (uniform_loss - normal_loss) >= min_evidence:
+            middle_gaps = np.diff(values[len(values) // 4 : len(values) - len(values) // 4])
+            return bool(np.median(middle_gaps) >= MIN_MEDIAN_GAP * middle_gaps.mean())  # unlike area codes
     return False
 
 
@@ -168,7 +189,7 @@ def _may_be_labels(cells: Cells) -> bool:
 
 
 def _are_few_and_repeat(cells: Cells) -> bool:
-    return len(cells.distinct) <= min(MAX_KEY_CATEGORIES, int(cells.counts.sum()) / 2)
+    return len(cells.distinct) <= min(MAX_SCALE_VALUES, int(cells.counts.sum()) / 2)
 
 
 def why_numbers_identify(name: Hashable, cells: Cells) -> str | None:
@@ -179,10 +200,12 @@ def why_numbers_identify(name: Hashable, cells: Cells) -> str | None:
     if not len(numbers) or (numbers != np.rint(numbers)).any():
         return None
     are_unique = cells.counts.max() == 1
-    is_serial = are_unique and len(numbers) >= MIN_UNIQUE_LABELS and names.names_serial_number(name)
-    if (is_serial or names.names_key(name)) and not _are_few_and_repeat(cells) and _may_be_labels(cells):
+    topic = topic_of(name)
+    is_serial = are_unique and len(numbers) >= MIN_UNIQUE_LABELS and topic is Topic.SERIAL
+    if (is_serial or topic is Topic.KEY) and not _are_few_and_repeat(cells) and _may_be_labels(cells):
         return "numbered and named like an identifier"
-    if not are_unique or len(numbers) < MIN_UNIQUE_NUMBERS or names.names_axis(name):
+    is_variable = names_quantity(name) or re.fullmatch(r"[a-zA-Z]|\d{4}", str(name))  # `day`, `t` or `2019`
+    if not are_unique or len(numbers) < MIN_UNIQUE_NUMBERS or is_variable:
         return None
     lowest, highest = int(numbers.min()), int(numbers.max())
     if lowest < 0 or highest >= MAX_EXACT_INTEGER or (lowest in CALENDAR_YEARS and highest in CALENDAR_YEARS):
@@ -210,9 +233,12 @@ def identifier_or_free_text(name: Hashable, cells: Cells) -> tuple[Kind, str] | 
         return Kind.FREE_TEXT, "several words that seldom repeat"
     if cells.family is Family.TEXT and (reason := _why_remarks(name, cells)):
         return Kind.FREE_TEXT, reason
-    if nearly_unique and (names.names_key(name) or names.names_serial_number(name) or names.names_name(name)):
+    topic, texts = topic_of(name), _texts(cells)
+    if _mostly(RANDOM_KEY.fullmatch, texts):
+        return Kind.IDENTIFIER, "random keys"
+    if nearly_unique and topic in (Topic.KEY, Topic.SERIAL, Topic.CODE, Topic.NAME, Topic.PERSON_KEY):
         return Kind.IDENTIFIER, "labels that differ, under the name of an identifier"
-    if names.names_key(name) and not _are_few_and_repeat(cells) and _mostly(KEY.fullmatch, _texts(cells)):
+    if topic is Topic.KEY and not _are_few_and_repeat(cells) and _mostly(NUMBERED_LABEL.fullmatch, texts):
         return Kind.IDENTIFIER, "numbered and named like an identifier"
     # Many labels that are seen once are unique values beside a common placeholder, such as "unknown".
     are_scattered = has_many and (2 * distinct > observed or seen_once > NEARLY_ALL * distinct)
@@ -232,7 +258,7 @@ def _why_remarks(name: Hashable, cells: Cells) -> str | None:
     if mostly_blank and (are_sentences or are_one_offs) and _is_wordy(cells):
         return "remarks on a minority of the rows"
     are_phrases = any(" " in text.strip() for text in texts)
-    if names.names_remarks(name) and (mostly_blank or (are_one_offs and are_phrases)):
+    if topic_of(name) is Topic.REMARK and (mostly_blank or (are_one_offs and are_phrases)):
         return "written and named like remarks"
     return None
 
@@ -249,7 +275,7 @@ def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells
     digits = _digit_strings(cells)
     if not digits or len(cells.distinct) < 2:
         return False
-    if names.names_code(name) and not _mostly(lambda text: text.endswith("00"), digits):
+    if topic_of(name) is Topic.CODE and not _mostly(lambda text: text.endswith("00"), digits):
         return _may_be_labels(cells)
     length = len(str(int(cells.numbers().max())))
     if length < MIN_CODE_DIGITS or len(digits) < 3:
@@ -258,9 +284,8 @@ def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells
     scaled = cells.numbers() / 10.0**length
     if (scaled < 0.1).mean() > min(2 * (scaled >= 0.8).mean(), 1 / 4):
         return False
-    if len(cells.distinct) > MAX_DISTINCT_SHARE * cells.counts.sum() or _look_like_quantities(
-        name, digits, cells
-    ):
+    seldom_repeat = len(cells.distinct) > MAX_DISTINCT_SHARE * cells.counts.sum()
+    if seldom_repeat or _look_like_quantities(name, digits, cells):
         return False
     order = cells.numbers().argsort()
     equal_pairs, expected_pairs = _count_equal_pairs(cells.numbers()[order], cells.counts[order])
@@ -270,18 +295,17 @@ def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells
 def may_be_digit_codes(name: Hashable, cells: Cells) -> bool:
     """Return whether these numbers may be a part of a column of digit codes."""
     lengths = set(map(len, _digit_strings(cells)))
-    return bool(lengths) and (names.names_code(name) or MIN_CODE_DIGITS <= max(lengths) <= min(lengths) + 1)
+    is_named_so = topic_of(name) is Topic.CODE
+    return bool(lengths) and (is_named_so or MIN_CODE_DIGITS <= max(lengths) <= min(lengths) + 1)
 
 
 def _look_like_quantities(name: Hashable, digits: Sequence[str], cells: Cells) -> bool:
-    """Return whether numbers are named like a quantity, are round like prices, spell times, or trend."""
-    if names.names_time_or_rank(name) or names.names_amount(name):
-        return True
-    if _are_round(cells.numbers()) or all(map(TIME_IN_DIGITS.fullmatch, digits)):
+    """Return whether numbers are measured, round like prices, spell times, trend, or are named so."""
+    if names_quantity(name) or _are_round(cells.numbers()) or all(map(TIME_IN_DIGITS.fullmatch, digits)):
         return True
     by_row = cells.per_row(cells.numbers())
     steps = np.diff(by_row[~np.isnan(by_row)])
-    return bool(cells.counts.max() == 1 and abs(np.sign(steps).mean()) > 1 / 2)
+    return bool(cells.counts.max() == 1 and abs(np.sign(steps).mean()) > 1 / 2) or _are_measurements(cells)
 
 
 def _correlates_with_another(cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
@@ -291,7 +315,7 @@ def _correlates_with_another(cells: Cells, table: Mapping[Hashable, Cells]) -> b
     others = [
         other
         for name, other in table.items()
-        if other is not cells and other.family in NUMERIC and not names.names_location(name)
+        if other is not cells and other.family in NUMERIC and not PLACE.match(str(name))
     ]
     for other in others[:MAX_COMPARED_COLUMNS]:
         pairs = np.column_stack([numbers, other.per_row(other.numbers())[rows]])
@@ -323,129 +347,86 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
     if digits := _digit_strings(cells):
         details = _details_in_digits(name, digits, cells)
         return None if details and _are_measurements(cells) else details
-    is_text = cells.family in (Family.TEXT, Family.MIXED)
-    if not is_text and cells.categories is None:
+    if cells.family not in (Family.TEXT, Family.MIXED) and cells.categories is None:
         return None
-    hints = PersonalHints(name)
-    texts = _texts(cells)
+    topic, texts = topic_of(name), _texts(cells)
     folded = [fold_text(text) if len(text) <= MAX_DETAIL_CHARACTERS else "" for text in texts]
-    details = _details_by_form(hints, texts, folded) if is_text else None
-    return _details_without_form(hints, folded) or details
-
-
-def _details_without_form(hints: PersonalHints, folded: Sequence[str]) -> str | None:
-    # Any word may be a password, a user name or a relative, unless it is an ordinary answer.
-    if hints.birth and _mostly(DATE.fullmatch, folded):
-        return "dates of birth"
-    if hints.only_birth and _share(_count_digits, folded) >= 1 / 2:
-        return "dates of birth"  # loosely written, such as "Spring 1950"
-    if _are_ordinary_answers(folded):
+    hints = PersonalHints(name)
+    if hints.birth and _mostly(re.compile(r"\d").search if hints.only_birth else DATE.fullmatch, folded):
+        return "dates of birth"  # which may be loosely written, such as "Spring 1950"
+    if cells.family not in (Family.TEXT, Family.MIXED):
         return None
-    are_single_words = _mostly(lambda text: " " not in text, folded)
-    are_several_words = are_single_words and len(folded) > MAX_YES_NO_VALUES
-    if hints.secret or (hints.maybe_secret and are_several_words):
-        return "passwords or other secrets"
-    if (hints.login and are_single_words) or (hints.maybe_login and are_several_words):
-        return "user names"
-    return "people's names" if hints.kin else None
 
-
-def _details_by_form(hints: PersonalHints, texts: Sequence[str], folded: Sequence[str]) -> str | None:
+    are_many = len(texts) > MAX_SCALE_VALUES
     # A few labels with a number, such as "3 bed terrace", are addresses only if they have a proper name.
-    may_be_streets = len(texts) > MAX_KEY_CATEGORIES or not _mostly(str.islower, texts)
+    may_be_streets = are_many or not _mostly(str.islower, texts)
     for details, pattern in PERSONAL_PATTERNS.items():
         # Nothing else looks like an e-mail address, so a few are enough.
         min_share = MIN_KNOWN_NAME_SHARE if details is EMAIL_ADDRESSES else MIN_MATCHING_SHARE
         is_possible = may_be_streets or details is not STREET_ADDRESSES
         if is_possible and _share(re.compile(pattern).fullmatch, folded) >= min_share:
             return details
-    if _are_peoples_names(hints, texts):
-        return "people's names"
-    are_long_numbers = _share(lambda text: _count_digits(text) >= MIN_NAMED_NUMBER_DIGITS, texts) >= 1 / 2
-    if are_long_numbers and (hints.phone or hints.account):
-        return "phone numbers" if hints.phone else "account numbers"
-    if len(texts) <= MAX_YES_NO_VALUES:
-        return None
-    # "Group 1" to "Group 4" differ only in their number.
-    wordings = {re.sub(r"\d+", "", text) for text in folded}
-    are_varied = len(texts) > MAX_KEY_CATEGORIES or len(wordings) > 1
-    if hints.address and may_be_streets and are_varied and _mostly(_may_be_address, folded):
-        return STREET_ADDRESSES
-    are_serial = len(texts) > MAX_KEY_CATEGORIES and _mostly(SERIAL_LABEL.fullmatch, folded)
-    if hints.account and (are_serial or (hints.has_number and _mostly(_count_digits, texts))):
-        return "account numbers"
-    return "people's identifiers" if hints.person and (hints.has_number or are_serial) else None
+    if topic is not Topic.THING and _are_peoples_names(topic, texts):
+        return PEOPLES_NAMES
+    if topic is Topic.PERSON_KEY and are_many and not _is_wordy(cells):  # they may be pseudonyms
+        return "people's identifiers"
+    return None if _are_ordinary_labels(topic, folded) else _details_under_heading(topic, folded)
 
 
-def _are_ordinary_answers(folded: Sequence[str]) -> bool:
-    """Return True for values such as "not set" and "mother", and False for "summer24" and "Ada Ennis"."""
-
-    def is_ordinary(text: str) -> bool:
-        words = re.findall(r"[^\W_]+", text)
-        return len(text) <= 1 or _share(lambda word: word in names.ANSWERS, words) >= 1 / 2
-
-    return not folded or _share(is_ordinary, folded) >= 1 / 2
+def _details_under_heading(topic: Topic | None, folded: Sequence[str]) -> str | None:
+    details, form = FORMS_UNDER_HEADINGS.get(topic, (None, ""))
+    return details if details and _share(re.compile(form).fullmatch, folded) >= 1 / 2 else None
 
 
-def _may_be_address(text: str) -> bool:
-    return " " in text and bool(_count_digits(text) or re.search(STREET, text))
+def _are_ordinary_labels(topic: Topic | None, folded: Sequence[str]) -> bool:
+    """Return True for "not set" and "mother", for "Group 1" to "Group 4", and for most pairs of labels."""
+
+    def is_answer(text: str) -> bool:
+        return len(text) <= 1 or _share(names.ANSWERS.__contains__, re.findall(r"[^\W_]+", text)) >= 1 / 2
+
+    are_two = len(folded) <= MAX_YES_NO_VALUES
+    if topic in (Topic.SECRET, Topic.PERSON_NAME, Topic.USER_OR_PASS):  # which any other word may be
+        return _share(is_answer, folded) >= 1 / 2 or (are_two and topic is Topic.USER_OR_PASS)
+    if _mostly(re.compile(r"(\D*\d){4}").match, folded):
+        return False
+    are_levels = len(folded) <= MAX_SCALE_VALUES and len({re.sub(r"\d+", "", text) for text in folded}) == 1
+    return are_two or (are_levels and topic is not Topic.PERSON_KEY)
 
 
 def _details_in_digits(name: Hashable, digits: Sequence[str], cells: Cells) -> str | None:
-    hints = PersonalHints(name)
+    topic = topic_of(name)
     lengths = sorted(map(len, digits))
     usual_length, low_length = lengths[len(lengths) // 2], lengths[len(lengths) // 10]
-    have_one_length = low_length == lengths[-1]
-    are_counts = usual_length <= MAX_COUNT_DIGITS
+    if topic is Topic.PERSON_KEY:
+        return "people's identifiers" if len(digits) > MAX_YES_NO_VALUES or usual_length > 2 else None
+    have_similar_lengths = lengths[-1 - len(lengths) // 10] - low_length <= 2 or topic is Topic.PHONE
     are_round = _mostly(lambda text: text.endswith("00"), digits)
-
-    may_be_pins = (hints.secret and usual_length >= MAX_COUNT_DIGITS) or (
-        hints.maybe_secret and not are_counts
-    )
-    if may_be_pins and lengths[0] >= usual_length - 1:
-        return "passwords or other secrets"
-    have_similar_lengths = _share(lambda length: abs(length - usual_length) <= 1, lengths) >= NEARLY_ALL
-    are_local = hints.ends_in_phone and usual_length > MIN_NAMED_NUMBER_DIGITS and have_similar_lengths
-    if hints.phone and not are_round and (are_local or usual_length >= MIN_LONG_NUMBER_DIGITS):
-        return "phone numbers"
-    are_serial = have_one_length and not are_round and usual_length >= MIN_NAMED_NUMBER_DIGITS
-    if hints.account and (are_serial or (hints.has_number and not are_counts)):
-        return "account numbers"
-    if hints.person and are_serial:
-        return "people's identifiers"
-    if len(digits) <= MAX_YES_NO_VALUES:
-        return None
-    if hints.person and hints.has_number:
-        is_key = hints.ends_in_id or (have_one_length and not are_counts)  # unlike "number of children"
-        return "people's identifiers" if is_key else None
+    if have_similar_lengths and not are_round and (details := _details_under_heading(topic, digits)):
+        return details
 
     # The name says nothing personal, so only long numbers of one length are.
-    if usual_length < MIN_LONG_NUMBER_DIGITS or names.names_code(name) or names.names_key(name):
+    if usual_length < MIN_LONG_NUMBER_DIGITS or len(digits) <= MAX_YES_NO_VALUES:
         return None
     are_cards = low_length >= CARD_DIGITS - 2 and usual_length == lengths[-1] == CARD_DIGITS
     are_huge_floats = usual_length > CARD_DIGITS and cells.family is Family.FLOAT  # which are all whole
-    are_many = len(digits) > MAX_KEY_CATEGORIES and not are_huge_floats
+    are_many = len(digits) > MAX_SCALE_VALUES and not are_huge_floats
     repeat = 3 * len(cells.distinct) <= 2 * cells.counts.sum()
-    if (have_one_length or are_cards) and (repeat or are_many):
+    if (low_length == lengths[-1] or are_cards) and (repeat or are_many):
         return None if _look_like_quantities(name, digits, cells) else "phone or account numbers"
     return None
 
 
-def _are_peoples_names(hints: PersonalHints, texts: Sequence[str]) -> bool:
+def _are_peoples_names(topic: Topic | None, texts: Sequence[str]) -> bool:
     parts = [NAME_PART.findall(fold_text(text)) for text in texts]
-    are_several = len(texts) > MAX_YES_NO_VALUES
-    if hints.person_name and are_several and _mostly(bool, parts):
-        return not _mostly(lambda text: text.endswith("ae"), texts)  # the family of a plant or an animal
-    is_named_so = hints.person or hints.person_name
-    if hints.thing and not is_named_so:
-        return False
+    are_several, are_many = len(texts) > MAX_YES_NO_VALUES, len(texts) > MAX_SCALE_VALUES
+    is_named_so = topic in (Topic.PERSON, Topic.PERSON_NAME, Topic.PERSON_KEY, Topic.USER_OR_PASS)
     if _mostly(lambda text: text.startswith(names.EAST_ASIAN_SURNAMES) and 2 <= len(text) <= 6, texts):
         return is_named_so or len(texts) > MAX_CHANCE_NAMES
 
     if not _mostly(FULL_NAME.fullmatch, texts):  # they may be first names or surnames alone
         words = [fold_text(text) for text in texts]
         known = _share(lambda word: _is_given_name(word) or word in names.SURNAMES, words)
-        if is_named_so or hints.has_name:
+        if is_named_so or topic is Topic.NAME or are_many:
             return known >= MIN_KNOWN_NAME_SHARE
         return known >= MIN_MATCHING_SHARE and are_several
     have_titles = _mostly(lambda words: words and words[0] in names.TITLES, parts)
@@ -465,7 +446,7 @@ def _are_peoples_names(hints: PersonalHints, texts: Sequence[str]) -> bool:
     # People share first names and last names. Car models share only their make.
     fewer, more = sorted([len(firsts), len(lasts)])
     are_recombined = 2 * fewer >= MAX_CHANCE_NAMES and 2 * more <= len(texts)
-    if len(texts) > MAX_KEY_CATEGORIES and (is_named_so or (hints.only_name and are_recombined)):
+    if are_many and (is_named_so or (topic is Topic.NAME and are_recombined)):
         return True
     if is_named_so or len(firsts) > MAX_YES_NO_VALUES:
         return known >= MIN_KNOWN_NAME_SHARE
@@ -505,10 +486,6 @@ def _texts(cells: Cells) -> list[str]:
 
 def _sample(values: NDArray[Any]) -> NDArray[Any]:
     return values[:: len(values) // MAX_SAMPLED_VALUES + 1]
-
-
-def _count_digits(text: str) -> int:
-    return sum(map(str.isdigit, text))
 
 
 def _share(test: Callable[[Any], object], items: Sequence[object]) -> float:

@@ -98,14 +98,12 @@ def _bridge_gaps(index: IntArray, observed: BoolArray) -> IntArray:
 
     A long run may hide other groups, so enough stretches of its length must have been seen within one group.
     """
-    row_numbers = np.arange(len(index))
-    before = np.maximum.accumulate(np.where(observed, row_numbers, 0))
-    after = np.minimum.accumulate(np.where(observed, row_numbers, len(index) - 1)[::-1])[::-1]
+    before, after = (rows[:, 0] for rows in Links(np.zeros_like(index)).nearest(observed[:, None]))
+    is_enclosed = ~observed & (before >= 0) & (after >= 0) & (index[before] == index[after])
     sizes, groups_per_size = np.unique(np.bincount(index[observed]), return_counts=True)
     gaps, gap_index = np.unique(after - before - 1, return_inverse=True)
     stretches = (sizes - gaps[:, None]).clip(min=0) @ groups_per_size
-    is_bridged = (index[before] == index[after]) & (stretches[gap_index] >= MIN_CONFIRMATIONS)
-    return np.where(is_bridged, index[before], index)
+    return np.where(is_enclosed & (stretches[gap_index] >= MIN_CONFIRMATIONS), index[before], index)
 
 
 def row_links(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Links | None:

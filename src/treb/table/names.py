@@ -1,11 +1,13 @@
-"""What a column's name suggests about its values, and the word lists that tell.
+"""The words that tell people's names among values, and the headings that break ties between kinds.
 
-The lists cover the languages that tables most often come in. They are in lower case and without accents.
+All are in lower case and without accents. `identifiers` asks for a heading only where the values may be
+either of two things, such as evenly spread whole numbers, which may be keys or amounts.
 """
 
 import re
 import unicodedata
 from collections.abc import Hashable
+from enum import Enum, auto
 
 
 def _words(text: str) -> frozenset[str]:
@@ -78,66 +80,7 @@ EAST_ASIAN_SURNAMES = (
     *"김이박최정강조윤장임한오서신권황송류홍",
     *_words("佐藤 鈴木 高橋 田中 伊藤 渡辺 山本 中村 小林 加藤 吉田 山田 佐々木 山口 松本 井上 木村 清水"),
 )
-
-# Words in column names.
-KEY = _words("id uuid guid identifier ssn mrn")
-SERIAL = _words("no nr num number code")  # as in "order no"; "number" alone may be a count
-REMARK = re.compile(
-    r"(comment|commentaire|comentario|remark|remarque|note|footnote|annotation|memo)s?"
-    r"|kommentare?|(bemerkung|anmerkung|notiz|opmerking)(en)?|observaciones"
-)
-TIME_OR_RANK = re.compile(
-    r"(year|month|week|day|hour|minute|second|time|timestamp|ts|epoch|date|age|rank|period|step|jahr|monat"
-    r"|woche|tag|stunde|zeit|datum|rang|annee|mois|semaine|jour|heure|temps|ano|mes|semana|dia|hora|tiempo"
-    r"|fecha|anno|mese|settimana|giorno|tempo|jaar|maand|dag|tijd|periode|periodo)s?"
-)
-LOCATION = re.compile(r"lat|lon|lng|.*(code|id)$")  # coordinates, and the codes of places
-PERCENT = re.compile(r"%|percent|(?<![a-z])pct(?![a-z])")
-MAY_PASS_100 = re.compile(r"change|chg|growth|increase|gain|return|diff|index|gdp")
-PREPOSITIONS = _words("de du del")
-NAME = _words("name names nm nom nombre nome naam navn namn nazwa имя 名前 名字 이름")
-PERSON_NAME = _words("""
-firstname lastname fullname givenname familyname middlename maidenname fname lname forename surname nickname
-username vorname nachname familienname benutzername prenom nomdefamille nomcomplet apellido apellidos
-nombrecompleto cognome sobrenome nomecompleto voornaam achternaam fornavn etternavn efternamn fornamn imie
-nazwisko soyad фамилия фио отчество 姓名 氏名 성명
-""")
-PERSON = _words("""
-beneficiary brother carer caregiver daughter husband relative sibling sister son wife
-agent applicant assignee author borrower buyer caller candidate cardholder child client contact cust
-customer doctor donor driver employee father guardian guest holder interviewer login manager member mother
-nurse owner parent participant passenger patient payee person physician player pupil recipient rep
-respondent salesperson sender spouse staff student subscriber supervisor teacher tenant user kunde kunden
-kaufer mitarbeiter ansprechpartner benutzer acheteur employe utilisateur cliente comprador empleado paciente
-usuario utente paziente klant medewerker клиент 客户 顧客
-""")
-# Many of these things are named after people.
-THING = _words("""
-airport award brand city college company country county district firm hospital hurricane make manufacturer
-model park product region school shop species stadium state station store storm team town university venue
-marke stadt marque ville marca ciudad
-""")
-BIRTH_DATE = _words("""
-dob birthday birthdate birthdt dateofbirth datebirth dateborn bday bdate brthdt brthdtc geburtsdatum ddn
-gebdatum gebdat datedenaissance datenaissance fechadenacimiento fechanacimiento fechanac datadinascita
-datanascita datadenascimento datanascimento geboortedatum fodelsedatum fodselsdato dataurodzenia dogumtarihi
-датарождения 出生日期 生年月日 생년월일 geburtstag
-""")
-BIRTH = BIRTH_DATE | _words("birth born geburt geboren naissance nacimiento nascita nascimento рождения")
-SECRET = _words("""
-password passwd pwd pw passcode passphrase passwordhash passwordhint pin otp cvv cvc secret secretkey apikey
-accesskey privatekey apitoken authtoken accesstoken refreshtoken sessiontoken credential credentials
-securityanswer secretanswer passwort kennwort motdepasse mdp contrasena senha wachtwoord пароль
-密码 パスワード pword passw pswd psw userpass adminpass loginpass accountpass dbpass upass
-""")
-LOGIN = _words("""
-login loginname logon signin screenname uname usrname anmeldename identifiant логин 用户名
-""")
-KIN = _words("""
-kin nextofkin nok emergencycontact notfallkontakt angehoriger angehorige contactdurgence contactoemergencia
-contactodeemergencia
-""")
-# Ordinary values in a SECRET, LOGIN or KIN column, which say nothing of who a person is.
+# Ordinary answers under a heading such as `password` or `next of kin`, which identify nobody.
 ANSWERS = _words("""
 yes no y n true false ja nein oui non si none not unknown other set unset missing present given required
 valid invalid correct incorrect wrong ok success successful failed failure fail denied locked blocked expired
@@ -153,37 +96,91 @@ annual season single casual registered member subscriber customer admin editor v
 teacher free premium paid trial basic standard pro gold silver bronze heavy light moderate regular occasional
 frequent current former ex non anonymous internal external
 """)
-# These whole names may head passwords or user names, but as often head pass/fail or a type of user.
-MAYBE_SECRET = _words("pass passe clave parola")
-MAYBE_LOGIN = _words("user usr handle benutzer utilisateur usuario utente gebruiker")
-PHONE = _words("""
-phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono telefone telefoon handy mobil
-movil celular cellulare portable телефон 电话 手机 電話 電話番号 전화번호
-""")
-ACCOUNT = _words("""
-account acct card creditcard iban pan ssn nino nhs mrn passport licence license taxid plate konto karte
-compte carte cuenta tarjeta conto conta rekening dni nif cpf bsn pesel aadhaar personnummer паспорт
-""")
-ADDRESS = _words("""
-address addr street adresse anschrift strasse direccion domicilio calle indirizzo endereco morada adres
-straat ulica адрес 地址 住所 주소
-""")
-NUMBER = _words("id no nr num number nummer numero")
-POSTCODE = _words("""
-zip zipcode zcta postcode postal postalcode plz postleitzahl cep pincode postnummer postnr pocztowy индекс
-邮编 郵便番号 우편번호
-""")
-CODE_PREFIX = _words("code codigo codice cod")  # as in `code_postal`
-CODE = _words("""
-code codes codigo codice kod kode fips geoid naics sic nace isco icd sku ean upc gtin isbn mcc
-""")
-# Whole numbers under these names are amounts, however they are spread.
-AMOUNT = _words("""
-amount area assets balance budget bytes cost count debt distance earnings exports fee gdp gnp imports income
-length limit mass mileage miles pay pop population price profit rent revenue salary sales size spend sum
-total turnover value volume votes wage weight betrag einkommen einwohner gehalt preis umsatz montant prix
-revenu salaire importe ingreso poblacion precio salario prezzo preco valor
-""")
+
+
+class Topic(Enum):
+    """What a heading says that its column holds."""
+
+    KEY = auto()
+    SERIAL = auto()  # "order no", which is a key only if it never repeats, as "visit no" does
+    CODE = auto()
+    REMARK = auto()
+    NAME = auto()
+    THING = auto()  # which may be named after a person
+    PERSON = auto()
+    PERSON_KEY = auto()
+    PERSON_NAME = auto()
+    SECRET = auto()
+    USER_OR_PASS = auto()  # which may head secrets, but as often a type of user, or pass and fail
+    PHONE = auto()
+    ACCOUNT = auto()
+    ADDRESS = auto()
+
+
+NAME = _words("name names nm nom nombre nome naam navn namn nazwa имя 名前 名字 이름")
+# The words that a heading ends in, past any word for "number".
+HEADINGS = {
+    Topic.KEY: "id uuid guid identifier",
+    Topic.SERIAL: "key unnamed",
+    Topic.CODE: """code codes codigo codice cod kod kode fips geoid naics sic nace isco icd sku mcc ean upc
+        gtin isbn zip zcta postal plz postleitzahl postnummer postnr cep pocztowy индекс 邮编 编码 代码
+        郵便 우편번호""",
+    Topic.REMARK: """comment comments remark remarks note notes footnote annotation memo kommentar
+        bemerkung bemerkungen anmerkung commentaire remarque comentario observaciones opmerking
+        备注""",
+    Topic.THING: """airport award brand city college company county district firm hospital hurricane make
+        manufacturer model product school shop species stadium station store storm team town marke marque""",
+    Topic.PERSON: """agent applicant assignee author beneficiary borrower brother buyer caller
+        candidate cardholder caregiver carer child client contact cust customer daughter doctor donor
+        driver employee father guardian guest holder husband interviewer manager member mother nurse
+        owner parent participant passenger patient payee person physician player pupil recipient
+        relative rep respondent salesperson sender sibling sister son spouse staff student subscriber
+        supervisor teacher tenant user wife kunde kunden kaufer mitarbeiter patienten ansprechpartner
+        benutzer acheteur employe utilisateur cliente comprador empleado paciente usuario utente
+        paziente klant medewerker клиент 客户 患者 员工 用户 顧客""",
+    Topic.PERSON_KEY: "ssn mrn cvv cvc",
+    Topic.PERSON_NAME: """firstname lastname fullname givenname familyname middlename maidenname
+        fname lname forename surname nickname vorname nachname familienname prenom nomfamille
+        nomcomplet apellido apellidos nombrecompleto cognome sobrenome nomecompleto voornaam
+        achternaam fornavn etternavn efternamn fornamn imie nazwisko soyad фамилия фио отчество 姓名 氏名
+        성명 kin nok emergencycontact notfallkontakt angehoriger angehorige contactdurgence
+        contactoemergencia""",
+    Topic.SECRET: """password passwd pword pwd pw passw pswd psw passcode passphrase passwordhash
+        passwordhint userpass adminpass loginpass accountpass dbpass upass pin otp secret secretkey
+        apikey accesskey privatekey apitoken authtoken accesstoken refreshtoken sessiontoken
+        credential credentials securityanswer secretanswer passwort kennwort motpasse mdp contrasena
+        senha wachtwoord пароль 密码 パスワード login loginname logon signin screenname username uname
+        usrname benutzername anmeldename identifiant логин 用户名""",
+    Topic.PHONE: """phone telephone tel mobile cell cellphone fax msisdn whatsapp telefon telefono
+        telefone telefoon handy mobil movil celular cellulare portable телефон 电话 手机 電話 전화번호""",
+    Topic.ACCOUNT: """account acct card creditcard iban pan nino nhs passport licence license taxid
+        plate konto karte compte carte cuenta tarjeta conto conta rekening dni nif cpf bsn pesel
+        aadhaar паспорт 身份证""",
+    Topic.ADDRESS: """address addr street adresse anschrift strasse direccion domicilio calle
+        indirizzo endereco morada adres straat ulica адрес 地址 住所 주소""",
+}
+TOPIC_OF_WORD = {word: topic for topic, words in HEADINGS.items() for word in words.split()}
+USER_OR_PASS = _words("pass passe clave parola user usr handle benutzer utilisateur usuario utente gebruiker")
+NUMBER = _words("id no nr num number nummer numero 编号 号码 番号 号")
+PREPOSITIONS = _words("of de du del")
+COMPOUND = re.compile(r"(?<=\w)(nummer|nr|name|code|编号|编码|号码|番号|号|姓名|电话|地址)$")
+
+# These may stand anywhere in a heading. Under them, numbers that count the rows or repeat are quantities.
+QUANTITY = re.compile(
+    r"\b(year|month|week|day|hour|minute|second|time|timestamp|ts|epoch|date|age|rank|period|step|jahr|monat"
+    r"|woche|tag|stunde|zeit|datum|rang|annee|mois|semaine|jour|heure|temps|ano|mes|semana|dia|hora|tiempo"
+    r"|fecha|anno|mese|giorno|tempo|jaar|maand|dag|tijd|periode|periodo|年|月|月份|天|时间|年龄"
+    r"|amount|area|asset|balance|budget|cost|count|distance|gdp|income|pay|pop|population|price|revenue"
+    r"|salary|sale|size|total|value|wage|betrag|einkommen|einwohner|gehalt|preis|prix|salaire|precio)s?\b"
+)
+BIRTH = re.compile(
+    r"birth|brth|\bborn\b|d ?o ?b\b|\bb(day|date)|\bddn\b|geb ?(urt|oren|oorte|dat)|naissance|fecha ?nac"
+    r"|nacimiento|nasci|fodsel|fodelse|urodzen|dogum|рожден|出生|生年|생년"
+)
+BIRTH_DATE = re.compile(
+    r"((birth|brth|geb(urts|oorte)?|fodsels|fodelse|dogum|^b)(day|dat[eo]|datum|dtc?|dat|tag|tarihi)|dob|ddn"
+    r"|(dat[ae]|fecha)(of|d[ei])?(birth|born|naissance|nac\w*|nasc\w+|urodzenia)|датарождения|日期|年月日|년월일)$"
+)
 
 
 def fold_text(text: str) -> str:
@@ -195,115 +192,66 @@ def fold_text(text: str) -> str:
     return unicodedata.normalize("NFC", "".join(letters))
 
 
-def name_words(name: Hashable) -> list[str]:
-    """Split a name such as `customerID` or `Téléphone_2` into folded words, without its digits."""
+def _spaced(name: Hashable) -> str:
+    """Return a name such as `customerID` or `Téléphone_2` as folded words, without its digits."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", " ", str(name))
-    return re.findall(r"[^\W\d_]+", fold_text(spaced))
+    return " ".join(re.findall(r"[^\W\d_]+", fold_text(spaced)))
 
 
-def names_key(name: Hashable) -> bool:
-    words = name_words(name)
-    return not KEY.isdisjoint([*words[:1], *words[-1:]])
+def topic_of(name: Hashable) -> Topic | None:
+    """Return what a heading says by its last words: `customer_id` is a key, and `customer_type` nothing."""
+    text = _spaced(name)
+    if text in USER_OR_PASS:  # unlike `mountain pass` or `drug user`
+        return Topic.USER_OR_PASS
+    if TOPIC_OF_WORD.get(text.removesuffix("id")) is Topic.PERSON:
+        text = re.sub("id$", " id", text)
+    words = [part for word in text.split() for part in COMPOUND.split(word) if part]
+    nouns = [word for word in words if word not in NUMBER and word not in PREPOSITIONS]
+    topic = _topic_of_ending(nouns) or TOPIC_OF_WORD.get(text)
+    if topic not in (Topic.SECRET, Topic.PERSON_NAME) and NAME.intersection(nouns):
+        owners = [word for word in nouns if word not in NAME]
+        topic = _topic_of_ending(owners) if owners else Topic.NAME
+        return Topic.PERSON_NAME if topic is Topic.PERSON else topic
+    if "of" in words and topic in (Topic.CODE, Topic.PERSON):  # "lines of code" and "number of staff"
+        return None
+    if topic in (Topic.PERSON, Topic.ACCOUNT) and NUMBER.intersection(words):
+        return Topic.PERSON_KEY
+    if topic not in (None, Topic.THING) or not words:
+        return topic
+    topics = [TOPIC_OF_WORD.get(word) for word in words]
+    if Topic.KEY in (topics[0], topics[-1]):
+        return Topic.KEY
+    if names_quantity(name) or text.endswith("users"):
+        return topic
+    if words[0] in ("code", "codigo", "notes", "comments"):  # as in `code insee` and `notes on sample`
+        return topics[0]
+    anywhere = [each for each in topics if each in (Topic.PHONE, Topic.ADDRESS)]  # as in `address line`
+    if anywhere:
+        return anywhere[0]
+    return Topic.SERIAL if nouns and words[-1] in NUMBER else topic
 
 
-def names_name(name: Hashable) -> bool:
-    return not NAME.isdisjoint(name_words(name)[-1:])
+def _topic_of_ending(words: list[str]) -> Topic | None:
+    endings = ("".join(words[start:]) for start in range(len(words)))
+    return next((TOPIC_OF_WORD[ending] for ending in endings if ending in TOPIC_OF_WORD), None)
 
 
-def names_serial_number(name: Hashable) -> bool:
-    words = name_words(name)
-    return words[-1:] in (["key"], ["unnamed"]) or (len(words) > 1 and words[-1] in SERIAL)
-
-
-def names_code(name: Hashable) -> bool:
-    """Return True for `zip`, `postal code` and `store_code`, but not `zip_income` or `lines of code`."""
-    words = [word for word in name_words(name) if word not in NUMBER]
-    if not words or "of" in words:
-        return False
-    ends_in_code = words[-1] in POSTCODE or words[-1] in CODE or words[-1].endswith("code")
-    return ends_in_code or (len(words) > 1 and words[0] in CODE_PREFIX)
-
-
-def names_remarks(name: Hashable) -> bool:
-    """Return True for `comment` and `notes on sample`, and False for `note type`."""
-    words = name_words(name)
-    if not words:
-        return False
-    return bool(REMARK.fullmatch(words[-1]) or (words[0].endswith("s") and REMARK.fullmatch(words[0])))
-
-
-def names_axis(name: Hashable) -> bool:
-    """Return whether numbers that count the rows are a variable, as they are under `day`, `rank` or `x1`."""
-    return names_time_or_rank(name) or bool(re.fullmatch("[a-z]?", " ".join(name_words(name))))
-
-
-def names_time_or_rank(name: Hashable) -> bool:
-    return any(map(TIME_OR_RANK.fullmatch, name_words(name)))
-
-
-def names_amount(name: Hashable) -> bool:
-    return any(word in AMOUNT or word.removesuffix("s") in AMOUNT for word in name_words(name))
-
-
-def names_location(name: Hashable) -> bool:
-    return bool(LOCATION.match(fold_text(str(name))))
+def names_quantity(name: Hashable) -> bool:
+    return bool(QUANTITY.search(_spaced(name)))
 
 
 def names_percentage(name: Hashable, examples: tuple[str, ...]) -> bool:
     """Return whether the name, or the format of the values, suggests a percentage that stops at 100."""
     text = f"{name} {examples}".casefold()
-    return bool(PERCENT.search(text)) and not MAY_PASS_100.search(text)
+    may_pass_100 = re.search(r"change|chg|growth|increase|gain|return|diff|index|gdp", text)
+    return bool(re.search(r"%|percent|(?<![a-z])pct(?![a-z])", text)) and not may_pass_100
 
 
 class PersonalHints:
-    """The personal details that a column's name suggests.
-
-    Most go by how the name ends, past a word for "number": `customer_id` names a person, `customer_type` not.
-    """
+    """Whether a heading speaks of a birth, and of its date. No value tells that date from any other."""
 
     def __init__(self, name: Hashable) -> None:
-        whole_words = name_words(name)
-        joined = "".join(whole_words)  # for `D.O.B.` or `patientdob`
-        words = [part for word in whole_words for part in _split_compound(word)]
-        unnumbered = [word for word in words if word not in NUMBER]
-        nouns = [word for word in unnumbered if word not in PREPOSITIONS]
-        endings = _endings(nouns) | _endings(unnumbered)
-        owners = [word for word in nouns if word not in NAME]  # "customer", in `customer name`
-
-        self.has_number = not NUMBER.isdisjoint(words)
-        self.ends_in_id = bool(whole_words) and whole_words[-1].endswith("id")
-        self.person = not PERSON.isdisjoint(nouns[-1:])
-        self.thing = not THING.isdisjoint(owners)
-        self.kin = not KIN.isdisjoint(endings) or "".join(owners) in KIN
-
-        self.has_name = not NAME.isdisjoint(nouns)
-        self.only_name = self.has_name and not owners
-        is_owned_by_person = bool(owners) and PERSON.issuperset(owners)
-        self.person_name = not PERSON_NAME.isdisjoint(endings) or (self.has_name and is_owned_by_person)
-
-        self.account = not ACCOUNT.isdisjoint(endings)
-        self.address = not ADDRESS.isdisjoint(nouns)
-        self.phone = not PHONE.isdisjoint(nouns) and AMOUNT.isdisjoint(nouns)
-        self.ends_in_phone = not PHONE.isdisjoint(endings)
-
-        self.secret = not SECRET.isdisjoint(endings)
-        self.maybe_secret = joined in MAYBE_SECRET
-        self.login = not LOGIN.isdisjoint(endings)
-        self.maybe_login = joined in MAYBE_LOGIN
-
-        self.birth_date = not BIRTH_DATE.isdisjoint(endings)
-        self.only_birth = self.birth_date or joined in BIRTH or joined.endswith(tuple(BIRTH_DATE))
-        # A short word such as "born" is also a part of unrelated ones, so it counts only at the end.
-        self.birth = not BIRTH.isdisjoint(words) or any(
-            joined.endswith(word) or (len(word) > len("born") and word in joined) for word in BIRTH
-        )
-
-
-def _split_compound(word: str) -> list[str]:
-    """Split a German or Dutch compound, such as Kundennummer or Telefonnr."""
-    return [part for part in re.split(r"(?<=\w{3})(nummer|nr|name|id)$", word) if part]
-
-
-def _endings(words: list[str]) -> set[str]:
-    """Return the last word, the last two joined, and so on."""
-    return {"".join(words[start:]) for start in range(len(words))}
+        text = _spaced(name)
+        self.birth = bool(BIRTH.search(text))
+        self.birth_date = self.birth and bool(BIRTH_DATE.search(text.replace(" ", "")))
+        self.only_birth = self.birth_date or bool(BIRTH.fullmatch(text))
