@@ -108,7 +108,7 @@ FORMS_UNDER_HEADINGS: dict[Topic | None, tuple[str, str]] = {
     Topic.ACCOUNT: ("account numbers", r"(\D*\d){6}.*|[a-z_ #-]+\d+"),
     Topic.ADDRESS: (STREET_ADDRESSES, rf"(?=.* ).*(\d|{STREET}).*"),
     Topic.PERSON: ("people's identifiers", r"\d{6,}|[a-z_ #-]+\d+"),
-    Topic.PERSON_KEY: ("people's identifiers", r"[\w#/. -]*\d[\w-]*|[a-z]{2}"),
+    Topic.PERSON_KEY: ("people's identifiers", r"\S+|.*\d"),  # any word may be a pseudonym
 }
 
 
@@ -368,8 +368,6 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
             return details
     if topic is not Topic.THING and _are_peoples_names(topic, texts):
         return PEOPLES_NAMES
-    if topic is Topic.PERSON_KEY and are_many and not _is_wordy(cells):  # they may be pseudonyms
-        return "people's identifiers"
     return None if _are_ordinary_labels(topic, folded) else _details_under_heading(topic, folded)
 
 
@@ -382,15 +380,16 @@ def _are_ordinary_labels(topic: Topic | None, folded: Sequence[str]) -> bool:
     """Return True for "not set" and "mother", for "Group 1" to "Group 4", and for most pairs of labels."""
 
     def is_answer(text: str) -> bool:
-        return len(text) <= 1 or _share(names.ANSWERS.__contains__, re.findall(r"[^\W_]+", text)) >= 1 / 2
+        is_usual = _share(names.ANSWERS.__contains__, re.findall(r"[^\W_]+", text)) >= 1 / 2
+        return len(text) <= 1 or (is_usual and not text[-1].isdigit())  # unlike "Customer 17"
 
-    are_two = len(folded) <= MAX_YES_NO_VALUES
-    if topic in (Topic.SECRET, Topic.PERSON_NAME, Topic.USER_OR_PASS):  # which any other word may be
-        return _share(is_answer, folded) >= 1 / 2 or (are_two and topic is Topic.USER_OR_PASS)
-    if _mostly(re.compile(r"(\D*\d){4}").match, folded):
+    if _share(is_answer, folded) >= 1 / 2:
+        return True
+    if topic in (Topic.SECRET, Topic.PERSON_NAME) or _mostly(re.compile(r"(\D*\d){4}").match, folded):
         return False
     are_levels = len(folded) <= MAX_SCALE_VALUES and len({re.sub(r"\d+", "", text) for text in folded}) == 1
-    return are_two or (are_levels and topic is not Topic.PERSON_KEY)
+    has_levels = topic not in (Topic.PERSON_KEY, Topic.USER_OR_PASS)
+    return len(folded) <= MAX_YES_NO_VALUES or (are_levels and has_levels)
 
 
 def _details_in_digits(name: Hashable, digits: Sequence[str], cells: Cells) -> str | None:
