@@ -34,8 +34,8 @@ def count_changed_kinds(job: Job, name: str) -> int:
     """Count the columns that would have another kind under this name."""
     table = job.table.cells
     return sum(
-        infer_column(name, cells, None, table=table).kind is not job.schema.by_name[own_name].kind
-        for own_name, cells in table.items()
+        infer_column(name, table[column.name], None, table=table).kind is not column.kind
+        for column in job.schema.table_columns
     )
 
 
