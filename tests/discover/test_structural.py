@@ -7,7 +7,7 @@ from scipy.special import expit
 
 from tests.rules.support import clinic, holed, learned, quietly, trial
 from tests.support import simple_imputer
-from treb.discover.regions import Axis, RegionSearch, Side
+from treb.discover.regions import Axis, RegionSearch
 from treb.discover.structural import find_structure
 from treb.pipeline.job import Job
 from treb.rules.parsing import parse
@@ -379,6 +379,57 @@ def test_a_third_of_many_labels_that_never_have_a_value_are_a_cause():
 def test_rows_with_no_observed_cell_have_no_edge():
     """The second split of a region may be tried among such rows."""
     rows = np.arange(100)
-    axis = Axis.from_values(rows % 4.0, (Side.SUBSET,))
-    search = RegionSearch([axis], rows < 20, {axis.sides: 1}, [])
-    assert search._place_edge(axis, Side.SUBSET, within=rows >= 20) is None
+    axis = Axis(rows % 4.0, is_ordered=False)
+    search = RegionSearch([axis], rows < 20, [1, 0], [])
+    assert search._place_edge(axis, within=rows >= 20) is None
+
+
+def test_a_few_small_labels_among_many_are_a_cause_though_other_rows_are_blank_too():
+    sectors = np.repeat([f"sector {a}{b}" for a in "abcdefghij" for b in "klmnopqrst"], [6] * 4 + [5] * 96)
+    table = matches(len(sectors)).assign(sector=sectors)
+    table = blanked(table, (table.index < 24) | (chance(table) < 0.04)).sample(frac=1, random_state=0)
+    [rule] = rules(table)
+    assert sorted(table.query(rule.removeprefix("x is blank if ")).index) == list(range(24))
+
+
+@pytest.mark.parametrize(("share", "is_rule"), [(0.9, True), (0.1, False)])
+def test_whole_groups_without_a_value_are_a_cause_only_if_most_have_none(share, is_rule):
+    race = np.repeat(np.arange(250), 5)
+    table = matches(len(race)).assign(race=[f"race {number}" for number in race])
+    table["backed"] = np.where(chance(table, 2) < 0.3, "Yes", "No")
+    assert bool(rules(blanked(table, chance(range(250))[race] < share, "backed"))) == is_rule
+
+
+def test_half_of_some_small_groups_without_a_value_are_a_list_of_rows():
+    area = np.tile(np.arange(33), 3)
+    table = matches(99).assign(area=[f"area {number}" for number in area])
+    assert rules(blanked(table, area % 2 == 0)) == []
+
+
+def test_stages_that_go_blank_together_after_one_long_run_are_filled():
+    table = people(750).sort_values("age", ignore_index=True)
+    is_blank = (table.index < 320) | (chance(table) < 0.45)
+    for name in ("stage", "grade"):
+        table[name] = pd.cut(table.age + 9 * table.noise, 5, labels=[*"abcde"]).astype(str).mask(is_blank)
+    found = structure(blanked(table, is_blank))
+    assert (found.rules, found.unfilled) == ([], {})
+
+
+def test_neighbouring_schools_without_a_value_are_an_outage():
+    table = matches(2000).assign(school=np.arange(2000) // 20)
+    assert rules(blanked(table, table.school.isin([58, 59]))) == []
+
+
+@pytest.mark.parametrize("lost_from_drug", [0, 0.1])
+def test_an_arm_marks_a_dose_and_not_the_outcome(lost_from_drug):
+    table = matches().assign(arm=np.resize(["control", "drug"], 400))
+    table["dose"] = np.where(table.arm == "drug", 10.0 * (1 + table.a % 3), np.nan)
+    table = blanked(table, chance(table) < np.where(table.arm == "drug", lost_from_drug, 0.4))
+    assert structure(table).markers == {"dose": ["arm"]}
+
+
+def test_labels_that_vary_among_the_observed_cells_stay_predictors():
+    table = matches(600).assign(arm=np.resize(["control", "drug"], 600), site=np.resize([*"ABC"], 600))
+    for rows in (table.site == "C", (table.site == "C") & (table.arm == "drug")):
+        found = structure(blanked(table, rows))
+        assert (len(found.rules), found.markers) == (1, {})

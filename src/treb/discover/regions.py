@@ -1,88 +1,64 @@
 """Find the regions of a table in which one column is almost never observed. This file works on arrays.
 
-A region is a leaf of a decision tree of depth one or two that predicts whether the column is observed.
-
-1. `shortlist_axes` picks the columns to split on, by z-scores of the blanks in their histograms.
-2. `RegionSearch` proposes splits from the histograms, and places each edge among the exact values.
-3. A split is accepted if observed cells are common in a band of rows just outside its edge and stop at the
-   edge, by Fisher's exact test. Blanks that merely grow commoner with some value, as when they are missing at
-   random, have no such edge. A run of blanks counts as one observation, so an outage is no evidence.
+A region is a leaf of a decision tree of depth one or two. Each of its splits must pass one test: observed
+cells are common in a band of rows just outside its edge, and stop at the edge. Blanks that merely grow
+commoner with some value, as when they are missing at random, have no such edge. A run of blanks counts as one
+observation, so an outage is no evidence.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import Self
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 from scipy.special import xlogy
 
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.statistics import log_binomial
 
-# What a region needs to be accepted.
-MIN_EDGE_EVIDENCE = 9.0  # -log p. It is below MIN_EVIDENCE, since to invent a value is the worse error.
-MAX_EXCEPTION_RATE = 0.03  # of the observed cells that it would have if it were like the rows just outside,
+MIN_EDGE_EVIDENCE = 9.0  # about -log p. It is below MIN_EVIDENCE, since to invent a value is the worse error.
+MAX_EXCEPTION_RATE = 0.03  # of the observed cells that a region would have if it were like the band,
 MAX_EXTRA_EXCEPTIONS = 3  # and so many more
 MAX_OBSERVED_INSIDE = 0.2  # as a share of all the column's observed cells
-MIN_BAND_ROWS, MIN_BAND_OBSERVED = 30, 15  # that the band beside an edge holds,
-MIN_BAND_SHARE = 0.25  # and its size as a share of the region's,
-LABEL_BAND_SHARE = 2.0  # which is larger beside a set of labels, since that has many more ways to be chosen
+MIN_BAND_ROWS, MIN_BAND_OBSERVED = 30, 15
+MIN_ROWS = 3  # of a region
+MAX_KINDS = 127  # a column with more labels names people or places
 
 # Limits on the work.
-MIN_ROWS = 3  # of a region
-BINS = 128  # of a histogram. The last holds the rows without a value.
-MAX_LEVELS = BINS - 1
+BINS = 128  # in which a number's splits are compared, before an edge is placed among its exact values
 MAX_REGIONS = 6  # for one column
 MAX_AXES = 16  # that are searched for one column
-MAX_FIRST_SPLITS = 5  # that are split again
-MAX_PROPOSALS = 4  # of each depth
-MAX_SCREENING_WORK = 3e9  # rows times axes times columns,
-MIN_SCREENING_ROWS = 1_000  # unless that leaves fewer rows than this
+MAX_PROPOSALS = 5  # of each depth
+MAX_SCREENING_WORK = 3e9  # rows times axes times columns
 
 
-class Side(IntEnum):
-    """Which levels of an axis a split takes. `levels[::side]` starts with those of LOW or HIGH."""
-
-    LOW = 1
-    HIGH = -1
-    SUBSET = 0
-
-
-@dataclass(frozen=True, eq=False)
 class Axis:
-    """Something to split the rows by: a number's values, a column's labels, or whether a cell is blank."""
+    """Something to split the rows by. A split takes its lowest values if it is ordered, or else any set."""
 
-    levels: FloatArray  # the distinct values, ascending
-    level: NDArray[np.int32]  # (rows,): an index into `levels`, or one past the last for no value
-    bin: NDArray[np.uint8]  # (rows,)
-    sides: tuple[Side, ...]  # that a split may take
-
-    @classmethod
-    def from_values(cls, values: FloatArray, sides: tuple[Side, ...]) -> Self:
+    def __init__(self, values: FloatArray, is_ordered: bool) -> None:
         levels, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-        is_value = ~np.isnan(levels)
-        bins = np.append(_bin_levels(counts[is_value]), BINS - 1).astype(np.uint8)
-        return cls(levels[is_value], level.astype(np.int32), bins[level], sides)
-
-    def values(self, rows: IntArray) -> FloatArray:
-        return np.asarray(np.append(self.levels, np.nan)[self.level[rows]])
+        self.is_ordered, self.levels = is_ordered, levels[~np.isnan(levels)]
+        self.names_entities = not is_ordered and len(self.levels) > MAX_KINDS
+        bins = np.arange(len(counts))
+        if is_ordered and len(counts) > BINS:  # finer among the lowest values
+            bins = BINS * np.sqrt((counts.cumsum() - counts) / len(values))
+        # Each row's index into `levels`, and its bin. Both count from 1, and are 0 where there is no value.
+        self.level = np.where(np.isnan(values), 0, level + 1).astype(np.min_scalar_type(len(levels)))
+        self.bin = np.append(0, bins + 1).astype(np.min_scalar_type(int(bins[-1]) + 1))[self.level]
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
     axis: Axis
-    side: Side
-    inside: BoolArray  # (levels,)
-    outside: BoolArray  # (levels,). A level that is in neither did not occur in the rows that were split.
-    evidence: float  # -log p, after Bonferroni's correction
+    inside: IntArray  # levels
+    outside: IntArray  # the other levels of the rows that were split
+    log_ratio: float  # of the likelihoods with and without the edge
+    log_choices: float  # for Bonferroni's correction
 
     @property
     def rows(self) -> BoolArray:
-        return np.append(self.inside, False)[self.axis.level]
+        return np.isin(self.axis.level, self.inside)
 
 
 Region = tuple[Split, ...]  # the rows that are inside all the splits
@@ -97,274 +73,172 @@ def max_exceptions(expected: FloatArray | IntArray | float) -> FloatArray:
     return np.asarray(MAX_EXCEPTION_RATE * expected + np.minimum(MAX_EXTRA_EXCEPTIONS, expected / 15))
 
 
-def in_outages(is_blank: BoolArray, time_orders: Sequence[IntArray]) -> BoolArray:
-    """Return the rows in runs of blanks that are too long for chance, in the saved order or in time."""
-    in_outage = np.zeros(len(is_blank), bool)
+def outage_lengths(is_blank: BoolArray, time_orders: Sequence[IntArray]) -> FloatArray:
+    """Return the length of each row's run of blanks, as saved or in time, or 0 if chance explains the run."""
+    lengths = np.zeros(len(is_blank))
     for order in (np.arange(len(is_blank)), *time_orders):
         ordered = is_blank[order]
         if 0 < ordered.sum() < len(order):
             run = (~ordered).cumsum()
-            evidence = -math.log(ordered.mean()) * np.bincount(run, ordered) - math.log((~ordered).sum())
-            in_outage[order] |= ordered & (evidence[run] >= MIN_EDGE_EVIDENCE)
-    return in_outage
+            length = np.bincount(run, ordered)[run] * ordered
+            evidence = -math.log(ordered.mean()) * length - math.log((~ordered).sum())
+            lengths[order] = np.maximum(lengths[order], length * (evidence >= MIN_EDGE_EVIDENCE))
+    return lengths
 
 
-def shortlist_axes(
-    axes: Sequence[Axis], is_blank: BoolArray, excluded: Sequence[Sequence[int]]
-) -> list[list[Axis]]:
-    """Return, for each column of `is_blank`, the axes on which its blanks gather most.
-
-    `excluded` lists each column's own axes. Scattered blanks get no axes, and so cost no search.
-    """
-    sample_size = int(max(MIN_SCREENING_ROWS, MAX_SCREENING_WORK / (len(axes) * is_blank.shape[1])))
+def shortlist_axes(axes: Sequence[Axis], is_blank: BoolArray, is_barred: BoolArray) -> list[list[Axis]]:
+    """Return the axes on which each column's blanks gather most. `is_barred` is (axes, columns)."""
+    sample_size = int(max(1_000, MAX_SCREENING_WORK / is_barred.size))
     rows = np.sort(np.random.default_rng(0).permutation(len(is_blank))[:sample_size])
     sample = is_blank[rows].astype(np.float32)
-    sample = (sample - sample.mean(axis=0)) / np.sqrt(sample.var(axis=0)).clip(min=1e-3)
-    sample_max = sample.max(axis=0)  # a blank's value
-
-    z_scores = np.zeros((len(axes), is_blank.shape[1]), np.float32)  # of the best split of each axis
-    ones, column_starts = np.ones(len(rows), np.float32), np.arange(len(rows) + 1)
+    sample = (sample - sample.mean(axis=0)) / sample.std(axis=0).clip(min=1e-3)
+    z_scores, blank_value = np.zeros(is_barred.shape), sample.max(axis=0)
+    ones, starts = np.ones(len(rows), np.float32), np.arange(len(rows) + 1)
     for index, axis in enumerate(axes):
         bins = axis.bin[rows]
-        bin_sizes = np.bincount(bins, minlength=BINS)[:-1].astype(np.float32)
-        membership = scipy.sparse.csc_array((ones, bins, column_starts), shape=(BINS, len(rows)))
-        bin_excess = (membership @ sample)[:-1][bin_sizes > 0]  # blanks beyond those expected
-        bin_sizes = bin_sizes[bin_sizes > 0]
-        for side in axis.sides:
-            if side is Side.SUBSET:
-                excess, size = abs(bin_excess), bin_sizes
-                # Labels that are each too rare to show may be wholly blank together.
-                is_all_blank = bin_excess > (bin_sizes[:, None] - 0.5) * sample_max
-                z_scores[index] = np.sqrt(bin_sizes @ is_all_blank) * sample_max
-            else:
-                excess, size = bin_excess[::side].cumsum(axis=0), bin_sizes[::side].cumsum()
-            error = np.sqrt(np.maximum(size * (1 - size / len(rows)), 1))
-            error[size < MIN_ROWS * len(rows) / len(is_blank)] = np.inf
-            z_scores[index] = np.maximum(z_scores[index], (excess / error[:, None]).max(axis=0, initial=0))
-
-    max_by_chance = math.sqrt(2 * math.log(30 * len(axes)))
-    shortlists = []
-    for scores, excluded_axes in zip(z_scores.T, excluded, strict=True):
-        scores[list(excluded_axes)] = 0
-        best = sorted((-scores.round(2)).argsort(kind="stable")[:MAX_AXES])
-        # The second split of a region may show little alone, so one significant axis brings in weaker ones.
-        shortlist = [axes[index] for index in best if scores[index] > 2]
-        shortlists.append(shortlist if scores.max() > max_by_chance else [])
-    return shortlists
+        sizes = np.bincount(bins)[1:, None]
+        membership = scipy.sparse.csc_array((ones, bins, starts), shape=(len(sizes) + 1, len(rows)))
+        excess = (membership @ sample)[1:]  # blanks beyond those expected
+        if axis.is_ordered:
+            excess, sizes = excess.cumsum(axis=0), sizes.cumsum(axis=0)
+        else:  # labels that are each too rare to show may be wholly blank together
+            z_scores[index] = np.sqrt(sizes.T @ (excess > (sizes - 0.5) * blank_value)) * blank_value
+        z = (excess if axis.is_ordered else abs(excess)) / np.sqrt(sizes * (1 - sizes / len(rows)) + 1)
+        z_scores[index] = np.maximum(z_scores[index], z.max(axis=0, initial=0))
+    z_scores[is_barred] = 0
+    # Scattered blanks get no axes, and so cost no search. One significant axis brings in weaker ones,
+    # since the second split of a region may show little alone.
+    z_scores *= z_scores.max(axis=0) > math.sqrt(2 * math.log(30 * len(axes)))
+    best = np.sort((-z_scores.round(2)).argsort(axis=0, kind="stable")[:MAX_AXES], axis=0)
+    return [[axes[i] for i in own if z[i] > 2] for own, z in zip(best.T, z_scores.T, strict=True)]
 
 
+@dataclass(frozen=True, eq=False)
 class RegionSearch:
-    """The search for one column. Its `axes` were shortlisted from others, which the tests allow for.
+    """The search for one column's regions."""
 
-    `axis_counts` counts those by their sides. Each sort gets an equal share of the significance level, so
-    that a few columns of labels are not drowned by many numbers.
-    `time_orders` list the rows by each column that may tell when they were recorded.
-    """
-
-    def __init__(
-        self,
-        axes: Sequence[Axis],
-        is_observed: BoolArray,
-        axis_counts: Mapping[tuple[Side, ...], int],
-        time_orders: Sequence[IntArray],
-    ) -> None:
-        self.axes = axes
-        self.is_observed = is_observed
-        self.axis_counts = axis_counts
-        self.time_orders = time_orders
-        self.options = [(axis, side) for axis in axes for side in axis.sides]
-        self._histogram_codes = [2 * axis.bin + is_observed for axis in axes]
+    axes: Sequence[Axis]
+    is_observed: BoolArray
+    axis_counts: Sequence[int]  # before the shortlist: of the unordered axes, and of the ordered ones
+    time_orders: Sequence[IntArray]  # the rows, by each column that may tell when they were recorded
 
     def find_regions(self, counted: BoolArray | None = None) -> list[Region]:
         """Find regions greedily, each among the rows that the earlier ones leave of those `counted`."""
         regions: list[Region] = []
-        remaining = np.ones(len(self.is_observed), bool) if counted is None else counted.copy()
-        in_outage = in_outages(~self.is_observed, self.time_orders)
-        while len(regions) < MAX_REGIONS and (remaining & ~self.is_observed).sum() >= MIN_ROWS:
-            accepted = (region for region in self._propose(remaining) if self._accepts(region))
-            best = next(accepted, None)
-            if best:
-                regions.append(best)
-                remaining &= ~region_rows(best)
-            elif (remaining & in_outage).any():  # which may drown a region that the other rows show
-                remaining &= ~in_outage
+        rest = np.ones(len(self.is_observed), bool) if counted is None else counted.copy()
+        in_outage = outage_lengths(~self.is_observed, self.time_orders) > 0
+        while len(regions) < MAX_REGIONS and (rest & ~self.is_observed).sum() >= MIN_ROWS:
+            if best := next((region for region in self._propose(rest) if self._accepts(region, rest)), None):
+                rows = region_rows(best)
+                regions = [*(region for region in regions if (region_rows(region) & ~rows).any()), best]
+                rest &= ~rows
+            elif (rest & in_outage).any():  # which may drown a region that the other rows show
+                rest &= ~in_outage
             else:
                 break
-        for region in regions[:-1]:  # later regions may contain an earlier one
-            in_others = np.any([region_rows(other) for other in regions if other is not region], axis=0)
-            if not (region_rows(region) & ~in_others).any():
-                regions.remove(region)
         return regions
 
-    def single_split(self, axis: Axis, side: Side) -> Split | None:
-        """Return the split of one axis that is a region by itself, even if `find_regions` passed it over."""
-        split = self._place_edge(axis, side, np.ones(len(self.is_observed), bool))
-        return split if split and self._accepts((split,)) else None
-
-    def _propose(self, remaining: BoolArray) -> Iterator[Region]:
+    def _propose(self, rest: BoolArray) -> Iterator[Region]:
         """Yield single splits, the best first, and then pairs of splits."""
-        gains, pure_gains, best_bins = self._scan_histograms(remaining)
-        for option in _best(pure_gains, MAX_PROPOSALS):
-            if split := self._place_edge(*self.options[option], remaining):
+        for axis, _ in self._rough_splits(rest, must_be_blank=True):
+            if split := self._place_edge(axis, rest):
                 yield (split,)
+        for axis, bins in self._rough_splits(rest, must_be_blank=False):
+            within = rest & np.isin(axis.bin, bins)
+            for other, _ in self._rough_splits(within, must_be_blank=True)[:1]:
+                # Each edge is placed, and tested, among the rows that the other split takes.
+                rough = self._place_edge(other, within)
+                outer = rough and self._place_edge(axis, rest & rough.rows)
+                inner = outer and self._place_edge(other, rest & outer.rows)
+                if outer and inner:
+                    yield outer, inner
 
-        pairs = []
-        for first in _best(gains, MAX_FIRST_SPLITS):
-            axis, _ = self.options[first]
-            within = remaining & best_bins[first][axis.bin]
-            _, pure_gains, _ = self._scan_histograms(within)
-            pairs += [(pure_gains[second], first, second, within) for second in _best(pure_gains, 1)]
-        for _, first, second, within in sorted(pairs, key=lambda pair: -pair[0])[:MAX_PROPOSALS]:
-            # Each edge is placed, and tested, among the rows that the other split takes.
-            rough = self._place_edge(*self.options[second], within)
-            outer = rough and self._place_edge(*self.options[first], remaining & rough.rows)
-            inner = outer and self._place_edge(*self.options[second], remaining & outer.rows)
-            if outer and inner:
-                yield outer, inner
+    def _running_totals(self, codes: IntArray, is_ordered: bool, within: BoolArray) -> IntArray:
+        """Return the codes in the order that a split takes them, with totals of rows and observed cells."""
+        sizes = np.bincount(codes[within], minlength=1)
+        hits = np.bincount(codes[within & self.is_observed], minlength=len(sizes))
+        order = 1 + np.flatnonzero(sizes[1:])
+        order = order if is_ordered else order[(hits[order] / sizes[order]).argsort(kind="stable")]
+        return np.array([order, sizes[order].cumsum(), hits[order].cumsum()])
 
-    def _scan_histograms(self, within: BoolArray) -> tuple[FloatArray, FloatArray, BoolArray]:
-        """Return each option's best gain, its best with a nearly blank inside, and the former's bins."""
-        rows = np.flatnonzero(within)
-        counts = np.array([np.bincount(codes[rows], minlength=2 * BINS) for codes in self._histogram_codes])
-        counts = counts.repeat([len(axis.sides) for axis in self.axes], axis=0)
-        observed = counts[:, 1:-2:2]  # (options, levels)
-        sizes = counts[:, :-2:2] + observed
-        total_observed = self.is_observed[rows].sum()
+    def _rough_splits(self, within: BoolArray, must_be_blank: bool) -> list[tuple[Axis, IntArray]]:
+        """Return the axes that best tell the blanks from the observed cells, each with the bins to take."""
+        splits = []
+        for axis in self.axes:
+            order, rows, hits = self._running_totals(axis.bin, axis.is_ordered, within)
+            ratios = _log_ratio(hits, rows, (within & self.is_observed).sum(), within.sum())[:-1]
+            ratios *= (hits <= max_exceptions(rows))[:-1] | (not must_be_blank)
+            if ratios.max(initial=0) >= MIN_EDGE_EVIDENCE:
+                splits.append((-ratios.max(), axis, order[: ratios.argmax() + 1]))
+        return [split[1:] for split in sorted(splits, key=lambda split: split[0])[:MAX_PROPOSALS]]
 
-        # Put the bins in the order in which a split takes them. For a subset, the blankest come first.
-        sides = np.array([[side] for _, side in self.options])
-        rates = (observed + 2 * total_observed / len(rows)) / (sizes + 2)  # shrunk, for the rare labels
-        order = np.where(sides == Side.SUBSET, rates, sides * np.arange(MAX_LEVELS)).argsort(kind="stable")
-        observed = np.take_along_axis(observed, order, 1).cumsum(axis=1)
-        sizes = np.take_along_axis(sizes, order, 1).cumsum(axis=1)
-
-        gains = _likelihood_gain(observed, sizes, total_observed, len(rows))
-        gains[(sizes < MIN_ROWS) | (sizes == sizes[:, -1:]) | (gains < MIN_EDGE_EVIDENCE)] = 0
-        best_bins = np.zeros((len(order), BINS), bool)
-        np.put_along_axis(best_bins, order, np.arange(MAX_LEVELS) <= gains.argmax(axis=1)[:, None], 1)
-        pure_gains = np.where(observed <= max_exceptions(sizes), gains, 0)
-        return gains.max(axis=1), pure_gains.max(axis=1), best_bins
-
-    def _place_edge(self, axis: Axis, side: Side, within: BoolArray) -> Split | None:
-        """Return the split with the likeliest edge, placed among the exact values, and its evidence."""
-        level, count = axis.level[within], len(axis.levels)
-        sizes = np.bincount(level, minlength=count)[:count]
-        observed = np.bincount(level[self.is_observed[within]], minlength=count)[:count]
-
-        # The region is the first levels in this order, up to and including the `edge`.
-        order = np.flatnonzero(sizes)
-        may_join = (observed <= max_exceptions(sizes)) | (side is not Side.SUBSET)
-        if side is Side.SUBSET:
-            order = order[np.lexsort([observed[order] / sizes[order], ~may_join[order]])]
-        else:
-            order = order[::side]
-        rows, hits = sizes[order].cumsum(), observed[order].cumsum()  # `hits` counts observed cells
-        rate_outside = (hits[-1:] - hits) / (rows[-1:] - rows).clip(min=1)
-        allowed = (may_join[order] & (hits <= max_exceptions(rows * rate_outside)))[:-1]
-        if not allowed.any() or not 0 < hits[-1] < rows[-1]:
+    def _place_edge(self, axis: Axis, within: BoolArray) -> Split | None:
+        """Return the split with the sharpest edge, of those that have next to no observed cells inside."""
+        order, rows, hits = self._running_totals(axis.level, axis.is_ordered, within)
+        sizes = np.diff(rows, prepend=0)
+        if axis.is_ordered:
+            edges = np.flatnonzero((hits <= max_exceptions(rows))[:-1])
+            band = np.maximum(MIN_BAND_ROWS, rows[edges] / 4)
+        else:  # every label without values goes in, so the rare ones share the evidence of the others
+            is_empty = np.diff(hits, prepend=0) <= max_exceptions(sizes)
+            edges = np.flatnonzero(np.logical_and.accumulate(is_empty)[:-1])[-1:]
+            band = np.maximum(MIN_BAND_ROWS, (rows[-1:] - rows[edges]) / 2)  # the blanker of the other labels
+        size, found = rows[edges], hits[edges]
+        end = np.maximum(rows.searchsorted(size + band), hits.searchsorted(found + MIN_BAND_OBSERVED))
+        end = end.clip(max=len(rows) - 1)
+        rate = (hits[end] - found) / (rows[end] - size)
+        is_blank = (size >= MIN_ROWS) & (found <= max_exceptions(size * rate))
+        if axis.is_ordered:  # the band just inside the edge must be as blank
+            start = rows.searchsorted(size - band, "right")
+            near_size, near_found = size - np.append(0, rows)[start], found - np.append(0, hits)[start]
+            is_blank &= near_found <= max_exceptions(near_size * rate)
+        ratios = is_blank * _log_ratio(found, size, hits[end], rows[end])
+        if not ratios.any() or not (axis.is_ordered or _has_telling_label(sizes, hits, edges[0])):
             return None
+        # The band moves with the edge, so the edge is placed by the likelihood at one band's rate.
+        per_blank = -math.log1p(-min(rate[ratios.argmax()], 1 - MAX_EXCEPTION_RATE))
+        likelihood = (size - found) * per_blank + found * math.log(MAX_EXCEPTION_RATE)
+        best = np.where(is_blank, likelihood, -np.inf).argmax()
+        count, small_labels = int(edges[best]) + 1, int((sizes <= size[best]).sum())
+        choices = math.log(count) if axis.is_ordered else log_binomial(small_labels, count)
+        choices += math.log(2 * self.axis_counts[axis.is_ordered])  # so that numbers drown no labels
+        inside = np.arange(1, order[count - 1] + 1) if axis.is_ordered else np.sort(order[:count])
+        return Split(axis, inside, np.sort(order[count:]), ratios[best], choices)
 
-        inside = np.zeros(count, bool)
-        if side is Side.SUBSET:
-            # Every label without values goes in, and the rare ones share the evidence of the others.
-            edge = int(np.flatnonzero(allowed)[-1])
-            inside[order[: edge + 1]] = True
-            # If chance explains even the most telling label, the set is a list of rows and no cause.
-            rate = hits[-1] / rows[-1]
-            telling = max(-math.log(1 - rate) * sizes[inside].max(), -math.log(rate) * observed.max())
-            if telling < math.log(len(order)):
-                return None
-            small_labels = int((sizes[order] <= rows[edge]).sum())  # no other fits in a region of this size
-            log_choices = log_binomial(small_labels, edge + 1)
-        else:
-            edge = _likeliest_threshold(rows, hits, allowed)
-            inside = side * np.arange(count) <= side * order[edge]  # with the levels that these rows lack
-            log_choices = math.log(edge + 1)
-
-        evidence = _edge_evidence(rows, hits, edge, is_ordered=side is not Side.SUBSET)
-        if evidence > MIN_EDGE_EVIDENCE:
-            is_label = side is Side.SUBSET or edge == 0
-            evidence /= self._rows_per_observation(np.append(inside, False)[axis.level], within, is_label)
-        evidence -= log_choices + math.log(self.axis_counts[axis.sides] * len(self.axis_counts))
-        return Split(axis, side, inside, (sizes > 0) & ~inside, evidence)
-
-    def _rows_per_observation(self, inside: BoolArray, within: BoolArray, is_label: bool) -> float:
-        """Return how many of a region's rows are worth one, since its blanks come in runs.
+    def _accepts(self, region: Region, within: BoolArray) -> bool:
+        """Test a region, with its rows worth less as its blanks come in runs.
 
         In the saved order, a label explains the runs that stop where it does: the table is just sorted by it.
         A threshold does not, since every run in a sorted column begins at some value.
         """
+        inside = region_rows(region)
+        if inside.mean() < 0.5 and any(split.axis.names_entities for split in region):
+            return False  # all of a person's values are often lost together, but not those of most people
         is_gap = inside | ~self.is_observed
         orders = [order[within[order]] for order in self.time_orders]
+        is_label = all(not split.axis.is_ordered or len(split.inside) == 1 for split in region)
         if not (is_label and _runs_stop_at_edges(inside[within], is_gap[within])):
             orders.append(np.flatnonzero(within))
-        return max([1.0, *(_design_effect(inside[order], is_gap[order]) for order in orders)])
-
-    def _accepts(self, region: Region) -> bool:
-        has_evidence = all(split.evidence >= MIN_EDGE_EVIDENCE for split in region)
-        return has_evidence and bool(region_rows(region)[self.is_observed].mean() <= MAX_OBSERVED_INSIDE)
+        run_length = max([1.0, *(_design_effect(inside[order], is_gap[order]) for order in orders)])
+        evidence = min(split.log_ratio / run_length - split.log_choices for split in region)
+        return evidence >= MIN_EDGE_EVIDENCE and bool(inside[self.is_observed].mean() <= MAX_OBSERVED_INSIDE)
 
 
-def _bin_levels(counts: IntArray) -> IntArray:
-    """Return each level's bin. Bins are finer in the tails, and a common value such as 0 has its own."""
-    if len(counts) <= MAX_LEVELS:
-        return np.arange(len(counts))
-    cumulative = counts.cumsum()
-    total = cumulative[-1]
-    tail = np.geomspace(8, max(total / 24, 8), 8)
-    cuts = np.searchsorted(cumulative, [*tail, *np.linspace(0, total, 24), *(total - tail)])
-    return np.searchsorted(np.union1d(cuts - 1, cuts), np.arange(len(counts)))
+def _log_ratio(hits: IntArray, rows: IntArray, all_hits: IntArray, all_rows: IntArray) -> FloatArray:
+    """Return the log likelihood that some `rows` add with a rate of their own, if that is the lower one."""
 
-
-def _best(gains: FloatArray, count: int) -> list[int]:
-    return [int(index) for index in (-gains).argsort(kind="stable")[:count] if gains[index] > 0]
-
-
-def _likelihood_gain(observed: IntArray, sizes: IntArray, total_observed: int, total_rows: int) -> FloatArray:
-    """Return the log likelihood that each split adds, or 0 if its rows are not blanker than the rest."""
-
-    def log_likelihood(hits: IntArray | int, rows: IntArray | int) -> FloatArray:
+    def log_likelihood(hits: IntArray, rows: IntArray) -> FloatArray:
         return np.asarray(xlogy(hits, hits) + xlogy(rows - hits, rows - hits) - xlogy(rows, rows))
 
-    split = log_likelihood(observed, sizes) + log_likelihood(total_observed - observed, total_rows - sizes)
-    gain = split - log_likelihood(total_observed, total_rows)
-    return np.where(observed * total_rows < total_observed * sizes, gain, 0)
+    apart = log_likelihood(hits, rows) + log_likelihood(all_hits - hits, all_rows - rows)
+    return np.where(hits * all_rows < all_hits * rows, apart - log_likelihood(all_hits, all_rows), 0)
 
 
-def _likeliest_threshold(rows: IntArray, hits: IntArray, allowed: BoolArray) -> int:
-    """Place an edge against all the other rows, and then place it better against the band next to it."""
-    edge = int(np.where(allowed, _likelihood_gain(hits, rows, hits[-1], rows[-1])[:-1], -np.inf).argmax())
-    band_rows, band_hits = _band_outside(rows, hits, edge)
-    rate_outside = (band_hits + 0.5) / (band_rows + 1)
-    rate_inside = min((hits[edge] + 0.5) / (rows[edge] + 1), MAX_EXCEPTION_RATE * rate_outside)
-    per_blank = math.log((1 - rate_inside) / (1 - rate_outside))
-    log_likelihood = (rows - hits) * per_blank + hits * math.log(rate_inside / rate_outside)
-    return int(np.where(allowed, log_likelihood[:-1], -np.inf).argmax())
-
-
-def _band_outside(
-    rows: IntArray, hits: IntArray, edge: int, share: float = MIN_BAND_SHARE
-) -> tuple[int, int]:
-    """Count the rows just outside an edge, and their observed cells. `rows` and `hits` are running totals."""
-    enough_rows = np.searchsorted(rows, rows[edge] + max(MIN_BAND_ROWS, share * rows[edge]))
-    enough_hits = np.searchsorted(hits, hits[edge] + MIN_BAND_OBSERVED)
-    end = min(max(enough_rows, enough_hits), len(rows) - 1)
-    return int(rows[end] - rows[edge]), int(hits[end] - hits[edge])
-
-
-def _edge_evidence(rows: IntArray, hits: IntArray, edge: int, is_ordered: bool) -> float:
-    """Return -log p of Fisher's test of a region against the band outside it, or 0 if it has many values."""
-    band_rows, band_hits = _band_outside(rows, hits, edge, MIN_BAND_SHARE if is_ordered else LABEL_BAND_SHARE)
-    region_size, region_hits = int(rows[edge]), int(hits[edge])
-    if region_hits > max_exceptions(region_size * band_hits / band_rows):
-        return 0.0
-    start = np.searchsorted(rows, region_size - max(MIN_BAND_ROWS, MIN_BAND_SHARE * region_size), "right")
-    if is_ordered and start > 0:  # the band just inside the edge must be as blank
-        expected = (region_size - rows[start - 1]) * band_hits / band_rows
-        if region_hits - hits[start - 1] > max_exceptions(expected):
-            return 0.0
-    log_ways = log_binomial(region_size, region_hits) + log_binomial(band_rows, band_hits)
-    return float(log_binomial(region_size + band_rows, region_hits + band_hits) - log_ways)
+def _has_telling_label(sizes: IntArray, hits: IntArray, edge: int) -> bool:
+    """If chance explains even the most telling label, a set of labels is a list of rows and no cause."""
+    rate, observed = hits[-1] / sizes.sum(), np.diff(hits, prepend=0)
+    least_likely = min((1 - rate) ** sizes[: edge + 1].max(), rate ** observed.max())
+    return bool(least_likely * len(sizes) <= 1)
 
 
 def _design_effect(inside: BoolArray, is_gap: BoolArray) -> float:
