@@ -53,8 +53,8 @@ class Split:
     axis: Axis
     inside: IntArray  # levels
     outside: IntArray  # the other levels of the rows that were split
-    log_ratio: float  # of the likelihoods with and without the edge
-    log_choices: float  # for Bonferroni's correction
+    evidence: float  # the log likelihood that its edge adds, less the log count of the label sets like it
+    log_choices: float  # of an axis and a threshold, for Bonferroni's correction
 
     @property
     def rows(self) -> BoolArray:
@@ -199,11 +199,12 @@ class RegionSearch:
         per_blank = -math.log1p(-min(rate[ratios.argmax()], 1 - MAX_EXCEPTION_RATE))
         likelihood = (size - found) * per_blank + found * math.log(MAX_EXCEPTION_RATE)
         best = np.where(is_blank, likelihood, -np.inf).argmax()
-        count, small_labels = int(edges[best]) + 1, int((sizes <= size[best]).sum())
-        choices = math.log(count) if axis.is_ordered else log_binomial(small_labels, count)
-        choices += math.log(2 * self.axis_counts[axis.is_ordered])  # so that numbers drown no labels
-        inside = np.arange(1, order[count - 1] + 1) if axis.is_ordered else np.sort(order[:count])
-        return Split(axis, inside, np.sort(order[count:]), ratios[best], choices)
+        count, axes = int(edges[best]) + 1, 2 * self.axis_counts[axis.is_ordered]  # numbers drown no labels
+        if axis.is_ordered:
+            inside = np.arange(1, order[count - 1] + 1)
+            return Split(axis, inside, order[count:], ratios[best], math.log(axes * count))
+        evidence = ratios[best] - log_binomial(int((sizes <= size[best]).sum()), count)
+        return Split(axis, np.sort(order[:count]), np.sort(order[count:]), evidence, math.log(axes))
 
     def _accepts(self, region: Region, within: BoolArray) -> bool:
         """Test a region, with its rows worth less as its blanks come in runs.
@@ -220,7 +221,7 @@ class RegionSearch:
         if not (is_label and _runs_stop_at_edges(inside[within], is_gap[within])):
             orders.append(np.flatnonzero(within))
         run_length = max([1.0, *(_design_effect(inside[order], is_gap[order]) for order in orders)])
-        evidence = min(split.log_ratio / run_length - split.log_choices for split in region)
+        evidence = min(split.evidence / run_length - split.log_choices for split in region)
         return evidence >= MIN_EDGE_EVIDENCE and bool(inside[self.is_observed].mean() <= MAX_OBSERVED_INSIDE)
 
 
