@@ -277,10 +277,10 @@ class _Table:
 
     def means_none(self, column: Column) -> bool:
         """Return whether a column is mostly blank, an outage apart, and has no value for "none"."""
-        if column.blanks < self.schema.rows / 2 or column.per_group or _has_label(column, NONE_LABELS):
+        if column.blanks < self.schema.rows / 2 or _has_label(column, NONE_LABELS):
             return False
         observed_share = 1 - self._blank_share(column)
-        if observed_share > (1 - self.usual_share) / 2:
+        if observed_share > (1 - self.usual_share) / 2 or self._is_given_once_per_group(column):
             return False
         if observed_share > 1 / 3:  # enough for the like of a coupon code: labels that nothing predicts
             is_code = column.kind is Kind.CATEGORY and len(column.labels) > 2
@@ -291,6 +291,16 @@ class _Table:
         if (self.schema.keys.time and not self.schema.keys.loose) or (self._values(column) <= 0).any():
             return False
         return 0 < len(column.domain.values) <= 2 or not self._is_predictable(column)
+
+    def _is_given_once_per_group(self, column: Column) -> bool:
+        """Return whether most groups have one value, as when sex is recorded at the first visit only."""
+        if not self.schema.keys.group:
+            return False
+        cells = self.cells[column.name]
+        keys = np.column_stack([cells.index, *(self.cells[name].index for name in self.schema.keys.group)])
+        parts = (keys[:, 1:], keys[cells.observed, 1:], keys[cells.observed])
+        groups, groups_with_value, values = (len(np.unique(part, axis=0)) for part in parts)
+        return groups_with_value >= max(2 / 3 * groups, 0.9 * values)
 
     def _is_predictable(self, column: Column, predictors: Sequence[Column] = ()) -> bool:
         rows = np.flatnonzero(self.is_observed[column.name])
