@@ -7,6 +7,7 @@ import treb
 from tests.io.support import read, read_text
 from tests.io.test_roles import LANDS, text
 from treb.errors import TrebError
+from treb.parse.options import KnownColumn
 
 COUNT = len(LANDS)
 GIVEN = ["Ada", "Adam", "Alice", "Amir", "Anna", "Alan"]
@@ -59,6 +60,21 @@ def test_a_first_row_that_may_be_either_is_refused_with_both_remedies(tmp_path):
         read_text(tmp_path, content)
     assert read_text(tmp_path, content, no_header=True).rows == COUNT
     assert read_text(tmp_path, content, header_row=1).rows == COUNT - 1
+
+
+@pytest.mark.parametrize("count", [3, 6, 10])
+def test_so_is_that_of_a_short_file_unless_a_saved_model_knows_the_names(tmp_path, count):
+    content = text(rows_of(UNUSUAL, LANDS)[:count])
+    with pytest.raises(TrebError, match="Line 1 looks like the rows below it"):
+        read_text(tmp_path, content)
+    fitted = dict.fromkeys(["Owner", "Land"], KnownColumn("text"))
+    assert read_text(tmp_path, f"Owner,Land\n{content}", fitted=fitted).table.column_names == list(fitted)
+
+
+def test_a_short_file_may_start_with_a_label_that_it_has_only_once(tmp_path):
+    rows = [["drug", "better"], *[["control", "better"], ["control", "worse"]] * 3]
+    assert read_text(tmp_path, text(rows)).rows == 7
+    assert read_text(tmp_path, text([["arm", "outcome"], *rows])).table.column_names == ["arm", "outcome"]
 
 
 @pytest.mark.parametrize("header", ["owner,land", "Name,Land", "Owner,Home Land"])

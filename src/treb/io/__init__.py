@@ -47,9 +47,9 @@ def read_table(path: Path) -> pa.Table:
 
 def from_arrow(table: pa.Table, options: ReadOptions) -> Source:
     """Read a table in memory, which is then written as a Parquet file of it would be."""
-    from treb.io.parquet import ParquetSource
+    from treb.io.arrow import ArrowSource
 
-    return ParquetSource.from_table(table, Metadata(Format.PARQUET), options)
+    return ArrowSource.from_table(table, Metadata(Format.PARQUET), options)
 
 
 def stream(

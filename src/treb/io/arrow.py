@@ -66,7 +66,7 @@ def column_readers(
 
 
 class ArrowSource(Source):
-    """The base of the formats whose cells are read as an Arrow table."""
+    """Cells that were read as an Arrow table, which is written back with its schema and compression."""
 
     def __init__(self, table: pa.Table, plan: ReadingPlan, metadata: Metadata) -> None:
         self.metadata = metadata
@@ -128,11 +128,9 @@ class ArrowSource(Source):
     def writes_back(self, name: Path) -> bool:
         return format_of(name) is self.metadata.origin
 
-
-class FeatherSource(ArrowSource):
     def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
-        [(_, table)] = filled
-        write([self.completed(table).cast(self._plan.schema)], name, target, self.metadata)
+        pieces = (chunk.completed(table).cast(self._plan.schema) for chunk, table in filled)
+        format_of(name).module.write(pieces, name, target, self.metadata)
 
 
 def read(path: Path, options: ReadOptions) -> Source:
@@ -144,7 +142,7 @@ def read(path: Path, options: ReadOptions) -> Source:
     text_bytes = sum(count_text_bytes(chunk) for column in table.columns for chunk in column.chunks)
     limits.check_expansion(max(text_bytes, table.num_rows * table.num_columns), len(data))
     codec = max(sizes, key=sizes.__getitem__) if any(sizes.values()) else ""
-    return FeatherSource.from_table(table, Metadata(Format.FEATHER, feather_compression=codec), options, path)
+    return ArrowSource.from_table(table, Metadata(Format.FEATHER, feather_compression=codec), options, path)
 
 
 def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:

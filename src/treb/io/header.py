@@ -16,7 +16,6 @@ from treb.io.grid import Grid
 from treb.io.profile import (
     ADDRESS_FORMAT,
     MAX_LEADING_ROWS,
-    MIN_COMPARED_ROWS,
     MIN_SIMILAR_SHARE,
     NEARLY_ALL,
     PERSON_FORMAT,
@@ -88,7 +87,8 @@ def find_header(grid: Grid, unit: str, options: ReadOptions, first_index: int = 
         main, start, stop = 0, 0, 1
     else:
         best = None if options.no_header else _best_candidate(profile)
-        if best is None or _is_data(profile, best):
+        is_known = best is not None and not options.fitted.keys().isdisjoint(rows[best])  # to a saved model
+        if best is None or (not is_known and _is_data(profile, best)):
             stop = next((index for index in range(len(rows)) if not _is_title(profile, index)), len(rows) - 1)
             return Header(profile, [], [], numbers[stop], None, numbers[stop] - 1, rows[stop:], profile.width)
         main, start, stop = best, _header_start(profile, best), _header_stop(profile, best)
@@ -191,7 +191,7 @@ def _is_data(profile: Profile, index: int) -> bool:
     if is_likely and any(_cell_score(profile, row, position) < 0 for position in nonempty_cells(row)):
         return True
     words = re.findall(r"[^\W_]+", " ".join(row).lower())
-    is_unclear = (is_likely and len(profile.rows) > MIN_COMPARED_ROWS) or _may_identify_someone(profile, row)
+    is_unclear = is_likely or _may_identify_someone(profile, row)
     if not is_unclear or not NAME.isdisjoint(words):
         return False
     number = profile.numbers[index]
@@ -205,7 +205,8 @@ def _is_likely_as_data(profile: Profile, row: Row) -> bool:
     """Return whether the row could well have been drawn from the table's columns.
 
     The probability of a new word is the share of its column's cells that also occur once and are written in
-    the same style. Each cell that is plainly data lowers the threshold.
+    the same style. The word itself counts among them if any other has its style, so that a few rows rule out
+    little. Each cell that is plainly data lowers the threshold.
     """
     probability, threshold = 1.0, MIN_SIMILAR_SHARE
     for position, cell in nonempty_cells(row).items():
@@ -213,9 +214,10 @@ def _is_likely_as_data(profile: Profile, row: Row) -> bool:
             threshold *= MIN_SIMILAR_SHARE
             continue
         counts, style = profile.counts[position], (cell_type(cell), writing_style(cell))
-        singles = (other for other, count in counts.items() if count == 1 and other != cell)
-        similar = sum((cell_type(other), writing_style(other)) == style for other in singles)
-        probability *= similar / counts.total()
+        similar = [
+            count for other, count in counts.items() if (cell_type(other), writing_style(other)) == style
+        ]
+        probability *= similar.count(1) / counts.total() if len(similar) > 1 else 0
     return probability > threshold and not has_numbers_as_names(profile, row)
 
 

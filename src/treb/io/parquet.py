@@ -34,21 +34,11 @@ _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4"}  # the others are read and 
 _BLANK_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 
 
-class ParquetSource(ArrowSource):
-    def write_back(self, filled: Iterable[tuple[Source, pa.Table]], name: Path, target: Path) -> None:
-        write(
-            (chunk.completed(table).cast(self._plan.schema) for chunk, table in filled),
-            name,
-            target,
-            self.metadata,
-        )
-
-
 def read(path: Path, options: ReadOptions) -> Source:
     data = pa.py_buffer(read_unpacked(path))
     _measure(data)
     with _open(data) as file:
-        return ParquetSource.from_table(file.read(), _read_metadata(file), options, path)
+        return ArrowSource.from_table(file.read(), _read_metadata(file), options, path)
 
 
 def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
@@ -123,7 +113,7 @@ class ParquetFile(Stream):
 
     def _read_chunks(self) -> Iterator[Source]:
         tables = self.read_tables() if self.rows else [self.schema.empty_table()]
-        return (ParquetSource(table, self.plan, self.metadata) for table in tables)
+        return (ArrowSource(table, self.plan, self.metadata) for table in tables)
 
 
 def _open(source: Path | pa.Buffer, **settings: Any) -> pq.ParquetFile:
