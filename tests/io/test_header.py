@@ -71,6 +71,10 @@ def test_so_is_that_of_a_short_file_unless_a_saved_model_knows_the_names(tmp_pat
     assert read_text(tmp_path, f"Owner,Land\n{content}", fitted=fitted).table.column_names == list(fitted)
 
 
+def test_a_name_above_a_few_numbers_and_a_stray_is_a_header(tmp_path):
+    assert read_text(tmp_path, "age\n31\n45\nrefused\n52\n").table.column_names == ["age"]
+
+
 def test_a_short_file_may_start_with_a_label_that_it_has_only_once(tmp_path):
     rows = [["drug", "better"], *[["control", "better"], ["control", "worse"]] * 3]
     assert read_text(tmp_path, text(rows)).rows == 7

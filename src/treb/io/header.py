@@ -217,7 +217,10 @@ def _is_likely_as_data(profile: Profile, row: Row) -> bool:
         similar = [
             count for other, count in counts.items() if (cell_type(other), writing_style(other)) == style
         ]
-        probability *= similar.count(1) / counts.total() if len(similar) > 1 else 0
+        singles = similar.count(1) if len(similar) > 1 else 0
+        if profile.holds_values(position):  # among numbers, one other word is just a stray
+            singles = max(0, singles - 2)
+        probability *= singles / counts.total()
     return probability > threshold and not has_numbers_as_names(profile, row)
 
 

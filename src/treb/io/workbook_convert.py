@@ -262,7 +262,7 @@ def _ods_sheets(data: bytes, content: IO[bytes], check_size: SizeCheck) -> Itera
     sheets = defaultdict[str, _Sheet](lambda: _Sheet(""))
     characters = 0
     for title, area, cell in _ods_cells(content):  # first, since one tag can repeat a cell a billion times
-        shown = "".join(cell.itertext()).strip()
+        shown = "".join(text for line in cell.iterfind(f"{_TEXT}p") for text in line.itertext())
         spaces = sum(_count(run, f"{_TEXT}c") for run in cell.iter(f"{_TEXT}s"))
         length = len(shown) + spaces + len(cell.get(f"{_OFFICE}string-value", ""))
         characters += length * len(area.rows) * len(area.columns)
