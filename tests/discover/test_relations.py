@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import norm
 
 import treb
 from tests.discover.test_rules import found
@@ -66,7 +65,6 @@ def deduced(imputer, table, truth):
             lambda t: pd.cut(t.n, [0, 29, 49, 99], labels=["young", "mid", "old"]),
             "y is cut from n at 30, at 50",
         ),
-        (lambda t: np.array(list("pqrstu"))[t.n % 3 + 3 * t.on], "y is looked up from n and on"),
     ],
 )
 def test_each_kind_is_found_and_gives_the_hidden_cells(formula, rule):
@@ -148,18 +146,6 @@ def test_a_key_and_its_result_agree_whichever_is_blank():
         assert (each.town.map(county) == each.county).all()
 
 
-def test_a_curve_follows_its_column_over_many_powers_of_ten():
-    z = np.random.default_rng(0).uniform(0.3, 11, 150).round(2)
-    truth = pd.DataFrame({"z": z, "p": [float(f"{p:.4g}") for p in 2 * norm.sf(z)]})
-    table = truth.assign(p=truth.p.mask(truth.index < 30))
-    cells = quietly(simple_imputer().fit(table).cells, table)
-    is_inside = truth.z[:30].between(truth.z[30:].min(), truth.z[30:].max())
-    assert cells.reason.str.contains("smooth function", na=False).equals(is_inside)
-    assert cells.value[is_inside].to_numpy() == pytest.approx(truth.p[:30][is_inside], rel=0.1, abs=0)
-    assert set(cells.how) == {"estimated"}
-    assert truth.p[:30].between(cells.lower, cells.upper).mean() >= 0.8
-
-
 def test_what_rounding_blurs_is_an_estimate_whose_interval_holds_it():
     truth = base().assign(y=lambda table: (table.a / table.b).round(1))
     table = truth.assign(a=truth.a.mask(truth.index < 60))
@@ -223,12 +209,12 @@ def test_a_saved_lookup_is_never_shared(key, kind):
 
 def test_every_kind_survives_saving(tmp_path):
     truth = pd.concat([flights()[:ROWS], base()], axis=1)
-    truth = truth.assign(y=(truth.a / truth.b).round(2), old=truth.n >= 50, p=norm.sf(truth.noise))
+    truth = truth.assign(y=(truth.a / truth.b).round(2), old=truth.n >= 50)
     table = holed(truth, 0.1)
     imputer = treb.Imputer(effort="quick").fit(table)
     imputer.save(tmp_path / "model.treb")
     loaded = treb.load(tmp_path / "model.treb")
-    assert all(loaded.rules_.rule.str.contains(word).any() for word in ("==", "looked", "cut", "smooth"))
+    assert all(loaded.rules_.rule.str.contains(word).any() for word in ("==", "looked", "cut"))
     pd.testing.assert_frame_equal(quietly(loaded.cells, table), quietly(imputer.cells, table))
 
 

@@ -54,15 +54,12 @@ def test_an_entry_that_only_a_cells_own_block_supports_does_not_answer_it():
     assert not hold_out(table, "county", rows, block=pd.factorize(table.town)[0])[1].any()
 
 
-def test_a_cut_or_a_knot_that_only_a_cells_own_block_supports_does_not_answer_it():
+def test_a_cut_that_only_a_cells_own_block_supports_does_not_answer_it():
     x = np.linspace(1, 5, 200).round(3)
     block = np.arange(200) // 20
     flags = pd.DataFrame({"x": x, "y": x > 3})
     assert hold_out(flags, "y", np.arange(20, 40), block)[1].all()
     assert not hold_out(flags, "y", np.arange(80, 100), block)[1].any()
-    curve = pd.DataFrame({"x": x, "y": np.arctan(x).round(6)})
-    assert hold_out(curve, "y", np.arange(20, 40), block, engine_error=1)[1].all()
-    assert not hold_out(curve, "y", np.arange(20), block, engine_error=1)[1].any()
 
 
 def test_bands_say_nothing_between_or_beyond_them():

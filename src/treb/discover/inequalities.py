@@ -6,7 +6,6 @@ A pair becomes a rule if chance cannot explain it, a fill could break it, and no
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -73,7 +72,7 @@ def find_inequalities(schema: Schema, values: Values, others: Sequence[Rule]) ->
     for text, pair in texts:
         if not any(_settles(rule, pair, schema) for rule in others):
             with suppress(TrebError):  # names too long to write as a rule
-                rules.append(_with_exception_rate(parse(text, schema, Origin.FOUND), values))
+                rules.append(parse(text, schema, Origin.FOUND))
     return rules
 
 
@@ -143,16 +142,6 @@ def _settles(rule: Rule, pair: Pair, schema: Schema) -> bool:
         return False
     rest = [schema.by_name[name] for name in rule.names if name not in pair]
     return bool(rule.lookups) or all(column.domain.low >= 0 or column.labels for column in rest)
-
-
-def _with_exception_rate(rule: Rule, values: Values) -> Rule:
-    """Estimate how often a new row breaks the rule, by Laplace's rule of succession.
-
-    That is never 0, so the rule is never trusted so far as to leave a blank, or to warn of an observed value.
-    """
-    (relation,) = rule.relations
-    broken, tested = relation.violated(values).sum(), relation.testable_rows(values).sum()
-    return replace(rule, exceptions=float((broken + 1) / (tested + 2)))
 
 
 def _telling_rows(a: FloatArray, b: FloatArray) -> tuple[FloatArray, FloatArray]:

@@ -1,11 +1,10 @@
-"""Find functional dependencies: columns that are a function of one or two others, which are their keys.
+"""Find functional dependencies: columns that are a function of another, which is their key.
 
 Once the rows are sorted by a key, a column that depends on it agrees between neighbouring rows. A few such
 pairs of rows rule out nearly every column at once. The rest are tested against chance, as one of:
 
 - a `Lookup`, in which equal keys give equal results;
 - `Bands`, in which ranges of a number do;
-- a `Curve`, which is a smooth function of a number;
 - a `Mention`, in which a text contains the label.
 
 One that is not exact is later tested against the engine too, in `rules/holdout.py`.
@@ -13,14 +12,14 @@ One that is not exact is later tested against the engine too, in `rules/holdout.
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import combinations, product
+from itertools import islice, product
 
 import numpy as np
 
-from treb.rules.columns import Rounding, is_quantity, read_column
-from treb.rules.lookups import Bands, Curve, Lookup, Mention, TextKey, column_of
+from treb.rules.columns import is_quantity, read_column
+from treb.rules.lookups import Bands, Lookup, Mention, TextKey, column_of
 from treb.rules.parsing import Rule
 from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
@@ -31,21 +30,18 @@ from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence, failure_risk, 
 # What counts as a dependency.
 MIN_TESTS = 20  # rows that other rows predict
 MAX_RELATIVE_ERROR = 0.04  # as a share of the errors that guessing would make
-MAX_PAIR_ERROR = 0.002  # as a share of the tests; a slip in one key looks like an exception to a pair
-MAX_CURVE_ERROR = 0.1  # in 95% of the rows, as a share of the rise between the knots around it
 MAX_ENTRY_ERROR = 0.1  # the chance of being wrong, above which an entry's blanks are left to the engine
 
 # Limits on the work.
 MAX_KEYS = 4  # for one column
 MIN_COVERAGE = 0.95  # of the rows, for a lookup to make others that follow from it needless
 MAX_BANDS = 500
-MIN_KNOTS, MAX_KNOTS = 40, 500  # of a curve
 SCREENING_STAGES = (64, 512, 4_096)  # pairs of rows, after each of which more columns are ruled out
 MAX_SCREENED_CELLS = 1e9  # in the later stages, after which a very wide table gets only the first
 MIN_EXPECTED_MISSES = 8  # that chance would then have to make in the first, for a column to be tested
-MAX_SORTED_ROWS = 4_000  # that are searched for bands and curves
+MAX_SORTED_ROWS = 4_000  # that are searched for bands
 MAX_TEXT_ROWS = 2_000  # that are searched for labels
-MAX_PAIRED_COLUMNS = 24  # that are tried two at a time
+MAX_TEXT_COLUMNS = 24  # that are searched, and as many whose labels are sought
 MAX_TRIALS = 2_000  # of each kind, whatever the table's width
 
 
@@ -56,13 +52,9 @@ def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], rules: Sequenc
     if not targets or len(cells[targets[0].name].index) < MIN_TESTS:
         return []
     search = _LookupSearch(schema, cells, targets)
-    # Bands or one key may do better than an equation that is rounded, or holds only in some rows.
-    search.assume_equations(rules, only_exact=True)
+    search.assume_equations(rules)
     search.find_bands()
-    search.find_single_keys()
-    search.assume_equations(rules, only_exact=False)
-    search.find_curves()
-    search.find_key_pairs()
+    search.find_tables()
     return [*search.lookups, *search.find_mentions()]
 
 
@@ -88,7 +80,9 @@ class _LookupSearch:
                 key = TextKey(column.name, first_word=True)
                 self.codes[key] = _rank_codes(cells[column.name], self._key_values(key))
         self.cardinality = {key: int(codes.max()) + 1 for key, codes in self.codes.items()}
-        self.numbers = [column for column in predictors if self._is_numeric_key(column)]
+        self.numbers = [
+            c for c in predictors if is_quantity(c) and not c.personal and self.cardinality[c.name] > 3
+        ]
 
         # The targets are screened together, as one matrix of codes.
         self.target_cardinality = np.array([self.cardinality[column.name] for column in targets])
@@ -105,84 +99,36 @@ class _LookupSearch:
         # The known dependencies, as (keys, result), listed under each of their keys.
         self.dependencies = defaultdict[Hashable, list[tuple[set[Hashable], Hashable]]](list)
 
-    def assume_equations(self, rules: Sequence[Rule], only_exact: bool) -> None:
-        """Record that each column of an equation depends on the equation's other columns."""
-        equations = [relation for rule in rules for relation in rule.relations if relation.symbol == "=="]
+    def assume_equations(self, rules: Sequence[Rule]) -> None:
+        """Record what equations give exactly. A lookup may do better than one that is rounded."""
+        equations = [relation for rule in rules for relation in rule.relations if relation.is_equation]
         for equation in equations:
             names = set(equation.excess.names) & self.schema.by_name.keys()
             roundings = equation.rounding or {}
             rounded = {name for name, rounding in roundings.items() if rounding.decimal or rounding.digit}
-            is_conditional = bool(roundings and equation.condition)
             for name in names:
-                if not only_exact or (rounded <= {name} and not is_conditional):
+                if rounded <= {name}:
                     self._add_dependency(names - {name}, name)
 
-    def find_single_keys(self) -> None:
+    def find_tables(self) -> None:
         """Try coarse keys first, so that a town gives its county, and the county its state."""
         # New rows may be another series over the same times, so the time of a single series is no key.
         times = () if self.schema.keys.group else self.schema.keys.time
-        trials = 0
-        for key in sorted((key for key in self.codes if key not in times), key=self.cardinality.__getitem__):
-            rows = _sort_rows(self.codes[key], self.shuffled_rows)
-            ties = np.flatnonzero(np.diff(self.codes[key][rows]) == 0)
-            for name in self._screen(rows, ties, {column_of(key)}):
-                trials += 1
-                if trials > MAX_TRIALS:
-                    return
-                self._test_lookup(name, (key,), self.codes[key])
-
-    def find_key_pairs(self) -> None:
-        keys = [key for key, count in self.cardinality.items() if 1 < count <= len(self.target_codes) / 4]
-        sample = self.shuffled_rows[: 3 * MAX_SORTED_ROWS]
-        trials = 0
-        for first, second in combinations(keys[:MAX_PAIRED_COLUMNS], 2):
-            codes = self._pair_codes(first, second, sample)
-            order = _sort_rows(codes, np.arange(len(sample)))
-            ties = np.flatnonzero(np.diff(codes[order]) == 0)
-            for name in self._screen(sample[order], ties, {column_of(first), column_of(second)}):
-                trials += 1
-                if trials > MAX_TRIALS:
-                    return
-                if not any(other.name == name and {*other.keys} < {first, second} for other in self.lookups):
-                    self._test_lookup(name, (first, second), self._pair_codes(first, second, slice(None)))
+        keys = sorted((key for key in self.codes if key not in times), key=self.cardinality.__getitem__)
+        for name, key in islice(self._screen(keys, as_bands=False), MAX_TRIALS):
+            self._test_lookup(name, key)
 
     def find_bands(self) -> None:
-        cuts = np.minimum(self.target_cardinality, MAX_BANDS)
-        trials = 0
-        for key in self.numbers:
-            rows = _sort_rows(self.codes[key.name], self.shuffled_rows[:MAX_SORTED_ROWS])
-            for name in self._screen(rows, np.arange(len(rows) - 1), {key.name}, cuts):
-                trials += 1
-                if trials <= MAX_TRIALS and self.cardinality[name] <= MAX_BANDS:
-                    self._accept(self._fit_bands(name, key.name))
-
-    def find_curves(self) -> None:
-        cardinality = self.target_cardinality
-        is_continuous = np.array([c.kind is Kind.NUMBER and not c.personal for c in self.targets])
-        is_continuous &= cardinality >= MIN_KNOTS
-        trials = 0
-        for key in self.numbers:
-            if key.kind is not Kind.NUMBER or self.cardinality[key.name] < MIN_KNOTS:
-                continue
-            # Along a smooth function, a result's rank changes little from one row to the next.
-            rows = _sort_rows(self.codes[key.name], self.shuffled_rows[:MAX_SORTED_ROWS])
-            pairs = self.rng.permutation(max(len(rows) - 1, 0))[: SCREENING_STAGES[0]]
-            before, after = self.target_codes[rows[pairs]], self.target_codes[rows[pairs + 1]]
-            both_observed = (before >= 0) & (after >= 0)
-            mean_jump = (np.abs(before - after) * both_observed).sum(axis=0) / both_observed.sum(axis=0)
-            is_smooth = mean_jump < 2.5 + 3 * cardinality / (len(rows) + 1) + cardinality / 500
-            for index in np.flatnonzero(is_continuous & is_smooth):
-                name = self.targets[index].name
-                if self._is_new(name, {key.name}):
-                    trials += 10  # a curve takes about that much longer to test
-                    if trials <= MAX_TRIALS:
-                        self._accept(_fit_curve(name, key.name, self.values[key.name], self.values[name]))
+        keys = [column.name for column in self.numbers]
+        for name, key in islice(self._screen(keys, as_bands=True), MAX_TRIALS):
+            if self.cardinality[name] <= MAX_BANDS:
+                self._test_bands(name, key)
 
     def find_mentions(self) -> Iterator[Lookup]:
         texts = [column for column in self.texts if column.kind is not Kind.GROUP and not column.personal]
         categories = [column for column in self.targets if column.labels and not column.personal]
         rows = self.shuffled_rows[:MAX_TEXT_ROWS]
-        for text, column in product(texts[:MAX_PAIRED_COLUMNS], categories[:MAX_PAIRED_COLUMNS]):
+        for text, column in product(texts[:MAX_TEXT_COLUMNS], categories[:MAX_TEXT_COLUMNS]):
             key = TextKey(text.name, column.name)
             mentioned = key.read(self.cells[text.name].take(rows, np.zeros(1, bool)), self.schema.by_name)
             truth = self.values[column.name][rows]
@@ -193,29 +139,30 @@ class _LookupSearch:
                 error_rates = np.full(len(labels), failure_risk(tests, errors, not errors))
                 yield Mention(column.name, (key,), labels[:, None], labels, error_rates, errors / tests)
 
-    def _is_numeric_key(self, column: Column) -> bool:
-        if not is_quantity(column) or column.personal or self.cardinality[column.name] <= 3:
-            return False
-        return bool(1e-100 < np.nanmax(np.abs(self.values[column.name])) < 1e100)  # or a slope overflows
-
     def _key_values(self, key: Hashable) -> FloatArray:
         if isinstance(key, TextKey) and key not in self.values:
             self.values[key] = key.read(self.cells[key.column], self.schema.by_name)
         return self.values[key]
 
-    def _pair_codes(self, first: Hashable, second: Hashable, rows: IntArray | slice) -> IntArray:
-        high, low = self.codes[first][rows], self.codes[second][rows]
-        return np.where((high < 0) | (low < 0), -1, high * self.cardinality[second] + low)
+    def _screen(self, keys: Iterable[Hashable], as_bands: bool) -> Iterator[tuple[Hashable, Hashable]]:
+        """Yield each target and key that are worth a test. Targets with the most values come first."""
+        for key in keys:
+            if as_bands:
+                rows = _sort_rows(self.codes[key], self.shuffled_rows[:MAX_SORTED_ROWS])
+                pairs, cuts = np.arange(len(rows) - 1), np.minimum(self.target_cardinality, MAX_BANDS)
+            else:
+                rows = _sort_rows(self.codes[key], self.shuffled_rows)
+                pairs, cuts = np.flatnonzero(np.diff(self.codes[key][rows]) == 0), 0 * self.target_cardinality
+            agreeing = self._agreeing_targets(rows, pairs, cuts) if len(pairs) >= MIN_TESTS else ()
+            for index in sorted(agreeing, key=lambda index: -self.target_cardinality[index]):
+                if self._is_new(self.targets[index].name, column_of(key)):
+                    yield self.targets[index].name, key
 
-    def _screen(
-        self, rows: IntArray, pairs: IntArray, keys: set[Hashable], cuts: IntArray | None = None
-    ) -> Iterator[Hashable]:
-        """Yield the targets in which `rows[i]` nearly always equals `rows[i + 1]`, for each i in `pairs`.
+    def _agreeing_targets(self, rows: IntArray, pairs: IntArray, cuts: IntArray) -> IntArray:
+        """Return the targets in which `rows[i]` nearly always equals `rows[i + 1]`, for each i in `pairs`.
 
-        Each may also change at so many `cuts`. Those with the most distinct values come first.
+        Each may also change at so many `cuts`.
         """
-        if len(pairs) < MIN_TESTS:
-            return
         candidates = self.testable
         shuffled_pairs = self.rng.choice(pairs, min(len(pairs), SCREENING_STAGES[-1]), replace=False)
         for stage in SCREENING_STAGES:
@@ -229,24 +176,21 @@ class _LookupSearch:
             misses = (both_observed & (before != after)).sum(axis=0)
             guess_error = 1 - self.chance[candidates]
             max_misses = 4 * MAX_RELATIVE_ERROR * guess_error * tests + 2
-            if cuts is not None:
-                max_misses += np.minimum(cuts[candidates] * len(sample) / len(pairs), tests / 3)
+            max_misses += np.minimum(cuts[candidates] * len(sample) / len(pairs), tests / 3)
             passed = misses <= max_misses
             candidates = candidates[passed]
-            if stage >= len(pairs) or len(candidates) <= len(keys):
+            if stage >= len(pairs) or len(candidates) <= 1:
                 break
             if self.screened_cells > MAX_SCREENED_CELLS:
                 candidates = candidates[(tests * guess_error)[passed] > MIN_EXPECTED_MISSES]
                 break
-        for index in sorted(candidates, key=lambda index: -self.target_cardinality[index]):
-            if self._is_new(self.targets[index].name, keys):
-                yield self.targets[index].name
+        return candidates
 
-    def _is_new(self, name: Hashable, keys: set[Hashable]) -> bool:
+    def _is_new(self, name: Hashable, key: Hashable) -> bool:
         """Return whether a column has room for another key, and no chain of dependencies leads to it."""
         if self.key_counts[name] >= MAX_KEYS:
             return False
-        known, unvisited = set(keys), list(keys)
+        known, unvisited = {key}, [key]
         while unvisited and name not in known:
             results = {result for needs, result in self.dependencies[unvisited.pop()] if needs <= known}
             unvisited += results - known
@@ -258,12 +202,11 @@ class _LookupSearch:
             for key in keys:
                 self.dependencies[key].append((keys, name))
 
-    def _accept(self, lookup: Lookup | None, covers_all_rows: bool = True) -> None:
-        if lookup:
-            self.lookups.append(lookup)
-            self.key_counts[lookup.name] += 1
-            if covers_all_rows and not lookup.exceptions:
-                self._add_dependency(set(map(column_of, lookup.keys)), lookup.name)
+    def _accept(self, lookup: Lookup, covers_all_rows: bool = True) -> None:
+        self.lookups.append(lookup)
+        self.key_counts[lookup.name] += 1
+        if covers_all_rows and not lookup.exceptions:
+            self._add_dependency({column_of(lookup.keys[0])}, lookup.name)
 
     def _is_significant(self, tests: int, errors: int, chance: float, log_choices: float = 0) -> bool:
         """Test a dependency. `log_choices` counts what the search chose besides a key and a target."""
@@ -272,13 +215,13 @@ class _LookupSearch:
         log_hypotheses = log_choices + math.log(len(self.codes) * len(self.targets))
         return chernoff_evidence(tests, errors / tests, chance) >= MIN_EVIDENCE + log_hypotheses
 
-    def _test_lookup(self, name: Hashable, keys: tuple[Hashable, ...], key_codes: IntArray) -> None:
+    def _test_lookup(self, name: Hashable, key: Hashable) -> None:
         """Accept the lookup that gives each key its commonest result, if it predicts the key's other rows."""
-        rows = np.flatnonzero((key_codes >= 0) & (self.codes[name] >= 0))
+        rows = np.flatnonzero((self.codes[key] >= 0) & (self.codes[name] >= 0))
         if len(rows) < MIN_TESTS:
             return
         results = self.codes[name][rows]
-        example, agreeing, totals = _modes_by_key(key_codes[rows], results)
+        example, agreeing, totals = _modes_by_key(self.codes[key][rows], results)
         errors = totals - agreeing
 
         # Each row of a key after its first is a test.
@@ -288,16 +231,8 @@ class _LookupSearch:
         if errors.any():
             # A result that adjacent keys share just as well only tends to follow the key.
             chance = max(chance, 1 - _run_starts(results[example]).mean())
-        log_choices = (len(keys) - 1) * math.log(MAX_PAIRED_COLUMNS)
-        if not self._is_significant(tests, int(errors.sum()), chance, log_choices):
+        if not self._is_significant(tests, int(errors.sum()), chance):
             return
-
-        # A pair of keys must also beat each of them alone.
-        exceptions = float(errors.sum() / tests)
-        if len(keys) > 1:
-            alone = max(_agreement_within(self.codes[key][rows], results) for key in keys)
-            if exceptions > MAX_PAIR_ERROR or chernoff_evidence(tests, exceptions, alone) < MIN_EVIDENCE:
-                return
 
         # The key does not apply where the result has a common value that no observed key gives.
         result_counts = np.bincount(self.codes[name][self.codes[name] >= 0])
@@ -307,7 +242,7 @@ class _LookupSearch:
 
         # A name can be mistyped, but equal measurements may be a coincidence. So measurements make
         # nothing certain, and an exception shows that the result is no function of them.
-        entries = np.column_stack([self._key_values(key)[rows[example]] for key in keys])
+        entries = self._key_values(key)[rows[example]]
         is_measured = bool((entries % 1 > 0).any())
         if is_measured and errors.any():
             return
@@ -315,16 +250,16 @@ class _LookupSearch:
         error_rates = _entry_error_rates(agreeing, errors, may_be_certain=not (is_measured or errors.any()))
         kept = np.flatnonzero(error_rates <= MAX_ENTRY_ERROR)
         if len(kept):
-            kept = kept[np.lexsort(entries[kept].T[::-1])]
-            entry_results = self.values[name][rows[example[kept]]]
-            lookup = Lookup(name, keys, entries[kept], entry_results, error_rates[kept], exceptions)
+            kept = kept[entries[kept].argsort()]
+            entry_results, exceptions = self.values[name][rows[example[kept]]], float(errors.sum() / tests)
+            lookup = Lookup(name, (key,), entries[kept, None], entry_results, error_rates[kept], exceptions)
             self._accept(lookup, covers_all_rows=totals[totals > 1].sum() >= MIN_COVERAGE * len(rows))
 
-    def _fit_bands(self, name: Hashable, key: Hashable) -> Bands | None:
-        """Cut a number into ranges with one result each, if there are few enough."""
+    def _test_bands(self, name: Hashable, key: Hashable) -> None:
+        """Accept a cut of a number into ranges with one result each, if there are few enough."""
         rows = np.flatnonzero((self.codes[key] >= 0) & (self.codes[name] >= 0))
         if len(rows) < MIN_TESTS:
-            return None
+            return
         row_numbers, row_results = self.values[key][rows], self.values[name][rows]
         example, agreeing, _ = _modes_by_key(self.codes[key][rows], self.codes[name][rows])
         run = np.cumsum(_run_starts(row_results[example])) - 1
@@ -332,7 +267,7 @@ class _LookupSearch:
         numbers, results = row_numbers[example], row_results[example]
         starts = _run_starts(results)
         if not 2 <= starts.sum() <= min(len(np.unique(results)) + 1, len(results) / 2):
-            return None
+            return
         edges = np.column_stack([numbers[starts], numbers[np.roll(starts, -1)]])
         bands = Bands(name, (key,), edges, results[starts], np.zeros(len(edges)))
 
@@ -340,10 +275,9 @@ class _LookupSearch:
         tests = len(rows) - 2 * len(edges)
         errors = int((bands.predict({key: row_numbers}) != row_results).sum())
         log_choices = (len(edges) - 1) * math.log(len(numbers))
-        if not self._is_significant(tests, errors, _chance_agreement(self.codes[name][rows]), log_choices):
-            return None
-        error_rates = np.full(len(edges), failure_risk(tests, errors, not errors))
-        return replace(bands, error_rates=error_rates, exceptions=errors / tests)
+        if self._is_significant(tests, errors, _chance_agreement(self.codes[name][rows]), log_choices):
+            error_rates = np.full(len(edges), failure_risk(tests, errors, not errors))
+            self._accept(replace(bands, error_rates=error_rates, exceptions=errors / tests))
 
 
 def _entry_error_rates(agreeing: IntArray, errors: IntArray, may_be_certain: bool) -> FloatArray:
@@ -359,54 +293,6 @@ def _entry_error_rates(agreeing: IntArray, errors: IntArray, may_be_certain: boo
     pooled = failure_risk(tests_per_key @ key_counts, tests_per_key @ errors_per_test, may_be_certain)
     has_only_slips = (errors <= 1 + MAX_ENTRY_ERROR * totals) & (errors < agreeing)
     return np.where(has_only_slips, pooled[size_index], errors / totals)
-
-
-def _fit_curve(name: Hashable, key: Hashable, x: FloatArray, y: FloatArray) -> Curve | None:
-    """Interpolate between every other knot, on plain and log scales, and test on the other rows.
-
-    Two series that merely both rise are not smooth enough to pass.
-    """
-    is_observed = ~np.isnan(x + y)
-    x, y = x[is_observed], y[is_observed]
-    distinct_x, knots = np.unique(x, return_index=True)
-    # The result has to vary, or a flat line would pass for a column that is nearly always 0.
-    if len(knots) < MIN_KNOTS or len(np.unique(y[knots])) < min(len(knots), MAX_KNOTS) / 2:
-        return None
-    knots = knots[np.unique(np.linspace(0, len(knots) - 1, MAX_KNOTS).round().astype(int))]
-    training = np.append(knots[:-1:2], knots[-1])
-    held_out = np.flatnonzero(~np.isin(x, x[training]))[:MAX_SORTED_ROWS]
-    inputs, truth = {key: x[held_out]}, y[held_out]
-    inputs_off_by_rounding = {key: x[held_out] + Rounding.measure(x).error(x[held_out])}
-    truth_off_by_rounding = truth + Rounding.measure(y).error(truth)
-
-    scored_curves = []
-    for log_x, log_y in product((False, True), repeat=2):
-        if (log_x and x.min() <= 0) or (log_y and y.min() <= 0):
-            continue
-        if not (np.diff(np.log(distinct_x) if log_x else distinct_x) > 0).all():
-            continue
-        curve = Curve(name, (key,), x[training, None], y[training], np.zeros(len(training)), 0, log_x, log_y)
-        scale = np.log if log_y else np.positive
-        predicted, rise = scale(curve.predict(inputs)), curve.rise(inputs)
-        errors = np.abs(predicted - scale(truth))
-
-        # Rounding excuses an error only if it is tiny beside the curve's whole range.
-        y_rounding = np.abs(scale(truth_off_by_rounding) - scale(truth))
-        x_rounding = np.abs(scale(curve.predict(inputs_off_by_rounding)) - predicted)
-        rounding = np.minimum(np.nan_to_num(y_rounding + x_rounding), np.ptp(scale(y)) / 500)
-        relative_errors = np.where(errors > 2 * rounding, errors / rise, 0)
-        if np.quantile(relative_errors, 0.95, method="lower") <= MAX_CURVE_ERROR:
-            # The curve's margin of error is a constant `noise`, plus a share of the local rise.
-            noise = float(np.median(errors))
-            shares = np.where(errors > noise, (errors - noise) / rise, 0)
-            error = float(np.quantile(shares, 0.95, method="higher"))
-            curve = replace(curve, entries=x[knots, None], results=y[knots], error_rates=np.zeros(len(knots)))
-            curve = replace(curve, error=error, noise=noise)
-            scored_curves.append((float(np.nanmean(errors / rise.clip(min=noise))), curve))
-    if not scored_curves:
-        return None
-    _, best = min(scored_curves, key=lambda scored: scored[0])
-    return best if math.isfinite(best.error) else None
 
 
 def _rank_codes(cells: Cells, values: FloatArray) -> IntArray:
@@ -440,9 +326,3 @@ def _modes_by_key(keys: IntArray, results: IntArray) -> tuple[IntArray, IntArray
     order = np.lexsort([-counts, ranks[first]])
     modes = order[_run_starts(ranks[first][order])]
     return first[modes], counts[modes], np.bincount(ranks)
-
-
-def _agreement_within(keys: IntArray, results: IntArray) -> float:
-    """Return the share of the rows, after each key's first, that have the key's commonest result."""
-    _, agreeing, totals = _modes_by_key(keys, results)
-    return float((agreeing - 1).sum() / max((totals - 1).sum(), 1))

@@ -21,6 +21,7 @@ from treb.table.schema import Schema
 from treb.table.typed import TypedTable
 from treb.uncertainty.duplicates import repeated_rows
 from treb.util.arrays import BoolArray
+from treb.util.statistics import failure_risk
 
 
 def find_rules(
@@ -77,11 +78,17 @@ def find_relations(
     others = [*stated, *equations, *lookups]
     copies = find_partial_copies(schema, cells, values, others)
     inequalities = find_inequalities(schema, values, others)
+    rules = [*equations, *copies, *lookups, *inequalities]
+    rules = [rule for rule in rules if any(schema.by_name[name].filled for name in rule.names)]
+    return [rule if rule.lookups else _with_risk(rule, schema, cells) for rule in rules]
 
-    def helps_to_fill(rule: Rule) -> bool:
-        return any(schema.by_name[name].filled for name in rule.names)
 
-    return [*filter(helps_to_fill, equations + copies), *lookups, *filter(helps_to_fill, inequalities)]
+def _with_risk(rule: Rule, schema: Schema, cells: Mapping[Hashable, Cells]) -> Rule:
+    """Estimate how often a new row breaks a relation. Only an equation that many rows keep is certain."""
+    (relation,) = rule.relations
+    values = read_columns((schema.by_name[name] for name in rule.names), cells)
+    broken, tested = relation.violated(values).sum(), relation.testable_rows(values).sum()
+    return replace(rule, exceptions=float(failure_risk(tested, broken, rule.has_equation and not broken)))
 
 
 def _subject(rule: Rule) -> tuple[Hashable, frozenset[Hashable]]:

@@ -4,7 +4,7 @@ Numbers are in the column's own units, dates are microseconds, and labels are th
 """
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -23,9 +23,7 @@ DOUBLE_NOISE = 2e-14  # the relative error of a double, which many programs writ
 SINGLE_NOISE = 2e-7  # the relative error of a single-precision float
 ROUNDING_SAMPLE = 500  # distinct values from which a column's rounding is measured
 MIN_ROUND_SHARE = 0.98  # of those values, which must be multiples of a step
-MAX_DISTINCT_COUNTS = (
-    12  # whole numbers with no more distinct values are counts or codes, and were not rounded
-)
+MAX_DISTINCT_COUNTS = 12  # whole numbers with no more distinct values are counts or codes, and not rounded
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,6 @@ class FillDomains:
     usual: Mapping[Hashable, Domain]
     wide: Mapping[Hashable, Domain]  # for rows in which no usual value keeps the rules
     typical_errors: Mapping[Hashable, float]  # moves of this size cost the same in every column
-    labelled: Collection[Hashable]  # the columns whose values are codes of labels
 
     @classmethod
     def from_usual(
@@ -52,8 +49,7 @@ class FillDomains:
         typical_errors: Mapping[Hashable, float],
     ) -> Self:
         wide = {name: widen_domain(columns[name], domain) for name, domain in usual.items()}
-        labelled = {name for name, column in columns.items() if column.labels}
-        return cls(usual, wide, typical_errors, labelled)
+        return cls(usual, wide, typical_errors)
 
 
 def is_quantity(column: Column) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from treb.rules.columns import UNSEEN_LABEL, FillDomains, Presence
+from treb.rules.columns import FillDomains, Presence
 from treb.rules.deduction import Deduction
 from treb.rules.expressions import (
     Condition,
@@ -24,7 +24,7 @@ from treb.rules.expressions import (
     solve,
     truth_value,
 )
-from treb.rules.lookups import Bands, Curve, Lookup, read_with_text_keys
+from treb.rules.lookups import Lookup, read_with_text_keys
 from treb.rules.parsing import Rule
 from treb.table.cells import Cells
 from treb.table.domain import Domain
@@ -69,7 +69,7 @@ class Constraint(ABC):
         """Return whether it may forbid some values in a forecast of the column."""
         return self.is_stepwise and name in self.keys
 
-    def forbids(self, name: Hashable, values: Values, domains: FillDomains) -> Any:
+    def forbids(self, name: Hashable, values: Values) -> Any:
         """Return which candidates in `values[name]`, of shape (rows, candidates), their rows rule out."""
         return self.violated(values)
 
@@ -184,25 +184,21 @@ class BlankConstraint(Constraint):
 
 @dataclass(frozen=True, eq=False)
 class LookupConstraint(Constraint):
-    """A result that follows from its keys. A row is repaired by moving a key, and then the result."""
+    """A result that follows from its keys. A filled key moves only to suit a result that cannot."""
 
     lookup: Lookup
 
     @property
     def keys(self) -> tuple[Hashable, ...]:
-        return (self.lookup.name, *self.lookup.keys)
+        return (*self.lookup.keys, self.lookup.name)
 
     @property
     def is_required(self) -> bool:
         return False
 
     @property
-    def is_stepwise(self) -> bool:
-        return False
-
-    @property
     def has_exceptions(self) -> bool:
-        return bool(self.lookup.exceptions) or isinstance(self.lookup, Curve)
+        return bool(self.lookup.exceptions)
 
     def violated(self, values: Values, filled: Masks | None = None) -> Any:
         return self.lookup.contradicted(values)
@@ -219,27 +215,23 @@ class LookupConstraint(Constraint):
         results = lookup.predict(keys)
         valid = deduction.domains.wide[lookup.name].nearest_valid(np.nan_to_num(results))
         results = np.where(np.isnan(results), np.nan, valid)
-        margin = lookup.margin(keys) + np.zeros(len(rows))
+        margin = np.zeros(len(rows))
         rule_text = f"the rule that {self.rule.text}"
         deduction.offer(lookup.name, rows, results, margin, rule_text, lookup.error_rate(keys), lookup.keys)
 
     def restricts(self, name: Hashable) -> bool:
-        return name in self.lookup.keys and not isinstance(self.lookup, Curve)
+        return name in self.lookup.keys
 
-    def forbids(self, name: Hashable, values: Values, domains: FillDomains) -> Any:
-        # A forecast of a key with many values would hit a table's entries only by luck.
-        if domains.usual[name].values or isinstance(self.lookup, Bands):
-            return self.residual(values, domains) != 0
-        return False
+    def forbids(self, name: Hashable, values: Values) -> Any:
+        # A result that no entry gives, such as a new label, says nothing of its key.
+        is_telling = name == self.lookup.name or np.isin(values[self.lookup.name], self.lookup.results)
+        return self.violated(values) & is_telling
 
     def alternatives(self, name: Hashable, values: Values, domain: Domain) -> list[FloatArray]:
-        return [self.lookup.candidate_keys(name, values)]
-
-    def residual(self, values: Values, domains: FillDomains) -> Any:
-        """Return what the keys give minus the row's result, or 0 where either is unknown or a new label."""
-        results = values[self.lookup.name]
-        is_new_label = self.lookup.name in domains.labelled and results == UNSEEN_LABEL
-        return np.where(is_new_label, 0, np.nan_to_num(self.lookup.predict(values) - results))
+        if name in self.lookup.keys:
+            return [self.lookup.candidate_keys(name, values)]
+        results = self.lookup.predict(values)
+        return [np.where(np.isnan(results), values[name], results)]
 
 
 def constraints_of(rules: Iterable[Rule]) -> list[Constraint]:
@@ -263,9 +255,8 @@ def read_values(
     values = read_with_text_keys(lookups, columns, schema, cells)
     for constraint in constraints:
         if isinstance(constraint, BlankConstraint):
-            values[_Observed(constraint.conditional_blank.name)] = cells[
-                constraint.conditional_blank.name
-            ].observed.astype(float)
+            name = constraint.conditional_blank.name
+            values[_Observed(name)] = cells[name].observed.astype(float)
     return values
 
 
@@ -292,8 +283,9 @@ def deduce_blanks(
 def _values_at_thresholds(
     conditions: Iterable[Condition], name: Hashable, values: Values, domain: Domain
 ) -> Iterator[FloatArray]:
-    """Yield a column's values just below, at and just above each threshold in the conditions: (rows, 3)."""
+    """Yield a column's few values, and those just below, at and just above each threshold."""
     fill = np.nan_to_num(values[name])
+    yield np.tile(domain.values, (len(fill), 1))
     for condition in conditions:
         for comparison in comparisons(condition):
             if isinstance(comparison, Relation) and name in comparison.excess.names:

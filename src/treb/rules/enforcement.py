@@ -78,13 +78,14 @@ class RuleEnforcer:
         self._columns = columns
         self._domains = FillDomains.from_usual(usual, columns, book.units)
         self._group_constants = [name for name, column in columns.items() if column.per_group]
-        self._required = [constraint for constraint in self._constraints if constraint.is_required]
-        self._repair_required = Repairer(self._required, self._domains)
-        self._inequalities = [part for part in self._constraints if part.rule.is_found_inequality]
-        others = [part for part in self._constraints if not part.rule.is_found_inequality]
-        self._repair_others = Repairer(others, self._domains)
-        self._repair_all = Repairer(self._constraints, self._domains)
-        self._repair_intervals = Repairer([*self._required, *self._inequalities], self._domains)
+        required = tuple(part for part in self._constraints if part.is_required)
+        inequalities = tuple(part for part in self._constraints if part.rule.is_found_inequality)
+        others = tuple(part for part in self._constraints if not part.rule.is_found_inequality)
+        # A row that cannot keep every rule gives up the found inequalities, and then all that is optional.
+        attempts = dict.fromkeys([tuple(self._constraints), others, required])
+        self._repairers = [Repairer(constraints, self._domains) for constraints in attempts]
+        self._repair_required = self._repairers[-1]
+        self._repair_intervals = Repairer(required + inequalities, self._domains)
 
         observed = read_values(self._constraints, columns.values(), schema, cells)
         self._fillable = {key: np.zeros(len(values), bool) for key, values in observed.items()}
@@ -124,7 +125,7 @@ class RuleEnforcer:
         for constraint in self._constraints:
             if constraint.restricts(name):
                 mask = forbidden if constraint.is_required else discouraged
-                mask |= constraint.forbids(name, values, self._domains)
+                mask |= constraint.forbids(name, values)
         if not self._domains.usual[name].values:
             discouraged &= (~discouraged).sum(axis=1, keepdims=True) >= MIN_FORECAST_VALUES
         weights = np.where(forbidden | discouraged, 0, forecast.weights)
@@ -167,13 +168,11 @@ class RuleEnforcer:
                 errors_by_row[name] = np.full(len(start[name]), np.nan)
                 errors_by_row[name][self._fillable[name]] = column_errors
 
-        # Try to keep every rule. Where that fails, keep the required ones, or else use the fallback.
-        # Found inequalities come after that, since they give way to all the others.
-        values = self._repair_others.repair(start, free, firm, errors_by_row)
-        has_failed = self._repair_required.failed_rows(values, free)
-        if has_failed.any():
-            values = self._repair_required.solve(values, only_in_rows(free, has_failed), firm)
-        values = self._keep_found_inequalities(values, free, firm, errors_by_row)
+        values = self._repairers[0].repair(start, free, firm, errors_by_row)
+        for repairer in self._repairers[1:]:
+            if (has_failed := repairer.failed_rows(values, free)).any():
+                again = repairer.repair(start, only_in_rows(free, has_failed), firm, errors_by_row)
+                values = {name: np.where(has_failed, again[name], values[name]) for name in values}
         values = self._keep_groups_constant(start, values, free)
         has_failed = self._repair_required.failed_rows(values, free)
 
@@ -270,13 +269,13 @@ class RuleEnforcer:
 
     def _solve_from_typical_values(self) -> dict[Hashable, FloatArray]:
         values, free = dict(self.known), self._free_cells()
-        if not self._required:
+        if not any(constraint.is_required for constraint in self._constraints):
             return values
         for offset in START_OFFSETS:
             for name, domain in self._domains.usual.items():
                 start = self._book.typical[name] + offset * self._book.units[name]
                 values[name] = np.where(free[name], domain.nearest_valid(np.array([start])), values[name])
-            values = self._repair_required.solve(values, free)
+            values = self._repair_required.repair(values, free)
             free = only_in_rows(free, self._repair_required.failed_rows(values, free))
         return values
 
@@ -293,19 +292,6 @@ class RuleEnforcer:
                 differs = constraint.violated(observed | {name: from_group}) & (from_group != UNSEEN_LABEL)
                 observed[name] = np.where(differs, from_group, column)
 
-    def _keep_found_inequalities(
-        self, values: dict[Hashable, FloatArray], free: Masks, firm: Collection[Hashable], errors: Values
-    ) -> dict[Hashable, FloatArray]:
-        """Repair the rows that break a found inequality, unless that would break another rule."""
-        is_broken = np.any([part.violated_by_fills(values, free) for part in self._inequalities], axis=0)
-        if not is_broken.any():
-            return values
-        repaired = self._repair_all.repair(values, only_in_rows(free, is_broken), firm, errors)
-        for constraint in self._constraints:
-            if not isinstance(constraint, LookupConstraint):  # the repair looks those up again
-                is_broken &= ~constraint.violated(repaired, free) | constraint.violated(values, free)
-        return {name: np.where(is_broken, repaired[name], column) for name, column in values.items()}
-
     def _keep_groups_constant(self, before: Values, after: Values, free: Masks) -> dict[Hashable, FloatArray]:
         """Move a group's one fill, in all its rows, as far as any of them moved it, and repair around it."""
         if not self._group_constants or not self._links or self._links.past_only:
@@ -319,4 +305,4 @@ class RuleEnforcer:
             furthest_row = order[np.searchsorted(group[order], group)]
             values[name] = np.where(is_shared, after[name][furthest_row], after[name])
             has_changed |= is_shared & (values[name] != after[name])
-        return self._repair_all.solve(values, only_in_rows(free, has_changed), self._group_constants)
+        return self._repairers[0].repair(values, only_in_rows(free, has_changed), self._group_constants)

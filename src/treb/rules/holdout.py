@@ -14,14 +14,13 @@ from treb.engines.missingness import ValidationCells
 from treb.rules.columns import FillDomains, is_movable
 from treb.rules.constraints import constraints_of, deduce_blanks, read_values
 from treb.rules.expressions import Values, at_rows
-from treb.rules.lookups import Curve, Lookup
+from treb.rules.lookups import Lookup
 from treb.rules.parsing import Origin, Rule
 from treb.rules.rulebook import Rulebook, lookup_rules
 from treb.settings import Settings
 from treb.table.cells import Cells
 from treb.table.schema import Schema
 from treb.util.arrays import BoolArray, FloatArray
-from treb.util.statistics import failure_risk
 
 MAX_SAMPLED_ROWS = 20_000  # in which the real blanks are deduced
 MAX_RULES_PER_COLUMN = 12  # first its own rules, and then those of the columns in them
@@ -44,13 +43,11 @@ def deduce_held_out(
     domains = FillDomains.from_usual(usual, columns, book.units)
     trial = _Trial(schema, observed, domains, held_out, engine_fills)
 
-    # 1. Keep the lookups that the engine does not beat, and allow for equations that few rows show.
+    # 1. Keep the lookups that the engine does not beat.
     kept = []
     for rule in book.rules:
-        if rule.lookups:
-            kept += lookup_rules(filter(trial.is_no_worse_than_engine, rule.lookups), schema)
-        else:
-            kept.append(_allow_for_thin_support(rule, observed))
+        lookups = filter(trial.is_no_worse_than_engine, rule.lookups)
+        kept += lookup_rules(lookups, schema) if rule.lookups else [rule]
     book = replace(book, rules=tuple(kept))
 
     # 2. Apply those rules to a sample of the real blanks, and to each column's held-out cells.
@@ -79,7 +76,7 @@ class _Trial:
     def is_no_worse_than_engine(self, lookup: Lookup) -> bool:
         """Compare the errors on the held-out cells that the lookup answers. With none, it is not kept."""
         name = lookup.name
-        if not lookup.exceptions and not isinstance(lookup, Curve):
+        if not lookup.exceptions:
             return True  # it gives every observed cell, so it cannot lose
         if name not in self.held_out:
             return False
@@ -89,7 +86,7 @@ class _Trial:
         errors = np.abs(
             np.array([answers, self.engine_fills[name]]) / 2 - self.observed[name][tested.rows] / 2
         )
-        if name in self.domains.labelled:
+        if self.schema.by_name[name].labels:
             errors = np.sign(errors)
         lookup_error, engine_error = errors[:, is_answered] @ (tested.weight[is_answered] / len(answers))
         return bool(is_answered.any() and lookup_error <= engine_error)
@@ -124,14 +121,6 @@ def _deduce(rules: list[Rule], values: Values, domains: FillDomains) -> Values:
     return deduce_blanks(constraints_of(rules), values, is_blank, domains).values
 
 
-def _allow_for_thin_support(rule: Rule, observed: Values) -> Rule:
-    """Give a found equation a chance of exceptions, if too few complete rows have tested it."""
-    if not rule.is_found or not rule.has_equation or rule.exceptions:
-        return rule
-    tests = rule.relations[0].testable_rows(observed).sum()
-    return replace(rule, exceptions=float(failure_risk(tests, 0, may_be_certain=True)))
-
-
 def _folds(tested: ValidationCells) -> Iterator[tuple[BoolArray, BoolArray]]:
     """Yield some of the held-out cells, and the table's rows that share a block with none of them."""
     blocks = tested.block[tested.rows]
@@ -141,7 +130,7 @@ def _folds(tested: ValidationCells) -> Iterator[tuple[BoolArray, BoolArray]]:
 
 
 def _cut_back(rule: Rule, hidden_names: set[Hashable], values: Values) -> Rule:
-    """Keep, of the lookups of hidden columns, only the entries, cuts and knots that these rows support."""
+    """Keep, of the lookups of hidden columns, only the entries and cuts that these rows support."""
     lookups = (each.supported_by(values) if each.name in hidden_names else each for each in rule.lookups)
     return replace(rule, lookups=tuple(lookup for lookup in lookups if lookup))
 

@@ -1,4 +1,4 @@
-"""A column as a function of others, learned from the fitted table: a lookup table, bands, or a curve."""
+"""A column as a function of others, learned from the fitted table: a lookup table, or bands."""
 
 import hashlib
 import math
@@ -9,7 +9,6 @@ from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy
 
 from treb.rules.columns import read_columns
 from treb.rules.expressions import Values
@@ -20,7 +19,6 @@ from treb.table.values import label_text
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 NEARBY_ENTRIES = np.arange(-12, 12)  # on either side of a fill: those to which a key may move
-MIN_CURVE_MARGIN = 1e-12  # relative; a curve is never exact
 MAX_LABEL_WORDS = 6  # in a label that is searched for in a text
 
 WORD = re.compile(r"\w+")
@@ -106,14 +104,11 @@ class Lookup:
         return 0.0
 
     def candidate_keys(self, key: Hashable, values: Values) -> FloatArray:
-        """Return (rows, candidates): entries near the key's fill, and those that give nearly the result."""
-        entries, fills = self.entries[:, self.keys.index(key)], values[key]
-        distinct = np.unique(entries)
-        near_fill = distinct.take(distinct.searchsorted(fills) + NEARBY_ENTRIES, mode="clip")
-        by_result = np.sort(_sortable([self.results, entries]))
-        indices = by_result.searchsorted(_sortable([np.nan_to_num(values[self.name]), fills]))
-        near_result = by_result.take(indices + NEARBY_ENTRIES, mode="clip").imag
-        return np.hstack([near_fill, near_result])
+        """Return (rows, candidates): of the entries that give the result, those nearest the key's fill."""
+        entries = self.entries if len(self.keys) == 1 else self.entries[:, [self.keys.index(key)]]
+        by_result = np.sort(_sortable([self.results[:, None], entries]), axis=None)
+        indices = by_result.searchsorted(_sortable([np.nan_to_num(values[self.name]), values[key]]))
+        return np.asarray(by_result.take(indices + NEARBY_ENTRIES, mode="clip").imag)
 
     def supported_by(self, values: Values) -> Self | None:
         """Return a copy with only the entries that these rows show, or None if there are none."""
@@ -146,7 +141,7 @@ class Lookup:
             "error_rates": np.array(error_rates, float),
         }
         arguments.pop("is_open", None)
-        classes = {kind.__name__: kind for kind in (Lookup, Mention, Bands, Curve)}
+        classes = {kind.__name__: kind for kind in (Lookup, Mention, Bands)}
         return classes[arguments.pop("sort")](**arguments)
 
     def _find_entries(self, values: Values) -> tuple[IntArray, BoolArray]:
@@ -201,9 +196,6 @@ class Bands(Lookup):
 
     verb = "cut from"
 
-    def candidate_keys(self, key: Hashable, values: Values) -> FloatArray:
-        return np.broadcast_to(self.entries.ravel(), (len(values[key]), self.entries.size))
-
     def supported_by(self, values: Values) -> Self | None:
         """Return a copy in which each band reaches only as far as these rows show."""
         indices, is_matched = self._find_entries(values)
@@ -239,54 +231,3 @@ def _roundest_between(low: float, high: float) -> float:
         if low <= cut <= high:
             return cut if cut > low else math.nextafter(low, math.inf)
     return high
-
-
-@dataclass(frozen=True, eq=False)
-class Curve(Lookup):
-    """A monotone spline through the entries, on the scale of the numbers or of their logarithms.
-
-    A key beyond the first or last entry has no result.
-    """
-
-    log_key: bool = False
-    log_result: bool = False
-    error: float = 0  # a high quantile of the held-out errors, as a share of the local `rise`
-    noise: float = 0  # the part of that error which does not shrink with the rise
-
-    verb = "a smooth function of"
-
-    @np.errstate(all="ignore")
-    def predict(self, values: Values) -> Any:
-        result = self._spline(self._scaled_key(values))
-        return np.exp(result) if self.log_result else result
-
-    @np.errstate(all="ignore")
-    def margin(self, values: Values) -> Any:
-        margin = self.noise + self.error * self.rise(values)
-        result = np.abs(self.predict(values))
-        if self.log_result:
-            margin = np.expm1(margin) * result
-        return np.maximum(margin, MIN_CURVE_MARGIN * (result + MIN_CURVE_MARGIN))
-
-    def rise(self, values: Values) -> FloatArray:
-        """Return the largest change in height over each key's segment and the two beside it."""
-        knots, heights = self._scaled_knots
-        indices = knots.searchsorted(self._scaled_key(values))[:, None] + np.arange(-2, 1)
-        return np.asarray(np.abs(np.diff(heights)).take(indices, mode="clip").max(axis=1))
-
-    def supported_by(self, values: Values) -> Self | None:
-        is_kept = np.isin(self.entries[:, 0], values[self.keys[0]][~np.isnan(values[self.name])])
-        return self._with_entries(is_kept) if is_kept.sum() > 1 else None
-
-    @np.errstate(all="ignore")
-    def _scaled_key(self, values: Values) -> FloatArray:
-        return np.log(values[self.keys[0]]) if self.log_key else values[self.keys[0]]
-
-    @cached_property
-    def _scaled_knots(self) -> tuple[FloatArray, FloatArray]:
-        knots = self._scaled_key({self.keys[0]: self.entries[:, 0]})
-        return knots, np.log(self.results) if self.log_result else self.results
-
-    @cached_property
-    def _spline(self) -> Any:
-        return scipy.interpolate.PchipInterpolator(*self._scaled_knots, extrapolate=False)

@@ -159,6 +159,8 @@ class Rulebook:
         rules = [
             _rule_from_json(text, Origin(source), parts, schema)
             for (text, source), parts in zip(stored["rules"], learned, strict=True)
+            # Format 3 may have a curve between two columns, whose blanks the engine now fills.
+            if not any(lookup["sort"] == "Curve" for lookup in parts.get("lookups", ()))
         ]
         return cls(
             tuple(rules),
