@@ -146,6 +146,15 @@ def test_a_key_and_its_result_agree_whichever_is_blank():
         assert (each.town.map(county) == each.county).all()
 
 
+def test_a_chain_of_lookups_agrees_in_fills_and_draws():
+    truth = towns().assign(
+        half=lambda table: table.county.isin(["north", "east"]).map({True: "A", False: "B"})
+    )
+    table = holed(truth, 0.3)
+    for each in every_completion(simple_imputer().fit(table), table):
+        assert len(each.drop_duplicates(["town", "county", "half"])) == truth.town.nunique()
+
+
 def test_what_rounding_blurs_is_an_estimate_whose_interval_holds_it():
     truth = base().assign(y=lambda table: (table.a / table.b).round(1))
     table = truth.assign(a=truth.a.mask(truth.index < 60))

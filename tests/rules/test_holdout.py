@@ -160,3 +160,22 @@ def test_bands_of_an_older_model_file_load():
     keys = {"x": np.array([1.0, 7.0])}
     assert bands.predict(keys).tolist() == [0, 1]
     assert bands.error_rate(keys).tolist() == [0.01, 0.01]
+
+
+def test_an_older_model_file_keeps_a_lookup_by_two_keys_and_loses_only_its_curve():
+    schema, _ = learned(base())
+    pair = {
+        "name": "a",
+        "keys": ["n", "on"],
+        "entries": [[20, 0], [20, 1]],
+        "results": [3, 4],
+        "exceptions": 0,
+    }
+    curve = pair | {"keys": ["b"], "entries": [[1], [2]], "log_key": False, "sort": "Curve"}
+    stored = {
+        "rules": [("a is looked up from n and on", "found"), ("a is a smooth function of b", "found")],
+        "measures": [{"lookups": [pair | {"sort": "Lookup"}]}, {"lookups": [curve]}],
+        "columns": [],
+    }
+    (rule,) = Rulebook.from_json(stored, schema).rules
+    assert rule.lookups[0].predict({"n": np.array([20.0]), "on": np.array([1.0])}).tolist() == [4]

@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import compress, product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -48,7 +48,6 @@ MIN_DISTINCT_ROWS = 8  # and twice as many for a rule that holds only after roun
 MAX_CHANCE_IF_ROUNDED = 0.15  # the share of shuffled rows in which such a rule may hold
 MAX_COARSENESS = 0.05  # the share in which a column may take a wrong value, if a coefficient is not round
 MIN_ROWS_PER_PARAMETER = 50  # if more than one column is rounded
-MAX_POWER_RATIO = 50  # no real formula has powers so unlike, but a fit among smooth series does
 
 # Limits on the work.
 MAX_TEST_ROWS = 50_000
@@ -77,23 +76,17 @@ class Term:
 
     name: Hashable
     is_log: bool = False
-    offset: int = 0  # as in log(1 + x)
     unit: float = 1  # dates are counted in days
 
     def evaluate(self, values: Values) -> FloatArray:
         numbers = values[self.name] / self.unit
         if self.is_log:
-            numbers = np.log(np.abs(numbers + self.offset))
+            numbers = np.log(np.abs(numbers))
         return np.where(np.isfinite(numbers), numbers, np.nan)
 
     def rounding_error(self, values: Values, rounding: Rounding) -> Any:
         error = rounding.error(values[self.name]) / self.unit
-        return error / np.abs(values[self.name] + self.offset) + 1e-15 if self.is_log else error
-
-
-class _Equation(NamedTuple):
-    rule: Rule
-    coefficients: dict[Term, float]  # with which the terms add up to a constant
+        return error / np.abs(values[self.name]) + 1e-15 if self.is_log else error
 
 
 @np.errstate(all="ignore")
@@ -110,17 +103,17 @@ def find_equations(schema: Schema, values: Values) -> list[Rule]:
     numbers = {term.name: sample[term.name] for term in plain if term.unit == 1}
     varied = [name for name, column in numbers.items() if len(np.unique(column[np.abs(column) > 0])) > 2]
     logs = [Term(name, is_log=True) for name in varied]
-    positive_logs = [term for term in logs if not (sample[term.name] < 0).any()]
-    shifted_logs = [replace(term, offset=1) for term in positive_logs if (sample[term.name] < 10).any()]
 
     rules: list[Rule] = []
     for form, targets, terms in (
         (Form.SUM, plain, plain),
         (Form.PRODUCT, logs, logs),
-        (Form.LOGARITHM, [Term(name) for name in varied], positive_logs + shifted_logs[:MAX_CANDIDATES]),
+        (Form.LOGARITHM, [Term(name) for name in varied], logs),
     ):
         equations = tester.test_proposals(_propose_terms(targets, terms, sample, form), form, rules)
-        rules += _independent_rules(equations, rules)
+        for rule in sorted(equations, key=_preference):
+            if not _is_implied(rule, rules):
+                rules.append(rule)
 
     for text in _propose_shares({name: sample[name] for name in varied[:MAX_SHARE_COLUMNS]}, tester):
         rule = tester.test_rule(text, parameters=0)
@@ -138,16 +131,11 @@ def _propose_terms(
     """Yield lists of terms, of which the first is nearly a linear function of the rest."""
     if not terms:
         return
-    term_matrix = np.array([robust_scale(term.evaluate(sample)) for term in terms]).T
-    target_matrix = term_matrix
-    if targets is not terms:
-        target_matrix = np.array([robust_scale(term.evaluate(sample)) for term in targets]).T
-    source = {term.name: index for index, term in enumerate(targets)}
-    term_sources = np.array([source[term.name] for term in terms])
-    for target, chosen in propose_relations(target_matrix, term_matrix, term_sources, form is Form.SUM):
-        proposal = [targets[target], *(terms[index] for index in chosen)]
-        if len({term.name for term in proposal}) == len(proposal):
-            yield proposal
+    left, right = (
+        np.array([robust_scale(term.evaluate(sample)) for term in side]).T for side in (targets, terms)
+    )
+    for target, *chosen in propose_relations(left, right, form is Form.SUM):
+        yield [targets[target], *(terms[index] for index in chosen)]
 
 
 def _propose_shares(sample: Values, tester: "_EquationTester") -> Iterator[str]:
@@ -193,9 +181,9 @@ class _EquationTester:
 
     def test_proposals(
         self, proposals: Iterator[list[Term]], form: Form, earlier: Sequence[Rule]
-    ) -> list[_Equation]:
+    ) -> list[Rule]:
         """Return the proposals that hold, at most one for each set of columns that has no `earlier` rule."""
-        equations = {}
+        equations = []
         related_columns = {frozenset(rule.names) for rule in earlier}
         tried: set[frozenset[Term]] = set()
         for terms in proposals:
@@ -206,10 +194,10 @@ class _EquationTester:
             tried.add(frozenset(terms))
             if equation := self._simplest_equation(terms, form):
                 related_columns.add(names)
-                equations[equation.rule.text] = equation
-        return list(equations.values())
+                equations.append(equation)
+        return equations
 
-    def _simplest_equation(self, terms: list[Term], form: Form) -> _Equation | None:
+    def _simplest_equation(self, terms: list[Term], form: Form) -> Rule | None:
         fit = self._fit(terms)
         if not fit:
             return None
@@ -223,17 +211,11 @@ class _EquationTester:
             return None
         if not is_needed.all():
             return self._simplest_equation([terms[0], *compress(terms[1:], is_needed)], form)
-        powers = np.abs(np.append(1, fit.coefficients[:-1]))
-        if form is Form.PRODUCT and len(terms) > 2 and powers.max() > MAX_POWER_RATIO * powers.min():
-            return None
 
         # The same relation can be solved for any of its terms. Keep the version that reads best.
-        equations = []
-        for left in reversed(_left_hand_sides(fit, form)):
-            reordered = [terms[left], *terms[:left], *terms[left + 1 :]]
-            if equation := self._solve_for_first(reordered, form):
-                equations.append(equation)
-        return min(equations, key=self._complexity, default=None)
+        orders = ([terms[i], *terms[:i], *terms[i + 1 :]] for i in reversed(_left_hand_sides(fit, form)))
+        equations = (self._solve_for_first(order, form) for order in orders)
+        return min(filter(None, equations), key=self._complexity, default=None)
 
     def _fit(self, terms: list[Term]) -> LinearFit | None:
         values = {term.name: self.values[term.name] for term in terms}
@@ -261,21 +243,18 @@ class _EquationTester:
             return terms + rare_parts, longer_fit
         return terms, fit
 
-    def _solve_for_first(self, terms: list[Term], form: Form) -> _Equation | None:
+    def _solve_for_first(self, terms: list[Term], form: Form) -> Rule | None:
         fit = self._fit(terms)
         if not fit:
             return None
         coefficients, parameters = fit.round_coefficients(in_logs=form is Form.PRODUCT)
         if form is Form.PRODUCT:  # a power such as 0.6 was fitted, though it has one digit
             parameters = max(parameters, sum(power % 0.5 > 0 for power in coefficients[:-1]))
-        for text in self._write_rules(terms, coefficients, form):
-            if rule := self.test_rule(text, parameters):
-                return _Equation(rule, dict(zip(terms, [-1, *coefficients[:-1]], strict=True)))
-        return None
+        rules = (self.test_rule(text, parameters) for text in self._write_rules(terms, coefficients, form))
+        return next(filter(None, rules), None)
 
-    def _complexity(self, equation: _Equation) -> tuple[Any, ...]:
+    def _complexity(self, rule: Rule) -> tuple[Any, ...]:
         """Rank the versions of a relation. A rounded or later column was likely derived from the rest."""
-        rule = equation.rule
         left = rule.names[0]
         is_left_exact = not (rule.relations[0].rounding or {})[left].decimal
         return (
@@ -287,7 +266,7 @@ class _EquationTester:
         )
 
     def _write_rules(self, terms: list[Term], coefficients: list[float], form: Form) -> Iterator[str]:
-        """Yield the rule's text, and then variants that also cover the zeros, which have no logarithm."""
+        """Yield the rule's text, and then products that also cover the zeros, which have no logarithm."""
         left, *right = (quote_name(term.name) for term in terms)
         *weights, constant = coefficients
         if form is Form.PRODUCT:
@@ -296,12 +275,7 @@ class _EquationTester:
             for flag in self._flags_that_zero(terms[0].name):
                 yield f"{text} * {quote_name(flag)}"
         elif form is Form.LOGARITHM:
-            pairs = zip(terms[1:], right, strict=True)
-            logs = [f"log(1 + {name})" if term.offset else f"log({name})" for term, name in pairs]
-            text = f"{left} == {_write_sum(logs, weights, constant)}"
-            yield text
-            if len(right) == 1:
-                yield f"{text} if {left} != 0 or {right[0]} != 0"
+            yield f"{left} == {_write_sum([f'log({name})' for name in right], weights, constant)}"
         elif max(weights) < 0 and (len(right) > 1 or constant in (1, 100)):
             parts_of_whole = self._write_in_table_order(terms, [1.0, *(-weight for weight in weights)], 0)
             yield f"{parts_of_whole} == {_write_number(constant)}"
@@ -390,9 +364,8 @@ class _EquationTester:
         # Every column has to matter, except that some parts of a long sum may be rare.
         chance = chances.max() if width <= MAX_FACTORS or rule.rounded_columns else np.median(chances)
         evidence = chernoff_evidence(trials, rule.exceptions, chance)
-        if (
-            not rule.rounded_columns and not parameters
-        ):  # simple coefficients that hold exactly need fewer rows
+        # Simple coefficients that hold exactly need fewer rows.
+        if not rule.rounded_columns and not parameters:
             evidence = max(evidence, chernoff_evidence(len(distinct), rule.exceptions, chances.min()) / 2)
         return bool(evidence >= MIN_EVIDENCE + log_binomial(len(self.values), width))
 
@@ -412,23 +385,9 @@ def _left_hand_sides(fit: LinearFit, form: Form) -> list[int]:
 # Step 4: dropping what follows from other rules
 
 
-def _independent_rules(equations: list[_Equation], earlier: list[Rule]) -> list[Rule]:
-    """Keep the most exact and shortest equations that are linearly independent, by Gram-Schmidt."""
-
-    def preference(equation: _Equation) -> tuple[bool, int, int]:
-        return equation.rule.rounded_columns > 1, len(equation.coefficients), _length(equation.rule)
-
-    terms = list(dict.fromkeys(term for equation in equations for term in equation.coefficients))
-    basis = np.zeros((0, len(terms)))
-    rules: list[Rule] = []
-    for rule, coefficients in sorted(equations, key=preference):
-        vector = np.array([coefficients.get(term, 0) for term in terms], float)
-        remainder = vector - basis.T @ (basis @ vector)
-        is_independent = np.linalg.norm(remainder) > 0.02 * min(map(abs, coefficients.values()))
-        if is_independent and not _is_implied(rule, [*earlier, *rules]):
-            basis = np.vstack([basis, remainder / np.linalg.norm(remainder)])
-            rules.append(rule)
-    return rules
+def _preference(rule: Rule) -> tuple[bool, int, int]:
+    """Put the most exact and shortest equations first."""
+    return rule.rounded_columns > 1, len(rule.names), _length(rule)
 
 
 def _is_implied(rule: Rule, others: Sequence[Rule]) -> bool:

@@ -27,7 +27,6 @@ OUTLIER_RANGES = 5  # a value is an outlier this many 5%-to-95% ranges from the 
 
 # Limits on the work.
 MAX_FIT_ROWS = 400
-MAX_SCREENING_ROWS = 1_000
 MAX_CANDIDATES = 64  # predictors for one target: the most related, and the nearest in the table
 MAX_SUM_STEPS, MAX_OTHER_STEPS = 1_000, 400  # of forward selection, over all the targets
 MAX_FACTORS = 5  # predictors, except in a sum
@@ -44,16 +43,13 @@ def robust_scale(column: FloatArray) -> FloatArray:
     return np.where(np.abs(scaled) > OUTLIER_RANGES, np.nan, scaled)
 
 
-def propose_relations(
-    targets: FloatArray, terms: FloatArray, term_sources: IntArray, is_sum: bool
-) -> Iterator[tuple[int, list[int]]]:
-    """Yield the index of a target, with the indices of terms that explain nearly all of it.
+def propose_relations(targets: FloatArray, terms: FloatArray, is_sum: bool) -> Iterator[list[int]]:
+    """Yield lists of indices: a target, and then the terms that explain nearly all of it.
 
-    The matrices have a row for each row of the table, and are scaled by `robust_scale`. Each term is a
-    transformation of the target that `term_sources` names, and so cannot explain that one.
+    Both matrices are the same columns, or their logarithms, scaled by `robust_scale`.
     """
     steps_left = MAX_SUM_STEPS if is_sum else MAX_OTHER_STEPS
-    for target, candidates in _screen_candidates(targets, terms, term_sources):
+    for target, candidates in _screen_candidates(targets):
         if steps_left < 0:
             return
         for _ in range(MAX_COPIES):
@@ -62,58 +58,32 @@ def propose_relations(
             chosen, steps = _select_forward(np.c_[targets[:, target], terms[:, candidates]], is_sum)
             steps_left -= steps
             if chosen:
-                yield target, [candidates[index - 1] for index in sorted(chosen)]
+                yield [target, *(candidates[index - 1] for index in sorted(chosen))]
             if len(chosen) != 1:
                 break
             # A copy of the target in other units hides what else it follows from, so try again without it.
             candidates = np.delete(candidates, chosen[0] - 1)
 
 
-def _screen_candidates(
-    targets: FloatArray, terms: FloatArray, term_sources: IntArray
-) -> Iterator[tuple[int, IntArray]]:
-    """Yield each target, the most promising first, with the terms to try for it."""
-    if len(term_sources) <= MAX_CANDIDATES:
-        for target in range(targets.shape[1]):
-            yield target, np.flatnonzero(term_sources != target)
+def _screen_candidates(table: FloatArray) -> Iterator[tuple[int, IntArray]]:
+    """Yield each column, the most promising first, with the others that are nearest and most related."""
+    columns = np.arange(table.shape[1])
+    if len(columns) <= MAX_CANDIDATES:
+        yield from ((target, np.delete(columns, target)) for target in columns.tolist())
         return
-
-    measures = [(_pairwise_r2(targets[:MAX_SCREENING_ROWS], terms[:MAX_SCREENING_ROWS]), MAX_CANDIDATES // 4)]
-    if targets is terms:
-        # A part of a long sum says little of the total until all the other columns are held fixed.
-        measures.append((_partial_r2(terms), MAX_CANDIDATES // 2))
-    most_correlated, priorities = [], []
-    for r2, count in measures:
-        r2[term_sources, np.arange(len(term_sources))] = 0
-        best_terms = np.argpartition(-r2, count, axis=1)[:, :count]
-        most_correlated.append(best_terms)
-        highest_r2 = np.sort(np.take_along_axis(r2, best_terms, axis=1))[:, -4:].clip(max=0.999)
-        priorities.append(np.log1p(-highest_r2).sum(axis=1).argsort(kind="stable").argsort())
-
-    for target in np.min(priorities, axis=0).argsort(kind="stable").tolist():
-        adjacent = np.abs(term_sources - target).argsort(kind="stable")[: MAX_CANDIDATES // 2]
-        candidates = np.unique(np.concatenate([adjacent, *(best[target] for best in most_correlated)]))
-        yield target, candidates[term_sources[candidates] != target]
-
-
-def _centred(matrix: FloatArray) -> FloatArray:
-    """Subtract each column's mean, and put the blanks at 0. Single precision is enough for screening."""
-    means = np.nansum(matrix, axis=0) / (~np.isnan(matrix)).sum(axis=0)
-    return np.asarray(np.nan_to_num(matrix - means).astype("f4"))
-
-
-def _pairwise_r2(first: FloatArray, second: FloatArray) -> FloatArray:
-    """Return the squared correlation of each pair of columns, on the rows that have both."""
-    a, b = _centred(first), _centred(second)
-    has_a, has_b = (~np.isnan(first)).astype("f4"), (~np.isnan(second)).astype("f4")
-    r2 = (a.T @ b) ** 2 / (((a**2).T @ has_b) * (has_a.T @ b**2))
-    return np.asarray(np.nan_to_num(r2, posinf=0))
+    # A part of a long sum says little of the total until all the other columns are held fixed.
+    r2 = _partial_r2(table)
+    np.fill_diagonal(r2, 0)
+    related = np.argsort(-r2, axis=1)[:, : MAX_CANDIDATES * 3 // 4]
+    for target in np.argsort(-np.take_along_axis(r2, related[:, :4], axis=1).sum(axis=1)).tolist():
+        nearest = np.abs(columns - target).argsort(kind="stable")[: MAX_CANDIDATES // 2]
+        yield target, np.setdiff1d(np.append(nearest, related[target]), target)
 
 
 def _partial_r2(matrix: FloatArray) -> FloatArray:
     """Return the squared correlation of each pair of columns given all the others, by ridge regression."""
     rows, columns = matrix.shape
-    scaled = _centred(matrix)
+    scaled = np.nan_to_num(matrix - np.nansum(matrix, axis=0) / (~np.isnan(matrix)).sum(axis=0)).astype("f4")
     scaled /= np.linalg.norm(scaled, axis=0).clip(min=EXACT)
     precision = np.linalg.inv(scaled.T @ scaled + columns / rows * np.eye(columns, dtype="f4"))
     return np.asarray(precision**2 / np.outer(precision.diagonal(), precision.diagonal()))

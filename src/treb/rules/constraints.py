@@ -1,7 +1,7 @@
 """The one interface through which every kind of rule is enforced, and the three kinds.
 
 To add a kind of rule, give it a syntax and a field of `Rule` in `parsing.py`, subclass `Constraint`, and
-build it in `constraints_of`. With `keys`, `violated` and `alternatives` it is reported where observed values
+build it in `constraints_of`. With `violated` and `alternatives` it is reported where observed values
 break it, kept out of forecasts, and repaired in every fill and draw. Add `deduce` if it can determine blanks.
 """
 
@@ -37,30 +37,14 @@ class Constraint(ABC):
     """One part of a rule. `a < b < c` has two. Arrays in `values` may be broadcast against each other."""
 
     rule: Rule
-
-    @property
-    @abstractmethod
-    def keys(self) -> tuple[Hashable, ...]:
-        """The entries of `values` that decide whether it holds, which are mostly the names of columns."""
+    keys: tuple[Hashable, ...]  # the entries of `values` that it reads, which are mostly names of columns
+    is_required: bool = True  # otherwise a row that cannot keep it is an exception
+    is_stepwise: bool = True  # whether a row is repaired by moving a fill to one of its `alternatives`
+    has_exceptions: bool = False  # whether some rows are expected to break it, so that the user is not told
 
     @abstractmethod
     def violated(self, values: Values, filled: Masks | None = None) -> Any:
         """Return the rows that break it. A row that lacks a value it needs does not."""
-
-    @property
-    def is_required(self) -> bool:
-        """Whether it must hold in every filled row. Otherwise a row that cannot keep it is an exception."""
-        return True
-
-    @property
-    def is_stepwise(self) -> bool:
-        """Whether a row is repaired by moving a fill to the nearest of its `alternatives`."""
-        return True
-
-    @property
-    def has_exceptions(self) -> bool:
-        """Whether some rows are expected to break it, so that the user need not be told of them."""
-        return bool(self.rule.exceptions)
 
     def deduce(self, deduction: Deduction) -> None:  # noqa: B027
         """Offer the `deduction` the blanks that it determines."""
@@ -85,29 +69,12 @@ class Constraint(ABC):
         """Limit a column's numbers to what is possible, whatever the rows' other blanks are."""
         return numbers
 
-    def violated_by_fills(self, values: Values, filled: Masks) -> BoolArray:
-        """Return the rows that break it, and in which at least one of its cells is a fill."""
-        has_fill = np.any([filled[key] for key in self.keys], axis=0)
-        return np.asarray(self.violated(values, filled) & has_fill)
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class RelationConstraint(Constraint):
     """An equation or an inequality. Those that share columns are repaired together, in `projection.py`."""
 
     relation: Relation
-
-    @property
-    def keys(self) -> tuple[Hashable, ...]:
-        return self.relation.names
-
-    @property
-    def is_required(self) -> bool:
-        return not self.rule.is_found
-
-    @property
-    def is_stepwise(self) -> bool:
-        return self.is_required and self.relation.is_stepwise
 
     @property
     def _is_found_exact(self) -> bool:
@@ -152,19 +119,11 @@ class _Observed:
     column: Hashable
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class BlankConstraint(Constraint):
     """`x is blank if condition`. Where x is observed, the fills must make the condition false."""
 
     conditional_blank: ConditionalBlank
-
-    @property
-    def keys(self) -> tuple[Hashable, ...]:
-        return self.conditional_blank.names
-
-    @property
-    def has_exceptions(self) -> bool:
-        return self.rule.is_found  # it is found in spite of a few observed cells
 
     def violated(self, values: Values, filled: Masks | None = None) -> Any:
         return self.conditional_blank.applies(values) & (values[_Observed(self.conditional_blank.name)] == 1)
@@ -172,33 +131,17 @@ class BlankConstraint(Constraint):
     def alternatives(self, name: Hashable, values: Values, domain: Domain) -> list[FloatArray]:
         return list(_values_at_thresholds([self.conditional_blank.condition], name, values, domain))
 
-    def may_apply(self, values: Values) -> BoolArray:
-        """Return the rows in which the known cells do not show the condition to be false."""
-        return np.asarray(truth_value(self.conditional_blank.condition, values) > 0)
-
     def violated_if_filled(self, presence: Presence, values: Values) -> BoolArray:
         """Return the rows that any fill of a column would break, as in `x is blank if y is not blank`."""
         as_if_filled = {**values, presence: np.ones_like(values[presence])}
         return np.asarray(self.violated(as_if_filled) & ~self.violated(values))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LookupConstraint(Constraint):
     """A result that follows from its keys. A filled key moves only to suit a result that cannot."""
 
     lookup: Lookup
-
-    @property
-    def keys(self) -> tuple[Hashable, ...]:
-        return (*self.lookup.keys, self.lookup.name)
-
-    @property
-    def is_required(self) -> bool:
-        return False
-
-    @property
-    def has_exceptions(self) -> bool:
-        return bool(self.lookup.exceptions)
 
     def violated(self, values: Values, filled: Masks | None = None) -> Any:
         return self.lookup.contradicted(values)
@@ -215,8 +158,7 @@ class LookupConstraint(Constraint):
         results = lookup.predict(keys)
         valid = deduction.domains.wide[lookup.name].nearest_valid(np.nan_to_num(results))
         results = np.where(np.isnan(results), np.nan, valid)
-        margin = np.zeros(len(rows))
-        rule_text = f"the rule that {self.rule.text}"
+        margin, rule_text = np.zeros(len(rows)), f"the rule that {self.rule.text}"
         deduction.offer(lookup.name, rows, results, margin, rule_text, lookup.error_rate(keys), lookup.keys)
 
     def restricts(self, name: Hashable) -> bool:
@@ -237,10 +179,19 @@ class LookupConstraint(Constraint):
 def constraints_of(rules: Iterable[Rule]) -> list[Constraint]:
     constraints: list[Constraint] = []
     for rule in rules:
-        constraints += [RelationConstraint(rule, relation) for relation in rule.relations]
-        constraints += [LookupConstraint(rule, lookup) for lookup in rule.lookups]
-        if rule.conditional_blank:
-            constraints.append(BlankConstraint(rule, rule.conditional_blank))
+        for relation in rule.relations:
+            is_stated = not rule.is_found
+            flags = is_stated, is_stated and relation.is_stepwise, bool(rule.exceptions)
+            constraints.append(RelationConstraint(rule, relation.names, *flags, relation=relation))
+        for lookup in rule.lookups:
+            keys, has_exceptions = (*lookup.keys, lookup.name), bool(lookup.exceptions)
+            constraints.append(
+                LookupConstraint(rule, keys, is_required=False, has_exceptions=has_exceptions, lookup=lookup)
+            )
+        if blank := rule.conditional_blank:  # which may have been found in spite of a few observed cells
+            constraints.append(
+                BlankConstraint(rule, blank.names, has_exceptions=rule.is_found, conditional_blank=blank)
+            )
     return constraints
 
 
@@ -265,15 +216,15 @@ def deduce_blanks(
 ) -> Deduction:
     """Apply the constraints until no more blanks follow. Exact values are found before approximate ones."""
     deduction = Deduction(observed, fillable, domains)
-    conditional_blanks = [constraint for constraint in constraints if isinstance(constraint, BlankConstraint)]
+    conditional_blanks = [part.conditional_blank for part in constraints if isinstance(part, BlankConstraint)]
     for allows_approximate in (False, True):
         deduction.allows_approximate = allows_approximate
         count_before = None
         while deduction.count != count_before:
             count_before = deduction.count
             deduction.may_not_apply = {}
-            for part in conditional_blanks:
-                name, rows = part.conditional_blank.name, part.may_apply(deduction.values)
+            for blank in conditional_blanks:
+                name, rows = blank.name, truth_value(blank.condition, deduction.values) > 0
                 deduction.may_not_apply[name] = rows | deduction.may_not_apply.get(name, False)
             for constraint in constraints:
                 constraint.deduce(deduction)

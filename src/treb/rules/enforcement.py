@@ -238,9 +238,8 @@ class RuleEnforcer:
             self._leave(name, rows, explanation, is_guess=rule.is_found)
 
         for constraint in self._conditional_blanks:
-            leave(
-                constraint, constraint.conditional_blank.name, constraint.conditional_blank.applies(observed)
-            )
+            blank = constraint.conditional_blank
+            leave(constraint, blank.name, blank.applies(observed))
         for constraint in self._conditional_blanks:
             for presence in self._presences_of_fills(constraint):
                 leave(constraint, presence.column, constraint.violated_if_filled(presence, observed))

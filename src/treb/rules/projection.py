@@ -23,7 +23,6 @@ SLACK_DEVIATIONS = 6  # an equation's rounding slack counts as this many standar
 MAX_SEARCH_STEPS = 12  # after these a row looks for any answer, and no longer for the nearest
 MAX_STEPS = 30
 MIN_MOVE = 1e-6  # in units: a row whose step is smaller has converged
-MAX_EXCESS = 1e-4  # in units: a relation that is missed by more is only approximately met
 STRICT_MARGIN = 0.99  # in steps: how far the sides of < are kept apart before rounding
 NEIGHBOUR_OFFSETS = np.outer(np.arange(1, 41), [1, -1]).reshape(-1, 16)  # 1, -1, 2, ... steps, in batches
 CHUNK_NUMBERS = 500_000
@@ -125,43 +124,28 @@ class Projection:
     def _steps(self) -> FloatArray:
         return np.array([domain.spacing for domain in self.domains])
 
-    @cached_property
-    def _is_equation(self) -> BoolArray:
-        return np.array([relation.is_equation for relation in self.relations])
-
     def _round(self, start: FloatArray, filled: BoolArray) -> FloatArray:
-        """Round one cell of each row at a time. If that breaks a relation, try rounding it the other way."""
+        """Round one cell of each row at a time."""
         points, free = start.copy(), filled.copy()
         while len(rows := np.flatnonzero(free.any(axis=1))):
-            unrounded = points[rows]
-            columns = self._next_to_round(unrounded, free[rows])
+            columns = self._next_to_round(points[rows], free[rows])
             free[rows, columns] = False
-            points[rows] = self._round_one_cell(unrounded, free[rows], columns, 0)
-            badness = self._badness(points[rows], free[rows], filled[rows])
-
-            retry = badness > 0
-            rows, columns, unrounded = rows[retry], columns[retry], unrounded[retry]
-            other_way = np.sign(unrounded - points[rows])[np.arange(len(rows)), columns]
-            second = self._round_one_cell(
-                unrounded, free[rows], columns, other_way * self._steps[columns] / 2
-            )
-            is_better = self._badness(second, free[rows], filled[rows]) < badness[retry]
-            points[rows[is_better]] = second[is_better]
+            points[rows] = self._round_one_cell(points[rows], free[rows], columns, 0)
         return points
 
     def _search_neighbours(self, points: FloatArray, free: BoolArray) -> FloatArray:
         """In place, look nearby for an exact answer that rounding missed, such as a divisor of a total."""
         rows = np.flatnonzero(self.broken(points, free, strictly=True) & (free.sum(axis=1) > 1))
         columns = self._next_to_round(points[rows], free[rows])
-        for offsets in NEIGHBOUR_OFFSETS:
+        has_product = any(not (relation.weights or relation.condition) for relation in self.relations)
+        for offsets in NEIGHBOUR_OFFSETS if has_product else NEIGHBOUR_OFFSETS[:1]:
             if not len(rows):
                 break
             trial_rows, trial_columns = rows.repeat(len(offsets)), columns.repeat(len(offsets))
             others = free[trial_rows] & (trial_columns[:, None] != np.arange(len(self.names)))
             shift = np.tile(offsets, len(rows)) * self._steps[trial_columns]
-            trials = self._round(
-                self._round_one_cell(points[trial_rows], others, trial_columns, shift), others
-            )
+            shifted = self._round_one_cell(points[trial_rows], others, trial_columns, shift)
+            trials = self._round(shifted, others)
             is_exact = ~self.broken(trials, free[trial_rows], strictly=True)
             solved_rows, first_trial = np.unique(trial_rows[is_exact], return_index=True)
             points[solved_rows] = trials[is_exact][first_trial]
@@ -181,12 +165,6 @@ class Projection:
         priority -= 1e-3 * np.where(is_flag, np.abs(points - np.rint(points)), 0)
         return np.asarray(np.where(free, priority, -1).argmax(axis=1))
 
-    def _badness(self, points: FloatArray, free: BoolArray, filled: BoolArray) -> IntArray:
-        """Return 2 where a relation is broken, 1 where it is only approximately met, and 0 elsewhere."""
-        excess, _ = self._linearize(points, free)
-        is_approximate = (np.where(self._is_equation, np.abs(excess), excess) > MAX_EXCESS).any(axis=1)
-        return np.where(self.broken(points, filled), 2, is_approximate)
-
     def _round_one_cell(
         self, points: FloatArray, free: BoolArray, columns: IntArray, shift: FloatArray | float
     ) -> FloatArray:
@@ -204,7 +182,8 @@ class Projection:
         low, high = np.array([(domain.low, domain.high) for domain in self.domains]).T
         points = start.copy()
         rows = np.flatnonzero(free.any(axis=1))  # those that have not converged
-        active_relations = np.tile(self._is_equation, (len(start), 1))  # (rows, relations)
+        is_equation = np.array([relation.is_equation for relation in self.relations])
+        active_relations = np.tile(is_equation, (len(start), 1))  # (rows, relations)
         active_bounds = np.zeros(start.shape)  # -1 for the lower bound, and 1 for the upper
         is_searching = np.ones(len(start), bool)  # whether a row is still pulled towards its start
         for step in range(MAX_STEPS):
@@ -225,7 +204,7 @@ class Projection:
 
             # Under a penalty, whatever holds a row back is left slightly overstepped, and so stays active.
             is_overstepped = excess + (slopes @ move[..., None])[..., 0] > 0
-            active_relations[rows] = self._is_equation | (active & (is_overstepped | ~searching))
+            active_relations[rows] = is_equation | (active & (is_overstepped | ~searching))
             active_bounds[rows] = side * ((side * (move - to_bound) > 0) | ~searching)
             is_moving = (np.abs(move) > MIN_MOVE).any(axis=1)
             is_searching[rows] &= is_moving & (step < MAX_SEARCH_STEPS)

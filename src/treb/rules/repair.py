@@ -108,7 +108,9 @@ def only_in_rows(free: Masks, rows: BoolArray) -> dict[Hashable, BoolArray]:
 
 
 def _violated_by_fills(constraints: Sequence[Constraint], values: Values, free: Masks) -> BoolArray:
+    """Return the rows that break a constraint in which they have a free cell."""
     is_violated = np.zeros(len(next(iter(free.values()), ())), bool)
     for constraint in constraints:
-        is_violated |= constraint.violated_by_fills(values, free)
+        has_fill = np.any([free[key] for key in constraint.keys], axis=0)
+        is_violated |= constraint.violated(values, free) & has_fill
     return is_violated
