@@ -48,6 +48,7 @@ MIN_DISTINCT_ROWS = 8  # and twice as many for a rule that holds only after roun
 MAX_CHANCE_IF_ROUNDED = 0.15  # the share of shuffled rows in which such a rule may hold
 MAX_COARSENESS = 0.05  # the share in which a column may take a wrong value, if a coefficient is not round
 MIN_ROWS_PER_PARAMETER = 50  # if more than one column is rounded
+MAX_POWER_RATIO = 50  # no real formula has powers so unlike, but a fit among smooth series does
 
 # Limits on the work.
 MAX_TEST_ROWS = 50_000
@@ -116,9 +117,9 @@ def find_equations(schema: Schema, values: Values) -> list[Rule]:
                 rules.append(rule)
 
     for text in _propose_shares({name: sample[name] for name in varied[:MAX_SHARE_COLUMNS]}, tester):
-        rule = tester.test_rule(text, parameters=0)
-        if rule and not _is_implied(rule, rules):
-            rules.append(rule)
+        share = tester.test_rule(text, parameters=0)
+        if share and not _is_implied(share, rules):
+            rules.append(share)
     return rules
 
 
@@ -211,6 +212,9 @@ class _EquationTester:
             return None
         if not is_needed.all():
             return self._simplest_equation([terms[0], *compress(terms[1:], is_needed)], form)
+        powers = np.abs(np.append(1, fit.coefficients[:-1]))
+        if form is Form.PRODUCT and len(terms) > 2 and powers.max() > MAX_POWER_RATIO * powers.min():
+            return None
 
         # The same relation can be solved for any of its terms. Keep the version that reads best.
         orders = ([terms[i], *terms[:i], *terms[i + 1 :]] for i in reversed(_left_hand_sides(fit, form)))

@@ -15,6 +15,7 @@ from treb.rules.projection import project_onto_relations
 from treb.util.arrays import BoolArray, FloatArray
 
 MAX_ROUNDS = 2  # in which the steps and the projection each adapt to what the other moved
+CHUNK_ROWS = 5_000
 
 Repaired = dict[Hashable, FloatArray]
 
@@ -68,15 +69,20 @@ class Repairer:
         return values
 
     def _step_to_alternatives(self, values: Values, free: Masks, firm: Collection[Hashable]) -> Repaired:
-        """Move one column after another to the nearest value that breaks the fewest stepwise constraints."""
-        repaired = dict(values)
+        stepped = {**values, **{name: values[name].copy() for name in self._stepwise_columns}}
         rows = np.flatnonzero(_violated_by_fills(self._stepwise, values, free))
-        if not len(rows):
-            return repaired
-        fills = at_rows(values, rows[:, None])  # (rows, 1), to broadcast against (rows, candidates)
+        for first in range(0, len(rows), CHUNK_ROWS):
+            chunk = rows[first : first + CHUNK_ROWS, None]  # (rows, 1), to broadcast against candidates
+            settled = self._settle(at_rows(values, chunk), at_rows(free, chunk), firm)
+            for name in self._stepwise_columns:
+                stepped[name][chunk] = settled[name]
+        return stepped
+
+    def _settle(self, fills: Repaired, free: Masks, firm: Collection[Hashable]) -> Repaired:
+        """Move one column after another to the nearest value that breaks the fewest stepwise constraints."""
         settled = dict(fills)
         for name in self._stepwise_columns:  # a fill is unknown until its turn
-            settled[name] = np.where(free[name][rows, None], np.nan, fills[name])
+            settled[name] = np.where(free[name], np.nan, fills[name])
         for name in sorted(self._stepwise_columns, key=lambda name: name not in firm):
             constraints = [constraint for constraint in self._stepwise if name in constraint.keys]
             is_stated = any(constraint.is_required for constraint in constraints)
@@ -91,10 +97,8 @@ class Repairer:
                 broken += weight * constraint.forbids(name, settled | {name: candidates})
             best = np.lexsort([np.abs(candidates - fills[name]), broken])[:, :1]
             nearest = np.take_along_axis(candidates, best, axis=1)
-            fills[name] = settled[name] = np.where(free[name][rows, None], nearest, fills[name])
-            repaired[name] = values[name].copy()
-            repaired[name][rows] = settled[name][:, 0]
-        return repaired
+            fills[name] = settled[name] = np.where(free[name], nearest, fills[name])
+        return settled
 
 
 def _stepping_order(constraint: Constraint) -> tuple[bool, int]:
