@@ -12,7 +12,7 @@ from treb.engines.features import Features, common_labels, most_correlated_featu
 from treb.model.blanks import Blanks
 from treb.model.draws import Draws
 from treb.report import charts
-from treb.report.charts import Axis
+from treb.report.charts import MAX_LABELS, Scale
 from treb.report.subject import ColumnScore, Field, Subject
 from treb.report.wording import format_cell, format_percent
 from treb.table.identifiers import identifies_person
@@ -21,8 +21,6 @@ from treb.uncertainty.assessment import MIN_SCORED_CELLS, Examples
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.wording import format_number
 
-MAX_LABELS = 8  # that are listed for a category; a number with so few values is tabulated like one
-MAX_ORDERED_LABELS = 24  # more, since a scale reads badly with labels left out
 MAX_FILL_POINTS, MAX_DRAW_POINTS = 300, 200  # in a scatter plot
 MAX_INTERVALS = 50  # in their chart
 MAX_DRAW_HISTOGRAMS = 10  # completed tables that get a line of their own
@@ -57,17 +55,24 @@ class Distribution:
 
 
 def _distribution(
-    column: Column, observed: FloatArray, imputed: FloatArray, draws: Sequence[FloatArray] = ()
+    field: Field, observed: FloatArray, imputed: FloatArray, draws: Sequence[FloatArray] = ()
 ) -> Distribution:
+    column = field.column
     if column.labels:
-        return Distribution(shares=_label_shares(column, observed, imputed))
+        listed = charts.label_shares(column, observed, imputed)
+        return Distribution(
+            shares=[
+                LabelShare(None if code is None else format_cell(code, column), *shares)
+                for code, shares in listed
+            ]
+        )
     if not len(observed) and not len(imputed):
         return Distribution()
     alt_text = "Histogram."
     for name, values in {"observed": observed, "imputed": imputed}.items():
         if len(values):
             alt_text += f" The middle half of the {name} values lies {_quartiles(column, values)}."
-    url = charts.histogram(Axis.spanning(column, observed, imputed), observed, imputed, draws)
+    url = charts.svg_url(charts.histogram(field, observed, imputed, draws))
     return Distribution(Chart(url, alt_text, len(observed) + len(imputed)))
 
 
@@ -76,23 +81,8 @@ def _quartiles(column: Column, values: FloatArray) -> str:
     return f"from {format_cell(lower, column)} to {format_cell(upper, column)}"
 
 
-def _label_shares(column: Column, observed: FloatArray, imputed: FloatArray) -> list[LabelShare]:
-    of_observed = _label_counts(column, observed) / max(1, len(observed))
-    of_imputed = _label_counts(column, imputed) / max(1, len(imputed))
-    codes = _labels_to_list(column, np.maximum(of_observed, of_imputed))
-    shares = [LabelShare(format_cell(code, column), of_observed[code], of_imputed[code]) for code in codes]
-    rest = LabelShare(None, np.delete(of_observed, codes).sum(), np.delete(of_imputed, codes).sum())
-    return [*shares, rest] if rest.observed or rest.imputed else shares
-
-
 def _label_counts(column: Column, codes: FloatArray) -> FloatArray:
     return np.bincount(codes.astype(int), minlength=len(column.labels)).astype(float)
-
-
-def _labels_to_list(column: Column, counts: FloatArray) -> list[int]:
-    """Return the codes of the commonest labels, in their own order if they have one."""
-    codes = [code for code in (-counts).argsort(kind="stable").tolist() if counts[code]]
-    return sorted(codes[:MAX_ORDERED_LABELS]) if column.kind is Kind.ORDERED else codes[:MAX_LABELS]
 
 
 # Single fills
@@ -119,7 +109,7 @@ class ColumnProfile:
 
 def profile_column(subject: Subject, score: ColumnScore, rng: np.random.Generator) -> ColumnProfile:
     field, column, examples = score.field, score.column, score.examples
-    distribution = _distribution(field.column, subject.observed_values(field), field.fills.value)
+    distribution = _distribution(field, subject.observed_values(field), field.fills.value)
     if examples is None or not len(examples.truth):
         return ColumnProfile(score, distribution)
     if column.labels:
@@ -130,24 +120,28 @@ def profile_column(subject: Subject, score: ColumnScore, rng: np.random.Generato
         f"Scatter plot of fill against truth. The middle half of the true values lies "
         f"{_quartiles(column, truth)}, and that of their fills {_quartiles(column, fill)}."
     )
-    url = charts.truth_against_fill(Axis.spanning(column, truth, fill), truth, fill)
-    intervals = _interval_chart(column, examples, order[:MAX_INTERVALS])
+    url = charts.svg_url(
+        charts.truth_against_fill(Scale.spanning(field.name, column, truth, fill), truth, fill)
+    )
+    intervals = _interval_chart(field.name, column, examples, order[:MAX_INTERVALS])
     return ColumnProfile(score, distribution, Chart(url, alt_text, len(truth)), intervals)
 
 
-def _interval_chart(column: Column, examples: Examples, chosen: IntArray) -> Chart | None:
+def _interval_chart(name: str, column: Column, examples: Examples, chosen: IntArray) -> Chart | None:
     if examples.lower is None or examples.upper is None or len(chosen) < MIN_SCORED_CELLS:
         return None
     chosen = chosen[examples.fill[chosen].argsort()]
     truth, lower, upper = examples.truth[chosen], examples.lower[chosen], examples.upper[chosen]
     inside = int(((lower <= truth) & (truth <= upper)).sum())
-    url = charts.intervals(Axis.spanning(column, truth, lower, upper), truth, lower, upper)
+    url = charts.svg_url(
+        charts.intervals(Scale.spanning(name, column, truth, lower, upper), truth, lower, upper)
+    )
     return Chart(url, f"Intervals, of which {inside} in {len(chosen)} cover the true value.", len(chosen))
 
 
 def _recalls(column: Column, examples: Examples) -> list[LabelRecall]:
     recalls = []
-    for code in _labels_to_list(column, _label_counts(column, examples.truth)):
+    for code in charts.labels_to_show(column, _label_counts(column, examples.truth)):
         fills = examples.fill[examples.truth == code]
         wrong = fills[fills != code]
         mistake = format_cell(float(_label_counts(column, wrong).argmax()), column) if len(wrong) else ""
@@ -274,7 +268,9 @@ def diagnose_draws(draws: Draws, rng: np.random.Generator) -> DrawDiagnostics:
         distribution = relation = None
         if rank < charts.MAX_CHARTED_COLUMNS and not identifies_person(column) and any(map(len, drawn)):
             observed, pooled = completed[0, ~is_drawn], np.concatenate(drawn)
-            distribution = _distribution(column, observed, pooled, drawn[:MAX_DRAW_HISTOGRAMS])
+            distribution = _distribution(
+                Field(str(name), column, is_drawn, fills[name]), observed, pooled, drawn[:MAX_DRAW_HISTOGRAMS]
+            )
             best = _best_predictor(blanks, index, design[~is_drawn], features.column)
             if best is not None:
                 x, shown = _completed_values(draws, best, rows), blanks.table.display_name(columns[best].name)
@@ -378,16 +374,19 @@ def _draw_scatter(
     for cells in (observed, drawn):
         rows = rng.permutation(np.flatnonzero(cells))[: math.ceil(share * cells.sum())]
         points.append((x[rows], y[rows]))
-    x_axis, y_axis = Axis.spanning(predictor, x[observed | drawn]), Axis.spanning(column, y[observed | drawn])
+    x_axis, y_axis = (
+        Scale.spanning(str(predictor.name), predictor, x[observed | drawn]),
+        Scale.spanning(str(column.name), column, y[observed | drawn]),
+    )
     alt_text = "Scatter plot of the observed values and of one table's draws, against the predictor."
     cell_count = sum(len(across) for across, _ in points)
-    return Chart(charts.observed_and_drawn(x_axis, y_axis, *points), alt_text, cell_count)
+    return Chart(charts.svg_url(charts.observed_and_drawn(x_axis, y_axis, *points)), alt_text, cell_count)
 
 
 def _bins(predictor: Column, x: FloatArray, used: BoolArray) -> list[tuple[str, BoolArray]]:
     """Return a name and the cells for each label, each of a few values, or each quartile of a predictor."""
     if predictor.labels:
-        codes = _labels_to_list(predictor, _label_counts(predictor, x[used]))
+        codes = charts.labels_to_show(predictor, _label_counts(predictor, x[used]))
         return [(format_cell(code, predictor), x == code) for code in codes]
     upper_ends = np.unique(x[used])
     if len(upper_ends) > MAX_LABELS:
