@@ -79,9 +79,13 @@ CASES = {
         "mice::D1(logistic)$result[1:4]",
     ),
     "prediction": (
-        lambda: row([fit.get_prediction(AT) for fit in linear()], 0, fields=3),
+        lambda: row([fit.get_prediction(AT) for fit in linear()], 0, fields=3, df=56),
         "scalar(sapply(linear$analyses, function(f) with(predict(f, at, se.fit = TRUE), c(fit, se.fit^2))), "
         "60, 4)",
+    ),
+    "Monte Carlo error": (
+        lambda: treb.pool(linear()).mc_error,
+        "with(mice::pool(linear)$pooled, sqrt(b / m))[c(1, 3, 4, 2)]",
     ),
     "contrast": (
         lambda: row([fit.t_test_pairwise("site") for fit in linear()], "c-b"),
@@ -101,6 +105,7 @@ MICE = {
     "D1": [3.934826, 2.0, 25.48716, 0.03241498],
     "D1 of a logistic model": [1.426237, 3.0, 47.55858, 0.2467948],
     "prediction": [1.2888, 0.2509443, 26.22041],
+    "Monte Carlo error": [0.0649013, 0.0516647, 0.06380456, 0.0676692],
     "contrast": [0.5497455, 0.2465289, 45.03484, 0.03078044, 0.05322138, 1.04627],
     "marginal effect": [0.1171604, 0.09651986, 30.81414],
 }

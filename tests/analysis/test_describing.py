@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import treb
+from tests.analysis.test_against_mice import completed_tables
 from tests.support import LIBRARIES, animals, convert, simple_imputer
 
 
@@ -65,3 +66,27 @@ def test_by_may_name_an_index_level():
     index = pd.Index(["a", "a", "b", "b"], name="arm")
     tables = [pd.DataFrame({"age": [30, 40, 50, age]}, index) for age in (60, 80)]
     assert treb.describe(tables, by="arm")[["arm", "mean"]].to_numpy().tolist() == [["a", 35], ["b", 60]]
+
+
+def test_weights_give_the_figures_of_r_survey():
+    """From MIcombine of svymean and svyvar, on svydesign(ids = ~1, weights = ~w)."""
+    tables = [table.assign(w=1 + np.arange(60) % 7 * 1.5) for table in completed_tables()]
+    found = treb.describe(tables, weights="w").set_index("column")
+    assert "w" not in found.index
+    y, site = found.loc["y"], found.loc["site"].iloc[0]
+    assert (y.n, y["mean"], y.sd, y.std_error) == pytest.approx((60, 0.2746028, 1.034499, 0.1600001))
+    assert (site.share, site.std_error) == pytest.approx((0.3380062, 0.07083499))
+    by_site = treb.describe(tables, by="site", weights="w").query("column == 'y'")
+    assert by_site["mean"].tolist() == pytest.approx([0.1366129, -0.00738972, 0.7025185])
+
+
+def test_a_row_without_weight_is_left_out():
+    tables = [pd.DataFrame({"x": [1, 2, x, 50], "w": [3, 3, 3, 0]}) for x in (3, 4)]
+    expected = treb.describe([table[["x"]][:3] for table in tables])
+    pd.testing.assert_frame_equal(treb.describe(tables, weights="w"), expected)
+
+
+@pytest.mark.parametrize("weights", [[1, None, 2], [1, -1, 2], [0, 0, 0], list("abc")])
+def test_weights_that_are_no_weights_are_refused(weights):
+    with pytest.raises(treb.TrebError, match="`weights` names 'w'"):
+        treb.describe([pd.DataFrame({"x": [1, 2, 3], "w": weights})] * 2, weights="w")

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import statsmodels.formula
 import statsmodels.formula.api as smf
 
 import treb
@@ -14,6 +15,7 @@ def test_a_worked_example():
     df = 1 / (32 / 121 + 253 / 1260)
     assert (row.estimate, row.std_error, row.df) == pytest.approx((2, (11 / 6) ** 0.5, df))
     assert row.fmi == pytest.approx((8 / 3 + 2 / (df + 3)) / (8 / 3 + 1))
+    assert row.mc_error == pytest.approx((1 / 3) ** 0.5)
 
 
 def test_the_interval_and_the_p_value_follow_students_t():
@@ -33,7 +35,17 @@ def table():
 def test_an_estimate_equal_in_every_draw_keeps_its_own_interval(table):
     fit = smf.ols("y ~ x", table).fit()
     pooled = treb.pool([fit] * 5)
-    assert list(pooled) == ["term", "estimate", "std_error", "lower", "upper", "df", "p_value", "fmi"]
+    assert list(pooled) == [
+        "term",
+        "estimate",
+        "std_error",
+        "lower",
+        "upper",
+        "df",
+        "p_value",
+        "fmi",
+        "mc_error",
+    ]
     assert pooled.term.tolist() == ["Intercept", "x"]
     assert pooled[["lower", "upper"]].to_numpy() == pytest.approx(fit.conf_int().to_numpy(), abs=1e-3)
     assert treb.pool([0.1] * 3, [4] * 3).upper[0] == pytest.approx(0.1 + 2 * 1.96, abs=1e-3)
@@ -84,6 +96,24 @@ def test_clustered_errors_have_only_their_clusters_degrees_of_freedom(table):
     assert treb.pool([fit] * 3).df.tolist() == pytest.approx([3 / 5 * 2] * 2)
 
 
+def test_contrasts_and_predictions_keep_their_clusters_or_ask_for_df(table):
+    model, who = smf.ols("y ~ x + C(k)", table), np.arange(90) // 9
+    normal, student = (
+        model.fit(cov_type="cluster", cov_kwds={"groups": who}, use_t=t) for t in (False, True)
+    )
+    gee = smf.gee("y ~ x + C(k)", who, table).fit()
+    for held in (student.t_test("x = 0"), student.t_test_pairwise("C(k)"), gee.get_margeff()):
+        assert treb.pool([held] * 3).df[0] == pytest.approx(10 / 12 * 9)
+    contrasts = [normal.t_test("x = 0"), normal.t_test_pairwise("C(k)"), gee.t_test("x = 0")]
+    for result in (*contrasts, normal.get_prediction(table[:1])):
+        with pytest.raises(treb.TrebError, match="set `df`"):
+            treb.pool([result] * 3)
+        assert treb.pool([result] * 3, df=9).df[0] == pytest.approx(10 / 12 * 9)
+    for fit in (student, gee):  # whose predictions look just like those of a model without clusters
+        with pytest.warns(treb.TrebWarning, match="86 residual degrees.*set `df`"):
+            treb.pool([fit.get_prediction(table[:1])] * 3)
+
+
 def test_a_mixed_models_variance_is_named_as_the_ratio_that_it_is(table):
     fit = smf.mixedlm("y ~ x", table.assign(y=3 * (table.y + table.k)), groups="k").fit()
     pooled = treb.pool([fit, fit])
@@ -128,9 +158,11 @@ def test_a_multinomial_models_marginal_effects_and_test(table):
 
 
 @pytest.mark.parametrize("terms", ["k", "C(k)", ["C(k)[T.1]", "C(k)[T.2]"], ["k", "C(k)[T.2]"]])
-def test_with_nothing_missing_the_pooled_test_is_the_f_test(table, terms):
+@pytest.mark.parametrize("engine", ["patsy", "formulaic"])
+def test_with_nothing_missing_the_pooled_test_is_the_f_test(table, terms, engine, monkeypatch):
+    monkeypatch.setattr(statsmodels.formula.options, "formula_engine", engine)
     fit = smf.ols("y ~ x * C(k)", table).fit()
-    own, test = fit.f_test("C(k)[T.1] = 0, C(k)[T.2] = 0"), treb.pool_test([fit] * 5, terms).iloc[0]
+    own, test = fit.f_test(np.eye(6)[1:3]), treb.pool_test([fit] * 5, terms).iloc[0]
     assert list(test) == pytest.approx([own.fvalue, 2, 85 / 87 * 84, own.pvalue], rel=0.01)
     assert treb.pool_test([fit] * 5, "k:x").df1[0] == 2
 

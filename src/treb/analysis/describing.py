@@ -25,12 +25,15 @@ LABELLED = (Kind.CATEGORY, Kind.ORDERED, Kind.BOOLEAN)
 FIELDS = ("column", "label", "n", "blanks", "mean", "sd", "share", "std_error")
 
 
-def describe(tables: Iterable[Any], by: Any = None) -> Any:
+def describe(tables: Iterable[Any], by: Any = None, *, weights: Any = None) -> Any:
     """Describe the tables from `draw`, as a whole or for each label of the column `by`.
 
     Returns a table with a row for each number column and for each label: column, label, n (the rows with a
     value, observed or drawn), blanks (before drawing), a number's mean and sd or a label's share, and the
     std_error of the mean or share by Rubin's rules. Dates, identifiers and text are left out.
+
+    `weights` names a column of sampling weights. The std_error then allows for them, but for no strata or
+    clusters, and n and blanks stay counts of rows.
 
     The list that `draw` gave knows its blanks. In any other, a cell counts if the tables disagree on it.
 
@@ -44,7 +47,7 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
     """
     if not isinstance(tables, Iterable) or isinstance(tables, Mapping | str) or hasattr(tables, "shape"):
         raise TrebError("`describe` takes a list of completed tables, as `draw` gives it.")
-    completed = _read_tables(tables, by)
+    completed = _read_tables(tables, (by, weights))
     first = completed[0]
     modelled, blank = {}, {}
     if isinstance(tables, Tables) and (fills := tables.draws.fills[0]).table.rows == first.rows:
@@ -64,6 +67,12 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
             )
         groups = _cells_by_label(columns.pop(by), completed)
 
+    row_weights = np.ones((len(completed), first.rows))
+    if weights is not None:
+        weights = first.find(weights, "weights")
+        columns.pop(weights, None)
+        row_weights = _read_weights(weights, completed)
+
     records = []
     for name, column in columns.items():
         variables = _variables(column, completed)
@@ -72,7 +81,7 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
         for label, values in variables.items():
             for group, in_group in groups.items():
                 blanks = round((in_group & was_blank).sum() / len(completed))
-                n, mean, sd, std_error = _pooled_moments(np.where(in_group, values, np.nan))
+                n, mean, sd, std_error = _pooled_moments(np.where(in_group, values, np.nan), row_weights)
                 moments = (mean, sd, np.nan) if label is None else (np.nan, np.nan, mean)
                 records.append((name, label, n, blanks, *moments, std_error, group))
     result: dict[str, Any] = {"column": [row[0] for row in records], "label": [row[1] for row in records]}
@@ -83,14 +92,21 @@ def describe(tables: Iterable[Any], by: Any = None) -> Any:
     return result_table(result, "pandas")
 
 
-def _read_tables(tables: Iterable[Any], by: Any) -> list[TypedTable]:
+def _read_tables(tables: Iterable[Any], named: tuple[Any, ...]) -> list[TypedTable]:
     typed = [read_table(open_table(table), Settings()) for table in tables]
     if len(typed) < 2:
         raise TrebError(f"Pooling needs at least 2 tables, not {len(typed)}.")
     if len({(table.names, table.rows) for table in typed}) > 1:
         raise TrebError("The tables must have the same columns, and equally many rows.")
-    # `by` may name a level of the index.
-    return [table.with_outside_columns([name for name in table.index if name == by], 0) for table in typed]
+    # A setting may name a level of the index.
+    return [table.with_outside_columns([name for name in table.index if name in named], 0) for table in typed]
+
+
+def _read_weights(name: Hashable, tables: list[TypedTable]) -> FloatArray:
+    weights = np.array([table.cells[name].per_row(table.cells[name].numbers()) for table in tables])
+    if not (np.isfinite(weights).all() and weights.min() >= 0 and weights.any()):
+        raise TrebError(f"`weights` names {name!r}, which must hold a number in every row, and none below 0.")
+    return weights
 
 
 def _column_type(name: Hashable, table: TypedTable, modelled: Column | None) -> Column:
@@ -128,16 +144,19 @@ def _cells_by_label(column: Column, tables: list[TypedTable]) -> dict[object, Bo
     return {labels[text]: np.array(codes) == code for text, code in code_of.items()}
 
 
-def _pooled_moments(values: FloatArray) -> tuple[int, float, float, float]:
+def _pooled_moments(values: FloatArray, weights: FloatArray) -> tuple[int, float, float, float]:
     """Return n, mean, sd and the mean's standard error, of values (tables, rows) that may be NaN."""
-    counts = (~np.isnan(values)).sum(axis=1)
+    weights = np.where(np.isnan(values), 0, weights)
+    counts = np.count_nonzero(weights, axis=1)
     n = round(counts.mean())
-    values, counts = values[counts > 0], counts[counts > 0]
+    values, weights, counts = np.nan_to_num(values[counts > 0]), weights[counts > 0], counts[counts > 0]
     if not len(counts):
         return n, np.nan, np.nan, np.nan
-    means = np.nanmean(values, axis=1)
+    means = np.average(values, axis=1, weights=weights)
     if len(counts) < 2 or counts.min() < 2:
         return n, means.mean(), np.nan, np.nan
-    variances = np.nanvar(values, axis=1, ddof=1)
-    pooled = rubins_rules(means[:, None], (variances / counts)[:, None])
-    return n, means.mean(), variances.mean() ** 0.5, pooled["std_error"][0]
+    shares = weights / weights.sum(axis=1, keepdims=True)
+    squares = (values - means[:, None]) ** 2 * (counts / (counts - 1))[:, None]
+    # The mean's variance is that of a ratio estimator, which with equal weights is the usual one.
+    pooled = rubins_rules(means[:, None], (shares**2 * squares).sum(axis=1, keepdims=True))
+    return n, means.mean(), (shares * squares).sum(axis=1).mean() ** 0.5, pooled["std_error"][0]

@@ -43,14 +43,15 @@ def pool(
     variances : one for each table, optional
         The estimates' squared standard errors.
     df : float, optional
-        The residual degrees of freedom of one analysis. By default a model's own, or else unlimited.
+        The residual degrees of freedom of one analysis. By default a model's own, and unlimited with
+        `variances`. Give it for contrasts and predictions, which do not record a model's clusters.
     level : float
         Of the confidence intervals.
     exponentiate : bool
-        Whether to give odds, hazard or rate ratios. `std_error` stays that of their logarithms.
+        Whether to give odds, hazard or rate ratios. `std_error` and `mc_error` stay on the log scale.
 
-    Returns a table of term, estimate, std_error, lower, upper, df (Barnard and Rubin's), p_value and fmi
-    (the fraction of missing information).
+    Returns a table of term, estimate, std_error, lower, upper, df (Barnard and Rubin's), p_value, fmi
+    (the fraction of missing information) and mc_error (how much the estimate would vary with the seed).
 
     Examples
     --------
@@ -74,6 +75,11 @@ def pool(
 
     terms = list(analyses[0].values)
     nulls = np.array([analyses[0].nulls.get(term, 0) for term in terms])
+    if df is None and analyses[0].is_prediction and analyses[0].df:
+        warn(
+            f"Predictions do not record clusters, so {analyses[0].df:,.0f} residual degrees of freedom were "
+            "used. For a GEE or clustered errors, set `df` to the number of clusters less one."
+        )
     df = _complete_df(df, analyses)
     points = _to_matrix([analysis.values for analysis in analyses], terms)
     within = _to_matrix([analysis.variances for analysis in analyses], terms)
@@ -151,7 +157,8 @@ def rubins_rules(
 ) -> dict[str, FloatArray]:
     """Pool estimates and their variances, which are both (tables, terms)."""
     tables, estimate = len(estimates), estimates.mean(axis=0)
-    between = (1 + 1 / tables) * (estimates - estimates[0]).var(axis=0, ddof=1)
+    monte_carlo = (estimates - estimates[0]).var(axis=0, ddof=1) / tables
+    between = (tables + 1) * monte_carlo
     total = variances.mean(axis=0) + between
     due_to_blanks = between / np.where(total == 0, 1, total)
     observed_df = _small_sample_df(complete_df) * (1 - due_to_blanks)
@@ -169,6 +176,7 @@ def rubins_rules(
         "df": df,
         "p_value": p_value,
         "fmi": due_to_blanks + (1 - due_to_blanks) * 2 / (df + 3),
+        "mc_error": np.sqrt(monte_carlo),
     }
 
 
@@ -200,7 +208,12 @@ def _denominator_df(increase: float, k: int, m: int, complete_df: float) -> floa
 
 
 def _complete_df(stated: float | None, analyses: list["Estimates"]) -> float:
-    df = min(analysis.df for analysis in analyses) if stated is None else stated
+    if stated is None and any(analysis.df is None for analysis in analyses):
+        raise TrebError(
+            "These results do not hold their model's degrees of freedom, so set `df`: the number of clusters "
+            "less one for a GEE or clustered errors, and otherwise the model's `df_resid`."
+        )
+    df = min(analysis.df or 0 for analysis in analyses) if stated is None else stated
     if not (isinstance(df, Real) and float(df) > 0):
         raise TrebError(f"The residual degrees of freedom must be positive, not {df!r}.")
     return min(float(df), MAX_DF)
@@ -237,7 +250,8 @@ class Estimates:
 
     values: ByTerm
     variances: ByTerm
-    df: float = np.inf  # residual
+    df: float | None = np.inf  # residual; None if the result does not hold them
+    is_prediction: bool = False  # whose df are those of the rows, even in a clustered model
     nulls: Mapping[Hashable, float] = field(default_factory=dict)  # what a contrast is tested against
 
 
@@ -257,7 +271,10 @@ def _read_result(result: Any) -> Estimates:
     if hasattr(result, "predicted") and hasattr(result, "se"):
         rows = getattr(result, "row_labels", None)
         rows = range(np.size(result.predicted)) if rows is None else rows
-        return _with_std_errors(rows, result.predicted, result.se, getattr(result, "df", None))
+        # A linear model's predictions are normal, and not Student's, only if its errors are robust.
+        is_robust = hasattr(result, "se_obs") and not result.dist_args
+        df = None if is_robust else getattr(result, "df", None)
+        return replace(_with_std_errors(rows, result.predicted, result.se, df), is_prediction=True)
     raise TrebError(
         "Pass fitted statsmodels models, or their marginal effects, predictions or `t_test` contrasts. Or "
         "pass estimates and then their variances. For a test of several coefficients, use `treb.pool_test`."
@@ -277,9 +294,10 @@ def _coefficients_of(fit: Any, term: Hashable, names: Sequence[Hashable]) -> lis
         return [term]
     data = getattr(getattr(fit, "model", None), "data", None)
     design: Any = getattr(data, "model_spec", None) or getattr(data, "design_info", None)
-    by_term = {
-        name: design.column_names[span] for name, span in getattr(design, "term_name_slices", {}).items()
-    }
+    spans = getattr(design, "term_name_slices", None) or getattr(
+        design, "term_slices", {}
+    )  # patsy, formulaic
+    by_term = {str(name): design.column_names[span] for name, span in spans.items()}
     wanted = _factors(str(term))
     exact = [columns for name, columns in by_term.items() if _factors(name) == wanted]
     bare = [
@@ -291,7 +309,7 @@ def _coefficients_of(fit: Any, term: Hashable, names: Sequence[Hashable]) -> lis
 
 
 def _residual_df(fit: Any) -> float:
-    """Return the residual df. Clustered errors count clusters in position of rows, and Cox models events."""
+    """Return the residual df. Clustered errors count clusters in place of rows, and Cox models events."""
     model = getattr(fit, "model", None)
     if clusters := getattr(model, "num_group", None):
         return max(clusters - 1.0, 1)
@@ -299,7 +317,7 @@ def _residual_df(fit: Any) -> float:
         if (groups := getattr(model, "groups", None)) is not None:
             return max(len(np.unique(groups)) - 1.0, 1)
         return max(float(np.sum(fit.model.status)) - np.size(fit.params), 1)
-    return float(getattr(fit, "df_resid_inference", None) or getattr(fit, "df_resid", np.inf))
+    return float(getattr(fit, "df_resid_inference", None) or getattr(fit, "df_resid", None) or np.inf)
 
 
 def _factors(term: str) -> set[str]:
@@ -352,7 +370,7 @@ def _with_std_errors(names: Iterable[Hashable], values: Any, errors: Any, df: fl
         raise TrebError("Two terms of one result have the same name.")
     estimates = dict(zip(names, np.ravel(values, order="F").tolist(), strict=True))
     variances = dict(zip(names, np.ravel(np.square(errors), order="F").tolist(), strict=True))
-    return Estimates(estimates, variances, float(df or np.inf))
+    return Estimates(estimates, variances, df)
 
 
 def _by_term(numbers: Any) -> ByTerm:
