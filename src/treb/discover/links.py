@@ -20,6 +20,8 @@ import numpy as np
 from treb.engines.features import Features, minority_counts
 from treb.engines.links import Links
 from treb.engines.missingness import MIN_Z, saved_order
+from treb.series.cycles import find_periods
+from treb.series.grid import Grid
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.encoding import encode, encode_column
@@ -132,7 +134,9 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
         links, skipped = scorer.links(group, time), scorer.columns_without_real_gain(group, time)
         gain = scorer.gain(links, skipped, interpolate=(group, time) in others)
         margin = MIN_FURTHER_GAIN * (1 - best_gain) if best_group or best_time else MIN_GAIN
-        is_better = gain > best_gain + margin and scorer.informs_real_blanks(links, skipped)
+        is_better = gain > best_gain + margin and (
+            scorer.informs_real_blanks(links, skipped) or scorer.has_cycles(links)
+        )
         if is_better or (needs_order and not best_time):
             best_gain, best_group, best_time = gain, group, time
     if (best_group, best_time) == (stated.group, stated.time):
@@ -386,6 +390,11 @@ class _LinkScorer:
         neighbours, neighbour_residuals = np.nan_to_num(means) * ~np.isnan(z)
         pairs = [(z, neighbours), (residuals, neighbours), (residuals, neighbour_residuals)]
         return any(_significance(np.nan_to_num(values), other) > 1 for values, other in pairs)
+
+    def has_cycles(self, links: Links) -> bool:
+        """Return whether the columns repeat in time, which informs a blank however far its neighbours are."""
+        grid = Grid.long(links, self.z.shape[1]) if links.time is not None else None
+        return bool(grid and find_periods(grid.lay_out(self.z)))
 
     def columns_without_real_gain(self, group: Names, time: Names) -> set[Hashable]:
         """Return the columns that these links would only seem to help, such as the keys themselves."""

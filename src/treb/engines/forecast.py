@@ -11,6 +11,11 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 TINY = np.finfo(float).tiny
 MIN_DECILE_RATIO = 40  # of the last decile to the first
 
+# A number's forecast is usually its quantiles at the middles of these slices of probability, which are thin in
+# the tails so that the mean feels rare huge values. Their count is odd, so that one of them is the median.
+_EDGES = (1 - np.cos(np.linspace(0, np.pi, 128))) / 2
+LEVELS, LEVEL_WEIGHTS = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
+
 
 def spans_magnitudes(values: FloatArray, counts: FloatArray | None = None) -> bool:
     """Return whether ascending `values` are positive, and so spread out that ratios matter most."""
@@ -53,6 +58,13 @@ class Forecast:
         below = self.weights.cumsum(axis=1)
         wanted = np.minimum(np.maximum(level, TINY), 1).reshape(-1, 1) * below[:, -1:]
         return self._at((below < wanted).sum(axis=1))
+
+    def quantiles(self, levels: FloatArray) -> FloatArray:
+        """Return (cells, levels), for levels strictly between 0 and 1."""
+        cells, atoms = self.values.shape
+        cell = np.arange(cells)[:, None]  # each cell's cumulative weights go on from the last one's
+        found = (self.weights.cumsum(axis=1) + cell).ravel().searchsorted(levels + cell) - cell * atoms
+        return np.take_along_axis(self.values, found.clip(0, atoms - 1), axis=1)
 
     def mean(self) -> FloatArray:
         mean: FloatArray = (self.values * self.weights).sum(axis=1)

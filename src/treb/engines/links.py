@@ -4,7 +4,7 @@ Rows are lined up by group and then by time, ties keeping the table's order. A *
 stretch of that line, and a row's *position* is its place on it.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -18,6 +18,8 @@ class Links:
     group: IntArray  # (rows,) codes from 0
     time: FloatArray | None = None  # (rows,); a row whose time is NaN is a series by itself
     past_only: bool = False
+    # For each code, a hash of the group's key, by which it is known in another table. Only with a time.
+    group_hashes: IntArray = field(default_factory=lambda: np.zeros(1, np.int64))
 
     def __getitem__(self, rows: IntArray) -> Self:
         return replace(self, group=self.group[rows], time=None if self.time is None else self.time[rows])

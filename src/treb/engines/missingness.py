@@ -257,7 +257,11 @@ def _in_runs(
 ) -> tuple[IntArray, IntArray]:
     """Return rows in runs as long as the column's real gaps, and each row's run."""
     gaps, longest = _gap_lengths(blank, order), max(1, count // (MIN_RUNS_PER_MEMBER * members))
-    lengths = rng.choice(gaps if len(gaps) else [1], len(blank)).clip(max=longest)
+    if len(gaps):
+        lengths = rng.choice(gaps, len(blank)).clip(max=longest)
+    else:  # new rows may have gaps of any length, so each doubling of it gets as many cells
+        gaps = 2 ** np.arange(longest.bit_length())
+        lengths = rng.choice(gaps, len(blank), p=1 / gaps / (1 / gaps).sum())
     run = np.searchsorted(lengths.cumsum(), np.arange(len(blank)), side="right")  # by position
 
     # A run beside a real gap would be longer than was drawn, so such runs are taken last.

@@ -14,7 +14,8 @@ from treb.engines.strata import fit_strata
 from treb.errors import TrebError
 from treb.model.fitted import FittedModel
 from treb.model.privacy import shareable_accuracy, shareable_rulebook, shareable_schema
-from treb.model.series import around_circle, with_shapes
+from treb.model.series import fit_series
+from treb.model.shapes import around_circle, with_shapes
 from treb.rules.holdout import deduce_held_out
 from treb.rules.rulebook import Rulebook, stated_rules
 from treb.settings import Settings, as_tuple
@@ -273,7 +274,15 @@ def _assess(
         forecasts, widened_only = extrapolate_held_out(training, held_out, forecasts, times)
         ranges = replace(Ranges.fit(known_values, run.schema.variables, times), widened_only=widened_only)
 
-    # 3. Rules deduce what they can. One that was found is dropped if the engine does better without it.
+    # 3. The series model is blended in where it helps. Only a model that may hold rows keeps its history.
+    series, keeps_rows = None, run.settings.donors and fitted is run.fitted
+    if run.settings.by is None and engines.abilities_of(run.engine).uses_links:
+        series, blended = fit_series(
+            run.schema, training, held_out, forecasts, run.settings.find_links, keeps_rows
+        )
+        forecasts |= blended
+
+    # 4. Rules deduce what they can. One that was found is dropped if the engine does better without it.
     named = {name for rule in rulebook.rules for name in rule.names}
     engine_fills = {
         column.name: decode(column, forecast, fill_domain(column, cells[column.name], strategy), strategy)
@@ -283,7 +292,7 @@ def _assess(
     by_name = {columns[index].name: held_out[index] for index in forecasts}
     rulebook, deduced = deduce_held_out(rulebook, run.settings, run.schema, cells, by_name, engine_fills)
 
-    # 4. Score the fills, and calibrate the intervals and probabilities.
+    # 5. Score the fills, and calibrate the intervals and probabilities.
     found = assess(schema, cells, training, held_out, forecasts, deduced, strategy, run.rng, run.tested)
     return FittedModel(
         schema,
@@ -295,6 +304,7 @@ def _assess(
         found.examples,
         ranges,
         censoring,
+        series,
     )
 
 

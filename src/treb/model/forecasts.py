@@ -10,7 +10,8 @@ from treb.engines.links import Links
 from treb.engines.protocol import Exclusions, Predictor, predictor_for
 from treb.model.blanks import Blanks, ByColumn
 from treb.model.fitted import FittedModel
-from treb.model.series import CircularPredictor, keep_direction
+from treb.model.series import with_series
+from treb.model.shapes import CircularPredictor, keep_direction
 from treb.table.domain import OpenDomain
 from treb.table.encoding import snap_to_domain
 from treb.uncertainty.extrapolation import ExtrapolatingPredictor
@@ -25,7 +26,7 @@ Forecasts = Iterator[tuple[int, IntArray, Forecast]]
 def model_predictor(
     model: FittedModel, table: FloatArray, links: Links | None, excluded: Exclusions, for_draws: bool = False
 ) -> Predictor:
-    """Wrap the engine's predictor with extrapolation, the handling of angles, and the excluded predictors."""
+    """Wrap the engine's predictor with extrapolation, angles, the excluded predictors and the series model."""
     columns = enumerate(model.schema.engine_columns)
     circles = {index: column.circle for index, column in columns if column.circle}
 
@@ -36,7 +37,7 @@ def model_predictor(
         predictor = ExtrapolatingPredictor(predictor, model.ranges, variables, values, links, for_draws)
         return CircularPredictor(predictor, values, links, circles) if circles and links else predictor
 
-    return with_exclusions(predictor_of, table, excluded)
+    return with_series(with_exclusions(predictor_of, table, excluded), model.series, table, links, excluded)
 
 
 def forecast_in_row_chunks(predictor: Predictor, wanted: BoolArray) -> Forecasts:

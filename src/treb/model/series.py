@@ -1,152 +1,314 @@
-"""Keep the shape of a series in its gaps: a running total is monotonic, and an angle wraps around."""
+"""Blend the series model with the engine, by how each fared on the held-out cells.
 
-import math
-from collections.abc import Hashable, Mapping
+The series model is fitted anew to each table that is filled, together with the earlier rows that the fitted
+model remembers. So all that is kept is that history, and each column's terms of the blend.
+"""
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+import scipy
 
-from treb.engines.forecast import Forecast
+from treb.engines.exclusion import hide_columns
+from treb.engines.forecast import LEVEL_WEIGHTS, LEVELS, Forecast
 from treb.engines.links import Links
-from treb.engines.protocol import Predictor
-from treb.table.cells import Cells
-from treb.table.encoding import encode_column
-from treb.table.schema import Column, Kind, Schema
-from treb.table.values import DAY, Family
+from treb.engines.missingness import ValidationCells
+from treb.engines.protocol import NOT_HELD_OUT, Exclusions, Predictor, Training
+from treb.series.autoregression import Autoregression
+from treb.series.grid import Grid, find_panel_columns
+from treb.series.smoother import Smoother
+from treb.table.keys import POSITION_KEY_NAMES
+from treb.table.schema import Kind, Schema
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
-MIN_STEPS, MAX_REVERSAL_SHARE = 20, 0.02  # of a running total, which may be reset now and then
-CIRCLES = ((0, 360), (-180, 360), (0, 2 * math.pi), (-math.pi, 2 * math.pi), (0, 24))  # start and length
-MIN_WRAPAROUNDS, MAX_SHARE_AT_ENDS = 5, 0.05
-MIN_CIRCULAR_GAIN = 0.2  # of the error of plain interpolation
-QUANTILE_LEVELS = (np.arange(127) + 0.5) / 127
+MAX_INPUT_COLUMNS = 16  # beside those that are predicted
+MAX_HISTORY_CELLS = 400_000
+MAX_PASSES = 4  # for each ensemble member, among which the columns that go blank together are dealt
+MAX_FIRST_LOSS_RATIO = 1.5  # if the first member's is higher than this beside the engine's, the test ends
+MIN_GAIN = 0.01  # of the engine's loss, for a column to be blended
 
-
-def with_shapes(schema: Schema, cells: Mapping[Hashable, Cells], links: Links) -> Schema:
-    """Mark the columns that are monotonic in time, and those that are angles or clock times."""
-
-    def with_shape(column: Column) -> Column:
-        if not column.predicted or column.labels or column.per_group:
-            return column
-        values = encode_column(column, cells[column.name])
-        before, after = _neighbouring_values(values, links)
-        steps = np.sign(np.nan_to_num(values / 2 - before / 2))
-        rises, falls = (steps > 0).sum(), (steps < 0).sum()
-        if rises + falls >= MIN_STEPS and min(rises, falls) <= MAX_REVERSAL_SHARE * (rises + falls):
-            way = "rises" if rises > falls else "falls"
-            return replace(
-                column, direction=1 if rises > falls else -1, reason=f"{column.reason}; it only {way}"
-            )
-        for start, length in ((0, DAY),) if column.family is Family.TIME else CIRCLES:
-            if (column.kind is Kind.NUMBER or length == DAY) and _is_circular(
-                values, before, after, start, length
-            ):
-                return replace(column, circle=(start, length), reason=f"{column.reason}; it wraps around")
-        return column
-
-    return replace(schema, columns=tuple(map(with_shape, schema.columns)))
-
-
-def keep_direction(completed: FloatArray, observed: FloatArray, direction: int, links: Links) -> FloatArray:
-    """Keep a monotonic column's fills between the readings on either side, and in order."""
-    before, after = (direction * side for side in _neighbouring_values(observed, links))
-    after = np.full_like(after, np.nan) if links.past_only else after
-    is_fill = np.isnan(observed) & ~np.isnan(completed) & ~(before > after)
-    kept = np.where(is_fill, np.fmin(np.fmax(direction * completed, before), after), direction * completed)
-    if not links.past_only:
-        rows = links.order[is_fill[links.order]]
-        kept[rows] = kept[rows][np.lexsort([kept[rows], links.runs(np.isnan(observed))[0][rows]])]
-    return direction * kept
+# The terms of a blend: the log odds of the series model's weight, their rise with the log of the engine's
+# width over its own, and the log of a factor on its own width.
+PRIOR_TERMS, PRIOR_DEVIATIONS = np.array([0.5, 2.0, 0.0]), np.array([1.5, 0.7, 0.2])
+SCORED_LEVELS = np.arange(13, 114, 10)  # indices of LEVELS, from 3% to 97%
+MAX_SCORED_CELLS = 4000
 
 
 @dataclass(frozen=True)
-class CircularPredictor:
-    """Forecasts an angle from its neighbours, the short way round. The engine would go the long way."""
+class History:
+    """The latest fitted rows."""
+
+    values: FloatArray  # (rows, the series model's columns)
+    time: FloatArray
+    group: IntArray  # as in `Links.group_hashes`
+
+
+@dataclass(frozen=True)
+class SeriesModel:
+    columns: tuple[int, ...]  # the engine's columns that are series
+    is_wide_panel: bool
+    terms: dict[int, FloatArray]  # for each column that is blended
+    history: History | None = None
+
+    def smoother(self, values: FloatArray, links: Links | None) -> Smoother | None:
+        """Fit the series model to a table. Return None if its rows make no series."""
+        cells, history = values[:, self.columns], self.history
+        if self.is_wide_panel or not links or not history:
+            return Smoother.of(
+                cells, _grid(cells, links, self.is_wide_panel), bool(links and links.past_only)
+            )
+
+        # Rows at the table's own times are not its history: they may be another thing's, or the same rows.
+        assert links.time is not None
+        hashes = links.group_hashes[links.group]
+        is_same_group = np.isin(history.group, hashes)
+        is_earlier = history.time < np.fmin.reduce(links.time, initial=np.inf)
+        if links.past_only:  # the table's later rows may not even move the coefficients
+            learned = np.vstack([np.full_like(cells, np.nan), history.values[is_same_group]])
+            cells = np.vstack([cells, np.where(is_earlier[:, None], history.values, np.nan)[is_same_group]])
+            joined = _joined_links(links, hashes, history, is_same_group)
+            return Smoother.of(cells, Grid.long(joined, len(self.columns)), True, learned)
+        used = is_same_group & is_earlier
+        if grid := Grid.long(_joined_links(links, hashes, history, used), len(self.columns)):
+            return Smoother.of(np.vstack([cells, history.values[used]]), grid, False)
+        return Smoother.of(cells, Grid.long(links, len(self.columns)), False)  # the history is too long ago
+
+
+def _grid(cells: FloatArray, links: Links | None, is_wide_panel: bool) -> Grid | None:
+    if is_wide_panel:
+        return Grid.wide(*cells.shape)
+    return Grid.long(links, cells.shape[1]) if links and links.time is not None else None
+
+
+def _joined_links(links: Links, hashes: IntArray, history: History, used: BoolArray) -> Links:
+    assert links.time is not None
+    group = np.unique(np.r_[hashes, history.group[used]], return_inverse=True)[1]
+    return Links(group, np.r_[links.time, history.time[used]])
+
+
+@dataclass(frozen=True)
+class SeriesPredictor:
+    """Wraps an engine's predictor for the table `values`, and blends the series model into its forecasts."""
 
     predictor: Predictor
+    model: SeriesModel
     values: FloatArray
-    links: Links
-    circles: Mapping[int, tuple[float, ...]]  # by index
+    links: Links | None
+
+    @cached_property
+    def smoother(self) -> Smoother | None:
+        return self.model.smoother(self.values, self.links)
+
+    @property
+    def columns(self) -> list[int]:
+        """The columns whose forecasts it blends."""
+        return list(self.model.terms) if self.smoother else []
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
-        forecasts = self.predictor.forecast(rows, wanted).items()
-        return {
-            index: self._interpolate_if_circular(each, rows[wanted[:, index]], index)
-            for index, each in forecasts
-        }
+        forecasts = self.predictor.forecast(rows, wanted)
+        for column in forecasts.keys() & self.model.terms.keys():
+            if self.smoother:
+                quantiles = self.smoother.quantiles(rows[wanted[:, column]], self.model.columns.index(column))
+                forecasts[column] = _blended(forecasts[column], quantiles, self.model.terms[column])
+        return forecasts
 
     def predict_masked(self, rows: IntArray, column: int) -> Forecast:
-        return self._interpolate_if_circular(self.predictor.predict_masked(rows, column), rows, column)
+        forecast = self.predictor.predict_masked(rows, column)
+        if column not in self.model.terms or not self.smoother:
+            return forecast
+        quantiles = self.smoother.masked_quantiles(rows, self.model.columns.index(column))
+        return _blended(forecast, quantiles, self.model.terms[column])
 
-    def with_data(self, values: FloatArray) -> "CircularPredictor":
-        links = self.links.repeated(len(values) // len(self.values))
-        return CircularPredictor(self.predictor.with_data(values), values, links, self.circles)
+    def with_data(self, values: FloatArray) -> Predictor:
+        """Return the engine's own predictor, since the series are drawn before any other blank."""
+        return self.predictor.with_data(values)
 
-    def _interpolate_if_circular(self, forecast: Forecast, rows: IntArray, index: int) -> Forecast:
-        circle = self.circles.get(index)
-        return (
-            around_circle(forecast, self.values[:, index], rows, self.links, *circle) if circle else forecast
-        )
+    def draw_levels(self, column: int, rows: IntArray, copies: int, rng: np.random.Generator) -> FloatArray:
+        """Return (copies, cells) uniform levels, which are joint along each gap and across the columns."""
+        assert self.smoother
+        return self.smoother.draw_levels(rows, self.model.columns.index(column), copies, rng)
 
 
-def around_circle(
-    forecast: Forecast, values: FloatArray, rows: IntArray, links: Links, start: float, length: float
-) -> Forecast:
-    """Interpolate an angle between its neighbours, with the spread that observed cells have about theirs.
+def with_series(
+    predictor: Predictor,
+    model: SeriesModel | None,
+    values: FloatArray,
+    links: Links | None,
+    excluded: Exclusions,
+) -> Predictor:
+    """Wrap a predictor. A column that any other may not use is kept out of the series altogether."""
+    if model is None:
+        return predictor
+    barred = [other for others in excluded.values() for other in others]
+    terms = {column: each for column, each in model.terms.items() if column not in barred}
+    return SeriesPredictor(predictor, replace(model, terms=terms), hide_columns(values, tuple(barred)), links)
 
-    A cell with no neighbour keeps its `forecast`.
-    """
-    assert links.time is not None
-    sides = [each[:, 0] for each in links.nearest(~np.isnan(values[:, None]))]
-    sides[1] = np.full_like(sides[1], -1) if links.past_only else sides[1]
-    before, after = (np.where(side < 0, np.nan, values[side]) for side in sides)
-    since, until = (
-        np.where(side < 0, np.inf, np.abs(links.time[side] - links.time) + 1e-9) for side in sides
+
+def fit_series(
+    schema: Schema,
+    training: Training,
+    held_out: Mapping[int, ValidationCells],
+    forecasts: Mapping[int, Forecast],
+    finds_links: bool,
+    keeps_rows: bool,
+) -> tuple[SeriesModel | None, dict[int, Forecast]]:
+    """Return the series model if it improves some column's held-out forecasts, and those forecasts."""
+    links = training.links
+    columns, is_wide_panel = _series_columns(schema, training, finds_links)
+    grid = _grid(training.values[:, columns], links, is_wide_panel) if forecasts.keys() & columns else None
+    engine = {
+        column: forecasts[column].quantiles(LEVELS) for column in columns if grid and column in forecasts
+    }
+    series = _held_out_quantiles(training, columns, grid, held_out, engine) if grid else {}
+
+    scored = {j: _ScoredCells.of(engine[j], series[j], training.values[:, j], held_out[j]) for j in series}
+    scored = {column: cells for column, cells in scored.items() if len(cells.weight)}
+    shared = _fit_terms(list(scored.values()), PRIOR_TERMS)
+    terms = {
+        column: shared if is_wide_panel else _fit_terms([cells], shared) for column, cells in scored.items()
+    }
+    gains = {column: 1 - cells.loss(terms[column]) / cells.loss(None) for column, cells in scored.items()}
+    if is_wide_panel and gains:  # its columns are one measure, and each has few cells
+        gains = dict.fromkeys(engine, float(np.mean(list(gains.values()))))
+    terms = {column: terms.get(column, shared) for column, gain in gains.items() if gain > MIN_GAIN}
+    if not terms:
+        return None, {}
+
+    history = None
+    if (
+        links
+        and keeps_rows
+        and not is_wide_panel
+        and POSITION_KEY_NAMES.keys().isdisjoint([*schema.keys.time, *schema.keys.group])
+    ):
+        assert links.time is not None
+        latest = links.time.argsort(kind="stable")[: (~np.isnan(links.time)).sum()][
+            -MAX_HISTORY_CELLS // len(columns) :
+        ]
+        values = training.values[np.ix_(latest, columns)]
+        history = History(values, links.time[latest], links.group_hashes[links.group[latest]])
+    if links and links.past_only and not history:
+        return None, {}
+    blended = {column: _blended(forecasts[column], series[column], each) for column, each in terms.items()}
+    return SeriesModel(tuple(columns), is_wide_panel, terms, history), blended
+
+
+def _series_columns(schema: Schema, training: Training, finds_links: bool) -> tuple[list[int], bool]:
+    """Return the columns of numbers that may be series, and whether they are the times of a wide panel."""
+    barred = {other for others in training.excluded.values() for other in others}
+    is_number = np.array(
+        [
+            column.kind is not Kind.DATE
+            and not (column.variable.labels or column.per_group or column.circle or column.outside)
+            and column.name not in (*schema.keys.time, *schema.keys.group)
+            and index not in barred
+            for index, column in enumerate(schema.engine_columns)
+        ]
     )
-    with np.errstate(all="ignore"):
-        between = before + _shortest_turn(after - before, length) * since / (since + until)
-        centre = np.where(np.isnan(before), after, np.where(np.isnan(after), before, between))
-        spread = np.sqrt(1 / (1 / since + 1 / until))  # as in a random walk
-        misses = _shortest_turn(values - centre, length) / spread
-    if (~np.isnan(misses)).sum() < MIN_STEPS:
-        return forecast
-    with np.errstate(invalid="ignore"):
-        atoms = (
-            centre[rows, None] + spread[rows, None] * np.nanquantile(misses, QUANTILE_LEVELS) - start
-        ) % length + start
-    own = np.column_stack([forecast.quantile(level) for level in QUANTILE_LEVELS])
-    return Forecast.of(np.where(np.isnan(atoms), own, atoms), np.ones((1, len(QUANTILE_LEVELS))))
+    has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time)
+    may_link_rows = finds_links and not has_time and not schema.keys.past_only
+    if may_link_rows and (panel := find_panel_columns(training.values, is_number)):
+        return panel, True
+    numbers = np.flatnonzero(is_number).tolist()
+    inputs = [index for index in numbers if not training.variables[index].predicted]
+    return [index for index in numbers if index not in inputs[MAX_INPUT_COLUMNS:]], False
 
 
-def _neighbouring_values(values: FloatArray, links: Links) -> list[FloatArray]:
-    """Return the nearest observed value before each cell, and after it."""
-    return [
-        np.where(rows[:, 0] < 0, np.nan, values[rows[:, 0]])
-        for rows in links.nearest(~np.isnan(values[:, None]))
-    ]
+def _held_out_quantiles(
+    training: Training,
+    columns: list[int],
+    grid: Grid,
+    held_out: Mapping[int, ValidationCells],
+    engine: Mapping[int, FloatArray],
+) -> dict[int, FloatArray]:
+    """Forecast each member's held-out cells from a fit without them. Return nothing if that is hopeless."""
+    cells, member_of = training.values[:, columns], training.held_out_by[:, columns]
+    past_only = bool(training.links and training.links.past_only)
+    quantiles = {column: np.full_like(each, np.nan) for column, each in engine.items()}
+    go_together = any((held_out[column].hidden[:, columns].sum(axis=1) > 1).any() for column in engine)
+    passes = min(MAX_PASSES, len(engine)) if go_together else 1
+    for turn, member in enumerate(np.unique(member_of[member_of != NOT_HELD_OUT])):
+        learned = grid.lay_out(np.where(member_of == member, np.nan, cells))
+        model = Autoregression.fit(learned, grid.measure, grid.group, past_only)
+        for first in range(passes):
+            own = {
+                j: training.held_out_by[held_out[j].rows, j] == member for j in list(engine)[first::passes]
+            }
+            hidden = np.zeros(cells.shape, bool)
+            for column, is_own in own.items():
+                hidden[held_out[column].rows[is_own]] |= held_out[column].hidden[is_own][:, columns]
+            smoother = Smoother(model, grid, np.where(hidden, np.nan, cells))
+            for column, is_own in own.items():
+                quantiles[column][is_own] = smoother.quantiles(
+                    held_out[column].rows[is_own], columns.index(column)
+                )
+        if turn == 0 and not any(
+            _is_promising(engine[j], quantiles[j], training.values[held_out[j].rows, j]) for j in engine
+        ):
+            return {}
+    return quantiles
 
 
-def _shortest_turn(turn: FloatArray, length: float) -> FloatArray:
-    return (turn + length / 2) % length - length / 2
+def _is_promising(engine: FloatArray, series: FloatArray, truth: FloatArray) -> bool:
+    medians = np.array([engine[:, len(LEVELS) // 2], series[:, len(LEVELS) // 2]])
+    engine_error, series_error = np.abs(medians / 2 - truth / 2)[:, ~np.isnan(medians[1])].sum(axis=1)
+    return bool(series_error < MAX_FIRST_LOSS_RATIO * engine_error)
 
 
-def _is_circular(
-    values: FloatArray, before: FloatArray, after: FloatArray, start: float, length: float
-) -> bool:
-    low, high = np.nanmin(values), np.nanmax(values)
-    if not (start <= low <= start + 0.1 * length and start + 0.9 * length <= high <= start + length):
-        return False
-    if length % 1 and not (values % 1 > 0).any():  # weekdays from 0 to 6 are no radians
-        return False
-    known = ~np.isnan(values + before + after)
-    values, before, after = values[known], before[known], after[known]
-    # A few spikes, or a quantity that is often at its least and its most, would pass for wrapping too.
-    crossings = (np.abs(values - before) > 0.75 * length).sum()
-    at_ends = min((values == start).sum(), (values == start + length).sum())
-    if crossings < MIN_WRAPAROUNDS or at_ends > MAX_SHARE_AT_ENDS * len(values):
-        return False
-    plain = np.abs(_shortest_turn(values - (before + after) / 2, length)).sum()
-    wrapped = np.abs(
-        _shortest_turn(values - before - _shortest_turn(after - before, length) / 2, length)
-    ).sum()
-    return bool(known.sum() >= MIN_STEPS and wrapped < (1 - MIN_CIRCULAR_GAIN) * plain)
+@dataclass(frozen=True)
+class _ScoredCells:
+    """Some held-out cells of one column that both models forecast. Quantiles are less the truth."""
+
+    engine: FloatArray  # (cells, SCORED_LEVELS)
+    series: FloatArray
+    weight: FloatArray  # which sums to the number of independent cells
+
+    @classmethod
+    def of(cls, engine: FloatArray, series: FloatArray, column: FloatArray, cells: ValidationCells) -> Self:
+        block = cells.block[cells.rows]
+        weight = cells.weight / np.sqrt(np.bincount(block)[block])
+        used = np.flatnonzero(~np.isnan(series[:, 0]))
+        used = used[:: 1 + len(used) // MAX_SCORED_CELLS]
+        truth = column[cells.rows[used], None]
+        engine, series = (each[np.ix_(used, SCORED_LEVELS)] / 2 - truth / 2 for each in (engine, series))
+        unit = max(np.abs([engine, series]).max(initial=0), np.finfo(float).tiny)
+        return cls(engine / unit, series / unit, weight[used])
+
+    def loss(self, terms: FloatArray | None) -> float:
+        """Return the pinball loss of the blend, or of the engine alone."""
+        above = self.engine if terms is None else _blend(self.engine, self.series, terms, slice(None))
+        losses = above * ((above > 0) - LEVELS[SCORED_LEVELS])
+        return float(self.weight @ losses.sum(axis=1)) + 1e-30
+
+
+def _fit_terms(columns: Sequence[_ScoredCells], prior: FloatArray) -> FloatArray:
+    """Return the posterior mode, taking each column's losses as those of Laplace errors."""
+
+    def cost(terms: FloatArray) -> float:
+        fit = sum(cells.weight.sum() * np.log(cells.loss(terms)) for cells in columns)
+        return float(fit + np.square((terms - prior) / PRIOR_DEVIATIONS).sum() / 2)
+
+    return np.asarray(
+        scipy.optimize.minimize(cost, prior, method="L-BFGS-B", options={"maxiter": 15, "eps": 1e-4}).x
+    )
+
+
+def _blend(engine: FloatArray, series: FloatArray, terms: FloatArray, scored: IntArray | slice) -> FloatArray:
+    """Average two sets of quantiles. In each cell the narrower weighs more, as a short gap's is."""
+    engine_width, series_width = (np.ptp(each[:, scored][:, 1:-1] / 2, axis=1) for each in (engine, series))
+    floor = 0.01 * np.maximum(engine_width, series_width) + np.finfo(float).tiny
+    log_ratio = np.log(engine_width + floor) - np.log(series_width + floor)
+    weight = scipy.special.expit(terms[0] + terms[1] * log_ratio)[:, None]
+    median = series[:, [series.shape[1] // 2]]
+    return np.asarray(weight * (median + np.exp(terms[2]) * (series - median)) + (1 - weight) * engine)
+
+
+def _blended(engine: Forecast, series: FloatArray, terms: FloatArray) -> Forecast:
+    own = engine.quantiles(LEVELS)
+    with np.errstate(over="ignore", invalid="ignore"):
+        blend = _blend(own, series, terms, SCORED_LEVELS)
+    values = np.where(np.isfinite(blend).all(axis=1, keepdims=True), blend, own)
+    return Forecast(np.sort(values), np.broadcast_to(LEVEL_WEIGHTS, values.shape))

@@ -77,7 +77,9 @@ class Transform:
 def _step_likelihood(values: FloatArray, power: float) -> float:
     steps = np.abs(np.diff(scipy.special.boxcox(values, power), axis=0))
     log_slopes = (power - 1) * (np.log(values[1:]) + np.log(values[:-1])) / 2
-    return float(np.nansum(log_slopes) - (~np.isnan(steps)).sum(axis=0) @ np.log(column_means(steps) + 1e-300))
+    return float(
+        np.nansum(log_slopes) - (~np.isnan(steps)).sum(axis=0) @ np.log(column_means(steps) + 1e-300)
+    )
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,9 @@ def _choose_terms(
         lags += RELATED_LAGS
         sources += [other if lag else np.where(rank[other] < rank, other, -1) for lag in RELATED_LAGS]
     source = np.column_stack(sources)
-    return Equations(way * np.array(lags), source, np.zeros(source.shape), np.zeros(len(index)), np.ones(z.shape))
+    return Equations(
+        way * np.array(lags), source, np.zeros(source.shape), np.zeros(len(index)), np.ones(z.shape)
+    )
 
 
 def _related_measures(steps: FloatArray, measure: IntArray, group: IntArray) -> list[IntArray]:
@@ -243,7 +247,10 @@ def _volatility(errors: FloatArray, periods: tuple[int, ...]) -> FloatArray:
     scale = np.broadcast_to((np.nansum(size, axis=0) + overall) / (is_known.sum(axis=0) + 1), size.shape)
     for period in periods[:2]:
         total, count = phase_totals(size / scale, period)
-        scale = scale * ((total + PHASE_PSEUDO_COUNT) / (count + PHASE_PSEUDO_COUNT))[np.arange(len(size)) % period]
+        scale = (
+            scale
+            * ((total + PHASE_PSEUDO_COUNT) / (count + PHASE_PSEUDO_COUNT))[np.arange(len(size)) % period]
+        )
     total, count = (
         scipy.ndimage.uniform_filter1d(each, VOLATILITY_WINDOW, axis=0)
         for each in (np.nan_to_num(size / scale), is_known * 1.0)

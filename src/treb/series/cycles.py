@@ -102,7 +102,9 @@ def _next_period(steps: FloatArray, found: list[int]) -> int:
 
 def _explained_by_phase(steps: FloatArray, period: int) -> float:
     """Return the correlation between steps of the same phase, or 0 if chance could explain it."""
-    (total, count), (squares, _), (fourths, _) = (phase_totals(each, period) for each in (steps, steps**2, (steps**2) ** 2))
+    (total, count), (squares, _), (fourths, _) = (
+        phase_totals(each, period) for each in (steps, steps**2, (steps**2) ** 2)
+    )
     products = (total**2 - squares).sum(axis=0)
     z = products / np.sqrt(2 * (squares**2 - fourths).sum(axis=0).clip(min=1e-12))
     if z.max() < MIN_CYCLE_Z + np.log(len(z)) / 2:

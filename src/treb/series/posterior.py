@@ -62,9 +62,13 @@ class Equations:
         return matrix[used], -(self.errors(np.where(unknown, 0, z)).T.ravel() * weight)[used]
 
 
-def stack_equations(equations: Sequence[Equations], unknown: BoolArray, z: FloatArray) -> tuple[Any, FloatArray]:
+def stack_equations(
+    equations: Sequence[Equations], unknown: BoolArray, z: FloatArray
+) -> tuple[Any, FloatArray]:
     """Give the two directions half the weight each. A lone one looks only back, so that no later cell counts."""
-    matrices, targets = zip(*(each.in_cells(unknown, z, len(equations) == 1) for each in equations), strict=True)
+    matrices, targets = zip(
+        *(each.in_cells(unknown, z, len(equations) == 1) for each in equations), strict=True
+    )
     share = len(equations) ** -0.5
     return scipy.sparse.vstack(matrices, "csr") * share, np.concatenate(targets) * share
 
@@ -93,9 +97,21 @@ class Posterior:
         """Return joint draws of the blanks' distances from their means, as (blanks, count)."""
         return self._solve(rng.standard_normal((len(self.target), count)), NOISE_TOLERANCE)
 
+    def deviation(self, batches: int, count: int) -> FloatArray:
+        """Estimate each blank's standard deviation. The part that is left given all the others is exact."""
+        rng, diagonal, squares = np.random.default_rng(0), self.precision.diagonal(), 0
+        for _ in range(batches):
+            noise = self.noise(count, rng)
+            squares += np.square(noise - self.precision @ noise / diagonal[:, None]).mean(axis=1) / batches
+        return np.asarray(np.sqrt(1 / diagonal + squares))
+
     def _solve(self, targets: FloatArray, tolerance: float) -> FloatArray:
         residual = self.matrix.T @ targets
-        solution, direction, size = np.zeros_like(residual), np.zeros_like(residual), np.ones(targets.shape[1])
+        solution, direction, size = (
+            np.zeros_like(residual),
+            np.zeros_like(residual),
+            np.ones(targets.shape[1]),
+        )
         for _ in range(MAX_ITERATIONS):
             step = self._factor.solve(residual)
             size, previous = np.einsum("ij,ij->j", residual, step), size

@@ -1,5 +1,6 @@
 """The `group` and `time` columns: how they link rows, and which rows they show to be absent."""
 
+import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,7 @@ from treb.table.identifiers import personal_details
 from treb.table.kinds import infer_column
 from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.tables import INDEX
-from treb.table.values import DAY, Family
+from treb.table.values import DAY, Family, label_text
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.statistics import MIN_CONFIRMATIONS, match_probability
 from treb.util.wording import counted
@@ -115,7 +116,22 @@ def row_links(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Lin
     times = [
         encode_column(column, cells[column.name]) for column in schema.columns if column.name in keys.time
     ]
-    return Links(group, np.sum(times, axis=0) if times else None, keys.past_only)
+    if not times:
+        return Links(group, None, keys.past_only)
+    return Links(group, np.sum(times, axis=0), keys.past_only, _group_hashes(cells, keys.group, group))
+
+
+def _group_hashes(cells: Mapping[Hashable, Cells], names: Sequence[Hashable], group: IntArray) -> IntArray:
+    """Hash each group's key. A blank key is its row's number, so that it joins no other group."""
+    hashes = []
+    for row in np.unique(group, return_index=True)[1].tolist():
+        parts = [
+            cells[name].distinct[cells[name].index[row]] if cells[name].observed[row] else row
+            for name in names
+        ]
+        digest = hashlib.blake2b(repr([label_text(part) for part in parts]).encode(), digest_size=7).digest()
+        hashes.append(int.from_bytes(digest))
+    return np.array(hashes, np.int64)
 
 
 def with_group_constants(schema: Schema, cells: Mapping[Hashable, Cells], links: Links) -> Schema:

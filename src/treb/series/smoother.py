@@ -1,0 +1,118 @@
+"""The series model applied to one table: forecasts of its cells, and joint draws of its blanks."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import scipy
+
+from treb.engines.forecast import LEVELS
+from treb.series.autoregression import Autoregression
+from treb.series.grid import Grid
+from treb.series.posterior import Posterior, stack_equations
+from treb.util.arrays import FloatArray, IntArray
+
+TAIL_DEGREES_OF_FREEDOM = 8
+# The variances are measured on draws, of which a large system gets fewer.
+MIN_DRAWS, MAX_DRAWS, DRAWS_TIMES_ENTRIES, DRAWS_AT_ONCE = 24, 192, 4e7, 24
+MIN_OBSERVED = 3  # cells, for a series to be forecast
+MAX_OVERSHOOT = 1.0  # no forecast is farther outside its series' range than this many times that range
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """Cells are asked for by their rows and their column of `cells`. A forecast is NaN where there is none."""
+
+    model: Autoregression
+    grid: Grid
+    cells: FloatArray  # (rows, columns)
+    _scores: dict[int, FloatArray] = field(default_factory=dict)  # the joint draws, by their number
+
+    @classmethod
+    def of(
+        cls, cells: FloatArray, grid: Grid | None, past_only: bool, learned: FloatArray | None = None
+    ) -> Self | None:
+        """Fit to the cells, or to other values of them. Without a grid there is nothing to fit."""
+        if grid is None:
+            return None
+        values = grid.lay_out(cells if learned is None else learned)
+        return cls(Autoregression.fit(values, grid.measure, grid.group, past_only), grid, cells)
+
+    def quantiles(self, rows: IntArray, column: int) -> FloatArray:
+        """Return (cells, LEVELS) for some blanks."""
+        return self._quantiles(rows, column, self._mean, self._deviation)
+
+    def masked_quantiles(self, rows: IntArray, column: int) -> FloatArray:
+        """Forecast each cell as though it alone were hidden, with the blanks around it at their means."""
+        is_blank = np.isnan(self._z)
+        asked = np.zeros_like(is_blank)
+        asked[self.grid.time[rows, column], self.grid.series[rows, column]] = True
+        mean, deviation = np.where(is_blank, self._mean, self._z), self._deviation.copy()
+        asked &= ~is_blank
+        matrix, target = stack_equations(self.model.equations, asked, mean)
+        # Looking only back, a cell has just its own equation, whose entry for it is 1 over the volatility.
+        own = (
+            matrix
+            if len(self.model.equations) > 1
+            else matrix.multiply(matrix == 1 / self.model.equations[0].volatility[asked])
+        )
+        precision = own.power(2).sum(axis=0) + 1e-12
+        mean[asked] += own.T @ (target - matrix @ mean[asked]) / precision
+        deviation[asked] = precision**-0.5
+        return self._quantiles(rows, column, mean, deviation)
+
+    def draw_levels(self, rows: IntArray, column: int, copies: int, rng: np.random.Generator) -> FloatArray:
+        """Return (copies, cells) uniform levels. Every call with as many copies reads the same joint draws."""
+        is_blank = np.isnan(self._z)
+        if copies not in self._scores and is_blank.any():
+            self._scores[copies] = self._posterior.noise(copies, rng) / self._deviation[is_blank, None]
+        place = self.grid.time[rows, column], self.grid.series[rows, column]
+        scores, is_joint = rng.standard_normal((len(rows), copies)), is_blank[place] & (place[0] >= 0)
+        if is_joint.any():
+            number = is_blank.cumsum().reshape(is_blank.shape) - 1
+            scores[is_joint] = self._scores[copies][number[place][is_joint]]
+        return np.asarray(scipy.special.ndtr(scores.T))
+
+    @cached_property
+    def _z(self) -> FloatArray:
+        return self.model.residuals(self.grid.lay_out(self.cells))
+
+    @cached_property
+    def _posterior(self) -> Posterior:
+        return Posterior(self.model.equations, self._z, self.model.group)
+
+    @cached_property
+    def _mean(self) -> FloatArray:
+        mean, is_blank = np.full_like(self._z, np.nan), np.isnan(self._z)
+        if is_blank.any():
+            mean[is_blank] = self._posterior.mean()
+        return mean
+
+    @cached_property
+    def _deviation(self) -> FloatArray:
+        deviation, is_blank = np.full_like(self._z, np.nan), np.isnan(self._z)
+        if is_blank.any():
+            draws = np.clip(DRAWS_TIMES_ENTRIES / self._posterior.matrix.nnz, MIN_DRAWS, MAX_DRAWS)
+            deviation[is_blank] = self._posterior.deviation(int(draws) // DRAWS_AT_ONCE, DRAWS_AT_ONCE)
+        return deviation
+
+    @cached_property
+    def _limits(self) -> FloatArray:
+        """(2, series): how far a mean may go, or NaN for a series that is too short."""
+        z = self._z + self.model.season
+        low, high = np.fmin.reduce(z), np.fmax.reduce(z)
+        margin = np.where((~np.isnan(z)).sum(axis=0) >= MIN_OBSERVED, MAX_OVERSHOOT * (high - low), np.nan)
+        return np.array([low - margin, high + margin])
+
+    def _quantiles(self, rows: IntArray, column: int, mean: FloatArray, deviation: FloatArray) -> FloatArray:
+        time, series = self.grid.time[rows, column], self.grid.series[rows, column]
+        centre, (low, high) = (mean[time, series] + self.model.season[time, series]), self._limits[:, series]
+        centre = np.where((time >= 0) & (low <= centre) & (centre <= high), centre, np.nan)
+        freedom = TAIL_DEGREES_OF_FREEDOM
+        shape = scipy.special.stdtrit(freedom, LEVELS) * np.sqrt((freedom - 2) / freedom)
+        with np.errstate(over="ignore"):
+            values = self.model.transform.backward(
+                centre[:, None] + deviation[time, series, None] * shape, series
+            )
+        return np.where(np.isfinite(values).all(axis=1, keepdims=True), values, np.nan)
