@@ -11,8 +11,8 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 TINY = np.finfo(float).tiny
 MIN_DECILE_RATIO = 40  # of the last decile to the first
 
-# A number's forecast is usually its quantiles at the middles of these slices of probability, which are thin in
-# the tails so that the mean feels rare huge values. Their count is odd, so that one of them is the median.
+# A number's forecast is usually its quantiles at the middles of these slices of probability, which are thin
+# in the tails so that the mean feels rare huge values. Their count is odd, so that one is the median.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 128))) / 2
 LEVELS, LEVEL_WEIGHTS = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
 

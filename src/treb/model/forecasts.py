@@ -26,7 +26,7 @@ Forecasts = Iterator[tuple[int, IntArray, Forecast]]
 def model_predictor(
     model: FittedModel, table: FloatArray, links: Links | None, excluded: Exclusions, for_draws: bool = False
 ) -> Predictor:
-    """Wrap the engine's predictor with extrapolation, angles, the excluded predictors and the series model."""
+    """Wrap the engine's predictor with extrapolation, angles, excluded predictors and the series model."""
     columns = enumerate(model.schema.engine_columns)
     circles = {index: column.circle for index, column in columns if column.circle}
 

@@ -18,6 +18,7 @@ from treb.engines.links import Links
 from treb.engines.missingness import ValidationCells
 from treb.engines.protocol import NOT_HELD_OUT, Exclusions, Predictor, Training
 from treb.series.autoregression import Autoregression
+from treb.series.cycles import has_dynamics
 from treb.series.grid import Grid, find_panel_columns
 from treb.series.smoother import Smoother
 from treb.table.keys import POSITION_KEY_NAMES
@@ -159,6 +160,8 @@ def fit_series(
     links = training.links
     columns, is_wide_panel = _series_columns(schema, training, finds_links)
     grid = _grid(training.values[:, columns], links, is_wide_panel) if forecasts.keys() & columns else None
+    if grid and not is_wide_panel and not has_dynamics(grid.lay_out(training.values[:, columns])):
+        return None, {}
     engine = {
         column: forecasts[column].quantiles(LEVELS) for column in columns if grid and column in forecasts
     }
@@ -166,12 +169,14 @@ def fit_series(
 
     scored = {j: _ScoredCells.of(engine[j], series[j], training.values[:, j], held_out[j]) for j in series}
     scored = {column: cells for column, cells in scored.items() if len(cells.weight)}
+    if not scored:
+        return None, {}
     shared = _fit_terms(list(scored.values()), PRIOR_TERMS)
     terms = {
         column: shared if is_wide_panel else _fit_terms([cells], shared) for column, cells in scored.items()
     }
     gains = {column: 1 - cells.loss(terms[column]) / cells.loss(None) for column, cells in scored.items()}
-    if is_wide_panel and gains:  # its columns are one measure, and each has few cells
+    if is_wide_panel:  # its columns are one measure, and each has few cells
         gains = dict.fromkeys(engine, float(np.mean(list(gains.values()))))
     terms = {column: terms.get(column, shared) for column, gain in gains.items() if gain > MIN_GAIN}
     if not terms:
@@ -188,7 +193,7 @@ def fit_series(
         latest = links.time.argsort(kind="stable")[: (~np.isnan(links.time)).sum()][
             -MAX_HISTORY_CELLS // len(columns) :
         ]
-        values = training.values[np.ix_(latest, columns)]
+        values = training.values[latest][:, columns]
         history = History(values, links.time[latest], links.group_hashes[links.group[latest]])
     if links and links.past_only and not history:
         return None, {}

@@ -15,7 +15,7 @@ import scipy
 
 from treb.series.cycles import column_means, find_periods, interpolate, phase_totals, profile
 from treb.series.posterior import Equations, Posterior
-from treb.util.arrays import FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 # The terms of a regression
 SHORT_LAGS, LONGER_LAGS = (1, 2, 3), (4, 6, 9, 14)
@@ -71,7 +71,8 @@ class Transform:
         power, shift, centre, unit = (each[series, None] for each in vars(self).values())
         bent = z * unit + centre
         lowest = np.where(power == 0.5, -2, -np.inf)  # the transform of 0
-        return np.where(power == 1, bent, scipy.special.inv_boxcox(np.maximum(bent, lowest), power) - shift)
+        values = scipy.special.inv_boxcox(np.maximum(bent, lowest), power) - shift
+        return np.asarray(np.where(power == 1, bent, values))
 
 
 def _step_likelihood(values: FloatArray, power: float) -> float:
@@ -96,14 +97,15 @@ class Autoregression:
     @classmethod
     def fit(cls, values: FloatArray, measure: IntArray, group: IntArray, past_only: bool) -> Self:
         transform = Transform.fit(values, measure)
-        averaged = np.unique(measure) if group.max() + 1 >= MIN_GROUPS_TO_AVERAGE and not past_only else []
+        has_averages = group.max() + 1 >= MIN_GROUPS_TO_AVERAGE and not past_only
+        averaged = np.unique(measure) if has_averages else measure[:0]
         averages = (measure[:, None] == averaged) / (group.max() + 1)
         measure, group = np.r_[measure, averaged].astype(int), np.r_[group, [-1] * len(averaged)].astype(int)
         z = _with_averages(transform.forward(values), averages)
         blank, rng = np.isnan(z), np.random.default_rng(0)
 
         # Among many groups their averages show the cycles best, and soonest.
-        periods = find_periods(z[-MAX_FITTED_TIMES:, group < 0 if len(averaged) else slice(None)])
+        periods = find_periods(z[-MAX_FITTED_TIMES:, group < 0 if has_averages else slice(None)])
         season = np.zeros_like(z)
         for _ in range(SWEEPS):
             filled = interpolate(z - season) + season
@@ -180,7 +182,7 @@ def _related_measures(steps: FloatArray, measure: IntArray, group: IntArray) -> 
 
 
 def _related_groups(steps: FloatArray, measure: IntArray, group: IntArray, rank: IntArray) -> list[IntArray]:
-    """Return each series' average, and the earlier series of its measure whose steps are most like its own."""
+    """Return each series' average, and the earlier series of its measure whose steps are most alike."""
     related = np.full((1 + MAX_RELATED_GROUPS, len(measure)), -1)
     for each in range(measure.max() + 1):
         own = np.flatnonzero((measure == each) & (group >= 0))
@@ -197,7 +199,7 @@ def _related_groups(steps: FloatArray, measure: IntArray, group: IntArray, rank:
 
 
 def _refit(
-    equations: Equations, z: FloatArray, blank: FloatArray, measure: IntArray, periods: tuple[int, ...]
+    equations: Equations, z: FloatArray, blank: BoolArray, measure: IntArray, periods: tuple[int, ...]
 ) -> Equations:
     """Fit the coefficients and the volatility in turn, to the observed cells of a completed grid."""
     times = equations.times(len(z))

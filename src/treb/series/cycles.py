@@ -17,6 +17,7 @@ MIN_EXPLAINED = 0.01  # of the steps' variance
 # as a day does beside its week.
 MIN_SHARE_OF_BEST, MIN_FIRST_SHARE_OF_BEST = 0.8, 0.5
 MAX_STEP = 6.0  # in mean steps, so that a few spikes make no cycle
+FAR_LAG, MIN_SMOOTH_SHARE = 7, 0.05  # of the series, that differ clearly less at one step than at so many
 BACKGROUND_FREQUENCIES = 101  # around a line of the spectrum
 PROFILE_SHRINKAGE = 2.5  # a harmonic is dropped if its power is under this many times its sampling variance
 
@@ -34,6 +35,13 @@ def find_periods(values: FloatArray) -> tuple[int, ...]:
         periods.append(period)
         values = values - profile(interpolate(values), period)[np.arange(len(values)) % period]
     return tuple(periods)
+
+
+def has_dynamics(values: FloatArray) -> bool:
+    """Return whether cells grow less alike over time, or repeat. Rows sorted by a label do neither."""
+    near, far = (column_means(np.abs(values[lag:] / 2 - values[:-lag] / 2)) for lag in (1, FAR_LAG))
+    is_smooth = np.log((near + 1e-300) / (far + 1e-300)) < -MIN_CYCLE_Z / np.sqrt(len(values) + 400)
+    return bool(is_smooth.mean() > MIN_SMOOTH_SHARE or find_periods(values))
 
 
 def column_means(values: FloatArray) -> FloatArray:

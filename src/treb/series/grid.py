@@ -101,7 +101,7 @@ def _grid_times(links: Links) -> IntArray | None:
         return None
     steps = np.round(elapsed).astype(np.int64)
 
-    has_row = (np.bincount(steps) > 0)[:, None] * 1.0
+    has_row = (np.bincount(steps) > 0)[:, None].astype(np.float64)
     is_open = np.ones(len(has_row), bool)
     for period in find_periods(has_row) if has_row.mean() < 1 - MAX_CLOSED_SHARE else ():
         total, count = phase_totals(has_row, period)

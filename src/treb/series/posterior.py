@@ -65,7 +65,7 @@ class Equations:
 def stack_equations(
     equations: Sequence[Equations], unknown: BoolArray, z: FloatArray
 ) -> tuple[Any, FloatArray]:
-    """Give the two directions half the weight each. A lone one looks only back, so that no later cell counts."""
+    """Give the two directions half the weight each. A lone one lets no later cell count."""
     matrices, targets = zip(
         *(each.in_cells(unknown, z, len(equations) == 1) for each in equations), strict=True
     )

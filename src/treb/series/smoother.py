@@ -22,7 +22,7 @@ MAX_OVERSHOOT = 1.0  # no forecast is farther outside its series' range than thi
 
 @dataclass(frozen=True)
 class Smoother:
-    """Cells are asked for by their rows and their column of `cells`. A forecast is NaN where there is none."""
+    """Cells are asked for by their rows and their column of `cells`. Where it cannot say, it gives NaN."""
 
     model: Autoregression
     grid: Grid
@@ -63,7 +63,7 @@ class Smoother:
         return self._quantiles(rows, column, mean, deviation)
 
     def draw_levels(self, rows: IntArray, column: int, copies: int, rng: np.random.Generator) -> FloatArray:
-        """Return (copies, cells) uniform levels. Every call with as many copies reads the same joint draws."""
+        """Return (copies, cells) uniform levels. Calls for as many copies read the same joint draws."""
         is_blank = np.isnan(self._z)
         if copies not in self._scores and is_blank.any():
             self._scores[copies] = self._posterior.noise(copies, rng) / self._deviation[is_blank, None]
