@@ -3,8 +3,11 @@
 import doctest
 import re
 import shlex
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
 import pyreadstat
@@ -61,7 +64,7 @@ def write_the_recipes_tables():
 
 
 @pytest.mark.filterwarnings("ignore::treb.TrebWarning")
-@pytest.mark.parametrize("title", RECIPES)
+@pytest.mark.parametrize("title", [title for title in RECIPES if title != "A database table"])
 def test_a_recipe(title, capsys):
     write_the_recipes_tables()
     blocks = re.findall(r"```(\w+)\n(.*?)```", RECIPES[title], re.DOTALL)
@@ -75,6 +78,21 @@ def test_a_recipe(title, capsys):
         for command in code.splitlines() if language == "sh" else ():
             result = CliRunner().invoke(app, shlex.split(command, comments=True)[1:])
             assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize(
+    ("block", "connect", "path"), [(0, duckdb.connect, "shop.duckdb"), (1, sqlite3.connect, "shop.sqlite")]
+)
+def test_the_recipe_for_a_database_writes_the_fills_back(block, connect, path):
+    truth = [(1001 + row, *[(2.5, "post"), (40.0, "freight")][row % 2]) for row in range(60)]
+    holed = [(1001, None, "post"), (1002, 40.0, None), *truth[2:]]
+    with closing(connect(path)) as db:
+        db.execute("CREATE TABLE orders (id INTEGER PRIMARY KEY, weight DOUBLE, carrier TEXT)")
+        db.executemany("INSERT INTO orders VALUES (?, ?, ?)", holed)
+        db.commit()
+    exec(re.findall(r"```python\n(.*?)```", RECIPES["A database table"], re.DOTALL)[block], {})
+    with closing(connect(path)) as db:
+        assert db.execute("SELECT * FROM orders ORDER BY id").fetchall() == truth
 
 
 @pytest.mark.parametrize("name", [name for name in treb.__all__ if not name.startswith("Treb")])

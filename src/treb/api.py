@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from treb.errors import TrebError, warn
-from treb.evaluation import DEFAULT_MAX_ROWS, DEFAULT_RATE, DEFAULT_TIME_BUDGET, Setup
+from treb.evaluation import Setup
 from treb.evaluation.results import Evaluation, as_table
 from treb.pipeline.datasets import chunks_to_frame
 from treb.pipeline.job import Job
@@ -85,12 +85,12 @@ def impute(
 def evaluate(
     table: Any,
     missing: str = "mcar",
-    rate: float = DEFAULT_RATE,
+    rate: float = Setup.rate,
     *,
     hide: Any = None,
     against: str | Iterable[str] | None = None,
-    time_budget: float = DEFAULT_TIME_BUDGET,
-    max_rows: int = DEFAULT_MAX_ROWS,
+    time_budget: float = Setup.time_budget,
+    max_rows: int = Setup.max_rows,
     report: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> Any:

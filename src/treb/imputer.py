@@ -19,12 +19,14 @@ from treb.model import fitting, notices, saving
 from treb.model.blanks import Blanks, plan_blanks
 from treb.model.draws import Tables, check_copies_fit, draw
 from treb.model.estimates import fill_blanks
-from treb.model.fills import FillCounts, Fills, cells_table, completed_table
+from treb.model.fills import FillCounts, Fills, completed_table
 from treb.pipeline.datasets import Purpose, open_frame
+from treb.pipeline.listing import cells_table
+from treb.pipeline.records import Records, open_new_rows
 from treb.settings import DEFAULT_LEVEL, SETTING_NAMES, Scenario, Settings, check_level
 from treb.table.keys import find_absent_rows
 from treb.table.schema import Number, Schema
-from treb.table.tables import Table, as_frame, make_rereadable, open_table
+from treb.table.tables import Table, as_frame, make_rereadable
 from treb.table.typed import read_new_rows
 from treb.util.notice import Notice, NoticeKind, warn_of
 
@@ -93,7 +95,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     device : "auto", "cpu", "cuda" or "cuda:N"
     random_state : int, a NumPy generator, or None for a fresh seed
     verbose : bool or "auto"
-        Whether to show a progress bar. "auto" shows one on a terminal.
+        Whether to show a progress bar. "auto" shows one on a terminal or in a notebook.
 
     Examples
     --------
@@ -174,11 +176,16 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         return self
 
     def transform(self, X: Any) -> Any:
-        """Return a copy of `X` with its blanks filled and its columns in fitted order, lazy if `X` is."""
+        """Return a copy of `X` with its blanks filled and its columns in fitted order, lazy if `X` is.
+
+        A dict is one row, and gives a dict. A list of dicts gives a list. A key that a row lacks is a blank.
+        """
         if is_dask_dataframe(X):
             return self._transform_lazily(X)
-        table = open_table(X)
+        table = open_new_rows(X, self.schema_)
         library = self._output_library()
+        if library and isinstance(table, Records):
+            raise TrebError("set_output does not apply to dicts. Set it back to 'default'.")
         # With `set_output`, scikit-learn names the columns by position, so none may be absent.
         blanks = self._plan_blanks(table, need_ignored=library is not None)
         fills = fill_blanks(blanks)
@@ -199,11 +206,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
 
         `how` is "deduced", "estimated" or "left", and `reason` says why. A number has `lower` and `upper`,
         between which the truth lies with probability `level`. A label has the `probability` that it is
-        right. With `time`, `gap` counts the blanks in a row that it is one of.
+        right. With `time`, `gap` counts the blanks in a row that it is one of. Last come the row's index,
+        identifiers, group and time, unless they identify a person.
         """
         level = check_level(level)
-        opened = open_table(table)
-        return cells_table([fill_blanks(self._plan_blanks(opened), level)], opened.library)
+        opened = open_new_rows(table, self.schema_)
+        return cells_table([(opened, fill_blanks(self._plan_blanks(opened), level))], opened.library)
 
     def draw(
         self,
@@ -227,7 +235,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         reference : dict, optional
             With {"arm": "control"}, every row's blanks are drawn as though it were in that arm.
         """
-        opened = open_table(table)
+        opened = open_new_rows(table, self.schema_)
         blanks = self._plan_blanks(opened)
         check_copies_fit(blanks, m, opened.library)
         draws = draw(blanks, m, Scenario(shift, shift_if, reference))
@@ -244,7 +252,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         """Return a page on the fills of `table` and how far to trust them, to show or to `save`."""
         from treb.report import Subject, render
 
-        blanks = self._plan_blanks(open_table(table))
+        blanks = self._plan_blanks(open_new_rows(table, self.schema_))
         fills = fill_blanks(blanks, DEFAULT_LEVEL)
         return render(Subject(blanks, fills, reading_notices=self._reading_notices(blanks)))
 

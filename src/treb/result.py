@@ -12,13 +12,16 @@ from treb.errors import TrebError
 from treb.model import notices
 from treb.model.draws import Draws, Tables, check_copies_fit, draw
 from treb.model.estimates import fill_blanks
-from treb.model.fills import FillCounts, cells_table
+from treb.model.fills import FillCounts
+from treb.pipeline import summary
 from treb.pipeline.datasets import FilledChunk, Filler
 from treb.pipeline.job import Job
+from treb.pipeline.listing import cells_table
 from treb.pipeline.paths import Outputs
 from treb.pipeline.writing import Written, write_outputs
 from treb.settings import DEFAULT_LEVEL, Scenario, check_level
-from treb.table.tables import result_table
+from treb.table.tables import ParsedTable, open_table, result_table
+from treb.util.display import Part, as_html, as_text
 from treb.util.notice import Notice, warn_of
 from treb.util.permissions import OPEN
 
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 
 class Result:
     """The fills of one table. A large file's are made as it is read, each time that they are needed.
+
+    Printed, or shown in a notebook, it gives the summary that the command prints.
 
     Examples
     --------
@@ -46,31 +51,26 @@ class Result:
         self.filler = Filler(job.dataset, self.model, self.level)
 
     def __repr__(self) -> str:
-        if not self.is_in_memory:
-            return "<treb.Result of a large table, which is filled as it is read>"
-        counts = FillCounts(self.filler.fills)
-        left = sum(reasons.total() for reasons in counts.left.values())
-        return f"<treb.Result: {counts.filled.total():,} filled, {left:,} left blank>"
+        return "\n".join(map(as_text, self._summary))
+
+    def _repr_html_(self) -> str:
+        return f"<div>{''.join(map(as_html, self._summary))}</div>"
 
     @property
     def is_in_memory(self) -> bool:
         return self.job.dataset.is_in_memory
 
     @cached_property
+    def _summary(self) -> list[Part]:
+        reading = list(summary.of_reading(self.job))
+        if self.is_in_memory:
+            return [*reading, *summary.of_fills(self.filler, FillCounts(self.filler.fills))]
+        return [*reading, *summary.of_lazy_fills(self.job, self.model)]
+
+    @property
     def all_notices(self) -> list[Notice]:
         """The decisions that were made for the user. Those on a large table's fills go by its sample."""
-        job = self.job
-        if self.is_in_memory:
-            return job.reading_notices() + self.fill_notices(FillCounts(self.filler.fills))
-        return [
-            *job.reading_notices(),
-            *notices.about_model(job.table, self.model, job.settings, self.model.columns_with_fills),
-            *notices.about_lazy_fills(self.model, job.schema, job.settings),
-        ]
-
-    def fill_notices(self, counts: FillCounts) -> list[Notice]:
-        about_model = notices.about_model(self.job.table, self.model, self.job.settings, counts.filled)
-        return notices.about_fills(self.filler.blanks, counts) + about_model
+        return [part for part in self._summary if isinstance(part, Notice)]
 
     @property
     def notices(self) -> Any:
@@ -90,7 +90,11 @@ class Result:
     def cells(self, level: float | None = None) -> Any:
         """Return a table with a row for each blank, as `Imputer.cells` gives it, by default at level 0.9."""
         chunks = self._filled_chunks(self.level if level is None else check_level(level))
-        return cells_table((fills for _, fills in chunks), self.job.library)
+        tables = (
+            (ParsedTable(chunk.columns) if chunk else open_table(self.job.frame), fills)
+            for chunk, fills in chunks
+        )
+        return cells_table(tables, self.job.library)
 
     @property
     def columns(self) -> Any:

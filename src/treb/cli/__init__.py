@@ -6,20 +6,23 @@ import gc
 import signal
 import sys
 import warnings
+from typing import Annotated
 
 import typer
 
+from treb import __version__
 from treb.cli.commands import check, evaluate, fit, impute
+from treb.cli.options import GroupedCommand, option
 from treb.cli.paper import paper
-from treb.cli.terminal import escape_unprintable, spell_as_options
+from treb.cli.terminal import spell_as_options
 from treb.errors import TrebError, TrebWarning
+from treb.util.display import escape_unprintable
 
 USER_ERROR_STATUS = 2
 # Python's default is 10. Each full garbage collection looks at all of the libraries' objects.
 COLLECTIONS_BETWEEN_FULL_ONES = 100
 
 app = typer.Typer(
-    help="Fill the blanks in a table. Start with: treb impute survey.csv",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -27,7 +30,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (impute, fit, evaluate, check, paper):
-    app.command()(command)
+    app.command(cls=GroupedCommand)(command)
+
+
+@app.callback(invoke_without_command=True)
+def _before_any_command(version: Annotated[bool, option("--version", "Print the version.")] = False) -> None:
+    """Fill the blanks in a table. Start with: treb impute survey.csv"""
+    if version:
+        typer.echo(f"treb {__version__}")
+        raise typer.Exit
 
 
 def main() -> None:

@@ -11,28 +11,32 @@ import typer
 
 from treb import io
 from treb.cli.options import (
+    DRAWS,
+    LINKS,
+    MODEL,
+    Effort,
     Force,
-    SharedOptions,
     TableArgument,
     nest_label_shifts,
     option,
     parse_reference,
     parse_shifts,
-    repeatable,
     with_shared_options,
 )
-from treb.cli.terminal import say
+from treb.cli.terminal import show
 from treb.errors import TrebError
-from treb.evaluation import DEFAULT_MAX_ROWS, DEFAULT_RATE, DEFAULT_TIME_BUDGET, Baseline, Missing, Setup
+from treb.evaluation import Baseline, Missing, Setup
 from treb.parse.options import FILE_OPTIONS, ReadOptions
 from treb.pipeline.paths import (
     STANDARD_OUTPUT,
     Destination,
     Inputs,
     Outputs,
+    check_apart,
     default_draws_path,
     default_filled_path,
     default_model_path,
+    model_files,
 )
 from treb.util.importing import loading_libraries
 
@@ -48,39 +52,39 @@ SHIFT_HELP = (
 SHIFT_IF_HELP = """Shift only some rows, as in 'arm == "drug"'."""
 REFERENCE_HELP = "Copy reference: draw every row as though it were in this arm, as in arm=control."
 ADD_ROWS_HELP = "With --time, add a row for each visit or timestamp that has none, and fill it."
-MODEL_HELP = "The model file. [default: NAME.treb]"
 MISSING_HELP = (
     "How to hide cells: completely at random (mcar), depending on columns in which nothing is hidden (mar) "
     "or on values that may be hidden too (mnar), in the table's own patterns (like-mine), "
     "or one in a row (column). [default: mcar]"
 )
-RATE_HELP = f"The share of cells to hide, or for like-mine, of rows. [default: {DEFAULT_RATE}]"
+RATE_HELP = f"The share of cells to hide, or for like-mine, of rows. [default: {Setup.rate}]"
 AGAINST_HELP = f"Compare only with these, of {', '.join(Baseline)}."
-BUDGET_HELP = f"Stop any other imputer after this long. [default: {DEFAULT_TIME_BUDGET:g}]"
-ROWS_HELP = f"Sample a longer table. [default: {DEFAULT_MAX_ROWS}]"
+BUDGET_HELP = f"Stop any other imputer after this long. [default: {Setup.time_budget:g}]"
+ROWS_HELP = f"Sample a longer table. [default: {Setup.max_rows}]"
 LIST_HELP = (
     "Write the list in any format or, from a workbook to a workbook, a copy with the cells highlighted."
 )
 FAIL_HELP = "Exit with status 1 if more than N cells are flagged."
 
+Model = Annotated[Path | None, option("--model FILE", "A model from treb fit, to use.")]
+
 
 @with_shared_options
 def impute(
-    shared: SharedOptions,
+    settings: dict[str, Any],
     table: TableArgument,
-    *,
-    output: Annotated[Path | None, option("--output", "FILE", OUTPUT_HELP, "-o")] = None,
+    output: Annotated[Path | None, option("--output FILE", OUTPUT_HELP, "-o")] = None,
     force: Force = False,
-    model: Annotated[Path | None, option("--model", "FILE", "A model from treb fit, to use.")] = None,
-    cells: Annotated[Path | None, option("--cells", "FILE", CELLS_HELP)] = None,
-    level: Annotated[float | None, option("--level", "P", LEVEL_HELP)] = None,
-    report: Annotated[Path | None, option("--report", "FILE", REPORT_HELP)] = None,
-    draws: Annotated[int | None, option("--draws", "M", DRAWS_HELP)] = None,
-    shift: Annotated[list[str], repeatable("--shift", "COL=AMOUNT", SHIFT_HELP)],
-    shift_if: Annotated[str | None, option("--shift-if", "CONDITION", SHIFT_IF_HELP)] = None,
-    reference: Annotated[str | None, option("--reference", "COL=LABEL", REFERENCE_HELP)] = None,
-    add_rows: Annotated[bool, option("--add-rows", None, ADD_ROWS_HELP)] = False,
-    scheduler: Annotated[str | None, option("--scheduler", "ADDRESS", SCHEDULER_HELP)] = None,
+    cells: Annotated[Path | None, option("--cells FILE", CELLS_HELP)] = None,
+    level: Annotated[float | None, option("--level P", LEVEL_HELP)] = None,
+    report: Annotated[Path | None, option("--report FILE", REPORT_HELP)] = None,
+    model: Model = None,
+    draws: Annotated[int | None, option("--draws M", DRAWS_HELP, heading=DRAWS)] = None,
+    shift: Annotated[list[str] | None, option("--shift COL=AMOUNT...", SHIFT_HELP, heading=DRAWS)] = None,
+    shift_if: Annotated[str | None, option("--shift-if CONDITION", SHIFT_IF_HELP, heading=DRAWS)] = None,
+    reference: Annotated[str | None, option("--reference COL=LABEL", REFERENCE_HELP, heading=DRAWS)] = None,
+    add_rows: Annotated[bool, option("--add-rows", ADD_ROWS_HELP, heading=LINKS)] = False,
+    scheduler: Annotated[str | None, option("--scheduler ADDRESS", SCHEDULER_HELP, heading=MODEL)] = None,
 ) -> None:
     """Fill a table's blanks, and change nothing else.
 
@@ -88,14 +92,13 @@ def impute(
     """
     from treb.settings import DEFAULT_LEVEL, Scenario, check_level
 
-    settings = shared.settings()
     interval_level = check_level(DEFAULT_LEVEL if level is None else level)
     if level and not cells:
         raise TrebError("--level sets the intervals that --cells lists. Add --cells FILE.")
     inputs = _check_inputs(table, settings)
     if output is None:
         output = default_filled_path(inputs.name) if draws is None else default_draws_path(inputs.name)
-    scenario = Scenario(parse_shifts(shift), shift_if, parse_reference(reference))
+    scenario = Scenario(parse_shifts(shift or ()), shift_if, parse_reference(reference))
     outputs = Outputs.checked(inputs, output, cells, report, draws, scenario, force, model)
     with loading_libraries():
         from treb.cli import summary
@@ -115,13 +118,12 @@ def impute(
 
 @with_shared_options
 def fit(
-    shared: SharedOptions,
+    settings: dict[str, Any],
     table: TableArgument,
-    output: Annotated[Path | None, option("--output", "FILE", MODEL_HELP, "-o")] = None,
+    output: Annotated[Path | None, option("--output FILE", "The model. [default: NAME.treb]", "-o")] = None,
     force: Force = False,
 ) -> None:
     """Learn a table, and save a model that fills new rows."""
-    settings = shared.settings()
     inputs = _check_inputs(table, settings)
     if output == STANDARD_OUTPUT:
         raise TrebError("A model is written to a file. Name one with -o.")
@@ -138,27 +140,23 @@ def fit(
 
 @with_shared_options
 def evaluate(
-    shared: SharedOptions,
+    settings: dict[str, Any],
     table: TableArgument,
-    *,
-    missing: Annotated[Missing, option("--missing", "WAY", MISSING_HELP)] = Missing.MCAR,
-    rate: Annotated[float, option("--rate", "P", RATE_HELP)] = DEFAULT_RATE,
-    hide: Annotated[list[str], repeatable("--hide", "COL", "Hide cells in just this column.")],
-    against: Annotated[list[str], repeatable("--against", "NAME[,NAME]", AGAINST_HELP)],
-    time_budget: Annotated[float, option("--time-budget", "SECONDS", BUDGET_HELP)] = DEFAULT_TIME_BUDGET,
-    max_rows: Annotated[int, option("--max-rows", "N", ROWS_HELP)] = DEFAULT_MAX_ROWS,
-    as_json: Annotated[bool, option("--json", None, "Print the results as JSON.")] = False,
-    report: Annotated[Path | None, option("--report", "FILE", "Also write them as an HTML page.")] = None,
+    missing: Annotated[Missing, option("--missing WAY", MISSING_HELP)] = Missing.MCAR,
+    rate: Annotated[float, option("--rate P", RATE_HELP)] = Setup.rate,
+    hide: Annotated[list[str] | None, option("--hide COL...", "Hide cells in just this column.")] = None,
+    against: Annotated[list[str] | None, option("--against NAME[,NAME]...", AGAINST_HELP)] = None,
+    time_budget: Annotated[float, option("--time-budget SECONDS", BUDGET_HELP)] = Setup.time_budget,
+    max_rows: Annotated[int, option("--max-rows N", ROWS_HELP)] = Setup.max_rows,
+    as_json: Annotated[bool, option("--json", "Print the results as JSON.")] = False,
+    report: Annotated[Path | None, option("--report FILE", "Also write them as an HTML page.")] = None,
     force: Force = False,
 ) -> None:
     """Hide known cells, and compare treb's fills with other imputers'."""
-    baselines = tuple(name.strip().lower() for names in against for name in names.split(","))
-    setup = Setup(missing.value, rate, tuple(hide), baselines or Setup.against, time_budget, max_rows)
-    if report == STANDARD_OUTPUT:
-        raise TrebError("The results go to standard output, so --report needs a file.")
-    settings = shared.settings()
+    baselines = tuple(name.strip().lower() for names in against or () for name in names.split(","))
+    setup = Setup(missing.value, rate, tuple(hide or ()), baselines or Setup.against, time_budget, max_rows)
     inputs = _check_inputs(table, settings)
-    page = Destination.apart_from_input(report, inputs, force, "report") if report else None
+    page = _check_page(report, inputs, force)
     with loading_libraries():
         from treb.api import evaluate_job
         from treb.cli import summary
@@ -166,7 +164,7 @@ def evaluate(
         from treb.pipeline.job import Job
 
     job = Job(inputs, **settings)
-    for name in hide:
+    for name in setup.hide:
         job.table.find(name, "hide")
     summary.before_training(job)
     evaluation = evaluate_job(job, setup, page)
@@ -174,30 +172,28 @@ def evaluate(
     with Destination(STANDARD_OUTPUT).writing() as target:
         target.write_text(text + "\n", encoding="utf-8")
     if page:
-        say(f"Wrote the report to {page}.")
+        show(f"Wrote the report to {page}.")
 
 
 @with_shared_options
 def check(
-    shared: SharedOptions,
+    settings: dict[str, Any],
     table: TableArgument,
-    *,
-    output: Annotated[Path | None, option("--output", "FILE", LIST_HELP, "-o")] = None,
-    report: Annotated[Path | None, option("--report", "FILE", "Also write the list as a page.")] = None,
-    top: Annotated[int | None, option("--top", "N", "List the N worst cells, flagged or not.")] = None,
-    fail_above: Annotated[int | None, typer.Option(metavar="N", min=0, help=FAIL_HELP)] = None,
+    output: Annotated[Path | None, option("--output FILE", LIST_HELP, "-o")] = None,
     force: Force = False,
+    report: Annotated[Path | None, option("--report FILE", "Also write the list as a page.")] = None,
+    top: Annotated[int | None, option("--top N", "List the N worst cells, flagged or not.")] = None,
+    fail_above: Annotated[int | None, option("--fail-above N", FAIL_HELP, min=0)] = None,
+    model: Model = None,
+    effort: Annotated[Effort | None, option("--effort", "How long to train. [default: quick]")] = None,
 ) -> None:
-    """List the observed cells that are probably wrong, and change nothing.
-
-    Here the default effort is quick.
-    """
-    if report == STANDARD_OUTPUT:
-        raise TrebError("The list goes to standard output, so --report needs a file.")
-    settings = shared.settings()
+    """List the observed cells that are probably wrong, and change nothing."""
+    settings |= {name: value for name, value in {"model": model, "effort": effort}.items() if value}
     inputs = _check_inputs(table, settings)
     listing = Destination.apart_from_input(output, inputs, force).for_table() if output else None
-    page = Destination.apart_from_input(report, inputs, force, "report") if report else None
+    page = _check_page(report, inputs, force)
+    for destination in filter(None, (listing, page)):
+        check_apart(destination.setting, destination.path, model_files(model))
     with loading_libraries():
         from treb.cli import summary
         from treb.pipeline.checking import Findings, open_for_checking
@@ -209,6 +205,12 @@ def check(
     summary.after_checking(findings, listing, page)
     if fail_above is not None and findings.flagged > fail_above:
         raise typer.Exit(1)
+
+
+def _check_page(report: Path | None, inputs: Inputs, force: bool) -> Destination | None:
+    if report == STANDARD_OUTPUT:
+        raise TrebError("The results go to standard output, so --report needs a file.")
+    return Destination.apart_from_input(report, inputs, force, "report") if report else None
 
 
 def _check_inputs(table: Path, settings: dict[str, Any]) -> Inputs:

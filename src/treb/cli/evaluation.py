@@ -2,17 +2,16 @@
 
 import json
 import math
-import textwrap
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from treb.cli.terminal import escape_unprintable, terminal_width
 from treb.evaluation import Missing
 from treb.evaluation.results import LOSS, TIE, WIN, Evaluation, Score
 from treb.evaluation.scoring import CONFIDENCE, Verdict, verdict_on
 from treb.evaluation.task import Status
 from treb.uncertainty.calibration import REPORTED_LEVEL
+from treb.util.display import escape_unprintable, wrap
 from treb.util.wording import counted, format_number, join_some
 
 MAX_TITLE_WIDTH = 20  # so that a table of six imputers fits in 80 characters
@@ -43,11 +42,6 @@ def as_json_text(evaluation: Evaluation) -> str:
 
 
 def as_text(evaluation: Evaluation) -> str:
-    def wrap(sentences: str) -> str:
-        return textwrap.fill(
-            escape_unprintable(sentences), terminal_width(), break_long_words=False, break_on_hyphens=False
-        )
-
     table, conclusions = "\n".join(_error_table(evaluation)), "\n".join(map(wrap, _conclusions(evaluation)))
     return "\n\n".join([wrap(_heading(evaluation)), table, wrap(LEGEND), conclusions])
 

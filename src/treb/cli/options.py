@@ -1,204 +1,176 @@
-"""The options that the commands share, and the way from them to the library's settings."""
+"""The options that the commands share, their help, and the way from them to the library's settings."""
 
 import csv
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from enum import StrEnum
 from functools import wraps
-from inspect import Signature, signature
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
+from typer.core import TyperCommand
 
 from treb.cli.terminal import IRREGULAR_OPTIONS, spell_as_options
 from treb.errors import DeclarationError, TrebError
-from treb.parse.options import FILE_OPTIONS
 
-DECIMAL_MARKS = {None: None, ".": ".", ",": ",", "point": ".", "comma": ","}
+# The headings of the help, in order.
+COMMON, COLUMNS, RULES, LINKS, DRAWS, MODEL, READING = HEADINGS = (
+    "Common options",
+    "Columns",
+    "Rules",
+    "Groups and time",
+    "Multiple imputation",
+    "Model and computing",
+    "Reading the file",
+)
+DECIMAL_MARKS = {".": ".", ",": ",", "point": ".", "comma": ","}
 TABLE_HELP = "Text (also .gz), .parquet, .feather, .jsonl, .xlsx, .xls, .ods, .sav or .dta, or a .zip of one."
-KIND_HELP = "Declare a column: number, category, ordered, boolean, date, input or ignore."
-ORDERED_HELP = "A column's labels, from the lowest to the highest."
 
 
-def option(name: str, metavar: str | None, text: str, *aliases: str) -> Any:
-    return typer.Option(name, *aliases, metavar=metavar, help=text, show_default=False)
+def option(usage: str, text: str, *aliases: str, heading: str = COMMON, **more: Any) -> Any:
+    """Declare an option by how it is used, as in "--seed N". One that ends in "..." may be repeated."""
+    flag, _, metavar = usage.removesuffix("...").partition(" ")
+    if usage.endswith("..."):
+        text = f"{text} Repeatable."
+    more |= {"metavar": metavar or None, "help": text, "rich_help_panel": heading}
+    return typer.Option(flag, *aliases, show_default=False, **more)
 
 
-def repeatable(name: str, metavar: str, text: str, *aliases: str) -> Any:
-    return typer.Option(
-        name, *aliases, metavar=metavar, help=f"{text} Repeatable.", show_default=False, default_factory=list
-    )
-
-
+Effort = Literal["quick", "normal", "best"]
 TableArgument = Annotated[Path, typer.Argument(help=TABLE_HELP, show_default=False)]
-Force = Annotated[bool, option("--force", None, "Replace the output if it exists.")]
-Device = Annotated[str, option("--device", "NAME", "auto, cpu, cuda or cuda:N. [default: auto]")]
+Force = Annotated[bool, option("--force", "Replace the output if it exists.")]
+Texts = list[str]
 
-
-class EffortName(StrEnum):
-    quick = "quick"
-    normal = "normal"
-    best = "best"
-
-
-class Strategy(StrEnum):
-    median = "median"
-    mean = "mean"
-
-
-class EngineName(StrEnum):
-    cells = "cells"
-    wide = "wide"
-    paper = "paper"
-
-
-@dataclass(frozen=True, kw_only=True)
-class SharedOptions:
-    """The options of every command that reads a table. None or an empty list means one was not given."""
-
-    effort: Annotated[EffortName | None, option("--effort", None, "How long to train. [default: normal]")] = (
-        None
-    )
-    strategy: Annotated[Strategy | None, option("--strategy", None, "A number's fill. [default: median]")] = (
-        None
-    )
-    engine: Annotated[EngineName | None, option("--engine", None, "The model to train. [default: cells]")] = (
-        None
-    )
-    seed: Annotated[
-        int | None, option("--seed", "N", "One seed gives one answer. [default: 0]", "--random-state")
-    ] = None
-    device: Device = "auto"
-    no_donors: Annotated[
-        bool,
-        option("--no-donors", None, "Keep no rows or rare values. The model is one file, but less accurate."),
-    ] = False
-    add_indicator: Annotated[
-        bool, option("--add-indicator", None, "Add NAME_was_blank for each column that is filled.")
-    ] = False
-    complete: Annotated[
-        bool, option("--complete", None, "For treb fit: in a Python pipeline, the model leaves no blank.")
-    ] = False
-    verbose: Annotated[
-        bool | None, option("--verbose/--no-verbose", None, "Show progress. [default: on a terminal]")
-    ] = None
-
-    ignore: Annotated[list[str], repeatable("--ignore", "COL", "Neither fill a column nor learn from it.")]
-    only: Annotated[list[str], repeatable("--only", "COL", "Fill just this column.")]
-    category: Annotated[list[str], repeatable("--category", "COL", "Read a column as labels.")]
-    date: Annotated[list[str], repeatable("--date", "COL", "Fill this column of dates too.")]
-    ordered: Annotated[list[str], repeatable("--ordered", "COL=A,B,C", ORDERED_HELP)]
-    columns: Annotated[list[str], repeatable("--columns", "COL=KIND", KIND_HELP)]
-    bounds: Annotated[
-        list[str],
-        repeatable("--bounds", "COL=LOW:HIGH", "Keep fills in a range, as in age=18: or age=0:120."),
-    ]
-    na: Annotated[list[str], repeatable("--na", "[COL=]TEXT", "One more value that means blank.")]
-
-    rule: Annotated[
-        list[str], repeatable("--rule", "RULE", "What must hold, as in 'total == a + b'.", "--rules")
-    ]
-    no_find_rules: Annotated[
-        bool,
-        option("--no-find-rules", None, "Find no equations, lookups or blanks that do not apply."),
-    ] = False
-    structural: Annotated[
-        list[str],
-        repeatable(
-            "--structural", "[COL=]leave|fill", "For structurally missing cells, such as skipped questions."
+# The options of every command that reads a table: a name, a type, and the arguments of `option`.
+SHARED_OPTIONS: dict[str, list[tuple[Any, ...]]] = {
+    COMMON: [
+        ("effort", Effort, "--effort", "How long to train. [default: normal]"),
+        ("na", Texts, "--na [COL=]TEXT...", "One more value that means blank."),
+        ("ignore", Texts, "--ignore COL...", "Neither fill a column nor learn from it."),
+        ("only", Texts, "--only COL...", "Fill just this column."),
+        ("random_state", int, "--seed N", "One seed gives one answer. [default: 0]", "--random-state"),
+    ],
+    COLUMNS: [
+        ("category", Texts, "--category COL...", "Read a column as labels."),
+        ("date", Texts, "--date COL...", "Fill this column of dates too."),
+        ("ordered", Texts, "--ordered COL=A,B,C...", "A column's labels, from the lowest to the highest."),
+        (
+            "columns",
+            Texts,
+            "--columns COL=KIND...",
+            "Declare a column: number, category, ordered, boolean, date, input or ignore.",
         ),
-    ]
-    censored: Annotated[
-        str | None, option("--censored", "leave|fill", "For entries such as <5 in one fill. [default: leave]")
-    ] = None
-    by: Annotated[
-        str | None, option("--by", "COL", "Fit a model of its own for each label, such as an arm.")
-    ] = None
-    exclude: Annotated[list[str], repeatable("--exclude", "COL=OTHER", "Do not use OTHER to predict COL.")]
-    group: Annotated[list[str], repeatable("--group", "COL", "Rows with one value here inform each other.")]
-    time: Annotated[
-        list[str], repeatable("--time", "COL", "Orders the rows. Repeat it for a date and a time.")
-    ]
-    find_links: Annotated[
-        bool | None,
-        option(
+        ("bounds", Texts, "--bounds COL=LOW:HIGH...", "Keep fills in a range, as in age=18: or age=0:120."),
+        ("add_indicator", bool, "--add-indicator", "Add NAME_was_blank for each column that is filled."),
+    ],
+    RULES: [
+        ("rules", Texts, "--rule RULE...", "What must hold, as in 'total == a + b'.", "--rules"),
+        ("no_find_rules", bool, "--no-find-rules", "Find no equations, lookups or structural blanks."),
+        ("structural", Texts, "--structural [COL=]leave|fill...", "For blanks such as skipped questions."),
+        ("censored", str, "--censored leave|fill", "For entries such as <5 in one fill. [default: leave]"),
+        ("exclude", Texts, "--exclude COL=OTHER...", "Do not use OTHER to predict COL."),
+    ],
+    LINKS: [
+        ("group", Texts, "--group COL...", "Rows with one value here inform each other."),
+        ("time", Texts, "--time COL...", "Orders the rows. A date and a time of day are added up."),
+        (
+            "find_links",
+            bool,
             "--find-links/--no-find-links",
-            None,
             "Find groups and an order of the rows. [default: on, but off for treb fit]",
         ),
-    ] = None
-    past_only: Annotated[bool, option("--past-only", None, "Fill from earlier rows only.")] = False
-    max_gap: Annotated[int | None, option("--max-gap", "N", "Leave gaps of more than N rows blank.")] = None
+        ("past_only", bool, "--past-only", "Fill from earlier rows only."),
+        ("max_gap", int, "--max-gap N", "Leave gaps of more than N rows blank."),
+        ("by", str, "--by COL", "Fit a model of its own for each label, such as an arm."),
+    ],
+    MODEL: [
+        ("strategy", Literal["median", "mean"], "--strategy", "A number's fill. [default: median]"),
+        ("engine", Literal["cells", "wide", "paper"], "--engine", "The model to train. [default: cells]"),
+        ("no_donors", bool, "--no-donors", "Keep no rows or rare values: one model file, but less accurate."),
+        ("complete", bool, "--complete", "For treb fit: in a Python pipeline, the model leaves no blank."),
+        ("device", str, "--device NAME", "auto, cpu, cuda or cuda:N. [default: auto]"),
+        ("verbose", bool, "--verbose/--no-verbose", "Show progress. [default: on a terminal]"),
+    ],
+    READING: [
+        ("sheet", str, "--sheet NAME", "A workbook's sheet, by name or number."),
+        ("header_row", int, "--header-row N", "The line or row of the column names, from 1."),
+        ("no_header", bool, "--no-header", "The table has no column names."),
+        ("delimiter", str, "--delimiter CHAR", "The separator: a character, tab or space."),
+        ("decimal", str, "--decimal MARK", "The decimal mark: point or comma."),
+        ("day_first", bool, "--day-first/--month-first", "How to read 01/02/2024."),
+        ("encoding", str, "--encoding NAME", "The text's encoding, such as cp1252."),
+    ],
+}
 
-    delimiter: Annotated[
-        str | None, option("--delimiter", "CHAR", "The separator: a character, tab or space.")
-    ] = None
-    decimal: Annotated[str | None, option("--decimal", "MARK", "The decimal mark: point or comma.")] = None
-    day_first: Annotated[
-        bool | None, option("--day-first/--month-first", None, "How to read 01/02/2024.")
-    ] = None
-    encoding: Annotated[str | None, option("--encoding", "NAME", "The text's encoding, such as cp1252.")] = (
-        None
-    )
-    header_row: Annotated[
-        int | None, option("--header-row", "N", "The line or row of the column names, from 1.")
-    ] = None
-    no_header: Annotated[bool, option("--no-header", None, "The table has no column names.")] = False
-    sheet: Annotated[str | None, option("--sheet", "NAME", "A workbook's sheet, by name or number.")] = None
 
-    def settings(self) -> dict[str, Any]:
-        """Return the settings that were given, as `treb.impute` takes them."""
-        from treb.settings import SETTING_NAMES
+class GroupedCommand(TyperCommand):
+    """A command whose plain help lists the options under their headings, as only Typer's boxed help does."""
 
-        if self.decimal not in DECIMAL_MARKS:
-            raise TrebError(f"--decimal is a point or a comma, not {self.decimal!r}.")
-        # Most options are passed on as they are.
-        names = (*SETTING_NAMES, *FILE_OPTIONS)
-        settings = {name: value for name, value in vars(self).items() if name in names}
-        for name in ("effort", "strategy", "engine"):
-            if choice := getattr(self, name):
-                settings[name] = choice.value
-        for name in ("past_only", "no_header", "add_indicator", "complete"):
-            if not getattr(self, name):  # a flag that is off was not given
-                del settings[name]
-        if self.no_donors:
-            settings["donors"] = False
-        if self.no_find_rules:
-            settings["find_rules"] = False
-        settings |= {
-            "random_state": self.seed,
-            "rules": self.rule,
-            "columns": {name: declaration for name, (_, declaration) in self.declarations().items()},
-            "decimal": DECIMAL_MARKS[self.decimal],
-            "structural": _parse_structural(self.structural),
-            "exclude": _parse_exclusions(self.exclude),
-        }
-        return {name: value for name, value in settings.items() if value not in (None, [], {})}
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        records: dict[str, list[Any]] = {heading: [] for heading in ("Arguments", *HEADINGS)}
+        for parameter in self.get_params(ctx):
+            usual = "Arguments" if parameter.param_type_name == "argument" else COMMON
+            heading = getattr(parameter, "rich_help_panel", None) or usual
+            records[heading].append(parameter.get_help_record(ctx))
+        for heading in filter(records.get, records):
+            with formatter.section(heading):
+                formatter.write_dl(records[heading], col_max=24)
 
-    def declarations(self) -> dict[str, tuple[str, Any]]:
-        """Return for each declared column the option that declares it, and its entry in `columns`."""
-        declarations: dict[str, tuple[str, Any]] = {}
 
-        def declare(name: str, flag: str, declaration: Any) -> None:
-            _, earlier = declarations.setdefault(name, (flag, declaration))
-            if earlier != declaration:
+def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the shared options that a command does not declare itself, and pass it their settings first."""
+    _, *own = signature(command).parameters.values()
+    shared = {
+        name: Annotated[kind | None, option(*arguments, heading=heading)]
+        for heading, entries in SHARED_OPTIONS.items()
+        for name, kind, *arguments in entries
+        if name not in signature(command).parameters
+    }
+
+    @wraps(command)
+    def run(**arguments: Any) -> None:
+        given = {name: value for name in shared if (value := arguments.pop(name)) is not None}
+        if declarations := _pop_declarations(given):
+            given["columns"] = {name: declaration for name, (_, declaration) in declarations.items()}
+        given |= {name: False for name in ("donors", "find_rules") if given.pop(f"no_{name}", False)}
+        parsers = {"decimal": _parse_decimal, "structural": _parse_structural, "exclude": _parse_exclusions}
+        given |= {name: parse(given[name]) for name, parse in parsers.items() if name in given}
+        try:
+            command(given, **arguments)
+        except DeclarationError as error:  # Name the very option that declared the column.
+            flag, _ = declarations[str(error.column)]
+            raise TrebError(spell_as_options(str(error), IRREGULAR_OPTIONS | {"columns": flag})) from error
+
+    added = [Parameter(key, Parameter.KEYWORD_ONLY, default=None, annotation=shared[key]) for key in shared]
+    run.__signature__ = Signature([*own, *added])  # type: ignore[attr-defined]
+    return run
+
+
+def _pop_declarations(given: dict[str, Any]) -> dict[str, tuple[str, Any]]:
+    """Remove the options that declare columns, and return each column's option and its entry in `columns`."""
+    declarations: dict[str, tuple[str, Any]] = {}
+    for kind in ("ignore", "category", "date", "columns", "ordered", "bounds"):
+        for entry in given.pop(kind, ()):
+            name, declaration = _parse_declaration(kind, entry)
+            if declarations.setdefault(name, (f"--{kind}", declaration))[1] != declaration:
                 raise TrebError(f"Column {name!r} is declared in two ways. Keep one.")
+    return declarations
 
-        for kind in ("ignore", "category", "date"):
-            for name in getattr(self, kind):
-                declare(name, f"--{kind}", kind)
-        for entry in self.columns:
-            name, kind = _split_pair(entry, "--columns", "COL=KIND, as in arm=input")
-            declare(name, "--columns", kind)
-        for entry in self.ordered:
-            name, _, labels = entry.partition("=")  # at the first sign, since a label may be >=65
-            declare(name, "--ordered", next(csv.reader([labels])) or "ordered")
-        for entry in self.bounds:
-            name, bounds = _parse_bounds(entry)
-            declare(name, "--bounds", bounds)
-        return declarations
+
+def _parse_declaration(kind: str, entry: str) -> tuple[str, Any]:
+    if kind == "columns":
+        return _split_pair(entry, "--columns", "COL=KIND, as in arm=input")
+    if kind == "ordered":
+        name, _, labels = entry.partition("=")  # at the first sign, since a label may be >=65
+        return name, next(csv.reader([labels])) or "ordered"
+    return _parse_bounds(entry) if kind == "bounds" else (entry, kind)
+
+
+def _parse_decimal(mark: str) -> str:
+    if mark not in DECIMAL_MARKS:
+        raise TrebError(f"--decimal is a point or a comma, not {mark!r}.")
+    return DECIMAL_MARKS[mark]
 
 
 def parse_shifts(entries: Sequence[str]) -> dict[str, float]:
@@ -280,21 +252,3 @@ def _parse_bounds(entry: str) -> tuple[str, Any]:
         return name, Number(low, high)
     except TrebError as error:
         raise TrebError(f"--bounds {entry}: {error}") from None
-
-
-def with_shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer the fields of `SharedOptions` as options, in place of the command's first parameter."""
-    _, *command_parameters = signature(command).parameters.values()
-    shared_parameters = signature(SharedOptions).parameters
-
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        shared = SharedOptions(**{name: arguments.pop(name) for name in shared_parameters})
-        try:
-            command(shared, **arguments)
-        except DeclarationError as error:  # Name the very option that declared the column.
-            flag, _ = shared.declarations()[str(error.column)]
-            raise TrebError(spell_as_options(str(error), IRREGULAR_OPTIONS | {"columns": flag})) from error
-
-    run.__signature__ = Signature([*command_parameters, *shared_parameters.values()])  # type: ignore[attr-defined]
-    return run

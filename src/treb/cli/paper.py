@@ -3,15 +3,13 @@
 import math
 import sys
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
-
-from treb.cli.options import Device, TableArgument
-from treb.cli.terminal import say, show_table
+from treb.cli.options import TableArgument, option
+from treb.cli.terminal import show
 from treb.errors import TrebError, require_extra
+from treb.util.display import TextTable
 from treb.util.permissions import Access
 from treb.util.progress import progress_bar
 from treb.util.wording import counted
@@ -22,33 +20,23 @@ if TYPE_CHECKING:
 
 DEFAULT_CARBON_INTENSITY = 541.33  # in g of CO2 per kWh, as the paper assumes
 SECONDS_PER_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60}
-
-
-class Preset(StrEnum):
-    small = "small"
-    paper = "paper"
+PRESET_HELP = "small suits a CPU; paper is the stated model. [default: small]"
+STRATIFY_HELP = "Split evenly over this column. [default: the last]"
+CARBON_HELP = f"The grid's grams of CO2 per kWh. [default: {DEFAULT_CARBON_INTENSITY}]"
 
 
 def paper(
     table: TableArgument,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the results.")
-    ],
-    preset: Annotated[
-        Preset, typer.Option(help="small suits a CPU; paper is the stated model.")
-    ] = Preset.small,
-    epochs: Annotated[int | None, typer.Option(min=1, metavar="N", help="[default: the preset's]")] = None,
-    stratify: Annotated[
-        str | None, typer.Option(metavar="COL", help="Split evenly over this column. [default: the last]")
-    ] = None,
+    output: Annotated[Path, option("--output DIR", "The folder for the results.", "-o")],
+    preset: Annotated[Literal["small", "paper"], option("--preset", PRESET_HELP)] = "small",
+    epochs: Annotated[int | None, option("--epochs N", "[default: the preset's]", min=1)] = None,
+    stratify: Annotated[str | None, option("--stratify COL", STRATIFY_HELP)] = None,
     carbon_intensity: Annotated[
-        float, typer.Option(metavar="G", help="The grid's grams of CO2 per kWh.")
+        float, option("--carbon-intensity G", CARBON_HELP)
     ] = DEFAULT_CARBON_INTENSITY,
-    resume: Annotated[bool, typer.Option("--resume", help="Continue from the folder's checkpoint.")] = False,
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="One seed gives one answer.")
-    ] = 0,
-    device: Device = "auto",
+    resume: Annotated[bool, option("--resume", "Continue from the folder's checkpoint.")] = False,
+    seed: Annotated[int, option("--seed N", "[default: 0]", min=0, max=2**32 - 1)] = 0,
+    device: Annotated[str, option("--device NAME", "auto, cpu, cuda or cuda:N. [default: auto]")] = "auto",
 ) -> None:
     """Reproduce the TREB paper's study: heat maps, ablation, compute and carbon."""
     require_extra("paper", "treb paper", "transformers", "codecarbon")
@@ -68,25 +56,25 @@ def paper(
     run, folder = Run(data, settings, seed, pick_device(device)), StudyFolder(output, Access.of(table))
     folder.open(run, resume, epochs)
     if run.history:
-        say(f"Resuming after epoch {len(run.history)} of {run.epochs}.")
+        show(f"Resuming after epoch {len(run.history)} of {run.epochs}.")
     if run.epochs_left:
         _announce(run, preset, PRESETS[preset].epochs)
         _train(run, folder)
-    say("Blanking each column in turn, and filling it by each method.")
-    results = gather_results(run, table.name, preset.value, carbon_intensity)
+    show("Blanking each column in turn, and filling it by each method.")
+    results = gather_results(run, table.name, preset, carbon_intensity)
     folder.publish(results)
     _summarise(results, folder)
 
 
-def _announce(run: "Run", preset: Preset, full_epochs: int) -> None:
+def _announce(run: "Run", preset: str, full_epochs: int) -> None:
     seconds = run.seconds_per_epoch()
-    say(
+    show(
         f"Training the {preset} preset on {len(run.data.training_rows):,} rows, on {run.trainer.device}. "
         f"A full run of {full_epochs} epochs would take about {format_duration(full_epochs * seconds)} here."
     )
     if (left := run.epochs_left) != full_epochs:
-        say(f"This run has {counted(left, 'epoch')} to go: about {format_duration(left * seconds)}.")
-    say("Each epoch is saved. After an interruption, give the same command with --resume.")
+        show(f"This run has {counted(left, 'epoch')} to go: about {format_duration(left * seconds)}.")
+    show("Each epoch is saved. After an interruption, give the same command with --resume.")
 
 
 def _train(run: "Run", folder: "StudyFolder") -> None:
@@ -97,7 +85,7 @@ def _train(run: "Run", folder: "StudyFolder") -> None:
                 lambda share_of_epoch: progress(1 - (run.epochs_left - share_of_epoch) / to_go)
             )
             folder.save(run)
-            print(  # unlike `say`, it goes above the progress bar
+            print(  # unlike `show`, it goes above the progress bar
                 f"Epoch {len(run.history)} of {run.epochs}: loss {epoch.training_loss:.3f}, "
                 f"validation {epoch.validation_loss:.3f}, {format_duration(epoch.usage.seconds)}",
                 file=sys.stderr,
@@ -109,13 +97,11 @@ def _summarise(results: dict[str, Any], folder: "StudyFolder") -> None:
     from treb.study.run import METHODS
 
     ratios, energy = results["ablation"]["relative_to_median_fill"], results["energy"]
-    say()
     rows = [(METHODS[method], format_figure(ratio)) for method, ratio in ratios.items()]
-    show_table(["method", "error / median fill's"], rows, text_columns=1)
-    say()
+    show("", TextTable(["method", "error / median fill's"], rows, text_columns=1), "")
     kwh, grams = (format_figure(energy["run"][name]) for name in ("kwh", "co2_g"))
-    say(f"Training used {kwh} kWh ({energy['power']}), which is {grams} g of CO2.")
-    say(f"Open {folder.path / PAGE} for all the results.")
+    show(f"Training used {kwh} kWh ({energy['power']}), which is {grams} g of CO2.")
+    show(f"Open {folder.path / PAGE} for all the results.")
 
 
 def format_duration(seconds: float) -> str:

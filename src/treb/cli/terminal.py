@@ -1,16 +1,14 @@
-"""Print to standard error. Text from a user's file is never read as markup or as a control code."""
+"""Print to standard error, with each setting spelled as the command's option."""
 
 import re
 import shlex
-import shutil
-import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import typer
 
-from treb.util.notice import MAX_DETAILS
-
-MAX_WIDTH = 100
+from treb.util.display import Part, as_text, escape_unprintable, wrap
+from treb.util.notice import Notice
 
 # A message names a setting in backticks. Text in quotes is the user's own, whatever it holds.
 SETTING_OR_QUOTE = re.compile(r"""`([a-z_]+)(?:=([^`]+))?`|(?<!\w)(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")""")
@@ -43,38 +41,18 @@ def spell_as_options(message: str, options: Mapping[str, str] = IRREGULAR_OPTION
     return SETTING_OR_QUOTE.sub(as_option, message)
 
 
-def escape_unprintable(text: str) -> str:
-    """Escape the characters that a terminal would not print."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
-def terminal_width() -> int:
-    return min(shutil.get_terminal_size().columns, MAX_WIDTH)
-
-
-def say(text: str = "", indent: int = 0) -> None:
-    _print_wrapped(spell_as_options(text), indent)
-
-
-def show_lines(lines: Sequence[str]) -> None:
-    """Print the details under a message. They hold the user's text, so none of it is a setting."""
-    for line in lines[:MAX_DETAILS]:
-        _print_wrapped(line, indent=2)
-    if len(lines) > MAX_DETAILS:
-        say(f"and {len(lines) - MAX_DETAILS:,} more", indent=2)
-
-
-def _print_wrapped(text: str, indent: int) -> None:
-    margin = " " * indent
-    wrapped = textwrap.fill(
-        escape_unprintable(text),
-        terminal_width(),
-        initial_indent=margin,
-        subsequent_indent=margin * 2,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    typer.echo(wrapped, err=True)
+def show(*parts: Part) -> None:
+    """Print parts of a summary. Tables and details hold the user's text, so none of that is a setting."""
+    for part in parts:
+        if not isinstance(part, Notice):
+            typer.echo(as_text(spell_as_options(part) if isinstance(part, str) else part), err=True)
+            continue
+        typer.echo(as_text(replace(part, message=spell_as_options(part.message), advice=())), err=True)
+        for advice in part.advice:
+            if advice.values:
+                suggest(advice.purpose, f"--{advice.setting}", advice.values)
+            else:
+                typer.echo(wrap(spell_as_options(str(advice)), indent=2), err=True)
 
 
 def suggest(purpose: str, option: str, values: Iterable[str]) -> None:
@@ -87,20 +65,6 @@ def suggest(purpose: str, option: str, values: Iterable[str]) -> None:
 
 def show_commands(purpose: str, commands: Iterable[str]) -> None:
     """Print lines to paste into another program, which must not be wrapped."""
-    say(f"{purpose}:")
+    show(f"{purpose}:")
     for command in commands:
         typer.echo(f"  {escape_unprintable(command)}", err=True)
-
-
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False)
-    for position, title in enumerate(header):
-        is_text = position < text_columns
-        table.add_column(title, justify="left" if is_text else "right", overflow="fold", no_wrap=position > 0)
-    for row in rows:
-        table.add_row(*(Text(escape_unprintable(cell)) for cell in row))
-    Console(stderr=True, width=terminal_width()).print(table)

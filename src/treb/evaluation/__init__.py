@@ -10,10 +10,6 @@ from numbers import Integral, Real
 
 from treb.errors import TrebError
 
-DEFAULT_RATE = 0.2
-DEFAULT_TIME_BUDGET = 300.0
-DEFAULT_MAX_ROWS = 50_000
-
 
 class Missing(StrEnum):
     """The mechanisms by which cells can be hidden."""
@@ -38,11 +34,11 @@ class Baseline(StrEnum):
 @dataclass(frozen=True)
 class Setup:
     missing: str = Missing.MCAR.value
-    rate: float = DEFAULT_RATE
+    rate: float = 0.2
     hide: tuple[Hashable, ...] = ()  # the columns that lose cells; by default, all that treb predicts
     against: tuple[str, ...] = tuple(baseline.value for baseline in Baseline)
-    time_budget: float = DEFAULT_TIME_BUDGET  # seconds for each baseline
-    max_rows: int = DEFAULT_MAX_ROWS
+    time_budget: float = 300.0  # seconds for each baseline
+    max_rows: int = 50_000
 
     def __post_init__(self) -> None:
         if self.missing not in list(Missing):

@@ -19,7 +19,7 @@ from treb.table.encoding import to_patch, to_values
 from treb.table.keys import POSITION_KEY_NAMES
 from treb.table.reasons import Explanation, Reason
 from treb.table.schema import Column, Kind, Schema
-from treb.table.tables import Patch, Patches, Table, result_table
+from treb.table.tables import Patch, Patches, Table
 from treb.table.typed import TypedTable
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
@@ -272,28 +272,6 @@ class FillCounts:
             pairs = zip(cells.reason[is_left].tolist(), cells.reason_text[is_left].tolist(), strict=True)
             for (reason, text), count in Counter(pairs).items():
                 self.left[name][Explanation(Reason(reason), text)] += count
-
-
-def cells_table(chunks: Iterable[Fills], library: str) -> Any:
-    """Return a frame with a row for each blank of a table, from the fills of its chunks in turn."""
-    parts = defaultdict[str, list[Any]](list)
-    first_row, has_dates, are_all_numbers = 0, False, True
-    for fills in chunks:
-        for field, values in fills.cell_list().items():
-            parts[field].append(values + first_row if field == "row" else values)
-        first_row += fills.table.rows
-        for name in (name for name, cells in fills.columns.items() if (cells.how != How.LEFT).any()):
-            kind = fills.schema.by_name[name].kind
-            has_dates |= kind is Kind.DATE
-            are_all_numbers &= kind is Kind.NUMBER and not fills.table.cells[name].spell
-    columns: dict[str, Any] = {}
-    for field, pieces in parts.items():
-        is_list = isinstance(pieces[0], list)
-        columns[field] = [value for piece in pieces for value in piece] if is_list else np.concatenate(pieces)
-    if not has_dates:
-        for field in VALUE_FIELDS if are_all_numbers else ("lower", "upper"):
-            columns[field] = np.array(columns[field], float)
-    return result_table(columns, library)
 
 
 def _to_arrow(by_position: Mapping[int, ColumnFills]) -> pa.Table:

@@ -19,8 +19,8 @@ from treb.io.limits import Size
 from treb.io.source import GridSource
 from treb.io.workbook import WorkbookSource
 from treb.pipeline.job import Job
+from treb.pipeline.listing import PROBABILITY_DECIMALS, to_file_column
 from treb.pipeline.paths import Destination, Inputs, check_apart
-from treb.pipeline.writing import PROBABILITY_DECIMALS, to_file_column
 from treb.settings import as_tuple
 from treb.table.encoding import to_values
 from treb.table.identifiers import identifies_person

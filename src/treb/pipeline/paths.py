@@ -203,11 +203,10 @@ class Outputs:
             if not draws and getattr(scenario, setting):
                 raise TrebError(f"`{setting}` moves drawn values. Add `draws=20`.")
         folder = output if inputs and inputs.root else None
-        model_files = {"model": model, "model's rows": model and Path(f"{model}.rows")}
-        check_apart("output", output, model_files)
+        check_apart("output", output, model_files(model))
 
         def check_extra_file(setting: str, path: Path, **others: Path | None) -> Destination:
-            check_apart(setting, path, {"output": output, **model_files, **others})
+            check_apart(setting, path, {"output": output, **model_files(model), **others})
             if path.parent == folder and _is_parquet(path):
                 raise TrebError(
                     f"`{setting}` names {path}, which would pass for a part of {folder}. Move it."
@@ -264,6 +263,10 @@ def _split_extension(table: Path) -> tuple[str, str]:
 
 def _writable(path: Path) -> Path:
     return path.with_suffix(".xlsx") if formats.extension(path) in formats.READ_ONLY_EXTENSIONS else path
+
+
+def model_files(model: Path | None) -> dict[str, Path | None]:
+    return {"model": model, "model's rows": model and Path(f"{model}.rows")}
 
 
 def check_apart(setting: str, path: Path, others: Mapping[str, Path | None]) -> None:

@@ -1,34 +1,30 @@
 """Write the filled table or its draws, the list of its blanks and the report: all of them, or none."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from treb.io.draws import OpeningCommands
 from treb.io.export import export_pieces
-from treb.io.source import GridSource, Source
+from treb.io.source import Source
 from treb.io.spool import Spool, spool_in
 from treb.model.draws import Draws, draw
-from treb.model.fills import VALUE_FIELDS, FillCounts, Fills
-from treb.parse.column import ParsedColumn, is_text, mix_with_texts, text_of
+from treb.model.fills import FillCounts, Fills
 from treb.pipeline.datasets import FilledChunk, Filler
+from treb.pipeline.listing import cells_for_file
 from treb.pipeline.paths import Outputs
 from treb.pipeline.streaming import renumber_fills
-from treb.table.domain import MAX_EXACT_INTEGER
 from treb.util.arrays import IntArray
 from treb.util.notice import Notice, NoticeKind
 
 if TYPE_CHECKING:
     from treb.report import Report
-
-PROBABILITY_DECIMALS = 4
 
 
 @dataclass(frozen=True)
@@ -73,7 +69,7 @@ def _write_fills(filler: Filler, outputs: Outputs, targets: list[Path], cell_lis
                 chunk, fills = file.source, replace(fills, table=file.table)
             counts.add(fills)
             if outputs.cells:
-                cell_list.add(_list_blanks(chunk, fills, first_row))
+                cell_list.add(cells_for_file(chunk, fills, first_row))
             if sample:
                 fills_in_sample.append(_select_fills(fills, first_row, sample.positions))
             first_row += chunk.rows
@@ -98,7 +94,7 @@ def _write_draws(filler: Filler, outputs: Outputs, count: int, target: Path, cel
     source, name = file.source, outputs.parts[0].name
     draws = draw(filler.blanks, count, outputs.scenario)
     if outputs.cells:
-        cell_list.add(_list_blanks(source, replace(filler.fills, table=file.table), first_row=0))
+        cell_list.add(cells_for_file(source, replace(filler.fills, table=file.table), first_row=0))
 
     def values_of(fills: Fills) -> pa.Table:
         return file.filled_values(source, replace(fills, table=file.table), {})
@@ -118,42 +114,3 @@ def _select_fills(fills: Fills, first_row: int, positions: IntArray) -> pa.Table
     packed = fills.to_arrow()
     rows = packed["rows"].to_numpy() + first_row
     return renumber_fills(packed, positions.searchsorted(rows)).filter(np.isin(rows, positions))
-
-
-def _list_blanks(chunk: Source, fills: Fills, first_row: int) -> pa.Table:
-    """List each blank with its fill and how sure that is, or why it was left. Rows count from 1."""
-    listed = fills.cell_list()
-    by_name = {column.name: column for column in chunk.columns}
-    columns = [by_name[name] for name in listed["column"]]
-    table = {
-        "row": first_row + listed["row"] + 1,
-        "column": pa.array(listed["column"], pa.string()),
-        **{field: to_file_column(listed[field], columns) for field in VALUE_FIELDS},
-        "probability": pa.array(listed["probability"].round(PROBABILITY_DECIMALS), from_pandas=True),
-        "reason": pa.array(listed["reason"], pa.string()),
-    }
-    if "gap" in listed:
-        table["gap"] = listed["gap"]
-    if isinstance(chunk, GridSource):
-        table["line"] = chunk.layout.numbers[listed["row"]]
-    table["how"] = pa.array(listed["how"], pa.string())
-    return pa.table(table)
-
-
-def to_file_column(values: Sequence[Any], columns: Sequence[ParsedColumn]) -> pa.Array:
-    """Return values that come from several columns as one column of numbers and text."""
-    values = list(map(_number_or_text, values, columns))
-    numbers = pa.array([None if isinstance(value, str) else value for value in values], pa.float64())
-    texts = pa.array([value if isinstance(value, str) else None for value in values], pa.string())
-    return numbers if texts.null_count == len(texts) else mix_with_texts(numbers, texts)
-
-
-def _number_or_text(value: Any, column: ParsedColumn) -> float | str | None:
-    """Return a label in the file's spelling, a number if a float holds it, and otherwise plain text."""
-    if value is None or isinstance(value, str):
-        return column.spell(value) if value and is_text(column.values) else value
-    if isinstance(value, int | Decimal) and not isinstance(value, bool):
-        return float(value) if -MAX_EXACT_INTEGER < value < MAX_EXACT_INTEGER else str(value)
-    if isinstance(value, float):
-        return float(str(np.float32(value))) if pa.types.is_float32(column.values.type) else value
-    return text_of(value)
