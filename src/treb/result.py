@@ -26,6 +26,8 @@ from treb.util.notice import Notice, warn_of
 from treb.util.permissions import OPEN
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from treb.report import Report
 
 
@@ -134,6 +136,12 @@ class Result:
             dataset.to_frame(filler, [(dataset.source, fills)], for_analysis=True) for fills in draws.fills
         )
         return Tables(tables, draws)
+
+    def plot(self, column: Any) -> "Figure":
+        """Draw a column over time with its fills and their intervals, or else observed beside filled."""
+        from treb.report.charts import plot_column
+
+        return plot_column(self.filler.blanks, self.filler.fills, column, self.level)
 
     def report(self, draws: list[Any] | None = None) -> "Report":
         """Return a page on the fills and how far to trust them, to show in a notebook or to `save`.

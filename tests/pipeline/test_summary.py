@@ -16,7 +16,9 @@ def test_a_result_prints_what_the_command_does(tmp_path):
     path = tmp_path / "t.csv"
     animals(rows=200).to_pandas().to_csv(path, index=False, na_rep="?")
     printed = str(treb.impute(path))
-    assert all(text in printed for text in ("200 rows, 5 columns", "?", "Filled", "Typical error"))
+    assert all(
+        text in " ".join(printed.split()) for text in ("200 rows, 5 columns", "?", "Filled", "Typical error")
+    )
     assert CliRunner().invoke(app, ["impute", str(path)]).stderr.startswith(f"{printed}\nWrote")
 
 
@@ -36,6 +38,12 @@ def test_a_lazy_table_is_not_filled_to_be_printed(monkeypatch):
     monkeypatch.delattr("treb.pipeline.datasets.fill_blanks")
     assert "filled as it is read" in str(result)
     assert "Blanks in sample" in str(result)
+
+
+def test_a_plot_has_the_results_level():
+    table = animals(rows=60).to_pandas().assign(day=pd.date_range("2024-01-01", periods=60))
+    figure = treb.impute(table, time="day", level=0.8).plot("weight")
+    assert "80% interval" in [text.get_text() for text in figure.legends[0].get_texts()]
 
 
 def test_a_table_without_blanks_says_so():
