@@ -15,11 +15,12 @@ pytestmark = [
 def test_a_result_prints_what_the_command_does(tmp_path):
     path = tmp_path / "t.csv"
     animals(rows=200).to_pandas().to_csv(path, index=False, na_rep="?")
-    printed = str(treb.impute(path))
+    printed = str(treb.impute(path, find_rules=False, find_links=False))
     assert all(
         text in " ".join(printed.split()) for text in ("200 rows, 5 columns", "?", "Filled", "Typical error")
     )
-    assert CliRunner().invoke(app, ["impute", str(path)]).stderr.startswith(f"{printed}\nWrote")
+    ran = CliRunner().invoke(app, ["impute", str(path), "--no-find-rules", "--no-find-links"])
+    assert ran.stderr.startswith(f"{printed}\nWrote")
 
 
 def test_a_notebook_gets_the_summary_as_html_with_no_markup_from_the_table():
