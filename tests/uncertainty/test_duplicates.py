@@ -50,6 +50,12 @@ def test_nothing_changes_without_duplicates_or_where_real_blanks_can_copy_them(t
     assert share_hidden(table) == {}
 
 
+def test_rows_of_coarse_columns_that_repeat_by_chance_are_no_duplicates():
+    rng = np.random.default_rng(0)
+    answers = (rng.normal(size=(2000, 1)) + rng.normal(size=(2000, 4)) > 0).astype(float)
+    assert share_hidden(np.column_stack([rng.integers(18, 80, 2000), answers])) == {}
+
+
 def test_where_half_of_the_blanks_can_copy_half_of_the_duplicates_stay_in_sight():
     table = items()[OF_ROW]
     table[(OF_ROW % 10 == 0) | (np.random.default_rng(0).random(len(table)) < 0.11), 0] = np.nan

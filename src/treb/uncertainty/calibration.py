@@ -143,6 +143,9 @@ class Calibration:
             residual = pooled.hit - pooled.claimed - overall
             for position, near in enumerate(_interpolation_weights(pooled.blank_share).T):
                 by_share[position] = _shrunk_mean(residual, pooled.weight * near, PART_PSEUDO_COUNT)
+                # That intervals were too wide is no reason to narrow them in rows unlike those tested.
+                untested = OVERALL_PSEUDO_COUNT / (OVERALL_PSEUDO_COUNT + pooled.weight @ near)
+                by_share[position] -= untested * overall.clip(min=0)
         label_terms = _fit_label_terms(Outcomes.concatenate(list(labels.values()))) if labels else np.zeros(3)
         return cls(by_column, by_share, label_terms)
 

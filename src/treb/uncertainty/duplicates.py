@@ -136,8 +136,15 @@ class _Table:
 
     def find_blocks(self) -> Iterator[list[int]]:
         """Yield sets of columns in which rows repeat."""
-        hashes = self.hash_rows(tuple(self.chance.argsort()[:MAX_HASHED_COLUMNS]))
-        if len(np.unique(hashes)) < (1 - MIN_DUPLICATE_SHARE) * len(hashes):
+        # Rows of coarse columns repeat by chance, and would do so with the most varied column shuffled.
+        # To hide just those that agree with a held-out cell would tell the donors what it is not.
+        order = tuple(self.chance.argsort()[:MAX_HASHED_COLUMNS])
+        most_varied, rest = self.hash_rows(order[:1]), self.hash_rows(order[1:])
+        repeated, by_chance = (
+            1 - len(np.unique(3 * rest + each)) / len(rest)
+            for each in (most_varied, np.random.default_rng(0).permutation(most_varied))
+        )
+        if repeated > max(MIN_DUPLICATE_SHARE, 2 * by_chance):
             yield list(range(len(self.chance)))
         in_blocks: set[int] = set()
         seeds = [column for column in self.chance.argsort(kind="stable").tolist() if self.chance[column] > 0]

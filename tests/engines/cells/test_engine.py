@@ -120,3 +120,26 @@ def test_one_table_is_learned_only_in_the_columns_that_have_blanks():
     assert (result.table.c - truth.c).abs()[table.c.isna()].mean() < 0.25
     assert result.table.drop(columns="c").equals(truth.drop(columns="c"))
     assert treb.Imputer(effort="quick").fit(table).accuracy_.column.tolist() == list(truth)
+
+
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+def test_an_item_that_is_always_skipped_with_another_follows_it_once_it_is_given(rng):
+    agrees = rng.random(2000) < 0.5
+    table = pd.DataFrame({"age": rng.integers(18, 80, 2000), "sex": rng.choice(["f", "m"], 2000)})
+    truth = table.assign(**{item: np.where(agrees ^ (rng.random(2000) < 0.04), "yes", "no") for item in "ab"})
+    is_skipped = rng.random(2000) < 0.35
+    holed = truth.assign(a=truth.a.mask(is_skipped), b=truth.b.mask(is_skipped))
+    cells = treb.Imputer(effort="quick").fit(holed).cells(truth[is_skipped].assign(b=None))
+    assert (cells.value == truth.b[is_skipped].to_numpy()).mean() == pytest.approx(0.92, abs=0.03)
+    assert cells.probability.mean() == pytest.approx(0.92, abs=0.1)  # some 30 held-out cells measure it
+
+
+def test_a_label_whose_only_predictor_is_blank_gets_its_base_rate(rng):
+    breed = np.where(rng.random(3000) < 0.33, rng.geometric(0.6, 3000), -rng.geometric(0.05, 3000))
+    table = pd.DataFrame({"breed": [f"breed {each}" for each in breed], "species": "dog"})
+    table["species"] = table.species.mask(breed > 0, "cat")
+    table["street"] = rng.choice(list("abcdefghijklmnopqrst"), 3000)
+    imputer = treb.Imputer(effort="quick", find_rules=False).fit(table)
+    cells = imputer.cells(table[:300].assign(breed=None, species=None)).query("column == 'species'")
+    assert (cells.value == "dog").mean() > 0.9
+    assert cells.probability.mean() == pytest.approx(0.67, abs=0.07)

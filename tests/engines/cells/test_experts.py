@@ -122,9 +122,8 @@ class SineExpert:
     def fit(cls, data, context, neighbourhood):
         expert = cls(500.0, data.codebooks)
         targets = data.held_out.targets
-        wanted = np.zeros(data.training.values.shape, bool)
-        wanted[targets.row, targets.column] = True
-        return expert, expert.predict(data.training.values, wanted)
+        wanted = targets.column[:, None] == np.arange(len(data.codebooks))
+        return expert, expert.predict(data.training.values[targets.row], wanted)
 
     @classmethod
     def restore(cls, snapshot, context):

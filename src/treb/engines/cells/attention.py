@@ -366,7 +366,9 @@ def train_attention(
             retriever = replace(retriever, search=_build_search(data, donors, attention))
         targets = examples[done * size : (done + 1) * size]
         member = data.rng.integers(hparams.shape.members, size=size)
-        queries = data.queries(network, MaskedViews.draw(targets, member, data.training_comissing, data.rng))
+        is_random = data.rng.random(size) < config.RANDOM_VIEW_SHARE
+        views = MaskedViews.draw(targets, member, data.comissing, data.rng, is_random)
+        queries = data.queries(network, views)
         shortlists = list(retriever.shortlists(queries, targets, batch_size=batch_size))
         truths = torch.split(data.true_bins(targets), batch_size)
         for _ in range(config.PASSES_PER_ROUND):

@@ -26,7 +26,7 @@ TAIL_LEVELS = np.array([8, 14, 112, 118])  # and of those that judge the tails: 
 CUT_LEVELS = np.array([2, 124])  # and of those at which tails may be cut: 0.1% and 99.9%
 ATOMS_PER_BATCH = 2**16
 
-# By column, a list of predictions for its target cells in row order. For a number each is (t, LEVELS)
+# By column, a list of predictions for its target cells, in their order. For a number each is (t, LEVELS)
 # quantiles, scaled as in its codebook, with NaN to abstain. For a label each is (t, labels) probabilities.
 Predictions = dict[int, list[FloatArray]]
 

@@ -39,6 +39,8 @@ MAX_SUBSET_COLUMNS = 64  # on which rows are compared, so that a cell's cost doe
 # Masking
 # Co-missing cells are hidden less often in training than they are blank, since new rows may have lone blanks.
 NETWORK_COMISSING_FACTOR, EXPERT_COMISSING_FACTOR = 0.5, 0.85
+# The attention and the blend also learn from views with random blanks, as new rows and draws may have any.
+RANDOM_VIEW_SHARE, MAX_RANDOM_VIEW_RATE = 0.2, 0.8
 INPUT_MASK_RATE = 0.05  # for the columns that are only predictors
 RANDOM_GAP_SHARE = 0.15  # of training cells, which are hidden in a gap of random length
 MAX_GAP_ROWS = 64  # to each side of such a cell

@@ -43,7 +43,7 @@ from treb.engines.cells.tokens import (
 from treb.engines.cells.training import TrainingData, train_network
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.engines.protocol import Fitted, HoldOut, Snapshot, Training, asking_for
+from treb.engines.protocol import NOT_HELD_OUT, Fitted, HoldOut, Snapshot, Training, asking_for
 from treb.engines.runtime import SeededLayers, flush_denormals, pick_device, seeded_generator
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.serialize import Arrays, under_prefix, with_prefix
@@ -133,6 +133,8 @@ def _fit_around_network(data: TrainingData, context: Context, progress: Callable
         time_step=neighbourhood.time_step if neighbourhood else 0.0,
     )
     held_out = blend.forecast(data.codebooks, mixtures[0], predictions) if mixtures else {}
+    counts = (data.training.held_out_by != NOT_HELD_OUT).sum(axis=0)  # the random views come after these
+    held_out = {j: forecast[: counts[j]] for j, forecast in held_out.items()}
     return Fitted(CellsModel(components.snapshot(), data.training.device), held_out)
 
 

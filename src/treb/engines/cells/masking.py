@@ -130,12 +130,16 @@ class MaskedViews:
         member: IntArray,
         comissing: CoMissingness,
         rng: np.random.Generator,
+        is_random: BoolArray,
         is_held_out: bool = False,
     ) -> Self:
-        """Deal the targets into views, which hide them and their co-missing cells, and show the rest."""
-        order = np.lexsort((rng.random(len(member)), member, targets.row))
-        # Only the targets of one row and member can share a view.
-        starts_set = np.diff(np.stack([targets.row[order], member[order]]), prepend=-1).any(axis=0)
+        """Deal the targets into views, which hide them and their co-missing cells, and show the rest.
+
+        A target that `is_random` has random cells of its row hidden instead of the co-missing ones.
+        """
+        keys = np.stack([is_random, member, targets.row])  # which the targets of one view have in common
+        order = np.lexsort((rng.random(len(member)), *keys))
+        starts_set = np.diff(keys[:, order], prepend=-1).any(axis=0)
         index_in_set = np.arange(len(order)) - np.flatnonzero(starts_set)[starts_set.cumsum() - 1]
         targets_per_view = max(1, len(comissing.probability) // config.COLUMNS_PER_TARGET)
         starts_view = index_in_set % targets_per_view == 0
@@ -145,5 +149,8 @@ class MaskedViews:
             comissing.row_draws[targets.row[first_target]] if is_held_out else rng.random(len(first_target))
         )
         hidden = comissing.hidden_with(targets.column[first_target], draws)
+        random_views = np.flatnonzero(is_random[first_target])
+        rate = rng.uniform(0, config.MAX_RANDOM_VIEW_RATE, (len(random_views), 1))
+        hidden[random_views] = rng.random((len(rate), hidden.shape[1])) < rate
         comissing.hide_targets(hidden, view, targets.column)
         return cls(targets, view, targets.row[first_target], member[first_target], hidden)

@@ -61,7 +61,7 @@ class TrainingData:
         self._tokenize(codebooks, device)
 
         self.predicted = np.array([variable.predicted for variable in training.variables])
-        comissing = CoMissingness.estimate(training)
+        self.comissing = comissing = CoMissingness.estimate(training)
         predicted, probability = self.tensor(self.predicted), self.tensor(comissing.probability)
         self.masking = Masking(predicted, probability, hparams.schedule.mask_rate, self.generator)
 
@@ -81,9 +81,11 @@ class TrainingData:
             j: hidden_together(training, j) for j in {*training.duplicates, *training.blocks}
         }
         targets = hide_duplicates(targets, links, self.hidden_together)
-        self.held_out = MaskedViews.draw(
-            targets, held_out_by[rows, columns], comissing, self.rng, is_held_out=True
-        )
+        # Every held-out cell is forecast as the real blanks will be, and then some again among random blanks.
+        again = np.flatnonzero(self.rng.random(len(rows)) < config.RANDOM_VIEW_SHARE)
+        targets = targets[np.concatenate([np.arange(len(rows)), again])]
+        member, is_random = held_out_by[targets.row, targets.column], np.arange(len(targets.row)) >= len(rows)
+        self.held_out = MaskedViews.draw(targets, member, comissing, self.rng, is_random, is_held_out=True)
 
     def _tokenize(self, codebooks: list[Codebook], device: torch.device) -> None:
         self.codebooks = codebooks
