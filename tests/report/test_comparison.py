@@ -64,7 +64,7 @@ def test_the_methods_say_how_cells_were_hidden(missing, phrase):
 def test_dates_are_charted_in_their_own_time():
     table = pd.DataFrame({"when": pd.date_range("2024-01-01", periods=80), "x": np.arange(80) / 7})
     evaluation = evaluation_of(table, simple_imputer(columns={"when": "date"}), Setup(against=()))
-    assert ">2024-0" in charts(evaluation_report(evaluation))[1]
+    assert re.search(r">2024\b", charts(evaluation_report(evaluation))[1])
 
 
 def test_a_column_that_hiding_leaves_constant_is_still_scored():

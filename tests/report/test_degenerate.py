@@ -4,12 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import treb
 from tests.report.pages import charts, people, report, said, with_blanks, words
-from tests.support import simple_imputer
+from tests.support import SimpleEngine, simple_imputer
 
 N = np.arange(60)
 DAYS = pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * N, "D")
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::RuntimeWarning", "error::UserWarning", "ignore::treb.TrebWarning"
+)
 
 
 def holed(**columns):
@@ -44,6 +47,21 @@ def test_an_odd_table_gets_a_sensible_page(table, opening):
     page = report(table)
     assert opening in said(page, "summary")
     assert_sensible(page)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        pd.DataFrame({"x": N / 7, "y": N % 5}),
+        pd.DataFrame({"x": [1.5, 2.5, None]}),
+        holed(email=[f"{n}@x" for n in N], same="a"),
+        with_blanks(pd.DataFrame({"x": np.linspace(-1, 1, 60) * 1.7e308, "y": N % 2 * 2.5}), 0.25),
+        with_blanks(pd.DataFrame({"x": np.sin(N), "twin": np.sin(N), "rare": (N == 3) * 2.5}), 0.25),
+    ],
+)
+def test_the_draws_of_an_odd_table_get_a_sensible_page(table):
+    result = treb.impute(table, engine=SimpleEngine(), structural="fill")
+    assert_sensible(result.report(result.draw(2)))
 
 
 @pytest.mark.parametrize(

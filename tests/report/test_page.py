@@ -46,8 +46,9 @@ def test_the_figures_are_those_of_accuracy(imputer, page):
     assert [float(error), float(baseline)] == pytest.approx([row.error, row.baseline], rel=0.005)
 
 
-def test_each_number_has_three_charts_with_text_alternatives(page):
-    assert len(charts(page)) == 9
+def test_each_number_has_two_charts_with_text_alternatives(page):
+    assert len(charts(page)) == 6
+    assert all(name in "".join(charts(page)) for name in (">height<", ">true weight<", ">filled luck<"))
     assert page.html.count("<img") == len(re.findall(r'<img[^>]* alt="[^"]{20,}"', page.html))
 
 
@@ -137,6 +138,15 @@ def test_the_methods_follow_the_settings(monkeypatch, simple_engine_by_name):
     ):
         assert phrase in methods
     assert "similar rows" not in methods
+
+
+def test_a_series_is_drawn_over_time_without_its_groups_names(monkeypatch):
+    monkeypatch.setattr(SimpleEngine, "name", "cells")
+    table = people(60)[["height"]].assign(ward=["SECRET-a", "SECRET-b"] * 30, day=np.arange(60) // 2)
+    page = report(table, group="ward", time="day")
+    assert "Over time" in said(page, "profiles")
+    assert ">day<" in charts(page)[0]
+    assert "SECRET" not in "".join(charts(page))
 
 
 def test_the_methods_claim_nothing_that_was_not_used():

@@ -25,6 +25,7 @@ from treb.report.wording import format_cell, printable
 from treb.settings import DEFAULT_LEVEL
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY, EPOCH, Family, label_text
+from treb.uncertainty.assessment import Examples
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.wording import counted
 
@@ -39,7 +40,7 @@ MAX_STRETCHES = 600  # a longer series is thinned to the extremes of this many s
 MAX_MARKED_ROWS = 200  # a longer series has no mark for each row, and gets a close-up of its longest gap
 STRIP_PIXELS = 1_200  # enough that a browser loses no band when it shrinks the strip
 MIN_SHADE = 0.25  # so that one blank among thousands of rows can be seen
-POINT_AREA, MAX_POINT_AREA = 18, 220  # square points
+MAX_POINTS, MAX_INTERVALS = 300, 50  # in a scatter plot
 
 # Blue and vermilion are from Okabe and Ito's palette. Shape tells series apart as well as colour.
 BLUE, LIGHT_BLUE, VERMILION = "#0072b2", "#a9cfe6", "#d55e00"
@@ -127,7 +128,7 @@ class Scale:
         axis.set_label_text(f"{self.name} ({note})" if note else self.name)
         if self.column.labels:
             codes = range(int(self.low), int(self.high) + 1)[:: len(self.column.labels) // BINS + 1]
-            axis.set_ticks(codes, [_label(code, self.column) for code in codes])
+            axis.set_ticks(codes, [format_cell(code, self.column) for code in codes])
         elif self.is_calendar:
             locator = dates.AutoDateLocator(None, ticks // 2, ticks + 3)  # type: ignore[no-untyped-call]
             axis.set_major_locator(locator)
@@ -156,7 +157,8 @@ def plot_column(blanks: Blanks, fills: Fills, name: Hashable, level: float = DEF
         figure = over_time(subject, field, MAX_PANELS, names_groups=True)
         if figure is None:
             figure = NotebookFigure(figsize=(6, 3.5), layout="constrained")
-            draw_distribution(figure.add_subplot(), field, subject.observed_values(field), field.fills.value)
+            draw = _draw_label_shares if field.column.labels else _draw_histogram
+            draw(figure.add_subplot(), field, subject.observed_values(field), [field.fills.value])
         handles, names = figure.axes[0].get_legend_handles_labels()
         names = [f"{100 * level:g}% interval" if name == "interval" else name for name in names]
         figure.legend(handles, names, loc="outside upper right", ncols=3)
@@ -257,48 +259,44 @@ def _thinned(time: FloatArray, values: FloatArray, first: Any = np.fmin, last: A
     return np.ravel([time[edges[:-1]], time[edges[1:] - 1]], "F"), np.ravel(extremes, "F")
 
 
-def labels_to_show(column: Column, weights: FloatArray) -> list[int]:
+def labels_to_show(column: Column, weights: FloatArray | IntArray) -> list[int]:
     """Return the codes of the labels with the most weight, in their own order if they have one."""
     codes = [code for code in (-weights).argsort(kind="stable").tolist() if weights[code]]
     return sorted(codes[:MAX_ORDERED_LABELS]) if column.kind is Kind.ORDERED else codes[:MAX_LABELS]
 
 
-def label_shares(column: Column, *samples: FloatArray) -> list[tuple[int | None, FloatArray]]:
-    """Return the commonest labels' codes with their shares of each sample, and None for all the others."""
+def label_shares(column: Column, *samples: FloatArray) -> list[tuple[str | None, FloatArray]]:
+    """Return the commonest labels with their shares of each sample, and None for all the others."""
     counts = np.array([np.bincount(sample.astype(int), minlength=len(column.labels)) for sample in samples])
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     codes = labels_to_show(column, shares.max(axis=0))
+    listed = [(format_cell(code, column), shares[:, code]) for code in codes]
     rest = np.delete(shares, codes, axis=1).sum(axis=1)
-    return [*((code, shares[:, code]) for code in codes), *([(None, rest)] if rest.any() else [])]
+    return [*listed, *([(None, rest)] if rest.any() else [])]
 
 
-def _label(code: int | None, column: Column) -> str:
-    return "all others" if code is None else printable(format_cell(code, column), MAX_NAME_CHARACTERS)
+def _draw_label_shares(axes: Axes, field: Field, observed: FloatArray, tables: Sequence[FloatArray]) -> None:
+    listed = label_shares(field.column, observed, np.concatenate(tables))
+    y, shares = -np.arange(len(listed)), np.reshape([pair for _, pair in listed], (-1, 2))
+    axes.barh(y + 0.2, shares[:, 0], 0.4, color=GREY, label=f"{len(observed):,} observed")
+    axes.barh(y - 0.2, shares[:, 1], 0.4, color=BLUE, label=f"{len(tables[0]):,} filled")
+    axes.set_yticks(y, [label or "all others" for label, _ in listed])
+    axes.set(xlabel="share of cells", ylabel=printable(field.name))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
 
 
-def draw_distribution(
-    axes: Axes, field: Field, observed: FloatArray, imputed: FloatArray, draws: Sequence[FloatArray] = ()
-) -> None:
-    """Draw observed and imputed values as shares of their own cells, with a faint line for each draw."""
+def _draw_histogram(axes: Axes, field: Field, observed: FloatArray, tables: Sequence[FloatArray]) -> None:
+    """Draw observed and imputed values as shares of their own cells, with a faint line for each table."""
+    imputed, imputed_name = np.concatenate(tables), f"{len(tables[0]):,} filled"
     scale = Scale.spanning(field.name, field.column, observed, imputed)
-    observed_name, imputed_name = f"{len(observed):,} observed", f"{len(imputed):,} filled"
-    if field.column.labels:
-        listed = label_shares(field.column, observed, imputed)
-        y, shares = -np.arange(len(listed)), np.reshape([pair for _, pair in listed], (-1, 2))
-        axes.barh(y + 0.2, shares[:, 0], 0.4, color=GREY, label=observed_name)
-        axes.barh(y - 0.2, shares[:, 1], 0.4, color=BLUE, label=imputed_name)
-        axes.set_yticks(y, [_label(code, field.column) for code, _ in listed])
-        axes.set_ylabel(scale.name)
-        axes.xaxis.set(major_formatter=PercentFormatter(1), label_text="share of cells")
-        return
     edges = scale.bin_edges()
 
     def plot_shares(values: FloatArray, **look: Any) -> None:
         axes.stairs(np.histogram(scale.positions(values), edges)[0] / max(1, len(values)), edges, **look)
 
-    plot_shares(observed, color=GREY, fill=True, label=observed_name)
-    for drawn in draws:
-        if len(drawn) >= MIN_BINNED_VALUES:
+    plot_shares(observed, color=GREY, fill=True, label=f"{len(observed):,} observed")
+    for drawn in tables:
+        if len(imputed) > len(drawn) >= MIN_BINNED_VALUES:
             plot_shares(drawn, color=BLUE, linewidth=0.5, alpha=0.25)
     if len(imputed) >= MIN_BINNED_VALUES:
         plot_shares(imputed, color=BLUE, linewidth=1.6, label=imputed_name)
@@ -310,45 +308,42 @@ def draw_distribution(
     axes.yaxis.set(major_formatter=PercentFormatter(1, decimals=0), label_text="share of cells")
 
 
-def histogram(field: Field, observed: FloatArray, imputed: FloatArray, draws: Sequence[FloatArray]) -> Figure:
+def histogram(field: Field, observed: FloatArray, tables: Sequence[FloatArray]) -> str:
     figure, axes = _small_figure()
-    draw_distribution(axes, field, observed, imputed, draws)
-    return figure
+    _draw_histogram(axes, field, observed, tables)
+    return svg_url(figure)
 
 
-def truth_against_fill(scale: Scale, truth: FloatArray, fill: FloatArray) -> Figure:
-    """Draw a scatter plot in which a point's area counts the cells that share it."""
+def truth_against_fill(name: str, column: Column, examples: Examples, rng: np.random.Generator) -> str:
+    """Draw some scored cells' true values against their fills, and a few of their intervals."""
     figure, axes = _small_figure()
+    cells = rng.permutation(len(examples.truth))[:MAX_POINTS]
+    scale = Scale.spanning(name, column, examples.truth[cells], examples.fill[cells])
+    x, y = scale.positions(examples.fill[cells]), scale.positions(examples.truth[cells])
+    is_missed = np.zeros(len(cells), bool)
+    if examples.lower is not None and examples.upper is not None:
+        is_missed = ((examples.truth < examples.lower) | (examples.truth > examples.upper))[cells]
+        bounds = scale.positions(np.array([examples.lower, examples.upper])[:, cells[:MAX_INTERVALS]])
+        axes.vlines(x[:MAX_INTERVALS], bounds[0], bounds[1], color=LIGHT_BLUE, linewidth=1.2, zorder=1)
     ends = scale.positions(np.array([scale.low, scale.high]))
     axes.plot(ends, ends, color=INK, linewidth=0.8, linestyle=(0, (4, 3)))
-    points, counts = np.unique([scale.positions(truth), scale.positions(fill)], axis=1, return_counts=True)
-    areas = counts * min(POINT_AREA, MAX_POINT_AREA / counts.max())
-    for area in np.unique(areas):  # markers of one size share their outline, which keeps the file small
-        axes.plot(*points[:, areas == area], "o", color=BLUE, ms=area**0.5, mew=0, alpha=0.55, clip_on=False)
-    replace(scale, name=f"true {scale.name}").label(axes.xaxis)
-    replace(scale, name=f"filled {scale.name}").label(axes.yaxis)
-    return figure
+    axes.plot(x[~is_missed], y[~is_missed], "o", color=BLUE, markersize=3.2, mew=0, alpha=0.6)
+    axes.plot(x[is_missed], y[is_missed], "x", color=VERMILION, markersize=3.5)
+    replace(scale, name=f"filled {scale.name}").label(axes.xaxis)
+    replace(scale, name=f"true {scale.name}").label(axes.yaxis)
+    return svg_url(figure)
 
 
-def observed_and_drawn(x_scale: Scale, y_scale: Scale, observed: Points, drawn: Points) -> Figure:
+def observed_and_drawn(fields: Sequence[Field], points: FloatArray, is_drawn: BoolArray) -> str:
+    """Draw two columns against each other, from the first of some shuffled rows (rows, 2)."""
     figure, axes = _small_figure()
-    for (x, y), marker, colour in ((observed, "o", DARK_GREY), (drawn, "^", BLUE)):
-        axes.plot(x_scale.positions(x), y_scale.positions(y), marker, color=colour, ms=4, mew=0, alpha=0.7)
-    x_scale.label(axes.xaxis)
-    y_scale.label(axes.yaxis)
-    return figure
-
-
-def intervals(scale: Scale, truth: FloatArray, lower: FloatArray, upper: FloatArray) -> Figure:
-    figure, axes = _small_figure()
-    x, y = np.arange(len(truth)), scale.positions(truth)
-    inside = (lower <= truth) & (truth <= upper)
-    axes.vlines(x, scale.positions(lower), scale.positions(upper), color=LIGHT_BLUE, linewidth=2.2)
-    axes.plot(x[inside], y[inside], "o", color=BLUE, markersize=2.8, markeredgewidth=0)
-    axes.plot(x[~inside], y[~inside], "x", color=VERMILION, markersize=4.5, markeredgewidth=1.3)
-    axes.set(xticks=[], xlabel="cells, from the lowest fill to the highest")
-    scale.label(axes.yaxis)
-    return figure
+    x, y = (Scale.spanning(field.name, field.column, points[:, at]) for at, field in enumerate(fields))
+    for rows, marker, colour in ((~is_drawn, "o", DARK_GREY), (is_drawn, "^", BLUE)):
+        shown = points[rows & ~np.isnan(points).any(axis=1)][:MAX_POINTS].T
+        axes.plot(x.positions(shown[0]), y.positions(shown[1]), marker, c=colour, ms=3.6, mew=0, alpha=0.6)
+    x.label(axes.xaxis)
+    y.label(axes.yaxis)
+    return svg_url(figure)
 
 
 def _small_figure() -> tuple[Figure, Axes]:

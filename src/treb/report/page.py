@@ -18,9 +18,10 @@ from treb.evaluation.results import LOSS, TIE, WIN, Evaluation
 from treb.evaluation.scoring import Verdict
 from treb.model.privacy import without_personal_values
 from treb.report import charts, wording
+from treb.report.diagnostics import diagnose_draws
 from treb.report.importance import feature_importance
 from treb.report.patterns import MAX_PAIRED_COLUMNS, blank_shares, find_patterns
-from treb.report.profiles import diagnose_draws, least_certain_cells, profile_column
+from treb.report.profiles import least_certain_cells, profile_column
 from treb.report.subject import ColumnScore, Field, Subject, held_out_scores, hidden_cell_scores
 from treb.table.identifiers import identifies_person
 from treb.util.atomic import atomic_path
@@ -84,6 +85,7 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
         title=title,
         subject=subject,
         original=original,
+        done=subject.as_drawn(),
         evaluation=evaluation,
         diagnostics=diagnostics,
         scores=scores,

@@ -1,7 +1,8 @@
 """What a report is about: a table's columns and blanks, the model that fills them, and its scores."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 
@@ -15,6 +16,7 @@ from treb.model.draws import Draws
 from treb.model.fills import ColumnFills, FillCounts, Fills
 from treb.model.fitted import FittedModel
 from treb.table.keys import POSITION_KEY_NAMES
+from treb.table.reasons import Explanation, Reason
 from treb.table.schema import Column, Kind
 from treb.table.typed import na_markers
 from treb.table.values import DAY
@@ -64,6 +66,13 @@ class Subject:
     draws: Draws | None = None
     added_rows: int = 0  # for absent visits or times
     reading_notices: Sequence[Notice] = ()
+
+    def as_drawn(self) -> "Subject":
+        """Return the subject as any draws saw it. They have a plan of their own, and never take a sample."""
+        if not self.draws:
+            return self
+        blanks, fills = self.draws.blanks, self.draws.fills[0]
+        return replace(self, blanks=blanks, fills=fills, total_rows=None, positions=None)
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -120,27 +129,21 @@ class Subject:
         return sorted(listed, key=lambda notice: notice.kind in INFORMATIONAL)
 
     def list_settings(self) -> list[tuple[str, object]]:
-        """Return the settings in force. `na` is only counted, since its values may be cells of any column."""
+        """Return the settings that the links do not show. `na` is only counted, as it may quote cells."""
         settings, model = self.blanks.settings, self.blanks.model
-        keys, is_named = model.schema.keys, isinstance(settings.engine, str)
+        is_named = isinstance(settings.engine, str)
         with_markers = sum(bool(na_markers(settings.na, column.name)) for column in model.schema.columns)
         described = {
             "engine": model.engine if is_named else f"{model.engine}, an object with its own settings",
             "effort": settings.effort if is_named else None,
             "strategy": settings.strategy,
             "seed": self.seed,
-            "group": ", ".join(str(POSITION_KEY_NAMES.get(name, name)) for name in keys.group) or None,
-            "time": ", ".join(str(POSITION_KEY_NAMES.get(name, name)) for name in keys.time) or None,
-            "past only": "yes" if keys.past_only else None,
-            "max gap": settings.max_gap,
             "na": f"further values mean blank in {counted(with_markers, 'column')}" if with_markers else None,
             "find rules": "yes" if settings.find_rules else "no",
             "structural": "by column" if isinstance(settings.structural, Mapping) else settings.structural,
             "exclude": f"set for {counted(len(settings.exclude), 'column')}" if settings.exclude else None,
-            "by": settings.by,
             "censored": settings.censored if self.blanks.censored.limits else None,
             "donors": "yes" if model.holds_rows else "no",
-            "draws": len(self.draws.fills) if self.draws else None,
         }
         return [(name, value) for name, value in described.items() if value is not None]
 
@@ -149,20 +152,40 @@ class Subject:
         blanks, rows, variables = self.blanks, max(1, self.rows), []
         limits = dict(zip(blanks.censored_names, blanks.censored.limits.values(), strict=True))
         for field in self.fields:
-            if field.column.informs or field.column.filled:
+            if self.uses(field.column.name) or len(field.fills):
                 name = field.column.name
                 censored = len(limits[name].rows) if name in limits else 0
                 variables.append((field.name, blanks.table.cells[name].blank.sum() / rows, censored / rows))
         return variables
 
+    def uses(self, name: Hashable) -> bool:
+        """Return whether a column informs the fills, as a predictor or by linking rows."""
+        schema = self.blanks.schema
+        is_read = name in schema.keys.group or any(name == feature.column for feature in schema.derived)
+        return (is_read or name in self.blanks.index_of) and bool(self.blanks.cells[name].observed.any())
+
     def list_exclusions(self) -> list[tuple[str, list[str]]]:
         """Return each filled column that could not use some others as predictors, with their names."""
-        exclusions = []
+        blanks, exclusions = self.blanks, []
         for field in self.filled_fields:
-            if excluded := self.blanks.rulebook.excluded.get(field.column.name):
-                names = [other.name for other in self.fields if other.column.name in excluded]
-                exclusions.append((field.name, names))
-        return [(name, others) for name, others in exclusions if others]
+            if excluded := blanks.exclusions.get(blanks.index_of.get(field.column.name, -1)):
+                names = dict.fromkeys(map(blanks.schema.source_of, excluded))
+                exclusions.append((field.name, list(map(self.name_of, names))))
+        return exclusions
+
+    def list_structural(self) -> list[tuple[str, int]]:
+        """Return each column whose blanks seem not to apply, with the number that were left for that."""
+        rulebook, reasons = self.blanks.model.rulebook, (Reason.STRUCTURAL, Reason.COLUMN_LEFT_WHOLE)
+        rules = rulebook.rules if self.blanks.settings.find_rules else ()
+        found = [rule.conditional_blank.name for rule in rules if rule.conditional_blank]
+        found += rulebook.unfilled
+        listed = []
+        for field in self.fields:
+            left = self.counts.left.get(field.column.name) or Counter[Explanation]()
+            count = sum(cells for why, cells in left.items() if why.reason in reasons)
+            if count or (field.column.name in found and len(field.fills)):
+                listed.append((field.name, count))
+        return listed
 
     def row_number(self, row: int) -> int:
         return int(row if self.positions is None else self.positions[row]) + self.first_row
