@@ -1,6 +1,7 @@
 """`treb.read`, `treb.impute` and `treb.evaluate`, each for a path or any frame."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -108,8 +109,9 @@ def evaluate(
         The share of a column's cells to hide. For "like-mine", the share of rows that get a pattern.
     hide : a column's name or a list of names, optional
         Where to hide cells. By default, in every column that treb predicts.
-    against : some of "knn", "iterative", "missforest" and "lightgbm", optional
-        All by default. The "constant" fill, a median or the commonest label, always takes part.
+    against : a list of names, optional
+        By default "knn", "iterative", "missforest" and "lightgbm", and if the rows have a time,
+        "interpolation", "seasonal", "regression" and "stl". The "constant" fill always takes part.
     time_budget : float
         The seconds after which another imputer is stopped.
     max_rows : int
@@ -132,7 +134,7 @@ def evaluate(
     """
     if "model" in settings:
         raise TrebError("`evaluate` fits a model of its own, which must not have seen the hidden cells.")
-    baselines = Setup.against if against is None else as_tuple(against)
+    baselines = None if against is None else as_tuple(against)
     setup = Setup(missing, rate, as_tuple(hide), baselines, time_budget, max_rows)
     inputs = Inputs.find(table) if isinstance(table, str | PathLike) else None
     page = None if report is None else Destination.apart_from_input(Path(report), inputs, True, "report")
@@ -149,10 +151,11 @@ def evaluate(
 
 def evaluate_job(job: Job, setup: Setup, page: Destination | None) -> Evaluation:
     """Run the evaluation on a job's table, and write its page if there is to be one."""
-    from treb.evaluation.run import SampleRows, run_evaluation
+    from treb.evaluation.run import run_evaluation
 
-    sample = SampleRows(job.sample.total_rows, job.sample.positions) if job.sample else None
-    evaluation = run_evaluation(job.as_read, job.settings, setup, sample)
+    evaluation = run_evaluation(job.as_read, job.settings, setup, job.dataset.total_rows)
+    if job.sample:
+        evaluation = replace(evaluation, positions=job.sample.positions[evaluation.positions])
     if page:
         from treb.report import evaluation_report
 

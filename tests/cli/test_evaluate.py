@@ -38,7 +38,8 @@ def test_the_table_has_each_columns_error_the_times_and_a_conclusion(treb, zoo, 
     assert lines[weight].split()[1:4] == [*(f"{error:#.3g}" for error in expected.error), "+"]
     assert f"MAE, n={expected.hidden.treb} ±{expected.std_error.treb:#.2g}" in prose
     assert "1234.5" in next(line for line in lines if line.startswith("Seconds"))
-    assert "Overall, treb is better than constant, knn, iterative, lightgbm." in prose
+    for_series = "interpolation, seasonal, regression, stl"  # since the species take turns
+    assert f"Overall, treb is better than constant, knn, iterative, lightgbm, {for_series}." in prose
     assert "missforest: over its time budget (stopped after 7 s)" in prose
     assert max(map(len, lines)) <= 80
     assert "Read zoo.csv" in result.err

@@ -154,7 +154,7 @@ def evaluate(
 ) -> None:
     """Hide known cells, and compare treb's fills with other imputers'."""
     baselines = tuple(name.strip().lower() for names in against or () for name in names.split(","))
-    setup = Setup(missing.value, rate, tuple(hide or ()), baselines or Setup.against, time_budget, max_rows)
+    setup = Setup(missing.value, rate, tuple(hide or ()), baselines or None, time_budget, max_rows)
     inputs = _check_inputs(table, settings)
     page = _check_page(report, inputs, force)
     with loading_libraries():

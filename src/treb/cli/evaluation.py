@@ -14,7 +14,8 @@ from treb.uncertainty.calibration import REPORTED_LEVEL
 from treb.util.display import escape_unprintable, wrap
 from treb.util.wording import counted, format_number, join_some
 
-MAX_TITLE_WIDTH = 20  # so that a table of six imputers fits in 80 characters
+IMPUTERS_PER_BLOCK = 6  # any more go into a second table
+MAX_TITLE_WIDTH = 20  # so that a table fits in 80 characters
 MAX_COLUMNS_SHOWN = 100  # the JSON has them all
 
 MARKS = {WIN: " +", LOSS: " -", TIE: "  "}
@@ -71,12 +72,16 @@ def _error_table(evaluation: Evaluation) -> Iterator[str]:
 
     title_width = min(MAX_TITLE_WIDTH, max(cell_len(title) for title, _ in lines))
     widths = [max(len(figures[index]) for _, figures in lines if figures) for index in range(len(trials))]
-    for title, figures in lines:
-        if cell_len(title) > title_width:
-            yield title
-            title = ""
-        padding = " " * (title_width - cell_len(title))
-        yield f"{title}{padding} {' '.join(map(str.rjust, figures, widths))}".rstrip()
+    for start in range(0, len(trials), IMPUTERS_PER_BLOCK):
+        block = slice(start, start + IMPUTERS_PER_BLOCK)
+        if start:
+            yield ""
+        for title, figures in lines:
+            if cell_len(title) > title_width:
+                yield title
+                title = ""
+            padding = " " * (title_width - cell_len(title))
+            yield f"{title}{padding} {' '.join(map(str.rjust, figures[block], widths[block]))}".rstrip()
 
 
 def _score_lines(title: str, subtitle: str, scores: Sequence[Score]) -> list[Line]:
@@ -89,7 +94,7 @@ def _score_lines(title: str, subtitle: str, scores: Sequence[Score]) -> list[Lin
 def _conclusions(evaluation: Evaluation) -> Iterator[str]:
     for sign, claim in CLAIMS.items():
         if baselines := evaluation.baselines_with(sign):
-            yield f"Overall, treb {claim} {join_some(trial.imputer for trial in baselines)}."
+            yield f"Overall, treb {claim} {', '.join(trial.imputer for trial in baselines)}."
     yield from evaluation.advantages("For a like comparison, add --no-find-links.")
 
     verdicts = {

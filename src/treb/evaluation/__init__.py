@@ -22,13 +22,20 @@ class Missing(StrEnum):
 
 
 class Baseline(StrEnum):
-    """The imputers that treb is compared with. Each but the constant is a function in `baselines.py`."""
+    """The imputers that treb is compared with, which are functions in `baselines.py` and `series.py`."""
 
     CONSTANT = "constant"
     KNN = "knn"
     ITERATIVE = "iterative"
     MISSFOREST = "missforest"
     LIGHTGBM = "lightgbm"
+    INTERPOLATION = "interpolation"
+    SEASONAL = "seasonal"
+    REGRESSION = "regression"
+    STL = "stl"
+
+
+FOR_SERIES = (Baseline.INTERPOLATION, Baseline.SEASONAL, Baseline.REGRESSION, Baseline.STL)
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,7 @@ class Setup:
     missing: str = Missing.MCAR.value
     rate: float = 0.2
     hide: tuple[Hashable, ...] = ()  # the columns that lose cells; by default, all that treb predicts
-    against: tuple[str, ...] = tuple(baseline.value for baseline in Baseline)
+    against: tuple[str, ...] | None = None  # by default, all that suit the table
     time_budget: float = 300.0  # seconds for each baseline
     max_rows: int = 50_000
 
@@ -45,7 +52,7 @@ class Setup:
             raise TrebError(f"missing must be one of {', '.join(Missing)}, not {self.missing!r}.")
         if not isinstance(self.rate, Real) or not 0 < float(self.rate) < 1:
             raise TrebError(f"The rate must lie between 0 and 1, such as 0.2, not {self.rate!r}.")
-        if unknown := [name for name in self.against if name not in list(Baseline)]:
+        if unknown := [name for name in self.against or () if name not in list(Baseline)]:
             raise TrebError(f"The imputers to compare with are {', '.join(Baseline)}, not {unknown[0]!r}.")
         if not isinstance(self.time_budget, Real) or not float(self.time_budget) > 0:
             raise TrebError(f"The time budget must be a number of seconds above 0, not {self.time_budget!r}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treb.evaluation import Setup
+from treb.evaluation import FOR_SERIES, Setup
 from treb.evaluation.scoring import Estimate
 from treb.evaluation.task import Status
 from treb.model.blanks import Blanks
@@ -148,7 +148,7 @@ class Evaluation:
         schema, sentences = self.blanks.schema, []
         if texts := dict.fromkeys(feature.column for feature in schema.derived if feature.word):
             sentences.append(f"Only treb read the words in {join_some(texts)}.")
-        if ROW in schema.keys.time:
+        if ROW in schema.keys.time and not any(trial.imputer in FOR_SERIES for trial in self.finished):
             sentences.append(f"Only treb read the order of the rows. {links_advice}".strip())
         if rules := self.blanks.rulebook.rules:
             sentences.append(f"Only treb used the table's {counted(len(rules), 'rule')}.")

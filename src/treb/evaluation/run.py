@@ -5,14 +5,13 @@ import time
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import NamedTuple
 
 import numpy as np
 
 from treb.engines import MAX_NARROW_COLUMNS
 from treb.engines.links import Links
 from treb.errors import TrebError
-from treb.evaluation import Baseline, Setup
+from treb.evaluation import FOR_SERIES, Baseline, Setup
 from treb.evaluation.hiding import hide
 from treb.evaluation.results import TREB, Evaluation, HiddenCells, Score, Trial
 from treb.evaluation.scoring import CodedTable, Scorer, blanks_are_harder, implied_error
@@ -21,14 +20,16 @@ from treb.model import fitting
 from treb.model.blanks import plan_blanks
 from treb.model.estimates import fill_blanks
 from treb.model.fills import Fills
+from treb.series.grid import Grid
 from treb.settings import SEED_LIMIT, Settings
 from treb.table.cells import Cells
 from treb.table.encoding import encode_column, to_values
-from treb.table.keys import row_links
+from treb.table.keys import POSITION_IN_RUN, ROW, RUN, row_links
 from treb.table.kinds import infer_column
 from treb.table.schema import Column, Kind, Schema
 from treb.table.typed import TypedTable, learn_schema
 from treb.table.values import DAY
+from treb.uncertainty.assessment import MIN_SCORED_CELLS
 from treb.uncertainty.calibration import REPORTED_LEVEL
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.progress import progress_bar
@@ -37,26 +38,21 @@ from treb.util.progress import progress_bar
 HIDING_STREAM = 0x7472_6562
 
 
-class SampleRows(NamedTuple):
-    """Where a table's rows lie in the larger table that they were sampled from."""
-
-    total_rows: int
-    positions: IntArray
-
-
-def run_evaluation(
-    table: TypedTable, settings: Settings, setup: Setup, sample: SampleRows | None = None
-) -> Evaluation:
-    """Hide cells of a table, which may be the `sample` of a larger one, and score every imputer on them."""
+def run_evaluation(table: TypedTable, settings: Settings, setup: Setup, total_rows: int) -> Evaluation:
+    """Hide cells of a table, which may be a sample of `total_rows`, and score every imputer on them."""
     drawn_seed = settings.seed
     seed = int(settings.random_state) if isinstance(settings.random_state, Integral) else drawn_seed
 
     # 1. Choose the rows, and the cells to hide in them.
     schema = learn_schema(table, settings)
-    links = row_links(schema, table.cells, schema.rows)
+    linked_table, linked = fitting.with_links(table, schema, settings, periodic=True)
+    # A table may just be sorted, so the order of its rows does not set the test.
+    is_sorted = any(name in (ROW, RUN, POSITION_IN_RUN) for name in linked.keys.time)
+    is_series = linked.keys.time and not is_sorted
+    keyed = linked if is_series else schema
+    links = row_links(keyed, linked_table.cells, schema.rows)
     rows = _sample_rows(schema.rows, links, setup.max_rows, seed)
-    total_rows, positions = (sample.total_rows, sample.positions[rows]) if sample else (schema.rows, rows)
-    scorer, mask = _set_test(table, schema, links, rows, setup, seed)
+    scorer, mask = _set_test(table, replace(schema, keys=keyed.keys), links, rows, setup, seed)
 
     # 2. Fit treb on what is still visible, and fill the rest.
     settings = replace(settings, random_state=seed, add_indicator=False)
@@ -75,7 +71,9 @@ def run_evaluation(
     values, lower, upper, probability = _as_matrices(fills, schema.columns)
 
     # 3. Run the baselines, and score every imputer.
-    outcomes = [(TREB, Outcome(Status.DONE, values, seconds)), *_run_baselines(scorer, setup, settings, seed)]
+    visible = masked.with_outside_columns(linked.by_name, linked.keys.period)
+    baselines = _run_baselines(scorer, row_links(linked, visible.cells, len(rows)), setup, settings, seed)
+    outcomes = [(TREB, Outcome(Status.DONE, values, seconds)), *baselines]
     trials = tuple(_score(name, outcome, values, scorer, schema) for name, outcome in outcomes)
     hidden, harder = [], []
     for index in scorer.columns:
@@ -89,7 +87,7 @@ def run_evaluation(
         if blanks_are_harder(column, hidden[-1].accuracy(trials), of_real_blanks, of_hidden):
             harder.append(column.name)
     return Evaluation(
-        setup, seed, positions, total_rows, blanks, fills, mask, tuple(hidden), trials, tuple(harder)
+        setup, seed, rows, total_rows, blanks, fills, mask, tuple(hidden), trials, tuple(harder)
     )
 
 
@@ -126,8 +124,15 @@ def _set_test(
             f"No cell was hidden in {len(rows):,} rows at a rate of {setup.rate:g}. "
             "Raise the rate, or give more rows."
         )
-    group = links.group[rows] if links and keys.group else None
-    return Scorer(truth.without(mask & ~hideable), mask & hideable, group), mask
+    clusters = _clusters(links[rows], mask) if links else None
+    return Scorer(truth.without(mask & ~hideable), mask & hideable, clusters), mask
+
+
+def _clusters(links: Links, mask: BoolArray) -> IntArray:
+    """Return the rows whose errors go together: groups or, with few, stretches as long as the longest gap."""
+    if links.time is None or len(np.unique(links.group[mask.any(axis=1)])) >= MIN_SCORED_CELLS:
+        return links.group
+    return np.asarray(links.position // max(links.gaps(column).max() for column in mask.T))
 
 
 def _hideable_columns(schema: Schema, names: Sequence[Hashable]) -> BoolArray:
@@ -137,7 +142,11 @@ def _hideable_columns(schema: Schema, names: Sequence[Hashable]) -> BoolArray:
                 f"treb does not predict {column.name!r} ({column.kind}: {column.reason}), "
                 "so there is nothing to evaluate in it."
             )
-    hideable = np.array([column.name in names if names else column.predicted for column in schema.columns])
+    keys = (*schema.keys.group, *schema.keys.time)
+    names = names or [
+        column.name for column in schema.columns if column.predicted and column.name not in keys
+    ]
+    hideable = np.array([column.name in names for column in schema.columns])
     if not hideable.any():
         raise TrebError("The table has no column that treb predicts, so there is nothing to evaluate.")
     return hideable
@@ -181,7 +190,7 @@ def _as_matrices(fills: Fills, columns: Sequence[Column]) -> FloatArray:
 
 
 def _run_baselines(
-    scorer: Scorer, setup: Setup, settings: Settings, seed: int
+    scorer: Scorer, links: Links | None, setup: Setup, settings: Settings, seed: int
 ) -> Iterator[tuple[str, Outcome]]:
     """Yield each baseline's outcome. The constant fill always runs, since every relative error needs it."""
     import torch
@@ -190,15 +199,31 @@ def _run_baselines(
     constants = np.broadcast_to(scorer.visible.constant_fills, scorer.hidden.shape)
     yield Baseline.CONSTANT.value, Outcome(Status.DONE, constants, time.perf_counter() - start)
 
-    use_median = settings.strategy == "median"
-    task = Task(scorer.visible, scorer.columns, use_median, seed % SEED_LIMIT, torch.get_num_threads())
-    for name in dict.fromkeys(str(name) for name in setup.against if name != Baseline.CONSTANT):
-        if name != Baseline.KNN and len(task.is_label) > MAX_NARROW_COLUMNS:
-            outcome = Outcome(Status.TOO_WIDE, note="it fits a model of each column on all the others")
-        else:
-            with progress_bar(settings.verbose, f"Filling with {name}"):
-                outcome = run_baseline(f"treb.evaluation.baselines:{name}", task, setup.time_budget)
-        yield name, outcome
+    use_median, threads = settings.strategy == "median", torch.get_num_threads()
+    task = Task(scorer.visible, scorer.columns, use_median, seed % SEED_LIMIT, threads, links)
+    unsuited = _unsuited_baselines(links)
+    against = [name for name in Baseline if name not in unsuited] if setup.against is None else setup.against
+    names = dict.fromkeys(str(name) for name in against if name != Baseline.CONSTANT)
+    with progress_bar(settings.verbose if names else False, "Running the other imputers") as progress:
+        for done, name in enumerate(names):
+            progress(done / len(names))
+            if name in unsuited:
+                yield name, Outcome(Status.NO_SERIES, note=unsuited[name])
+            elif name not in (Baseline.KNN, *FOR_SERIES) and len(task.is_label) > MAX_NARROW_COLUMNS:
+                yield name, Outcome(Status.TOO_WIDE, note="it fits a model of each column on all the others")
+            else:
+                module = "series" if name in FOR_SERIES else "baselines"
+                yield name, run_baseline(f"treb.evaluation.{module}:{name}", task, setup.time_budget)
+
+
+def _unsuited_baselines(links: Links | None) -> dict[str, str]:
+    """Return the baselines that cannot fill these rows, each with the reason."""
+    if not links or links.time is None:
+        return dict.fromkeys(FOR_SERIES, "they have no time")
+    on_grid = [name for name in FOR_SERIES if name != Baseline.INTERPOLATION]
+    if links.past_only:
+        return dict.fromkeys(on_grid, "it would read later rows")
+    return {} if Grid.long(links, 1) else dict.fromkeys(on_grid, "they form no long, regular series")
 
 
 def _score(imputer: str, outcome: Outcome, treb_fills: FloatArray, scorer: Scorer, schema: Schema) -> Trial:

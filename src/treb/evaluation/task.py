@@ -19,6 +19,7 @@ from functools import cached_property
 
 import numpy as np
 
+from treb.engines.links import Links
 from treb.evaluation.scoring import CodedTable
 from treb.table.domain import Domain, decimals_used
 from treb.table.kinds import MAX_DISCRETE_VALUES
@@ -39,6 +40,7 @@ class Task:
     median: bool = True  # whether to predict a number's median, where the baseline can, or its mean
     seed: int = 0
     threads: int = 1
+    links: Links | None = None
 
     @cached_property
     def values(self) -> FloatArray:
@@ -110,6 +112,7 @@ class Status(StrEnum):
     FAILED = "failed"
     OVER_BUDGET = "over its time budget"
     TOO_WIDE = "not run on so many columns"
+    NO_SERIES = "not run on these rows"
     NOT_INSTALLED = "not installed"
 
 

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from html import escape
 from io import StringIO
+from itertools import zip_longest
 from typing import NamedTuple
 
 from treb.util.notice import MAX_DETAILS, Notice
@@ -70,7 +71,7 @@ def as_html(part: Part) -> str:
     sides = ["left" if position < part.text_columns else "right" for position in range(len(part.header))]
     rows = []
     for tag, row in [("th", part.header), *(("td", row) for row in part.rows)]:
-        pairs = zip(sides, row, strict=False)  # a row may end early
+        pairs = zip_longest(sides, row, fillvalue="")  # a row may end early
         cells = (f'<{tag} style="text-align: {side}">{_html_text(cell)}</{tag}>' for side, cell in pairs)
         rows.append(f"<tr>{''.join(cells)}</tr>")
     return f"<table>{''.join(rows)}</table>"
