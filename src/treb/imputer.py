@@ -1,7 +1,7 @@
 """The scikit-learn transformer through which Python users reach treb."""
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,7 +13,6 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from treb.engines.protocol import Engine
 from treb.errors import TrebError, warn
 from treb.model import fitting, notices, saving
 from treb.model.blanks import Blanks, plan_blanks
@@ -23,9 +22,9 @@ from treb.model.fills import FillCounts, Fills, completed_table
 from treb.pipeline.datasets import Purpose, open_frame
 from treb.pipeline.listing import cells_table
 from treb.pipeline.records import Records, open_new_rows
-from treb.settings import DEFAULT_LEVEL, SETTING_NAMES, Scenario, Settings, check_level
+from treb.settings import DEFAULT_LEVEL, SETTING_NAMES, Parameters, Scenario, Settings, check_level
 from treb.table.keys import find_absent_rows
-from treb.table.schema import Number, Schema
+from treb.table.schema import Schema
 from treb.table.tables import Table, as_frame, make_rereadable
 from treb.table.typed import read_new_rows
 from treb.util.notice import Notice, NoticeKind, warn_of
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from treb.report import Report
 
 
-class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learn a pandas, Polars, Arrow, NumPy or Dask table once, and fill the blanks in any rows like it.
 
     To complete just one table or file, use `treb.impute`.
@@ -106,61 +105,6 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
       animal   kg
     0    cow  600
     """
-
-    def __init__(
-        self,
-        *,
-        effort: str = "normal",
-        strategy: str = "median",
-        engine: str | Engine = "cells",
-        columns: Mapping[Any, str | Number | Sequence[Any]] | None = None,
-        only: Any = None,
-        na: Iterable[Any] | Mapping[Any, Any] | None = None,
-        decimal: str | None = None,
-        day_first: bool | None = None,
-        rules: Sequence[str] | None = None,
-        find_rules: bool = True,
-        structural: str | Mapping[Any, str] | None = None,
-        censored: str = "leave",
-        by: Any = None,
-        exclude: Mapping[Any, Any] | None = None,
-        group: Any = None,
-        time: Any = None,
-        find_links: bool = False,
-        past_only: bool = False,
-        max_gap: int | None = None,
-        donors: bool = True,
-        add_indicator: bool = False,
-        complete: bool = False,
-        device: str = "auto",
-        random_state: int | np.random.Generator | np.random.RandomState | None = 0,
-        verbose: bool | str = "auto",
-    ) -> None:
-        self.effort = effort
-        self.strategy = strategy
-        self.engine = engine
-        self.columns = columns
-        self.only = only
-        self.na = na
-        self.decimal = decimal
-        self.day_first = day_first
-        self.rules = rules
-        self.find_rules = find_rules
-        self.structural = structural
-        self.censored = censored
-        self.by = by
-        self.exclude = exclude
-        self.group = group
-        self.time = time
-        self.find_links = find_links
-        self.past_only = past_only
-        self.max_gap = max_gap
-        self.donors = donors
-        self.add_indicator = add_indicator
-        self.complete = complete
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
 
     def fit(self, X: Any, y: object = None) -> Self:
         """Learn the table `X`, or a bounded sample if it is a Dask DataFrame. `y` is ignored."""

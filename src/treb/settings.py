@@ -1,6 +1,6 @@
 """The settings of fitting and filling, checked as far as they can be without a table."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Integral, Real
@@ -25,24 +25,24 @@ CHOICES: dict[str, tuple[object, ...]] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The docstring of `Imputer` says what each setting means."""
+@dataclass(kw_only=True, eq=False, repr=False)
+class Parameters:
+    """The settings as they were given, which `Imputer` takes and documents."""
 
     effort: str = "normal"
     strategy: str = "median"
     engine: Any = "cells"
-    columns: Any = None
+    columns: Mapping[Any, Any] | None = None
     only: Any = None
-    na: Any = None
+    na: Iterable[Any] | Mapping[Any, Any] | None = None
     decimal: str | None = None
     day_first: bool | None = None
-    rules: Any = None
+    rules: Sequence[str] | None = None
     find_rules: bool = True
-    structural: Any = None
+    structural: str | Mapping[Any, str] | None = None
     censored: str = "leave"
-    exclude: Any = None
     by: Any = None
+    exclude: Mapping[Any, Any] | None = None
     group: Any = None
     time: Any = None
     find_links: bool = False
@@ -52,8 +52,13 @@ class Settings:
     add_indicator: bool = False
     complete: bool = False
     device: str = "auto"
-    random_state: Any = 0
+    random_state: int | np.random.Generator | np.random.RandomState | None = 0
     verbose: bool | str = "auto"
+
+
+@dataclass(kw_only=True)
+class Settings(Parameters):
+    """Parameters that have been checked."""
 
     def __post_init__(self) -> None:
         for name, value in self.as_dict().items():
