@@ -142,10 +142,9 @@ def _hideable_columns(schema: Schema, names: Sequence[Hashable]) -> BoolArray:
                 f"treb does not predict {column.name!r} ({column.kind}: {column.reason}), "
                 "so there is nothing to evaluate in it."
             )
-    keys = (*schema.keys.group, *schema.keys.time)
-    names = names or [
-        column.name for column in schema.columns if column.predicted and column.name not in keys
-    ]
+    # Found keys stay whole, as stated ones do. A date is predicted only if the user asked for its fills.
+    keys = {each.name for each in schema.columns if each.kind is not Kind.DATE} & set(schema.keys.found)
+    names = names or [each.name for each in schema.columns if each.predicted and each.name not in keys]
     hideable = np.array([column.name in names for column in schema.columns])
     if not hideable.any():
         raise TrebError("The table has no column that treb predicts, so there is nothing to evaluate.")
