@@ -139,7 +139,7 @@ def _associations(
 
     numeric = [each for each in associations if not any(field.column.labels for field in each.fields)]
     for each in numeric[:MAX_SCATTERS]:
-        cells = np.ix_(rng.permutation(len(observed)), [fields.index(field) for field in each.fields])
+        cells = np.ix_(rng.permutation(len(observed)), np.array([*map(fields.index, each.fields)]))
         is_drawn = np.isnan(observed[cells]).sum(axis=1) > 0
         each.scatter = charts.observed_and_drawn(each.fields, completed[0][cells], is_drawn)
     return associations
