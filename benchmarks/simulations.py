@@ -1,4 +1,4 @@
-"""Tables with a known truth and 30% of some columns missing at random, each with one named estimand."""
+"""Tables with a known truth and about 30% of some columns missing at random, each with one named estimand."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -131,6 +131,58 @@ def _limited(rng: np.random.Generator, rows: int) -> Tables:
     return table, table.assign(crp=written.mask(logistic_mask(z, 0.1, rng)))
 
 
+def _skipped_page(rng: np.random.Generator, rows: int) -> Tables:
+    """Two related answers that are blank together, and of which the rest of the row says nothing."""
+    a = rng.random(rows) < 0.5
+    table = pd.DataFrame(
+        {"age": rng.integers(18, 80, rows), "sex": rng.choice(["f", "m"], rows), "a": a * 1.0}
+    )
+    table["b"] = (rng.random(rows) < np.where(a, 0.75, 0.25)) * 1.0
+    is_skipped = rng.random(rows) < 0.4
+    return table, table.assign(a=table.a.mask(is_skipped), b=table.b.mask(is_skipped))
+
+
+def _two_arms(rng: np.random.Generator, rows: int, effect: float) -> pd.DataFrame:
+    arm = rng.permutation(np.repeat(["control", "drug"], rows // 2))
+    before = rng.normal(50, 10, rows).round(1)
+    y = (25 + 0.5 * before + effect * (arm == "drug") + rng.normal(0, 8, rows)).round(1)
+    site, age = rng.choice(list("ABC"), rows), rng.integers(20, 70, rows)
+    return pd.DataFrame({"arm": arm, "site": site, "age": age, "before": before, "y": y})
+
+
+def _dropout(rng: np.random.Generator, table: pd.DataFrame, drug: float, control: float) -> pd.DataFrame:
+    return table.assign(y=table.y.mask(rng.random(len(table)) < np.where(table.arm == "drug", drug, control)))
+
+
+def _sorted_by_outcome(rng: np.random.Generator, rows: int) -> Tables:
+    table = _two_arms(rng, rows, 0).assign(y=lambda table: (table.y > 50) * 1.0)
+    return table, _dropout(rng, table, 0.4, 0.15).sort_values(["site", "arm", "y"], ignore_index=True)
+
+
+def _sorted_by_change(rng: np.random.Generator, rows: int) -> Tables:
+    holed = _dropout(rng, table := _two_arms(rng, rows, 0), 0.4, 0.15)
+    return table, holed.loc[(holed.y - holed.before).sort_values().index].reset_index(drop=True)
+
+
+def _sorted_then_numbered(rng: np.random.Generator, rows: int) -> Tables:
+    holed = _dropout(rng, table := _two_arms(rng, rows, 0), 0.4, 0.15)
+    return table, holed.sort_values("y", ignore_index=True).reset_index(names="X")
+
+
+def _site_lost_an_arm(rng: np.random.Generator, rows: int) -> Tables:
+    holed = _dropout(rng, table := _two_arms(rng, rows, 5), 0.25, 0.25)
+    return table, holed.assign(y=holed.y.mask((holed.site == "C") & (holed.arm == "drug")))
+
+
+def _no_dose_for_controls(rng: np.random.Generator, rows: int) -> Tables:
+    holed = _dropout(rng, table := _two_arms(rng, rows, 5), 0.1, 0.4)
+    return table, holed.assign(dose=np.where(holed.arm == "drug", rng.choice([10, 20, 40], rows), np.nan))
+
+
+def _arm_effect(tables: Callable[..., Tables], name: str, truth: float, rows: int = 300) -> Simulation:
+    return Simulation(tables, (Estimand(name, "y ~ arm + before", "arm[T.drug]", truth),), rows=rows)
+
+
 def _cox(formula: str, table: pd.DataFrame) -> Any:
     return smf.phreg(formula, table, status="died")
 
@@ -165,4 +217,10 @@ SIMULATIONS = {
     "limit": Simulation(
         _limited, (Estimand("slope with a limit", "y ~ np.log(crp) + z", "np.log(crp)", 0.5),), rows=300
     ),
+    "page": Simulation(_skipped_page, (Estimand("skipped page", "b ~ a", "a", 0.5),)),
+    "outcome": _arm_effect(_sorted_by_outcome, "sorted by outcome", 0),
+    "change": _arm_effect(_sorted_by_change, "sorted by change", 0),
+    "numbered": _arm_effect(_sorted_then_numbered, "sorted, then numbered", 0),
+    "site": _arm_effect(_site_lost_an_arm, "one site lost an arm", 5),
+    "dose": _arm_effect(_no_dose_for_controls, "no dose for controls", 5, rows=400),
 }

@@ -13,7 +13,9 @@ def test_draws_keep_the_given_cells_are_legal_differ_and_repeat(fitted):
     draws, given = fitted.draw(table, m=3), as_lists(table)
     assert draws == fitted.draw(table, m=3)
     assert len(draws) == 3
-    assert draws[0] != draws[1]
+    # The rules nearly fix a weight from its height, and the reverse, so both are hidden.
+    first, second = fitted.draw(table.to_pandas().assign(weight=np.nan, height=np.nan), m=2)
+    assert (first.weight != second.weight).mean() > 0.25
     for drawn in map(as_lists, draws):
         for name, cells in drawn.items():
             assert all(
@@ -139,3 +141,81 @@ def test_a_row_with_a_deduced_cell_is_still_known_as_its_own_donor(monkeypatch):
     result.draw(1)
     assert found
     assert all((rows >= 0).all() for rows in found)
+
+
+@pytest.mark.parametrize("answers", [(0.0, 1.0), ("no", "yes")])
+def test_answers_that_are_skipped_together_stay_related(answers):
+    rng = np.random.default_rng(0)
+    a = rng.random(800) < 0.5
+    b = a ^ (rng.random(800) < 0.08)
+    table = pd.DataFrame(
+        {"age": rng.integers(18, 80, 800), "a": np.take(answers, a), "b": np.take(answers, b)}
+    )
+    table.loc[skipped := rng.random(800) < 0.4, ["a", "b"]] = None
+    drawn = pd.concat(each[skipped] for each in treb.impute(table, effort="quick").draw(5))
+    assert (drawn.a == drawn.b).mean() == pytest.approx(0.92, abs=0.04)
+
+
+def test_measurements_that_are_skipped_together_keep_their_spread_and_relation():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(800, 1)) + 0.3 * rng.normal(size=(800, 3)), columns=[*"abc"])
+    table["age"] = rng.integers(18, 80, 800)
+    table.loc[skipped := rng.random(800) < 0.4, [*"abc"]] = None
+    drawn = pd.concat(each.loc[skipped, [*"abc"]] for each in treb.impute(table, effort="quick").draw(10))
+    assert drawn.corr().to_numpy() == pytest.approx(table[[*"abc"]].corr().to_numpy(), abs=0.03)
+    assert drawn.std().to_numpy() == pytest.approx(table[[*"abc"]].std().to_numpy(), rel=0.1)
+
+
+def sorted_trial(numbered):
+    """The drug does nothing, but more of its patients drop out, and sorting puts them last."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"drug": rng.integers(2, size=300), "y": rng.normal(size=300).round(2)})
+    table["age"] = rng.integers(20, 70, 300)
+    table["y"] = table.y.mask(rng.random(300) < 0.15 + 0.25 * table.drug)
+    table = table.sort_values("y", ignore_index=True)
+    return table.reset_index(names="X") if numbered else table
+
+
+def assert_like_the_observed(draws, table):
+    drawn = pd.concat(each.y[table.y.isna()] for each in draws)
+    assert (drawn.mean(), drawn.std()) == pytest.approx((table.y.mean(), table.y.std()), abs=0.2)
+
+
+def test_blanks_that_sorting_put_last_are_drawn_like_any_others():
+    assert_like_the_observed(treb.impute(table := sorted_trial(False), effort="quick").draw(10), table)
+
+
+@pytest.mark.parametrize("through_imputer", [False, True])
+def test_a_counter_of_sorted_rows_is_not_used_by_draws(through_imputer):
+    table = sorted_trial(True)
+    imputer = treb.Imputer(effort="quick").fit(table) if through_imputer else None
+    with pytest.warns(treb.TrebWarning, match="Draws do not use 'X'"):
+        draws = imputer.draw(table, 10) if imputer else treb.impute(table, effort="quick").draw(10)
+    assert_like_the_observed(draws, table)
+    assert all(each.X.equals(table.X) for each in draws)
+
+
+def test_a_counter_is_hidden_in_new_rows():
+    table = sorted_trial(True)
+    imputer = simple_imputer().fit(table)
+    with pytest.warns(treb.TrebWarning, match="Draws do not use 'X'"):
+        [plain], [moved] = (imputer.draw(table[100:].assign(X=table.X + start), 1) for start in (0, 500))
+    assert plain.y.equals(moved.y)
+
+
+def test_a_numbering_along_which_blanks_are_scattered_is_a_predictor():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": np.arange(200), "y": np.arange(200) + rng.normal(size=200)})
+    [drawn] = treb.impute(table.mask(rng.random(table.shape) < [0, 0.2]), effort="quick").draw(1)
+    assert drawn.x.corr(drawn.y) > 0.99
+
+
+def test_a_long_gap_is_drawn_as_smooth_paths():
+    walk = np.random.default_rng(0).normal(size=1500).cumsum()
+    table = pd.DataFrame({"when": pd.date_range("2020-01-01", periods=1500), "level": walk})
+    table.loc[300:359, "level"] = None
+    result = treb.impute(table, time="when", effort="quick")
+    paths = np.array([each.level[299:361] for each in result.draw(20)])
+    assert result.model.series
+    assert np.diff(paths).std() == pytest.approx(1, abs=0.35)
+    assert paths[:, 30].std() > 2  # a Brownian bridge has 3.9 there

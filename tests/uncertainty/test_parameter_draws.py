@@ -27,7 +27,7 @@ def fitted(x, y, values=NORMAL):
 def moments(parameters, x, values=NORMAL):
     """Of one cell, in each table."""
     rows = np.tile(np.append(np.nan, x), (TABLES, 1))
-    weights = parameters.reweight(blind(TABLES, values), rows, np.arange(TABLES))
+    weights = parameters.reweight(blind(TABLES, values), rows, np.arange(TABLES), np.random.default_rng(0))
     return weights @ values, weights @ values**2 - (weights @ values) ** 2
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from treb.engines.exclusion import hide_columns
 from treb.engines.features import Features
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Predictor, predictor_for
@@ -17,16 +18,20 @@ from treb.io import limits
 from treb.model.blanks import Blanks, plan_blanks, share_within_groups
 from treb.model.fills import Fills, explain_fills
 from treb.model.forecasts import (
+    CHUNK_CELLS,
     Forecasts,
     forecast_in_column_chunks,
-    forecast_in_row_chunks,
     model_predictor,
     restrict_forecast,
     values_to_fill,
 )
+from treb.model.row_order import without_row_order
 from treb.model.sensitivity import Sensitivity
+from treb.model.series import SeriesPredictor
 from treb.settings import Scenario
+from treb.table.domain import MAX_SCALE_VALUES
 from treb.table.encoding import snap_to_domain
+from treb.uncertainty.anchors import Anchors, hash_linked_rows
 from treb.uncertainty.duplicates import find_duplicates
 from treb.uncertainty.parameter_draws import ParameterDraws, Terms
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -34,14 +39,14 @@ from treb.util.notice import Notice, NoticeKind
 from treb.util.progress import Progress, progress_bar
 from treb.util.wording import counted, join_some
 
-# The cells of a column on which its parameter draws are fitted.
-MAX_OBSERVED_CELLS, MAX_BLANK_CELLS = 8_000, 200
-MAX_CELLS_AT_ONCE = 5_000_000  # in the copies that are completed together
+# The cells of a column on which its parameter draws are fitted. More would hardly narrow a pooled interval.
+OBSERVED_CELLS_PER_BLANK, MIN_OBSERVED_CELLS, MAX_OBSERVED_CELLS, MAX_BLANK_CELLS = 2, 500, 8_000, 200
+MAX_CELLS_AT_ONCE = 10_000_000  # in the copies that are completed together
 # Linked rows are drawn every eighth row first, then the rows halfway between, and so on.
 ROW_TURNS = (0, 4, 2, 6, 1, 5, 3, 7)
 
-# Each item is a completed matrix and, if any odds are shifted, what its cells would be at the new odds.
-Copies = Iterator[tuple[FloatArray, FloatArray | None]]
+# Each item is a completed matrix and what its cells would be if their odds were shifted.
+Copies = Iterator[tuple[FloatArray, FloatArray]]
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Draws:
     sensitivity: Sensitivity
     shifted: dict[Hashable, int]  # for each column, the cells that a shift moves in an average copy
     shortfalls: list[str]  # sentences on shifts that stopped at a bound, or met no row
+    unused: list[Hashable]  # the row positions and counters that single fills use, and draws do not
 
     def notices(self) -> list[Notice]:
         """Describe how the draws depart from missing at random."""
@@ -65,7 +71,12 @@ class Draws:
         for name, count in self.shifted.items():
             amount = sensitivity.shifts[name].describe()
             departures.append(f"Shifted {counted(count, 'cell')} of {show(name)} {amount}{where}.")
+        counters = [show(name) for name in self.unused if not self.blanks.schema.by_name[name].outside]
+        uncounted = (
+            "Draws do not use {!r}, which seems to count sorted rows. If it is real, give it as `time`."
+        )
         return [
+            *(Notice(NoticeKind.UNUSED_LINKS, uncounted.format(name)) for name in counters),
             *(Notice(NoticeKind.SENSITIVITY, sentence) for sentence in departures),
             *(Notice(NoticeKind.SHIFT_LIMITED, sentence) for sentence in self.shortfalls),
         ]
@@ -90,16 +101,16 @@ def draw(blanks: Blanks, m: int, scenario: Scenario | None = None) -> Draws:
         model = replace(blanks.model, leaves_empty_rows=False)
         settings = replace(blanks.settings, strategy="median", censored="fill")
         blanks = plan_blanks(blanks.table, model, settings)
+    blanks, unused = without_row_order(blanks)
     check_structural_decided(blanks)
     sensitivity = Sensitivity.of(scenario or Scenario(), blanks.table, blanks.schema)
 
     # 2. Sample the blanks of each copy.
     sampler, drawn, at_new_odds = _Sampler(blanks, sensitivity, int(m)), [], []
     with progress_bar(blanks.settings.verbose, "Drawing tables") as progress:
-        sample = sampler.sample_jointly if blanks.model.abilities.draws_jointly else sampler.sample_in_turns
-        for completed, with_new_odds in sample(progress):
+        for completed, with_new_odds in sampler.sample(progress):
             drawn.append(values_to_fill(blanks, completed))
-            at_new_odds.append(drawn[-1] if with_new_odds is None else values_to_fill(blanks, with_new_odds))
+            at_new_odds.append(values_to_fill(blanks, with_new_odds) if sampler.odds_shifts else drawn[-1])
 
     # 3. Shift the draws, in a sensitivity analysis.
     shifted, shortfalls = dict[Hashable, int](), list[str]()
@@ -113,7 +124,7 @@ def draw(blanks: Blanks, m: int, scenario: Scenario | None = None) -> Draws:
     for values in drawn:
         explained = explain_fills(blanks, blanks.enforcer.enforce(values, last_to_move))
         fills.append(explained.sharing_memory_with(fills[0]) if fills else explained)
-    return Draws(blanks, fills, sensitivity, shifted, shortfalls)
+    return Draws(blanks, fills, sensitivity, shifted, shortfalls, unused)
 
 
 def check_structural_decided(blanks: Blanks) -> None:
@@ -153,87 +164,103 @@ class _Sampler:
         self.learned = blanks.model.censoring.with_stand_ins(blanks.values, blanks.censored)
         self.known = np.where(blanks.is_censored, self.learned, blanks.known)
         self.minimum = np.fmin.reduce(self.known, initial=np.inf)
+        self.is_label = np.array([variable.labels > 0 for variable in blanks.schema.variables], bool)
+        self.parameters: dict[tuple[int, float], ParameterDraws | None] = {}  # by column and stratum
         shifts = sensitivity.shifts.items()
         self.odds_shifts = {blanks.index_of[name]: shift for name, shift in shifts if shift.moves_odds}
 
-    def sample_in_turns(self, progress: Progress) -> Copies:
-        """Draw each row's blanks one after another, each given those before it and its copy's parameters."""
-        blanks, wanted, turns = self.blanks, self.blanks.wanted, self._turns()
-        seen, predictor = self.sensitivity.in_reference_arm(blanks, self.known), self._predictor(self.learned)
-        indices = np.flatnonzero(wanted.any(axis=0)).tolist()
-        work_per_column = min(len(seen), MAX_OBSERVED_CELLS)  # work is counted in forecasts
-        done, work = 0, len(indices) * work_per_column + self.m * wanted.sum()
+    def sample(self, progress: Progress) -> Copies:
+        """Draw the cells whose dependence the model gives, and then each row's other blanks in turn."""
+        blanks, seen = self.blanks, self.sensitivity.in_reference_arm(self.blanks, self.known)
+        predictor = self._predictor(seen)
+        drawn_jointly = self._draw_jointly(predictor, seen) if predictor else {}
+        remaining = blanks.wanted & ~np.isin(np.arange(seen.shape[1]), list(drawn_jointly))
+        turn = self._turns_in_rows(remaining)
 
         # For each column and stratum, draw the model's parameters once for each copy.
-        parameters: dict[int, dict[float, ParameterDraws | None]] = {index: {} for index in indices}
-        own_rows, rows_as_seen = strata_rows(self.known, blanks.by), strata_rows(seen, blanks.by)
-        for index in indices:
-            for stratum, rows in rows_as_seen.items():
-                if predictor and wanted[rows, index].any():
-                    fitted_rows = own_rows.get(stratum, rows[:0])
-                    parameters[index][stratum] = self._draw_parameters(predictor, index, fitted_rows)
-            done += work_per_column
-            progress(done / work)
+        is_as_learned = not remaining.any() or np.array_equal(seen, self.learned, equal_nan=True)
+        as_learned = predictor if is_as_learned else self._predictor(self.learned)
+        own_rows, indices = strata_rows(self.known, blanks.by), np.flatnonzero(remaining.any(axis=0)).tolist()
+        for done, index in enumerate(indices):
+            for stratum, rows in strata_rows(seen, blanks.by).items():
+                if as_learned and remaining[rows, index].any():
+                    own = own_rows.get(stratum, rows[:0])
+                    self.parameters[index, stratum] = self._draw_parameters(as_learned, index, own, turn)
+            progress(done / len(indices) / 2)
 
-        if not np.array_equal(seen, self.learned, equal_nan=True):
-            predictor = self._predictor(seen)
         arms = [blanks.index_of[name] for name in self.sensitivity.reference]
-        at_once = max(1, MAX_CELLS_AT_ONCE // max(1, seen.size))
-        for first in range(0, self.m, at_once):
-            copies = np.array([self._draw_censored(seen) for _ in range(min(at_once, self.m - first))])
-            stacked = copies.reshape(len(copies) * len(seen), seen.shape[1])  # a view
-            at_new_odds = stacked.copy() if self.odds_shifts else stacked
-            for turn, cells in enumerate(turns if predictor else ()):
-                are_alike = turn == 0 and not blanks.censored.limits
-                for index, rows, forecast in _forecast_copies(predictor, stacked, cells, are_alike):
-                    copy, row = np.divmod(rows, len(seen))
-                    forecast = restrict_forecast(blanks, index, row, forecast)
-                    forecast = self._under_parameters(
-                        parameters[index], forecast, stacked[rows], first + copy
-                    )
-                    levels = self.rng.random(len(rows))
-                    stacked[rows, index] = self._valid_quantiles(index, forecast, levels)
-                    if index in self.odds_shifts:
-                        at_new_odds[rows, index] = self._quantiles_at_new_odds(index, forecast, levels)
-                    done += len(rows)
-                    progress(done / work)
+        turns, at_once = self._turns(turn), max(1, MAX_CELLS_AT_ONCE // max(1, seen.size))
+        for numbers in np.split(np.arange(self.m), range(at_once, self.m, at_once)):
+            copies = np.array([self._draw_censored(seen) for _ in numbers])  # (copies, rows, variables)
+            at_new_odds = copies.copy() if self.odds_shifts else copies
+            for index, (values, shifted) in drawn_jointly.items():
+                rows = np.flatnonzero(blanks.wanted[:, index])
+                at_new_odds[:, rows, index], copies[:, rows, index] = shifted[numbers], values[numbers]
+            for done, cells in enumerate(turns, 1):
+                assert predictor
+                for index, rows, forecast in self._forecast_turn(predictor, copies, cells, numbers):
+                    values, shifted = self._quantiles(index, forecast, self.rng.random(len(forecast)))
+                    at_new_odds[:, rows, index] = shifted.reshape(len(copies), -1)
+                    copies[:, rows, index] = values.reshape(len(copies), -1)
                 share_within_groups(copies, blanks.group_source)
+                progress((1 + (numbers[0] + len(numbers) * done / len(turns)) / self.m) / 2)
             copies[..., arms] = self.known[:, arms]
-            shifted_copies = at_new_odds.reshape(len(copies), *seen.shape)
-            share_within_groups(shifted_copies, blanks.group_source)
-            for completed, shifted in zip(copies, shifted_copies, strict=True):
-                yield completed, shifted if self.odds_shifts else None
+            share_within_groups(at_new_odds, blanks.group_source)
+            yield from zip(copies, at_new_odds, strict=True)
 
-    def sample_jointly(self, progress: Progress) -> Copies:
-        """Draw all the blanks at once, at quantile levels whose dependence the engine gives."""
-        blanks, model = self.blanks, self.blanks.model.engine_model
-        seen = self.sensitivity.in_reference_arm(blanks, self.known)
-        drawn, at_new_odds = {}, {}  # for each column, (copies, wanted rows)
-        if model and (predictor := self._predictor(seen)):
-            joint: Any = predictor_for(model, seen, None)
-            all_levels, done = joint.draw_levels(blanks.wanted, self.m, self.rng), 0
-            for index, rows, forecast in forecast_in_column_chunks(predictor, blanks.wanted):
-                forecast = restrict_forecast(blanks, index, rows, forecast)[
-                    np.tile(np.arange(len(rows)), self.m)
-                ]
-                levels = all_levels[:, done : done + len(rows)].ravel()
-                drawn[index] = self._valid_quantiles(index, forecast, levels).reshape(self.m, -1)
-                if index in self.odds_shifts:
-                    at_new_odds[index] = self._quantiles_at_new_odds(index, forecast, levels).reshape(
-                        self.m, -1
-                    )
-                done += len(rows)
-                progress(done / all_levels.shape[1])
+    def _draw_jointly(self, predictor: Predictor, seen: FloatArray) -> dict[int, FloatArray]:
+        """Draw whole columns at once, at levels that the model relates. Each gives (2, copies, cells)."""
+        blanks, drawn, levels = self.blanks, dict[int, FloatArray](), dict[int, FloatArray]()
+        if blanks.model.abilities.draws_jointly and blanks.model.engine_model:
+            joint: Any = predictor_for(blanks.model.engine_model, seen, None)
+            levels = dict(enumerate(joint.draw_levels(blanks.wanted, self.m, self.rng)))
+        elif isinstance(predictor, SeriesPredictor):
+            for index in predictor.columns:
+                rows = np.flatnonzero(blanks.wanted[:, index])
+                levels[index] = predictor.draw_levels(index, rows, self.m, self.rng)
+        wanted = blanks.wanted & np.isin(np.arange(seen.shape[1]), list(levels))
+        for index, rows, forecast in forecast_in_column_chunks(predictor, wanted) if levels else ():
+            forecast = restrict_forecast(blanks, index, rows, forecast)
+            batches = np.array_split(levels[index], min(self.m, 1 + levels[index].size // CHUNK_CELLS))
+            quantiles = [
+                self._quantiles(index, forecast[np.arange(batch.size) % len(rows)], batch.ravel())
+                for batch in batches
+            ]
+            drawn[index] = np.hstack(quantiles).reshape(2, self.m, -1)
+        return drawn
 
-        def completed(known: FloatArray, values_by_column: dict[int, FloatArray], copy: int) -> FloatArray:
-            matrix = known.copy()
-            for index, values in values_by_column.items():
-                matrix[blanks.wanted[:, index], index] = values[copy]
-            return matrix
+    def _forecast_turn(
+        self, predictor: Predictor, copies: FloatArray, cells: BoolArray, numbers: IntArray
+    ) -> Forecasts:
+        """Forecast one turn's cells, of which a row has one. A forecast has all the copies, in order."""
+        blanks, stacked = self.blanks, copies.reshape(-1, copies.shape[2])
+        predictor, turn_rows = predictor.with_data(stacked.copy()), np.flatnonzero(cells.any(axis=1))
+        others = hash_linked_rows(copies, blanks.links)
+        for chunk in np.array_split(turn_rows, 1 + len(turn_rows) * len(copies) // CHUNK_CELLS):
+            plans = {}
+            for index in np.flatnonzero(cells[chunk].any(axis=0)).tolist():
+                rows = chunk[cells[chunk, index]]
+                lines = (np.arange(len(copies))[:, None] * len(cells) + rows).ravel()  # of `stacked`
+                expected = np.full(len(lines), np.nan)
+                for parameters, at in self._parameters_of(index, stacked[lines]):
+                    expected[at] = parameters.expected(stacked[lines[at]])
+                plan = Anchors.choose(stacked[lines], self.is_label, others[lines], expected)
+                plans[index] = rows, lines, plan
+            asked = np.concatenate([lines[plan.asked] for _, lines, plan in plans.values()] or [chunk])
+            for index, forecast in sorted(predictor.forecast(asked, cells[asked % len(cells)]).items()):
+                rows, lines, plan = plans[index]
+                forecast = plan.interpolate(self._on_few_values(index, forecast), self.rng)
+                forecast = restrict_forecast(blanks, index, lines % len(cells), forecast)
+                weights, copy = forecast.weights.copy(), numbers.repeat(len(rows))
+                for parameters, at in self._parameters_of(index, stacked[lines]):
+                    weights[at] = parameters.reweight(forecast[at], stacked[lines[at]], copy[at], self.rng)
+                yield index, rows, Forecast(forecast.values, weights)
 
-        for copy in range(self.m):
-            known = self._draw_censored(self.known)
-            yield completed(known, drawn, copy), completed(known, at_new_odds, copy) if at_new_odds else None
+    def _parameters_of(self, index: int, rows: FloatArray) -> Iterator[tuple[ParameterDraws, IntArray]]:
+        """Yield a column's parameters in each stratum, with those of the rows that are in it."""
+        for stratum, at in strata_rows(rows, self.blanks.by).items():
+            if parameters := self.parameters[index, stratum]:
+                yield parameters, at
 
     @cached_property
     def _features(self) -> Features:
@@ -251,17 +278,22 @@ class _Sampler:
             return None
         return model_predictor(blanks.model, values, blanks.links, blanks.exclusions, for_draws=True)
 
-    def _valid_quantiles(self, index: int, forecast: Forecast, levels: FloatArray) -> FloatArray:
+    def _on_few_values(self, index: int, forecast: Forecast) -> Forecast:
+        """Round the forecast of a scale or a count now, since rounding after the tilt would move its mean."""
+        domain = self.blanks.domain(self.columns[index])
+        is_coarse = not self.is_label[index] and 0 < len(domain.values) <= MAX_SCALE_VALUES
+        return snap_to_domain(forecast, domain) if is_coarse else forecast
+
+    def _quantiles(self, index: int, forecast: Forecast, levels: FloatArray) -> FloatArray:
+        """Return (2, cells): the valid quantiles, and what they are if the column's odds are shifted."""
         domain, minimum = self.blanks.domain(self.columns[index]), self.minimum[index]
-        drawn = domain.nearest_valid(forecast.quantile(levels))
+        shifted = drawn = domain.nearest_valid(forecast.quantile(levels))
         # A widened tail may reach zero in a column that never does, whose logarithm an analysis may take.
         if domain.low == 0 and 0 < minimum < np.inf:
             drawn[drawn == 0] = domain.nearest_valid(np.array([minimum / 2]))[0] or minimum
-        return drawn
-
-    def _quantiles_at_new_odds(self, index: int, forecast: Forecast, levels: FloatArray) -> FloatArray:
-        valid = snap_to_domain(forecast, self.blanks.domain(self.columns[index]))
-        return self.odds_shifts[index].shift_odds(valid).quantile(levels)
+        if index in self.odds_shifts:
+            shifted = self.odds_shifts[index].shift_odds(snap_to_domain(forecast, domain)).quantile(levels)
+        return np.array([drawn, shifted])
 
     def _draw_censored(self, values: FloatArray) -> FloatArray:
         """Return the values with their censored cells drawn. They go first, and the blanks follow them."""
@@ -271,33 +303,17 @@ class _Sampler:
         drawn = blanks.model.censoring.draw(blanks.known, blanks.censored, self.rng)
         return np.where(blanks.is_censored, drawn, values)
 
-    def _under_parameters(
-        self,
-        by_stratum: dict[float, ParameterDraws | None],
-        forecast: Forecast,
-        rows: FloatArray,
-        copy: IntArray,
-    ) -> Forecast:
-        """Reweight each cell's forecast by the parameters that were drawn for its copy."""
-        weights = forecast.weights.copy()
-        for stratum, at in strata_rows(rows, self.blanks.by).items():
-            if parameters := by_stratum[stratum]:
-                weights[at] = parameters.reweight(forecast[at], rows[at], copy[at])
-        return Forecast(forecast.values, weights)
-
-    def _turns(self) -> list[BoolArray]:
-        """Return the cells to draw at each turn, given all those of the earlier turns.
-
-        A row's blanks go from left to right. Linked rows take turns too, so that a group's draws agree and
-        a gap is drawn as one path.
-        """
-        wanted, links = self.blanks.wanted, self.blanks.links
+    def _turns_in_rows(self, wanted: BoolArray) -> IntArray:
+        """Number each row's wanted cells from 1. Its labels go first, and then its numbers."""
         # A cell that may not apply goes last, or drawing it would settle that it does.
-        conditional = {
-            self.blanks.index_of.get(skip.name) for skip in self.blanks.enforcer.conditional_blanks.values()
-        }
-        order = np.argsort([index in conditional for index in range(wanted.shape[1])], kind="stable")
-        turn = wanted[:, order].cumsum(axis=1)[:, order.argsort()]
+        skips = self.blanks.enforcer.conditional_blanks.values()
+        conditional = [self.blanks.index_of.get(skip.name, -1) for skip in skips]
+        order = np.lexsort([~self.is_label, np.isin(np.arange(wanted.shape[1]), conditional)])
+        return np.asarray(wanted[:, order].cumsum(axis=1)[:, order.argsort()] * wanted)
+
+    def _turns(self, turn: IntArray) -> list[BoolArray]:
+        """Return each turn's cells. Linked rows take turns too, so that the draws of a group or gap agree."""
+        wanted, links = turn > 0, self.blanks.links
         if links:
             # Rows are counted among those with blanks, so that neighbours with blanks never share a turn.
             number = wanted[links.order].any(axis=1).cumsum()[links.position]
@@ -305,7 +321,9 @@ class _Sampler:
             turn = turn + wanted.shape[1] * row_turns[number % len(row_turns), None]
         return [wanted & (turn == each) for each in np.unique(turn[wanted])]
 
-    def _draw_parameters(self, predictor: Predictor, index: int, rows: IntArray) -> ParameterDraws | None:
+    def _draw_parameters(
+        self, predictor: Predictor, index: int, rows: IntArray, turn: IntArray
+    ) -> ParameterDraws | None:
         """Draw one column's parameters for each copy, from their posterior given the rows of one stratum.
 
         The rows are read as the engine learned them. With a deduced cell, a row would copy itself as a donor.
@@ -316,9 +334,14 @@ class _Sampler:
         if links and links.past_only and links.time is not None:
             # Later rows may not move a draw, even through its parameters.
             observed, blank = observed[:0], blank[links.time[blank].argsort(kind="stable")[:1]]
+        enough = max(MIN_OBSERVED_CELLS, OBSERVED_CELLS_PER_BLANK * len(blank))
+        # The engine is tested as it will be asked, without the columns that are mostly still blank by then.
+        is_later = turn[blank] > turn[blank, index, None]
+        if later := tuple(np.flatnonzero(is_later.mean(axis=0) > 1 / 2).tolist()) if len(blank) else ():
+            predictor = predictor.with_data(values := hide_columns(values, later))
         # Blanks teach nothing, but they show what the model is unsure of in rows unlike the observed.
         blank = self.rng.permutation(blank)[:MAX_BLANK_CELLS]
-        excluded = self.blanks.exclusions.get(index, ())
+        excluded = (*self.blanks.exclusions.get(index, ()), *later)
         terms = Terms.choose(self._features, values[observed], index, column.variable.labels > 0, excluded)
         fitted_cells = (self.blanks.schema.rows - column.blanks) * len(rows) // len(values)
         sample_size = max(fitted_cells, len(all_observed))
@@ -326,26 +349,10 @@ class _Sampler:
             # A masked cell would be copied from its duplicate, and duplicates teach no more than one of them.
             observed = observed[np.bincount(codes)[codes[observed]] == 1]
             sample_size = sample_size * len(np.unique(codes[all_observed])) // max(len(all_observed), 1)
-        used = np.concatenate([observed, blank])
+        unseen, used = sample_size - len(observed), np.concatenate([observed[:enough], blank])
         if not len(used):  # a reference arm with no cell to learn from
             return None
-        forecast, unseen = predictor.predict_masked(used, index), sample_size - len(observed)
+        forecast = self._on_few_values(index, predictor.predict_masked(used, index))
         return ParameterDraws.from_posterior(
             terms, values[used], forecast, values[used, index], unseen, self.rng, self.m
         )
-
-
-def _forecast_copies(
-    predictor: Predictor | None, stacked: FloatArray, cells: BoolArray, are_alike: bool
-) -> Forecasts:
-    """Forecast the same cells in each of the stacked copies. Copies that are still alike share the work."""
-    assert predictor
-    starts = range(0, len(stacked), len(cells))
-    if not are_alike:
-        yield from forecast_in_row_chunks(
-            predictor.with_data(stacked.copy()), np.tile(cells, (len(starts), 1))
-        )
-        return
-    for index, rows, forecast in forecast_in_row_chunks(predictor, cells):
-        for start in starts:
-            yield index, start + rows, forecast

@@ -72,7 +72,8 @@ def find_duplicates(
             else:
                 share = float(is_whole_row)
             if share:
-                codes = _dense_codes(table.hash_rows((*keys[column], column)))
+                # A code ignores the cell's own value, or only the rows that differ would stay in sight.
+                codes = _dense_codes(table.hash_rows(keys[column]))
                 is_together = (rng.random(len(codes)) < share)[codes] & ~table.is_blank[column]
                 codes_by_column[column] = _codes_only_where(is_together, codes)
     return codes_by_column
@@ -103,15 +104,17 @@ class _Matches(NamedTuple):
     coincidental: int = 0  # with a match that has another value
     blanks: int = 0
     blanks_matched: int = 0
+    by_chance: int = 0  # observed cells that would have a match if the key's columns were independent
 
     @property
     def are_duplicates(self) -> bool:
-        return self.duplicated >= max(MIN_DUPLICATE_SHARE * self.observed, self.matched / 2, MIN_CELLS)
+        enough = self.by_chance + MIN_DUPLICATE_SHARE * self.observed
+        return self.duplicated >= max(enough, self.matched / 2, MIN_CELLS)
 
     def share_to_hold_out_together(self) -> float:
         """Return the share of duplicates to hide, so that held-out cells see one as often as blanks do."""
         # Matches come in pairs, so only half of the cells are independent.
-        observed, matched, _, _, blanks, blanks_matched = ((count + 1) // 2 for count in self)
+        observed, matched, _, _, blanks, blanks_matched, _ = ((count + 1) // 2 for count in self)
         if (
             hypergeometric_cdf(blanks_matched, observed + blanks, matched + blanks_matched, blanks)
             > MAX_P_VALUE
@@ -131,7 +134,7 @@ class _Table:
         self.is_blank = np.isnan(values.T)  # (columns, rows)
         sample = values[np.random.default_rng(0).permutation(len(values))[:MAX_SAMPLE_ROWS]]
         self.chance = np.array([_chance_agreement(column) for column in sample.T])  # (columns,)
-        self.hash_rows = lru_cache(4)(lambda columns: _hash_rows(values[:, columns]))
+        self.hash_rows = lru_cache(4)(lambda columns: hash_rows(values[:, columns]))
         self._information = lru_cache(MAX_HASHED_COLUMNS)(self._compute_information)
 
     def find_blocks(self) -> Iterator[list[int]]:
@@ -165,7 +168,7 @@ class _Table:
         key, best_kappa = [seed], 0.0
         block: list[int] = []
         for _ in range(MAX_STEPS):
-            hashes = _hash_rows(self.values[rows[:, None], key])
+            hashes = hash_rows(self.values[rows[:, None], key])
             order = hashes.argsort()
             ties = np.flatnonzero(np.diff(hashes[order]) == 0)[:max_pairs]
             if len(ties) < MIN_CELLS:
@@ -202,8 +205,11 @@ class _Table:
 
     def has_rare_key(self, key: tuple[int, ...]) -> BoolArray:
         """Return which rows have a key that few others would share by chance."""
+        return self._chance_matches(key) < MAX_CHANCE_MATCHES
+
+    def _chance_matches(self, key: tuple[int, ...]) -> FloatArray:
         information = sum(map(self._information, key), np.zeros(len(self.values)))
-        return np.asarray(information > np.log(len(self.values) / MAX_CHANCE_MATCHES))
+        return np.asarray(len(self.values) * np.exp(-information))
 
     def count_matches(self, key: tuple[int, ...], column: int) -> _Matches:
         rows = self.has_rare_key(key)
@@ -212,6 +218,8 @@ class _Table:
         record_codes = _dense_codes(self.hash_rows((*key, column))[rows])
         matches = np.bincount(key_codes, is_observed)[key_codes] - is_observed
         equal_matches = np.bincount(record_codes)[record_codes] - 1
+        # A lone column's frequencies are its matches, so they cannot tell what chance would give.
+        chance = -np.expm1(-self._chance_matches(key)[rows] * is_observed.sum() / max(rows.sum(), 1))
         return _Matches(
             observed=int(is_observed.sum()),
             matched=int((is_observed & (matches > 0)).sum()),
@@ -219,6 +227,7 @@ class _Table:
             coincidental=int((is_observed & (matches > equal_matches)).sum()),
             blanks=int((~is_observed).sum()),
             blanks_matched=int((~is_observed & (matches > 0)).sum()),
+            by_chance=int(chance[is_observed].sum()) if len(key) > 1 else 0,
         )
 
     def _compute_information(self, column: int) -> FloatArray:
@@ -233,7 +242,7 @@ def _chance_agreement(column: FloatArray) -> float:
     return float(counts @ (counts - 1) / max(1, counts.sum() * (counts.sum() - 1)))
 
 
-def _hash_rows(values: FloatArray) -> Hashes:
+def hash_rows(values: FloatArray) -> Hashes:
     """Hash each row. All blanks are equal, and so are 0.0 and -0.0."""
     hashes = np.zeros(len(values), np.uint64)
     for column in values.T:

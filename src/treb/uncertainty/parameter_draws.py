@@ -23,7 +23,7 @@ from scipy.special import ndtri
 from treb.engines.features import MAX_Z, Features, common_labels, most_correlated_features
 from treb.engines.forecast import Forecast
 from treb.util.arrays import FloatArray, IntArray
-from treb.util.statistics import Gaussian, average_ranks, standardize
+from treb.util.statistics import Gaussian, average_ranks, ridge_regression, standardize
 
 # The terms of the regression.
 MAX_TERMS = 40
@@ -43,7 +43,7 @@ MAX_TOTAL_PRIOR = 1.0
 MAX_NARROWING = 0.5  # of a forecast's variance
 WIDE_FORECAST_QUANTILE = 0.99  # of the observed cells' widths. A wider forecast moves no more than that one.
 MAX_LOG_ODDS = 100  # so that no weight overflows
-NEWTON_STEPS, MAX_NEWTON_STEP = 6, 0.5
+NEWTON_STEPS, MAX_NEWTON_STEP, MIN_NEWTON_GAIN = 30, 0.5, 0.01
 MAX_CENTRING_ROWS, MAX_EM_ROWS = 500, 2000
 
 
@@ -118,9 +118,11 @@ class _TiltingModel:
         )
         return cls(terms, normal_scores, float(widest))
 
-    def design(self, rows: FloatArray) -> FloatArray:
-        """Return the design matrix, as (cells, terms)."""
-        z, _ = self.terms.joint.predict(self.terms.with_blanks(rows))
+    def design(self, rows: FloatArray, rng: np.random.Generator | None = None) -> FloatArray:
+        """Return the design matrix, as (cells, terms). A blank feature is its mean, or with `rng` a draw."""
+        z, joint = self.terms.with_blanks(rows), self.terms.joint
+        noise = rng.standard_normal(z.shape) @ np.linalg.cholesky(joint.covariance).T if rng else 0
+        z = joint.predict(z - noise)[0] + noise
         scored = z.copy()
         for index, (values, scores) in self.normal_scores.items():
             scored[:, index] = np.interp(z[:, index], values, scores)
@@ -160,6 +162,7 @@ class ParameterDraws:
     model: _TiltingModel
     coefficients: FloatArray  # (tables, terms, statistics)
     covariance: FloatArray  # of the posterior, for one table's coefficients flattened
+    slopes: FloatArray  # (terms,) of a plain regression of the column itself
 
     @classmethod
     def from_posterior(
@@ -182,22 +185,27 @@ class ParameterDraws:
         design, statistics = model.design(rows), model.statistics(forecast, forecast.values)
         prior_deviations = model.prior_deviations()
         shape, size = prior_deviations.shape, prior_deviations.size
-        prior_precision = np.diag(prior_deviations.ravel() ** -2.0)
-        if unseen:
-            prior_precision += unseen / len(rows) * _fisher_information(design, statistics, forecast.weights)
+        from_unseen = unseen / len(rows) * _fisher_information(design, statistics, forecast.weights)
 
         # Find the mode by Newton's method.
         design, statistics, forecast = design[is_observed], statistics[is_observed], forecast[is_observed]
         true_statistics = model.statistics(forecast, truth[is_observed, None])[:, 0]
         mode = np.zeros(size)
         for _ in range(NEWTON_STEPS):
+            # The prior has heavy tails, so that a strong relation that the engine missed is not shrunk.
+            usual = np.diag(prior_deviations.ravel() ** -2.0) + from_unseen
+            scale = (mode**2 * usual.diagonal()).clip(min=1) ** -0.5
+            prior_precision = usual * np.outer(scale, scale)
             weights = _tilt(forecast.weights, statistics, design @ mode.reshape(shape))
             score = design.T @ (true_statistics - (weights[:, None] @ statistics)[:, 0])
             cholesky = scipy.linalg.cho_factor(
                 prior_precision + _fisher_information(design, statistics, weights)
             )
-            step = scipy.linalg.cho_solve(cholesky, score.ravel() - prior_precision @ mode)
+            gradient = score.ravel() - prior_precision @ mode
+            step = scipy.linalg.cho_solve(cholesky, gradient)
             mode += step * MAX_NEWTON_STEP / np.abs(step).max(initial=MAX_NEWTON_STEP)
+            if step @ gradient < MIN_NEWTON_GAIN:
+                break
 
         noise = scipy.linalg.solve_triangular(cholesky[0], rng.standard_normal((tables, size)).T).T
         sample = slice(MAX_CENTRING_ROWS)
@@ -209,11 +217,20 @@ class ParameterDraws:
             forecast[sample].weights,
             means=1 if terms.labels is None else len(terms.labels),
         )
-        return cls(model, coefficients, scipy.linalg.cho_solve(cholesky, np.eye(size)))
+        slopes = ridge_regression(design, average_ranks(truth[is_observed]) / max(len(design), 1) - 0.5, 1)
+        return cls(model, coefficients, scipy.linalg.cho_solve(cholesky, np.eye(size)), slopes)
 
-    def reweight(self, forecast: Forecast, rows: FloatArray, table: IntArray) -> FloatArray:
+    def expected(self, rows: FloatArray) -> FloatArray:
+        """Return a rough score that rises with each row's number, or NaN if there is none."""
+        if self.model.terms.labels is not None or not len(self.model.terms.chosen):
+            return np.full(len(rows), np.nan)
+        return self.model.design(rows) @ self.slopes
+
+    def reweight(
+        self, forecast: Forecast, rows: FloatArray, table: IntArray, rng: np.random.Generator
+    ) -> FloatArray:
         """Return new weights for each cell, from the coefficients of the completed `table` that it is in."""
-        design, statistics = self.model.design(rows), self.model.statistics(forecast, forecast.values)
+        design, statistics = self.model.design(rows, rng), self.model.statistics(forecast, forecast.values)
         weights = _tilt(forecast.weights, statistics, (design[:, None] @ self.coefficients[table])[:, 0])
         if self.model.terms.labels is not None:
             return weights

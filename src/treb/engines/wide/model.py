@@ -243,8 +243,8 @@ class WidePredictor:
     def with_data(self, values: FloatArray) -> "WidePredictor":
         return self.model.predictor(values)
 
-    def draw_levels(self, wanted: BoolArray, tables: int, rng: np.random.Generator) -> FloatArray:
-        """Draw quantile levels (tables, wanted cells column by column) from a Gaussian copula.
+    def draw_levels(self, wanted: BoolArray, tables: int, rng: np.random.Generator) -> list[FloatArray]:
+        """Draw each column's quantile levels, as (tables, wanted cells), from a Gaussian copula.
 
         Where a cell's partners are blank too, they all err as some mix of the fitted rows does. A column's
         blanks share the error of its regression along the main axes of the rows. The rest is a cell's own.
@@ -265,7 +265,7 @@ class WidePredictor:
             cell_noise = (rng.standard_normal(len(rows)) + (axes * slopes).sum(axis=1)) / std
             row_noise = (rng.standard_normal((row_count, len(landmarks))) @ landmarks)[rows, features]
             levels[table] = ndtr(np.sqrt(1 - row_share) * cell_noise + np.sqrt(row_share) * row_noise)
-        return levels
+        return np.split(levels, wanted.sum(axis=0).cumsum()[:-1], axis=1)
 
     def raw_error(self, rows: IntArray, features: IntArray) -> FloatArray:
         """Return some cells' uncalibrated error, which nears the PCA's only once most partners are blank."""
