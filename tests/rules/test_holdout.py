@@ -162,7 +162,7 @@ def test_bands_of_an_older_model_file_load():
     assert bands.error_rate(keys).tolist() == [0.01, 0.01]
 
 
-def test_an_older_model_file_keeps_a_lookup_by_two_keys_and_loses_only_its_curve():
+def test_an_older_model_file_keeps_a_lookup_by_two_keys_and_its_curve():
     schema, _ = learned(base())
     pair = {
         "name": "a",
@@ -177,5 +177,6 @@ def test_an_older_model_file_keeps_a_lookup_by_two_keys_and_loses_only_its_curve
         "measures": [{"lookups": [pair | {"sort": "Lookup"}]}, {"lookups": [curve]}],
         "columns": [],
     }
-    (rule,) = Rulebook.from_json(stored, schema).rules
+    rule, smooth = Rulebook.from_json(stored, schema).rules
+    assert smooth.lookups[0].predict({"b": np.array([1.5])}).tolist() == [3.5]
     assert rule.lookups[0].predict({"n": np.array([20.0]), "on": np.array([1.0])}).tolist() == [4]

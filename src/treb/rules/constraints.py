@@ -158,7 +158,7 @@ class LookupConstraint(Constraint):
         results = lookup.predict(keys)
         valid = deduction.domains.wide[lookup.name].nearest_valid(np.nan_to_num(results))
         results = np.where(np.isnan(results), np.nan, valid)
-        margin, rule_text = np.zeros(len(rows)), f"the rule that {self.rule.text}"
+        margin, rule_text = lookup.margin(keys) + np.zeros(len(rows)), f"the rule that {self.rule.text}"
         deduction.offer(lookup.name, rows, results, margin, rule_text, lookup.error_rate(keys), lookup.keys)
 
     def restricts(self, name: Hashable) -> bool:

@@ -11,6 +11,7 @@ from treb.engines.protocol import Exclusions
 from treb.errors import TrebError
 from treb.rules.columns import Rounding, read_column, read_columns
 from treb.rules.constraints import constraints_of, read_values
+from treb.rules.curves import Curve
 from treb.rules.lookups import Bands, Lookup, TextKey, column_of
 from treb.rules.parsing import Origin, Rule, parse, quote_name
 from treb.settings import Settings, as_tuple
@@ -159,8 +160,6 @@ class Rulebook:
         rules = [
             _rule_from_json(text, Origin(source), parts, schema)
             for (text, source), parts in zip(stored["rules"], learned, strict=True)
-            # Format 3 may have a curve between two columns, whose blanks the engine now fills.
-            if not any(lookup["sort"] == "Curve" for lookup in parts.get("lookups", ()))
         ]
         return cls(
             tuple(rules),
@@ -277,7 +276,7 @@ def _learned_parts(rule: Rule) -> dict[str, Any]:
 
 def _rule_from_json(text: str, source: Origin, learned: Mapping[str, Any], schema: Schema) -> Rule:
     if "lookups" in learned:
-        return Rule(text, source, lookups=tuple(map(Lookup.from_json, learned["lookups"])))
+        return Rule(text, source, lookups=tuple(map(Curve.from_json, learned["lookups"])))
     rule = replace(parse(text, schema, source), exceptions=learned.get("exceptions", 0))
     if "rounding" not in learned:
         return rule
