@@ -20,7 +20,7 @@ import numpy as np
 from treb.engines.features import Features, minority_counts
 from treb.engines.links import Links
 from treb.engines.missingness import MIN_Z, saved_order
-from treb.series.cycles import find_periods
+from treb.series.cycles import explained_by_phase, find_periods
 from treb.series.grid import Grid
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
@@ -134,9 +134,10 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
         links, skipped = scorer.links(group, time), scorer.columns_without_real_gain(group, time)
         gain = scorer.gain(links, skipped, interpolate=(group, time) in others)
         margin = MIN_FURTHER_GAIN * (1 - best_gain) if best_group or best_time else MIN_GAIN
-        is_better = gain > best_gain + margin and (
-            scorer.informs_real_blanks(links, skipped) or scorer.has_cycles(links)
-        )
+        # A cycle informs a blank however far away its neighbours are.
+        from_cycles = scorer.gain_from_cycles(links) if time and group in (stated.group, best_group) else 0
+        gain = 1 - (1 - gain) * (1 - from_cycles)
+        is_better = gain > best_gain + margin and (from_cycles or scorer.informs_real_blanks(links, skipped))
         if is_better or (needs_order and not best_time):
             best_gain, best_group, best_time = gain, group, time
     if (best_group, best_time) == (stated.group, stated.time):
@@ -226,8 +227,8 @@ def _numeric_times(
 ) -> tuple[list[Pair], list[Pair]]:
     """Return the groups and numbers in which the number steps as a time does.
 
-    First are those with a schedule that all the groups share. Then come those whose steps are equal, or that
-    only rise as the rows were saved.
+    First are those with a schedule that all the groups share, or with equal steps other than 1. Then come
+    those that may only count the rows, or that only rise as the rows were saved.
     """
     scheduled: list[Pair] = []
     others: list[Pair] = []
@@ -247,7 +248,8 @@ def _numeric_times(
             if not len(steps) or (steps > 0).mean() < MIN_ON_SCHEDULE:
                 continue  # it does not tell a group's rows apart
             is_shared = 2 * len(distinct) <= len(rows)
-            if is_shared and (steps == 1).mean() > MIN_USUAL_STEP_SHARE:
+            is_clock = is_regular and not group and np.median(lengths) != 1
+            if is_clock or (is_shared and (steps == 1).mean() > MIN_USUAL_STEP_SHARE):
                 scheduled.append((group, (column.name,)))
             elif (is_regular and not group) or (saved_steps >= 0).all():
                 others.append((group, (column.name,)))
@@ -391,10 +393,15 @@ class _LinkScorer:
         pairs = [(z, neighbours), (residuals, neighbours), (residuals, neighbour_residuals)]
         return any(_significance(np.nan_to_num(values), other) > 1 for values, other in pairs)
 
-    def has_cycles(self, links: Links) -> bool:
-        """Return whether the columns repeat in time, which informs a blank however far its neighbours are."""
-        grid = Grid.long(links, self.z.shape[1]) if links.time is not None else None
-        return bool(grid and find_periods(grid.lay_out(self.z)))
+    def gain_from_cycles(self, links: Links) -> float:
+        """Return the share of the error that the phase of a cycle removes."""
+        grid = Grid.long(links, self.z.shape[1]) if self.z.size else None
+        if not grid:
+            return 0
+        residuals = grid.lay_out(self.residuals)
+        steps = np.diff(residuals, axis=0)
+        explained = max((explained_by_phase(steps, period) for period in find_periods(residuals)), default=0)
+        return float(1 - np.sqrt(1 - np.clip(explained, 0, 1)))
 
     def columns_without_real_gain(self, group: Names, time: Names) -> set[Hashable]:
         """Return the columns that these links would only seem to help, such as the keys themselves."""

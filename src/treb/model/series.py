@@ -31,9 +31,9 @@ MAX_PASSES = 4  # for each ensemble member, among which the columns that go blan
 MAX_FIRST_LOSS_RATIO = 1.5  # if the first member's is higher than this beside the engine's, the test ends
 MIN_GAIN = 0.01  # of the engine's loss, for a column to be blended
 
-# The terms of a blend: the log odds of the series model's weight, their rise with the log of the engine's
-# width over its own, and the log of a factor on its own width.
-PRIOR_TERMS, PRIOR_DEVIATIONS = np.array([0.5, 2.0, 0.0]), np.array([1.5, 0.7, 0.2])
+# The terms of a blend: the log odds of the series model's weight, and their rise with the log of the
+# engine's width over its own.
+PRIOR_TERMS, PRIOR_DEVIATIONS = np.array([1.0, 2.0]), np.array([0.3, 0.2])
 SCORED_LEVELS = np.arange(13, 114, 10)  # indices of LEVELS, from 3% to 97%
 MAX_SCORED_CELLS = 4000
 
@@ -172,13 +172,8 @@ def fit_series(
     if not scored:
         return None, {}
     shared = _fit_terms(list(scored.values()), PRIOR_TERMS)
-    terms = {
-        column: shared if is_wide_panel else _fit_terms([cells], shared) for column, cells in scored.items()
-    }
-    gains = {column: 1 - cells.loss(terms[column]) / cells.loss(None) for column, cells in scored.items()}
-    if is_wide_panel:  # its columns are one measure, and each has few cells
-        gains = dict.fromkeys(engine, float(np.mean(list(gains.values()))))
-    terms = {column: terms.get(column, shared) for column, gain in gains.items() if gain > MIN_GAIN}
+    terms = {column: _fit_terms([cells], shared) for column, cells in scored.items()}
+    terms = {j: each for j, each in terms.items() if scored[j].loss(each) < (1 - MIN_GAIN) * scored[j].loss(None)}
     if not terms:
         return None, {}
 
@@ -236,8 +231,7 @@ def _held_out_quantiles(
     go_together = any((held_out[column].hidden[:, columns].sum(axis=1) > 1).any() for column in engine)
     passes = min(MAX_PASSES, len(engine)) if go_together else 1
     for turn, member in enumerate(np.unique(member_of[member_of != NOT_HELD_OUT])):
-        learned = grid.lay_out(np.where(member_of == member, np.nan, cells))
-        model = Autoregression.fit(learned, grid.measure, grid.group, past_only)
+        model = Autoregression.fit(grid, np.where(member_of == member, np.nan, cells), past_only)
         for first in range(passes):
             own = {
                 j: training.held_out_by[held_out[j].rows, j] == member for j in list(engine)[first::passes]
@@ -245,7 +239,7 @@ def _held_out_quantiles(
             hidden = np.zeros(cells.shape, bool)
             for column, is_own in own.items():
                 hidden[held_out[column].rows[is_own]] |= held_out[column].hidden[is_own][:, columns]
-            smoother = Smoother(model, grid, np.where(hidden, np.nan, cells))
+            smoother = Smoother(model, np.where(hidden, np.nan, cells))
             for column, is_own in own.items():
                 quantiles[column][is_own] = smoother.quantiles(
                     held_out[column].rows[is_own], columns.index(column)
@@ -290,11 +284,11 @@ class _ScoredCells:
 
 
 def _fit_terms(columns: Sequence[_ScoredCells], prior: FloatArray) -> FloatArray:
-    """Return the posterior mode, taking each column's losses as those of Laplace errors."""
+    """Return the posterior mode, with Laplace errors and a prior whose tails are heavy."""
 
     def cost(terms: FloatArray) -> float:
         fit = sum(cells.weight.sum() * np.log(cells.loss(terms)) for cells in columns)
-        return float(fit + np.square((terms - prior) / PRIOR_DEVIATIONS).sum() / 2)
+        return float(fit + 2 * np.log1p(np.square((terms - prior) / PRIOR_DEVIATIONS) / 4).sum())
 
     return np.asarray(
         scipy.optimize.minimize(cost, prior, method="L-BFGS-B", options={"maxiter": 15, "eps": 1e-4}).x
@@ -307,8 +301,7 @@ def _blend(engine: FloatArray, series: FloatArray, terms: FloatArray, scored: In
     floor = 0.01 * np.maximum(engine_width, series_width) + np.finfo(float).tiny
     log_ratio = np.log(engine_width + floor) - np.log(series_width + floor)
     weight = scipy.special.expit(terms[0] + terms[1] * log_ratio)[:, None]
-    median = series[:, [series.shape[1] // 2]]
-    return np.asarray(weight * (median + np.exp(terms[2]) * (series - median)) + (1 - weight) * engine)
+    return np.asarray(weight * series + (1 - weight) * engine)
 
 
 def _blended(engine: Forecast, series: FloatArray, terms: FloatArray) -> Forecast:

@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 
 from treb.series.cycles import column_means, find_periods, interpolate, phase_totals, profile
+from treb.series.grid import Grid
 from treb.series.posterior import Equations, Posterior
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
@@ -23,6 +24,7 @@ SEASONAL_OFFSETS = (-1, 0, 1, 2)  # the lags around one cycle back, and around t
 MIN_TIMES_PER_LAG, MIN_TIMES_PER_CYCLE = 15, 6  # a lag is used only in a series so many times as long
 RELATED_LAGS = (0, 1, 2)
 MAX_RELATED_MEASURES, MAX_RELATED_GROUPS = 5, 4
+MIN_TIMES_TO_RELATE = 60  # for one group to be regressed on another
 MAX_CANDIDATE_GROUPS = 2000  # among which related ones are sought
 MIN_GROUPS_TO_AVERAGE = 8  # with so many, their average is a series too, on which each is regressed
 POWERS = (1.0, 0.5, 0.0)  # of the Box-Cox transform
@@ -55,7 +57,7 @@ class Transform:
             own = values[:, measure == each]
             if (own > 0).any() and not (own < 0).any():
                 shift[measure == each] = least = own[own > 0].min() if (own == 0).any() else 0
-                sample = own[-MAX_FITTED_TIMES:] + least
+                sample = own[~np.isnan(own).all(axis=1)][-MAX_FITTED_TIMES:] + least
                 power[measure == each] = max(POWERS, key=lambda tried: _step_likelihood(sample, tried))
         bent = cls(power, shift, np.zeros_like(shift), np.ones_like(shift)).forward(values)
         unit = column_means(np.sqrt(np.abs(np.diff(bent, axis=0)))) ** 2  # a mean that one jump hardly moves
@@ -87,43 +89,56 @@ def _step_likelihood(values: FloatArray, power: float) -> float:
 class Autoregression:
     """The fitted model of one grid."""
 
+    grid: Grid
     transform: Transform
     averages: FloatArray  # (series, averaged measures): the weights that give each measure's average series
     group: IntArray  # of the series, and then -1 for each average
-    periods: tuple[int, ...]
     season: FloatArray  # the sum of the average cycles
     equations: list[Equations]  # forwards, and then backwards unless only the past may be used
 
     @classmethod
-    def fit(cls, values: FloatArray, measure: IntArray, group: IntArray, past_only: bool) -> Self:
+    def fit(cls, grid: Grid, cells: FloatArray, past_only: bool) -> Self:
+        values, measure, group = grid.lay_out(cells), grid.measure, grid.group
         transform = Transform.fit(values, measure)
         has_averages = group.max() + 1 >= MIN_GROUPS_TO_AVERAGE and not past_only
         averaged = np.unique(measure) if has_averages else measure[:0]
         averages = (measure[:, None] == averaged) / (group.max() + 1)
-        measure, group = np.r_[measure, averaged].astype(int), np.r_[group, [-1] * len(averaged)].astype(int)
+        measure, group = np.r_[measure, averaged], np.r_[group, np.full(len(averaged), -1)]
         z = _with_averages(transform.forward(values), averages)
         blank, rng = np.isnan(z), np.random.default_rng(0)
 
         # Among many groups their averages show the cycles best, and soonest.
-        periods = find_periods(z[-MAX_FITTED_TIMES:, group < 0 if has_averages else slice(None)])
+        is_known = ~blank.all(axis=1)
+        latest = slice(is_known.cumsum().searchsorted(is_known.sum() - MAX_FITTED_TIMES), None)
+        periods = find_periods(z[latest, group < 0 if has_averages else slice(None)])
         season = np.zeros_like(z)
         for _ in range(SWEEPS):
             filled = interpolate(z - season) + season
-            season = _average_cycles(filled, periods)
+            season = _average_cycles(filled, periods, is_known)
         ways = (1,) if past_only else (1, -1)
-        equations = [_choose_terms(z - season, measure, group, periods, way, past_only) for way in ways]
+        equations = [
+            _choose_terms(z - season, latest, measure, group, periods, way, past_only) for way in ways
+        ]
 
         for sweep in range(SWEEPS if blank.size < MAX_FITTED_CELLS else 1):
-            if sweep and blank.any():
-                posterior = Posterior(equations, z - season, group)
-                filled[blank] = season[blank] + posterior.mean() + posterior.noise(1, rng)[:, 0]
-                season = _average_cycles(filled, periods)
+            if sweep and (unknown := blank & ~grid.in_break[:, None]).any():
+                posterior = Posterior(equations, np.where(unknown, np.nan, filled - season), group)
+                filled[unknown] = season[unknown] + posterior.mean() + posterior.noise(1, rng)[:, 0]
+                season = _average_cycles(filled, periods, is_known)
             equations = [_refit(each, filled - season, blank, measure, periods) for each in equations]
-        return cls(transform, averages, group, periods, season, equations)
+            for each in equations:  # no equation holds in a break, or reaches into one from nearby
+                each.volatility[grid.in_break | np.roll(grid.in_break, each.lag[1] * SHORT_LAGS[-1])] = np.inf
+        return cls(grid, transform, averages, group, season, equations)
 
-    def residuals(self, values: FloatArray) -> FloatArray:
-        """Return what the equations are about: the transformed series and averages, less their cycles."""
-        return _with_averages(self.transform.forward(values), self.averages) - self.season
+    def residuals(self, cells: FloatArray) -> FloatArray:
+        """Return what the equations are about: the transformed series and averages, less their cycles.
+
+        A break is bridged by a line, for the seasonal lags that reach into it.
+        """
+        z = _with_averages(self.transform.forward(self.grid.lay_out(cells)), self.averages) - self.season
+        if self.grid.in_break.any():
+            z[self.grid.in_break] = 0 if len(self.equations) == 1 else interpolate(z)[self.grid.in_break]
+        return z
 
 
 def _with_averages(z: FloatArray, averages: FloatArray) -> FloatArray:
@@ -136,15 +151,21 @@ def _with_averages(z: FloatArray, averages: FloatArray) -> FloatArray:
     return np.hstack([z, np.where(is_known, average - average.mean(axis=0), np.nan)])
 
 
-def _average_cycles(filled: FloatArray, periods: tuple[int, ...]) -> FloatArray:
+def _average_cycles(filled: FloatArray, periods: tuple[int, ...], is_known: BoolArray) -> FloatArray:
     season = np.zeros_like(filled)
     for period in periods:
-        season += profile(filled - season, period)[np.arange(len(filled)) % period]
+        season += profile(filled - season, period, is_known)[np.arange(len(filled)) % period]
     return season
 
 
 def _choose_terms(
-    z: FloatArray, measure: IntArray, group: IntArray, periods: tuple[int, ...], way: int, past_only: bool
+    z: FloatArray,
+    latest: slice,
+    measure: IntArray,
+    group: IntArray,
+    periods: tuple[int, ...],
+    way: int,
+    past_only: bool,
 ) -> Equations:
     """Choose each series' regressors, forwards (`way` is 1) or backwards (-1)."""
     own = {0, *(lag for lag in SHORT_LAGS if 3 * lag <= len(z))}
@@ -157,7 +178,7 @@ def _choose_terms(
 
     # Within one time the series have an order, and each is regressed only on those before it.
     rank = np.where(group < 0, measure - 2 * len(index), way * index)
-    steps = np.diff(z[-MAX_FITTED_TIMES:], axis=0)
+    steps = np.diff(z[latest], axis=0)
     steps = np.nan_to_num(steps - column_means(steps)).clip(-MAX_STEP, MAX_STEP)
     steps = (steps / (np.linalg.norm(steps, axis=0) + 1e-12)).astype(np.float32)
     related = _related_measures(steps, measure, group)
@@ -187,9 +208,11 @@ def _related_groups(steps: FloatArray, measure: IntArray, group: IntArray, rank:
     for each in range(measure.max() + 1):
         own = np.flatnonzero((measure == each) & (group >= 0))
         related[0, own] = np.flatnonzero((measure == each) & (group < 0)).max(initial=-1)
+        if len(steps) < MIN_TIMES_TO_RELATE:
+            continue
         candidates = own[:: 1 + len(own) // MAX_CANDIDATE_GROUPS]
         by_chance = (np.sqrt(2 * np.log(len(candidates))) + 1.5) / np.sqrt(len(steps))
-        for part in np.array_split(own, 1 + len(own) // MAX_CANDIDATE_GROUPS) if by_chance < 1 else ():
+        for part in np.array_split(own, 1 + len(own) // MAX_CANDIDATE_GROUPS):
             strength = steps[:, part].T @ steps[:, candidates] * (rank[candidates] < rank[part, None])
             for slot in range(1, len(related)):
                 best = np.arange(len(part)), strength.argmax(axis=1)
@@ -203,7 +226,8 @@ def _refit(
 ) -> Equations:
     """Fit the coefficients and the volatility in turn, to the observed cells of a completed grid."""
     times = equations.times(len(z))
-    times = times[:: 1 + len(times) // MAX_FITTED_TIMES]
+    times = times[~blank[times].all(axis=1)]
+    times = np.random.default_rng(0).permutation(times)[:MAX_FITTED_TIMES]
     terms = z[times[:, None] - equations.lag, equations.source[:, None]] * (equations.source >= 0)[:, None]
     design = np.concatenate([terms, np.ones_like(terms[..., :1])], axis=2)  # (series, times, terms + 1)
     # Series with the same measure and the same kinds of terms are pooled.

@@ -6,7 +6,7 @@ Arrays are (times, series), on a regular grid of times.
 import numpy as np
 import scipy
 
-from treb.util.arrays import FloatArray
+from treb.util.arrays import BoolArray, FloatArray
 
 MAX_PERIODS = 3
 MIN_CYCLES = 2.5  # how often a period must fit into the series
@@ -33,7 +33,12 @@ def find_periods(values: FloatArray) -> tuple[int, ...]:
         if not period:
             break
         periods.append(period)
-        values = values - profile(interpolate(values), period)[np.arange(len(values)) % period]
+        values = (
+            values
+            - profile(interpolate(values), period, ~np.isnan(values).all(axis=1))[
+                np.arange(len(values)) % period
+            ]
+        )
     return tuple(periods)
 
 
@@ -56,16 +61,19 @@ def phase_totals(values: FloatArray, period: int) -> tuple[FloatArray, FloatArra
     return np.nansum(folded, axis=0), (~np.isnan(folded)).sum(axis=0)
 
 
-def profile(values: FloatArray, period: int) -> FloatArray:
-    """Return the average cycle about a moving level, as (period, series). The values have no blanks.
+def profile(values: FloatArray, period: int, is_known: BoolArray) -> FloatArray:
+    """Return the average cycle about a moving level, as (period, series).
 
+    The values have no blanks, but a cycle is left out if few of its times are known.
     Each harmonic is shrunk by how much it varies between cycles, so that a smooth shape stays smooth.
     """
     level = scipy.ndimage.uniform_filter1d(values, period, axis=0, mode="nearest")
     start = min(period // 2, len(values) - 2 * period)  # the level is unsure near the ends
     cycles = (len(values) - start) // period
     folded = (values - level)[start : start + cycles * period].reshape(cycles, period, -1)
-    harmonics = np.fft.rfft(folded, axis=1)
+    known_share = is_known[start : start + cycles * period].reshape(cycles, period).mean(axis=1)
+    harmonics = np.fft.rfft(folded[known_share >= np.sort(known_share)[-2] / 2], axis=1)
+    cycles = len(harmonics)
     mean, variance = harmonics.mean(axis=0), harmonics.var(axis=0, ddof=1) / cycles
     if cycles < 10:  # a few cycles give a noisy variance, so neighbouring harmonics share theirs
         variance = scipy.ndimage.uniform_filter1d(variance, 5, axis=0, mode="nearest")
@@ -96,7 +104,7 @@ def _next_period(steps: FloatArray, found: list[int]) -> int:
     multiples = [period * times for period in found[:1] for times in range(2, CANDIDATES + 1)]
     divisors = [round(peak / parts) for peak in peaks[:3] for parts in (2, 3, 4)]
     candidates = np.intersect1d([*peaks, *multiples, *divisors], possible).astype(int)
-    explained = np.array([_explained_by_phase(steps, period) for period in candidates])
+    explained = np.array([explained_by_phase(steps, period) for period in candidates])
     if explained.max(initial=0) > MIN_EXPLAINED:
         share = MIN_SHARE_OF_BEST if found else MIN_FIRST_SHARE_OF_BEST
         return int(candidates[explained >= share * explained.max()][0])
@@ -108,7 +116,7 @@ def _next_period(steps: FloatArray, found: list[int]) -> int:
     return int(periods[height.argmax()]) if height.max() > np.log(len(steps)) + MIN_CYCLE_Z else 0
 
 
-def _explained_by_phase(steps: FloatArray, period: int) -> float:
+def explained_by_phase(steps: FloatArray, period: int) -> float:
     """Return the correlation between steps of the same phase, or 0 if chance could explain it."""
     (total, count), (squares, _), (fourths, _) = (
         phase_totals(each, period) for each in (steps, steps**2, (steps**2) ** 2)

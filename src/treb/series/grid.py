@@ -17,6 +17,8 @@ from treb.util.statistics import average_ranks
 MIN_TIMES = 24  # in the long layout. A few visits for each group are left to the engine.
 MIN_OCCUPANCY = 0.2  # the share of the grid's places that have a row
 MAX_SHARED_PLACES = 0.5  # the share of the rows that may have another row's place
+MAX_BRIDGED_TIMES = 400  # a longer stretch without rows is a break, whose values are not estimated
+CYCLES_MULTIPLE = 10_080  # a break is shortened by multiples of this, which most periods divide
 MAX_CLOSED_SHARE = 0.1  # a phase with a row less often than this, such as a Sunday, is left off the grid
 MIN_PANEL_COLUMNS = 6
 MAX_PANEL_STEP = 0.12  # the mean distance in rank between adjacent columns, which is a third by chance
@@ -31,6 +33,7 @@ class Grid:
     series: IntArray  # (rows, columns)
     measure: IntArray  # (series,): which quantity each series is
     group: IntArray  # (series,): and whose
+    in_break: BoolArray  # (times,)
 
     @classmethod
     def long(cls, links: Links, columns: int) -> Self | None:
@@ -41,16 +44,18 @@ class Grid:
         group = np.unique(links.group, return_inverse=True)[1]
         times, groups = steps.max() + 1, group.max() + 1
         places = len(np.unique(steps * groups + group))
-        if times < MIN_TIMES or places < max(MIN_OCCUPANCY * times * groups, MAX_SHARED_PLACES * len(steps)):
+        in_break = _in_breaks(np.bincount(steps[steps >= 0], minlength=times) > 0)
+        usable = ((~in_break).sum() + in_break.sum() / 10) * groups  # a break costs only memory
+        if times < MIN_TIMES or places < max(MIN_OCCUPANCY * usable, MAX_SHARED_PLACES * len(steps)):
             return None
         series_group, measure = np.divmod(np.arange(groups * columns), columns)
         time, series = np.broadcast_arrays(steps[:, None], group[:, None] * columns + np.arange(columns))
-        return cls(time, series, measure, series_group)
+        return cls(time, series, measure, series_group, in_break)
 
     @classmethod
     def wide(cls, rows: int, columns: int) -> Self:
         series, time = np.indices((rows, columns))
-        return cls(time, series, np.zeros(rows, np.int64), np.arange(rows))
+        return cls(time, series, np.zeros(rows, np.int64), np.arange(rows), np.zeros(columns, bool))
 
     def lay_out(self, cells: FloatArray) -> FloatArray:
         """Return (times, series), with the mean of any cells that share a place."""
@@ -97,15 +102,25 @@ def _grid_times(links: Links) -> IntArray | None:
     step = gaps[np.abs(gaps / usual - 1) < 0.25].mean()
     step = gaps.sum() / np.round(gaps / step).sum()
     elapsed = (links.time[is_timed] / 2 - np.nanmin(links.time) / 2) / step
-    if elapsed.max() > len(elapsed) / MIN_OCCUPANCY**2:
+    distinct, steps = np.unique(np.round(elapsed), return_inverse=True)
+    distances = np.diff(distinct, prepend=0)
+    distances = np.where(
+        distances > CYCLES_MULTIPLE, CYCLES_MULTIPLE + distances % CYCLES_MULTIPLE, distances
+    )
+    if distances.sum() > 2 * CYCLES_MULTIPLE + len(steps) / MIN_OCCUPANCY**2:
         return None
-    steps = np.round(elapsed).astype(np.int64)
+    steps = distances.cumsum().astype(np.int64)[steps]
 
-    has_row = (np.bincount(steps) > 0)[:, None].astype(np.float64)
-    is_open = np.ones(len(has_row), bool)
-    for period in find_periods(has_row) if has_row.mean() < 1 - MAX_CLOSED_SHARE else ():
-        total, count = phase_totals(has_row, period)
-        is_open &= (total > MAX_CLOSED_SHARE * count)[np.arange(len(has_row)) % period, 0]
+    has_row = np.bincount(steps) > 0
+    presence, is_open = np.where(_in_breaks(has_row), np.nan, has_row)[:, None], np.ones(len(has_row), bool)
+    for period in find_periods(presence) if np.nanmean(presence) < 1 - MAX_CLOSED_SHARE else ():
+        total, count = phase_totals(presence, period)
+        is_open &= (total >= MAX_CLOSED_SHARE * count)[np.arange(len(has_row)) % period, 0]
     times = np.full(len(is_timed), -1)
     times[is_timed] = np.where(is_open[steps], is_open.cumsum()[steps] - 1, -1)
     return times
+
+
+def _in_breaks(has_row: BoolArray) -> BoolArray:
+    stretch = has_row.cumsum()
+    return np.asarray(~has_row & (np.bincount(stretch)[stretch] > MAX_BRIDGED_TIMES))

@@ -13,8 +13,10 @@ import scipy
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 BLOCK_TIMES = 16  # a group's gaps that start within so many times are solved together by the preconditioner
+MAX_BLOCK = 2048  # times, into which it cuts a longer gap
 MAX_ITERATIONS = 60
 MEAN_TOLERANCE, NOISE_TOLERANCE = 1e-3, 3e-2  # the error that may remain, in standard deviations
+LONG_GAP_POWER = 1.07  # of a variance, over what it would be if no other cell were blank
 JITTER = 1e-9  # added to the precision, for a blank that no equation reaches
 
 
@@ -82,7 +84,8 @@ class Posterior:
         self.precision = (self.matrix.T @ self.matrix + JITTER * scipy.sparse.eye_array(blank.sum())).tocsr()
 
         gap_start = np.maximum.accumulate(np.where(blank, 0, np.arange(1, len(z) + 1)[:, None]))
-        block = (gap_start // BLOCK_TIMES + group * len(z))[blank]
+        into_gap = np.arange(len(z))[:, None] - gap_start
+        block = ((gap_start + into_gap - into_gap % MAX_BLOCK) // BLOCK_TIMES + group * len(z))[blank]
         entries = self.precision.tocoo()
         inside = block[entries.row] == block[entries.col]
         blocks = scipy.sparse.csc_array((entries.data[inside], (entries.row[inside], entries.col[inside])))
@@ -103,7 +106,8 @@ class Posterior:
         for _ in range(batches):
             noise = self.noise(count, rng)
             squares += np.square(noise - self.precision @ noise / diagonal[:, None]).mean(axis=1) / batches
-        return np.asarray(np.sqrt(1 / diagonal + squares))
+        # Far from any reading, the errors of the coefficients and of the cycles add up too.
+        return np.asarray(np.sqrt((1 + squares * diagonal) ** LONG_GAP_POWER / diagonal))
 
     def _solve(self, targets: FloatArray, tolerance: float) -> FloatArray:
         residual = self.matrix.T @ targets

@@ -25,7 +25,6 @@ class Smoother:
     """Cells are asked for by their rows and their column of `cells`. Where it cannot say, it gives NaN."""
 
     model: Autoregression
-    grid: Grid
     cells: FloatArray  # (rows, columns)
     _scores: dict[int, FloatArray] = field(default_factory=dict)  # the joint draws, by their number
 
@@ -36,8 +35,7 @@ class Smoother:
         """Fit to the cells, or to other values of them. Without a grid there is nothing to fit."""
         if grid is None:
             return None
-        values = grid.lay_out(cells if learned is None else learned)
-        return cls(Autoregression.fit(values, grid.measure, grid.group, past_only), grid, cells)
+        return cls(Autoregression.fit(grid, cells if learned is None else learned, past_only), cells)
 
     def quantiles(self, rows: IntArray, column: int) -> FloatArray:
         """Return (cells, LEVELS) for some blanks."""
@@ -47,7 +45,7 @@ class Smoother:
         """Forecast each cell as though it alone were hidden, with the blanks around it at their means."""
         is_blank = np.isnan(self._z)
         asked = np.zeros_like(is_blank)
-        asked[self.grid.time[rows, column], self.grid.series[rows, column]] = True
+        asked[self._places(rows, column)] = True
         mean, deviation = np.where(is_blank, self._mean, self._z), self._deviation.copy()
         asked &= ~is_blank
         matrix, target = stack_equations(self.model.equations, asked, mean)
@@ -67,16 +65,19 @@ class Smoother:
         is_blank = np.isnan(self._z)
         if copies not in self._scores and is_blank.any():
             self._scores[copies] = self._posterior.noise(copies, rng) / self._deviation[is_blank, None]
-        place = self.grid.time[rows, column], self.grid.series[rows, column]
+        place = self._places(rows, column)
         scores, is_joint = rng.standard_normal((len(rows), copies)), is_blank[place] & (place[0] >= 0)
         if is_joint.any():
             number = is_blank.cumsum().reshape(is_blank.shape) - 1
             scores[is_joint] = self._scores[copies][number[place][is_joint]]
         return np.asarray(scipy.special.ndtr(scores.T))
 
+    def _places(self, rows: IntArray, column: int) -> tuple[IntArray, IntArray]:
+        return self.model.grid.time[rows, column], self.model.grid.series[rows, column]
+
     @cached_property
     def _z(self) -> FloatArray:
-        return self.model.residuals(self.grid.lay_out(self.cells))
+        return self.model.residuals(self.cells)
 
     @cached_property
     def _posterior(self) -> Posterior:
@@ -106,7 +107,7 @@ class Smoother:
         return np.array([low - margin, high + margin])
 
     def _quantiles(self, rows: IntArray, column: int, mean: FloatArray, deviation: FloatArray) -> FloatArray:
-        time, series = self.grid.time[rows, column], self.grid.series[rows, column]
+        time, series = self._places(rows, column)
         centre, (low, high) = (mean[time, series] + self.model.season[time, series]), self._limits[:, series]
         centre = np.where((time >= 0) & (low <= centre) & (centre <= high), centre, np.nan)
         freedom = TAIL_DEGREES_OF_FREEDOM
