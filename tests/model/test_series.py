@@ -64,7 +64,9 @@ def test_a_cycle_is_found_whatever_the_time_looks_like(kind):
 
 def test_absent_rows_closed_hours_and_a_clock_change_keep_the_cycle():
     truth, local = demand(), hours()
-    is_kept = (np.random.default_rng(0).random(HOURS) > 0.1) & (local.hour >= 6) & (local != "2024-03-31 07:00")
+    is_kept = (
+        (np.random.default_rng(0).random(HOURS) > 0.1) & (local.hour >= 6) & (local != "2024-03-31 07:00")
+    )
     seconds = (local - pd.Timestamp(0)) // pd.Timedelta("1s")
     table = pd.DataFrame({"t": seconds, "y": with_gaps(truth, *GAPS)})[is_kept].reset_index(drop=True)
     assert score(treb.impute(table, effort="quick").cells(), truth[is_kept])[0] < 1.2

@@ -437,7 +437,9 @@ class _LinkScorer:
         neighbours = np.nan_to_num(neighbours) * ~np.isnan(self.z)
         squares = np.square(z).sum(axis=0) * np.square(neighbours).sum(axis=0)
         r2 = (z * neighbours).sum(axis=0).clip(min=0) ** 2 / squares.clip(min=1e-9)
-        return not z.size or bool(r2.mean() > MIN_R2_FOR_EMPTY_ROWS)
+        if not z.size or r2.mean() > MIN_R2_FOR_EMPTY_ROWS:
+            return True
+        return bool(time) and self.gain_from_cycles(self.links(group, time)) > MIN_FURTHER_GAIN
 
 
 def _target_features(schema: Schema, source: IntArray, z: FloatArray) -> IntArray:

@@ -75,6 +75,7 @@ class Training:
     at_end: Mapping[int, BoolArray] = field(default_factory=dict)  # the held-out cells at an end of the data
     # With `sharing`, a code for each row. The rows of one person or thing count once in `engines.rarity`.
     entities: IntArray | None = None
+    effort_rows: int | None = None  # if the table deserves only as much work as one of so many rows
 
 
 @dataclass(frozen=True)

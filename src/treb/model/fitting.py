@@ -14,7 +14,7 @@ from treb.engines.strata import fit_strata
 from treb.errors import TrebError
 from treb.model.fitted import FittedModel
 from treb.model.privacy import shareable_accuracy, shareable_rulebook, shareable_schema
-from treb.model.series import fit_series
+from treb.model.series import SeriesPlan
 from treb.model.shapes import around_circle, with_shapes
 from treb.rules.holdout import deduce_held_out
 from treb.rules.rulebook import Rulebook, stated_rules
@@ -175,6 +175,7 @@ class _TrainingRun:
     fitted: Fitted
     censored: CensoredCells
     censoring: Censoring
+    series: SeriesPlan | None
     tested: list[int] | None  # the columns with held-out cells, if they are only a sample
     rng: np.random.Generator
 
@@ -231,14 +232,17 @@ def _train(
             duplicates=duplicates,
             entities=entities,
         )
+        series = None
+        if settings.by is None and model.abilities.uses_links:
+            series = SeriesPlan.find(schema, training, settings.find_links)
         if settings.by is None:
-            training = with_held_out(training)
-            fitted = engine.fit(training)
+            training = with_held_out(series.with_duplicates(training) if series else training)
+            fitted = engine.fit(series.for_engine(training) if series else training)
         else:
             by = [column.name for column in schema.engine_columns].index(table.find(settings.by, "by"))
             training, fitted = fit_strata(engine, training, by, with_held_out)
     return _TrainingRun(
-        table, settings, schema, engine.name, training, fitted, censored, censoring, tested, rng
+        table, settings, schema, engine.name, training, fitted, censored, censoring, series, tested, rng
     )
 
 
@@ -276,10 +280,8 @@ def _assess(
 
     # 3. The series model is blended in where it helps. Only a model that may hold rows keeps its history.
     series, keeps_rows = None, run.settings.donors and fitted is run.fitted
-    if run.settings.by is None and engines.abilities_of(run.engine).uses_links:
-        series, blended = fit_series(
-            run.schema, training, held_out, forecasts, run.settings.find_links, keeps_rows
-        )
+    if run.series:
+        series, blended = run.series.fit(training, held_out, forecasts, keeps_rows)
         forecasts |= blended
 
     # 4. Rules deduce what they can. One that was found is dropped if the engine does better without it.

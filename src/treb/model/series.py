@@ -5,7 +5,7 @@ model remembers. So all that is kept is that history, and each column's terms of
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -19,7 +19,7 @@ from treb.engines.missingness import ValidationCells
 from treb.engines.protocol import NOT_HELD_OUT, Exclusions, Predictor, Training
 from treb.series.autoregression import Autoregression
 from treb.series.cycles import has_dynamics
-from treb.series.grid import Grid, find_panel_columns
+from treb.series.grid import Grid, find_panel_columns, proportional_rows
 from treb.series.smoother import Smoother
 from treb.table.keys import POSITION_KEY_NAMES
 from treb.table.schema import Kind, Schema
@@ -29,7 +29,8 @@ MAX_INPUT_COLUMNS = 16  # beside those that are predicted
 MAX_HISTORY_CELLS = 400_000
 MAX_PASSES = 4  # for each ensemble member, among which the columns that go blank together are dealt
 MAX_FIRST_LOSS_RATIO = 1.5  # if the first member's is higher than this beside the engine's, the test ends
-MIN_GAIN = 0.01  # of the engine's loss, for a column to be blended
+MIN_GAIN = 0.01  # of the engine's loss, for a column to be blended, less what chance allows
+MIN_LONG_ROWS, LONG_EFFORT_ROWS = 50_000, 8_000  # from so many rows of series, the engine works as on so few
 
 # The terms of a blend: the log odds of the series model's weight, and their rise with the log of the
 # engine's width over its own.
@@ -148,112 +149,128 @@ def with_series(
     return SeriesPredictor(predictor, replace(model, terms=terms), hide_columns(values, tuple(barred)), links)
 
 
-def fit_series(
-    schema: Schema,
-    training: Training,
-    held_out: Mapping[int, ValidationCells],
-    forecasts: Mapping[int, Forecast],
-    finds_links: bool,
-    keeps_rows: bool,
-) -> tuple[SeriesModel | None, dict[int, Forecast]]:
-    """Return the series model if it improves some column's held-out forecasts, and those forecasts."""
-    links = training.links
-    columns, is_wide_panel = _series_columns(schema, training, finds_links)
-    grid = _grid(training.values[:, columns], links, is_wide_panel) if forecasts.keys() & columns else None
-    if grid and not is_wide_panel and not has_dynamics(grid.lay_out(training.values[:, columns])):
-        return None, {}
-    engine = {
-        column: forecasts[column].quantiles(LEVELS) for column in columns if grid and column in forecasts
-    }
-    series = _held_out_quantiles(training, columns, grid, held_out, engine) if grid else {}
+@dataclass(frozen=True)
+class SeriesPlan:
+    """The series of a table that is about to be fitted."""
 
-    scored = {j: _ScoredCells.of(engine[j], series[j], training.values[:, j], held_out[j]) for j in series}
-    scored = {column: cells for column, cells in scored.items() if len(cells.weight)}
-    if not scored:
-        return None, {}
-    shared = _fit_terms(list(scored.values()), PRIOR_TERMS)
-    terms = {column: _fit_terms([cells], shared) for column, cells in scored.items()}
-    terms = {j: each for j, each in terms.items() if scored[j].loss(each) < (1 - MIN_GAIN) * scored[j].loss(None)}
-    if not terms:
-        return None, {}
+    columns: list[int]
+    is_wide_panel: bool
+    grid: Grid
+    has_real_keys: bool  # and not the rows' positions, which mean nothing in another table
+    _held_out: dict[int, FloatArray] = field(default_factory=dict)  # which a shareable model reuses
 
-    history = None
-    if (
-        links
-        and keeps_rows
-        and not is_wide_panel
-        and POSITION_KEY_NAMES.keys().isdisjoint([*schema.keys.time, *schema.keys.group])
-    ):
+    @classmethod
+    def find(cls, schema: Schema, training: Training, finds_links: bool) -> Self | None:
+        """Return None if no column to predict is a series. A wide panel's rows are links that are found."""
+        keys, links = schema.keys, training.links
+        barred = {other for others in training.excluded.values() for other in others}
+        is_number = np.array(
+            [
+                column.kind is not Kind.DATE
+                and not (column.variable.labels or column.per_group or column.circle or column.outside)
+                and column.name not in (*keys.time, *keys.group)
+                and index not in barred
+                for index, column in enumerate(schema.engine_columns)
+            ]
+        )
+        has_time = not POSITION_KEY_NAMES.keys() >= set(keys.time)
+        may_be_panel = finds_links and not has_time and not keys.past_only
+        panel = find_panel_columns(training.values, is_number) if may_be_panel else []
+        numbers = np.flatnonzero(is_number).tolist()
+        inputs = [index for index in numbers if not training.variables[index].predicted]
+        columns = panel or [index for index in numbers if index not in inputs[MAX_INPUT_COLUMNS:]]
+        if set(columns) <= set(inputs):
+            return None
+        grid = _grid(training.values[:, columns], links, bool(panel))
+        if not grid or not (panel or has_dynamics(grid.lay_out(training.values[:, columns]))):
+            return None
+        has_real_keys = has_time and POSITION_KEY_NAMES.keys().isdisjoint(keys.group)
+        return cls(columns, bool(panel), grid, has_real_keys)
+
+    def with_duplicates(self, training: Training) -> Training:
+        """Have a wide panel's rows held out together if they are one series in different units."""
+        codes = proportional_rows(training.values[:, self.columns]) if self.is_wide_panel else None
+        shared = {} if codes is None else dict.fromkeys(self.columns, codes)
+        return replace(training, duplicates={**training.duplicates, **shared})
+
+    def for_engine(self, training: Training) -> Training:
+        """Spare the engine most of its work on a long table of series, in which it only refines."""
+        predicted = {index for index, variable in enumerate(training.variables) if variable.predicted}
+        if self.is_wide_panel or len(training.values) < MIN_LONG_ROWS or not predicted <= set(self.columns):
+            return training
+        if training.links and training.links.past_only:  # without links, the engine would keep donors
+            return training
+        return replace(training, links=None, effort_rows=LONG_EFFORT_ROWS)
+
+    def fit(
+        self,
+        training: Training,
+        held_out: Mapping[int, ValidationCells],
+        forecasts: Mapping[int, Forecast],
+        keeps_rows: bool,
+    ) -> tuple[SeriesModel | None, dict[int, Forecast]]:
+        """Return the series model if it improves some column's held-out forecasts, and those forecasts."""
+        history = self._history(training) if keeps_rows and self.has_real_keys else None
+        if training.links and training.links.past_only and not history:
+            return None, {}
+        engine = {j: forecasts[j].quantiles(LEVELS) for j in self.columns if j in forecasts}
+        if not self._held_out:
+            self._held_out.update(self._forecast_held_out(training, held_out, engine))
+        series = {j: each for j, each in self._held_out.items() if j in engine and not np.isnan(each).all()}
+        if not series:
+            return None, {}
+        scored = {
+            j: _ScoredCells.of(engine[j], series[j], training.values[:, j], held_out[j]) for j in series
+        }
+        shared = _fit_terms(list(scored.values()), PRIOR_TERMS)
+        terms = {j: _fit_terms([cells], shared) for j, cells in scored.items()}
+        terms = {j: each for j, each in terms.items() if scored[j].may_gain(each)}
+        blended = {j: _blended(forecasts[j], series[j], each) for j, each in terms.items()}
+        return SeriesModel(
+            tuple(self.columns), self.is_wide_panel, terms, history
+        ) if terms else None, blended
+
+    def _history(self, training: Training) -> History:
+        links = training.links
+        assert links
         assert links.time is not None
-        latest = links.time.argsort(kind="stable")[: (~np.isnan(links.time)).sum()][
-            -MAX_HISTORY_CELLS // len(columns) :
-        ]
-        values = training.values[latest][:, columns]
-        history = History(values, links.time[latest], links.group_hashes[links.group[latest]])
-    if links and links.past_only and not history:
-        return None, {}
-    blended = {column: _blended(forecasts[column], series[column], each) for column, each in terms.items()}
-    return SeriesModel(tuple(columns), is_wide_panel, terms, history), blended
+        in_order = links.time.argsort(kind="stable")[: (~np.isnan(links.time)).sum()]
+        rows = in_order[-MAX_HISTORY_CELLS // len(self.columns) :]
+        return History(
+            training.values[rows][:, self.columns], links.time[rows], links.group_hashes[links.group[rows]]
+        )
 
-
-def _series_columns(schema: Schema, training: Training, finds_links: bool) -> tuple[list[int], bool]:
-    """Return the columns of numbers that may be series, and whether they are the times of a wide panel."""
-    barred = {other for others in training.excluded.values() for other in others}
-    is_number = np.array(
-        [
-            column.kind is not Kind.DATE
-            and not (column.variable.labels or column.per_group or column.circle or column.outside)
-            and column.name not in (*schema.keys.time, *schema.keys.group)
-            and index not in barred
-            for index, column in enumerate(schema.engine_columns)
-        ]
-    )
-    has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time)
-    may_link_rows = finds_links and not has_time and not schema.keys.past_only
-    if may_link_rows and (panel := find_panel_columns(training.values, is_number)):
-        return panel, True
-    numbers = np.flatnonzero(is_number).tolist()
-    inputs = [index for index in numbers if not training.variables[index].predicted]
-    return [index for index in numbers if index not in inputs[MAX_INPUT_COLUMNS:]], False
-
-
-def _held_out_quantiles(
-    training: Training,
-    columns: list[int],
-    grid: Grid,
-    held_out: Mapping[int, ValidationCells],
-    engine: Mapping[int, FloatArray],
-) -> dict[int, FloatArray]:
-    """Forecast each member's held-out cells from a fit without them. Return nothing if that is hopeless."""
-    cells, member_of = training.values[:, columns], training.held_out_by[:, columns]
-    past_only = bool(training.links and training.links.past_only)
-    quantiles = {column: np.full_like(each, np.nan) for column, each in engine.items()}
-    go_together = any((held_out[column].hidden[:, columns].sum(axis=1) > 1).any() for column in engine)
-    passes = min(MAX_PASSES, len(engine)) if go_together else 1
-    for turn, member in enumerate(np.unique(member_of[member_of != NOT_HELD_OUT])):
-        model = Autoregression.fit(grid, np.where(member_of == member, np.nan, cells), past_only)
-        for first in range(passes):
-            own = {
-                j: training.held_out_by[held_out[j].rows, j] == member for j in list(engine)[first::passes]
-            }
-            hidden = np.zeros(cells.shape, bool)
-            for column, is_own in own.items():
-                hidden[held_out[column].rows[is_own]] |= held_out[column].hidden[is_own][:, columns]
-            smoother = Smoother(model, np.where(hidden, np.nan, cells))
-            for column, is_own in own.items():
-                quantiles[column][is_own] = smoother.quantiles(
-                    held_out[column].rows[is_own], columns.index(column)
-                )
-        if turn == 0 and not any(
-            _is_promising(engine[j], quantiles[j], training.values[held_out[j].rows, j]) for j in engine
-        ):
-            return {}
-    return quantiles
+    def _forecast_held_out(
+        self, training: Training, held_out: Mapping[int, ValidationCells], engine: Mapping[int, FloatArray]
+    ) -> dict[int, FloatArray]:
+        """Forecast each member's held-out cells from a fit without them, unless that proves hopeless."""
+        columns, past_only = self.columns, bool(training.links and training.links.past_only)
+        cells, member_of = training.values[:, columns], training.held_out_by[:, columns]
+        quantiles = {j: np.full_like(each, np.nan) for j, each in engine.items()}
+        go_together = any((held_out[j].hidden[:, columns].sum(axis=1) > 1).any() for j in engine)
+        passes = min(MAX_PASSES, len(engine)) if go_together else 1
+        for turn, member in enumerate(np.unique(member_of[member_of != NOT_HELD_OUT])):
+            model = Autoregression.fit(self.grid, np.where(member_of == member, np.nan, cells), past_only)
+            is_own = {j: training.held_out_by[held_out[j].rows, j] == member for j in engine}
+            for tested in (list(engine)[first::passes] for first in range(passes)):
+                hidden = np.zeros(cells.shape, bool)
+                for j in tested:
+                    hidden[held_out[j].rows[is_own[j]]] |= held_out[j].hidden[is_own[j]][:, columns]
+                smoother = Smoother(model, np.where(hidden, np.nan, cells))
+                for j in tested:
+                    quantiles[j][is_own[j]] = smoother.quantiles(
+                        held_out[j].rows[is_own[j]], columns.index(j)
+                    )
+            truths = {j: training.values[held_out[j].rows, j] for j in engine}
+            if turn == 0 and not any(_is_promising(engine[j], quantiles[j], truths[j]) for j in engine):
+                return {}
+        return quantiles
 
 
 def _is_promising(engine: FloatArray, series: FloatArray, truth: FloatArray) -> bool:
     medians = np.array([engine[:, len(LEVELS) // 2], series[:, len(LEVELS) // 2]])
-    engine_error, series_error = np.abs(medians / 2 - truth / 2)[:, ~np.isnan(medians[1])].sum(axis=1)
+    errors = np.abs(medians / 2 - truth / 2)[:, ~np.isnan(medians[1])]
+    engine_error, series_error = np.sqrt(errors).sum(axis=1) ** 2  # which one wild miss does not settle
     return bool(series_error < MAX_FIRST_LOSS_RATIO * engine_error)
 
 
@@ -274,7 +291,13 @@ class _ScoredCells:
         truth = column[cells.rows[used], None]
         engine, series = (each[np.ix_(used, SCORED_LEVELS)] / 2 - truth / 2 for each in (engine, series))
         unit = max(np.abs([engine, series]).max(initial=0), np.finfo(float).tiny)
-        return cls(engine / unit, series / unit, weight[used])
+        engine, series = engine / unit, series / unit
+        # A break in level that neither model could foresee must not settle their weights.
+        miss = np.abs(engine).mean(axis=1) + np.abs(series).mean(axis=1)
+        return cls(engine, series, weight[used] / np.maximum(1, miss / (np.quantile(miss, 0.9) + 1e-300)))
+
+    def may_gain(self, terms: FloatArray) -> bool:
+        return bool(self.loss(terms) < (1 - MIN_GAIN + 2 / self.weight.sum()) * self.loss(None))
 
     def loss(self, terms: FloatArray | None) -> float:
         """Return the pinball loss of the blend, or of the engine alone."""

@@ -21,8 +21,9 @@ MAX_BRIDGED_TIMES = 400  # a longer stretch without rows is a break, whose value
 CYCLES_MULTIPLE = 10_080  # a break is shortened by multiples of this, which most periods divide
 MAX_CLOSED_SHARE = 0.1  # a phase with a row less often than this, such as a Sunday, is left off the grid
 MIN_PANEL_COLUMNS = 6
-MAX_PANEL_STEP = 0.12  # the mean distance in rank between adjacent columns, which is a third by chance
-MAX_SAMPLE_ROWS = 1000
+MAX_PANEL_STEP = 0.15  # the usual distance in rank between adjacent columns, which is 0.37 by chance
+MAX_SAMPLE_ROWS, MAX_COMPARED_ROWS = 1000, 2500
+MIN_PROPORTIONAL_R2 = 0.995
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def find_panel_columns(values: FloatArray, is_number: BoolArray) -> list[int]:
         if not (is_number[first] and is_number[second] and len(pair)):
             return np.inf
         ranks = average_ranks(pair.ravel()).reshape(pair.shape) / pair.size
-        return float(np.abs(np.diff(ranks)).mean() / max(12**0.5 * ranks.std(), 1e-9))
+        return float(np.quantile(np.abs(np.diff(ranks)), 0.6) / max(12**0.5 * ranks.std(), 1e-9))
 
     if is_number.sum() < MIN_PANEL_COLUMNS:
         return []
@@ -87,6 +88,20 @@ def find_panel_columns(values: FloatArray, is_number: BoolArray) -> list[int]:
     # Repeated measurements of one thing are alike too, but no less so when they are farther apart.
     is_ordered = np.median([distance(j, j + 3) for j in run[:-3]]) > 1.2 * np.median(steps[run[:-1]])
     return run.tolist() if is_ordered else []
+
+
+def proportional_rows(panel: FloatArray) -> IntArray | None:
+    """Return a code for each row, shared by those whose steps match as one series' do in two units."""
+    if len(panel) > MAX_COMPARED_ROWS:
+        return None
+    steps = np.diff(panel / 2, axis=1)
+    is_known = 1.0 * ~np.isnan(steps)
+    steps = np.nan_to_num(steps / (np.fmax.reduce(np.abs(steps), axis=1, keepdims=True) + 1e-300))
+    squares = steps**2 @ is_known.T  # of the first row, where the second is known too
+    is_match = (steps @ steps.T) ** 2 > MIN_PROPORTIONAL_R2 * squares * squares.T
+    is_match &= is_known @ is_known.T >= MIN_PANEL_COLUMNS
+    first = (is_match | np.eye(len(panel), dtype=bool)).argmax(axis=1)
+    return first if (first != np.arange(len(panel))).mean() > 0.1 else None
 
 
 def _grid_times(links: Links) -> IntArray | None:

@@ -72,7 +72,9 @@ class CellsEngine:
         device = pick_device(training.device)
         rows, columns = training.values.shape
         outputs = sum(variable.predicted for variable in training.variables)
+        rows = training.effort_rows or rows
         hparams = Hyperparameters.for_table(self.effort, rows, columns, outputs, device.type == "cuda")
+        hparams = replace(hparams, max_donors=min(hparams.max_donors, rows))
         if not self.donors or (training.links and training.links.past_only):  # a donor may be a later row
             hparams = replace(hparams, max_donors=0)
         with flush_denormals(), torch.inference_mode(False):
@@ -280,7 +282,7 @@ class CellsModel:
     def predictor(self, values: FloatArray, links: Links | None) -> "CellsPredictor":
         parts, space = self._parts, self._parts.subset.space
         values = space.vocabulary.hide_withheld(values)
-        if links is None:
+        if links is None or not parts.time_step:
             return CellsPredictor(parts, values, None)
         predictions, _ = _predict_rows(
             parts.context, space, space.vocabulary.tokenize(values), with_donors=False

@@ -1,6 +1,5 @@
 """The experts for rows that are linked by a group or a time.
 
-- The lagged expert is a Gaussian over a row and the rows one step before and after it.
 - The trends read a number off its neighbours: plain interpolation, and regressions that refine it.
 - The level network serves the trends. It learns each number's mean apart from its group's level, which to
   the first network is noise. That gives a clearer view of how the columns relate, and so of the levels.
@@ -26,7 +25,6 @@ from treb.engines.cells.experts import (
     LinearExperts,
     Request,
     Scale,
-    sample_rows,
 )
 from treb.engines.cells.masking import Targets
 from treb.engines.cells.network import Network, predict_column, predict_each_cell
@@ -42,44 +40,16 @@ from treb.util.statistics import Gaussian, ridge_regression
 
 @dataclass(frozen=True)
 class LaggedExpert:
-    """Joins some `columns` of the adjacent rows to each row, so that lags and rates of change are linear."""
+    """Joins some `columns` of the adjacent rows to each row. Only a model from release 0.3.0 has one."""
 
     columns: list[int]
-    model: GaussianModel | None  # None if no column is autocorrelated
+    model: GaussianModel | None
 
     @classmethod
     def fit(
         cls, data: TrainingData, context: Context, neighbourhood: Neighbourhood | None
     ) -> tuple[Self, Predictions]:
-        if not (neighbourhood and context.scales):
-            return cls([], None), {}
-        training, held_out, adjacent = data.training, data.held_out, neighbourhood.adjacent
-        columns = _autocorrelated_columns(context.scales[-1], training.values, adjacent)
-        if not columns:
-            return cls([], None), {}
-        lagged_values = _lags(training.values, adjacent, columns, np.nan)
-        lagged_held_out_by = _lags(training.held_out_by, adjacent, columns, NOT_HELD_OUT)
-        # An adjacent row that lies in the target's gap lacks what the target's own row does.
-        targets = held_out.targets
-        hidden = np.zeros((len(held_out.row), 2, len(data.codebooks)), bool)
-        for side, gap in enumerate((targets.before, targets.after)):
-            views = held_out.view[gap > 0]
-            hidden[views, side] = held_out.hidden[views]
-            for column, others in training.excluded.items():
-                hidden[:, side][np.ix_(held_out.view[targets.column == column], others)] = True
-        lagged_hidden = hidden[..., columns].reshape(len(hidden), 2 * len(columns))
-        lagged_hidden |= lagged_held_out_by[held_out.row] == held_out.member[:, None]
-
-        values = np.hstack([training.values, lagged_values])
-        held_out_by = np.hstack([training.held_out_by, lagged_held_out_by])
-        training = replace(training, values=values, held_out_by=held_out_by)
-        model, predictions = GaussianModel.fit(
-            _lagged_scale(data.codebooks, columns),
-            training,
-            replace(held_out, hidden=np.hstack([held_out.hidden, lagged_hidden])),
-            sample_rows(training),
-        )
-        return cls(columns, model), predictions
+        return cls([], None), {}
 
     @classmethod
     def restore(cls, snapshot: Snapshot, context: Context) -> Self:
@@ -90,9 +60,7 @@ class LaggedExpert:
         return cls(columns, GaussianModel(scale, Gaussian(**under_prefix("lagged.", snapshot.weights))))
 
     def snapshot(self) -> Snapshot:
-        if not self.model:
-            return Snapshot({}, {})
-        return Snapshot({"lagged": self.columns}, record_to_arrays(self.model.gaussian, "lagged."))
+        return Snapshot({}, {})  # a restored model keeps the snapshot that it came from
 
     @property
     def predictions_per_number(self) -> int:
@@ -107,16 +75,6 @@ class LaggedExpert:
             return self.model.predict(np.hstack([request.values, lags]), request.wanted)
 
         return predict
-
-
-def _autocorrelated_columns(scale: Scale, values: FloatArray, adjacent: IntArray) -> list[int]:
-    z = scale.number_features(values)
-    previous = _lags(z, adjacent[:, :1], list(range(z.shape[1])), np.nan)
-    pairs = (~np.isnan(z + previous)).sum(axis=0)
-    autocorrelation = 1 - np.nansum((z - previous) ** 2, 0) / 2 / pairs.clip(min=1)
-    autocorrelation[pairs < config.MIN_EXAMPLES] = 0
-    strongest = (-autocorrelation).argsort(kind="stable")[: config.MAX_LAGGED_COLUMNS]
-    return [scale.numbers[i] for i in strongest if autocorrelation[i] > config.MIN_AUTOCORRELATION]
 
 
 def _lagged_scale(codebooks: Sequence[Codebook], columns: list[int]) -> Scale:
