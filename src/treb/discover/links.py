@@ -52,6 +52,7 @@ from treb.util.statistics import (
 MIN_ROWS = 12
 MIN_GAIN = 0.01  # as a share of the error
 MIN_FURTHER_GAIN = 0.02  # as a share of the error that is left, to replace a link or add to it
+MIN_CYCLE_GAIN = 0.05  # the same, for a time that only its cycles show
 MIN_POOLED_Z, MIN_COLUMN_Z = 3.5, 4.5  # of the correlation with neighbours: in all columns, or in the best
 MIN_ROBUST_Z = 2.0  # in that column, by a standard error that a few rare values cannot shrink
 ALIKE_ROWS_DISCOUNT = 0.7  # the share of those z-scores that is needed once neighbours are clearly alike
@@ -134,12 +135,15 @@ def find_links(table: TypedTable, schema: Schema, settings: Settings, periodic: 
         links, skipped = scorer.links(group, time), scorer.columns_without_real_gain(group, time)
         gain = scorer.gain(links, skipped, interpolate=(group, time) in others)
         margin = MIN_FURTHER_GAIN * (1 - best_gain) if best_group or best_time else MIN_GAIN
-        # A cycle informs a blank however far away its neighbours are.
-        from_cycles = scorer.gain_from_cycles(links) if time and group in (stated.group, best_group) else 0
-        gain = 1 - (1 - gain) * (1 - from_cycles)
-        is_better = gain > best_gain + margin and (from_cycles or scorer.informs_real_blanks(links, skipped))
+        is_better = gain > best_gain + margin and scorer.informs_real_blanks(links, skipped)
         if is_better or (needs_order and not best_time):
             best_gain, best_group, best_time = gain, group, time
+    # A cycle informs a blank even where its neighbours do not, as in a long gap.
+    for group, time in pairs if not best_time else ():
+        is_possible = time and group == best_group and not set(group) & set(time)
+        gain = scorer.gain_from_cycles(scorer.links(group, time)) if is_possible else 0
+        if gain > best_gain + MIN_CYCLE_GAIN:
+            best_gain, best_time = gain, time
     if (best_group, best_time) == (stated.group, stated.time):
         return None
 
@@ -439,7 +443,7 @@ class _LinkScorer:
         r2 = (z * neighbours).sum(axis=0).clip(min=0) ** 2 / squares.clip(min=1e-9)
         if not z.size or r2.mean() > MIN_R2_FOR_EMPTY_ROWS:
             return True
-        return bool(time) and self.gain_from_cycles(self.links(group, time)) > MIN_FURTHER_GAIN
+        return bool(time) and self.gain_from_cycles(self.links(group, time)) > MIN_CYCLE_GAIN
 
 
 def _target_features(schema: Schema, source: IntArray, z: FloatArray) -> IntArray:

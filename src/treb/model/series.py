@@ -27,6 +27,7 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MAX_INPUT_COLUMNS = 16  # beside those that are predicted
 MAX_HISTORY_CELLS = 400_000
+MIN_TIMES_FOR_PATHS = 24
 MAX_PASSES = 4  # for each ensemble member, among which the columns that go blank together are dealt
 MAX_FIRST_LOSS_RATIO = 1.5  # if the first member's is higher than this beside the engine's, the test ends
 MIN_GAIN = 0.01  # of the engine's loss, for a column to be blended, less what chance allows
@@ -106,8 +107,9 @@ class SeriesPredictor:
 
     @property
     def columns(self) -> list[int]:
-        """The columns whose forecasts it blends."""
-        return list(self.model.terms) if self.smoother else []
+        """The columns to draw as paths. In short series the model's own uncertainty matters more."""
+        is_long = self.smoother and len(self.smoother.model.season) >= MIN_TIMES_FOR_PATHS
+        return list(self.model.terms) if is_long else []
 
     def forecast(self, rows: IntArray, wanted: BoolArray) -> dict[int, Forecast]:
         forecasts = self.predictor.forecast(rows, wanted)

@@ -14,7 +14,7 @@ from treb.series.cycles import find_periods, phase_totals
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.statistics import average_ranks
 
-MIN_TIMES = 24  # in the long layout. A few visits for each group are left to the engine.
+MIN_TIMES = 10  # in the long layout. A few visits for each group are left to the engine.
 MIN_OCCUPANCY = 0.2  # the share of the grid's places that have a row
 MAX_SHARED_PLACES = 0.5  # the share of the rows that may have another row's place
 MAX_BRIDGED_TIMES = 400  # a longer stretch without rows is a break, whose values are not estimated
@@ -43,6 +43,11 @@ class Grid:
         if steps is None:
             return None
         group = np.unique(links.group, return_inverse=True)[1]
+        # Groups that hardly overlap in time, such as runs of rows, are each laid out from their own start.
+        start = np.full(group.max() + 1, steps.max())
+        np.minimum.at(start, group[steps >= 0], steps[steps >= 0])
+        if 2 * (steps - start[group]).max() < steps.max():
+            steps = np.where(steps >= 0, steps - start[group], -1)
         times, groups = steps.max() + 1, group.max() + 1
         places = len(np.unique(steps * groups + group))
         in_break = _in_breaks(np.bincount(steps[steps >= 0], minlength=times) > 0)
