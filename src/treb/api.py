@@ -102,9 +102,9 @@ def evaluate(
     Parameters
     ----------
     table : a path or a table, as `impute` takes it
-    missing : "mcar", "mar", "mnar", "like-mine" or "column"
+    missing : "mcar", "mar", "mnar", "like-mine", "column" or "outages"
         How cells are hidden: by pure chance; by other columns' values, which stay visible or not; in the
-        table's own patterns of blanks; or one in a row.
+        table's own patterns of blanks; one in a row; or in short, middling and long stretches of time.
     rate : float
         The share of a column's cells to hide. For "like-mine", the share of rows that get a pattern.
     hide : a column's name or a list of names, optional

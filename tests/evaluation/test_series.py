@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 
 import treb
-from tests.support import animals
+from tests.support import animals, evaluation_of
+from treb.cli.evaluation import as_text
 from treb.engines.links import Links
-from treb.evaluation import FOR_SERIES, run, series
+from treb.evaluation import FOR_SERIES, Setup, run, series
+from treb.evaluation.hiding import hide
 from treb.evaluation.scoring import CodedTable
 from treb.evaluation.task import Outcome, Status, Task
 
@@ -38,6 +40,17 @@ def stations():
     return pd.DataFrame(table).round({"heat": 2})
 
 
+@pytest.mark.parametrize(("groups", "times"), [(1, 8000), (200, 40)])
+def test_outages_are_short_middling_and_long(groups, times):
+    order = np.random.default_rng(0).permutation(groups * times)
+    links = Links(order // times, order % times * 1.0)
+    hidden = hide(CodedTable.from_numbers(order[:, None] * 1.0), "outages", 0.2, 0, links=links)[:, 0]
+    short, middling, long = np.quantile(links.gaps(hidden)[hidden], [0.15, 0.5, 0.9])
+    assert hidden.mean() == pytest.approx(0.2, abs=0.01)
+    assert short < middling < long < times / 2
+    assert long >= 8 * short
+
+
 @pytest.mark.parametrize(("past_only", "expected"), [(False, [[2, 0], [8, 1]]), (True, [[0, 0], [0, 0]])])
 def test_interpolation_follows_the_time_within_a_group(past_only, expected):
     values = np.array([[10, 1], [np.nan, np.nan], [np.nan, np.nan], [0, 0], [99, 1], [np.nan, np.nan]])
@@ -57,6 +70,17 @@ def test_regression_reads_the_other_groups():
 
 
 @pytest.mark.usefixtures("quick_baselines")
+@pytest.mark.parametrize("keys", [{}, {"group": "station", "time": "time"}])
+def test_each_baseline_uses_what_it_should_whether_the_keys_are_stated_or_found(keys):
+    evaluation = evaluation_of(stations(), treb.Imputer(find_links=True, **keys), Setup("outages"))
+    errors = {trial.imputer: trial.overall.relative for trial in evaluation.finished}
+    assert [cells.column.name for cells in evaluation.hidden] == ["heat"]
+    assert max(errors["seasonal"], errors["stl"], errors["regression"]) < 0.7 * errors["interpolation"]
+    assert 10 <= evaluation.trials[0].overall.error.sample_size < evaluation.hidden_count / 3
+    assert max(map(len, as_text(evaluation).splitlines())) <= 100
+
+
+@pytest.mark.usefixtures("quick_baselines")
 def test_baselines_that_do_not_suit_the_rows_run_only_to_say_so():
     assert not set(treb.evaluate(animals(), find_links=False)["imputer"].to_pylist()) & set(FOR_SERIES)
     result = treb.evaluate(stations(), group="station", time="time", past_only=True, against=FOR_SERIES[:2])
@@ -64,5 +88,5 @@ def test_baselines_that_do_not_suit_the_rows_run_only_to_say_so():
 
 
 def test_a_baseline_for_series_runs_in_its_own_process():
-    result = treb.evaluate(stations(), hide="heat", against="seasonal")
+    result = treb.evaluate(stations(), "outages", hide="heat", against="seasonal")
     assert result.set_index(["column", "imputer"]).relative["heat", "seasonal"] < 0.5

@@ -55,7 +55,7 @@ ADD_ROWS_HELP = "With --time, add a row for each visit or timestamp that has non
 MISSING_HELP = (
     "How to hide cells: completely at random (mcar), depending on columns in which nothing is hidden (mar) "
     "or on values that may be hidden too (mnar), in the table's own patterns (like-mine), "
-    "or one in a row (column). [default: mcar]"
+    "one in a row (column), or in short, middling and long stretches of time (outages). [default: mcar]"
 )
 RATE_HELP = f"The share of cells to hide, or for like-mine, of rows. [default: {Setup.rate}]"
 AGAINST_HELP = f"Compare only with these, of {', '.join(Baseline)}."

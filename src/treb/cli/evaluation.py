@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from treb.evaluation import Missing
+from treb.evaluation import Baseline, Missing
 from treb.evaluation.results import LOSS, TIE, WIN, Evaluation, Score
 from treb.evaluation.scoring import CONFIDENCE, Verdict, verdict_on
 from treb.evaluation.task import Status
@@ -110,6 +110,9 @@ def _conclusions(evaluation: Evaluation) -> Iterator[str]:
             "The real blanks look harder to fill than the hidden cells in "
             f"{join_some(evaluation.harder_columns)}, so expect larger errors there.{hint}"
         )
+    is_series = any(trial.imputer == Baseline.SEASONAL for trial in evaluation.finished)
+    if is_series and evaluation.setup.missing not in (Missing.OUTAGES, Missing.LIKE_MINE):
+        yield "In a series, scattered cells are easier than long gaps. To test those: --missing outages"
     if not math.isnan(evaluation.coverage):
         coverage = f"{evaluation.coverage:.0%}"
         yield f"treb's {REPORTED_LEVEL:.0%} intervals covered {coverage} of the hidden numbers."

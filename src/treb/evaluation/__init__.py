@@ -19,6 +19,7 @@ class Missing(StrEnum):
     MNAR = "mnar"
     LIKE_MINE = "like-mine"
     COLUMN = "column"
+    OUTAGES = "outages"
 
 
 class Baseline(StrEnum):

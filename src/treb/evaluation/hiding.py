@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from treb.engines.links import Links
-from treb.engines.missingness import choose_held_out
+from treb.engines.missingness import MIN_RUNS_PER_MEMBER, choose_held_out, saved_order
 from treb.engines.protocol import NOT_HELD_OUT, HoldOut
 from treb.errors import TrebError
 from treb.evaluation import Missing
@@ -19,6 +19,7 @@ from treb.util.arrays import BoolArray, FloatArray
 PREDICTOR_SHARE = 0.3
 PATTERN_TRIES = 20  # random patterns that like-mine tries for each row
 SHARES = 4  # like-mine hides its cells in so many parts, so that one long gap is not the whole test
+MAX_OUTAGE_SHARE = 0.25  # of a typical series
 
 
 def hide(
@@ -47,6 +48,9 @@ def hide(
             hidden = _not_at_random(table, hideable, rate, rng)
         case Missing.COLUMN:
             hidden = _one_cell_per_row(table, hideable, rate, rng)
+        case Missing.OUTAGES:
+            order = links if links and links.time is not None else saved_order(len(table.values))
+            hidden = _outages(hideable, rate, order, rng)
         case Missing.LIKE_MINE:
             affected = hideable if also_hidden is None else hideable | also_hidden
             blank = ~table.observed & affected & table.observed.any(axis=0)
@@ -145,6 +149,17 @@ def _like_real_blanks(
     if scattered[:, hideable].any():
         hidden |= _copy_patterns(scattered, hideable, rate, rng)
     return hidden
+
+
+def _outages(hideable: BoolArray, rate: float, links: Links, rng: Generator) -> BoolArray:
+    """Hide runs of 1, 2, 4, ... rows, as a fit's validation does in a series that has no gaps."""
+    first, last = links.series
+    longest = max(1, np.median(last - first + 1) * MAX_OUTAGE_SHARE)
+    # A share of the cells has room for a few runs, so the number of shares sets the longest.
+    shares = max(2, int(rate * len(first) / (MIN_RUNS_PER_MEMBER * longest)))
+    no_blanks = np.zeros((len(first), len(hideable)), bool)
+    held_out = choose_held_out(no_blanks, hideable, HoldOut(shares, rate / shares), rng, links)
+    return np.asarray(held_out.member != NOT_HELD_OUT)
 
 
 def _one_cell_per_row(table: CodedTable, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:

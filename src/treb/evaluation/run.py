@@ -11,7 +11,7 @@ import numpy as np
 from treb.engines import MAX_NARROW_COLUMNS
 from treb.engines.links import Links
 from treb.errors import TrebError
-from treb.evaluation import FOR_SERIES, Baseline, Setup
+from treb.evaluation import FOR_SERIES, Baseline, Missing, Setup
 from treb.evaluation.hiding import hide
 from treb.evaluation.results import TREB, Evaluation, HiddenCells, Score, Trial
 from treb.evaluation.scoring import CodedTable, Scorer, blanks_are_harder, implied_error
@@ -46,9 +46,9 @@ def run_evaluation(table: TypedTable, settings: Settings, setup: Setup, total_ro
     # 1. Choose the rows, and the cells to hide in them.
     schema = learn_schema(table, settings)
     linked_table, linked = fitting.with_links(table, schema, settings, periodic=True)
-    # A table may just be sorted, so the order of its rows does not set the test.
+    # A table may just be sorted, so the order of its rows sets the test only if outages are asked for.
     is_sorted = any(name in (ROW, RUN, POSITION_IN_RUN) for name in linked.keys.time)
-    is_series = linked.keys.time and not is_sorted
+    is_series = linked.keys.time and (setup.missing == Missing.OUTAGES or not is_sorted)
     keyed = linked if is_series else schema
     links = row_links(keyed, linked_table.cells, schema.rows)
     rows = _sample_rows(schema.rows, links, setup.max_rows, seed)
