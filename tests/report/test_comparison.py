@@ -52,7 +52,9 @@ def test_a_baseline_without_a_result_is_named_and_its_error_message_is_not(evalu
 
 @pytest.mark.parametrize(
     ("missing", "phrase"),
-    list(zip(Missing, ["(MCAR)", "(MAR)", "(MNAR)", "pattern of blanks", "took turns"], strict=True)),
+    list(
+        zip(Missing, ["(MCAR)", "(MAR)", "(MNAR)", "pattern of blanks", "took turns", "outages"], strict=True)
+    ),
 )
 def test_the_methods_say_how_cells_were_hidden(missing, phrase):
     table = people(80)[["height", "sport"]]
