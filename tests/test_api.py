@@ -277,11 +277,11 @@ def test_a_limit_that_overrules_an_equation_is_the_reason_and_lies_in_the_interv
     assert (cell["how"], cell["reason"]) == ("estimated", "censored, so estimated beyond its limit")
 
 
-def test_the_interval_of_a_deduced_cell_allows_for_rounding_in_the_last_digit():
+def test_a_cell_that_rounding_leaves_in_doubt_is_estimated_within_its_last_digit():
     parts = np.random.default_rng(0).uniform(1, 9, (200, 3))
     truth = pd.DataFrame(parts, columns=list("abc")).assign(mean=parts.mean(axis=1)).round(9)
     cells = treb.impute(truth.assign(a=truth.a.mask(truth.index < 30)), engine=SimpleEngine()).cells()
-    assert set(cells["how"]) == {"deduced"}
+    assert set(cells["how"]) == {"estimated"}
     assert (cells["value"] != truth.a[:30]).any()
     assert truth.a[:30].between(cells["lower"], cells["upper"]).all()
     assert (cells["upper"] - cells["lower"]).max() < 1e-8

@@ -31,7 +31,7 @@ MIN_TIMES_FOR_PATHS = 24
 MAX_PASSES = 4  # for each ensemble member, among which the columns that go blank together are dealt
 MAX_FIRST_LOSS_RATIO = 1.5  # if the first member's is higher than this beside the engine's, the test ends
 MIN_GAIN = 0.01  # of the engine's loss, for a column to be blended, less what chance allows
-MIN_LONG_ROWS, LONG_EFFORT_ROWS = 50_000, 8_000  # from so many rows of series, the engine works as on so few
+MIN_LONG_ROWS, LONG_EFFORT_ROWS = 50_000, 4_000  # from so many rows of series, the engine works as on so few
 
 # The terms of a blend: the log odds of the series model's weight, and their rise with the log of the
 # engine's width over its own.
