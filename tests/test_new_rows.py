@@ -40,7 +40,8 @@ class TestEachEngine:
 
     def test_an_unseen_label_stays_and_counts_as_a_blank(self, fitted):
         new = rows({"species": "yak", "weight": None}, {"species": None, "weight": None})
-        unseen, blank = fitted.transform(new).to_pylist()
+        with pytest.warns(treb.TrebWarning, match=r"'yak' \(1\) in species"):
+            unseen, blank = fitted.transform(new).to_pylist()
         assert unseen["species"] == "yak"
         assert unseen["weight"] == pytest.approx(blank["weight"], abs=0.5)  # which agrees with its species
 

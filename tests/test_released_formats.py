@@ -23,7 +23,7 @@ def filled(name):
 
 
 @pytest.mark.filterwarnings("ignore::treb.TrebWarning")
-@pytest.mark.parametrize("name", ["1-grouped", "3-curve", "3-linked", "3-shared", "3-wide"])
+@pytest.mark.parametrize("name", ["1-grouped", "3-curve", "3-linked", "3-shared", "3-text", "3-wide"])
 def test_a_released_model_still_gives_its_fills_and_intervals(name):
     """Each was fitted on a simulated table. `3-shared` is `3-linked` without its private file."""
     cells, recorded = filled(name)

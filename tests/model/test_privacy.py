@@ -257,5 +257,5 @@ def test_someone_has_decided_whether_each_field_may_be_shared(record):
 def test_someone_has_decided_what_a_shareable_model_gets_in_each_field():
     """`training.fit` builds it from nothing, so a new field has its default there until it is given."""
     given = "schema engine calibration engine_model accuracy rulebook held_out ranges shareable is_shareable"
-    given += " censoring series leaves_empty_rows"
+    given += " censoring series text leaves_empty_rows"
     assert {field.name for field in fields(FittedModel)} == set(given.split())

@@ -1,5 +1,4 @@
-import hashlib
-import string
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -11,35 +10,45 @@ from tests.support import simple_imputer
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")
 
 
-def passengers(rows=200):
-    rng = np.random.default_rng(0)
-    child = np.arange(rows) % 4 == 0
-    surnames = ["".join(rng.choice(list(string.ascii_lowercase), 9)) for _ in range(rows)]
-    surnames[0:20:4] = ["Quillfeather"] * 5  # a family of children
-    titles = np.where(child, "Master", "Mister")
-    names = [
-        f"{surname}, {title} John Paul {i}"
-        for i, (surname, title) in enumerate(zip(surnames, titles, strict=True))
-    ]
-    return pd.DataFrame({"name": names, "age": np.where(child, 3, 30) + rng.integers(10, size=rows) * 1.0})
+@pytest.mark.parametrize("dtype", ["str", "category"])
+@pytest.mark.parametrize(
+    ("label", "respelled"),
+    [
+        ("Retriever, Labrador", "retriever  labrador"),
+        ("São Paulo", "SAO-PAULO"),
+        ("St. John's", "st johns"),
+        ("COVID-19", "Covid 19"),
+        ("No", "NO"),
+        ("1", "1.0"),
+    ],
+)
+def test_a_respelled_label_is_read_as_the_fitted_one(label, respelled, dtype):
+    imputer = simple_imputer().fit(pd.DataFrame({"x": [label, "b", "c"] * 20, "y": ["yes", "no", "no"] * 20}))
+    new = pd.DataFrame({"x": pd.Series([respelled, "b"], dtype=dtype), "y": None})
+    with warnings.catch_warnings(action="error"):
+        filled = imputer.transform(new)
+    assert filled.to_dict("list") == {"x": [respelled, "b"], "y": ["yes", "no"]}
 
 
-def test_a_telling_word_informs_the_fills_but_the_text_is_never_filled():
-    new = pd.DataFrame({"name": ["Newman, MASTER Tom", "Newman, Mister Tim", None], "age": np.nan})
-    filled = simple_imputer().fit(passengers()).transform(new)
-    assert filled.age[0] < 13 < 30 <= filled.age[1]
-    assert filled.name.isna()[2]
-
-
-def test_a_model_holds_no_text_and_nothing_of_a_rare_word(tmp_path):
-    imputer = treb.Imputer(effort="quick").fit(passengers())
-    imputer.save(tmp_path / "model.treb")
-    saved = (tmp_path / "model.treb").read_bytes().lower()
-    common = {hashlib.blake2s(word, digest_size=6).hexdigest() for word in (b"master", b"mister")}
-    [clue] = imputer.schema_.derived
-    assert clue.word in common
-    assert not any(word in saved for word in (b"master", b"mister", b"quillfeather", b"john"))
-    assert treb.load(tmp_path / "model.treb").schema_ == imputer.schema_
+@pytest.mark.parametrize(
+    ("labels", "other"),
+    [
+        (["A", "A+"], "A-"),
+        (["C", "C++"], "C#"),
+        (["15 mg", "none"], "1.5 mg"),
+        (["12 years", "none"], "1-2 years"),
+        (["1 point", "none"], "-1 point"),
+        (["<5 km", "none"], ">5 km"),
+        (["AA", "BB"], "aa"),
+        (["re-sign", "resign"], "re sign"),
+    ],
+)
+def test_a_label_that_may_mean_something_else_is_named_in_one_warning(labels, other):
+    imputer = simple_imputer().fit(pd.DataFrame({"x": labels * 30, "y": ["yes", "no"] * 30}))
+    with pytest.warns(treb.TrebWarning, match="does not know these labels") as warned:
+        imputer.transform(pd.DataFrame({"x": [other, other, labels[0]], "y": None}))
+    assert len(warned) == 1
+    assert f"{other!r} (2) in x" in str(warned[0].message)
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,8 @@ class Evaluation:
         if len(self.finished) <= 2:  # only the constant fill, which uses no information
             return []
         schema, sentences = self.blanks.schema, []
-        if texts := dict.fromkeys(feature.column for feature in schema.derived if feature.word):
+        regressions = (each for by_text in self.blanks.model.text.values() for each in by_text)
+        if texts := dict.fromkeys(each.vocabulary.column for each in regressions):
             sentences.append(f"Only treb read the words in {join_some(texts)}.")
         if ROW in schema.keys.time and not any(trial.imputer in FOR_SERIES for trial in self.finished):
             sentences.append(f"Only treb read the order of the rows. {links_advice}".strip())

@@ -28,7 +28,7 @@ from treb.table.keys import POSITION_IN_RUN, ROW, RUN, row_links
 from treb.table.kinds import infer_column
 from treb.table.schema import Column, Kind, Schema
 from treb.table.typed import TypedTable, learn_schema
-from treb.table.values import DAY
+from treb.table.values import DAY, Family
 from treb.uncertainty.assessment import MIN_SCORED_CELLS
 from treb.uncertainty.calibration import REPORTED_LEVEL
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -57,7 +57,8 @@ def run_evaluation(table: TypedTable, settings: Settings, setup: Setup, total_ro
     # 2. Fit treb on what is still visible, and fill the rest.
     settings = replace(settings, random_state=seed, add_indicator=False)
     if len(rows) < total_rows:  # in a sample, row numbers would pass for measurements
-        ignored = {column.name: "ignore" for column in schema.columns if column.kind is Kind.IDENTIFIER}
+        keys = [column for column in schema.columns if column.kind is Kind.IDENTIFIER]
+        ignored = {column.name: "ignore" for column in keys if column.family is not Family.TEXT}
         settings = replace(settings, columns={**(settings.columns or {}), **ignored})
     import torch  # noqa: F401  (it loads before the clock starts, as the baselines' libraries do)
 

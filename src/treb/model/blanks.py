@@ -16,6 +16,7 @@ from treb.engines.links import Links
 from treb.engines.protocol import Exclusions
 from treb.engines.strata import can_predict, stratum_column
 from treb.model.fitted import FittedModel
+from treb.model.text import Regression, names_a_label
 from treb.parse.censored import read_limits
 from treb.rules.enforcement import RuleEnforcer
 from treb.rules.lookups import read_with_text_keys
@@ -35,6 +36,7 @@ from treb.uncertainty.extrapolation import ExtrapolatedCells
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 EMPTY_ROW = Explanation(Reason.EMPTY_ROW, "nothing else is known of its row")
+LABEL_NOT_NAMED = Explanation(Reason.LABEL_NOT_NAMED, "no text in its row names one of the known labels")
 
 ByColumn = dict[Hashable, FloatArray]  # for each column, a number for each of its rows to fill
 
@@ -71,6 +73,12 @@ class EncodedTable:
         """For each column, the predictors that it may not use. The `by` column is always needed."""
         excluded = self.rulebook.exclusions(self.schema).items()
         return {index: tuple(other for other in others if other != self.by) for index, others in excluded}
+
+    def text_regressions(self, column: Column) -> list[Regression]:
+        """Return the regressions by which texts inform a column, without those of excluded texts."""
+        excluded = self.rulebook.excluded.get(column.name, ())
+        regressions = self.model.text.get(column.name, ())
+        return [each for each in regressions if each.vocabulary.column not in excluded]
 
     def has_model(self, column: Column, values: FloatArray) -> BoolArray:
         """Return the rows whose `by` label has a model of the column. Without `by`, that is all of them."""
@@ -206,7 +214,7 @@ def _encode(table: TypedTable, model: FittedModel, settings: Settings) -> Encode
 
 
 def _blanks_out_of_scope(encoded: EncodedTable) -> ExplainedRows:
-    """Return the blanks in gaps past `max_gap`, in strata with no model, and in empty rows."""
+    """Return the blanks in long gaps, in strata with no model, in empty rows, and in want of a text."""
     left: ExplainedRows = defaultdict(dict)
     max_gap, empty_rows = encoded.settings.max_gap, _empty_rows(encoded)
     for column in (column for column in encoded.schema.columns if column.filled):
@@ -219,8 +227,12 @@ def _blanks_out_of_scope(encoded: EncodedTable) -> ExplainedRows:
             text = f"its {by!r} is blank, or no fitted row with the same one has a value"
             no_model = ~encoded.has_model(column, encoded.values)
             left[column.name][Explanation(Reason.NO_STRATUM_MODEL, text)] = no_model
+        regressions = encoded.text_regressions(column)
+        if column.needs_text:
+            left[column.name][LABEL_NOT_NAMED] = ~names_a_label(column, regressions, encoded.cells)
         if empty_rows is not None:
-            left[column.name][EMPTY_ROW] = empty_rows
+            has_text = [encoded.cells[each.vocabulary.column].observed for each in regressions]
+            left[column.name][EMPTY_ROW] = empty_rows & ~np.any(has_text, axis=0)
     return left
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from treb import engines
 from treb.engines.protocol import Abilities, Model
 from treb.model.series import SeriesModel
+from treb.model.text import TextModel
 from treb.rules.rulebook import Rulebook
 from treb.settings import Settings
 from treb.table.schema import Schema
@@ -33,6 +34,7 @@ class FittedModel:
     ranges: Ranges = field(default_factory=Ranges)
     censoring: Censoring = field(default_factory=Censoring)
     series: SeriesModel | None = None
+    text: TextModel = field(default_factory=dict)
     shareable: "FittedModel | None" = None  # the same model without rows or rare values, if it was asked for
     is_shareable: bool = False
     leaves_empty_rows: bool = False  # true for `treb.impute`, where a constant would only pad the table

@@ -16,6 +16,7 @@ from treb.model.fitted import FittedModel
 from treb.model.privacy import shareable_accuracy, shareable_rulebook, shareable_schema
 from treb.model.series import SeriesPlan
 from treb.model.shapes import around_circle, with_shapes
+from treb.model.text import TextModel, fit_text
 from treb.rules.holdout import deduce_held_out
 from treb.rules.rulebook import Rulebook, stated_rules
 from treb.settings import Settings, as_tuple
@@ -284,7 +285,13 @@ def _assess(
         series, blended = run.series.fit(training, held_out, forecasts, keeps_rows)
         forecasts |= blended
 
-    # 4. Rules deduce what they can. One that was found is dropped if the engine does better without it.
+    # 4. Texts reweight the forecasts. Their n-grams come from rows too.
+    text: TextModel = {}
+    if keeps_rows and run.settings.by is None and not engines.abilities_of(run.engine).is_for_wide_tables:
+        excluded = rulebook.in_force(schema, run.settings).excluding_formulas(cells).excluded
+        text, forecasts = fit_text(schema, cells, training, held_out, forecasts, excluded)
+
+    # 5. Rules deduce what they can. One that was found is dropped if the engine does better without it.
     named = {name for rule in rulebook.rules for name in rule.names}
     engine_fills = {
         column.name: decode(column, forecast, fill_domain(column, cells[column.name], strategy), strategy)
@@ -294,8 +301,8 @@ def _assess(
     by_name = {columns[index].name: held_out[index] for index in forecasts}
     rulebook, deduced = deduce_held_out(rulebook, run.settings, run.schema, cells, by_name, engine_fills)
 
-    # 5. Score the fills, and calibrate the intervals and probabilities.
-    found = assess(schema, cells, training, held_out, forecasts, deduced, strategy, run.rng, run.tested)
+    # 6. Score the fills, and calibrate the intervals and probabilities.
+    found = assess(schema, cells, training, held_out, forecasts, deduced, strategy, run.rng, run.tested, text)
     return FittedModel(
         schema,
         run.engine,
@@ -307,6 +314,7 @@ def _assess(
         ranges,
         censoring,
         series,
+        text,
     )
 
 

@@ -12,6 +12,7 @@ from treb.model.blanks import Blanks, ByColumn
 from treb.model.fitted import FittedModel
 from treb.model.series import with_series
 from treb.model.shapes import CircularPredictor, keep_direction
+from treb.model.text import weight_by_text
 from treb.table.domain import OpenDomain
 from treb.table.encoding import snap_to_domain
 from treb.uncertainty.extrapolation import ExtrapolatingPredictor
@@ -71,8 +72,10 @@ def forecast_blanks(blanks: Blanks) -> Forecasts:
 
 
 def restrict_forecast(blanks: Blanks, index: int, rows: IntArray, forecast: Forecast) -> Forecast:
-    """Remove the values that the rules forbid, and keep rows that are not extrapolated within the range."""
+    """Weigh in the rows' texts, keep rows that are not extrapolated within the range, and apply the rules."""
     column = blanks.schema.engine_columns[index]
+    if regressions := blanks.text_regressions(column):
+        forecast = weight_by_text(column, regressions, blanks.cells, rows, forecast)
     if column.name in blanks.extrapolated and not column.labels:
         domain, median = blanks.domain(column), forecast.quantile(0.5)
         is_extrapolated = np.isin(rows, blanks.extrapolated[column.name].rows)[:, None]

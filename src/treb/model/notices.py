@@ -20,7 +20,13 @@ from treb.rules.parsing import Origin, Rule
 from treb.rules.rulebook import broken_rules
 from treb.settings import Settings
 from treb.table.cells import Cells
-from treb.table.encoding import censoring_limits, suspect_values, unparsed_entries
+from treb.table.encoding import (
+    censoring_limits,
+    respelled_labels,
+    suspect_values,
+    unparsed_entries,
+    unseen_labels,
+)
 from treb.table.keys import POSITION_KEY_NAMES, AbsentRows
 from treb.table.reasons import Explanation, Reason
 from treb.table.schema import Column, Keys, Kind, Schema
@@ -60,8 +66,14 @@ def about_values(
         *_markers(table),
         *_quoting(
             NoticeKind.RESPELLED_LABELS,
-            "Read as the same label as a spelling in other case or spaces:",
-            parsed_entries(lambda column: column.respelled),
+            "Read as the same label as another spelling:",
+            entries(respelled_labels),
+        ),
+        *_quoting(
+            NoticeKind.UNSEEN_LABELS,
+            "The model does not know these labels. They stay, and their rows' fills may be less accurate:",
+            entries(unseen_labels),
+            [Advice("If they are known labels in other words", "spell them as the fitted table did")],
         ),
         *_quoting(
             NoticeKind.POSSIBLE_MARKERS,

@@ -23,7 +23,7 @@ from treb.rules.rulebook import Rulebook
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.domain import CODE_LIKE, Domain
-from treb.table.encoding import encode_column, engine_inputs
+from treb.table.encoding import encode_column
 from treb.table.identifiers import identifies_person
 from treb.table.schema import WITHHELD_LABEL, Column, DerivedFeature, Keys, Kind, Schema
 from treb.table.tables import plain_name
@@ -44,7 +44,7 @@ PUBLIC: dict[type, set[str]] = {
     DerivedFeature: {"column", "cycle"},
     Column: {
         "name", "kind", "reason", "blanks", "family", "filled", "informs", "per_group", "examples", "as_text",
-        "markers", "personal", "outside", "direction", "circle", "declared",
+        "markers", "personal", "outside", "direction", "circle", "declared", "needs_text",
     },
     Domain: {"decimals", "is_clock"},
     Rulebook: {"unfilled", "markers", "choices", "excluded"},
@@ -138,7 +138,7 @@ def shareable_schema(
         _shareable_column(column, cells[column.name], entities, stated_labels[column.name])
         for column in schema.columns
     )
-    derived = _shareable_features(schema, cells, entities)
+    derived = tuple(map(_public_copy, schema.derived))
     return _public_copy(schema, columns=columns, keys=_public_copy(schema.keys), derived=derived)
 
 
@@ -190,22 +190,6 @@ def shareable_accuracy(accuracy: Accuracy) -> Accuracy:
 def _public_copy(record: Record, **rewritten: Any) -> Record:
     """Return a record with only its public fields and the `rewritten` ones. The rest take their defaults."""
     return type(record)(**{name: getattr(record, name) for name in PUBLIC[type(record)]} | rewritten)
-
-
-def _shareable_features(
-    schema: Schema, cells: Mapping[Hashable, Cells], entities: IntArray
-) -> tuple[DerivedFeature, ...]:
-    """Withhold the hash of a word that only a few entities use, which then is never found in a text."""
-    if not schema.derived:
-        return ()
-    columns = engine_inputs(schema, cells, schema.rows).T[len(schema.engine_columns) :]
-    features = []
-    for feature, column in zip(schema.derived, columns, strict=True):
-        is_rare_word = feature.word and _is_rare_number(1, column, entities)
-        features.append(
-            _public_copy(feature, word=WITHHELD_LABEL.format(0) if is_rare_word else feature.word)
-        )
-    return tuple(features)
 
 
 def _shareable_column(column: Column, cells: Cells, entities: IntArray, stated: Collection[str]) -> Column:

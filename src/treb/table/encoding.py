@@ -1,12 +1,11 @@
 """Encode cells as the numbers that an engine sees, and decode its forecasts into values of a column's type.
 
-A number is itself, a date is microseconds, and a label is its code. Dates and free text add derived features.
+A number is itself, a date is microseconds, and a label is its code. Dates add derived features.
 """
 
 import hashlib
 import math
 import re
-from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
@@ -14,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from treb.engines.features import Features
 from treb.engines.forecast import Forecast
 from treb.engines.rarity import has_too_few_entities
 from treb.errors import TrebError
@@ -22,7 +20,6 @@ from treb.parse.censored import CensoringLimits, censored_texts, read_limits
 from treb.parse.column import text_of
 from treb.table.cells import Cells
 from treb.table.domain import Domain, is_code_like
-from treb.table.names import GIVEN_NAMES, fold_text
 from treb.table.schema import Column, DerivedFeature, Kind, Schema
 from treb.table.tables import Patch
 from treb.table.values import (
@@ -34,26 +31,22 @@ from treb.table.values import (
     family_of,
     from_microseconds,
     label_text,
+    loose_label,
     to_number,
 )
-from treb.util.arrays import FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 YEAR = 365.2425 * DAY
 CYCLES = {"hour": DAY, "weekday": 7 * DAY, "season": YEAR}
 MIN_CYCLES = 1.5  # within one cycle, a date's phase says no more than the date
 
 WORD = re.compile(r"[^\W\d_]+")
-MIN_TEXTS_PER_WORD = 15  # distinct texts that must share a word: a rarer one might point to a person
-MAX_CANDIDATE_WORDS = 400  # the commonest words of each text column
-MAX_WORD_FEATURES = 40
-MAX_SAMPLED_ROWS = 20_000  # on which the words are chosen
-MIN_WORD_Z_SCORE = 4.5  # of a word's strongest correlation with another column
 
 
 def engine_inputs(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> FloatArray:
     """Return the matrix (rows, variables) of the engine columns, followed by the derived features."""
     hashes_by_text = {
-        name: [set(map(_hash_word, _text_words(text))) for text in cells[name].distinct]
+        name: list(map(_word_hashes, cells[name].distinct))
         for name in {feature.column for feature in schema.derived if feature.word}
     }
     derived = []
@@ -66,6 +59,11 @@ def engine_inputs(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) ->
         else:
             derived.append(_phase(encode_column(schema.by_name[feature.column], source), feature.cycle))
     return np.column_stack([encode(schema, cells, rows), *derived])
+
+
+def _word_hashes(text: object) -> set[str]:
+    words = (word.encode(errors="replace") for word in WORD.findall(str(text).casefold()))
+    return {hashlib.blake2s(word, digest_size=6).hexdigest() for word in words}
 
 
 def encode(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> FloatArray:
@@ -89,10 +87,40 @@ def encode_column(column: Column, cells: Cells) -> FloatArray:
 def _encode_distinct(column: Column, cells: Cells) -> FloatArray:
     if not column.labels:
         return cells.microseconds() if column.kind is Kind.DATE else cells.numbers()
+    codes = _exact_codes(column, cells)
+    for index in np.flatnonzero(np.isnan(codes)):
+        codes[index] = column.loose_codes.get(loose_label(cells.distinct[index]), np.nan)
+    return codes
+
+
+def _exact_codes(column: Column, cells: Cells) -> FloatArray:
     codes, values = column.codes, cells.distinct.tolist()
     if cells.family is Family.TEXT:
         return np.array([codes.get(text, np.nan) for text in values], float)
     return np.array([codes.get(label_text(value), codes.get(value, np.nan)) for value in values], float)
+
+
+def respelled_labels(column: Column, cells: Cells) -> dict[str, int]:
+    """Count the entries that are read as a label of another spelling."""
+    respelled = dict(cells.parsed.respelled) if cells.parsed else {}
+    if not column.labels:
+        return respelled
+    is_loose = np.isnan(_exact_codes(column, cells)) & ~np.isnan(_encode_distinct(column, cells))
+    return respelled | _count_entries(cells, is_loose)
+
+
+def unseen_labels(column: Column, cells: Cells) -> dict[str, int]:
+    """Count the entries of a predictor that are none of its fitted labels."""
+    if not (column.labels and column.informs):
+        return {}
+    return _count_entries(cells, np.isnan(_encode_distinct(column, cells)))
+
+
+def _count_entries(cells: Cells, is_counted: BoolArray) -> dict[str, int]:
+    if not is_counted.any():
+        return {}
+    texts = map(label_text, cells.distinct[is_counted].tolist())
+    return dict(zip(texts, cells.counts[is_counted].tolist(), strict=True))
 
 
 def unparsed_entries(column: Column, cells: Cells) -> dict[str, int]:
@@ -102,11 +130,7 @@ def unparsed_entries(column: Column, cells: Cells) -> dict[str, int]:
     unparsed = cells.parsed.unparsed if cells.parsed else {}
     censored = censored_texts(cells.parsed)
     counts = {text: count for text, count in unparsed.items() if text not in censored}
-    is_unparsed = np.isnan(_encode_distinct(column, cells))
-    if is_unparsed.any():
-        texts = map(label_text, cells.distinct[is_unparsed].tolist())
-        counts |= zip(texts, cells.counts[is_unparsed].tolist(), strict=True)
-    return counts
+    return counts | _count_entries(cells, np.isnan(_encode_distinct(column, cells)))
 
 
 def censoring_limits(column: Column, cells: Cells) -> CensoringLimits | None:
@@ -127,10 +151,10 @@ def suspect_values(column: Column, cells: Cells, codes: bool) -> dict[str, int]:
 
 
 def with_derived_features(schema: Schema, cells: Mapping[Hashable, Cells]) -> Schema:
-    """Add the phases of the dates that are only predictors, and the predictive words of free text."""
+    """Add the phases of the dates that are only predictors."""
     dates = [column for column in schema.engine_columns if column.kind is Kind.DATE and not column.filled]
     calendar = [feature for column in dates for feature in _calendar_features(column, cells[column.name])]
-    return replace(schema, derived=(*calendar, *_word_features(schema, cells)))
+    return replace(schema, derived=tuple(calendar))
 
 
 def _calendar_features(column: Column, cells: Cells) -> Iterator[DerivedFeature]:
@@ -147,57 +171,6 @@ def _phase(microseconds: FloatArray, cycle: str) -> FloatArray:
     """Return the minute of the day, or the day of the week or of the year."""
     unit = DAY / (24 * 60) if cycle == "hour" else DAY
     return np.asarray(microseconds % CYCLES[cycle] // unit)
-
-
-def _word_features(schema: Schema, cells: Mapping[Hashable, Cells]) -> list[DerivedFeature]:
-    """Choose the common words that say most about the other columns, by forward selection."""
-    text_names = [column.name for column in schema.columns if column.kind is Kind.FREE_TEXT]
-    if not text_names or not schema.engine_columns:
-        return []
-    rows = np.arange(schema.rows)[:: 1 + schema.rows // MAX_SAMPLED_ROWS]
-    values = encode(schema, cells, schema.rows)[rows]
-    standardized = np.nan_to_num(Features.fit(values, schema.variables)(values))
-    candidates = [pair for name in text_names for pair in _common_words(name, cells[name], rows)]
-    if not candidates or not standardized.size:
-        return []
-    presence = np.column_stack([indicator for _, indicator in candidates])  # (rows, words)
-    presence -= presence.mean(axis=0)
-    presence /= np.linalg.norm(presence, axis=0).clip(min=1)
-    chosen = []
-    for _ in range(MAX_WORD_FEATURES):
-        z_scores = np.abs(presence.T @ standardized).max(axis=1)
-        best = int(z_scores.argmax())
-        if z_scores[best] < MIN_WORD_Z_SCORE:
-            break
-        chosen.append(candidates[best][0])
-        # Project this word out, so that the next one adds something new.
-        direction = presence[:, best] / np.linalg.norm(presence[:, best])
-        presence -= np.outer(direction, direction @ presence)
-    return chosen
-
-
-def _common_words(
-    name: Hashable, cells: Cells, rows: IntArray
-) -> Iterator[tuple[DerivedFeature, FloatArray]]:
-    """Yield a feature for each common word, with an indicator of the `rows` that have it."""
-    index = cells.index[rows]
-    words_by_text = {
-        text: _text_words(cells.distinct[text]) for text in np.unique(index[index >= 0]).tolist()
-    }
-    # Texts that differ only in digits or punctuation count as one.
-    frequencies = Counter(word for words in set(words_by_text.values()) for word in words)
-    for word in sorted(frequencies, key=lambda word: (-frequencies[word], word))[:MAX_CANDIDATE_WORDS]:
-        if frequencies[word] >= MIN_TEXTS_PER_WORD and fold_text(word) not in GIVEN_NAMES:
-            texts = [text for text, words in words_by_text.items() if word in words]
-            yield DerivedFeature(name, word=_hash_word(word)), np.isin(index, texts).astype(float)
-
-
-def _text_words(text: object) -> frozenset[str]:
-    return frozenset(WORD.findall(str(text).casefold()))
-
-
-def _hash_word(word: str) -> str:
-    return hashlib.blake2s(word.encode(errors="replace"), digest_size=6).hexdigest()
 
 
 def fill_domain(column: Column, cells: Cells, strategy: str) -> Domain:

@@ -45,6 +45,8 @@ NEARLY_ALL = 0.9
 MIN_SENTENCE_WORDS = 4
 MIN_SENTENCE_CHARACTERS = 40  # for scripts that use no spaces
 MIN_ONE_OFF_REMARKS = 3  # a list of answers may have one or two that only one person chose
+MIN_READ_LABELS = 100  # a category with more is read as text too, since few rows teach each label
+MIN_NUMBERS_PER_PREFIX = 10  # of keys such as A-17 and B-17, which are counted apart
 
 # Codes in digits.
 MIN_CODE_DIGITS = 5  # shorter numbers are codes only if their name says so too
@@ -270,6 +272,42 @@ def _is_wordy(cells: Cells) -> bool:
     return _share(is_sentence, [str(value) for value in cells.distinct.tolist()]) >= 1 / 2
 
 
+def is_readable_text(column: Column, cells: Cells) -> bool:
+    """Return whether a column's spelling may inform others, unlike that of a person, a hash or a counter."""
+    has_many_labels = column.kind is Kind.CATEGORY and len(column.labels) > MIN_READ_LABELS
+    is_text = has_many_labels or column.kind in (Kind.FREE_TEXT, Kind.IDENTIFIER)
+    if not is_text or column.personal or cells.family is not Family.TEXT:
+        return False
+    are_random = _mostly(RANDOM_KEY.fullmatch, _texts(cells))
+    return not are_random and len(_without_digits(cells.distinct.tolist())) > 1
+
+
+def holds_serial_numbers(texts: Sequence[str]) -> bool:
+    """Return whether the digits in some distinct texts only tell them apart."""
+    numbers = {max(re.findall(r"\d+", text), key=len, default="") for text in texts}
+    have_few_prefixes = MIN_NUMBERS_PER_PREFIX * len(_without_digits(texts)) <= len(texts)
+    are_keys = have_few_prefixes and _mostly(NUMBERED_LABEL.fullmatch, texts)
+    return are_keys or len(numbers) >= NEARLY_ALL * len(texts)
+
+
+def _without_digits(texts: Sequence[str]) -> set[str]:
+    return {re.sub(r"\d+", "", text) for text in texts}
+
+
+def is_spelled_in(labels: Cells, texts: Cells) -> bool:
+    """Return whether most rows' texts hold half of their own label's trigrams, and not another row's."""
+    rows = _sample(np.flatnonzero(labels.observed & texts.observed))
+    spellings = [fold_text(label) for label in labels.distinct[labels.index[rows]]]
+    own = [fold_text(text) for text in texts.distinct[texts.index[rows]]]
+
+    def is_spelled(pair: tuple[str, str]) -> bool:
+        label, text = pair
+        return _share(text.__contains__, [label[i : i + 3] for i in range(max(len(label) - 2, 1))]) >= 1 / 2
+
+    matched, mismatched = (list(zip(spellings, each, strict=True)) for each in (own, own[::-1]))
+    return _mostly(is_spelled, matched) and not _mostly(is_spelled, mismatched)
+
+
 def are_digit_codes(name: Hashable, cells: Cells, table: Mapping[Hashable, Cells]) -> bool:
     """Return whether whole numbers stand for labels, as postcodes do."""
     digits = _digit_strings(cells)
@@ -387,7 +425,7 @@ def _are_ordinary_labels(topic: Topic | None, folded: Sequence[str]) -> bool:
         return True
     if topic in (Topic.SECRET, Topic.PERSON_NAME) or _mostly(re.compile(r"(\D*\d){4}").match, folded):
         return False
-    are_levels = len(folded) <= MAX_SCALE_VALUES and len({re.sub(r"\d+", "", text) for text in folded}) == 1
+    are_levels = len(folded) <= MAX_SCALE_VALUES and len(_without_digits(folded)) == 1
     has_levels = topic not in (Topic.PERSON_KEY, Topic.USER_OR_PASS)
     return len(folded) <= MAX_YES_NO_VALUES or (are_levels and has_levels)
 

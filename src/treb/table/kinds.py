@@ -23,12 +23,23 @@ from treb.table.domain import (
 from treb.table.identifiers import (
     are_digit_codes,
     identifier_or_free_text,
+    is_readable_text,
+    is_spelled_in,
     personal_details,
     why_numbers_identify,
 )
 from treb.table.names import names_percentage
 from treb.table.schema import Column, Kind, Number
-from treb.table.values import NUMERIC, TEMPORAL, Family, family_of, label_text, to_label, to_number
+from treb.table.values import (
+    NUMERIC,
+    TEMPORAL,
+    Family,
+    family_of,
+    label_text,
+    loose_label,
+    to_label,
+    to_number,
+)
 from treb.util.arrays import FloatArray, IntArray
 from treb.util.wording import list_quoted
 
@@ -128,6 +139,25 @@ def without_chance_codes(columns: Sequence[Column], table: Mapping[Hashable, Cel
     )
 
 
+def with_named_labels(
+    columns: Sequence[Column], table: Mapping[Hashable, Cells], declared: Collection[Hashable]
+) -> tuple[Column, ...]:
+    """Make a category of labels that seldom repeat, if another column's text spells them, as a title does."""
+    texts = [column for column in columns if is_readable_text(column, table[column.name])]
+    named = {}
+    for column in texts:
+        cells = table[column.name]
+        # Labels that occur once could not have been filled from the other rows.
+        repeat = 2 * np.count_nonzero(cells.counts == 1) < cells.counts.sum()
+        if column.informs or column.name in declared or not repeat or len(cells.distinct) > MAX_LABELS:
+            continue
+        if any(other is not column and is_spelled_in(cells, table[other.name]) for other in texts):
+            reason = f"{len(cells.distinct):,} labels, which a text beside them names"
+            category = replace(column, kind=Kind.CATEGORY, reason=reason, needs_text=True)
+            named[column.name] = _learn_labels(category, cells)
+    return tuple(named.get(column.name, column) for column in columns)
+
+
 def as_stratum_column(column: Column, cells: Cells) -> Column:
     """Check the column that `by` names. It picks each row's model, and is never filled."""
     if not column.informs or not column.domain.values or len(cells.distinct) > MAX_STRATA:
@@ -155,14 +185,12 @@ def _with_text_format(column: Column, cells: Cells) -> Column:
 
 
 def _with_declared_order(name: Hashable, cells: Cells, order: tuple[Any, ...]) -> Cells:
-    """Match the declared labels to the observed ones: exactly, or else whatever their case and spaces."""
-
-    def loose_text(label: object) -> str:
-        return " ".join(label_text(label).split()).casefold()
-
+    """Match the declared labels to the observed ones: exactly, or else in a looser spelling."""
     values = cells.distinct.tolist()
-    observed = {loose_text(value): value for value in values} | {label_text(value): value for value in values}
-    labels = [observed.get(label_text(label), observed.get(loose_text(label), label)) for label in order]
+    observed = {loose_label(value): value for value in values} | {
+        label_text(value): value for value in values
+    }
+    labels = [observed.get(label_text(label), observed.get(loose_label(label), label)) for label in order]
     if unlisted := [value for value in values if value not in labels]:
         raise TrebError(
             f"Column {name!r} has labels that its declared order lacks: {list_quoted(unlisted, most=5)}."

@@ -24,6 +24,7 @@ class Reason(IntEnum):
     STRUCTURAL = 10
     COLUMN_LEFT_WHOLE = 11  # it has too few values, or its blanks may mean "none"
     NO_VALID_VALUE = 12
+    LABEL_NOT_NAMED = 13
 
 
 class Explanation(NamedTuple):

@@ -1,6 +1,7 @@
 """What is known about each column of a fitted table. The names of these fields are saved in model files."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -10,7 +11,7 @@ from numbers import Real
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
 from treb.table.domain import Domain, Fences
-from treb.table.values import Family, Label, label_text, to_number
+from treb.table.values import Family, Label, label_text, loose_label, to_number
 
 WITHHELD_LABEL = (
     "(withheld {})"  # replaces a rare label in a shareable model, so that the codes stay the same
@@ -80,6 +81,7 @@ class Column:
     circle: tuple[float, ...] = ()  # (start, period) of an angle or a clock time, which wraps around
     per_group: bool = False  # whether it is constant within each group, as a patient's sex is
     declared: bool = False  # whether the user stated its kind
+    needs_text: bool = False  # whether its labels are so many that one is filled only where a text names it
 
     @property
     def predicted(self) -> bool:
@@ -96,6 +98,13 @@ class Column:
         by_number = {to_number(label): code for code, label in enumerate(self.labels)}
         by_text = {label_text(label): code for code, label in enumerate(self.labels)}
         return dict([*by_number.items(), *by_text.items()])
+
+    @cached_property
+    def loose_codes(self) -> dict[str, int]:
+        """Each label's code under its `loose_label`, unless another label has the same."""
+        spellings = list(map(loose_label, self.labels))
+        counts = Counter(spellings)
+        return {text: code for code, text in enumerate(spellings) if text and counts[text] == 1}
 
     @property
     def variable(self) -> Variable:
@@ -119,11 +128,11 @@ class Keys:
 
 @dataclass(frozen=True)
 class DerivedFeature:
-    """An extra predictor, which is computed from a date or free-text column."""
+    """An extra predictor, which is computed from another column."""
 
     column: Hashable
     cycle: str = ""  # for a date, the cycle whose phase is used: "hour", "weekday" or "season"
-    word: str = ""  # for a text, the hash of the word whose presence is used
+    word: str = ""  # only in files before format 4: the hash of a word whose presence in a text is used
 
     @property
     def variable(self) -> Variable:

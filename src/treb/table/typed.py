@@ -26,6 +26,7 @@ from treb.table.kinds import (
     as_stratum_column,
     exclude_unless_requested,
     infer_column,
+    with_named_labels,
     without_chance_codes,
 )
 from treb.table.schema import Column, Keys, Kind, Number, Schema
@@ -194,9 +195,11 @@ def learn_schema(table: TypedTable, settings: Settings) -> Schema:
             return replace(key_column(name, cells, keys), outside=name in table.index)
         in_array = table.library == "numpy"
         column = infer_column(name, cells, declared.kinds.get(name), in_array, name in only, table.cells)
-        return as_stratum_column(column, cells) if name == by else exclude_unless_requested(column, only)
+        return as_stratum_column(column, cells) if name == by else column
 
-    columns = tuple(learn_column(name, cells) for name, cells in table.cells.items())
+    learned = [learn_column(name, cells) for name, cells in table.cells.items()]
+    columns = with_named_labels(learned, table.cells, declared.kinds)
+    columns = tuple(exclude_unless_requested(column, only) for column in columns)
     if len(columns) > max(table.rows, MAX_NARROW_COLUMNS):
         columns = without_chance_codes(columns, table.cells)
     return Schema(columns, table.library, table.rows, keys)

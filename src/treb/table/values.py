@@ -1,6 +1,8 @@
 """Convert single Python values to numbers, labels and text, and back to a column's storage type."""
 
 import math
+import re
+import unicodedata
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import StrEnum
@@ -13,6 +15,10 @@ Label = str | bool | int | float
 EPOCH = datetime(1970, 1, 1)
 MICROSECOND = timedelta(microseconds=1)
 DAY = timedelta(days=1) // MICROSECOND
+# Spaces and punctuation. The group holds those between two digits.
+SEPARATORS = re.compile(
+    r"(?<=\d)(\W+)(?=\d)|[\s_,;:/'\u2019\"()]|\.(?!\d)|(?<=.)-(?=\s*[^\W\d])|(?<=[^\W\d])-(?=\d)"
+)
 
 
 class Family(StrEnum):
@@ -77,6 +83,20 @@ def label_text(value: object) -> str:
     """Return the text by which labels are matched: 2, 2.0 and "2" are one label, and "02" is another."""
     label = to_label(value)
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def loose_label(value: object) -> str:
+    """Return what two spellings of a label share, whatever their case, accents, spaces and punctuation.
+
+    Signs that may be the information stay, as in 1-2, 1.5, -1, A- and C#. So does the case of Aa and aa.
+
+    >>> loose_label("Retriever, Labrador") == loose_label("retriever-labrador"), loose_label("1.0")
+    (True, '1')
+    """
+    text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", label_text(value))).strip()
+    text = SEPARATORS.sub(lambda match: match[1] or "", text.removesuffix(".0"))
+    is_genotype = len(text) == 2 and text[0].casefold() == text[1].casefold()
+    return text if is_genotype else text.casefold()
 
 
 def to_number(value: Any) -> float:

@@ -1,7 +1,7 @@
 """Measure a fitted model on its held-out cells: its error, its coverage, and how to calibrate it."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -133,6 +133,7 @@ def assess(
     strategy: str,
     rng: np.random.Generator,
     tested: Sequence[int] | None = None,
+    informed_by_text: Container[Hashable] = (),
 ) -> Assessment:
     """Score the fills of each column's held-out cells, and fit the calibration to them.
 
@@ -161,7 +162,7 @@ def assess(
     intervals = _cross_validated_intervals(results, numbers, calibration, rng)
     for index, result in results.items():
         column = columns[index]
-        accuracy[index] = _score(training, index, column, result)
+        accuracy[index] = _score(training, index, column, result, column.name in informed_by_text)
         if np.average(result.estimated_at_end, weights=result.weight) > 0.5:
             accuracy[index] = replace(
                 accuracy[index], held_out=min(accuracy[index].held_out, result.runs_at_ends)
@@ -300,7 +301,7 @@ def _with_worst_end(column: Column, result: _ColumnResult) -> FloatArray:
     return np.where(at_end, is_worst * weight[at_end].sum() / is_worst.sum(), weight)
 
 
-def _score(training: Training, index: int, column: Column, result: _ColumnResult) -> Accuracy:
+def _score(training: Training, index: int, column: Column, result: _ColumnResult, has_text: bool) -> Accuracy:
     values, rows, held_out_by = training.values, result.cells.rows, training.held_out_by[:, index]
     # The constant comes from the cells that each member learned, or the engine would gain by seeing more.
     members, member = np.unique(held_out_by[rows], return_inverse=True)
@@ -308,7 +309,7 @@ def _score(training: Training, index: int, column: Column, result: _ColumnResult
     codes = training.duplicates.get(index)
     sets = np.unique(rows if codes is None else codes[rows], return_inverse=True)[1]
     # With nothing to go by, all blanks get one fill, so a gain over the constant could only be luck.
-    is_alone = values.shape[1] == 1 and training.links is None
+    is_alone = values.shape[1] == 1 and training.links is None and not has_text
     return _accuracy(
         column,
         constant if is_alone else result.fills,

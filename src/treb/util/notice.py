@@ -22,6 +22,7 @@ class NoticeKind(StrEnum):
     ROWS_NOT_READ = "rows not read"
     MISSING_MARKERS = "missing-value markers"
     RESPELLED_LABELS = "respelled labels"
+    UNSEEN_LABELS = "unseen labels"
     POSSIBLE_MARKERS = "possible missing-value markers"
     UNPARSED_VALUES = "unparsed values"
     DECLARED_CODES = "declared missing codes"
