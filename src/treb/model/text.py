@@ -46,7 +46,7 @@ LABEL_FLOOR = 1e-3  # shared among all the labels, so that a text can name one t
 
 # Limits on the work.
 MAX_TEXT_CHARACTERS = 1_000  # that are read of one text
-MAX_ROWS, MAX_CHARACTERS = 50_000, 3_000_000  # that are learned from
+MAX_ROWS, MAX_CHARACTERS = 50_000, 2_000_000  # that are learned from
 MAX_NGRAMS = 50_000  # the commonest
 MAX_CELLS, MAX_ATOMS = 2_000, 2_000_000  # that are weighted at once
 MAX_LABELS_KEPT = 256  # in a forecast

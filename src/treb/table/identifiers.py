@@ -278,8 +278,8 @@ def is_readable_text(column: Column, cells: Cells) -> bool:
     is_text = has_many_labels or column.kind in (Kind.FREE_TEXT, Kind.IDENTIFIER)
     if not is_text or column.personal or cells.family is not Family.TEXT:
         return False
-    are_random = _mostly(RANDOM_KEY.fullmatch, _texts(cells))
-    return not are_random and len(_without_digits(cells.distinct.tolist())) > 1
+    texts = _texts(cells)
+    return len(_without_digits(texts)) > 1 and not _mostly(RANDOM_KEY.fullmatch, texts)
 
 
 def holds_serial_numbers(texts: Sequence[str]) -> bool:
