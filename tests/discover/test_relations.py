@@ -232,37 +232,6 @@ def test_an_excluded_column_is_no_key():
     assert simple_imputer(exclude={"county": ["town"]}).fit(table).rules_.empty
 
 
-def products():
-    rng = np.random.default_rng(0)
-    brands = [
-        f"{start}{end}"
-        for start in ("Al", "Bor", "Cen", "Dov", "El ")
-        for end in ["lux", "mar", "vio", "tek", "on", "ex"]
-    ]
-    brand, thing = rng.choice(brands, 240), rng.choice(["desk lamp", "drill", "rain jacket"], 240)
-    titles = [f"New {b.upper()} {t} model {rng.integers(9999)}" for b, t in zip(brand, thing, strict=True)]
-    return pd.DataFrame({"title": titles, "brand": brand, "price": rng.gamma(3, 9, 240).round(2)})
-
-
-def test_a_text_that_names_the_label_gives_it():
-    truth = products()
-    table = truth.assign(brand=truth.brand.mask(truth.index < 40))
-    imputer = simple_imputer().fit(table)
-    assert imputer.rules_.rule.tolist() == ["brand is named in title"]
-    assert imputer.transform(table).brand.equals(truth.brand)
-
-
-def test_a_texts_first_word_is_a_key():
-    truth = products()
-    truth = truth.assign(
-        title=truth.title.str[4:], brand=np.where(truth.brand.str[-1] == "x", "own", "other")
-    )
-    truth = truth[~truth.title.str.startswith("EL ")]
-    imputer = simple_imputer().fit(truth)
-    assert imputer.rules_.rule.tolist() == ["brand is looked up from the first word of title"]
-    assert imputer.transform(truth.assign(brand=None)).brand.tolist() == truth.brand.tolist()
-
-
 @pytest.mark.parametrize(
     ("rule", "formula"),
     [

@@ -87,6 +87,25 @@ def test_a_title_gives_any_label_that_it_spells_even_one_that_occurs_once(brands
     assert (filled.brand == new.brand)[new.brand.isin(old.brand)].all()
 
 
+def test_the_prefix_of_a_key_gives_a_label():
+    rng = np.random.default_rng(0)
+    maker = rng.integers(12, size=240)
+    keys = [f"{prefix}-{row:04}" for row, prefix in enumerate(made_up_words(12, rng, length=3)[maker])]
+    table = pd.DataFrame({"title": keys, "range": np.where(maker % 3, "own", "other")})
+    filled = simple_imputer().fit(table[:200]).transform(with_only_titles(table))
+    assert filled.range.tolist() == table.range.tolist()
+
+
+def test_a_label_is_told_from_a_longer_one_that_contains_it():
+    table = catalogue(400, 40)
+    is_pro = np.random.default_rng(1).random(400) < 0.5
+    table["title"] = table.title.mask(is_pro, table.title.str.replace(r" (?=\d)", " Pro ", regex=True))
+    table["brand"] = table.brand.str.removesuffix(" Ltd") + np.where(is_pro, " Pro", "")
+    old, new = table[:320], table[320:]
+    filled = simple_imputer().fit(old).transform(with_only_titles(new))
+    assert (filled.brand == new.brand)[new.brand.isin(old.brand)].mean() > 0.95
+
+
 def test_labels_that_seldom_repeat_are_filled_only_where_the_title_names_one():
     table = catalogue(800, 500)
     holed = table.assign(brand=table.brand.mask(table.index < 200))

@@ -4,8 +4,7 @@ Once the rows are sorted by a key, a column that depends on it agrees between ne
 pairs of rows rule out nearly every column at once. The rest are tested against chance, as one of:
 
 - a `Lookup`, in which equal keys give equal results;
-- `Bands`, in which ranges of a number do;
-- a `Mention`, in which a text contains the label.
+- `Bands`, in which ranges of a number do.
 
 One that is not exact is later tested against the engine too, in `rules/holdout.py`.
 """
@@ -14,16 +13,15 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, product
+from itertools import islice
 
 import numpy as np
 
 from treb.rules.columns import is_quantity, read_column
-from treb.rules.lookups import Bands, Lookup, Mention, TextKey, column_of
+from treb.rules.lookups import Bands, Lookup, TextKey, column_of
 from treb.rules.parsing import Rule
 from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
-from treb.table.values import Family
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.statistics import MIN_EVIDENCE, chernoff_evidence, failure_risk, match_probability
 
@@ -40,8 +38,6 @@ SCREENING_STAGES = (64, 512, 4_096)  # pairs of rows, after each of which more c
 MAX_SCREENED_CELLS = 1e9  # in the later stages, after which a very wide table gets only the first
 MIN_EXPECTED_MISSES = 8  # that chance would then have to make in the first, for a column to be tested
 MAX_SORTED_ROWS = 4_000  # that are searched for bands
-MAX_TEXT_ROWS = 2_000  # that are searched for labels
-MAX_TEXT_COLUMNS = 24  # that are searched, and as many whose labels are sought
 MAX_TRIALS = 2_000  # of each kind, whatever the table's width
 
 
@@ -55,7 +51,7 @@ def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], rules: Sequenc
     search.assume_equations(rules)
     search.find_bands()
     search.find_tables()
-    return [*search.lookups, *search.find_mentions()]
+    return search.lookups
 
 
 class _LookupSearch:
@@ -67,18 +63,13 @@ class _LookupSearch:
         self.targets = targets
         self.rng = np.random.default_rng(0)
 
-        # The possible keys are the predictors, the identifiers and texts, and the first words of those.
+        # The possible keys are the predictors, the identifiers and the texts.
         predictors = [column for column in schema.engine_columns if column.kind is not Kind.TICK_BOX]
         self.values: dict[Hashable, FloatArray] = {c.name: read_column(c, cells[c.name]) for c in predictors}
         self.codes = {name: _rank_codes(cells[name], values) for name, values in self.values.items()}
         texts = [c for c in schema.columns if c.kind in (Kind.IDENTIFIER, Kind.GROUP, Kind.FREE_TEXT)]
         # The table's group shares its values in another way, which also serves new groups.
-        self.texts = [column for column in texts if (column.name,) != schema.keys.group]
-        self.codes |= {TextKey(column.name): cells[column.name].index for column in self.texts}
-        for column in self.texts:
-            if column.family is Family.TEXT and not column.personal:
-                key = TextKey(column.name, first_word=True)
-                self.codes[key] = _rank_codes(cells[column.name], self._key_values(key))
+        self.codes |= {TextKey(c.name): cells[c.name].index for c in texts if (c.name,) != schema.keys.group}
         self.cardinality = {key: int(codes.max()) + 1 for key, codes in self.codes.items()}
         self.numbers = [
             c for c in predictors if is_quantity(c) and not c.personal and self.cardinality[c.name] > 3
@@ -123,21 +114,6 @@ class _LookupSearch:
         for name, key in islice(self._screen(keys, as_bands=True), MAX_TRIALS):
             if self.cardinality[name] <= MAX_BANDS:
                 self._test_bands(name, key)
-
-    def find_mentions(self) -> Iterator[Lookup]:
-        texts = [column for column in self.texts if column.kind is not Kind.GROUP and not column.personal]
-        categories = [column for column in self.targets if column.labels and not column.personal]
-        rows = self.shuffled_rows[:MAX_TEXT_ROWS]
-        for text, column in product(texts[:MAX_TEXT_COLUMNS], categories[:MAX_TEXT_COLUMNS]):
-            key = TextKey(text.name, column.name)
-            mentioned = key.read(self.cells[text.name].take(rows, np.zeros(1, bool)), self.schema.by_name)
-            truth = self.values[column.name][rows]
-            is_tested = ~np.isnan(mentioned + truth)
-            tests, errors = int(is_tested.sum()), int((mentioned != truth)[is_tested].sum())
-            if self._is_significant(tests, errors, _chance_agreement(self.codes[column.name])):
-                labels = np.array(column.domain.values)
-                error_rates = np.full(len(labels), failure_risk(tests, errors, not errors))
-                yield Mention(column.name, (key,), labels[:, None], labels, error_rates, errors / tests)
 
     def _key_values(self, key: Hashable) -> FloatArray:
         if isinstance(key, TextKey) and key not in self.values:

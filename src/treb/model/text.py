@@ -111,7 +111,7 @@ class Regression:
 
     def base_rates(self, cells: int) -> Forecast:
         """Return the forecast of so many cells of which nothing is known."""
-        return Forecast.of(self.values[None], self.counts[None] * 1.0)[np.zeros(cells, int)]
+        return Forecast.of(self.values[None], self.counts[None].astype(float))[np.zeros(cells, int)]
 
     def terms(self, column: Column, text: Cells, rows: IntArray, atoms: FloatArray) -> FloatArray:
         """Return (rows, atoms, terms), in which the log likelihood ratio of each atom is linear."""

@@ -29,7 +29,8 @@ FIRST_LETTERS = re.compile(r"\W*([^\W\d_]+)")
 class TextKey:
     """The key in `Values` of a number that is read from an identifier or a text.
 
-    The number is a hash of the text or of its first word, or else the code of a label that it mentions.
+    The number is a hash of the text. Only files before format 4 have the other two sorts: a hash of its
+    first word, and the code of a label that it mentions.
     """
 
     column: Hashable
@@ -180,12 +181,9 @@ def _sortable(keys: list[FloatArray]) -> Any:
 
 
 class Mention(Lookup):
-    """The result is the label that a text mentions."""
+    """The result is the label that a text mentions. Only files before format 4 have these."""
 
     verb = "named in"
-
-    def supported_by(self, values: Values) -> Self:
-        return self  # no entry was read from a row
 
 
 class Bands(Lookup):
