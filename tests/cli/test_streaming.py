@@ -93,11 +93,12 @@ def test_scattered_rows_still_meet_their_groups_and_neighbours(treb, tmp_path, m
     assert pd.read_csv("o.csv").x[pd.read_csv("t.csv").x.isna()].nunique() > 20
 
 
-def test_a_series_that_is_learned_from_whole_is_filled_whole(treb, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("time", "name"), [("t", "x"), ("time", "row")])
+def test_a_series_that_is_learned_from_whole_is_filled_whole(treb, tmp_path, monkeypatch, time, name):
     use_neighbourly_engine(monkeypatch)
     values = [f"{n},{'' if 10 < n < 1400 else n / 4}" for n in range(1500)]  # a gap of many windows
-    (tmp_path / "t.csv").write_text("t,x\n" + "\n".join(values) + "\n")
-    arguments = ("impute", "t.csv", "--time", "t", "-o", "o.csv", "--cells", "c.csv")
+    (tmp_path / "t.csv").write_text(f"{time},{name}\n" + "\n".join(values) + "\n")
+    arguments = ("impute", "t.csv", "--time", time, "-o", "o.csv", "--cells", "c.csv")
     whole, streamed = both_ways(
         treb, tmp_path, monkeypatch, *arguments, outputs=["o.csv", "c.csv"], size=4000, rows=50
     )

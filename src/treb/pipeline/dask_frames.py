@@ -23,7 +23,7 @@ from treb.table.tables import categories_like, open_table, plain_name
 from treb.table.typed import Declarations
 from treb.table.values import label_text
 
-PART, ROW, GROUP = "\0part", "\0row", "\0group"  # columns that tag each row, under names that no table has
+PART, ROW, GROUP = "\0\0part", "\0\0row", "\0\0group"  # tags of each row, under names that no table has
 MAX_PARTITION_ROWS = 2**40  # spacing the partitions by this orders their rows, with no need to count them
 
 

@@ -23,7 +23,8 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 KEY_SAMPLE_ROWS = 50_000
 # A group is known by a hash. Two that share one only travel together: the model tells them apart.
 SORT_KEY = np.dtype([("group", np.uint64), ("time", np.float64), ("row", np.int64)])
-_KEY_COLUMNS = {field: f"\0{field}" for field in ("group", "time", "row")}  # names that no table has
+# Names that no table has. With one NUL they would be the states of a column that is called `time`.
+_KEY_COLUMNS = {field: f"\0\0{field}" for field in ("group", "time", "row")}
 
 Hashes = NDArray[np.uint64]
 SortKeys = NDArray[np.void]  # of dtype SORT_KEY
