@@ -85,6 +85,16 @@ def test_a_fitted_line_that_holds_only_after_coarse_rounding_is_no_equation():
     assert found(table) == ["hour is cut from clock"]
 
 
+def test_a_truncated_result_keeps_its_round_factor():
+    rng = np.random.default_rng(0)
+    height = rng.uniform(50, 195, 700).round(1)
+    weight = (rng.uniform(13, 25, 700) * height**2 / 10_000).round(3)
+    table = pd.DataFrame(
+        {"height": height, "weight": weight, "bmi": np.floor(1e6 * weight / height**2) / 100}
+    )
+    assert "10000" in " ".join(found(table))
+
+
 def test_a_duration_is_found_from_two_dates():
     table = base()
     table["start"] = pd.Timestamp("2020-01-01") + pd.to_timedelta((table.a * 10).round(), "D")

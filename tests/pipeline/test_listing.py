@@ -65,3 +65,8 @@ def test_a_file_lists_its_keys_and_nothing_personal(tmp_path):
         result.cells().rename(columns={"line_key": "line"}).merge(result.table, on=["id", "line", "when"])
     )
     assert joined["value"].tolist() == joined["level"].tolist() == result.table["level"][BLANK_ROWS].tolist()
+
+
+def test_a_patients_number_is_listed_so_that_fills_can_be_joined_back():
+    table = readings().rename(columns={"id": "patient_id"})
+    assert treb.impute(table, effort="quick").cells()["patient_id"].tolist() == ["R003", "R041"]

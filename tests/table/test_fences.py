@@ -154,7 +154,8 @@ def test_a_code_stays_in_the_table_and_out_of_the_model():
 
 @pytest.mark.filterwarnings("error")
 def test_na_fills_a_code_and_bounds_vouch_for_it():
-    assert 999 not in as_lists(simple_imputer(na=[999]).fit_transform(TABLE))["age"]
+    imputer = simple_imputer(na=[999], structural="fill")  # or else group c, which has no age, is left
+    assert set(as_lists(imputer.fit_transform(TABLE))["age"]) == {30, 40}
     assert (
         as_lists(simple_imputer(columns={"age": treb.Number(0, 1000)}).fit_transform(TABLE))["age"][-1] == 999
     )

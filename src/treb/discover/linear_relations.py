@@ -266,7 +266,9 @@ class LinearFit:
                         continue
                     if not self._loss(trial) <= limit:
                         trial = self._refit(trial, still_free)
-                    if self._loss(trial) <= limit:
+                    # A truncated column is off to one side, which a factor of one digit is still within.
+                    is_within = is_factor and digits == 1 and self._worst(trial) <= 1
+                    if self._loss(trial) <= limit or is_within:
                         coefficients, is_free = trial, still_free
                         rounded[index] = choice
                         is_simple = digits < 2 and (not choice or 1e-6 <= abs(choice) <= 1e6)
@@ -277,6 +279,9 @@ class LinearFit:
 
     def _loss(self, coefficients: FloatArray) -> float:
         return float(np.mean((self.residuals(coefficients) / self.tolerance) ** 2))
+
+    def _worst(self, coefficients: FloatArray) -> float:
+        return float(np.abs(self.residuals(coefficients) / self.tolerance).max())
 
     def _max_loss(self, best: FloatArray) -> float:
         """Return the loss up to which other coefficients are as good as the `best`, but for noise."""

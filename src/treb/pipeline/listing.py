@@ -12,11 +12,11 @@ import pyarrow as pa
 from treb.io.source import GridSource, Source
 from treb.model.fills import VALUE_FIELDS, Fills, How
 from treb.parse.column import ParsedColumn, is_text, mix_with_texts, text_of
-from treb.table.cells import read_pandas
+from treb.table.cells import Cells, read_pandas
 from treb.table.domain import MAX_EXACT_INTEGER
-from treb.table.identifiers import identifies_person
+from treb.table.identifiers import PSEUDONYMS, identifies_person, personal_details
 from treb.table.kinds import infer_column
-from treb.table.schema import Kind
+from treb.table.schema import Column, Kind
 from treb.table.tables import Frame, ParsedTable, Table, result_table, to_pandas_series
 from treb.util.arrays import IntArray
 
@@ -82,7 +82,7 @@ def cells_for_file(chunk: Source, fills: Fills, first_row: int) -> pa.Table:
 def _row_keys(table: Table, fills: Fills, rows: IntArray) -> dict[str, Any]:
     """Return some rows' index, identifiers, group and time, in the table's own types so that they join.
 
-    The list may go to people who must not see the table, so whatever identifies a person is left out.
+    The list may go to people who must not see the table, so names, addresses and the like are left out.
     """
     schema, found = fills.schema, list[tuple[Hashable, Any]]()
     if isinstance(table, Frame) and table.library == "pandas":
@@ -90,14 +90,16 @@ def _row_keys(table: Table, fills: Fills, rows: IntArray) -> dict[str, Any]:
         if index.names != [None] or index.dtype.kind != "i" or (index != np.arange(table.rows)).any():
             for level, name in enumerate(index.names):
                 values = index.get_level_values(level).to_series()
-                if not identifies_person(infer_column(name or "", read_pandas(values), declared=None)):
+                cells = read_pandas(values)
+                if _may_list(infer_column(name or "", cells, declared=None), cells):
                     found.append(("index" if name is None else name, values.iloc[rows]))
     for name in fills.table.column_names:
         column, position = schema.by_name.get(name), fills.table.positions[name]
         is_key = column and (
             column.kind is Kind.IDENTIFIER or name in (*schema.keys.group, *schema.keys.time)
         )
-        if column and is_key and not identifies_person(column) and isinstance(table, Frame | ParsedTable):
+        may_list = column and is_key and _may_list(column, fills.table.cells[name])
+        if may_list and isinstance(table, Frame | ParsedTable):
             found.append((table.names[position], _take(table, position, rows)))
 
     keys, taken = {}, set(OWN_HEADINGS)
@@ -108,6 +110,10 @@ def _row_keys(table: Table, fills: Fills, rows: IntArray) -> dict[str, Any]:
         taken.add(heading.casefold())
         keys[heading] = values
     return keys
+
+
+def _may_list(column: Column, cells: Cells) -> bool:
+    return not identifies_person(column) or personal_details(column.name, cells) == PSEUDONYMS
 
 
 def _take(table: Frame | ParsedTable, position: int, rows: IntArray) -> Any:

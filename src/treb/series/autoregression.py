@@ -108,7 +108,7 @@ class Autoregression:
         blank, rng = np.isnan(z), np.random.default_rng(0)
 
         # Among many groups their averages show the cycles best, and soonest.
-        is_known = ~blank.all(axis=1)
+        is_known = np.asarray(~blank.all(axis=1))
         latest = slice(is_known.cumsum().searchsorted(is_known.sum() - MAX_FITTED_TIMES), None)
         periods = find_periods(z[latest, group < 0 if has_averages else slice(None)])
         season = np.zeros_like(z)

@@ -33,12 +33,8 @@ def find_periods(values: FloatArray) -> tuple[int, ...]:
         if not period:
             break
         periods.append(period)
-        values = (
-            values
-            - profile(interpolate(values), period, ~np.isnan(values).all(axis=1))[
-                np.arange(len(values)) % period
-            ]
-        )
+        shape = profile(interpolate(values), period, np.asarray(~np.isnan(values).all(axis=1)))
+        values = values - shape[np.arange(len(values)) % period]
     return tuple(periods)
 
 

@@ -102,6 +102,7 @@ DATE = re.compile(r"\d{1,4}\D{1,12}\d{1,2}\D{1,3}\d{1,4}\b.*|\D*\d{1,2}\D{1,18}(
 
 # Values of these forms may be personal or not, and so their heading is believed.
 PEOPLES_NAMES = "people's names"
+PSEUDONYMS = "people's identifiers"  # such as a patient's number, by which rows are joined
 FORMS_UNDER_HEADINGS: dict[Topic | None, tuple[str, str]] = {
     Topic.PERSON_NAME: (PEOPLES_NAMES, r"(?!.*ae$).*[^\W\d_].*"),  # but not a family of plants or animals
     Topic.SECRET: ("user names, passwords or other secrets", r"\d{4,}|.*\D.*"),
@@ -109,8 +110,8 @@ FORMS_UNDER_HEADINGS: dict[Topic | None, tuple[str, str]] = {
     Topic.PHONE: ("phone numbers", r"(\D*\d){7}.*|(?=.*\D)(\D*\d){6}.*"),
     Topic.ACCOUNT: ("account numbers", r"(\D*\d){6}.*|[a-z_ #-]+\d+"),
     Topic.ADDRESS: (STREET_ADDRESSES, rf"(?=.* ).*(\d|{STREET}).*"),
-    Topic.PERSON: ("people's identifiers", r"\d{6,}|[a-z_ #-]+\d+"),
-    Topic.PERSON_KEY: ("people's identifiers", r"\S+|.*\d"),  # any word may be a pseudonym
+    Topic.PERSON: (PSEUDONYMS, r"\d{6,}|[a-z_ #-]+\d+"),
+    Topic.PERSON_KEY: (PSEUDONYMS, r"\S+|.*\d"),  # any word may be a pseudonym
 }
 
 
@@ -435,7 +436,7 @@ def _details_in_digits(name: Hashable, digits: Sequence[str], cells: Cells) -> s
     lengths = sorted(map(len, digits))
     usual_length, low_length = lengths[len(lengths) // 2], lengths[len(lengths) // 10]
     if topic is Topic.PERSON_KEY:
-        return "people's identifiers" if len(digits) > MAX_YES_NO_VALUES or usual_length > 2 else None
+        return PSEUDONYMS if len(digits) > MAX_YES_NO_VALUES or usual_length > 2 else None
     have_similar_lengths = lengths[-1 - len(lengths) // 10] - low_length <= 2 or topic is Topic.PHONE
     are_round = _mostly(lambda text: text.endswith("00"), digits)
     if have_similar_lengths and not are_round and (details := _details_under_heading(topic, digits)):
