@@ -121,9 +121,21 @@ def test_a_curve_goes_on_by_its_slope_at_the_edge():
     assert 3500 < cell.value < 70**2 < cell.upper
 
 
-def test_an_unrelated_column_may_go_anywhere():
+@pytest.mark.parametrize("predictors", [1, 20])
+def test_a_year_that_did_not_seem_to_matter_still_widens_the_interval_far_outside_its_range(predictors):
+    table = pd.DataFrame({f"x{i}": noisy(X, 5, seed=i) for i in range(predictors)}).assign(y=noisy(2 * X, 9))
+    table["year"] = np.random.default_rng(0).permutation(1990 + np.arange(300) % 10)
+    new = table.iloc[[150] * 3].assign(y=np.nan, year=[1999, 2005, 2020])
+    cells = simple_imputer(find_rules=False).fit(table).cells(new)
+    last, later, much_later = cells.upper - cells.lower
+    assert 1.3 * last < later < much_later / 2
+    assert cells.value.to_numpy() == pytest.approx(cells.value[0], abs=9)
+    assert cells.reason.fillna("").str.contains("range of 'year'").tolist() == [False, True, True]
+
+
+def test_an_unrelated_column_may_be_as_extreme_as_a_few_rows_are_by_chance():
     table = pd.DataFrame({"x": X, "y": noisy(2 * X), "other": noisy(0 * X, seed=1)})
-    assert simple_imputer().fit(table).cells(asked(50, other=1000.0)).reason.isna().all()
+    assert simple_imputer().fit(table).cells(asked(50, other=table.other.max() + 0.3)).reason.isna().all()
 
 
 def test_a_column_that_is_excluded_does_not_carry_a_fill():
@@ -160,11 +172,15 @@ def test_linked_rows_count_the_distance_from_their_neighbours():
 
 
 @pytest.mark.parametrize("unit", [1e-300, 1, 1e305])
-def test_edges_take_in_every_value_but_are_none_that_is_rare(unit):
+def test_edges_take_in_every_value(unit):
     x = np.array([0] * 5 + [*X]) * unit
-    (low,), (high,) = Ranges.fit(np.column_stack([x, -x]), (Variable(), Variable())).relations[1].edge
-    assert low == 0
-    assert x.max() < high < 1.01 * x.max()
+    edge = Ranges.fit(np.column_stack([x, -x]), (Variable(), Variable())).relations[1].edge
+    assert edge.tolist() == [[0], [x.max()]]
+
+
+def test_the_shareable_file_holds_no_rare_end_of_a_range(doubling):
+    assert doubling.model_.ranges.relations[1].edge.ravel().tolist() == [0.3, 100]
+    assert not np.isin(doubling.model_.shareable.ranges.relations[1].edge, X).any()
 
 
 def test_a_row_in_a_long_tail_is_only_widened_and_is_no_drift():

@@ -1,7 +1,7 @@
 """The one way from records to JSON and named arrays, and back.
 
 Dataclasses are written field by field and read back by their declared types, so a new field needs only a
-default.
+default, and one that is no longer declared is passed over.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -47,7 +47,7 @@ def from_json(stored: Any, declared_type: Any, arrays: Arrays) -> Any:
         return tuple(from_json(level, Hashable, arrays) for level in stored)
     if isinstance(kind, type) and is_dataclass(kind):
         types = _field_types(kind)
-        return kind(**{name: from_json(value, types[name], arrays) for name, value in stored.items()})
+        return kind(**{name: from_json(stored[name], types[name], arrays) for name in types.keys() & stored})
     if isinstance(kind, type) and issubclass(kind, Enum):
         return kind(stored)
     if isinstance(kind, type) and issubclass(kind, Mapping):
