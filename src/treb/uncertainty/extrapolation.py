@@ -8,7 +8,7 @@ A forecast outside the range moves along the line and its bend, and widens with 
 A row that is only as extreme as a few in any sample would be is widened, but not moved.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
@@ -201,19 +201,18 @@ class Ranges:
         if not len(positions):
             return None
         z = regression.standardize(cells[positions])
+        excess, residual = regression.excess(z), np.full(len(z), np.nan)
 
         # The rows just before and after that have the column extend its range, and show its residual.
-        lowest, highest = np.full((2, len(positions), 1), np.nan)
-        residual = np.full(len(positions), np.nan)
-        for neighbours, exists in _observed_neighbours(values[:, column], links, rows[positions]):
-            neighbour_z = np.where(exists[:, None], regression.standardize(read(neighbours)), np.nan)
-            lowest = np.fmin(lowest, regression.excess(neighbour_z))
-            highest = np.fmax(highest, regression.excess(neighbour_z))
-            predicted = regression.predict(neighbour_z)[0][:, 0]
-            residual = np.where(exists, neighbour_z[:, -1] - predicted, residual)
-
-        excess = regression.excess(z)
-        excess -= excess.clip(np.nan_to_num(lowest), np.nan_to_num(highest))
+        if links:
+            sides = [side[rows[positions], 0] for side in links.nearest(~np.isnan(values[:, [column]]))]
+            known = []
+            for side in sides[: 1 if links.past_only else 2]:
+                near = np.where(side[:, None] < 0, np.nan, regression.standardize(read(side)))
+                known.append(regression.excess(near))
+                predicted = regression.predict(near)[0][:, 0]
+                residual = np.where(np.isnan(residual), near[:, -1] - predicted, residual)
+            excess -= excess.clip(np.nan_to_num(np.fmin.reduce(known)), np.nan_to_num(np.fmax.reduce(known)))
         excess = np.where(is_outside[positions], excess, 0)
         kept = excess.any(axis=1)
         if not kept.any():
@@ -226,12 +225,14 @@ class Ranges:
     def extrapolate(
         self,
         column: int,
-        cells: ExtrapolatedCells,
+        cells: ExtrapolatedCells | None,
         forecast: Forecast,
         is_label: bool,
         for_draws: bool = False,
     ) -> Forecast:
         """Return a column's forecast with these of its cells extrapolated."""
+        if not cells:
+            return forecast
         values, weights, own = forecast.values.copy(), forecast.weights.copy(), forecast[cells.positions]
         may_shift = column not in self.widened_only
         if is_label:
@@ -270,11 +271,8 @@ class ExtrapolatingPredictor:
 
     def _extrapolate(self, column: int, rows: IntArray, forecast: Forecast) -> Forecast:
         cells = self.ranges.find_extrapolated_cells(self.values, self.links, column, rows)
-        if not cells:
-            return forecast
-        return self.ranges.extrapolate(
-            column, cells, forecast, self.variables[column].labels > 0, self.for_draws
-        )
+        is_label = self.variables[column].labels > 0
+        return self.ranges.extrapolate(column, cells, forecast, is_label, self.for_draws)
 
 
 def extrapolate_held_out(
@@ -303,30 +301,17 @@ def extrapolate_held_out(
         shown = visible.copy()
         shown[rows[at_end]] = np.where(held_out[column].hidden[at_end], np.nan, visible[rows[at_end]])
         cells = ranges.find_extrapolated_cells(shown, training.links, column, rows[at_end])
-        if not cells:  # so no line could be tested
-            widened_only.append(column)
-            continue
-        cells = replace(cells, positions=np.flatnonzero(at_end)[cells.positions])
+        if cells:
+            cells = replace(cells, positions=np.flatnonzero(at_end)[cells.positions])
         extrapolated[column] = ranges.extrapolate(column, cells, forecast, is_label)
         with_line, without = (
             np.abs(each.quantile(0.5) / 2 - truth / 2).mean() for each in (extrapolated[column], forecast)
         )
         if with_line >= MAX_LINE_ERROR_RATIO * without and not is_label:
             widened_only.append(column)
-            extrapolated[column] = replace(ranges, widened_only=(column,)).extrapolate(
-                column, cells, forecast, False
-            )
+            ranges = replace(ranges, widened_only=(column,))
+            extrapolated[column] = ranges.extrapolate(column, cells, forecast, is_label)
     return extrapolated, tuple(widened_only)
-
-
-def _observed_neighbours(
-    column: FloatArray, links: Links | None, rows: IntArray
-) -> Iterator[tuple[IntArray, BoolArray]]:
-    """Yield each row's nearest observed row after it, and then before it, with whether there is one."""
-    if links:
-        before, after = (side[rows, 0] for side in links.nearest(~np.isnan(column)[:, None]))
-        yield after, (after >= 0) & (not links.past_only)
-        yield before, before >= 0
 
 
 def _fit_regressions(
@@ -354,7 +339,7 @@ def _fit_regressions(
             continue
         centre, spread = (features.unit[chosen] * each[chosen] for each in (features.centre, features.spread))
 
-        # 2. Find their ranges and tails. A later time is not there by chance, nor are blanks that crowd there.
+        # 2. Find their ranges and tails. A later time is no chance, nor are blanks that crowd past an end.
         last, inside = np.tile([[-np.inf], [np.inf]], (2, 1, len(others)))
         for i, end in product(numbers, (0, 1)):
             rows = _first_rows(ascending[source[i]][:: -1 if end else 1], is_given, TAIL_ROWS)
