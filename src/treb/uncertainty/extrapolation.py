@@ -134,7 +134,7 @@ class ExtrapolatedCells:
         # 3. Each value keeps its rank, and its distance from the median grows.
         ranks = (engine.weights.cumsum(axis=1) - engine.weights / 2).clip(1e-6, 1 - 1e-6)
         score = logit(ranks) / LOGISTIC_SCALE
-        doubt = WIDTH_PER_MOVE / (1 + exactness) * np.maximum(np.abs(move), np.abs(shift))
+        doubt = WIDTH_PER_MOVE / (1 + may_shift * exactness) * np.maximum(np.abs(move), np.abs(shift))
         reach = np.hypot(self._widening * (engine.values - median), score * doubt)
         values = np.sort(median + may_shift * trust * move + np.sign(score) * reach)
         if for_draws:  # one outlying draw, in a row that is extreme by chance, would swamp a whole analysis
