@@ -1,5 +1,6 @@
 """Rows that the imputer was not fitted on."""
 
+import warnings
 from datetime import date
 
 import numpy as np
@@ -169,3 +170,17 @@ def test_arrays_and_frames_are_matched_by_position():
     pd.testing.assert_frame_equal(from_array.transform(table), from_frame.transform(table))
     with pytest.raises(treb.TrebError, match="1 features"):
         from_frame.transform(table.to_numpy()[:, :1])
+
+
+def test_a_guessed_key_does_not_turn_what_it_looks_up_into_the_rarer_label():
+    rng = np.random.default_rng(0)
+    breed = rng.choice(["tabby", *(f"dog {i}" for i in range(8))], 900, p=[0.28, *[0.09] * 8])
+    table = pd.DataFrame({"breed": breed, "species": np.where(breed == "tabby", "cat", "dog")})
+    table["street"] = rng.choice(["north", "south"], 900)
+    imputer = treb.Imputer(effort="quick").fit(table)
+    assert imputer.rules_.rule.tolist() == ["species is looked up from breed"]
+    with warnings.catch_warnings(action="ignore", category=treb.TrebWarning):
+        cells = imputer.cells(table[:50].assign(breed=None, species=None)).set_index("column")
+    assert cells.value["breed"].str.startswith("dog").all()
+    assert set(cells.value["species"]) == {"dog"}
+    assert cells.probability["species"].mean() == pytest.approx(0.72, abs=0.08)

@@ -51,7 +51,7 @@ def test_a_line_is_carried_on_and_its_interval_widens_with_the_distance(doubling
 def test_cells_within_the_range_are_as_they_were_whatever_rows_come_with_them(doubling):
     rows = asked(0.3, 20, 100, 200, 1e300)
     together = doubling.cells(rows).drop(columns=["row", "reason"])
-    alone = [doubling.cells(rows[at : at + 1]).drop(columns=["row", "reason"]) for at in range(len(rows))]
+    alone = [doubling.cells(asked(x)).drop(columns=["row", "reason"]) for x in rows.x]
     pd.testing.assert_frame_equal(together, pd.concat(alone, ignore_index=True))
     plain = treb.Imputer()
     plain.model_ = replace(doubling.model_, ranges=Ranges())
@@ -101,7 +101,7 @@ def test_a_found_order_is_named_in_words():
     table = pd.DataFrame({"level": level.round(2), "noise": np.random.default_rng(0).normal(size=300)})
     table.loc[50:250:10, "level"] = np.nan
     page = treb.impute(table, effort="quick").report().html
-    assert "the row&#39;s position" in page
+    assert "Rows were taken in their saved order" in page
     assert "(row order)" not in page
 
 

@@ -103,6 +103,8 @@ def _is_at_end(blanks: Blanks, column: Column) -> BoolArray:
 
 def _point_estimate(blanks: Blanks, column: Column, rows: IntArray, forecast: Forecast) -> FloatArray:
     domain, strategy = blanks.domain(column), blanks.settings.strategy
+    if column.labels and blanks.enforcer.restricts(column.name):
+        return blanks.enforcer.best_labels(column.name, forecast)
     fill = decode(column, forecast, domain, strategy)
     if strategy == "mean" and column.name in blanks.extrapolated:
         # Extrapolation widens the tails, which would bias a mean, so use the median.

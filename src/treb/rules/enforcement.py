@@ -132,6 +132,23 @@ class RuleEnforcer:
         total = weights.sum(axis=1, keepdims=True)
         return Forecast(forecast.values, np.divide(weights, total, forecast.weights.copy(), where=total > 0))
 
+    def best_labels(self, name: Hashable, forecast: Forecast) -> FloatArray:
+        """Return the labels that get the most cells right, counting those that are looked up from them.
+
+        The commonest breed may be a cat's though most pets are dogs, and to fill it would make each a cat.
+        """
+        before, through = forecast.cumulative()
+        right, cell = through - before, np.arange(len(forecast))[:, None]
+        for constraint in self._constraints:
+            if isinstance(constraint, LookupConstraint) and tuple(constraint.lookup.keys) == (name,):
+                results = constraint.lookup.predict({name: forecast.values})
+                distinct, codes = np.unique(results, return_inverse=True)
+                groups = cell * len(distinct) + codes.reshape(results.shape)
+                share = np.bincount(groups.ravel(), forecast.weights.ravel())[groups]
+                # A label that has no entry leaves the result free.
+                right = right + np.where(np.isnan(results), share.max(axis=1, keepdims=True), share)
+        return forecast.values[cell[:, 0], right.argmax(axis=1)]
+
     def enforce(
         self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None
     ) -> dict[Hashable, FloatArray]:
