@@ -58,6 +58,7 @@ class HeadOutputs:
     votes: Tensor  # (t, h, k) the attention summed by bin
     residual: Tensor  # (t, h)
     gate: Tensor  # (t, 3 * h)
+    seen_share: Tensor  # (t, h) the share of a donor head's distance that rests on visible cells, or else 1
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,11 @@ class DonorAttention(nn.Module):
     The parameters' names are saved keys. In them, a "fact" is a feature of a pair of rows.
     """
 
-    def __init__(self, subset: FeatureSubset, shortlist: int, each_side: int) -> None:
+    def __init__(
+        self, subset: FeatureSubset, shortlist: int, each_side: int, discounts_guesses: bool = True
+    ) -> None:
         super().__init__()
+        self.discounts_guesses = discounts_guesses  # which an older model does not
         self.subset, self.shortlist, self.each_side = subset, shortlist, each_side
         self.vocabulary = subset.space.vocabulary
         c, m = subset.columns.shape
@@ -170,7 +174,15 @@ class DonorAttention(nn.Module):
         features = torch.cat([*head_features, pair_features, torch.stack(row_features, 1)], 1)
         hidden = self.gate_in(features.detach() - 0.5) + self.gate_column.index_select(0, column)
         gate = nn.functional.silu(hidden) @ self.gate_out / 4 + self.gate_bias.index_select(0, column) / 2
-        return HeadOutputs(column, probabilities, shortlist.atom, attention, votes, residual, gate)
+        seen_share = torch.ones_like(residual)
+        if self.shortlist and self.discounts_guesses:
+            # The first three kinds of difference are those between visible cells.
+            by_cell = weights[:3, :, :HEADS_PER_SOURCE].detach().sum(0) + 1e-30  # (t, donor heads, m)
+            visible = shortlist.queries.visible[:, None]
+            seen_share[:, :HEADS_PER_SOURCE] = ((by_cell * visible).sum(2) / by_cell.sum(2)).clamp(min=1e-6)
+        return HeadOutputs(
+            column, probabilities, shortlist.atom, attention, votes, residual, gate, seen_share
+        )
 
     def apply_gate(self, outputs: HeadOutputs) -> tuple[Tensor, Tensor]:
         """Return the network's part of the forecast by bin (t, k), and each head's share (t, h)."""
@@ -178,13 +190,15 @@ class DonorAttention(nn.Module):
         gate = nn.functional.pad(outputs.gate * (1 + self.gate_scale), (0, 1))
         gate = gate + self.gate_shift + self.gate_column_shift[column]
         copy, follow, agree, sharpen = torch.split(gate, self.heads, dim=1)
+        # Donors that match only the network's guesses agree with one another, but are no evidence.
+        follow, agree = follow * outputs.seen_share, agree * outputs.seen_share
         prior = self.vocabulary.log_prior[column]
         evidence = ((probabilities + 1e-9).log() - prior) * self.vocabulary.is_bin[column]
         logits = prior + (1 + (sharpen / 2).tanh()) * evidence
         # Where the other rows lie above the network's predictions for them, this cell probably does too.
         logits = logits + 2 * (follow * outputs.residual).sum(1, keepdim=True) * signed_ranks(probabilities)
         logits = logits + (agree[:, None] @ outputs.votes)[:, 0]
-        copy = (2 * copy - 1.5).masked_fill(outputs.attention.sum(2) == 0, -1e9)
+        copy = (2 * copy - 1.5 + outputs.seen_share.log()).masked_fill(outputs.attention.sum(2) == 0, -1e9)
         shares = nn.functional.pad(copy, (1, 0)).softmax(1)
         return shares[:, :1] * logits.softmax(1), shares[:, 1:]
 

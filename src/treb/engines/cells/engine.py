@@ -192,6 +192,7 @@ class Components:
             "outputs": network.outputs.tolist(),
             "shortlist": self.attention.shortlist if self.attention else 0,
             "each_side": self.attention.each_side if self.attention else 0,
+            "discounts_guesses": bool(self.attention and self.attention.discounts_guesses),
             "columns": [{"is_number": book.is_number, "exponent": book.exponent} for book in codebooks],
             "reach": self.search.reach if self.search else 0,
             "step": self.time_step,
@@ -232,11 +233,14 @@ class Components:
         shortlist = settings["shortlist"]
         # The defaults are for older files, which lack these settings.
         each_side = settings.get("each_side", 16 if settings["step"] > 0 else 0)
+        discounts = settings.get("discounts_guesses", False)
         outputs = vocabulary.tensor(np.array(settings.get("outputs", range(len(codebooks)))))
         blend = Blend(weights["blend"], tuple(settings.get("in_logs", ())), weights.get("pool"))
         with SeededLayers(seeded_generator(0)):  # building a module draws its initial weights
             network = Network(vocabulary, Shape(**settings["shape"]), outputs)
-            attention = DonorAttention(subset, shortlist, each_side) if shortlist or each_side else None
+            attention = (
+                DonorAttention(subset, shortlist, each_side, discounts) if shortlist or each_side else None
+            )
             level = Network(vocabulary, network.shape, outputs) if under_prefix("level.", weights) else None
         for prefix, module in {"network.": network, "attention.": attention, "level.": level}.items():
             if module:
