@@ -6,7 +6,7 @@ a column of labels another way, or that come from later years.
 
 import argparse
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +41,10 @@ def best_predictors(table: pd.DataFrame) -> np.ndarray:
     return np.array([source[related[source == j].max(axis=0).argmax()] for j in range(len(parts))])
 
 
+def plain(labels: Iterable) -> np.ndarray:
+    return np.array([str(label).lower().replace("_", " ").strip() for label in labels])
+
+
 def scored(
     imputer: treb.Imputer, old: pd.DataFrame, new: pd.DataFrame, others: np.ndarray, shown: pd.DataFrame
 ) -> Iterator[dict]:
@@ -57,8 +61,9 @@ def scored(
             error, constant = np.abs(value - truth).mean(), np.abs(old[name].median() - truth).mean()
             record = {"coverage": np.mean((lower <= truth) & (truth <= upper))}
         else:
-            error, constant = np.mean(own.value != truth), np.mean(old[name].mode()[0] != truth)
-            record = {"overstated": (own.probability - (own.value == truth)).mean()}
+            is_right = plain(own.value) == plain(truth)  # a fill is spelled as the new rows spell it
+            error, constant = 1 - is_right.mean(), np.mean(old[name].mode()[0] != truth)
+            record = {"overstated": (own.probability - is_right).mean()}
         yield record | {"column": name, "error": error / constant if constant else np.nan}
 
 
