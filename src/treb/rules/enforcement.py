@@ -147,7 +147,7 @@ class RuleEnforcer:
                 share = np.bincount(groups.ravel(), forecast.weights.ravel())[groups]
                 # A label that has no entry leaves the result free.
                 right = right + np.where(np.isnan(results), share.max(axis=1, keepdims=True), share)
-        return forecast.values[cell[:, 0], right.argmax(axis=1)]
+        return np.asarray(forecast.values[cell[:, 0], right.argmax(axis=1)])
 
     def enforce(
         self, fills: Values, firm: Collection[Hashable] = (), errors: Values | None = None

@@ -357,8 +357,8 @@ def _fit_regressions(
         line = _fit_line(z[:, -1 - MAX_LINE_FEATURES :])
         residuals = z[:, -1] - _predict_last(line, z)[0][:, 0]
         ends = np.stack([_fit_end(z[:, :-1], residuals, outward) for outward in (-1, 1)], axis=1)
-        fields = source, label, centre, spread, line.mean, line.covariance, edge, inner, *ends, tail
-        regressions[target] = Regression(*fields)
+        fields = label, centre, spread, line.mean, line.covariance, edge, inner, *ends, tail
+        regressions[target] = Regression(source, *fields)
     return regressions
 
 

@@ -129,9 +129,9 @@ def test_an_item_that_is_always_skipped_with_another_follows_it_once_it_is_given
     truth = table.assign(**{item: np.where(agrees ^ (rng.random(2000) < 0.04), "yes", "no") for item in "ab"})
     is_skipped = rng.random(2000) < 0.35
     holed = truth.assign(a=truth.a.mask(is_skipped), b=truth.b.mask(is_skipped))
-    cells = treb.Imputer(effort="quick").fit(holed).cells(truth[is_skipped].assign(b=None))
+    cells = treb.Imputer().fit(holed).cells(truth[is_skipped].assign(b=None))
     assert (cells.value == truth.b[is_skipped].to_numpy()).mean() == pytest.approx(0.92, abs=0.03)
-    assert cells.probability.mean() == pytest.approx(0.92, abs=0.1)  # some 30 held-out cells measure it
+    assert cells.probability.mean() == pytest.approx(0.92, abs=0.1)  # some 60 held-out cells measure it
 
 
 def test_a_label_whose_only_predictor_is_blank_gets_its_base_rate(rng):
