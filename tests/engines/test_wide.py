@@ -83,6 +83,17 @@ def test_draws_keep_the_spread_and_move_a_blank_module_together(fitted):
     assert np.corrcoef(moves.T)[np.triu_indices(10, 1)].mean() > 0.45
 
 
+@pytest.mark.parametrize("together", [1, 5])
+def test_draws_keep_the_variances_and_correlations_of_related_columns(together):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(100, 40)).repeat(5, axis=1) + rng.normal(size=(100, 200)) / 2
+    blank = (rng.random((100, 200 // together)) < 0.25).repeat(together, axis=1)
+    drawn = np.array(treb.impute(pd.DataFrame(truth).mask(blank), find_links=False).draw(3))
+    found, true = (np.corrcoef(each.T).diagonal(1)[::5].mean() for each in (np.vstack(drawn), truth))
+    assert found == pytest.approx(true, abs=0.025)
+    assert drawn[:, blank].var() == pytest.approx(truth[blank].var(), rel=0.12)
+
+
 def test_the_model_is_all_in_its_private_file(fitted, tmp_path):
     truth, imputer = fitted
     with pytest.warns(treb.TrebWarning, match="no model that can be shared"):

@@ -22,13 +22,16 @@ NEW_ROW_ROUNDS = 3
 ROW_ERROR_PSEUDO_COUNT = 20  # with this many cells, a row's own errors are half believed
 MAX_SAME_ROW_DISTANCE = 0.02  # as a share of the kernel's width
 MIN_ERROR = 1e-6
+LOST_POWER = 4  # of the share of a cell's partners that are blank, which gives the PCA's weight in it
 LABEL_SMOOTHING = 0.05  # times its frequency is added to each label's probability
 SHARED_DRAW_AXES = 8  # along which the draws of a column's blanks move together
+MAX_STRETCH, MIN_DRAW_VARIANCE = 1.1, 0.5  # of a draw's mean and variance, over those of its forecast
 FORECAST_DEGREES_OF_FREEDOM = 5
 
 # A forecast is Student's t with a mean absolute value of 1, in atoms that lie closer together in the tails.
 _EDGES = (1 - np.cos(np.linspace(0, np.pi, 82))) / 2
-_T_QUANTILES = stdtrit(FORECAST_DEGREES_OF_FREEDOM, (_EDGES[1:] + _EDGES[:-1]) / 2)
+LEVELS = (_EDGES[1:] + _EDGES[:-1]) / 2
+_T_QUANTILES = stdtrit(FORECAST_DEGREES_OF_FREEDOM, LEVELS)
 ATOM_WEIGHTS = np.diff(_EDGES)
 ATOMS = _T_QUANTILES / (np.abs(_T_QUANTILES) @ ATOM_WEIGHTS)
 
@@ -187,7 +190,30 @@ class WideModel:
         if is_new.any():
             shrunk_guess = self.trust * first_guess[is_new]
             expected[is_new], row_factors[is_new] = self._predict_new_rows(z[is_new], shrunk_guess)
+        # A regression on partners that are mostly blank only repeats their first guesses, unshrunk.
+        cells = np.isnan(z).nonzero()
+        lost = self.regressions.blank_partner_share(np.isnan(z), *cells)
+        expected[cells] += lost**LOST_POWER * (self.trust * first_guess[cells] - expected[cells])
         return WidePredictor(self, np.isnan(z), expected, row_factors, pca_variance)
+
+    def draw_factors(self) -> tuple[float, float]:
+        """Return the factors on a draw's mean and noise that keep its variance and its partners' covariance.
+
+        The regressions are shrunk, and their forecasts hold their own error. Both weaken correlations.
+        """
+        is_used, partners = ~np.isnan(self.rows) & self.coding.is_number, self.regressions.partners
+        z, expected = self.rows * is_used, self.expected * is_used
+        strongest = np.abs(self.regressions.slopes[:, -partners.shape[1] :]).argmax(axis=1)
+        partner = self.rows[:, partners[np.arange(len(partners)), strongest]]
+        observed, predicted = np.nansum(z * partner, axis=0), np.nansum(expected * partner, axis=0)
+        stretch = np.clip(observed @ observed / (observed @ predicted + 1e-9), 1, MAX_STRETCH)
+        error = (
+            is_used * self.errors.left_out * self._row_factors[:, None] * np.exp(self.corrections.terms[0])
+        )
+        room = np.nansum(z**2 - (stretch * expected) ** 2) / (
+            np.sum(error**2) * ATOMS**2 @ ATOM_WEIGHTS + 1e-9
+        )
+        return float(stretch), float(np.clip(room, MIN_DRAW_VARIANCE, 1) ** 0.5)
 
     def snapshot(self) -> Snapshot:
         return Snapshot({}, {}, record_to_arrays(self))
@@ -265,6 +291,10 @@ class WidePredictor:
             cell_noise = (rng.standard_normal(len(rows)) + (axes * slopes).sum(axis=1)) / std
             row_noise = (rng.standard_normal((row_count, len(landmarks))) @ landmarks)[rows, features]
             levels[table] = ndtr(np.sqrt(1 - row_share) * cell_noise + np.sqrt(row_share) * row_noise)
+        stretch, narrowing = model.draw_factors()
+        moved = (stretch - 1) * self.expected[rows, features] / self._error(rows, features)
+        matched = np.interp(moved + narrowing * np.interp(levels, LEVELS, ATOMS), ATOMS, LEVELS)
+        levels = np.where(model.coding.is_number[features], matched, levels)
         return np.split(levels, wanted.sum(axis=0).cumsum()[:-1], axis=1)
 
     def raw_error(self, rows: IntArray, features: IntArray) -> FloatArray:
@@ -276,7 +306,7 @@ class WidePredictor:
         excess = (pca_error**2 - regression_error**2).clip(min=0) + self.pca_variance[
             rows, features
         ] * 2 / np.pi
-        return np.asarray(np.sqrt(regression_error**2 + lost**4 * excess))
+        return np.asarray(np.sqrt(regression_error**2 + lost**LOST_POWER * excess))
 
     def calibration_features(self, rows: IntArray, features: IntArray) -> FloatArray:  # (cells, 2)
         extremeness = np.log1p(np.abs(self.expected[rows, features]))
@@ -295,12 +325,15 @@ class WidePredictor:
             probabilities[:, 0] = 1 - probabilities[:, 1]
         return np.asarray(probabilities + LABEL_SMOOTHING * frequency)
 
+    def _error(self, rows: IntArray, features: IntArray) -> FloatArray:
+        correction = np.exp(self.calibration_features(rows, features) @ self.model.corrections.terms)
+        return np.asarray(self.raw_error(rows, features) * correction)
+
     def _forecast_cells(self, rows: IntArray, columns: IntArray) -> dict[int, Forecast]:
         """Forecast cells that are sorted by column."""
         encoder, calibration = self.model.coding, self.model.corrections
         features = encoder.first_feature[columns]
-        correction = np.exp(self.calibration_features(rows, features) @ calibration.terms)
-        error = self.raw_error(rows, features) * correction
+        error = self._error(rows, features)
         values = encoder.decode(self.expected[rows, features, None] + error[:, None] * ATOMS, features)
         weights = np.broadcast_to(ATOM_WEIGHTS, values.shape)
         distinct, starts, counts = np.unique(columns, return_index=True, return_counts=True)
