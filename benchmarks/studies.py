@@ -19,7 +19,7 @@ from scipy.stats import t as student
 import treb
 from treb.evaluation.hiding import logistic_mask
 
-DRAWS, BATCH, LONG_ROWS = 10, 25, 30_000
+DRAWS, BATCH, LONG_ROWS = 10, 25, 20_000
 TRAITS = {
     "rows": (120, 250, 500),
     "outcome": ("number", "log-normal", "count", "0 or 1"),
@@ -110,7 +110,7 @@ class Study:
         model = (smf.logit if traits["outcome"] == "0 or 1" else smf.ols)(
             f"{y} ~ w + {x} {'*' if traits['form'] == 'interaction' else '+'} z", table
         )
-        errors = {"cov_type": "HC1"}
+        errors = {"cov_type": "HC3"}
         if traits["clusters"] != "none":
             errors = {"cov_type": "cluster", "cov_kwds": {"groups": pd.factorize(table.cluster)[0]}}
         terms = [name for name in model.exog_names if name.startswith(x)]

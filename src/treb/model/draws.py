@@ -304,11 +304,13 @@ class _Sampler:
         return np.where(blanks.is_censored, drawn, values)
 
     def _turns_in_rows(self, wanted: BoolArray) -> IntArray:
-        """Number each row's wanted cells from 1. Its labels go first, and then its numbers."""
+        """Number each row's wanted cells from 1. Labels go before numbers, and fuller columns before others."""
         # A cell that may not apply goes last, or drawing it would settle that it does.
         skips = self.blanks.enforcer.conditional_blanks.values()
         conditional = [self.blanks.index_of.get(skip.name, -1) for skip in skips]
-        order = np.lexsort([~self.is_label, np.isin(np.arange(wanted.shape[1]), conditional)])
+        order = np.lexsort(
+            [wanted.sum(axis=0), ~self.is_label, np.isin(np.arange(wanted.shape[1]), conditional)]
+        )
         return np.asarray(wanted[:, order].cumsum(axis=1)[:, order.argsort()] * wanted)
 
     def _turns(self, turn: IntArray) -> list[BoolArray]:
