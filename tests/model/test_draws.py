@@ -1,3 +1,6 @@
+from importlib import import_module
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -219,3 +222,13 @@ def test_a_long_gap_is_drawn_as_smooth_paths():
     assert result.model.series
     assert np.diff(paths).std() == pytest.approx(1, abs=0.35)
     assert paths[:, 30].std() > 2  # a Brownian bridge has 3.9 there
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_random_studies_cover_the_truth_and_stay_near_their_estimates_with_no_blanks(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
+    studies = import_module("studies")
+    small = [seed for seed in range(40) if studies.Study(seed).traits["rows"] == 120]
+    found = studies.run("treb", small[:10])
+    assert found.covers.sum() >= 8
+    assert found["added bias"].abs().mean() < 0.6

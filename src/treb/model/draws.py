@@ -304,7 +304,7 @@ class _Sampler:
         return np.where(blanks.is_censored, drawn, values)
 
     def _turns_in_rows(self, wanted: BoolArray) -> IntArray:
-        """Number each row's wanted cells from 1. Labels go before numbers, and fuller columns before others."""
+        """Number each row's wanted cells from 1. Labels go first, and then the fuller columns."""
         # A cell that may not apply goes last, or drawing it would settle that it does.
         skips = self.blanks.enforcer.conditional_blanks.values()
         conditional = [self.blanks.index_of.get(skip.name, -1) for skip in skips]

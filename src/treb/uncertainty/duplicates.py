@@ -104,17 +104,15 @@ class _Matches(NamedTuple):
     coincidental: int = 0  # with a match that has another value
     blanks: int = 0
     blanks_matched: int = 0
-    by_chance: int = 0  # observed cells that would have a match if the key's columns were independent
 
     @property
     def are_duplicates(self) -> bool:
-        enough = self.by_chance + MIN_DUPLICATE_SHARE * self.observed
-        return self.duplicated >= max(enough, self.matched / 2, MIN_CELLS)
+        return self.duplicated >= max(MIN_DUPLICATE_SHARE * self.observed, self.matched / 2, MIN_CELLS)
 
     def share_to_hold_out_together(self) -> float:
         """Return the share of duplicates to hide, so that held-out cells see one as often as blanks do."""
         # Matches come in pairs, so only half of the cells are independent.
-        observed, matched, _, _, blanks, blanks_matched, _ = ((count + 1) // 2 for count in self)
+        observed, matched, _, _, blanks, blanks_matched = ((count + 1) // 2 for count in self)
         if (
             hypergeometric_cdf(blanks_matched, observed + blanks, matched + blanks_matched, blanks)
             > MAX_P_VALUE
@@ -205,11 +203,8 @@ class _Table:
 
     def has_rare_key(self, key: tuple[int, ...]) -> BoolArray:
         """Return which rows have a key that few others would share by chance."""
-        return self._chance_matches(key) < MAX_CHANCE_MATCHES
-
-    def _chance_matches(self, key: tuple[int, ...]) -> FloatArray:
         information = sum(map(self._information, key), np.zeros(len(self.values)))
-        return np.asarray(len(self.values) * np.exp(-information))
+        return np.asarray(information > np.log(len(self.values) / MAX_CHANCE_MATCHES))
 
     def count_matches(self, key: tuple[int, ...], column: int) -> _Matches:
         rows = self.has_rare_key(key)
@@ -218,8 +213,6 @@ class _Table:
         record_codes = _dense_codes(self.hash_rows((*key, column))[rows])
         matches = np.bincount(key_codes, is_observed)[key_codes] - is_observed
         equal_matches = np.bincount(record_codes)[record_codes] - 1
-        # A lone column's frequencies are its matches, so they cannot tell what chance would give.
-        chance = -np.expm1(-self._chance_matches(key)[rows] * is_observed.sum() / max(rows.sum(), 1))
         return _Matches(
             observed=int(is_observed.sum()),
             matched=int((is_observed & (matches > 0)).sum()),
@@ -227,7 +220,6 @@ class _Table:
             coincidental=int((is_observed & (matches > equal_matches)).sum()),
             blanks=int((~is_observed).sum()),
             blanks_matched=int((~is_observed & (matches > 0)).sum()),
-            by_chance=int(chance[is_observed].sum()) if len(key) > 1 else 0,
         )
 
     def _compute_information(self, column: int) -> FloatArray:
