@@ -33,7 +33,7 @@ def test_a_broken_total_or_lookup_is_blamed_on_one_cell():
     assert found["expected"].tolist() == [
         right.loc[at] for at in zip(found["row"], found["column"], strict=True)
     ]
-    assert found["reason"].str.startswith("breaks the rule").all()
+    assert found["reason"].str.startswith("departs from a pattern in the data: ").all()
     assert found["score"].is_monotonic_decreasing
     pd.testing.assert_frame_equal(table, before)
 
@@ -69,7 +69,7 @@ def test_a_part_is_not_blamed_if_no_value_of_its_column_would_keep_the_rule():
 def test_a_reason_names_only_the_lookup_that_is_broken():
     table = bills().assign(zone=lambda each: each["city"].map(dict(zip("ABCDEF", "xyzxyz", strict=True))))
     table.loc[33, "region"] = "s" if table.loc[33, "region"] == "n" else "n"
-    assert treb.check(table)["reason"].tolist() == ["breaks the rule region is looked up from city"]
+    assert treb.check(table)["reason"].tolist() == ["departs from a pattern in the data: region is looked up from city"]
 
 
 @pytest.mark.parametrize("stated", [{}, {"time": "ordered"}])
@@ -149,7 +149,7 @@ def test_a_table_that_says_little_has_no_suspects(table):
 def test_refusals():
     with pytest.raises(treb.TrebError, match="`top` is a number"):
         check(bills(), top=0)
-    with pytest.raises(treb.TrebError, match="Checking fits its own"):
+    with pytest.raises(treb.TrebError, match="does not go with `model`"):
         check(bills(), model="model.treb")
 
 

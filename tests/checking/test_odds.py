@@ -28,15 +28,6 @@ def test_a_forecast_that_was_cut_off_at_an_end_of_the_column_flags_nothing():
     assert odds_of(4000, MASSES, np.full(50, MASSES.max())) < 1
 
 
-def test_a_column_with_too_many_flagged_cells_is_forecast_badly():
-    model = ErrorModel(Column("x", Kind.CATEGORY, "", labels=("cat", "owl")), np.arange(500.0) % 2)
-    sure = Forecast.of(np.zeros((1, 1)), np.ones((1, 1)))
-    model.discount_forecasts(10)
-    assert model.odds(sure, np.ones(1)) > 1
-    model.discount_forecasts(50)
-    assert model.odds(sure, np.ones(1)) < 1
-
-
 def test_zeros_and_rare_amounts_are_both_usual_in_a_column_of_them():
     amounts = np.append(np.zeros(190), np.geomspace(20, 3000, 10).round())
     assert max(odds_of(value, amounts, amounts) for value in (0, 20, 3000)) < 1
@@ -67,6 +58,7 @@ def test_causes(value, cause):
         ("Site 12", "Site 13", False),
         ("Type A", "Type B", False),
         ("cat", "owl", False),
+        ("Fixed wing multi engine", "Fixed wing single engine", False),
     ],
 )
 def test_a_rare_label_is_flagged_only_if_it_looks_misspelt(common, rare, is_misspelt):

@@ -12,191 +12,148 @@ from difflib import get_close_matches
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr
 
 from treb.engines.forecast import Forecast
 from treb.table.domain import is_code_like
-from treb.table.encoding import YEAR, snap_to_domain
+from treb.table.encoding import YEAR
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
 from treb.util.arrays import BoolArray, FloatArray
 
 # The priors are a few times what a careless table has, since a miss costs more than a second look.
 MIX_UP_PRIOR = 0.015  # some other value of the same column
-OUTLIER_PRIOR = 0.002  # any number at all
-OUTLIER_LOG_SPAN = 20.0  # the range of "any number", on the log scale
-# The prior of each typo, by the factor that corrects it.
+OUTLIER_PRIOR = 1e-4  # any number at all, for each unit of the log scale
 TYPO_PRIORS = {0.1: 0.025, 10: 0.002, 0.01: 0.004, 100: 0.001, 0.001: 0.004, 1000: 0.001, -1: 0.003}
+WRONG_YEAR_PRIOR, YEAR_ERRORS = 0.006, (-100, -10, -1, 1, 10, 100)
 OFF_GRID_LIKELIHOOD = 0.01  # of a correction that needs more decimals than the column has
-WRONG_YEAR_PRIOR = 0.006  # for each of the errors below
-YEAR_ERRORS = (-100, -10, -1, 1, 10, 100)
 MAX_TYPO_ODDS = 100.0  # beyond these, the forecast is more likely at fault
 MAX_CORRECTION_MISS = 0.25  # how far outside its interval a suggested value may lie, in interval widths
 
 # A rare label is a misspelling if it resembles a common one.
 MISSPELLING_ODDS = 20.0  # if the row calls for the common label
-MAX_MISSPELLED_SHARE = 0.02
-MIN_COUNT_RATIO = 5  # of the common label to the rare one
-MIN_SIMILARITY = 0.75  # difflib's ratio
-MAX_LABELS_COMPARED = 200
+MAX_RARE_SHARE, MIN_COUNT_RATIO = 0.02, 5  # the ratio is of the common label to the rare one
+MIN_SIMILARITY, MAX_WRONG_LETTERS, MAX_LABELS_COMPARED = 0.75, 2, 200
 SHORT_OR_DIGITS = re.compile(r"\d+|\b\w{1,2}\b|[-+<>]")
 
-# Forecasts are not trusted in full. For mix-ups, they are smoothed on the scale of normal scores.
-MIN_UNPREDICTABLE_SHARE = 0.001  # of the correct cells, which no forecast would expect
-MAX_ERROR_SHARE = 0.03  # of a column; if more cells look wrong, the forecasts are at fault
-BANDWIDTH_SHARE = 0.4  # of a forecast's spread
-MIN_BANDWIDTH = 0.02
-MIN_CLIPPED_SCORE = 1.9  # a forecast this far out was clipped to the column's range...
-MIN_CLIPPED_WEIGHT = 0.8  # ...if it has this much weight at one end
-# For typos, a forecast becomes a t distribution with a scale for each side, plus a little of its column's.
-SIDE_WEIGHT = 0.4  # in a side's scale: of that side of the 90% interval
-WIDTH_WEIGHT = 0.1  # of the whole interval
-STEP_WEIGHT = 0.4  # of the step of the last digit
-MARGINAL_WEIGHT = 0.01
+# Forecasts are not trusted in full. A number's is smoothed, and mixed with a little of its column's.
+UNPREDICTABLE_SHARE, COLUMN_WEIGHT = 0.001, 0.01  # against a mix-up, and against a typo
+SPREAD_SHARE, COLUMN_SPREAD_SHARE, STEP_SHARE = 0.55, 0.02, 0.4  # in the bandwidth
+LEVEL_EDGES = ndtr(
+    np.linspace(-3, 3, 19)
+)  # a forecast is cut into these slices, which are finer in its tails
+Density = Callable[[FloatArray], FloatArray]
 
 
 class ErrorModel:
-    """The mistakes that one column may hold. Its `observed` values include the wrong ones."""
+    """The mistakes that one column may hold. Its `observed` values may include wrong ones."""
 
     def __init__(self, column: Column, observed: FloatArray) -> None:
         self.column = column
         self.observed = np.sort(observed)
-        self._unpredictable_share = MIN_UNPREDICTABLE_SHARE
+        self._nonzero = self.observed[self.observed != 0] if observed.any() else observed
+        self._origin = np.median(observed) if column.kind is Kind.DATE else 0
+        sizes = np.abs(observed - self._origin)
+        is_signed = self.observed[len(observed) // 20] < self._origin
+        # Below this size the log scale is linear.
+        self._unit = (
+            np.quantile(sizes[sizes > 0], 0.5 if is_signed or column.labels else 0.1) if sizes.any() else 1
+        )
 
-    def discount_forecasts(self, flagged: int) -> None:
-        """Trust the forecasts less if they flagged more cells than even a careless table would have wrong."""
-        plausible = MAX_ERROR_SHARE * len(self.observed)
-        excess = flagged - plausible - 2 * plausible**0.5 - 1
-        self._unpredictable_share = max(MIN_UNPREDICTABLE_SHARE, excess / len(self.observed))
+    def to_log_scale(self, values: FloatArray) -> FloatArray:
+        """Transform like a logarithm, but also take zero and negative numbers."""
+        return np.asarray(np.arcsinh((values - self._origin) / self._unit))
 
     @np.errstate(all="ignore")
     def odds(self, forecast: Forecast, values: FloatArray) -> FloatArray:
         """Return the odds that each value is wrong."""
-        forecast = snap_to_domain(forecast, self.column.domain)
-        below, through = self._ranks(values)
-        share = through - below  # of the column, which is how likely a mix-up is to give this value
         if self.column.variable.labels:
             probability = forecast.between(values, values)
+            share = self.share(values, values) - 1 / len(self.observed)  # of the other cells
+            meant = np.array([self._misspellings.get(code, -1) for code in range(len(self.column.labels))])
+            typo_odds = MISSPELLING_ODDS * forecast.between(*[meant[values.astype(int)]] * 2)
         else:
-            probability = self._rank_probability(forecast, below, through)
-        odds = MIX_UP_PRIOR * share / (probability + self._unpredictable_share * share)
-        if self.column.variable.labels and self.column.kind is Kind.CATEGORY:
-            for misspelled, intended in self._misspellings.items():
-                rows = values == misspelled
-                codes = np.full(rows.sum(), intended)
-                odds[rows] += MISSPELLING_ODDS * forecast[rows].between(codes, codes)
-        elif not self.column.variable.labels and not self.column.labels:
-            odds += self._typo_odds(forecast, values)
-        return np.asarray(odds)
+            density, bandwidth = self._smooth(forecast)
+            reach = 1.5 * bandwidth / self._slope(values)
+            probability, share = density(values) * 2 * reach, self.share(values - reach, values + reach)
+            typo_odds = self._typo_odds(lambda x: density(x) + COLUMN_WEIGHT * self._density(x), values)
+        return np.nan_to_num(MIX_UP_PRIOR * share / (probability + UNPREDICTABLE_SHARE * share)) + typo_odds
 
     @np.errstate(all="ignore")
     def marginal_odds(self, values: FloatArray) -> FloatArray:
-        """Return the odds of a typo without looking at the row, with the whole column as the forecast."""
-        count = len(self._nonzero)
-        column = Forecast(self._nonzero[None], np.full((1, count), 1 / count))
-        return np.where(values == 0, 0, self._typo_odds(column, values))
+        """Return the odds of a typo without looking at the row."""
+        if self.column.labels:
+            return np.zeros(len(values))
+        return np.where(values == 0, 0, self._typo_odds(self._density, values))
 
-    def _ranks(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Return the shares of the column that lie below each value, and at or below it."""
-        below = self.observed.searchsorted(values)
-        through = self.observed.searchsorted(values, side="right")
-        room = 0.4 * (below == through)  # a value that the column lacks gets some width too
-        count = len(self.observed) + 1
-        return (below + 0.5 - room) / count, (through + 0.5 + room) / count
+    def plausibility(self, corrections: FloatArray, values: FloatArray) -> FloatArray:
+        """Return, up to 1, how well each correction suits the column beside the value that it would replace."""
+        ratio = (self.share(corrections, corrections) / self.share(values, values)).clip(max=1)
+        return np.asarray(ratio / (1 + self.marginal_odds(corrections) / MIX_UP_PRIOR))
 
-    def _rank_probability(self, forecast: Forecast, below: FloatArray, through: FloatArray) -> FloatArray:
-        """Return the forecast's probability of a range of ranks. Ranks suit any shape of column."""
-        distinct = np.unique(self.observed)
-        scores = np.interp(forecast.values, distinct, ndtri(np.mean(self._ranks(distinct), axis=0)))
-        centre = (scores * forecast.weights).sum(axis=1, keepdims=True)
-        spread = np.sqrt(((scores - centre) ** 2 * forecast.weights).sum(axis=1, keepdims=True))
-        # A forecast that is piled up at an end of the column was clipped there, and is not really certain.
-        weight_at_low = (forecast.weights * (scores - scores[:, :1] < MIN_BANDWIDTH)).sum(axis=1)
-        weight_at_high = (forecast.weights * (scores[:, -1:] - scores < MIN_BANDWIDTH)).sum(axis=1)
-        is_piled = np.maximum(weight_at_low, weight_at_high)[:, None] > MIN_CLIPPED_WEIGHT
-        is_clipped = is_piled & (np.abs(centre) > MIN_CLIPPED_SCORE)
-        bandwidth = np.where(is_clipped, 1, BANDWIDTH_SHARE * spread + MIN_BANDWIDTH)
-        low = (ndtri(below)[:, None] - scores) / bandwidth
-        high = (ndtri(through)[:, None] - scores) / bandwidth
-        return np.asarray((forecast.weights * (_t_cdf(high) - _t_cdf(low))).sum(axis=1))
+    def share(self, low: FloatArray, high: FloatArray) -> FloatArray:
+        """Return the share of the column in each range, which is at least that of one cell."""
+        count = self.observed.searchsorted(high, side="right") - self.observed.searchsorted(low)
+        return np.asarray(count.clip(1) / len(self.observed))
 
-    def _typo_odds(self, forecast: Forecast, values: FloatArray) -> FloatArray:
+    def _typo_odds(self, density: Density, values: FloatArray) -> FloatArray:
         """Return the odds that each value is an outlier, or has the wrong scale, sign or year."""
-        density = self._heavy_tailed_density(forecast)
-        density_if_wrong = OUTLIER_PRIOR / OUTLIER_LOG_SPAN * self._log_scale_slope(values)
-        if self.column.kind is Kind.NUMBER:
-            has_negatives = self.observed[len(self.observed) // 50] < 0
-            for factor, prior in TYPO_PRIORS.items():
-                corrected = values * factor
-                is_possible = ((corrected > 0) | has_negatives) & (np.abs(corrected) > self._step / 2)
-                weight = abs(factor) * is_possible
-                if (
-                    0 < factor < 1 and self._step
-                ):  # this typo leaves final zeros, which few correct values have
-                    round_share = max(_on_grid(self._nonzero * factor, self._step).mean(), factor)
-                    is_round = _on_grid(corrected, self._step)
-                    weight = weight * np.where(is_round, 1 / round_share, OFF_GRID_LIKELIHOOD)
-                density_if_wrong += prior * weight * density(corrected)
-        elif self.column.kind is Kind.DATE:
-            for years in YEAR_ERRORS:
-                density_if_wrong += WRONG_YEAR_PRIOR * density(values - years * YEAR)
-        return np.nan_to_num(density_if_wrong / density(values)).clip(max=MAX_TYPO_ODDS)
+        if_wrong = OUTLIER_PRIOR * self._slope(values) * (not self.column.labels)
+        has_negatives = self.observed[len(self.observed) // 50] < 0
+        for factor, prior in TYPO_PRIORS.items() if self.column.kind is Kind.NUMBER else ():
+            meant = values * factor
+            weight = abs(factor) * (((meant > 0) | has_negatives) & (np.abs(meant) > self._step / 2))
+            if 0 < factor < 1 and self._step:  # this typo leaves final zeros, which few correct values have
+                round_share = max(_on_grid(self._nonzero * factor, self._step).mean(), factor)
+                weight = weight * np.where(_on_grid(meant, self._step), 1 / round_share, OFF_GRID_LIKELIHOOD)
+            if_wrong += prior * weight * density(meant)
+        for years in YEAR_ERRORS if self.column.kind is Kind.DATE else ():
+            if_wrong += WRONG_YEAR_PRIOR * density(values - years * YEAR)
+        return np.nan_to_num(if_wrong / density(values)).clip(max=MAX_TYPO_ODDS)
 
-    def _heavy_tailed_density(self, forecast: Forecast) -> Callable[[FloatArray], FloatArray]:
-        """Return a density for the forecast which, unlike ranks, can say how far out a value lies."""
-        scaled = Forecast(self._to_log_scale(forecast.values), forecast.weights)
-        low, centre, high = (scaled.quantile(level) for level in (0.05, 0.5, 0.95))
-        step = STEP_WEIGHT * self._step
-        scaled_step = step * self._log_scale_slope(forecast.quantile(0.5))
-        left = np.hypot(WIDTH_WEIGHT * (high - low) + SIDE_WEIGHT * (centre - low), scaled_step)
-        right = np.hypot(WIDTH_WEIGHT * (high - low) + SIDE_WEIGHT * (high - centre), scaled_step)
-
-        column_low, column_centre, column_high = np.quantile(
-            self._to_log_scale(self._nonzero), [0.05, 0.5, 0.95]
+    def _smooth(self, forecast: Forecast) -> tuple[Density, FloatArray]:
+        """Return a kernel density of each forecast on the log scale, and its bandwidth there."""
+        weights = np.diff(LEVEL_EDGES)
+        quantiles = forecast.quantiles(LEVEL_EDGES[1:] - weights / 2)
+        centres = self.to_log_scale(quantiles)
+        spread = np.sqrt((centres - (centres @ weights / weights.sum())[:, None]) ** 2 @ weights)
+        median = quantiles[:, len(weights) // 2]
+        # A forecast that is piled up at a rare end of the column was clipped there, and is not really certain.
+        is_clipped = np.isin(median, self.observed[[0, -1]]) & (self.share(median, median) < MAX_RARE_SHARE)
+        spread, step = (
+            np.maximum(spread, is_clipped * 2 * self._location[1]),
+            STEP_SHARE * self._step * self._slope(median),
         )
-        column_step = step * self._log_scale_slope(np.asarray(np.median(self._nonzero)))
-        column_spread = np.hypot((column_high - column_low) / 3.3, column_step)  # 90% spans 3.3 deviations
-        # If the interval is one point, as for an amount that is mostly 0, the column takes the other weight.
-        column_weight = MARGINAL_WEIGHT + (low == high) * (1 - scaled.between(low, high))
+        bandwidth = np.hypot(SPREAD_SHARE * spread + COLUMN_SPREAD_SHARE * self._location[1], step)
 
-        def density(numbers: FloatArray) -> FloatArray:
-            points = self._to_log_scale(numbers)
-            by_row = (
-                _t_density((points - centre) / np.where(points < centre, left, right)) * 2 / (left + right)
+        # If the interval is one point, as for an amount that is mostly 0, the column has the other weight.
+        elsewhere = (quantiles[:, 4] == quantiles[:, -5]) * (1 - forecast.between(median, median))
+
+        def density(values: FloatArray) -> FloatArray:
+            kernels = _t_density((self.to_log_scale(values)[:, None] - centres) / bandwidth[:, None])
+            return np.asarray(
+                kernels @ weights / bandwidth * self._slope(values) + elsewhere * self._density(values)
             )
-            by_column = _t_density((points - column_centre) / column_spread) / column_spread
-            mixture = np.nan_to_num(by_row) + column_weight * np.nan_to_num(by_column)
-            return np.asarray(mixture * self._log_scale_slope(numbers))
 
-        return density
+        return density, bandwidth
 
-    def _log_scale_slope(self, values: FloatArray) -> FloatArray:
+    def _density(self, values: FloatArray) -> FloatArray:
+        """Return the column's own density, which a few wrong values do not move."""
+        centre, spread = self._location
+        return np.asarray(
+            _t_density((self.to_log_scale(values) - centre) / spread) / spread * self._slope(values)
+        )
+
+    def _slope(self, values: FloatArray) -> FloatArray:
         return np.asarray(1 / np.hypot(self._unit, values - self._origin))
 
-    def _to_log_scale(self, values: FloatArray) -> FloatArray:
-        """Transform like a logarithm, but also take zero and negative numbers."""
-        return np.asarray(np.arcsinh((values - self._origin) / self._unit))
-
     @cached_property
-    def novelty(self) -> float:
-        """The Good-Turing estimate of the chance that a correct value differs from all the others."""
-        _, counts = np.unique(self.observed, return_counts=True)
-        return float(((counts == 1).sum() + 0.5) / len(self.observed))
-
-    @cached_property
-    def _nonzero(self) -> FloatArray:
-        return self.observed[self.observed != 0] if self.observed.any() else self.observed
-
-    @cached_property
-    def _origin(self) -> float:
-        return float(np.median(self.observed)) if self.column.kind is Kind.DATE else 0.0
-
-    @cached_property
-    def _unit(self) -> float:
-        """The size below which the log scale is linear."""
-        sizes = np.abs(self.observed - self._origin)
-        is_signed = self.observed[len(self.observed) // 20] < self._origin
-        return float(np.quantile(sizes[sizes > 0], 0.5 if is_signed else 0.1))
+    def _location(self) -> tuple[float, float]:
+        """The centre and the spread of the column on the log scale. 90% of it spans 3.3 deviations."""
+        low, centre, high = np.quantile(self.to_log_scale(self._nonzero), [0.05, 0.5, 0.95])
+        return centre, np.hypot(
+            (high - low) / 3.3, STEP_SHARE * self._step * self._slope(np.median(self._nonzero))
+        )
 
     @cached_property
     def _step(self) -> float:
@@ -213,12 +170,13 @@ class ErrorModel:
         texts = [str(label).casefold() for label in self.column.labels]
         common = (-counts).argsort(kind="stable")[:MAX_LABELS_COMPARED].tolist()
         intended = {}
-        for rare in np.flatnonzero(counts <= max(1, MAX_MISSPELLED_SHARE * len(self.observed))).tolist():
+        for rare in np.flatnonzero(counts <= max(1, MAX_RARE_SHARE * len(self.observed))).tolist():
             commoner = {
                 texts[code]: code for code in common if counts[code] >= MIN_COUNT_RATIO * counts[rare]
             }
             close = [text for text in _transpositions(texts[rare]) if text in commoner]
-            close = close or get_close_matches(texts[rare], commoner, 1, MIN_SIMILARITY)
+            similarity = max(MIN_SIMILARITY, 1 - MAX_WRONG_LETTERS / max(1, len(texts[rare])))
+            close = close or get_close_matches(texts[rare], commoner, 1, similarity)
             # "Site 12" and "Site 13" are two labels, and so are "Type A" and "Type B".
             if close and SHORT_OR_DIGITS.findall(close[0]) == SHORT_OR_DIGITS.findall(texts[rare]):
                 intended[rare] = commoner[close[0]]
@@ -268,13 +226,8 @@ def _transpositions(text: str) -> Iterator[str]:
 
 def _t_density(t: FloatArray) -> FloatArray:
     """Return the density of Student's t with 5 degrees of freedom."""
-    return np.asarray(0.38 * (1 + t**2 / 5) ** -3)
-
-
-def _t_cdf(t: FloatArray) -> FloatArray:
-    """Return the CDF, minus 0.5, of Student's t with 4 degrees of freedom, which has a closed form."""
-    bounded = t / np.sqrt(4 + t**2)
-    return np.asarray(bounded * (3 - bounded**2) / 4)
+    base = 1 + t * t / 5
+    return np.asarray(0.38 / (base * base * base))
 
 
 def _on_grid(values: FloatArray, step: float) -> BoolArray:

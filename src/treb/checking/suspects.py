@@ -1,77 +1,70 @@
 """Score every observed cell by its forecast and the rules, and blame one cell where several look odd.
 
-A first, quick model screens the cells. The most suspect are then made blank, and a second model is fitted.
-That one has neither memorised them nor been misled by them, so it gives their final scores.
+Matrices are (rows, engine columns), and an `index` is a column of such a matrix.
 """
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from treb.checking.incidents import Incident, find_incidents, join_dense_cells
 from treb.checking.odds import MIX_UP_PRIOR, ErrorModel
-from treb.engines.protocol import Predictor
+from treb.engines.links import Links
+from treb.engines.protocol import Predictor, predictor_for
+from treb.engines.strata import can_predict, stratum_column
 from treb.model import fitting
 from treb.model.fitted import FittedModel
 from treb.model.forecasts import CHUNK_CELLS, model_predictor
 from treb.rules.columns import widen_domain
-from treb.rules.expressions import Relation, Values, solve
-from treb.rules.lookups import Lookup, read_with_text_keys
+from treb.rules.expressions import Values, solve
+from treb.rules.lookups import read_with_text_keys
 from treb.rules.parsing import Rule
 from treb.rules.rulebook import lookup_rules
 from treb.settings import DEFAULT_LEVEL, Settings
 from treb.table.cells import Cells
 from treb.table.domain import Fences
-from treb.table.encoding import decode, encode, engine_inputs
+from treb.table.encoding import decode, encode, encode_column, engine_inputs
 from treb.table.keys import row_links
 from treb.table.schema import Column, Keys, Kind, Schema
 from treb.table.typed import TypedTable
+from treb.table.values import label_text
 from treb.uncertainty.calibration import blank_share
-from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray
 from treb.util.progress import Progress, no_progress, progress_bar_or_log
 
 # Thresholds on the odds that a cell is wrong.
-MIN_FLAGGED_ODDS = 1.0  # to be listed
-MIN_OBVIOUS_ODDS = 0.2  # judged without its row, to be hidden from the first model too
+MIN_FLAGGED_ODDS = 1.0
+MIN_ODD_ODDS = 0.2  # to count as odd among others, or, judged without its row, to be hidden from every model
 MIN_SUSPECT_ODDS = 0.05  # to be considered for blame
-CERTAIN_ODDS = 1e4  # of an outlier, and the factor for breaking a rule that hardly any row breaks
+CERTAIN_ODDS = 1e4  # of an outlier or an incident, and the factor for breaking a rule that other rows keep
 
 # Factors on those odds.
 VOUCHED_FACTOR = 0.01  # for a cell in an equation that holds
 INPUT_FACTOR = 0.2  # other things equal, a total is blamed before its parts, and a lookup before its keys
-RUNNER_UP_FACTOR = 0.5  # for a cell that might as well have been blamed
 
-RESCORED_SHARE = 0.05  # of the cells, which the second model scores besides all that are flagged
-FIRST_MODEL_WEIGHT = 0.25  # in the final odds, where its odds are the lower
+MAX_REFITTED_CELLS = 100_000  # a model of a larger table has not memorised its suspects
+RESCORED_SHARE, FIRST_MODEL_WEIGHT = 0.05, 0.25
 BLAME_ROUNDS = 2  # so that a row may have two wrong cells
-MIN_NOVELTY = 0.05  # in a column with a smaller share of new values, a new one is an unlikely correction
-MAX_MARGINS = 3  # by which a cell may miss a curve
+COMMON_SHARE, COMMON_CELLS = 0.01, 20  # a number that so many cells hold is not flagged...
+MAX_COMMON_MISS = 8  # ...unless it lies this many widths outside its interval
+MIN_ROWS_PER_LABEL = 20  # in a fitted table, for a new label to be a surprise
 GARBLED_NUMBER = re.compile(r"[^<>≤≥]*\d")
-
-
-class RuleTest(NamedTuple):
-    """The outcome of one part of a rule in every row."""
-
-    rule: Rule
-    names: tuple[Hashable, ...]  # its columns, with the result first
-    is_tested: BoolArray
-    is_broken: BoolArray
-    corrections: Values  # for each column, the value that would keep the rule, or NaN
 
 
 @dataclass(frozen=True)
 class CellScores:
-    """Each array is (rows, engine columns). A cell that was not scored has NaN."""
+    """A cell that was not scored has NaN."""
 
     odds: FloatArray  # that the cell is wrong
     expected: FloatArray
     lower: FloatArray
     upper: FloatArray
-    rule: NDArray[np.object_]  # the text of a rule that the cell breaks
+    rule: NDArray[np.object_]  # a `Rule` that the cell breaks
 
     @classmethod
     def empty(cls, shape: tuple[int, ...]) -> Self:
@@ -84,77 +77,133 @@ class CellScores:
 
 
 class OutlierDetector:
-    """Matrices are (rows, engine columns), and an `index` is a column of such a matrix."""
+    """Judges a table by a `model` of good data, or else by models of the table itself."""
 
-    def __init__(self, table: TypedTable, schema: Schema, settings: Settings) -> None:
-        self.table = table
-        self.schema = schema
-        self.settings = settings
+    def __init__(
+        self, table: TypedTable, schema: Schema, settings: Settings, model: FittedModel | None
+    ) -> None:
+        self.table, self.schema, self.settings, self.model = table, schema, settings, model
         self._index_of = {column.name: index for index, column in enumerate(schema.engine_columns)}
         self._link_keys = (*schema.keys.group, *schema.keys.time)
         # A column's fences turn its outliers into NaN, but here those are needed.
-        unfenced = tuple(replace(column, fences=Fences()) for column in schema.columns)
-        self._unfenced = replace(schema, columns=unfenced)
+        self._unfenced = replace(schema, columns=tuple(replace(c, fences=Fences()) for c in schema.columns))
         self.values = encode(self._unfenced, table.cells, table.rows)
-        is_predicted = np.array([column.predicted for column in schema.engine_columns], bool)
-        self.checked = ~np.isnan(self.values) & is_predicted
-        self._is_outlier = self.checked & np.isnan(encode(schema, table.cells, table.rows))
-        self._is_obvious = self._is_outlier.copy()  # cells that look wrong even without their rows
+        self.checked = np.zeros(self.values.shape, bool)
+        self._is_outlier = ~np.isnan(self.values) & np.isnan(encode(schema, table.cells, table.rows))
+        self._is_obvious = np.zeros_like(self.checked)  # the cells that look wrong even without their rows
+        self.unreadable: dict[tuple[int, int], str] = {}  # the text of each cell that has no number or code
         self._error_models: dict[int, ErrorModel] = {}
-        self.garbled: dict[tuple[int, int], str] = {}  # the text of each cell that cannot be read
-        for index in np.flatnonzero(is_predicted).tolist():
-            column, rows = schema.engine_columns[index], self.checked[:, index]
-            self._error_models[index] = ErrorModel(column, self.values[rows, index])
-            if not column.labels:
-                odds = self._error_models[index].marginal_odds(self.values[rows, index])
-                self._is_obvious[rows, index] |= odds > MIN_OBVIOUS_ODDS
-            for row, text in _garbled_cells(column, table.cells[column.name]).items():
-                self.garbled[row, index] = text
-        for cell in self.garbled:
-            self.checked[cell] = self._is_outlier[cell] = self._is_obvious[cell] = True
-        self._plausible_table = self._table_without(self._is_obvious)
-        self._links = row_links(schema, self._plausible_table.cells, table.rows)
+        references = _fitted_columns(model) if model else {}
+        for index, column in enumerate(schema.engine_columns):
+            if not column.predicted or (model and column.name in self._link_keys):
+                continue
+            texts = _unreadable_cells(column, table.cells[column.name], schema.rows)
+            self.unreadable |= {(row, index): text for row, text in texts.items()}
+            rows = can_predict(model.engine_model if model else None, self.values, index)
+            rows = self.checked[:, index] = rows & ~np.isnan(self.values[:, index])
+            if len(values := self.values[rows, index]):
+                errors = self._error_models[index] = ErrorModel(column, references.get(index, values))
+                self._is_obvious[rows, index] = errors.marginal_odds(values) > MIN_ODD_ODDS
+        self._is_obvious |= self._is_outlier & self.checked
+        self.links = row_links(schema, self._table_without(self._is_obvious).cells, table.rows)
+        self.incidents: list[Incident] = []
 
     def score_cells(self) -> CellScores:
-        if not self.checked.any():
-            return CellScores.empty(self.values.shape)
-        no_cells = np.zeros_like(self.checked)
+        """Score the cells, and find the incidents."""
+        scores = self._score_readable_cells() if self.checked.any() else CellScores.empty(self.values.shape)
+        for cell in self.unreadable:
+            scores.odds[cell] = CERTAIN_ODDS
+        scores.odds[self._cells_of(self.incidents)] = CERTAIN_ODDS
+        scores.expected[(scores.odds > MIN_FLAGGED_ODDS) & (scores.expected == self.values)] = np.nan
+        return scores
 
-        # 1. Screen every cell with a quick model.
-        first_model = fitting.fit(self._plausible_table, self.schema, replace(self.settings, effort="quick"))
+    def _score_readable_cells(self) -> CellScores:
+        # 1. Screen every cell, with the stretches that may be incidents blank. Their forecasts test them.
+        candidates = list(find_incidents(self.values, self._error_models, self.schema, self.links))
+        hidden = self._cells_of(candidates)
+        effort = "quick" if self.checked.sum() <= MAX_REFITTED_CELLS else self.settings.effort
+        model = self.model or self._fit(hidden, replace(self.settings, effort=effort))
         with progress_bar_or_log(self.settings.verbose, "Checking") as progress:
-            scores = self._score(first_model, self.checked, no_cells, progress=progress)
+            scores = self._score(model, self.checked, hidden, progress)
+        self.incidents = [each for each in candidates if each.is_unexpected(self.values, scores.expected)]
+        hidden = self._cells_of(self.incidents)
         first_odds = scores.odds.copy()
-        threshold = min(MIN_FLAGGED_ODDS, np.nanquantile(first_odds, 1 - RESCORED_SHARE))
-        suspects = (first_odds > threshold) | self._is_obvious
 
-        # 2. Score the suspects again with a model that never saw them.
-        model = fitting.fit(self._table_without(suspects), self.schema, self.settings)
-
-        def rescore(asked: BoolArray, hidden: BoolArray) -> CellScores:
-            second = self._score(model, asked, hidden)
+        def rescore(asked: BoolArray, blamed: BoolArray) -> CellScores:
+            second = self._score(model, asked, hidden | blamed)
             # Without its suspects the table is too regular, so the first model may lower the odds.
             blend = second.odds ** (1 - FIRST_MODEL_WEIGHT) * first_odds**FIRST_MODEL_WEIGHT
             np.minimum(second.odds, blend, out=second.odds)
             return second
 
-        scores.update(rescore(suspects, no_cells), suspects)
-        for index, error_model in self._error_models.items():
-            error_model.discount_forecasts(flagged=int((scores.odds[:, index] > MIN_FLAGGED_ODDS).sum()))
+        # 2. Score the suspects of a small table again, by a model that never saw them.
+        if not self.model and self.checked.sum() <= MAX_REFITTED_CELLS:
+            threshold = min(MIN_FLAGGED_ODDS, np.nanquantile(first_odds, 1 - RESCORED_SHARE))
+            suspects = ((first_odds > threshold) | self._is_obvious) & ~hidden
+            model = self._fit(suspects | hidden, self.settings)
+            scores.update(rescore(suspects, hidden), suspects)
 
-        # 3. Where suspects lie in the same or neighbouring rows, decide which is at fault.
-        self._assign_blame(model, rescore, scores, suspects & (scores.odds > MIN_SUSPECT_ODDS))
+        # 3. A wrong cell makes its neighbours look odd, but only it stays odd without them.
+        suspects, blamed = (scores.odds > MIN_SUSPECT_ODDS) & ~hidden, np.zeros_like(hidden)
+        has_rival = suspects & (self._max_of_neighbours(suspects * 1.0) > 0)
+        odds_alone = np.where(has_rival, self._score(model, has_rival, suspects | hidden).odds, 1)
+        odds_alone *= 1 + np.linspace(0, 1e-6, odds_alone.size).reshape(odds_alone.shape)  # breaks ties
+        for _ in range(BLAME_ROUNDS):
+            evidence = np.where(suspects, scores.odds * odds_alone, 0)
+            blamed |= evidence > self._max_of_neighbours(evidence)
+            # The newly blamed are scored again too, since a linked row may have misled their forecasts.
+            rescored = rescore(suspects, blamed)
+            np.minimum(rescored.odds, scores.odds, out=rescored.odds, where=blamed)
+            scores.update(rescored, suspects)
+            suspects = (rescored.odds > MIN_SUSPECT_ODDS) & ~blamed
+
+        # 4. Unflag what is expected or common, and tell flagged cells that follow each other as one.
+        for index, errors in self._error_models.items():
+            self._discount_usual_values(scores, index)
+            values, odds = self.values[:, index], scores.odds[:, index]
+            is_flagged = odds > MIN_FLAGGED_ODDS
+            if self.model and errors.column.kind is Kind.NUMBER and not errors.column.direction:
+                is_flagged |= (values < errors.observed[0]) | (values > errors.observed[-1])
+            rows = self.links.order if self.links else np.arange(len(values))
+            rows = rows[self.checked[rows, index]]
+            is_loose = ~hidden[rows, index] & ~scores.rule[rows, index].astype(bool)
+            self.incidents += join_dense_cells(index, rows, is_flagged[rows] & is_loose)
         return scores
 
+    def _discount_usual_values(self, scores: CellScores, index: int) -> None:
+        """Bring the odds of a column's expected and common values below 1, keeping their order."""
+        values, odds, errors = self.values[:, index], scores.odds[:, index], self._error_models[index]
+        lower, upper, rules = scores.lower[:, index], scores.upper[:, index], scores.rule[:, index]
+        is_plain = ~rules.astype(bool) & ~self._is_obvious[:, index]
+        # A value that surprises the model in many rows is a habit of the data, and no slip.
+        rows = np.flatnonzero((odds > MIN_ODD_ODDS) & is_plain)
+        _, inverse, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
+        odds[rows] = np.maximum(odds[rows] / counts[inverse], odds[rows] / (1 + odds[rows]))
+
+        miss = np.abs(values - values.clip(lower, upper))  # NaN for a label
+        is_gross = (miss > MAX_COMMON_MISS * (upper - lower)) & (lower < upper)
+        is_common = errors.share(values, values) >= max(COMMON_SHARE, COMMON_CELLS / len(errors.observed))
+        is_usual = ~rules.astype(bool) & ((miss == 0) | (is_plain & is_common & (miss > 0) & ~is_gross))
+        is_stated = np.array([bool(rule and not rule.is_found) for rule in rules])
+        is_usual |= (values == scores.expected[:, index]) & ~is_stated
+        odds[is_usual] /= 1 + odds[is_usual]
+
     def explain(self, scores: CellScores, row: int, index: int) -> str:
+        """Return the reason for a cell that is in no incident."""
         cell, column = (row, index), self.schema.engine_columns[index]
-        if cell in self.garbled:
-            return f"cannot be read as a {column.kind}"
+        if cell in self.unreadable:
+            return (
+                "not a label that the model knows" if column.labels else f"cannot be read as a {column.kind}"
+            )
         value, lower, upper = self.values[cell], scores.lower[cell], scores.upper[cell]
-        is_linked = self._links and column.name not in self._link_keys
+        is_linked = self.links and column.name not in self._link_keys
         context = "its row and the rows linked to it" if is_linked else "the rest of its row"
-        if scores.rule[cell]:
-            finding = f"breaks the rule {scores.rule[cell]}"
+        if rule := scores.rule[cell]:
+            finding = (
+                f"departs from a pattern in the data: {rule.text}"
+                if rule.is_found
+                else f"breaks the rule {rule.text}"
+            )
         elif self._is_outlier[cell]:
             finding = "far from all the other values"
         elif value == scores.expected[cell] or lower <= value <= upper:
@@ -167,51 +216,19 @@ class OutlierDetector:
         cause = self._error_models[index].cause(value, lower, upper)
         return f"{finding}; {cause}" if cause else finding
 
-    def _assign_blame(
-        self,
-        model: FittedModel,
-        rescore: Callable[[BoolArray, BoolArray], CellScores],
-        scores: CellScores,
-        suspects: BoolArray,
-    ) -> None:
-        """Update the scores. A wrong cell makes its neighbours look odd, but only it stays odd alone."""
-        has_rival = suspects & (self._max_of_neighbours(suspects.astype(float)) > 0)
-        is_solved = scores.rule.astype(bool) & (scores.lower == scores.upper)
-        corrections = np.where(is_solved, scores.expected, np.nan)
-        odds_alone = np.where(has_rival, self._score(model, has_rival, suspects, corrections).odds, 1)
-        odds_alone *= 1 + np.linspace(0, 1e-6, odds_alone.size).reshape(odds_alone.shape)  # breaks ties
-        blamed = np.zeros_like(suspects)
-        for _ in range(BLAME_ROUNDS):
-            evidence = np.where(suspects, scores.odds * odds_alone, 0)
-            rival_evidence = self._max_of_neighbours(evidence)
-            blamed |= evidence > rival_evidence
-            # The newly blamed are scored again too, since a linked row may have misled their forecasts.
-            rescored = rescore(suspects, blamed)
-            closeness = np.sqrt(evidence / rival_evidence.clip(1e-300))
-            floor = RUNNER_UP_FACTOR * scores.odds.clip(max=1) * closeness * ~blamed
-            odds = np.where(blamed, np.minimum(scores.odds, rescored.odds), np.maximum(floor, rescored.odds))
-            scores.update(rescored, rescored.odds >= floor)
-            scores.odds[suspects] = odds[suspects]
-            suspects = (rescored.odds > MIN_SUSPECT_ODDS) & ~blamed
-
-    @cached_property
-    def _unlinked_model(self) -> FittedModel:
-        """A model for the columns that link the rows, whose values the linked rows would give away."""
-        settings = replace(self.settings, effort="quick", find_rules=False, past_only=False, max_gap=None)
-        columns = tuple(
-            replace(column, filled=column.filled and column.name in self._link_keys)
-            for column in self.schema.columns
-        )
-        schema = replace(self.schema, columns=columns, keys=Keys())
-        return fitting.fit(self._plausible_table, schema, settings)
+    def _cells_of(self, incidents: list[Incident]) -> BoolArray:
+        cells = np.zeros_like(self.checked)
+        for incident in incidents:
+            cells[incident.rows, incident.column] = True
+        return cells
 
     def _max_of_neighbours(self, amounts: FloatArray) -> FloatArray:
         """Return, for each cell, the maximum over the rest of its row and the cells beside it in time."""
         ordered = np.sort(np.c_[np.zeros(len(amounts)), amounts], axis=1)
         largest, second_largest = ordered[:, -1:], ordered[:, -2:-1]
         maximum = np.where(amounts == largest, second_largest, largest)
-        if self._links and self._links.time is not None:
-            for rows in self._links.nearest(self.checked):
+        if self.links and self.links.time is not None:
+            for rows in self.links.nearest(self.checked):
                 maximum = np.maximum(maximum, np.take_along_axis(amounts, rows, axis=0) * (rows >= 0))
         return maximum
 
@@ -222,138 +239,151 @@ class OutlierDetector:
         flags = [by_name.get(name, np.zeros(len(hidden), bool)) for name in self.table.cells]
         return self.table.take(np.arange(len(hidden)), np.transpose(flags))
 
-    def _score(
-        self,
-        model: FittedModel,
-        asked: BoolArray,
-        hidden: BoolArray,
-        corrections: FloatArray | None = None,
-        progress: Progress = no_progress,
-    ) -> CellScores:
-        """Score each `asked` cell against a forecast that sees neither it nor the `hidden` cells.
+    def _fit(self, hidden: BoolArray, settings: Settings) -> FittedModel:
+        return fitting.fit(self._table_without(hidden | self._is_obvious), self.schema, settings)
 
-        Where a cell has a correction, its odds say how much less likely it is than that.
-        """
+    @cached_property
+    def _unlinked_model(self) -> FittedModel:
+        """A model for the columns that link the rows, whose values the linked rows would give away."""
+        settings = replace(self.settings, effort="quick", find_rules=False, past_only=False, max_gap=None)
+        columns = [replace(c, filled=c.filled and c.name in self._link_keys) for c in self.schema.columns]
+        schema = replace(self.schema, columns=tuple(columns), keys=Keys())
+        return fitting.fit(self._table_without(self._is_obvious), schema, settings)
+
+    @np.errstate(all="ignore")
+    def _score(
+        self, model: FittedModel, asked: BoolArray, hidden: BoolArray, progress: Progress = no_progress
+    ) -> CellScores:
+        """Score each `asked` cell against a forecast that sees neither it nor the `hidden` cells."""
         scores = CellScores.empty(asked.shape)
 
         @cache
         def model_and_predictor(for_link_key: bool) -> tuple[FittedModel, Predictor]:
             chosen = self._unlinked_model if for_link_key else model
-            trusted_cells = self._table_without(hidden | self._is_obvious).cells
-            links = row_links(chosen.schema, trusted_cells, self.table.rows)
             inputs = engine_inputs(chosen.schema, self.table.cells, self.table.rows)
             inputs[:, : hidden.shape[1]][hidden] = np.nan
             exclusions = chosen.rules_in_force(self.settings).exclusions(chosen.schema)
+            links = row_links(
+                chosen.schema, self._table_without(hidden | self._is_obvious).cells, len(inputs)
+            )
             return chosen, model_predictor(chosen, inputs, links, exclusions)
 
         for index in np.flatnonzero(asked.any(axis=0)).tolist():
             chosen, predictor = model_and_predictor(self.schema.engine_columns[index].name in self._link_keys)
-            column, error_model = chosen.schema.engine_columns[index], self._error_models[index]
-            asked_rows = np.flatnonzero(asked[:, index])
-            for first in range(0, len(asked_rows), CHUNK_CELLS):
-                rows = asked_rows[first : first + CHUNK_CELLS]
-                cells = (rows, index)
+            column, asked_rows = chosen.schema.engine_columns[index], np.flatnonzero(asked[:, index])
+            for rows in np.array_split(asked_rows, 1 + len(asked_rows) // CHUNK_CELLS):
                 forecast = predictor.predict_masked(rows, index)
-                scores.odds[cells] = error_model.odds(forecast, self.values[cells])
-                if corrections is not None and not np.isnan(corrections[cells]).all():
-                    is_corrected = ~np.isnan(corrections[cells])
-                    odds = error_model.odds(forecast[is_corrected], corrections[cells][is_corrected])
-                    scores.odds[rows[is_corrected], index] *= MIX_UP_PRIOR / odds
-                scores.expected[cells] = decode(column, forecast, column.domain, "median")
+                scores.odds[rows, index] = self._error_models[index].odds(forecast, self.values[rows, index])
+                scores.expected[rows, index] = decode(column, forecast, column.domain, "median")
                 if not column.labels:
                     sparsity = blank_share(np.where(hidden[rows], np.nan, self.values[rows]), index)
                     ends = chosen.calibration.interval(
                         index, forecast, sparsity, DEFAULT_LEVEL, column.domain
                     )
-                    scores.lower[cells], scores.upper[cells] = map(column.domain.nearest_valid, ends)
+                    scores.lower[rows, index], scores.upper[rows, index] = map(
+                        column.domain.nearest_valid, ends
+                    )
             progress((index + 1) / asked.shape[1])
         for rule in reversed(model.rules_in_force(self.settings).rules):  # so the first rule is the one named
-            for test in self._test_rule(rule):
+            for test in _test_rule(rule, self._unfenced, self.table):
                 self._weigh_rule(test, scores, hidden)
         np.fmax(scores.odds, CERTAIN_ODDS, out=scores.odds, where=self._is_outlier & asked)
         return scores
 
-    def _weigh_rule(self, test: RuleTest, scores: CellScores, hidden: BoolArray) -> None:
+    def _weigh_rule(self, test: "RuleTest", scores: CellScores, hidden: BoolArray) -> None:
         """Update the scores with a rule's evidence. A found rule counts for less, the more rows break it."""
-        broken_share = test.is_broken.sum() / max(1, test.is_tested.sum()) if test.rule.is_found else 0
+        rule = test.rule
+        broken_share = rule.exceptions if self.model else test.is_broken.sum() / max(1, test.is_tested.sum())
+        factor = 1 / ((broken_share * rule.is_found) ** 2 + 1 / CERTAIN_ODDS)
         indices = {name: self._index_of[name] for name in test.names if name in self._index_of}
         hidden_counts = hidden[:, list(indices.values())].sum(axis=1)
         for name, index in indices.items():
-            others_are_shown = hidden_counts == hidden[:, index]
-            is_tested = test.is_tested & others_are_shown & ~np.isnan(scores.odds[:, index])
-            if test.corrections and not test.rule.lookups:
-                scores.odds[is_tested & ~test.is_broken, index] *= VOUCHED_FACTOR
+            odds = scores.odds[:, index]
+            is_tested = test.is_tested & (hidden_counts == hidden[:, index]) & ~np.isnan(odds)
+            if test.corrections and not rule.lookups:
+                odds[is_tested & ~test.is_broken] *= VOUCHED_FACTOR
             rows = np.flatnonzero(is_tested & test.is_broken)
             # The forecast has learned the rule too, so its evidence is halved and not counted twice.
-            odds = np.sqrt(MIX_UP_PRIOR * scores.odds[rows, index].clip(min=MIX_UP_PRIOR))
-            role_factor = 1 if name == test.names[0] else INPUT_FACTOR
-            scores.odds[rows, index] = odds * (role_factor / (broken_share**2 + 1 / CERTAIN_ODDS))
-            scores.rule[rows, index] = test.rule.text
+            odds[rows] = factor * np.sqrt(MIX_UP_PRIOR * odds[rows].clip(min=MIX_UP_PRIOR))
+            odds[rows] *= 1 if name == test.names[0] else INPUT_FACTOR
+            scores.rule[rows, index] = rule
             if name in test.corrections and len(rows):
-                self._weigh_corrections(scores, rows, index, test.corrections[name][rows])
+                # A cell is less to blame if no value, or only an odd one, would keep the rule.
+                errors, corrections = self._error_models[index], test.corrections[name][rows]
+                plausibility = errors.plausibility(corrections, self.values[rows, index])
+                odds[rows] *= np.where(np.isnan(corrections), VOUCHED_FACTOR, plausibility)
+                rows, corrections = rows[~np.isnan(corrections)], corrections[~np.isnan(corrections)]
+                scores.expected[rows, index] = corrections
+                if not errors.column.labels:
+                    scores.lower[rows, index] = scores.upper[rows, index] = corrections
 
-    def _weigh_corrections(
-        self, scores: CellScores, rows: IntArray, index: int, corrections: FloatArray
-    ) -> None:
-        """Update the scores. A cell is less to blame if no value, or only an odd one, would keep the rule."""
-        error_model, is_valid = self._error_models[index], ~np.isnan(corrections)
-        scores.odds[rows[~is_valid], index] *= VOUCHED_FACTOR
-        cells, corrections = (rows[is_valid], index), corrections[is_valid]
-        scores.expected[cells] = corrections
-        is_new = ~np.isin(corrections, error_model.observed)
-        scores.odds[cells] *= np.where(is_new, min(1, error_model.novelty / MIN_NOVELTY), 1)
-        if not error_model.column.labels:
-            scores.lower[cells] = scores.upper[cells] = corrections
-            scores.odds[cells] /= 1 + error_model.marginal_odds(corrections) / MIX_UP_PRIOR
 
-    @np.errstate(all="ignore")
-    def _test_rule(self, rule: Rule) -> list[RuleTest]:
-        columns = [self._unfenced.by_name[name] for name in rule.names]
-        values = read_with_text_keys(rule.lookups, columns, self._unfenced, self.table.cells)
-        if rule.conditional_blank and not rule.is_found:
-            observed = self.table.cells[rule.conditional_blank.name].observed
-            return [
-                RuleTest(rule, rule.names, observed, observed & rule.conditional_blank.applies(values), {})
-            ]
-        tests = [self._test_relation(rule, relation, values) for relation in rule.relations]
-        return tests + [self._test_lookup(lookup, values) for lookup in rule.lookups]
+@dataclass(frozen=True)
+class RuleTest:
+    """The outcome of one part of a rule in every row."""
 
-    def _test_relation(self, rule: Rule, relation: Relation, values: Values) -> RuleTest:
-        corrections = {}
-        if relation.is_equation:
-            zeros = np.zeros(self.table.rows)
-            for name in relation.excess.names:
-                exact = zeros + solve(relation.excess, name, zeros, values, signed=True)
-                answers = self._nearest_valid(name, exact)
-                corrections[name] = np.where(relation.violated({**values, name: answers}), np.nan, answers)
-        return RuleTest(
+    rule: Rule
+    names: tuple[Hashable, ...]  # its columns, with the result first
+    is_tested: BoolArray
+    is_broken: BoolArray
+    corrections: Values  # for each column, the value that would keep the rule, or NaN
+
+
+def _test_rule(rule: Rule, schema: Schema, table: TypedTable) -> Iterator[RuleTest]:
+    if not table.cells.keys() >= set(rule.names):
+        return
+    values = read_with_text_keys(rule.lookups, [schema.by_name[n] for n in rule.names], schema, table.cells)
+    if rule.conditional_blank and not rule.is_found:
+        observed = table.cells[rule.conditional_blank.name].observed
+        yield RuleTest(rule, rule.names, observed, observed & rule.conditional_blank.applies(values), {})
+    for relation in rule.relations:
+        corrections, zeros = {}, np.zeros(table.rows)
+        for name in relation.excess.names if relation.is_equation else ():
+            domain = widen_domain(schema.by_name[name], schema.by_name[name].domain)
+            answers = domain.nearest_valid(zeros + solve(relation.excess, name, zeros, values, signed=True))
+            corrections[name] = np.where(relation.violated({**values, name: answers}), np.nan, answers)
+        yield RuleTest(
             rule, relation.names, relation.testable_rows(values), relation.violated(values), corrections
         )
-
-    def _test_lookup(self, lookup: Lookup, values: Values) -> RuleTest:
-        results = lookup.predict(values)
-        error = np.abs(results - values[lookup.name])
-        is_broken = error > MAX_MARGINS * lookup.margin(values)
+    for lookup in rule.lookups:
+        results, is_broken = lookup.predict(values), lookup.contradicted(values)
         # Exceptions that agree with each other are not typos.
         exceptions = np.column_stack([values[key][is_broken] for key in (lookup.name, *lookup.keys)])
         _, inverse, counts = np.unique(exceptions, axis=0, return_inverse=True, return_counts=True)
         is_broken[is_broken] = counts[inverse.ravel()] == 1
-        (rule,) = lookup_rules([lookup], self.schema)  # which names this column alone
-        corrections = {lookup.name: self._nearest_valid(lookup.name, results)}
-        return RuleTest(rule, rule.names, ~np.isnan(error), is_broken, corrections)
-
-    def _nearest_valid(self, name: Hashable, numbers: FloatArray) -> FloatArray:
-        column = self.schema.by_name[name]
-        return widen_domain(column, column.domain).nearest_valid(numbers)
+        (own,) = lookup_rules([lookup], schema)  # which names this column alone
+        yield RuleTest(
+            own, own.names, ~np.isnan(results - values[lookup.name]), is_broken, {lookup.name: results}
+        )
 
 
-def _garbled_cells(column: Column, cells: Cells) -> dict[int, str]:
-    """Return, by row, entries such as 12O and infinity. A word, or a limit such as <5, is not garbled."""
-    garbled = {}
+def _fitted_columns(model: FittedModel) -> dict[int, FloatArray]:
+    """Return a sample of each column of the fitted table, as the model forecasts it in an empty row."""
+    schema, keys = model.schema, model.schema.keys
+    if stratum_column(model.engine_model) is not None or not model.engine_model:
+        return {}
+    links = Links(np.zeros(1, int), np.zeros(1) if keys.time else None) if keys.group or keys.time else None
+    wanted = np.array([[variable.predicted for variable in schema.variables]])
+    predictor = predictor_for(model.engine_model, np.full(wanted.shape, np.nan), links)
+    levels = (np.arange(schema.rows) + 0.5) / schema.rows
+    return {
+        index: schema.engine_columns[index].domain.nearest_valid(forecast.quantiles(levels)[0])
+        for index, forecast in predictor.forecast(np.arange(1), wanted).items()
+    }
+
+
+def _unreadable_cells(column: Column, cells: Cells, fitted_rows: int) -> dict[int, str]:
+    """Return, by row, entries such as 12O, infinity and unknown labels. A word or a limit such as <5 is fine."""
+    if column.labels:
+        rows = np.flatnonzero(cells.observed & np.isnan(encode_column(column, cells)))
+        is_closed = len(column.labels) * MIN_ROWS_PER_LABEL <= fitted_rows
+        return {row: label_text(cells.distinct[cells.index[row]]) for row in rows.tolist() if is_closed}
+    unreadable = {}
     if column.kind is Kind.NUMBER:
-        infinite_rows = np.flatnonzero(np.isinf(cells.per_row(cells.numbers())))
-        garbled = dict.fromkeys(infinite_rows.tolist(), "infinity")
+        unreadable = dict.fromkeys(
+            np.flatnonzero(np.isinf(cells.per_row(cells.numbers()))).tolist(), "infinity"
+        )
     if cells.parsed and cells.parsed.unparsed and cells.parsed.unparsed_texts is not None:
         texts = enumerate(cells.parsed.unparsed_texts.to_pylist())
-        garbled |= {row: text for row, text in texts if text and GARBLED_NUMBER.match(text)}
-    return garbled
+        unreadable |= {row: text for row, text in texts if text and GARBLED_NUMBER.match(text)}
+    return unreadable

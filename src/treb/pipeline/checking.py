@@ -27,6 +27,7 @@ from treb.table.identifiers import identifies_person
 from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import result_table
 from treb.table.typed import Declarations
+from treb.util.arrays import IntArray
 from treb.util.notice import warn_of
 
 VALUE_FIELDS = ("value", "expected", "lower", "upper")
@@ -43,7 +44,8 @@ def check(
     """List the observed cells that are probably wrong, worst first. The table is not changed.
 
     The result has `row` (a position, from 0), `column`, `value`, `expected`, the 90% interval from `lower` to
-    `upper`, `score` and `reason`. A score runs from 0 to 1, and a cell is flagged above 0.5.
+    `upper`, `score` and `reason`. A score runs from 0 to 1, and a cell is flagged above 0.5. The cells of a
+    fault that spans rows, such as a stuck value, are listed together and share their reason.
 
     Parameters
     ----------
@@ -54,6 +56,7 @@ def check(
         Where to write the list as a page.
     **settings
         Those of `impute`, such as `rules`, `only`, `group` and `time`. Here `effort` is "quick" by default.
+        With `model`, a fitted `Imputer` or its file, the table is judged by that and nothing is fitted.
 
     Examples
     --------
@@ -89,11 +92,10 @@ def open_for_checking(
     """Open the table, and refuse now whatever would otherwise fail after the training."""
     if top is not None and (not isinstance(top, Integral) or top < 1):
         raise TrebError(f"`top` is a number of cells, from 1, not {top!r}.")
-    if "model" in settings:
-        raise TrebError("Remove `model`. Checking fits its own, which must not have seen the suspect cells.")
     if listing and page:
         check_apart("report", page.path, {"output": listing.path})
-    settings.setdefault("effort", "quick")
+    if settings.get("model") is None:
+        settings.setdefault("effort", "quick")
     job = _UnstreamedJob(table, **settings)
     if job.sample and job.sample.scale > 1:
         raise TrebError("Checking reads a table whole. Check each of its parts, or a frame in memory.")
@@ -132,36 +134,56 @@ def _why_unchecked(column: Column) -> str:
 
 
 class Findings:
-    """The cells to list, worst first."""
+    """The cells to list, worst first. Those of an incident are together, and are described once."""
 
     def __init__(self, job: Job, top: int | None) -> None:
         self.job = job
         self.top = top
-        schema = _schema_for_checking(job)
-        detector = OutlierDetector(job.table, schema, job.settings)
+        schema = job.schema if job.fitted else _schema_for_checking(job)
+        detector = OutlierDetector(job.table, schema, job.settings, job.fitted)
         scores = detector.score_cells()
-        odds = scores.odds[detector.checked]
-        self.checked = len(odds)
-        self.flagged = int((odds > MIN_FLAGGED_ODDS).sum())
+        self.checked = int((~np.isnan(scores.odds)).sum())
+        self.flagged = int((scores.odds > MIN_FLAGGED_ODDS).sum())
         self.unchecked = {
             job.table.display_name(column.name): _why_unchecked(column)
             for column in schema.table_columns
             if not column.predicted and not job.settings.only
         }
+        # Rows are named as an editor shows them.
+        self._unit, self._numbers = "row", np.arange(job.table.rows) + bool(job.inputs)
+        if isinstance(job.source, GridSource):
+            self._unit = "row" if isinstance(job.source, WorkbookSource) else "line"
+            self._numbers = job.source.layout.numbers
+
+        incident_of = {(row, each.column): each for each in detector.incidents for row in each.rows.tolist()}
+        worst = (-scores.odds).argsort(axis=None, kind="stable")[: min(top or self.flagged, self.checked)]
+        ranked = zip(*(each.tolist() for each in np.unravel_index(worst, scores.odds.shape)), strict=True)
+        cells = list(dict.fromkeys([*incident_of, *ranked]))[: len(worst)]
 
         # The rest have one entry for each listed cell.
-        order = (-odds).argsort(kind="stable")[: top or self.flagged]
-        self.rows, self._indices = np.argwhere(detector.checked)[order].T
-        cells = list(zip(self.rows, self._indices, strict=True))
+        self.rows, self._indices = np.array(cells, int).reshape(-1, 2).T
+        self._incidents = [incident_of.get(cell) for cell in cells]
         self.columns = [schema.engine_columns[index] for index in self._indices]
         self.names = [job.table.display_name(column.name) for column in self.columns]
-        self.scores = odds[order] / (1 + odds[order])
-        self.reasons = [detector.explain(scores, row, index) for row, index in cells]
-        self._garbled = [detector.garbled.get(cell) for cell in cells]
-        matrices = zip(
-            VALUE_FIELDS, (detector.values, scores.expected, scores.lower, scores.upper), strict=True
-        )
-        self._numbers = {field: matrix[self.rows, self._indices] for field, matrix in matrices}
+        self.scores = 1 - 1 / (1 + scores.odds[self.rows, self._indices])
+        self.reasons = [
+            f"{each.finding} for {len(each.rows):,} cells in {self._unit}s {self._span(each.rows)}"
+            if (each := incident_of.get(cell))
+            else detector.explain(scores, *cell)
+            for cell in cells
+        ]
+        self._texts = [detector.unreadable.get(cell) for cell in cells]
+        matrices = (detector.values, scores.expected, scores.lower, scores.upper)
+        self._fields = {f: m[self.rows, self._indices] for f, m in zip(VALUE_FIELDS, matrices, strict=True)}
+
+    def _span(self, rows: IntArray) -> str:
+        return f"{self._numbers[rows[0]]} to {self._numbers[rows[-1]]}"
+
+    @property
+    def told(self) -> list[int]:
+        """The positions of the lone cells, and of each incident's first."""
+        pairs = enumerate(zip(self._incidents, self.rows, strict=True))
+        return [position for position, (incident, row) in pairs if not incident or row == incident.rows[0]]
 
     def to_frame(self) -> Any:
         kinds = {column.kind for column in self.columns}
@@ -170,24 +192,19 @@ class Findings:
             if field in ("lower", "upper"):
                 is_numeric = Kind.DATE not in kinds
             else:
-                is_numeric = kinds <= {Kind.NUMBER} and not any(self._garbled)
-            table[field] = self._numbers[field] if is_numeric else self._field_values(field)
+                is_numeric = kinds <= {Kind.NUMBER} and not any(self._texts)
+            table[field] = self._fields[field] if is_numeric else self._field_values(field)
         return result_table(table | {"score": self.scores, "reason": self.reasons}, self.job.library)
 
     def describe_cells(self, limit: int) -> list[dict[str, Any]]:
-        """Return the first cells as text, with the row numbers that an editor shows and no personal value."""
-        source = self.job.source
-        if isinstance(source, GridSource):
-            unit = "row" if isinstance(source, WorkbookSource) else "line"
-            numbers = source.layout.numbers[self.rows]
-        else:
-            unit = "row"
-            numbers = self.rows + 1 if self.job.inputs else self.rows
+        """Return the first findings as text, without any personal value."""
         entries = []
-        for position, column in enumerate(self.columns[:limit]):
+        for position in self.told[:limit]:
+            column, incident = self.columns[position], self._incidents[position]
+            number = self._span(incident.rows) if incident else self._numbers[self.rows[position]]
             entry = {
-                "unit": unit,
-                "number": numbers[position],
+                "unit": self._unit,
+                "number": number,
                 "column": self.names[position],
                 "score": self.scores[position],
             }
@@ -197,7 +214,11 @@ class Findings:
                 value, expected, lower, upper = (
                     self._format_field(field, position) for field in VALUE_FIELDS
                 )
-                entry |= {"value": value, "expected": expected, "reason": self.reasons[position]}
+                entry |= {
+                    "value": value,
+                    "expected": expected or "another value",
+                    "reason": self.reasons[position],
+                }
                 entry["interval"] = "" if lower == upper else f"{lower} to {upper}"
             entries.append(entry)
         return entries
@@ -208,12 +229,12 @@ class Findings:
 
         column, source = self.columns[position], self.job.source
         cells = self.job.table.cells[column.name]
-        number = float(self._numbers[field][position])
-        width = self._numbers["upper"][position] - self._numbers["lower"][position]
+        number = float(self._fields[field][position])
+        width = self._fields["upper"][position] - self._fields["lower"][position]
         if field == "value" and isinstance(source, GridSource):
             return str(source.layout.cells[str(self.names[position])][self.rows[position]]).strip()
-        if field == "value" and self._garbled[position]:
-            return self._garbled[position]
+        if field == "value" and self._texts[position]:
+            return self._texts[position]
         if np.isnan(number):
             return None
         if field != "value" and column.kind is Kind.NUMBER and 0 < width < np.inf:
@@ -260,7 +281,7 @@ class Findings:
 
     def _field_values(self, field: str) -> list[Any]:
         """Return one field of every listed cell, as a value of the cell's own column."""
-        numbers = self._numbers[field]
+        numbers = self._fields[field]
         values = np.full(len(self.rows), None, object)
         for index, column in dict(zip(self._indices.tolist(), self.columns, strict=True)).items():
             chosen = (self._indices == index) & ~np.isnan(numbers)
@@ -268,4 +289,4 @@ class Findings:
             values[chosen] = to_values(column, cells, numbers[chosen], spelled=False)
         if field != "value":
             return list(values)
-        return [text or value for text, value in zip(self._garbled, values, strict=True)]
+        return [text or value for text, value in zip(self._texts, values, strict=True)]
