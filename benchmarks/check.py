@@ -207,11 +207,16 @@ def main() -> None:
     use_one_thread()
     warnings.simplefilter("ignore")
     if options.incidents:
-        return print_incidents(
+        print_incidents(
             list(TUNING_SERIES if options.incidents == "tuning" else REPORTED_SERIES), options.seeds
         )
-    if options.untouched:
-        return print_untouched()
+    elif options.untouched:
+        print_untouched()
+    else:
+        print_lone_slips(options)
+
+
+def print_lone_slips(options: argparse.Namespace) -> None:
     known, results = pd.read_csv(options.results)["table"].unique(), {}
     stored = json.loads(options.store.read_text()) if options.store.exists() else {}
     treb.check(load(known[0]))  # so that no table's time has the imports in it

@@ -38,7 +38,7 @@ def test_a_broken_total_or_lookup_is_blamed_on_one_cell():
     pd.testing.assert_frame_equal(table, before)
 
 
-@pytest.mark.parametrize(("row", "height"), [(60, 22), (75, 9)])
+@pytest.mark.parametrize(("row", "height"), [(60, 22), (75, 9), (19, 6)])
 def test_a_spike_is_blamed_and_its_neighbours_are_not(row, height):
     noise = np.random.default_rng(0).normal(size=(2, 150))
     table = pd.DataFrame({"level": 50 + 20 * np.sin(np.arange(150) / 12) + noise[0] / 4, "other": noise[1]})
@@ -69,7 +69,9 @@ def test_a_part_is_not_blamed_if_no_value_of_its_column_would_keep_the_rule():
 def test_a_reason_names_only_the_lookup_that_is_broken():
     table = bills().assign(zone=lambda each: each["city"].map(dict(zip("ABCDEF", "xyzxyz", strict=True))))
     table.loc[33, "region"] = "s" if table.loc[33, "region"] == "n" else "n"
-    assert treb.check(table)["reason"].tolist() == ["departs from a pattern in the data: region is looked up from city"]
+    assert treb.check(table)["reason"].tolist() == [
+        "departs from a pattern in the data: region is looked up from city"
+    ]
 
 
 @pytest.mark.parametrize("stated", [{}, {"time": "ordered"}])
@@ -169,3 +171,53 @@ def test_pages_hide_a_date_of_birth_and_show_other_dates(tmp_path):
     table.loc[::3, "dateOfBirth"] = pd.NaT
     page = treb.impute(table, only="dateOfBirth", engine=SimpleEngine()).report().html
     assert "No values are shown of" in page
+
+
+def test_a_common_value_is_not_flagged_and_a_rare_one_as_far_off_is():
+    rng = np.random.default_rng(0)
+    gust = rng.uniform(10, 30, 800)
+    table = pd.DataFrame({"gust": gust, "wind": 0.7 * gust + rng.normal(size=800)}).round(1)
+    table.loc[rng.choice(np.arange(1, 800), 20, replace=False), "wind"] = 0
+    table.loc[0] = 11, 20
+    found = treb.check(table)
+    assert found["row"][0] == 0
+    assert 0 not in set(found["value"])
+
+
+def weighed(rows, seed):
+    rng = np.random.default_rng(seed)
+    animal = rng.choice(["cat", "dog"], rows)
+    kg = (np.where(animal == "cat", 4, 20) * rng.normal(1, 0.08, rows)).round(1)
+    return pd.DataFrame(
+        {"animal": animal, "kg": kg, "cm": (30 * kg ** (1 / 3) + rng.normal(size=rows)).round()}
+    )
+
+
+@pytest.fixture(scope="module")
+def good_model():
+    return treb.Imputer(effort="quick").fit(weighed(400, 0))
+
+
+def test_a_model_judges_a_batch_of_a_few_rows_and_nothing_is_fitted(good_model, monkeypatch):
+    monkeypatch.delattr(fitting, "fit")
+    batch = pd.DataFrame({"animal": ["cat", "cat", "dgo"], "kg": [4.1, 19.5, 20], "cm": [48, 48, 81]})
+    found = treb.check(batch, model=good_model)
+    assert cells(found) == {(1, "kg"), (2, "animal")}
+    assert found["reason"][0] == "not a label that the model knows"
+    assert treb.check(weighed(100, 1), model=good_model).empty
+
+
+@pytest.mark.parametrize("factor", [2.54, 0, 1000])
+def test_a_model_tells_a_whole_batch_in_the_wrong_unit_as_one_incident(good_model, factor):
+    batch = weighed(60, 1)
+    found = treb.check(batch.assign(cm=batch["cm"] * factor), model=good_model)
+    assert cells(found) == {(row, "cm") for row in range(60)}
+    assert found["reason"].nunique() == 1
+
+
+@pytest.mark.parametrize("settings", [{"by": "animal"}, {"group": "animal", "time": "day"}])
+def test_a_model_with_strata_or_links_judges_a_batch(settings):
+    table = weighed(260, 0).assign(day=range(260))
+    model = treb.Imputer(effort="quick", only=["kg", "cm"], **settings).fit(table[:200])
+    table.loc[210, "kg"] *= 10
+    assert cells(treb.check(table[200:], model=model)) == {(10, "kg")}

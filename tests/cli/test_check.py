@@ -69,3 +69,15 @@ def test_a_workbook_is_copied_with_its_suspects_highlighted(treb, herd):
     old, new = (openpyxl.load_workbook(name).active for name in ("herd.xlsx", "marked.xlsx"))
     assert list(old.values) == list(new.values)
     assert [cell.coordinate for row in new.rows for cell in row if cell.fill.fill_type] == ["C11"]
+
+
+def test_an_incident_is_printed_once_and_a_model_judges_a_new_batch(treb):
+    kg = [round(500 + 37 * row % 101 + row / 7, 1) for row in range(150)]
+    table = pd.DataFrame({"kg": kg, "feed": [round(each / 50, 1) for each in kg]})
+    table[:120].to_csv("good.csv", index=False)
+    table[120:].assign(kg=table["kg"] * 2.2).to_csv("batch.csv", index=False)
+    assert treb("fit", "good.csv", "-o", "herd.treb", "--effort", "quick").status == 0
+    result = treb("check", "batch.csv", "--model", "herd.treb", "--fail-above", "29")
+    assert result.status == 1
+    assert result.out.count(", kg: ") == 1
+    assert "for 30 cells in lines 2 to 31" in result.out

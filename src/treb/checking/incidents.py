@@ -40,7 +40,7 @@ class Incident(NamedTuple):
     def is_unexpected(self, values: FloatArray, expected: FloatArray) -> bool:
         """Return whether forecasts that did not see the stretch mostly differ from it, in its direction."""
         signs = np.sign(values[self.rows, self.column] - expected[self.rows, self.column])
-        return bool(np.mean(signs == self.sign if self.sign else signs != 0) > 0.5)
+        return self.sign is None or bool(np.mean(signs == self.sign if self.sign else signs != 0) > 0.5)
 
     @property
     def finding(self) -> str:
@@ -75,7 +75,7 @@ def find_incidents(
         # A change of unit is a shift on the log scale.
         seen, values, is_free = seen[~is_stuck], values[~is_stuck], np.ones((~is_stuck).sum(), bool)
         views = (values / np.abs(values).max(initial=1e-300), errors.to_log_scale(values))
-        shifts = [shift for view in views for shift in _shifts(view, series[seen], time[seen])]
+        shifts = [shift for view in views for shift in _shifts(view, seen, series[seen], time[seen])]
         for surprise, start, stop, sign in sorted(shifts, reverse=True):
             if is_free[max(start - MIN_CELLS, 0) : stop + MIN_CELLS].all():
                 is_free[start:stop] = False
@@ -83,13 +83,15 @@ def find_incidents(
                     yield Incident(index, order[seen[start:stop]], sign)
 
 
-def join_dense_cells(index: int, rows: IntArray, is_flagged: BoolArray) -> list[Incident]:
-    """Make an incident of flagged cells that follow each other, with at most two others between."""
-    at = np.flatnonzero(is_flagged)
-    clusters = np.split(at, np.flatnonzero(np.diff(at) > 3) + 1)
-    return [
-        Incident(index, rows[each[0] : each[-1] + 1], None) for each in clusters if len(each) >= MIN_CELLS
-    ]
+def join_dense_cells(is_odd: BoolArray, observed: BoolArray, links: Links | None) -> Iterator[Incident]:
+    """Make an incident of odd cells that follow each other in a column, with at most two others between."""
+    order = links.order if links and links.time is not None else np.arange(len(is_odd))
+    for index in np.flatnonzero(is_odd.sum(axis=0) >= MIN_CELLS).tolist():
+        rows = order[observed[order, index]]
+        at = np.flatnonzero(is_odd[rows, index])
+        for cluster in np.split(at, np.flatnonzero(np.diff(at) > 3) + 1):
+            if len(cluster) >= MIN_CELLS:
+                yield Incident(index, rows[cluster[0] : cluster[-1] + 1], None)
 
 
 def _stuck_runs(values: FloatArray, series: IntArray) -> list[IntArray]:
@@ -115,13 +117,16 @@ def _longest_ordinary(lengths: IntArray) -> float:
     return float(previous)
 
 
-def _shifts(values: FloatArray, series: IntArray, time: FloatArray) -> Iterator[tuple[float, int, int, int]]:
-    """Yield the surprise, start, stop and sign of each stretch between opposite jumps, or a jump and an end."""
+def _shifts(
+    values: FloatArray, positions: IntArray, series: IntArray, time: FloatArray
+) -> Iterator[tuple[float, int, int, int]]:
+    """Yield the surprise, start, stop and sign of each stretch from a jump to its opposite, or to an end."""
     is_inside = np.diff(series, prepend=-1) == 0
     if is_inside.sum() < MIN_WINDOWS:
         return
     gaps = np.diff(time, prepend=0) / (np.median(np.diff(time)[is_inside[1:]]) or np.inf)
-    steps = _without_cycle(np.where(is_inside, np.diff(values, prepend=0) / np.sqrt(gaps.clip(1)), 0))
+    steps = np.where(is_inside, np.diff(values, prepend=0) / np.sqrt(gaps.clip(1)), 0)
+    steps = _without_cycle(np.bincount(positions, steps))[positions]  # blanks keep their places in a cycle
     # A running median removes spikes, and keeps a step that lasts.
     level = scipy.ndimage.median_filter(steps.cumsum(), 2 * MIN_CELLS - 3, mode="mirror")
     lasting = np.convolve(np.diff(level, prepend=level[0]), np.ones(3), "same")

@@ -67,15 +67,18 @@ class ErrorModel:
     @np.errstate(all="ignore")
     def odds(self, forecast: Forecast, values: FloatArray) -> FloatArray:
         """Return the odds that each value is wrong."""
+        # A mix-up takes another cell's value, so it cannot explain a unique label, and hardly a lone number.
         if self.column.variable.labels:
-            probability = forecast.between(values, values)
-            share = self.share(values, values) - 1 / len(self.observed)  # of the other cells
+            probability, share = forecast.between(values, values), self.share(values, values, own=1)
             meant = np.array([self._misspellings.get(code, -1) for code in range(len(self.column.labels))])
             typo_odds = MISSPELLING_ODDS * forecast.between(*[meant[values.astype(int)]] * 2)
         else:
             density, bandwidth = self._smooth(forecast)
             reach = 1.5 * bandwidth / self._slope(values)
-            probability, share = density(values) * 2 * reach, self.share(values - reach, values + reach)
+            probability, share = (
+                density(values) * 2 * reach,
+                self.share(values - reach, values + reach, own=0.8),
+            )
             typo_odds = self._typo_odds(lambda x: density(x) + COLUMN_WEIGHT * self._density(x), values)
         return np.nan_to_num(MIX_UP_PRIOR * share / (probability + UNPREDICTABLE_SHARE * share)) + typo_odds
 
@@ -87,14 +90,14 @@ class ErrorModel:
         return np.where(values == 0, 0, self._typo_odds(self._density, values))
 
     def plausibility(self, corrections: FloatArray, values: FloatArray) -> FloatArray:
-        """Return, up to 1, how well each correction suits the column beside the value that it would replace."""
+        """Return, up to 1, how well each correction suits the column beside the value it would replace."""
         ratio = (self.share(corrections, corrections) / self.share(values, values)).clip(max=1)
         return np.asarray(ratio / (1 + self.marginal_odds(corrections) / MIX_UP_PRIOR))
 
-    def share(self, low: FloatArray, high: FloatArray) -> FloatArray:
-        """Return the share of the column in each range, which is at least that of one cell."""
+    def share(self, low: FloatArray, high: FloatArray, own: float = 0) -> FloatArray:
+        """Return the share of the column in each range. It has at least one cell, less `own` of that."""
         count = self.observed.searchsorted(high, side="right") - self.observed.searchsorted(low)
-        return np.asarray(count.clip(1) / len(self.observed))
+        return np.asarray((count.clip(1) - own) / len(self.observed))
 
     def _typo_odds(self, density: Density, values: FloatArray) -> FloatArray:
         """Return the odds that each value is an outlier, or has the wrong scale, sign or year."""
@@ -118,7 +121,7 @@ class ErrorModel:
         centres = self.to_log_scale(quantiles)
         spread = np.sqrt((centres - (centres @ weights / weights.sum())[:, None]) ** 2 @ weights)
         median = quantiles[:, len(weights) // 2]
-        # A forecast that is piled up at a rare end of the column was clipped there, and is not really certain.
+        # A forecast that is piled up at a rare end of the column was clipped there, and is not certain.
         is_clipped = np.isin(median, self.observed[[0, -1]]) & (self.share(median, median) < MAX_RARE_SHARE)
         spread, step = (
             np.maximum(spread, is_clipped * 2 * self._location[1]),

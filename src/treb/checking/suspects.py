@@ -44,14 +44,14 @@ MIN_SUSPECT_ODDS = 0.05  # to be considered for blame
 CERTAIN_ODDS = 1e4  # of an outlier or an incident, and the factor for breaking a rule that other rows keep
 
 # Factors on those odds.
-VOUCHED_FACTOR = 0.01  # for a cell in an equation that holds
+VOUCHED_FACTOR = 0.01  # for a cell that an equation or a lookup confirms
 INPUT_FACTOR = 0.2  # other things equal, a total is blamed before its parts, and a lookup before its keys
 
 MAX_REFITTED_CELLS = 100_000  # a model of a larger table has not memorised its suspects
 RESCORED_SHARE, FIRST_MODEL_WEIGHT = 0.05, 0.25
 BLAME_ROUNDS = 2  # so that a row may have two wrong cells
 COMMON_SHARE, COMMON_CELLS = 0.01, 20  # a number that so many cells hold is not flagged...
-MAX_COMMON_MISS = 8  # ...unless it lies this many widths outside its interval
+MAX_COMMON_MISS = 8  # ...unless it alone lies this many widths outside its interval
 MIN_ROWS_PER_LABEL = 20  # in a fitted table, for a new label to be a surprise
 GARBLED_NUMBER = re.compile(r"[^<>≤≥]*\d")
 
@@ -91,6 +91,7 @@ class OutlierDetector:
         self.checked = np.zeros(self.values.shape, bool)
         self._is_outlier = ~np.isnan(self.values) & np.isnan(encode(schema, table.cells, table.rows))
         self._is_obvious = np.zeros_like(self.checked)  # the cells that look wrong even without their rows
+        self._is_new = np.zeros_like(self.checked)  # those beyond the range of the `model`
         self.unreadable: dict[tuple[int, int], str] = {}  # the text of each cell that has no number or code
         self._error_models: dict[int, ErrorModel] = {}
         references = _fitted_columns(model) if model else {}
@@ -104,6 +105,8 @@ class OutlierDetector:
             if len(values := self.values[rows, index]):
                 errors = self._error_models[index] = ErrorModel(column, references.get(index, values))
                 self._is_obvious[rows, index] = errors.marginal_odds(values) > MIN_ODD_ODDS
+                if column.kind is Kind.NUMBER and not column.direction:
+                    self._is_new[rows, index] = values != values.clip(*errors.observed[[0, -1]])
         self._is_obvious |= self._is_outlier & self.checked
         self.links = row_links(schema, self._table_without(self._is_obvious).cells, table.rows)
         self.incidents: list[Incident] = []
@@ -111,26 +114,26 @@ class OutlierDetector:
     def score_cells(self) -> CellScores:
         """Score the cells, and find the incidents."""
         scores = self._score_readable_cells() if self.checked.any() else CellScores.empty(self.values.shape)
-        for cell in self.unreadable:
-            scores.odds[cell] = CERTAIN_ODDS
-        scores.odds[self._cells_of(self.incidents)] = CERTAIN_ODDS
+        scores.odds[self._faulty_cells(self.incidents)] = CERTAIN_ODDS
         scores.expected[(scores.odds > MIN_FLAGGED_ODDS) & (scores.expected == self.values)] = np.nan
         return scores
 
     def _score_readable_cells(self) -> CellScores:
         # 1. Screen every cell, with the stretches that may be incidents blank. Their forecasts test them.
         candidates = list(find_incidents(self.values, self._error_models, self.schema, self.links))
-        hidden = self._cells_of(candidates)
+        is_loose = self.checked & ~self._faulty_cells(candidates)
+        candidates += join_dense_cells(self._is_new & is_loose, is_loose, self.links)
+        hidden = self._faulty_cells(candidates)
         effort = "quick" if self.checked.sum() <= MAX_REFITTED_CELLS else self.settings.effort
         model = self.model or self._fit(hidden, replace(self.settings, effort=effort))
         with progress_bar_or_log(self.settings.verbose, "Checking") as progress:
-            scores = self._score(model, self.checked, hidden, progress)
+            scores = self._score(model, self.checked, hidden, self.values, progress)
         self.incidents = [each for each in candidates if each.is_unexpected(self.values, scores.expected)]
-        hidden = self._cells_of(self.incidents)
+        hidden = self._faulty_cells(self.incidents)
         first_odds = scores.odds.copy()
 
         def rescore(asked: BoolArray, blamed: BoolArray) -> CellScores:
-            second = self._score(model, asked, hidden | blamed)
+            second = self._score(model, asked, hidden | blamed, self.values)
             # Without its suspects the table is too regular, so the first model may lower the odds.
             blend = second.odds ** (1 - FIRST_MODEL_WEIGHT) * first_odds**FIRST_MODEL_WEIGHT
             np.minimum(second.odds, blend, out=second.odds)
@@ -146,28 +149,28 @@ class OutlierDetector:
         # 3. A wrong cell makes its neighbours look odd, but only it stays odd without them.
         suspects, blamed = (scores.odds > MIN_SUSPECT_ODDS) & ~hidden, np.zeros_like(hidden)
         has_rival = suspects & (self._max_of_neighbours(suspects * 1.0) > 0)
-        odds_alone = np.where(has_rival, self._score(model, has_rival, suspects | hidden).odds, 1)
-        odds_alone *= 1 + np.linspace(0, 1e-6, odds_alone.size).reshape(odds_alone.shape)  # breaks ties
+        is_solved = has_rival & scores.rule.astype(bool) & (scores.lower == scores.upper)
+        own, corrected = (
+            self._score(model, asked, suspects | hidden, values).odds.clip(min=MIX_UP_PRIOR)
+            for asked, values in ((has_rival, self.values), (is_solved, scores.expected))
+        )
+        # An odd value is no evidence if the correction that a rule gives is as odd.
+        odds_alone = np.where(has_rival, own, 1) * np.where(is_solved, MIX_UP_PRIOR / corrected, 1)
+        odds_alone *= np.linspace(1, 1 + 1e-6, own.size).reshape(own.shape)  # breaks ties
         for _ in range(BLAME_ROUNDS):
             evidence = np.where(suspects, scores.odds * odds_alone, 0)
             blamed |= evidence > self._max_of_neighbours(evidence)
-            # The newly blamed are scored again too, since a linked row may have misled their forecasts.
+            # The blamed are scored again too, since a linked row may have misled their forecasts.
             rescored = rescore(suspects, blamed)
-            np.minimum(rescored.odds, scores.odds, out=rescored.odds, where=blamed)
+            np.minimum(rescored.odds, scores.odds, out=rescored.odds)
             scores.update(rescored, suspects)
             suspects = (rescored.odds > MIN_SUSPECT_ODDS) & ~blamed
 
         # 4. Unflag what is expected or common, and tell flagged cells that follow each other as one.
-        for index, errors in self._error_models.items():
+        for index in self._error_models:
             self._discount_usual_values(scores, index)
-            values, odds = self.values[:, index], scores.odds[:, index]
-            is_flagged = odds > MIN_FLAGGED_ODDS
-            if self.model and errors.column.kind is Kind.NUMBER and not errors.column.direction:
-                is_flagged |= (values < errors.observed[0]) | (values > errors.observed[-1])
-            rows = self.links.order if self.links else np.arange(len(values))
-            rows = rows[self.checked[rows, index]]
-            is_loose = ~hidden[rows, index] & ~scores.rule[rows, index].astype(bool)
-            self.incidents += join_dense_cells(index, rows, is_flagged[rows] & is_loose)
+        is_loose = (scores.odds > MIN_FLAGGED_ODDS) & ~hidden & ~scores.rule.astype(bool)
+        self.incidents += join_dense_cells(is_loose, self.checked & ~hidden, self.links)
         return scores
 
     def _discount_usual_values(self, scores: CellScores, index: int) -> None:
@@ -182,6 +185,7 @@ class OutlierDetector:
 
         miss = np.abs(values - values.clip(lower, upper))  # NaN for a label
         is_gross = (miss > MAX_COMMON_MISS * (upper - lower)) & (lower < upper)
+        is_gross[rows] &= counts[inverse] == 1
         is_common = errors.share(values, values) >= max(COMMON_SHARE, COMMON_CELLS / len(errors.observed))
         is_usual = ~rules.astype(bool) & ((miss == 0) | (is_plain & is_common & (miss > 0) & ~is_gross))
         is_stated = np.array([bool(rule and not rule.is_found) for rule in rules])
@@ -216,8 +220,11 @@ class OutlierDetector:
         cause = self._error_models[index].cause(value, lower, upper)
         return f"{finding}; {cause}" if cause else finding
 
-    def _cells_of(self, incidents: list[Incident]) -> BoolArray:
+    def _faulty_cells(self, incidents: list[Incident]) -> BoolArray:
+        """Return the cells of the incidents, and those that cannot be read."""
         cells = np.zeros_like(self.checked)
+        for cell in self.unreadable:
+            cells[cell] = True
         for incident in incidents:
             cells[incident.rows, incident.column] = True
         return cells
@@ -252,9 +259,14 @@ class OutlierDetector:
 
     @np.errstate(all="ignore")
     def _score(
-        self, model: FittedModel, asked: BoolArray, hidden: BoolArray, progress: Progress = no_progress
+        self,
+        model: FittedModel,
+        asked: BoolArray,
+        hidden: BoolArray,
+        values: FloatArray,
+        progress: Progress = no_progress,
     ) -> CellScores:
-        """Score each `asked` cell against a forecast that sees neither it nor the `hidden` cells."""
+        """Score the `asked` cells of `values` against forecasts that see neither them nor the `hidden`."""
         scores = CellScores.empty(asked.shape)
 
         @cache
@@ -273,7 +285,7 @@ class OutlierDetector:
             column, asked_rows = chosen.schema.engine_columns[index], np.flatnonzero(asked[:, index])
             for rows in np.array_split(asked_rows, 1 + len(asked_rows) // CHUNK_CELLS):
                 forecast = predictor.predict_masked(rows, index)
-                scores.odds[rows, index] = self._error_models[index].odds(forecast, self.values[rows, index])
+                scores.odds[rows, index] = self._error_models[index].odds(forecast, values[rows, index])
                 scores.expected[rows, index] = decode(column, forecast, column.domain, "median")
                 if not column.labels:
                     sparsity = blank_share(np.where(hidden[rows], np.nan, self.values[rows]), index)
@@ -300,7 +312,7 @@ class OutlierDetector:
         for name, index in indices.items():
             odds = scores.odds[:, index]
             is_tested = test.is_tested & (hidden_counts == hidden[:, index]) & ~np.isnan(odds)
-            if test.corrections and not rule.lookups:
+            if name in test.corrections:
                 odds[is_tested & ~test.is_broken] *= VOUCHED_FACTOR
             rows = np.flatnonzero(is_tested & test.is_broken)
             # The forecast has learned the rule too, so its evidence is halved and not counted twice.
@@ -373,7 +385,7 @@ def _fitted_columns(model: FittedModel) -> dict[int, FloatArray]:
 
 
 def _unreadable_cells(column: Column, cells: Cells, fitted_rows: int) -> dict[int, str]:
-    """Return, by row, entries such as 12O, infinity and unknown labels. A word or a limit such as <5 is fine."""
+    """Return, by row, entries such as 12O, infinity and new labels. A word or a limit such as <5 is fine."""
     if column.labels:
         rows = np.flatnonzero(cells.observed & np.isnan(encode_column(column, cells)))
         is_closed = len(column.labels) * MIN_ROWS_PER_LABEL <= fitted_rows
