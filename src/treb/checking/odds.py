@@ -38,7 +38,7 @@ SHORT_OR_DIGITS = re.compile(r"\d+|\b\w{1,2}\b|[-+<>]")
 
 # Forecasts are not trusted in full. A number's is smoothed, and mixed with a little of its column's.
 UNPREDICTABLE_SHARE, COLUMN_WEIGHT = 0.001, 0.01  # against a mix-up, and against a typo
-SPREAD_SHARE, COLUMN_SPREAD_SHARE, STEP_SHARE = 0.55, 0.02, 0.4  # in the bandwidth
+SPREAD_SHARE, COLUMN_SPREAD_SHARE, STEP_SHARE = 0.55, 0.01, 0.4  # in the bandwidth
 LEVEL_EDGES = ndtr(
     np.linspace(-3, 3, 19)
 )  # a forecast is cut into these slices, which are finer in its tails
@@ -77,7 +77,7 @@ class ErrorModel:
             reach = 1.5 * bandwidth / self._slope(values)
             probability, share = (
                 density(values) * 2 * reach,
-                self.share(values - reach, values + reach, own=0.8),
+                self.share(values - reach, values + reach, own=0.6),
             )
             typo_odds = self._typo_odds(lambda x: density(x) + COLUMN_WEIGHT * self._density(x), values)
         return np.nan_to_num(MIX_UP_PRIOR * share / (probability + UNPREDICTABLE_SHARE * share)) + typo_odds

@@ -177,7 +177,8 @@ class OutlierDetector:
         """Bring the odds of a column's expected and common values below 1, keeping their order."""
         values, odds, errors = self.values[:, index], scores.odds[:, index], self._error_models[index]
         lower, upper, rules = scores.lower[:, index], scores.upper[:, index], scores.rule[:, index]
-        is_plain = ~rules.astype(bool) & ~self._is_obvious[:, index]
+        is_stated = np.array([bool(rule and not rule.is_found) for rule in rules])
+        is_plain = ~is_stated & ~self._is_obvious[:, index]
         # A value that surprises the model in many rows is a habit of the data, and no slip.
         rows = np.flatnonzero((odds > MIN_ODD_ODDS) & is_plain)
         _, inverse, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
@@ -188,7 +189,6 @@ class OutlierDetector:
         is_gross[rows] &= counts[inverse] == 1
         is_common = errors.share(values, values) >= max(COMMON_SHARE, COMMON_CELLS / len(errors.observed))
         is_usual = ~rules.astype(bool) & ((miss == 0) | (is_plain & is_common & (miss > 0) & ~is_gross))
-        is_stated = np.array([bool(rule and not rule.is_found) for rule in rules])
         is_usual |= (values == scores.expected[:, index]) & ~is_stated
         odds[is_usual] /= 1 + odds[is_usual]
 
