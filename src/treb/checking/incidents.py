@@ -56,7 +56,7 @@ def find_incidents(
     has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time)
     links = links if links and links.time is not None else Links(np.zeros(len(table), int))
     order, series = links.order, links.series[0][links.order]
-    time = np.arange(len(table)) if links.time is None else links.time[order]
+    time = np.arange(float(len(table))) if links.time is None else links.time[order]
     # Without a time, a column that seldom changes was sorted by, and the others may jump where it does.
     changes = np.abs(np.diff(table[order], axis=0, prepend=np.nan)) > 0
     is_sorted = (changes.sum(axis=0) < MAX_SECTIONS_SHARE * (~np.isnan(table)).sum(axis=0)) & (not has_time)
@@ -109,7 +109,7 @@ def _stuck_runs(values: FloatArray, series: IntArray) -> list[IntArray]:
 def _longest_ordinary(lengths: IntArray) -> float:
     """Fit a geometric tail to the shorter runs, and admit longer ones for as long as it could give them."""
     median = np.median(lengths)
-    longest, previous = max(MIN_CELLS - 1, 3 * median), 0
+    longest, previous = max(MIN_CELLS - 1, 3 * median), 0.0
     while longest > previous:
         excess = np.ceil(lengths[(median < lengths) & (lengths <= longest)] - median)
         scale = 1 / np.log1p((len(excess) + 1) / ((excess - 1).sum() + 0.1))
@@ -126,7 +126,7 @@ def _shifts(
         return
     gaps = np.diff(time, prepend=0) / (np.median(np.diff(time)[is_inside[1:]]) or np.inf)
     steps = np.where(is_inside, np.diff(values, prepend=0) / np.sqrt(gaps.clip(1)), 0)
-    steps = _without_cycle(np.bincount(positions, steps))[positions]  # blanks keep their places in a cycle
+    steps = _without_cycle(np.bincount(positions, steps).astype(float))[positions]  # blanks keep their phase
     # A running median removes spikes, and keeps a step that lasts.
     level = scipy.ndimage.median_filter(steps.cumsum(), 2 * MIN_CELLS - 3, mode="mirror")
     lasting = np.convolve(np.diff(level, prepend=level[0]), np.ones(3), "same")

@@ -154,9 +154,8 @@ class ErrorModel:
     def _location(self) -> tuple[float, float]:
         """The centre and the spread of the column on the log scale. 90% of it spans 3.3 deviations."""
         low, centre, high = np.quantile(self.to_log_scale(self._nonzero), [0.05, 0.5, 0.95])
-        return centre, np.hypot(
-            (high - low) / 3.3, STEP_SHARE * self._step * self._slope(np.median(self._nonzero))
-        )
+        step = STEP_SHARE * self._step * self._slope(np.asarray(np.median(self._nonzero)))
+        return centre, math.hypot((high - low) / 3.3, step)
 
     @cached_property
     def _step(self) -> float:

@@ -148,7 +148,7 @@ class OutlierDetector:
 
         # 3. A wrong cell makes its neighbours look odd, but only it stays odd without them.
         suspects, blamed = (scores.odds > MIN_SUSPECT_ODDS) & ~hidden, np.zeros_like(hidden)
-        has_rival = suspects & (self._max_of_neighbours(suspects * 1.0) > 0)
+        has_rival = suspects & (self._max_of_neighbours(suspects.astype(float)) > 0)
         is_solved = has_rival & scores.rule.astype(bool) & (scores.lower == scores.upper)
         own, corrected = (
             self._score(model, asked, suspects | hidden, values).odds.clip(min=MIX_UP_PRIOR)
