@@ -81,3 +81,4 @@ def test_an_incident_is_printed_once_and_a_model_judges_a_new_batch(treb):
     assert result.status == 1
     assert result.out.count(", kg: ") == 1
     assert "for 30 cells in lines 2 to 31" in result.out
+    assert "the worst" not in result.said

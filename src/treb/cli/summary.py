@@ -61,7 +61,7 @@ def after_checking(findings: "Findings", listing: Destination | None, page: Dest
             text += f"{escape_unprintable(finding)}\n  {escape_unprintable(reason)}\n"
         with Destination(STANDARD_OUTPUT).writing() as target:
             target.write_text(text, encoding="utf-8")
-        if len(entries) < len(findings.rows):
+        if len(entries) < len(findings.told):
             show(f"These are the worst {len(entries)}. To have them all, add -o FILE.")
     for destination in filter(None, (listing, page)):
         show(f"Wrote {destination}.")
