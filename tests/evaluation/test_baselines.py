@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from treb.evaluation import Baseline, baselines
+from treb.evaluation import FOR_SERIES, Baseline, baselines
 from treb.evaluation.baselines import MAX_CLASSES, Task
 from treb.evaluation.scoring import CodedTable, Scorer
 from treb.evaluation.task import Status, run_baseline
@@ -50,7 +50,7 @@ def scorer(rows=200):
     return Scorer(CodedTable(values, np.arange(5) == 2), hidden)
 
 
-@pytest.mark.parametrize("name", [name.value for name in Baseline if name != "constant"])
+@pytest.mark.parametrize("name", [name.value for name in Baseline if name not in ("constant", *FOR_SERIES)])
 def test_each_baseline_learns_and_its_fills_are_valid(name):
     if name == "lightgbm":
         pytest.importorskip("lightgbm")

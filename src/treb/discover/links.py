@@ -52,7 +52,7 @@ from treb.util.statistics import (
 MIN_ROWS = 12
 MIN_GAIN = 0.01  # as a share of the error
 MIN_FURTHER_GAIN = 0.02  # as a share of the error that is left, to replace a link or add to it
-MIN_CYCLE_GAIN = 0.05  # the same, for a time that only its cycles show
+MIN_CYCLE_GAIN, MIN_CYCLE_ROWS = 0.05, 60  # for a time that only its cycles show
 MIN_POOLED_Z, MIN_COLUMN_Z = 3.5, 4.5  # of the correlation with neighbours: in all columns, or in the best
 MIN_ROBUST_Z = 2.0  # in that column, by a standard error that a few rare values cannot shrink
 ALIKE_ROWS_DISCOUNT = 0.7  # the share of those z-scores that is needed once neighbours are clearly alike
@@ -399,7 +399,7 @@ class _LinkScorer:
 
     def gain_from_cycles(self, links: Links) -> float:
         """Return the share of the error that the phase of a cycle removes."""
-        grid = Grid.long(links, self.z.shape[1]) if self.z.size else None
+        grid = Grid.long(links, self.z.shape[1]) if self.z.size and len(self.z) >= MIN_CYCLE_ROWS else None
         if not grid:
             return 0
         residuals = grid.lay_out(self.residuals)

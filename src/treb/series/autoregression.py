@@ -15,7 +15,7 @@ import scipy
 
 from treb.series.cycles import column_means, find_periods, interpolate, phase_totals, profile
 from treb.series.grid import Grid
-from treb.series.posterior import Equations, Posterior
+from treb.series.posterior import Equations, posterior
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 # The terms of a regression
@@ -36,6 +36,8 @@ RIDGE = 3.0  # in squared steps
 POOLED_PSEUDO_COUNT = 40  # the number of times at which a group's own fit counts as much as the pooled one
 DEGREES_OF_FREEDOM = 4  # of the errors, so that a spike or a break in level hardly moves the coefficients
 MAX_STEP = 5.0  # in usual steps, for the same reason
+MIN_OBSERVED = 3  # cells, for a series to be forecast
+MAX_OVERSHOOT = 1.0  # no forecast is farther outside its series' range than this many times that range
 VOLATILITY_WINDOW = 60  # times
 PHASE_PSEUDO_COUNT, WINDOW_PSEUDO_SHARE = 15, 0.2  # which shrink a phase's volatility, and a window's
 
@@ -93,6 +95,7 @@ class Autoregression:
     transform: Transform
     averages: FloatArray  # (series, averaged measures): the weights that give each measure's average series
     group: IntArray  # of the series, and then -1 for each average
+    limits: FloatArray  # (2, series): how far a forecast may go, or NaN for a series with too few cells
     season: FloatArray  # the sum of the average cycles
     equations: list[Equations]  # forwards, and then backwards unless only the past may be used
 
@@ -122,13 +125,17 @@ class Autoregression:
 
         for sweep in range(SWEEPS if blank.size < MAX_FITTED_CELLS else 1):
             if sweep and (unknown := blank & ~grid.in_break[:, None]).any():
-                posterior = Posterior(equations, np.where(unknown, np.nan, filled - season), group)
-                filled[unknown] = season[unknown] + posterior.mean() + posterior.noise(1, rng)[:, 0]
+                blanks = posterior(equations, np.where(unknown, np.nan, filled - season), group)
+                filled[unknown] = season[unknown] + blanks.mean() + blanks.noise(1, rng)[:, 0]
                 season = _average_cycles(filled, periods, is_known)
             equations = [_refit(each, filled - season, blank, measure, periods) for each in equations]
             for each in equations:  # no equation holds in a break, or reaches into one from nearby
                 each.volatility[grid.in_break | np.roll(grid.in_break, each.lag[1] * SHORT_LAGS[-1])] = np.inf
-        return cls(grid, transform, averages, group, season, equations)
+        low, high = np.fmin.reduce(z), np.fmax.reduce(z)
+        margin = np.where((~blank).sum(axis=0) >= MIN_OBSERVED, MAX_OVERSHOOT * (high - low), np.nan)
+        return cls(
+            grid, transform, averages, group, np.array([low - margin, high + margin]), season, equations
+        )
 
     def residuals(self, cells: FloatArray) -> FloatArray:
         """Return what the equations are about: the transformed series and averages, less their cycles.

@@ -16,7 +16,10 @@ BLOCK_TIMES = 16  # a group's gaps that start within so many times are solved to
 MAX_BLOCK = 2048  # times, into which it cuts a longer gap
 MAX_ITERATIONS = 60
 MEAN_TOLERANCE, NOISE_TOLERANCE = 1e-3, 3e-2  # the error that may remain, in standard deviations
+# The variances are measured on draws, of which a large system gets fewer.
+MIN_DRAWS, MAX_DRAWS, DRAWS_TIMES_ENTRIES = 24, 192, 4e7
 LONG_GAP_POWER = 1.07  # of a variance, over what it would be if no other cell were blank
+UNREACHED_SPREAD = 5.0  # in usual steps, of a blank that has too few earlier times for an equation
 JITTER = 1e-9  # added to the precision, for a blank that no equation reaches
 
 
@@ -42,15 +45,14 @@ class Equations:
             errors += by_series[source, start - lag : stop - lag] * coefficient[:, None]
         return errors.T
 
-    def in_cells(self, unknown: BoolArray, z: FloatArray, own_only: bool) -> tuple[Any, FloatArray]:
-        """Return the sparse matrix and the target of the standardised equations that hold an unknown cell.
+    def in_cells(self, unknown: BoolArray, z: FloatArray) -> tuple[Any, FloatArray]:
+        """Return the standardised equations as a sparse matrix in the unknown cells, and their target.
 
-        With `own_only`, those are just the equations of the unknown cells themselves.
+        They have a line for each series and each of `times`, series by series.
         """
         start, stop = self.times(len(z))[[0, -1]] + [0, 1]
         number = np.where(unknown, unknown.cumsum(dtype=np.int32).reshape(z.shape) - 1, -1).T.copy()
-        weight = (unknown if own_only else 1) / self.volatility
-        weight = weight[start:stop].T.ravel()
+        weight = 1 / self.volatility[start:stop].T.ravel()
         rows, columns, entries = [], [], []
         for lag, source, coefficient in zip(self.lag, self.source.T, self.coefficients.T, strict=True):
             cells = number[source, start - lag : stop - lag].ravel()
@@ -60,23 +62,53 @@ class Equations:
         where = np.concatenate(rows), np.concatenate(columns)
         matrix = scipy.sparse.csr_array((np.concatenate(entries), where), (len(weight), unknown.sum()))
         matrix.eliminate_zeros()
-        used = np.flatnonzero(np.diff(matrix.indptr))
-        return matrix[used], -(self.errors(np.where(unknown, 0, z)).T.ravel() * weight)[used]
+        return matrix, -self.errors(np.where(unknown, 0, z)).T.ravel() * weight
+
+
+def posterior(equations: Sequence[Equations], z: FloatArray, group: IntArray) -> "Smoothed | Filtered":
+    """Return the blanks' distribution. With only the forward equations, no later cell counts."""
+    return Smoothed(equations, z, group) if len(equations) > 1 else Filtered(equations[0], z)
 
 
 def stack_equations(
     equations: Sequence[Equations], unknown: BoolArray, z: FloatArray
 ) -> tuple[Any, FloatArray]:
-    """Give the two directions half the weight each. A lone one lets no later cell count."""
-    matrices, targets = zip(
-        *(each.in_cells(unknown, z, len(equations) == 1) for each in equations), strict=True
-    )
-    share = len(equations) ** -0.5
-    return scipy.sparse.vstack(matrices, "csr") * share, np.concatenate(targets) * share
+    """Return the equations that hold an unknown cell. The two directions have half the weight each."""
+    matrices, targets = [], []
+    for matrix, target in (each.in_cells(unknown, z) for each in equations):
+        used = np.flatnonzero(np.diff(matrix.indptr))
+        matrices.append(matrix[used] * 0.5**0.5)
+        targets.append(target[used] * 0.5**0.5)
+    return scipy.sparse.vstack(matrices, "csr"), np.concatenate(targets)
 
 
-class Posterior:
-    """Solves by conjugate gradients, since seasonal lags would fill a Cholesky factor in."""
+class Filtered:
+    """Each blank follows from its own equation, given the cells and the blanks before it."""
+
+    def __init__(self, equations: Equations, z: FloatArray) -> None:
+        blank, first = np.isnan(z), equations.lag.max()
+        (time, series), (matrix, target) = blank.nonzero(), equations.in_cells(blank, z)
+        line = series * (len(z) - first) + (time - first).clip(min=0)
+        self.is_reached = (time >= first) & np.isfinite(equations.volatility[blank])
+        own = matrix[line].multiply(self.is_reached[:, None])
+        matrix = own + scipy.sparse.diags_array(~self.is_reached / UNREACHED_SPREAD)  # which is triangular
+        self.target = target[line] * self.is_reached
+        # Without supernodes, not even the rounding of an earlier blank depends on the later ones.
+        self._solve = scipy.sparse.linalg.splu(matrix.tocsc(), "NATURAL", 0, relax=1, panel_size=1).solve
+
+    def mean(self) -> FloatArray:
+        return np.asarray(self._solve(self.target))
+
+    def noise(self, count: int, rng: np.random.Generator) -> FloatArray:
+        return np.asarray(self._solve(rng.standard_normal((len(self.target), count))))
+
+    def deviation(self) -> FloatArray:
+        squares = np.square(self.noise(MAX_DRAWS // 2, np.random.default_rng(0))).mean(axis=1)
+        return np.where(self.is_reached, np.sqrt(squares), np.nan)
+
+
+class Smoothed:
+    """Each blank follows from both sides. Seasonal lags would fill a Cholesky factor in, so it iterates."""
 
     def __init__(self, equations: Sequence[Equations], z: FloatArray, group: IntArray) -> None:
         blank = np.isnan(z)
@@ -100,16 +132,18 @@ class Posterior:
         """Return joint draws of the blanks' distances from their means, as (blanks, count)."""
         return self._solve(rng.standard_normal((len(self.target), count)), NOISE_TOLERANCE)
 
-    def deviation(self, batches: int, count: int) -> FloatArray:
+    def deviation(self) -> FloatArray:
         """Estimate each blank's standard deviation. The part that is left given all the others is exact."""
         rng, diagonal, squares = np.random.default_rng(0), self.precision.diagonal(), 0
+        batches = int(np.clip(DRAWS_TIMES_ENTRIES / (1 + self.matrix.nnz), MIN_DRAWS, MAX_DRAWS)) // MIN_DRAWS
         for _ in range(batches):
-            noise = self.noise(count, rng)
+            noise = self.noise(MIN_DRAWS, rng)
             squares += np.square(noise - self.precision @ noise / diagonal[:, None]).mean(axis=1) / batches
         # Far from any reading, the errors of the coefficients and of the cycles add up too.
         return np.asarray(np.sqrt((1 + squares * diagonal) ** LONG_GAP_POWER / diagonal))
 
     def _solve(self, targets: FloatArray, tolerance: float) -> FloatArray:
+        """Solve by preconditioned conjugate gradients."""
         residual = self.matrix.T @ targets
         solution, direction, size = (
             np.zeros_like(residual),

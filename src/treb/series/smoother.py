@@ -10,14 +10,10 @@ import scipy
 from treb.engines.forecast import LEVELS
 from treb.series.autoregression import Autoregression
 from treb.series.grid import Grid
-from treb.series.posterior import Posterior, stack_equations
+from treb.series.posterior import Filtered, Smoothed, posterior, stack_equations
 from treb.util.arrays import FloatArray, IntArray
 
 TAIL_DEGREES_OF_FREEDOM = 8
-# The variances are measured on draws, of which a large system gets fewer.
-MIN_DRAWS, MAX_DRAWS, DRAWS_TIMES_ENTRIES, DRAWS_AT_ONCE = 24, 192, 4e7, 24
-MIN_OBSERVED = 3  # cells, for a series to be forecast
-MAX_OVERSHOOT = 1.0  # no forecast is farther outside its series' range than this many times that range
 
 
 @dataclass(frozen=True)
@@ -48,25 +44,29 @@ class Smoother:
         asked[self._places(rows, column)] = True
         mean, deviation = np.where(is_blank, self._mean, self._z), self._deviation.copy()
         asked &= ~is_blank
-        matrix, target = stack_equations(self.model.equations, asked, mean)
-        # Looking only back, a cell has just its own equation, whose entry for it is 1 over the volatility.
-        own = (
-            matrix
-            if len(self.model.equations) > 1
-            else matrix.multiply(matrix == 1 / self.model.equations[0].volatility[asked])
-        )
-        precision = own.power(2).sum(axis=0) + 1e-12
-        mean[asked] += own.T @ (target - matrix @ mean[asked]) / precision
-        deviation[asked] = precision**-0.5
+        forwards, *backwards = self.model.equations
+        if backwards:
+            matrix, target = stack_equations(self.model.equations, asked, mean)
+            precision = matrix.power(2).sum(axis=0) + 1e-12
+            mean[asked] += matrix.T @ (target - matrix @ mean[asked]) / precision
+            deviation[asked] = precision**-0.5
+        else:
+            mean[forwards.times(len(mean))] -= forwards.errors(mean) * asked[forwards.times(len(mean))]
+            asked[: forwards.lag.max()] = False
+            deviation[asked] = forwards.volatility[asked]
         return self._quantiles(rows, column, mean, deviation)
 
     def draw_levels(self, rows: IntArray, column: int, copies: int, rng: np.random.Generator) -> FloatArray:
         """Return (copies, cells) uniform levels. Calls for as many copies read the same joint draws."""
         is_blank = np.isnan(self._z)
         if copies not in self._scores and is_blank.any():
-            self._scores[copies] = self._posterior.noise(copies, rng) / self._deviation[is_blank, None]
+            noise = self._posterior.noise(copies, rng.spawn(1)[0])
+            self._scores[copies] = noise / self._deviation[is_blank, None]
         place = self._places(rows, column)
-        scores, is_joint = rng.standard_normal((len(rows), copies)), is_blank[place] & (place[0] >= 0)
+        scores, is_joint = (
+            rng.standard_normal((len(rows), copies)),
+            ~np.isnan(self._deviation[place]) & (place[0] >= 0),
+        )
         if is_joint.any():
             number = is_blank.cumsum().reshape(is_blank.shape) - 1
             scores[is_joint] = self._scores[copies][number[place][is_joint]]
@@ -80,8 +80,8 @@ class Smoother:
         return self.model.residuals(self.cells)
 
     @cached_property
-    def _posterior(self) -> Posterior:
-        return Posterior(self.model.equations, self._z, self.model.group)
+    def _posterior(self) -> Smoothed | Filtered:
+        return posterior(self.model.equations, self._z, self.model.group)
 
     @cached_property
     def _mean(self) -> FloatArray:
@@ -94,21 +94,15 @@ class Smoother:
     def _deviation(self) -> FloatArray:
         deviation, is_blank = np.full_like(self._z, np.nan), np.isnan(self._z)
         if is_blank.any():
-            draws = np.clip(DRAWS_TIMES_ENTRIES / self._posterior.matrix.nnz, MIN_DRAWS, MAX_DRAWS)
-            deviation[is_blank] = self._posterior.deviation(int(draws) // DRAWS_AT_ONCE, DRAWS_AT_ONCE)
+            deviation[is_blank] = self._posterior.deviation()
         return deviation
-
-    @cached_property
-    def _limits(self) -> FloatArray:
-        """(2, series): how far a mean may go, or NaN for a series that is too short."""
-        z = self._z + self.model.season
-        low, high = np.fmin.reduce(z), np.fmax.reduce(z)
-        margin = np.where((~np.isnan(z)).sum(axis=0) >= MIN_OBSERVED, MAX_OVERSHOOT * (high - low), np.nan)
-        return np.array([low - margin, high + margin])
 
     def _quantiles(self, rows: IntArray, column: int, mean: FloatArray, deviation: FloatArray) -> FloatArray:
         time, series = self._places(rows, column)
-        centre, (low, high) = (mean[time, series] + self.model.season[time, series]), self._limits[:, series]
+        centre, (low, high) = (
+            (mean[time, series] + self.model.season[time, series]),
+            self.model.limits[:, series],
+        )
         centre = np.where((time >= 0) & (low <= centre) & (centre <= high), centre, np.nan)
         freedom = TAIL_DEGREES_OF_FREEDOM
         shape = scipy.special.stdtrit(freedom, LEVELS) * np.sqrt((freedom - 2) / freedom)
