@@ -133,6 +133,8 @@ def test_with_past_only_no_later_reading_moves_a_fill():
     new = table[HOURS:].assign(y=with_gaps(table.y[HOURS:], (50, 30)))
     changed = new.assign(y=np.where(np.arange(200) >= 80, 3 * new.y, new.y))
     assert imputer.model_.series
+    fitted_rows = table[:HOURS].assign(y=with_gaps(table.y[:HOURS], (900, 30)))
+    assert score(imputer.cells(fitted_rows), table.y)[0] < 1.5
     pd.testing.assert_frame_equal(imputer.cells(new), imputer.cells(changed))
 
 

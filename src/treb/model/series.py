@@ -73,7 +73,7 @@ class SeriesModel:
             learned = np.vstack([np.full_like(cells, np.nan), history.values[is_same_group]])
             cells = np.vstack([cells, np.where(is_earlier[:, None], history.values, np.nan)[is_same_group]])
             joined = _joined_links(links, hashes, history, is_same_group)
-            return Smoother.of(cells, Grid.long(joined, len(self.columns)), True, learned)
+            return Smoother.of(cells, Grid.long(joined, len(self.columns), copies=2), True, learned)
         used = is_same_group & is_earlier
         if grid := Grid.long(_joined_links(links, hashes, history, used), len(self.columns)):
             return Smoother.of(np.vstack([cells, history.values[used]]), grid, False)

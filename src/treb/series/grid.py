@@ -37,8 +37,8 @@ class Grid:
     in_break: BoolArray  # (times,)
 
     @classmethod
-    def long(cls, links: Links, columns: int) -> Self | None:
-        """Return None if the rows keep to no schedule that the groups share."""
+    def long(cls, links: Links, columns: int, copies: int = 1) -> Self | None:
+        """Return None if the rows keep to no schedule. Each row may be there in so many `copies`."""
         steps = _grid_times(links)
         if steps is None:
             return None
@@ -52,7 +52,7 @@ class Grid:
         places = len(np.unique(steps * groups + group))
         in_break = _in_breaks(np.bincount(steps[steps >= 0], minlength=times) > 0)
         usable = ((~in_break).sum() + in_break.sum() / 10) * groups  # a break costs only memory
-        if times < MIN_TIMES or places < max(MIN_OCCUPANCY * usable, MAX_SHARED_PLACES * len(steps)):
+        if times < MIN_TIMES or places < max(MIN_OCCUPANCY * usable, MAX_SHARED_PLACES * len(steps) / copies):
             return None
         series_group, measure = np.divmod(np.arange(groups * columns), columns)
         time, series = np.broadcast_arrays(steps[:, None], group[:, None] * columns + np.arange(columns))
