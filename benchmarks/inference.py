@@ -30,7 +30,7 @@ Completions = Iterator[dict[str, list[pd.DataFrame]]]  # for each repeat, each m
 
 def by_none(simulation: Simulation, repeats: Repeats) -> Completions:
     for complete, holed in repeats.values():
-        yield {"no blanks": [complete], "complete cases": [substituted(holed).dropna()]}
+        yield {"no blanks": [complete], "complete cases": [substituted(holed).dropna(subset=list(complete))]}
 
 
 def by_treb(simulation: Simulation, repeats: Repeats) -> Completions:

@@ -188,6 +188,13 @@ def test_blanks_that_sorting_put_last_are_drawn_like_any_others():
     assert_like_the_observed(treb.impute(table := sorted_trial(False), effort="quick").draw(10), table)
 
 
+@pytest.mark.parametrize("groups", [3, 60])
+def test_blanks_that_sorting_put_last_in_their_groups_are_drawn_like_any_others(groups):
+    table = sorted_trial(False).assign(site=np.random.default_rng(1).integers(groups, size=300))
+    table = table.sort_values(["site", "y"], ignore_index=True)
+    assert_like_the_observed(treb.impute(table, group="site", effort="quick").draw(10), table)
+
+
 @pytest.mark.parametrize("through_imputer", [False, True])
 def test_a_counter_of_sorted_rows_is_not_used_by_draws(through_imputer):
     table = sorted_trial(True)

@@ -5,11 +5,13 @@ added afterwards, then say that they are extreme, and draws that believed it wou
 """
 
 from collections.abc import Hashable
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import cached_property
 
 import numpy as np
 
-from treb.engines.missingness import _has_long_gaps, saved_order
+from treb.engines.links import Links
+from treb.engines.missingness import _has_long_gaps, blanks_at_ends, saved_order
 from treb.model.blanks import Blanks, plan_blanks
 from treb.model.fitting import fit
 from treb.rules.parsing import Origin
@@ -20,8 +22,23 @@ from treb.table.schema import Column, Keys, Kind, Schema
 from treb.util.arrays import IntArray
 
 
+class _ShuffledGroups(Links):
+    """Groups whose rows are lined up at random, since the engine reads only the nearest of a large group."""
+
+    @cached_property
+    def order(self) -> IntArray:
+        return np.lexsort([np.random.default_rng(0).permutation(len(self.group)), self.group])
+
+
 def without_row_order(blanks: Blanks) -> tuple[Blanks, list[Hashable]]:
-    """Return a plan whose model owes nothing to the order of the rows, and the columns that it left out."""
+    """Return a plan that owes nothing to the order of the rows, and the columns that it left out."""
+    blanks, dropped = _planned_again(blanks)
+    if blanks.links and blanks.links.time is None:
+        blanks = replace(blanks, links=_ShuffledGroups(**asdict(blanks.links)))
+    return blanks, dropped
+
+
+def _planned_again(blanks: Blanks) -> tuple[Blanks, list[Hashable]]:
     table, settings, schema = blanks.table, blanks.settings, blanks.model.schema
     if not blanks.model.engine_model or settings.past_only or settings.max_gap:  # these vouch for the order
         return blanks, []
@@ -56,8 +73,13 @@ def _only_counts_rows(blanks: Blanks, column: Column) -> bool:
 
 
 def _has_gathered_blanks(blanks: Blanks, rows: IntArray) -> bool:
-    order = saved_order(len(rows))
-    return any(_has_long_gaps(blank, order) for blank in np.isnan(blanks.values[rows]).T if blank.any())
+    """Return whether, with the rows in this order, a column's blanks lie in long runs or at groups' ends."""
+    order, groups = (
+        saved_order(len(rows)),
+        blanks.links and Links(blanks.links.group[rows], np.arange(len(rows), dtype=float)),
+    )
+    columns = (blank for blank in np.isnan(blanks.values[rows]).T if blank.any())
+    return any(_has_long_gaps(blank, order) or blanks_at_ends(blank, groups).any() for blank in columns)
 
 
 def _without_columns(schema: Schema, names: list[Hashable]) -> Schema:
