@@ -37,7 +37,6 @@ POOLED_PSEUDO_COUNT = 40  # the number of times at which a group's own fit count
 DEGREES_OF_FREEDOM = 4  # of the errors, so that a spike or a break in level hardly moves the coefficients
 MAX_STEP = 5.0  # in usual steps, for the same reason
 MIN_OBSERVED = 3  # cells, for a series to be forecast
-MAX_OVERSHOOT = 1.0  # no forecast is farther outside its series' range than this many times that range
 VOLATILITY_WINDOW = 60  # times
 PHASE_PSEUDO_COUNT, WINDOW_PSEUDO_SHARE = 15, 0.2  # which shrink a phase's volatility, and a window's
 
@@ -95,7 +94,7 @@ class Autoregression:
     transform: Transform
     averages: FloatArray  # (series, averaged measures): the weights that give each measure's average series
     group: IntArray  # of the series, and then -1 for each average
-    limits: FloatArray  # (2, series): how far a forecast may go, or NaN for a series with too few cells
+    limits: FloatArray  # (2, series): the range of each, or NaN for a series with too few cells
     season: FloatArray  # the sum of the average cycles
     equations: list[Equations]  # forwards, and then backwards unless only the past may be used
 
@@ -131,11 +130,10 @@ class Autoregression:
             equations = [_refit(each, filled - season, blank, measure, periods) for each in equations]
             for each in equations:  # no equation holds in a break, or reaches into one from nearby
                 each.volatility[grid.in_break | np.roll(grid.in_break, each.lag[1] * SHORT_LAGS[-1])] = np.inf
-        low, high = np.fmin.reduce(z), np.fmax.reduce(z)
-        margin = np.where((~blank).sum(axis=0) >= MIN_OBSERVED, MAX_OVERSHOOT * (high - low), np.nan)
-        return cls(
-            grid, transform, averages, group, np.array([low - margin, high + margin]), season, equations
+        limits = np.where(
+            (~blank).sum(axis=0) >= MIN_OBSERVED, [np.fmin.reduce(z), np.fmax.reduce(z)], np.nan
         )
+        return cls(grid, transform, averages, group, limits, season, equations)
 
     def residuals(self, cells: FloatArray) -> FloatArray:
         """Return what the equations are about: the transformed series and averages, less their cycles.

@@ -14,6 +14,8 @@ from treb.series.posterior import Filtered, Smoothed, posterior, stack_equations
 from treb.util.arrays import FloatArray, IntArray
 
 TAIL_DEGREES_OF_FREEDOM = 8
+# Outside its series' range a forecast rests on a trend, so it widens, and this many ranges out it is dropped.
+SPREAD_PER_OVERSHOOT, MAX_OVERSHOOT = 0.2, 1.0
 
 
 @dataclass(frozen=True)
@@ -103,11 +105,11 @@ class Smoother:
             (mean[time, series] + self.model.season[time, series]),
             self.model.limits[:, series],
         )
-        centre = np.where((time >= 0) & (low <= centre) & (centre <= high), centre, np.nan)
+        overshoot = np.abs(centre - centre.clip(low, high))
+        centre = np.where((time >= 0) & (overshoot <= MAX_OVERSHOOT * (high - low)), centre, np.nan)
+        spread = np.hypot(deviation[time, series], SPREAD_PER_OVERSHOOT * overshoot)
         freedom = TAIL_DEGREES_OF_FREEDOM
         shape = scipy.special.stdtrit(freedom, LEVELS) * np.sqrt((freedom - 2) / freedom)
         with np.errstate(over="ignore"):
-            values = self.model.transform.backward(
-                centre[:, None] + deviation[time, series, None] * shape, series
-            )
+            values = self.model.transform.backward(centre[:, None] + spread[:, None] * shape, series)
         return np.where(np.isfinite(values).all(axis=1, keepdims=True), values, np.nan)
