@@ -118,10 +118,8 @@ MIN_RATIO_SPREAD = 0.01  # of a log ratio, so that rounding makes no row an outl
 MAX_RATIO_SPREAD = 0.25  # of a steady log ratio, as a share of the spread of either column's logarithms
 OUTLIER_SPREADS, MAX_OUTLIER_SHARE = 5, 0.2  # how far out an outlying row lies, and how many there may be
 
-# The lagged expert and the trends
-MAX_LAGGED_COLUMNS = 16
-MIN_AUTOCORRELATION = 0.5  # that a column needs in order to be lagged
-MIN_EXAMPLES = 20  # to measure a column's autocorrelation, or to fit its trend
+# The trends
+MIN_EXAMPLES = 20  # to fit a column's trend, or to measure its spread
 TREND_EXAMPLES = 2500  # for each column
 TREND_ROUNDS = 6  # of iteratively reweighted least squares
 TREND_CENTRE_L2, TREND_SPREAD_L2 = 2.0, 3.0
