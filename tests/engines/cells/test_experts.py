@@ -6,8 +6,9 @@ import pytest
 
 import treb
 from treb.engines.cells import engine
-from treb.engines.cells.blend import LEVELS, StackedQuantiles
+from treb.engines.cells.blend import StackedQuantiles
 from treb.engines.cells.tokens import Codebook
+from treb.engines.forecast import LEVELS
 from treb.engines.protocol import Snapshot
 
 pytestmark = pytest.mark.filterwarnings("ignore::treb.TrebWarning")

@@ -13,13 +13,9 @@ from treb.engines.cells import config
 from treb.engines.cells.attention import Mixture
 from treb.engines.cells.tokens import Codebook
 from treb.engines.cells.training import AdamW, TrainingData
-from treb.engines.forecast import Forecast
+from treb.engines.forecast import LEVEL_WEIGHTS, LEVELS, Forecast
 from treb.util.arrays import FloatArray, IntArray
 
-# A number's forecast is its quantiles at the middles of these slices of probability, which are thin in the
-# tails so that the mean feels rare huge values. Their count is odd, so that one of them is the median.
-_EDGES = (1 - np.cos(np.linspace(0, np.pi, 128))) / 2
-LEVELS, LEVEL_WEIGHTS = (_EDGES[1:] + _EDGES[:-1]) / 2, np.diff(_EDGES)
 MEDIAN = len(LEVELS) // 2
 PINBALL_LEVELS = np.arange(23, 104, 10)  # the indices of the few levels that are scored, from 8% to 92%
 TAIL_LEVELS = np.array([8, 14, 112, 118])  # and of those that judge the tails: 1%, 3%, 97% and 99%

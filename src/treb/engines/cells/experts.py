@@ -13,12 +13,13 @@ import numpy as np
 from scipy.special import expit, logit, ndtri
 
 from treb.engines.cells import config
-from treb.engines.cells.blend import LEVELS, MEDIAN, PINBALL_LEVELS, Predictions, StackedQuantiles
+from treb.engines.cells.blend import MEDIAN, PINBALL_LEVELS, Predictions, StackedQuantiles
 from treb.engines.cells.masking import MaskedViews
 from treb.engines.cells.network import Network, Queries
 from treb.engines.cells.search import Neighbourhood
 from treb.engines.cells.tokens import Codebook, Tokens, scale_down
 from treb.engines.cells.training import TrainingData
+from treb.engines.forecast import LEVELS
 from treb.engines.protocol import Snapshot, Training
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.serialize import record_to_arrays, under_prefix

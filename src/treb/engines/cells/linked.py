@@ -17,7 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from treb.engines.cells import config
-from treb.engines.cells.blend import LEVELS, MEDIAN, Predictions
+from treb.engines.cells.blend import MEDIAN, Predictions
 from treb.engines.cells.experts import (
     NORMAL_QUANTILES,
     Context,
@@ -31,6 +31,7 @@ from treb.engines.cells.network import Network, predict_column, predict_each_cel
 from treb.engines.cells.search import NO_ROW, Neighbourhood, Neighbours, RowPredictions
 from treb.engines.cells.tokens import Codebook, RowSpace, Tokens, Vocabulary, concatenate
 from treb.engines.cells.training import AdamW, TrainingData
+from treb.engines.forecast import LEVELS
 from treb.engines.protocol import NOT_HELD_OUT, Snapshot
 from treb.engines.runtime import rand_like
 from treb.util.arrays import BoolArray, FloatArray, IntArray
