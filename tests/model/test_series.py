@@ -143,3 +143,17 @@ def test_only_the_private_file_holds_the_history():
     model = treb.Imputer(time="t", effort="quick").fit(table).model_
     assert len(model.series.history.time) == HOURS
     assert model.shareable.series.history is None
+
+
+def test_the_first_and_last_rows_of_a_later_batch_are_not_falsely_sure():
+    truth = 1000 + np.cumsum(wandering(2400, np.random.default_rng(0), 0.7)).round(1)
+    table = pd.DataFrame({"t": hours(2400), "pressure": truth})
+    imputer, scores = treb.Imputer(time="t", effort="quick").fit(table[:1400]), []
+    for start in range(1400, 2400, 100):
+        batch = table[start : start + 30].assign(
+            pressure=with_gaps(truth[start : start + 30], (0, 1), (29, 1))
+        )
+        scores.append(score(imputer.cells(batch), truth[start:]))
+    error, coverage = np.mean(scores, axis=0)
+    assert error < 1.5
+    assert coverage >= 0.75

@@ -303,7 +303,9 @@ class _ScoredCells:
 
     def loss(self, terms: FloatArray | None) -> float:
         """Return the pinball loss of the blend, or of the engine alone."""
-        above = self.engine if terms is None else _blend(self.engine, self.series, terms, slice(None))
+        above = (
+            self.engine if terms is None else _blend(self.engine, self.series, terms, LEVELS[SCORED_LEVELS])
+        )
         losses = above * ((above > 0) - LEVELS[SCORED_LEVELS])
         return float(self.weight @ losses.sum(axis=1)) + 1e-30
 
@@ -320,18 +322,24 @@ def _fit_terms(columns: Sequence[_ScoredCells], prior: FloatArray) -> FloatArray
     )
 
 
-def _blend(engine: FloatArray, series: FloatArray, terms: FloatArray, scored: IntArray | slice) -> FloatArray:
-    """Average two sets of quantiles. In each cell the narrower weighs more, as a short gap's is."""
-    engine_width, series_width = (np.ptp(each[:, scored][:, 1:-1] / 2, axis=1) for each in (engine, series))
-    floor = 0.01 * np.maximum(engine_width, series_width) + np.finfo(float).tiny
-    log_ratio = np.log(engine_width + floor) - np.log(series_width + floor)
-    weight = scipy.special.expit(terms[0] + terms[1] * log_ratio)[:, None]
-    return np.asarray(weight * series + (1 - weight) * engine)
+def _blend(engine: FloatArray, series: FloatArray, terms: FloatArray, levels: FloatArray) -> FloatArray:
+    """Average two sets of quantiles. In each cell the narrower weighs more, as a short gap's is.
+
+    If their intervals do not even meet, one is falsely sure. Then the distance between them counts as width.
+    """
+    ends = levels.searchsorted(LEVELS[SCORED_LEVELS[[1, -2]]])
+    (engine_low, engine_high), (series_low, series_high) = engine[:, ends].T / 2, series[:, ends].T / 2
+    conflict = np.maximum(engine_low - series_high, series_low - engine_high).clip(min=0)
+    widths = np.array([engine_high - engine_low, series_high - series_low]) + conflict
+    engine_log, series_log = np.log(widths + 0.01 * widths.max(axis=0) + np.finfo(float).tiny)
+    weight = scipy.special.expit(terms[0] + terms[1] * (engine_log - series_log))[:, None]
+    doubt = 2 * conflict[:, None] * np.sqrt(weight * (1 - weight)) * scipy.special.ndtri(levels)
+    return np.asarray(weight * series + (1 - weight) * engine + doubt)
 
 
 def _blended(engine: Forecast, series: FloatArray, terms: FloatArray) -> Forecast:
     own = engine.quantiles(LEVELS)
     with np.errstate(over="ignore", invalid="ignore"):
-        blend = _blend(own, series, terms, SCORED_LEVELS)
+        blend = _blend(own, series, terms, LEVELS)
     values = np.where(np.isfinite(blend).all(axis=1, keepdims=True), blend, own)
     return Forecast(np.sort(values), np.broadcast_to(LEVEL_WEIGHTS, values.shape))

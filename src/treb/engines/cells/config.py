@@ -43,6 +43,7 @@ NETWORK_COMISSING_FACTOR, EXPERT_COMISSING_FACTOR = 0.5, 0.85
 RANDOM_VIEW_SHARE, MAX_RANDOM_VIEW_RATE = 0.2, 0.8
 INPUT_MASK_RATE = 0.05  # for the columns that are only predictors
 RANDOM_GAP_SHARE = 0.15  # of training cells, which are hidden in a gap of random length
+OPEN_SIDE_SHARE = 0.04  # of training cells, which have no neighbour before them, and as many after
 MAX_GAP_ROWS = 64  # to each side of such a cell
 VISIBLE_DUPLICATES_PERIOD = 5  # one in so many sets of duplicate rows stays visible in training
 COLUMNS_PER_TARGET = 32  # a wide row is asked about several cells at once, and hardly misses them

@@ -110,7 +110,10 @@ def draw_gaps(targets: Targets, links: Links | None, blank: BoolArray, rng: np.r
     is_too_long = lengths.max(axis=0, initial=0) > config.MAX_GAP_ROWS
     is_random = (rng.random(count) < config.RANDOM_GAP_SHARE) | is_too_long
     random_lengths = (config.MAX_GAP_ROWS ** rng.random((2, count))).astype(np.int64)
-    return Targets(targets.row, targets.column, *np.where(is_random, random_lengths, lengths))
+    lengths = np.where(is_random, random_lengths, lengths)
+    if links.time is not None:  # the first and last rows of a new batch have neighbours on one side only
+        lengths[rng.random((2, count)) < config.OPEN_SIDE_SHARE] = len(blank)
+    return Targets(targets.row, targets.column, *lengths)
 
 
 @dataclass(frozen=True)
