@@ -136,6 +136,7 @@ def test_with_past_only_no_later_reading_moves_a_fill():
     fitted_rows = table[:HOURS].assign(y=with_gaps(table.y[:HOURS], (900, 30)))
     assert score(imputer.cells(fitted_rows), table.y)[0] < 1.5
     pd.testing.assert_frame_equal(imputer.cells(new), imputer.cells(changed))
+    pd.testing.assert_frame_equal(imputer.transform(new[:70]), imputer.transform(new)[:70])
 
 
 def test_only_the_private_file_holds_the_history():
@@ -157,3 +158,28 @@ def test_the_first_and_last_rows_of_a_later_batch_are_not_falsely_sure():
     error, coverage = np.mean(scores, axis=0)
     assert error < 1.5
     assert coverage >= 0.75
+
+
+def test_a_spring_is_not_carried_on_into_july():
+    rng = np.random.default_rng(0)
+    warming = np.linspace(35, 60, HOURS) + demand() - 100 + wandering(HOURS, rng)
+    imputer = treb.Imputer(time="t", effort="quick").fit(pd.DataFrame({"t": hours(), "temp": warming}))
+    cells = imputer.cells(pd.DataFrame({"t": pd.to_datetime(["2024-09-01 12:00"]), "temp": [np.nan]}))
+    assert cells.value[0] < warming.max()
+
+
+def test_no_interval_or_draw_passes_an_end_that_many_readings_share():
+    humidity = (demand() - 20 + 3 * wandering(HOURS, np.random.default_rng(2))).clip(max=97).round(1)
+    result = treb.impute(
+        pd.DataFrame({"t": np.arange(HOURS), "y": with_gaps(humidity, *GAPS)}), effort="quick"
+    )
+    assert result.model.series
+    assert result.cells().upper.max() <= 97
+    assert max(table.y.max() for table in result.draw(m=5)) <= 97
+
+
+def test_one_new_row_is_filled_however_far_ahead_it_is():
+    table = pd.DataFrame({"t": np.arange(HOURS + 600), "y": demand(HOURS + 600)})
+    imputer = treb.Imputer(time="t", effort="quick").fit(table[:HOURS])
+    for row in (HOURS, HOURS + 100, HOURS + 599):
+        assert imputer.transform(table[row : row + 1].assign(y=np.nan)).y.notna().all()

@@ -284,6 +284,9 @@ def _assess(
     if run.series:
         series, blended = run.series.fit(training, held_out, forecasts, keeps_rows)
         forecasts |= blended
+        # It follows a series' own trend and seasons, where a line would carry a spring on into July.
+        if series and not series.is_wide_panel:
+            ranges = replace(ranges, widened_only=tuple(sorted({*ranges.widened_only, *blended})))
 
     # 4. Texts reweight the forecasts. Their n-grams come from rows too.
     text: TextModel = {}

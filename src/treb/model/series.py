@@ -36,6 +36,7 @@ MIN_LONG_ROWS, LONG_EFFORT_ROWS = 50_000, 4_000  # from so many rows of series, 
 # The terms of a blend: the log odds of the series model's weight, and their rise with the log of the
 # engine's width over its own.
 PRIOR_TERMS, PRIOR_DEVIATIONS = np.array([1.0, 2.0]), np.array([0.3, 0.2])
+LATER_LOG_ODDS, LATER_WIDENING = 2.0, 1.35  # for the series model, in rows after the fitted ones
 SCORED_LEVELS = np.arange(13, 114, 10)  # indices of LEVELS, from 3% to 97%
 MAX_SCORED_CELLS = 4000
 
@@ -115,8 +116,9 @@ class SeriesPredictor:
         forecasts = self.predictor.forecast(rows, wanted)
         for column in forecasts.keys() & self.model.terms.keys():
             if self.smoother:
-                quantiles = self.smoother.quantiles(rows[wanted[:, column]], self.model.columns.index(column))
-                forecasts[column] = _blended(forecasts[column], quantiles, self.model.terms[column])
+                own = rows[wanted[:, column]]
+                quantiles = self.smoother.quantiles(own, self.model.columns.index(column))
+                forecasts[column] = self._blend(column, own, forecasts[column], quantiles)
         return forecasts
 
     def predict_masked(self, rows: IntArray, column: int) -> Forecast:
@@ -124,7 +126,7 @@ class SeriesPredictor:
         if column not in self.model.terms or not self.smoother:
             return forecast
         quantiles = self.smoother.masked_quantiles(rows, self.model.columns.index(column))
-        return _blended(forecast, quantiles, self.model.terms[column])
+        return self._blend(column, rows, forecast, quantiles)
 
     def with_data(self, values: FloatArray) -> Predictor:
         """Return the engine's own predictor, since the series are drawn before any other blank."""
@@ -134,6 +136,15 @@ class SeriesPredictor:
         """Return (copies, cells) uniform levels, which are joint along each gap and across the columns."""
         assert self.smoother
         return self.smoother.draw_levels(rows, self.model.columns.index(column), copies, rng)
+
+    def _blend(self, column: int, rows: IntArray, engine: Forecast, series: FloatArray) -> Forecast:
+        """Blend as on the held-out cells, none of which lay after the fitted times, where more can change."""
+        terms, history = np.tile(self.model.terms[column][:, None], len(rows)), self.model.history
+        if history and self.links and self.links.time is not None:
+            is_later, median = self.links.time[rows] > history.time[-1], series[:, [len(LEVELS) // 2]]
+            terms[0] += LATER_LOG_ODDS * is_later
+            series = np.where(is_later[:, None], median + LATER_WIDENING * (series - median), series)
+        return _blended(engine, series, terms)
 
 
 def with_series(
@@ -299,7 +310,9 @@ class _ScoredCells:
         return cls(engine, series, weight[used] / np.maximum(1, miss / (np.quantile(miss, 0.9) + 1e-300)))
 
     def may_gain(self, terms: FloatArray) -> bool:
-        return bool(self.loss(terms) < (1 - MIN_GAIN + 2 / self.weight.sum()) * self.loss(None))
+        """A tie is enough if the series model has a fair weight, since only it draws a gap as one path."""
+        needed = MIN_GAIN if terms[0] < 0 else -MIN_GAIN
+        return bool(self.loss(terms) < (1 - needed + 2 / self.weight.sum()) * self.loss(None))
 
     def loss(self, terms: FloatArray | None) -> float:
         """Return the pinball loss of the blend, or of the engine alone."""

@@ -14,7 +14,7 @@ import numpy as np
 import scipy
 
 from treb.series.cycles import column_means, find_periods, interpolate, phase_totals, profile
-from treb.series.grid import Grid
+from treb.series.grid import MIN_TIMES, Grid
 from treb.series.posterior import Equations, posterior
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
@@ -37,6 +37,7 @@ POOLED_PSEUDO_COUNT = 40  # the number of times at which a group's own fit count
 DEGREES_OF_FREEDOM = 4  # of the errors, so that a spike or a break in level hardly moves the coefficients
 MAX_STEP = 5.0  # in usual steps, for the same reason
 MIN_OBSERVED = 3  # cells, for a series to be forecast
+MIN_CELLS_AT_BOUND, MIN_SHARE_AT_BOUND = 5, 0.003
 VOLATILITY_WINDOW = 60  # times
 PHASE_PSEUDO_COUNT, WINDOW_PSEUDO_SHARE = 15, 0.2  # which shrink a phase's volatility, and a window's
 
@@ -95,6 +96,7 @@ class Autoregression:
     averages: FloatArray  # (series, averaged measures): the weights that give each measure's average series
     group: IntArray  # of the series, and then -1 for each average
     limits: FloatArray  # (2, series): the range of each, or NaN for a series with too few cells
+    bounds: FloatArray  # (2, measures): an end that many cells share, as 100% does, or else infinite
     season: FloatArray  # the sum of the average cycles
     equations: list[Equations]  # forwards, and then backwards unless only the past may be used
 
@@ -107,6 +109,9 @@ class Autoregression:
         averages = (measure[:, None] == averaged) / (group.max() + 1)
         measure, group = np.r_[measure, averaged], np.r_[group, np.full(len(averaged), -1)]
         z = _with_averages(transform.forward(values), averages)
+        if past_only:  # how many later rows there are must not move the fit either
+            z = z[: max(MIN_TIMES, len(z) - np.isnan(z).all(axis=1)[::-1].argmin())]
+        in_break = grid.in_break[: len(z)]
         blank, rng = np.isnan(z), np.random.default_rng(0)
 
         # Among many groups their averages show the cycles best, and soonest.
@@ -123,17 +128,21 @@ class Autoregression:
         ]
 
         for sweep in range(SWEEPS if blank.size < MAX_FITTED_CELLS else 1):
-            if sweep and (unknown := blank & ~grid.in_break[:, None]).any():
+            if sweep and (unknown := blank & ~in_break[:, None]).any():
                 blanks = posterior(equations, np.where(unknown, np.nan, filled - season), group)
                 filled[unknown] = season[unknown] + blanks.mean() + blanks.noise(1, rng)[:, 0]
                 season = _average_cycles(filled, periods, is_known)
             equations = [_refit(each, filled - season, blank, measure, periods) for each in equations]
-            for each in equations:  # no equation holds in a break, or reaches into one from nearby
-                each.volatility[grid.in_break | np.roll(grid.in_break, each.lag[1] * SHORT_LAGS[-1])] = np.inf
+            equations = [_on_grid(each, in_break, periods) for each in equations]
+        equations = [_on_grid(each, grid.in_break, periods) for each in equations]
+        season = _average_cycles(filled, periods, is_known, len(values)) if len(z) < len(values) else season
         limits = np.where(
             (~blank).sum(axis=0) >= MIN_OBSERVED, [np.fmin.reduce(z), np.fmax.reduce(z)], np.nan
         )
-        return cls(grid, transform, averages, group, limits, season, equations)
+        bounds = np.column_stack(
+            [_crowded_ends(values[:, grid.measure == each]) for each in np.unique(grid.measure)]
+        )
+        return cls(grid, transform, averages, group, limits, bounds, season, equations)
 
     def residuals(self, cells: FloatArray) -> FloatArray:
         """Return what the equations are about: the transformed series and averages, less their cycles.
@@ -146,6 +155,13 @@ class Autoregression:
         return z
 
 
+def _crowded_ends(values: FloatArray) -> FloatArray:
+    ends = np.array([np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)])
+    counts = np.array([(values == end).sum() for end in ends])
+    is_crowded = counts >= max(MIN_CELLS_AT_BOUND, MIN_SHARE_AT_BOUND * (~np.isnan(values)).sum())
+    return np.where(is_crowded, ends, [-np.inf, np.inf])
+
+
 def _with_averages(z: FloatArray, averages: FloatArray) -> FloatArray:
     """Append each measure's average series. It is blank where most of the usual groups are."""
     if not averages.size:
@@ -156,11 +172,23 @@ def _with_averages(z: FloatArray, averages: FloatArray) -> FloatArray:
     return np.hstack([z, np.where(is_known, average - average.mean(axis=0), np.nan)])
 
 
-def _average_cycles(filled: FloatArray, periods: tuple[int, ...], is_known: BoolArray) -> FloatArray:
-    season = np.zeros_like(filled)
+def _average_cycles(
+    filled: FloatArray, periods: tuple[int, ...], is_known: BoolArray, times: int = 0
+) -> FloatArray:
+    """Return the sum of the average cycles, which may go on for more `times` than are filled."""
+    season = np.zeros((times or len(filled), filled.shape[1]))
     for period in periods:
-        season += profile(filled - season, period, is_known)[np.arange(len(filled)) % period]
+        season += profile(filled - season[: len(filled)], period, is_known)[np.arange(len(season)) % period]
     return season
+
+
+def _on_grid(equations: Equations, in_break: BoolArray, periods: tuple[int, ...]) -> Equations:
+    """Repeat the last cycle's volatility to the end of the grid. No equation holds in or beside a break."""
+    known, cycle = len(equations.volatility), max(periods[:2], default=1)
+    later = known - cycle + np.arange(len(in_break) - known) % cycle
+    volatility = equations.volatility[np.r_[np.arange(known), later]]
+    volatility[in_break | np.roll(in_break, equations.lag[1] * SHORT_LAGS[-1])] = np.inf
+    return replace(equations, volatility=volatility)
 
 
 def _choose_terms(

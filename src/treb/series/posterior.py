@@ -18,7 +18,7 @@ MAX_ITERATIONS = 60
 MEAN_TOLERANCE, NOISE_TOLERANCE = 1e-3, 3e-2  # the error that may remain, in standard deviations
 # The variances are measured on draws, of which a large system gets fewer.
 MIN_DRAWS, MAX_DRAWS, DRAWS_TIMES_ENTRIES = 24, 192, 4e7
-LONG_GAP_POWER = 1.07  # of a variance, over what it would be if no other cell were blank
+LONG_GAP_POWER = 1.1  # of a variance, over what it would be if no other cell were blank
 UNREACHED_SPREAD = 5.0  # in usual steps, of a blank that has too few earlier times for an equation
 JITTER = 1e-9  # added to the precision, for a blank that no equation reaches
 
@@ -82,6 +82,11 @@ def stack_equations(
     return scipy.sparse.vstack(matrices, "csr"), np.concatenate(targets)
 
 
+def _widened(variance: FloatArray, if_alone: FloatArray) -> FloatArray:
+    """Return deviations. Far from any reading, the errors of the coefficients and the cycles add up too."""
+    return np.asarray(np.sqrt((variance / if_alone) ** LONG_GAP_POWER * if_alone))
+
+
 class Filtered:
     """Each blank follows from its own equation, given the cells and the blanks before it."""
 
@@ -92,7 +97,7 @@ class Filtered:
         self.is_reached = (time >= first) & np.isfinite(equations.volatility[blank])
         own = matrix[line].multiply(self.is_reached[:, None])
         matrix = own + scipy.sparse.diags_array(~self.is_reached / UNREACHED_SPREAD)  # which is triangular
-        self.target = target[line] * self.is_reached
+        self.target, self._diagonal = target[line] * self.is_reached, matrix.diagonal()
         # Without supernodes, not even the rounding of an earlier blank depends on the later ones.
         self._solve = scipy.sparse.linalg.splu(matrix.tocsc(), "NATURAL", 0, relax=1, panel_size=1).solve
 
@@ -104,7 +109,7 @@ class Filtered:
 
     def deviation(self) -> FloatArray:
         squares = np.square(self.noise(MAX_DRAWS // 2, np.random.default_rng(0))).mean(axis=1)
-        return np.where(self.is_reached, np.sqrt(squares), np.nan)
+        return np.where(self.is_reached, _widened(squares, self._diagonal**-2), np.nan)
 
 
 class Smoothed:
@@ -139,8 +144,7 @@ class Smoothed:
         for _ in range(batches):
             noise = self.noise(MIN_DRAWS, rng)
             squares += np.square(noise - self.precision @ noise / diagonal[:, None]).mean(axis=1) / batches
-        # Far from any reading, the errors of the coefficients and of the cycles add up too.
-        return np.asarray(np.sqrt((1 + squares * diagonal) ** LONG_GAP_POWER / diagonal))
+        return _widened(1 / diagonal + squares, 1 / diagonal)
 
     def _solve(self, targets: FloatArray, tolerance: float) -> FloatArray:
         """Solve by preconditioned conjugate gradients."""

@@ -112,4 +112,5 @@ class Smoother:
         shape = scipy.special.stdtrit(freedom, LEVELS) * np.sqrt((freedom - 2) / freedom)
         with np.errstate(over="ignore"):
             values = self.model.transform.backward(centre[:, None] + spread[:, None] * shape, series)
+        values = values.clip(*self.model.bounds[:, self.model.grid.measure[series], None])
         return np.where(np.isfinite(values).all(axis=1, keepdims=True), values, np.nan)
