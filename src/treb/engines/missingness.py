@@ -84,7 +84,7 @@ def choose_held_out(
 
         # Then take the rest, in runs if the rows have a time or if the blanks come in long runs.
         order = links if links and links.time is not None else saved_order(len(blank))
-        has_long_gaps = _has_long_gaps(inner_blank, order)
+        has_long_gaps = comes_in_runs(inner_blank, order)
         run_order = order if has_long_gaps or order is links else None
         codes = duplicates.get(column) if duplicates else None
         rows, sets = _choose_inside(~is_blank & ~is_end, inner_blank, count, members, run_order, codes, rng)
@@ -212,7 +212,7 @@ def _gap_lengths(blank: BoolArray, order: Links) -> IntArray:
     return np.asarray((last - first + 1)[blank & (order.position == first)])
 
 
-def _has_long_gaps(blank: BoolArray, order: Links) -> bool:
+def comes_in_runs(blank: BoolArray, order: Links) -> bool:
     """Return whether a blank is followed by another far more often than chance would have it."""
     blanks, rate = int(blank.sum()), float(blank.mean())
     followed = blanks - len(_gap_lengths(blank, order)) if blanks else 0

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from treb.engines.links import Links
-from treb.engines.missingness import _has_long_gaps, blanks_at_ends, saved_order
+from treb.engines.missingness import comes_in_runs, blanks_at_ends, saved_order
 from treb.model.blanks import Blanks, plan_blanks
 from treb.model.fitting import fit
 from treb.rules.parsing import Origin
@@ -79,7 +79,7 @@ def _has_gathered_blanks(blanks: Blanks, rows: IntArray) -> bool:
         blanks.links and Links(blanks.links.group[rows], np.arange(len(rows), dtype=float)),
     )
     columns = (blank for blank in np.isnan(blanks.values[rows]).T if blank.any())
-    return any(_has_long_gaps(blank, order) or blanks_at_ends(blank, groups).any() for blank in columns)
+    return any(comes_in_runs(blank, order) or blanks_at_ends(blank, groups).any() for blank in columns)
 
 
 def _without_columns(schema: Schema, names: list[Hashable]) -> Schema:
