@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from treb.engines.links import Links
-from treb.engines.missingness import comes_in_runs, blanks_at_ends, saved_order
+from treb.engines.missingness import blanks_at_ends, comes_in_runs, saved_order
 from treb.model.blanks import Blanks, plan_blanks
 from treb.model.fitting import fit
 from treb.rules.parsing import Origin
