@@ -15,6 +15,7 @@ Label = str | bool | int | float
 EPOCH = datetime(1970, 1, 1)
 MICROSECOND = timedelta(microseconds=1)
 DAY = timedelta(days=1) // MICROSECOND
+DASH = re.compile(r"(?<=\d)(\s+[-\u2010-\u2014]\s+|[\s_]+)(?=\d)|[\u2010-\u2014\u2212]")  # or its stand-ins
 # Spaces and punctuation. The group holds those between two digits.
 SEPARATORS = re.compile(
     r"(?<=\d)(\W+)(?=\d)|[\s_,;:/'\u2019\"()]|\.(?!\d)|(?<=.)-(?=\s*[^\W\d])|(?<=[^\W\d])-(?=\d)"
@@ -89,12 +90,13 @@ def loose_label(value: object) -> str:
     """Return what two spellings of a label share, whatever their case, accents, spaces and punctuation.
 
     Signs that may be the information stay, as in 1-2, 1.5, -1, A- and C#. So does the case of Aa and aa.
+    Between two digits, a space or an underscore is a hyphen.
 
     >>> loose_label("Retriever, Labrador") == loose_label("retriever-labrador"), loose_label("1.0")
     (True, '1')
     """
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", label_text(value))).strip()
-    text = SEPARATORS.sub(lambda match: match[1] or "", text.removesuffix(".0"))
+    text = SEPARATORS.sub(lambda match: match[1] or "", DASH.sub("-", text).removesuffix(".0"))
     is_genotype = len(text) == 2 and text[0].casefold() == text[1].casefold()
     return text if is_genotype else text.casefold()
 
