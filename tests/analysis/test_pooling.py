@@ -121,6 +121,25 @@ def test_a_mixed_models_variance_is_named_as_the_ratio_that_it_is(table):
     assert pooled.estimate[2] == pytest.approx(fit.cov_re.iloc[0, 0] / fit.scale)
 
 
+@pytest.mark.filterwarnings("ignore::statsmodels.tools.sm_exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("random", "complete_df"),  # of the intercept, size, x and a variance; nlme gives 8 and 79 for size and x
+    [
+        ({}, [8, 8, 79, 8]),
+        ({"re_formula": "~x"}, [7, 7, 7, 7]),
+        ({"vc_formula": {"class": "0 + C(k)"}}, [8, 8, 79, 8]),
+    ],
+)
+def test_a_mixed_models_group_level_terms_count_the_groups(table, random, complete_df):
+    school = np.arange(90) // 9
+    table = table.assign(y=table.y + table.k + school % 3 * (2 + table.x), size=np.sqrt(school))
+    fits = [smf.mixedlm("y ~ size + x", table, groups=school, **random).fit()] * 2
+    expected = [(df + 1) / (df + 3) * df for df in complete_df]
+    assert treb.pool(fits).df[:4].tolist() == pytest.approx(expected)
+    assert treb.pool_test(fits, ["size", "x"]).df2[0] == pytest.approx(expected[1])
+    assert treb.pool(fits, df=9).df[2] == pytest.approx(10 / 12 * 9)
+
+
 @pytest.mark.parametrize("failed", [np.nan, np.inf])
 def test_a_term_that_one_table_could_not_estimate_is_pointed_out(failed):
     with pytest.warns(treb.TrebWarning, match="for 'b', so"):

@@ -5,6 +5,7 @@ The second half of the file reads the estimates out of statsmodels' results.
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from numbers import Real
 from typing import Any
 
@@ -80,7 +81,7 @@ def pool(
             f"Predictions do not record clusters, so {analyses[0].df:,.0f} residual degrees of freedom were "
             "used. For a GEE or clustered errors, set `df` to the number of clusters less one."
         )
-    df = _complete_df(df, analyses)
+    complete_df = np.array([_complete_df(df, analyses, term) for term in terms])
     points = _to_matrix([analysis.values for analysis in analyses], terms)
     within = _to_matrix([analysis.variances for analysis in analyses], terms)
     if (within < 0).any():
@@ -91,7 +92,7 @@ def pool(
             f"Some table has no finite estimate or variance for {list_quoted(failed)}, so the result is NaN."
         )
     points[:, ~finite] = within[:, ~finite] = np.nan
-    pooled = rubins_rules(points, within, df, level, nulls)
+    pooled = rubins_rules(points, within, complete_df, level, nulls)
     if exponentiate:
         with np.errstate(over="ignore"):
             pooled |= {name: np.exp(pooled[name]) for name in ("estimate", "lower", "upper")}
@@ -143,7 +144,7 @@ def pool_test(fits: Iterable[Any], terms: Any, *, df: float | None = None) -> An
     between = np.atleast_2d(np.cov(points - points[0], rowvar=False))
     increase = float((1 + 1 / m) * np.trace(np.linalg.solve(within, between)) / k)
     statistic = estimate @ np.linalg.solve(within, estimate) / k / (1 + increase)
-    df2 = _denominator_df(increase, k, m, _complete_df(df, analyses))
+    df2 = _denominator_df(increase, k, m, min(_complete_df(df, analyses, name) for name in tested))
     test = {"statistic": statistic, "df1": k, "df2": df2, "p_value": stats.f.sf(statistic, k, df2)}
     return result_table({name: np.array([value]) for name, value in test.items()}, "pandas")
 
@@ -151,7 +152,7 @@ def pool_test(fits: Iterable[Any], terms: Any, *, df: float | None = None) -> An
 def rubins_rules(
     estimates: FloatArray,
     variances: FloatArray,
-    complete_df: float = MAX_DF,
+    complete_df: FloatArray | float = MAX_DF,
     level: float = 0.95,
     nulls: FloatArray | float = 0,
 ) -> dict[str, FloatArray]:
@@ -180,13 +181,13 @@ def rubins_rules(
     }
 
 
-def _small_sample_df(complete_df: float) -> float:
+def _small_sample_df(complete_df: Any) -> Any:
     return (complete_df + 1) / (complete_df + 3) * complete_df
 
 
 def _denominator_df(increase: float, k: int, m: int, complete_df: float) -> float:
     """Return Reiter's (2007) df for k terms, m tables and a mean relative `increase` in variance."""
-    t, v, share = k * (m - 1), _small_sample_df(complete_df), increase / (1 + increase)
+    t, v, share = k * (m - 1), float(_small_sample_df(complete_df)), increase / (1 + increase)
     if t <= 4:
         large_sample = 2 * share**2 / (t * (1 + 1 / k))  # Li, Raghunathan and Rubin's, as a reciprocal
     else:
@@ -207,13 +208,13 @@ def _denominator_df(increase: float, k: int, m: int, complete_df: float) -> floa
     return 1 / (large_sample + 1 / (v * (1 - share)))
 
 
-def _complete_df(stated: float | None, analyses: list["Estimates"]) -> float:
+def _complete_df(stated: float | None, analyses: list["Estimates"], term: Hashable) -> float:
     if stated is None and any(analysis.df is None for analysis in analyses):
         raise TrebError(
             "These results do not hold their model's degrees of freedom, so set `df`: the number of clusters "
-            "less one for a GEE or clustered errors, and otherwise the model's `df_resid`."
+            "less one for a mixed model, a GEE or clustered errors, and otherwise the model's `df_resid`."
         )
-    df = min(analysis.df or 0 for analysis in analyses) if stated is None else stated
+    df = min(each.df_by_term.get(term, each.df or 0) for each in analyses) if stated is None else stated
     if not (isinstance(df, Real) and float(df) > 0):
         raise TrebError(f"The residual degrees of freedom must be positive, not {df!r}.")
     return min(float(df), MAX_DF)
@@ -253,14 +254,18 @@ class Estimates:
     df: float | None = np.inf  # residual; None if the result does not hold them
     is_prediction: bool = False  # whose df are those of the rows, even in a clustered model
     nulls: Mapping[Hashable, float] = field(default_factory=dict)  # what a contrast is tested against
+    df_by_term: Mapping[Hashable, float] = field(default_factory=dict)  # in place of `df`, in a mixed model
 
 
 def _read_result(result: Any) -> Estimates:
     """Read a fitted statsmodels model, or its marginal effects, predictions or contrasts."""
     if hasattr(result, "params") and hasattr(result, "bse"):
-        return _with_std_errors(_coefficient_names(result), result.params, result.bse, _residual_df(result))
+        names = _coefficient_names(result)
+        estimates = _with_std_errors(names, result.params, result.bse, _residual_df(result))
+        is_mixed = hasattr(result, "k_fe")
+        return replace(estimates, df_by_term=_between_within_df(result.model, names) if is_mixed else {})
     if hasattr(result, "margeff"):
-        names = map(_flat_name, result.summary_frame().index)
+        names = list(map(_flat_name, result.summary_frame().index))
         return _with_std_errors(names, result.margeff, result.margeff_se, _residual_df(result.results))
     if hasattr(result, "contrast_labels"):
         # Pairwise contrasts keep no degrees of freedom, but their p-values imply them.
@@ -318,6 +323,21 @@ def _residual_df(fit: Any) -> float:
             return max(len(np.unique(groups)) - 1.0, 1)
         return max(float(np.sum(fit.model.status)) - np.size(fit.params), 1)
     return float(getattr(fit, "df_resid_inference", None) or getattr(fit, "df_resid", None) or np.inf)
+
+
+def _between_within_df(model: Any, names: Sequence[Hashable]) -> ByTerm:
+    """Return the df of a mixed model's terms. Those that random effects could absorb count groups, not rows.
+
+    They are the terms that are constant within groups, those with random slopes, and the variances.
+    """
+    unexplained = np.zeros(model.k_fe)
+    for group, fixed in enumerate(model.exog_li):
+        random = np.c_[np.ones(len(fixed)), model.exog_re_li[group] if model.k_re else fixed[:, :0]]
+        unexplained += np.square(fixed - random @ np.linalg.lstsq(random, fixed)[0]).sum(axis=0)
+    is_within = unexplained > 1e-20 * np.square(model.exog).sum(axis=0)
+    between, within = model.n_groups - (~is_within).sum(), model.nobs - model.n_groups - is_within.sum()
+    varying = set(compress(names, is_within))
+    return {name: float(max(within if name in varying else between, 1)) for name in names}
 
 
 def _factors(term: str) -> set[str]:
