@@ -118,6 +118,21 @@ def test_labels_that_seldom_repeat_are_filled_only_where_the_title_names_one():
     assert simple_imputer().fit(holed.drop(columns="title")).columns_.kind[0] == "identifier"
 
 
+@pytest.mark.parametrize("brands", [5, 40])
+@pytest.mark.parametrize("is_spelled", [True, False])
+def test_a_title_of_an_unseen_label_makes_its_fill_unsure_whatever_the_row_says(brands, is_spelled):
+    table = catalogue(600, brands)
+    code = pd.factorize(table.brand)[0]
+    table["price"] += 50 * code.clip(1)  # the unseen brand costs what another does
+    if not is_spelled:
+        table["brand"] = made_up_words(brands, np.random.default_rng(1))[code]
+    holed = table.assign(brand=table.brand.mask((code == 0) | (table.index < 60)))
+    cells = treb.impute(holed, effort="quick").cells()
+    is_unseen = code[cells.row] == 0
+    assert cells.probability[is_unseen].max() < 0.5
+    assert cells.probability[~is_unseen].mean() > 0.95
+
+
 def test_the_spelling_of_very_many_labels_informs_even_for_a_new_one():
     table = jobs(200)[["title", "pay"]]
     imputer = simple_imputer(columns={"title": "category"}).fit(table)

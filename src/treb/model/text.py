@@ -7,8 +7,10 @@ The engine never sees a text. For each text column and each column to fill:
    as a whole. That is the text's *log likelihood ratio*. A text that predicts nothing is dropped here.
 3. The engine's forecast is multiplied by a power of that ratio. The power is fitted on the held-out cells,
    since the rest of the row may already say what the text does.
+4. A text that points to no label, where texts usually do, hints at a label that was never seen. The chance of
+   that is spread evenly over the known labels, so that none of them looks sure.
 
-So a forecast keeps its values and changes only their weights, and a row without the text is left as it was.
+So a forecast keeps its values and changes only their weights.
 """
 
 import re
@@ -19,7 +21,7 @@ from typing import Any, Self
 import numpy as np
 import scipy
 from numpy.typing import NDArray
-from scipy.special import logsumexp, ndtri, softmax
+from scipy.special import expit, logsumexp, ndtri, softmax
 
 from treb.engines.forecast import TINY, Forecast
 from treb.engines.missingness import ValidationCells
@@ -108,13 +110,17 @@ class Regression:
     weights: NDArray[np.float32]  # (n-grams, outputs)
     intercept: FloatArray  # (outputs,)
     coefficients: FloatArray = field(default_factory=lambda: np.zeros(0))  # of `terms`
+    unseen_coefficients: FloatArray = field(default_factory=lambda: np.zeros(0))  # of `_best_match`
 
     def base_rates(self, cells: int) -> Forecast:
         """Return the forecast of so many cells of which nothing is known."""
         return Forecast.of(self.values[None], self.counts[None].astype(float))[np.zeros(cells, int)]
 
-    def terms(self, column: Column, text: Cells, rows: IntArray, atoms: FloatArray) -> FloatArray:
+    def terms(
+        self, column: Column, cells: Mapping[Hashable, Cells], rows: IntArray, atoms: FloatArray
+    ) -> FloatArray:
         """Return (rows, atoms, terms), in which the log likelihood ratio of each atom is linear."""
+        text = cells[self.vocabulary.column]
         tfidf = self.vocabulary.tfidf(_texts(text, rows))
         predicted = tfidf @ self.weights + self.intercept
         if column.variable.labels:
@@ -130,10 +136,10 @@ class Regression:
             terms = [score, score**2, score * predicted, np.abs(score - predicted)]
         return np.where(text.index[rows, None, None] == BLANK, 0, np.stack(terms, axis=2))
 
-    def log_ratios(
-        self, column: Column, cells: Mapping[Hashable, Cells], rows: IntArray, atoms: FloatArray
-    ) -> FloatArray:
-        return self.terms(column, cells[self.vocabulary.column], rows, atoms) @ self.coefficients
+
+def _best_match(terms: FloatArray) -> FloatArray:
+    """Return for each row whether it has a text, its highest prediction, and the most that it spells."""
+    return np.column_stack([terms.any(axis=(1, 2)), terms[..., :2].max(axis=1)])
 
 
 # For each column, the regressions that inform it. Their n-grams come from rows, so they are never shared.
@@ -151,8 +157,15 @@ def weight_by_text(
     parts = []
     for chunk in _chunks(column, len(rows)):
         part = _with_all_labels(column, forecast[chunk])
-        ratios = sum(each.log_ratios(column, cells, rows[chunk], part.values) for each in regressions)
-        values, weights = part.values, softmax(np.log(part.weights + TINY) + ratios, axis=1)
+        read = [(each, each.terms(column, cells, rows[chunk], part.values)) for each in regressions]
+        ratios, unseen = sum(terms @ each.coefficients for each, terms in read), np.zeros((len(part), 1))
+        if column.variable.labels:
+            counts = regressions[0].counts
+            prior = np.log(((counts == 1).sum() + 1) / counts.sum())  # as Good and Turing estimate it
+            log_odds = prior + sum(_best_match(terms) @ each.unseen_coefficients for each, terms in read)
+            unseen = expit(log_odds)[:, None] * (1 - LABEL_FLOOR)  # the labels keep their order
+        values, weights = part.values, softmax(np.log(part.weights + TINY) + (1 - unseen) * ratios, axis=1)
+        weights = (1 - unseen) * weights + unseen / weights.shape[1]
         if column.variable.labels > MAX_LABELS_KEPT:
             values = weights.argpartition(-MAX_LABELS_KEPT, axis=1)[:, -MAX_LABELS_KEPT:]
             weights = np.take_along_axis(weights, values, axis=1)
@@ -284,12 +297,28 @@ def _fit_regressions(
     # 2. Turn the predictions into likelihood ratios, on cells that each regression has not seen.
     tested = fold[_chunks(column, len(rows))[0]]
     base_rates = regressions[-1].base_rates(len(tested))
-    terms = [
-        regressions[k].terms(column, sample.cells, rows[at], np.c_[base_rates.values[at], truth[at]])
-        for k, at in _cells_by_fold(tested)
-    ]
-    coefficients, gain = _fit_log_linear(np.vstack(terms), base_rates.weights, prior=0, precision=0.01)
-    return [replace(each, coefficients=coefficients) for each in regressions] if gain > MIN_EVIDENCE else []
+    texts, asked = {sample.vocabulary.column: sample.cells}, np.c_[base_rates.values, truth[: len(tested)]]
+    terms = np.vstack(
+        [regressions[k].terms(column, texts, rows[at], asked[at]) for k, at in _cells_by_fold(tested)]
+    )
+    coefficients, gain = _fit_log_linear(terms, base_rates.weights, prior=0, precision=0.01)
+    if gain <= MIN_EVIDENCE:
+        return []
+    unseen = _fit_unseen(terms, truth[tested.argsort(kind="stable")]) if labels else np.zeros(0)
+    return [replace(each, coefficients=coefficients, unseen_coefficients=unseen) for each in regressions]
+
+
+def _fit_unseen(terms: FloatArray, truth: FloatArray) -> FloatArray:
+    """Fit a logistic regression that tells a text's best match from its best match among the wrong labels.
+
+    The second is how the text would look if its own label had never been seen.
+    """
+    was_seen = terms[:, -1, 2] > 0  # the log of the true label's count
+    terms, is_wrong = terms[was_seen, :-1], np.arange(terms.shape[1] - 1) != truth[was_seen, None]
+    silent = [1 / terms.shape[1], 0, 0]  # the terms of a text that favours no label
+    seen, unseen = _best_match(terms), _best_match(np.where(is_wrong[..., None], terms, silent))
+    outcomes = np.r_[np.stack([0 * seen, seen, 0 * seen], 1), np.stack([0 * unseen, unseen, unseen], 1)]
+    return _fit_log_linear(outcomes, np.full((len(outcomes), 2), 1 / 2), prior=0, precision=1e-4)[0]
 
 
 def _scores(numbers: FloatArray, counts: IntArray) -> FloatArray:
@@ -313,7 +342,9 @@ def _fit_powers(
     for k, at in _cells_by_fold(fold[_chunks(column, len(fold))[0]]):
         part = _with_all_labels(column, forecast[at])
         atoms = np.c_[part.values, truth[at].clip(part.values[:, 0], part.values[:, -1])]
-        ratios.append(np.stack([fit[k].log_ratios(column, texts, at, atoms) for fit in fits], axis=2))
+        ratios.append(
+            np.dstack([fit[k].terms(column, texts, at, atoms) @ fit[k].coefficients for fit in fits])
+        )
         weights.append(part.weights)
     powers = _fit_log_linear(np.vstack(ratios), np.vstack(weights), PRIOR_POWER, POWER_PRECISION)[0].clip(0)
 
