@@ -350,3 +350,50 @@ def test_columns_that_are_merely_often_equal_are_no_copies():
     paid = np.where(rng.random(2000) < 0.95, billed, rng.gamma(3, 40, 2000).round(2))
     table = pd.DataFrame({"billed": billed, "paid": paid, "shop": rng.integers(60, size=2000)})
     assert not [text for text in found(table) if " if " in text]
+
+
+def hours(start, end):
+    time = pd.date_range(start, end, freq="5h")
+    noise = np.random.default_rng(0).normal(size=len(time)).round(2)
+    return pd.DataFrame({"at": time, "month": time.month, "day": time.day, "hour": time.hour, "noise": noise})
+
+
+@pytest.mark.parametrize("start", ["2013-05-01", "2013-06-01"])
+def test_a_fitted_equation_fills_no_row_beyond_the_values_that_it_held_at(start, tmp_path, recwarn):
+    table = hours(start, "2013-06-30").drop(columns=["month"] if start == "2013-06-01" else [])
+    treb.Imputer(effort="quick", donors=False).fit(table).save(tmp_path / "model.treb")
+    imputer = treb.load(tmp_path / "model.treb")
+    inside = table[40:100].reset_index(drop=True)
+    cells = deduced(imputer, inside.assign(day=np.nan), inside)
+    assert len(cells) == len(inside)
+    assert (cells.value == cells.truth).all()
+    later = hours("2013-10-01", "2013-10-30")[table.columns]
+    cells = quietly(imputer.cells, later.assign(day=np.nan))
+    assert not cells.reason.astype(str).str.contains("follows").any()
+    assert (cells.lower < cells.upper).mean() > 0.9
+
+
+def test_a_blank_may_take_a_new_number_that_its_neighbours_show(recwarn):
+    imputer = treb.Imputer(effort="quick", time="at").fit(hours("2013-05-01", "2013-07-03"))
+    later = hours("2013-10-01", "2013-10-30")
+    cells = imputer.cells(later.assign(month=later.month.mask(later.index == 50)))
+    assert cells.value.tolist() == [10]
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_identity"),
+    [
+        ("a + b + on", True),
+        ("a * n", True),
+        ("1.8 * a + 32", True),
+        ("60 * n + a", True),
+        ("a + 30 * on", False),
+        ("2.5 * a + 3 * n + 17", False),
+    ],
+)
+def test_only_an_identity_fills_rows_far_from_the_fitted_ones(formula, is_identity):
+    imputer = simple_imputer().fit(base().eval(f"y = {formula}"))
+    assert len(deduced(imputer, base().assign(y=np.nan), base().eval(f"y = {formula}"))) == ROWS
+    far = base(20).assign(n=lambda table: table.n + 60, on=2).eval(f"y = {formula}")
+    cells = deduced(imputer, far.assign(y=np.nan), far)
+    assert cells.value.tolist() == pytest.approx(far.y.tolist() if is_identity else [])

@@ -49,6 +49,7 @@ MAX_CHANCE_IF_ROUNDED = 0.15  # the share of shuffled rows in which such a rule 
 MAX_COARSENESS = 0.05  # the share in which a column may take a wrong value, if a coefficient is not round
 MIN_ROWS_PER_PARAMETER = 50  # if more than one column is rounded
 MAX_POWER_RATIO = 50  # no real formula has powers so unlike, but a fit among smooth series does
+MAX_UNTESTED_VALUES = 3  # a coefficient fits a column of so few values, whatever its others would need
 
 # Limits on the work.
 MAX_TEST_ROWS = 50_000
@@ -255,7 +256,28 @@ class _EquationTester:
         if form is Form.PRODUCT:  # a power such as 0.6 was fitted, though it has one digit
             parameters = max(parameters, sum(power % 0.5 > 0 for power in coefficients[:-1]))
         rules = (self.test_rule(text, parameters) for text in self._write_rules(terms, coefficients, form))
-        return next(filter(None, rules), None)
+        rule = next(filter(None, rules), None)
+        return rule and self._within_tested_ranges(rule, terms, coefficients, form)
+
+    def _within_tested_ranges(
+        self, rule: Rule, terms: list[Term], coefficients: list[float], form: Form
+    ) -> Rule:
+        """Limit a fitted equation to the values at which it held. An identity holds for any values."""
+        (relation,), (*weights, constant) = rule.relations, coefficients
+        holds = relation.testable_rows(self.values) & ~relation.violated(self.values)
+        is_sum_or_mean = len(set(np.abs(weights))) == 1 and (len(weights) > 1 or abs(weights[0]) == 1)
+        if form is Form.PRODUCT:
+            is_fitted = any(power % 0.5 for power in weights)
+        else:
+            # Unless its dates cancel out, the constant is a date, such as the start of the only month seen.
+            dates = sum(w for term, w in zip(terms, [-1, *weights], strict=True) if term.unit == DAY)
+            is_fitted = bool(constant and (dates or (len(weights) > 1 and not is_sum_or_mean)))
+        ranges = {}
+        for term in terms:
+            values = np.unique(self.values[term.name][holds])
+            if is_fitted or (form is Form.SUM and not is_sum_or_mean and len(values) <= MAX_UNTESTED_VALUES):
+                ranges[term.name] = float(values[0]), float(values[-1])
+        return replace(rule, relations=(replace(relation, ranges=ranges),))
 
     def _complexity(self, rule: Rule) -> tuple[Any, ...]:
         """Rank the versions of a relation. A rounded or later column was likely derived from the rest."""

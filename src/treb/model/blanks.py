@@ -24,7 +24,7 @@ from treb.rules.rulebook import Rulebook
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.domain import Domain, OpenDomain
-from treb.table.encoding import engine_inputs, fill_domain
+from treb.table.encoding import encode_column, engine_inputs, fill_domain
 from treb.table.keys import POSITION_IN_RUN, RUN, group_sources, row_links
 from treb.table.kinds import exclude_unless_requested
 from treb.table.reasons import ExplainedRows, Explanation, Reason
@@ -34,9 +34,13 @@ from treb.table.typed import TypedTable, check_time_is_known
 from treb.uncertainty.censoring import CensoredCells
 from treb.uncertainty.extrapolation import ExtrapolatedCells
 from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.util.statistics import failure_risk
 
 EMPTY_ROW = Explanation(Reason.EMPTY_ROW, "nothing else is known of its row")
 LABEL_NOT_NAMED = Explanation(Reason.LABEL_NOT_NAMED, "no text in its row names one of the known labels")
+NO_LONGER_CONSTANT = Explanation(
+    Reason.NO_LONGER_CONSTANT, "its column had only one value in fitting, and these rows show others"
+)
 
 ByColumn = dict[Hashable, FloatArray]  # for each column, a number for each of its rows to fill
 
@@ -85,6 +89,13 @@ class EncodedTable:
         if not column.predicted:
             return np.ones(len(values), bool)
         return can_predict(self.model.engine_model, values, self.index_of[column.name])
+
+    def chance_of_only_value(self, column: Column) -> float:
+        """Return the chance that a blank has its column's one fitted value, going by this table's cells."""
+        cells = self.cells[column.name]
+        only_value = fill_domain(column, cells, self.settings.strategy).nearest_valid(np.zeros(1))
+        differs = encode_column(column, cells)[cells.observed] != only_value
+        return 1 - float(failure_risk(len(differs), differs.sum(), may_be_certain=False))
 
     def gap_lengths(self, column: Column) -> IntArray | None:
         """Return the length of the run of blanks that each row is in, if the rows have an order in time."""
@@ -201,6 +212,8 @@ def _encode(table: TypedTable, model: FittedModel, settings: Settings) -> Encode
     ignored -= {*stated_keys.group, *stated_keys.time}
     cells = {name: each.without_values() if name in ignored else each for name, each in table.cells.items()}
     values, links = engine_inputs(schema, cells, table.rows), row_links(schema, cells, table.rows)
+    if links:
+        schema = _with_new_numbers(schema, values)
 
     limits, domains = {}, {}
     for index in model.censoring.regressions:  # the columns that the model learned as censored
@@ -213,8 +226,19 @@ def _encode(table: TypedTable, model: FittedModel, settings: Settings) -> Encode
     return EncodedTable(table, model, settings, schema, rulebook, cells, values, links, censored)
 
 
+def _with_new_numbers(schema: Schema, values: FloatArray) -> Schema:
+    """Let a column of few numbers take those that a blank's neighbours may show, such as a later month."""
+    columns = dict(schema.by_name)
+    for column, seen in zip(schema.engine_columns, values.T, strict=False):  # derived features come last
+        if column.kind is Kind.NUMBER and (domain := column.domain).values:
+            is_valid = replace(domain, values=()).nearest_valid(np.nan_to_num(seen)) == seen
+            listed = tuple(np.union1d(domain.values, seen[is_valid]).tolist())
+            columns[column.name] = replace(column, domain=replace(domain, values=listed))
+    return replace(schema, columns=tuple(columns.values()))
+
+
 def _blanks_out_of_scope(encoded: EncodedTable) -> ExplainedRows:
-    """Return the blanks in long gaps, in strata with no model, in empty rows, and in want of a text."""
+    """Return the blanks in long gaps, in strata with no model, in empty rows, or with nothing to go on."""
     left: ExplainedRows = defaultdict(dict)
     max_gap, empty_rows = encoded.settings.max_gap, _empty_rows(encoded)
     for column in (column for column in encoded.schema.columns if column.filled):
@@ -227,6 +251,8 @@ def _blanks_out_of_scope(encoded: EncodedTable) -> ExplainedRows:
             text = f"its {by!r} is blank, or no fitted row with the same one has a value"
             no_model = ~encoded.has_model(column, encoded.values)
             left[column.name][Explanation(Reason.NO_STRATUM_MODEL, text)] = no_model
+        if not column.predicted and encoded.chance_of_only_value(column) < 1 / 2:
+            left[column.name][NO_LONGER_CONSTANT] = encoded.cells[column.name].blank
         regressions = encoded.text_regressions(column)
         if column.needs_text:
             left[column.name][LABEL_NOT_NAMED] = ~names_a_label(column, regressions, encoded.cells)

@@ -119,9 +119,13 @@ def _add_intervals(
     """In place, give each fill an interval that contains it and that the rules allow, or a probability."""
     lowers, uppers = values_to_fill(blanks, estimates.lower), values_to_fill(blanks, estimates.upper)
     probabilities, enforcer = values_to_fill(blanks, estimates.probability), blanks.enforcer
-    for column in (column for column in blanks.columns if column.predicted):
+    for column in blanks.columns:
         name = column.name
         rows, column_fills = blanks.rows_to_fill[name], fills.columns[name]
+        at = column_fills.rows.searchsorted(rows)
+        if not column.predicted:
+            column_fills.probability[at] = blanks.chance_of_only_value(column)
+            continue
         lower, upper, probability = lowers[name], uppers[name], probabilities[name]
         if name in enforcer.deduced:
             # A rule that holds only up to rounding, or that has exceptions, leaves some uncertainty.
@@ -129,7 +133,6 @@ def _add_intervals(
             lower = np.where(margin > 0, domain.nearest_valid(lower - margin), lower)
             upper = np.where(margin > 0, domain.nearest_valid(upper + margin), upper)
             probability = probability - enforcer.deduction.error_rates[name][rows]
-        at = column_fills.rows.searchsorted(rows)
         if column.labels:  # a label that a rule changed has no probability
             column_fills.probability[at] = np.where(final[name] == predicted[name], probability, np.nan)
         else:

@@ -27,7 +27,7 @@ VALUE_FIELDS = ("value", "lower", "upper")  # those in the units of their column
 
 LOCKED = Explanation(Reason.LOCKED_CELL, "formulas, or parts of merged cells")
 CENSORED = Explanation(Reason.CENSORED, "censored, so estimated beyond its limit")
-ONLY_VALUE = Explanation(Reason.PREDICTED, "the only value that its column has")
+ONLY_VALUE = Explanation(Reason.PREDICTED, "the only value seen in fitting, so no other can be predicted")
 GROUP_CONSTANT = Explanation(Reason.GROUP_CONSTANT, "the same in all the rows of its group")
 
 

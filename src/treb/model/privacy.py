@@ -152,7 +152,12 @@ def shareable_rulebook(
     rules = []
     for rule in candidates:
         if rule.is_found and rule.relations and not rule.is_partial_copy:  # coefficients are no row's values
-            rules.append(rule)
+            (relation,) = rule.relations
+            ranges = {
+                name: replace_rare_numbers(np.array(ends), values[name], entities).tolist()
+                for name, ends in relation.ranges.items()
+            }
+            rules.append(replace(rule, relations=(replace(relation, ranges=ranges),)))
             continue
         with suppress(TrebError):  # a rule that rests on nothing but rare values is dropped
             text = rule.text

@@ -106,9 +106,10 @@ class RelationConstraint(Constraint):
         if not self._is_found_exact:
             return numbers
         clipped = numbers
+        applies = self.relation.applies({key: deduction.values[key][rows] for key in self.keys})
         for sign, extreme in deduction.extremes_of_sum(self.relation, rows):
             excess, slopes = self.relation.excess.evaluate(extreme | {name: clipped})
-            clipped = np.where(sign * excess > 0, clipped - excess / slopes[name], clipped)
+            clipped = np.where(applies & (sign * excess > 0), clipped - excess / slopes[name], clipped)
         return np.where(clipped == numbers, numbers, deduction.domains.wide[name].nearest_valid(clipped))
 
 

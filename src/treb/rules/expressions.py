@@ -3,8 +3,8 @@
 Every expression returns its slopes along with its value, which is how a repair knows where to move a fill.
 """
 
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -200,6 +200,8 @@ class Relation:
     steps: Mapping[Hashable, float]  # by column, the distance between its round values
     condition: "Condition | None" = None
     rounding: Mapping[Hashable, Rounding] | None = None  # by column, as measured for a found equation
+    # For a found equation, the (low, high) of some columns, outside which its coefficients are untested.
+    ranges: Mapping[Hashable, Sequence[float]] = field(default_factory=dict)
 
     @cached_property
     def excess(self) -> Operation:
@@ -251,7 +253,10 @@ class Relation:
                     yield part, wholes[0]
 
     def applies(self, values: Values) -> Any:
-        return True if self.condition is None else truth_value(self.condition, values) == TRUE
+        applies: Any = True if self.condition is None else truth_value(self.condition, values) == TRUE
+        for name, (low, high) in self.ranges.items():
+            applies = applies & ~((values[name] < low) | (values[name] > high))
+        return applies
 
     def testable_rows(self, values: Values) -> BoolArray:
         """Return the rows that can be tested: it applies to them, and all its cells have values."""
@@ -267,7 +272,7 @@ class Relation:
     def measure(self, values: Values) -> tuple[FloatArray, Slopes, FloatArray]:
         """Return the excess, its slopes, and how much of it the noise of floats could cause."""
         excess, slopes = self.excess.evaluate(values)
-        if self.condition:
+        if self.condition or self.ranges:
             excess = np.where(self.applies(values), excess, np.nan)
         slopes = {name: np.where(np.isfinite(slope), slope, 0) for name, slope in slopes.items()}
         noise: Any = sum(np.abs(slope * DOUBLE_NOISE * values[name]) for name, slope in slopes.items())

@@ -271,7 +271,11 @@ def _learned_parts(rule: Rule) -> dict[str, Any]:
     rounding = rule.relations[0].rounding if rule.relations else None
     if not rounding:
         return {"exceptions": rule.exceptions} if rule.exceptions else {}
-    return {"exceptions": rule.exceptions, "rounding": [astuple(rounding[name]) for name in rule.names]}
+    return {
+        "exceptions": rule.exceptions,
+        "rounding": [astuple(rounding[name]) for name in rule.names],
+        "ranges": list(rule.relations[0].ranges.items()),
+    }
 
 
 def _rule_from_json(text: str, source: Origin, learned: Mapping[str, Any], schema: Schema) -> Rule:
@@ -281,5 +285,6 @@ def _rule_from_json(text: str, source: Origin, learned: Mapping[str, Any], schem
     if "rounding" not in learned:
         return rule
     rounding = {name: Rounding(*stored) for name, stored in zip(rule.names, learned["rounding"], strict=True)}
-    relations = (replace(rule.relations[0], rounding=rounding),)
+    ranges = {plain_name(name): (float(low), float(high)) for name, (low, high) in learned.get("ranges", ())}
+    relations = (replace(rule.relations[0], rounding=rounding, ranges=ranges),)
     return replace(rule, relations=relations)

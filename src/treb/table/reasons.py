@@ -25,6 +25,7 @@ class Reason(IntEnum):
     COLUMN_LEFT_WHOLE = 11  # it has too few values, or its blanks may mean "none"
     NO_VALID_VALUE = 12
     LABEL_NOT_NAMED = 13
+    NO_LONGER_CONSTANT = 14
 
 
 class Explanation(NamedTuple):
