@@ -212,7 +212,47 @@ def test_a_model_tells_a_whole_batch_in_the_wrong_unit_as_one_incident(good_mode
     batch = weighed(60, 1)
     found = treb.check(batch.assign(cm=batch["cm"] * factor), model=good_model)
     assert cells(found) == {(row, "cm") for row in range(60)}
-    assert found["reason"].nunique() == 1
+    (reason,) = set(found["reason"])
+    assert reason.startswith(f"too {'high' if factor else 'low'}, as if its unit or level had changed")
+
+
+def test_columns_that_go_on_are_no_fault_in_a_later_batch():
+    days = pd.Series(pd.date_range("2020-11-01", periods=200)).repeat(4).reset_index(drop=True)
+    table = weighed(800, 0).assign(month=days.dt.month, name=days.dt.month_name(), year=days.dt.year)
+    table = table.assign(week=table.index // 28, due=days)
+    model = treb.Imputer(effort="quick", find_links=False, columns={"due": "date"}).fit(table[:400])
+    assert treb.check(table[500:700], model=model).empty
+    assert treb.check(table[790:791], model=model).empty
+    # Such a column is checked as any other, once it stops going on.
+    found = treb.check(table[500:700].assign(week=table["kg"] + 100), model=model)
+    assert (found["column"] == "week").sum() == 200
+
+
+@pytest.fixture(scope="module")
+def weather():
+    """A station that grows warmer, and a model of its first 600 hours."""
+    rng, hour = np.random.default_rng(0), np.arange(800)
+    temp = 50 + hour / 40 + 6 * np.sin(hour * np.pi / 12) + rng.normal(size=800) / 2
+    pressure = 1015 + 6 * np.sin(hour / 17) + rng.normal(size=800) / 2
+    rain = (rng.random(100) < 0.15).repeat(8) * rng.exponential(size=800)
+    table = pd.DataFrame({"hour": hour, "temp": temp, "pressure": pressure, "rain": rain}).round(1)
+    return table[600:], treb.Imputer(effort="quick", time="hour").fit(table[:600])
+
+
+def test_a_new_record_is_no_incident_but_a_new_unit_is(weather):
+    batch, model = weather
+    found = treb.check(batch, model=model)
+    assert not found["reason"].str.contains("cells in").any()
+    assert not found["value"].between(found["lower"], found["upper"]).any()
+    found = treb.check(batch.assign(temp=(batch["temp"] - 32) / 1.8), model=model)
+    assert (found["column"] == "temp").sum() == len(batch)
+
+
+def test_a_value_that_is_stuck_for_a_whole_batch_is_an_incident_but_a_dry_day_is_not(weather):
+    batch, model = weather
+    found = treb.check(batch[:24].assign(pressure=1015.2, rain=0.0), model=model)
+    assert cells(found) == {(row, "pressure") for row in range(24)}
+    assert set(found["reason"]) == {"stuck at one value for 24 cells in rows 0 to 23"}
 
 
 @pytest.mark.parametrize("settings", [{"by": "animal"}, {"group": "animal", "time": "day"}])

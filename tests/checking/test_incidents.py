@@ -74,7 +74,7 @@ def test_an_incident_lists_every_cell_and_is_told_once(tmp_path):
     found = treb.check(table, time="hour", report=tmp_path / "page.html")
     assert list(zip(found["row"], found["column"], strict=True)) == [(row, "temp") for row in range(500, 548)]
     (reason,) = set(found["reason"])
-    assert reason == "suddenly lower, as if its unit or level had changed, for 48 cells in rows 500 to 547"
+    assert reason == "too low, as if its unit or level had changed, for 48 cells in rows 500 to 547"
     assert np.abs(found["expected"] - temperature()[500:548]).mean() < 4
     assert (tmp_path / "page.html").read_text().count(reason) == 1
 

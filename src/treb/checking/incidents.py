@@ -37,16 +37,11 @@ class Incident(NamedTuple):
     rows: IntArray  # in order of time
     sign: int | None  # 1 if its values were raised, -1 if lowered, 0 if they are stuck, and otherwise None
 
-    def is_unexpected(self, values: FloatArray, expected: FloatArray) -> bool:
-        """Return whether forecasts that did not see the stretch mostly differ from it, in its direction."""
-        signs = np.sign(values[self.rows, self.column] - expected[self.rows, self.column])
-        return self.sign is None or bool(np.mean(signs == self.sign if self.sign else signs != 0) > 0.5)
-
     @property
     def finding(self) -> str:
-        shifted = "suddenly {}, as if its unit or level had changed,"
-        findings = {0: "stuck at one value", 1: shifted.format("higher"), -1: shifted.format("lower")}
-        return "unexpected throughout," if self.sign is None else findings[self.sign]
+        if self.sign:
+            return f"too {'high' if self.sign > 0 else 'low'}, as if its unit or level had changed,"
+        return "stuck at one value" if self.sign == 0 else "unlike its rows, as if cells had been mixed up,"
 
 
 def find_incidents(
@@ -66,7 +61,8 @@ def find_incidents(
         if errors.column.kind is not Kind.NUMBER or is_key or is_sorted[index]:
             continue
         seen = np.flatnonzero(~np.isnan(table[order, index]))
-        values, runs = table[order[seen], index], _stuck_runs(table[order[seen], index], series[seen])
+        values = table[order[seen], index]
+        runs = _stuck_runs(values, series[seen], errors.column.longest_run)
         is_stuck = np.isin(np.arange(len(seen)), np.concatenate([[], *runs]))
         for run in runs:
             if has_time or np.mean((values == values[run[0]]) & ~is_stuck) < MAX_STUCK_VALUE_SHARE:
@@ -94,7 +90,7 @@ def join_dense_cells(is_odd: BoolArray, observed: BoolArray, links: Links | None
                 yield Incident(index, rows[cluster[0] : cluster[-1] + 1], None)
 
 
-def _stuck_runs(values: FloatArray, series: IntArray) -> list[IntArray]:
+def _stuck_runs(values: FloatArray, series: IntArray, longest_fitted: int) -> list[IntArray]:
     starts = np.flatnonzero(np.r_[True, (values[1:] != values[:-1]) | (np.diff(series) != 0)])
     lengths, held = np.diff(starts, append=len(values)), values[starts]
     # A column may rest at its floor or its ceiling, which says nothing of its other values.
@@ -103,6 +99,8 @@ def _stuck_runs(values: FloatArray, series: IntArray) -> list[IntArray]:
     for value in np.unique(held[is_long]):
         if (is_own := held == value).sum() >= MIN_RUNS:
             is_long[is_own] &= lengths[is_own] > _longest_ordinary(lengths[is_own])
+    if longest_fitted:  # a batch may be too short to show how long a column rests
+        is_long = (is_long & is_inner) | (lengths > MIN_CELLS + RUN_MARGIN * longest_fitted)
     return [starts[run] + np.arange(lengths[run]) for run in np.flatnonzero(is_long)]
 
 

@@ -4,7 +4,7 @@ Matrices are (rows, engine columns), and an `index` is a column of such a matrix
 """
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Self
@@ -52,6 +52,8 @@ RESCORED_SHARE, FIRST_MODEL_WEIGHT = 0.05, 0.25
 BLAME_ROUNDS = 2  # so that a row may have two wrong cells
 COMMON_SHARE, COMMON_CELLS = 0.01, 20  # a number that so many cells hold is not flagged...
 MAX_COMMON_MISS = 8  # ...unless it alone lies this many widths outside its interval
+MAX_RECORD_MISS = 0.5  # outside the interval, as a share of its width or of the value
+MIN_BEYOND_SHARE = 0.9  # of a series
 MIN_ROWS_PER_LABEL = 20  # in a fitted table, for a new label to be a surprise
 GARBLED_NUMBER = re.compile(r"[^<>≤≥]*\d")
 
@@ -91,7 +93,6 @@ class OutlierDetector:
         self.checked = np.zeros(self.values.shape, bool)
         self._is_outlier = ~np.isnan(self.values) & np.isnan(encode(schema, table.cells, table.rows))
         self._is_obvious = np.zeros_like(self.checked)  # the cells that look wrong even without their rows
-        self._is_new = np.zeros_like(self.checked)  # those beyond the range of the `model`
         self.unreadable: dict[tuple[int, int], str] = {}  # the text of each cell that has no number or code
         self._error_models: dict[int, ErrorModel] = {}
         references = _fitted_columns(model) if model else {}
@@ -105,8 +106,6 @@ class OutlierDetector:
             if len(values := self.values[rows, index]):
                 errors = self._error_models[index] = ErrorModel(column, references.get(index, values))
                 self._is_obvious[rows, index] = errors.marginal_odds(values) > MIN_ODD_ODDS
-                if column.kind is Kind.NUMBER and not column.direction:
-                    self._is_new[rows, index] = values != values.clip(*errors.observed[[0, -1]])
         self._is_obvious |= self._is_outlier & self.checked
         self.links = row_links(schema, self._table_without(self._is_obvious).cells, table.rows)
         self.incidents: list[Incident] = []
@@ -122,13 +121,13 @@ class OutlierDetector:
         # 1. Screen every cell, with the stretches that may be incidents blank. Their forecasts test them.
         candidates = list(find_incidents(self.values, self._error_models, self.schema, self.links))
         is_loose = self.checked & ~self._faulty_cells(candidates)
-        candidates += join_dense_cells(self._is_new & is_loose, is_loose, self.links)
+        candidates += join_dense_cells(self._beyond_fitted_range() & is_loose, is_loose, self.links)
         hidden = self._faulty_cells(candidates)
         effort = "quick" if self.checked.sum() <= MAX_REFITTED_CELLS else self.settings.effort
         model = self.model or self._fit(hidden, replace(self.settings, effort=effort))
         with progress_bar_or_log(self.settings.verbose, "Checking") as progress:
             scores = self._score(model, self.checked, hidden, self.values, progress)
-        self.incidents = [each for each in candidates if each.is_unexpected(self.values, scores.expected)]
+        self.incidents = list(self._confirmed(candidates, scores))
         hidden = self._faulty_cells(self.incidents)
         first_odds = scores.odds.copy()
 
@@ -170,8 +169,40 @@ class OutlierDetector:
         for index in self._error_models:
             self._discount_usual_values(scores, index)
         is_loose = (scores.odds > MIN_FLAGGED_ODDS) & ~hidden & ~scores.rule.astype(bool)
-        self.incidents += join_dense_cells(is_loose, self.checked & ~hidden, self.links)
+        dense = join_dense_cells(is_loose, self.checked & ~hidden, self.links)
+        self.incidents += self._confirmed(dense, scores)
         return scores
+
+    def _beyond_fitted_range(self) -> BoolArray:
+        """A series may drift out of its range with the seasons, so it counts only if it is hardly ever in."""
+        cells = np.zeros_like(self.checked)
+        for index, errors in self._error_models.items():
+            if errors.column.kind is Kind.NUMBER and not errors.column.direction:
+                rows = np.flatnonzero(self.checked[:, index])
+                values = self.values[rows, index]
+                is_beyond = values != values.clip(*errors.observed[[0, -1]])
+                if self.links and self.links.time is not None:
+                    group = self.links.group[rows]
+                    is_beyond &= (
+                        np.bincount(group, is_beyond)[group] > MIN_BEYOND_SHARE * np.bincount(group)[group]
+                    )
+                cells[rows, index] = is_beyond
+        return cells
+
+    def _confirmed(self, candidates: Iterable[Incident], scores: CellScores) -> Iterator[Incident]:
+        """Yield the incidents that the forecasts bear out. One with no sign keeps only its misses."""
+        for index, rows, sign in candidates:
+            values, lower, upper = (each[rows, index] for each in (self.values, scores.lower, scores.upper))
+            errors = values - scores.expected[rows, index]
+            if sign is None:
+                miss = values - values.clip(lower, upper)  # NaN for a label
+                # Forecasts lag behind a new record. A wrong unit is far off, for its interval or its size.
+                is_near = np.abs(miss) <= MAX_RECORD_MISS * np.minimum(upper - lower, np.abs(values))
+                is_missed, side = (miss != 0) & (errors != 0), np.sign(miss).mean()
+                if is_near.mean() < 0.5 and is_missed.sum() > 1:
+                    yield Incident(index, rows[is_missed], int(np.sign(side)) if abs(side) > 0.5 else None)
+            elif np.mean(np.sign(errors) == sign if sign else errors != 0) > 0.5:
+                yield Incident(index, rows, sign)
 
     def _discount_usual_values(self, scores: CellScores, index: int) -> None:
         """Bring the odds of a column's expected and common values below 1, keeping their order."""

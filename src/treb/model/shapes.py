@@ -11,6 +11,7 @@ from treb.engines.links import Links
 from treb.engines.protocol import Predictor
 from treb.table.cells import Cells
 from treb.table.encoding import encode_column
+from treb.table.kinds import goes_on
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, Family
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -23,12 +24,16 @@ QUANTILE_LEVELS = (np.arange(127) + 0.5) / 127
 
 
 def with_shapes(schema: Schema, cells: Mapping[Hashable, Cells], links: Links) -> Schema:
-    """Mark the columns that are monotonic in time, and those that are angles or clock times."""
+    """Note how each column moves in time: how long it rests, and whether it is monotonic or an angle."""
 
     def with_shape(column: Column) -> Column:
+        column = replace(column, goes_on=goes_on(column.kind, cells[column.name], links))
         if not column.predicted or column.labels or column.per_group:
             return column
         values = encode_column(column, cells[column.name])
+        seen = np.flatnonzero(~np.isnan(values))
+        first, last = links[seen].runs(values[seen])
+        column = replace(column, longest_run=int((last - first).max()) + 1)
         before, after = _neighbouring_values(values, links)
         steps = np.sign(np.nan_to_num(values / 2 - before / 2))
         rises, falls = (steps > 0).sum(), (steps < 0).sum()

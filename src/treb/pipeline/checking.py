@@ -24,6 +24,8 @@ from treb.pipeline.paths import Destination, Inputs, check_apart
 from treb.settings import as_tuple
 from treb.table.encoding import to_values
 from treb.table.identifiers import identifies_person
+from treb.table.keys import row_links
+from treb.table.kinds import goes_on
 from treb.table.schema import Column, Kind, Schema
 from treb.table.tables import result_table
 from treb.table.typed import Declarations
@@ -127,6 +129,18 @@ def _schema_for_checking(job: Job) -> Schema:
     return replace(job.schema, columns=tuple(columns))
 
 
+def _schema_for_batch(job: Job) -> Schema:
+    """Skip the columns that went on in the fitted rows and still do, since they must take new values."""
+    links = row_links(job.schema, job.table.cells, job.table.rows)
+    columns = (
+        replace(column, filled=False, reason="it goes on from row to row")
+        if column.predicted and column.goes_on and goes_on(column.kind, job.table.cells[column.name], links)
+        else column
+        for column in job.schema.columns
+    )
+    return replace(job.schema, columns=tuple(columns))
+
+
 def _why_unchecked(column: Column) -> str:
     """Return a reason that does not speak of filling, as those of unusable kinds of column do."""
     is_usable = column.informs and column.kind is not Kind.TICK_BOX
@@ -139,7 +153,7 @@ class Findings:
     def __init__(self, job: Job, top: int | None) -> None:
         self.job = job
         self.top = top
-        schema = job.schema if job.fitted else _schema_for_checking(job)
+        schema = _schema_for_batch(job) if job.fitted else _schema_for_checking(job)
         detector = OutlierDetector(job.table, schema, job.settings, job.fitted)
         scores = detector.score_cells()
         self.checked = int((~np.isnan(scores.odds)).sum())

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.parse.censored import CensoringLimits, read_limits
 from treb.parse.labels import MARKERS
@@ -61,6 +62,26 @@ MIN_CEILING_CELLS = 10  # and at least this many
 Declaration = str | Number | tuple[Any, ...]  # a tuple lists the labels of an ordered column
 
 
+def goes_on(kind: Kind, cells: Cells, links: Links | None = None) -> bool:
+    """Return whether a column mostly stays or counts on by one, down the rows or else in time."""
+    if kind is Kind.NUMBER or kind is Kind.DATE:
+        values = cells.per_row(cells.numbers() if kind is Kind.NUMBER else cells.microseconds())
+    else:
+        values = np.where(cells.observed, cells.index, np.nan)
+    values = values[links.order] if links else values
+    values = values[np.isfinite(values)]
+    if kind is Kind.DATE:
+        steps = np.sign(np.diff(values))
+    elif kind is Kind.NUMBER:
+        steps = np.diff(values.clip(-MAX_EXACT_INTEGER, MAX_EXACT_INTEGER))
+    else:  # labels are counted as they first appear
+        _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+        steps = np.diff(first.argsort().argsort()[inverse])
+    regular = max((steps == 1).sum(), (steps == -1).sum())
+    # It may start again now and then, as a weekday does, and one slip makes two irregular steps.
+    return bool(np.count_nonzero(steps) - regular <= 2 + regular / 4 or (links and goes_on(kind, cells)))
+
+
 def infer_column(
     name: Hashable,
     cells: Cells,
@@ -105,6 +126,7 @@ def infer_column(
         int(cells.blank.sum()),
         cells.family,
         personal=bool(details),
+        goes_on=goes_on(kind, cells),
         declared=has_declared_kind and kind is not Kind.EMPTY,
     )
     column = _learn_values(_with_text_format(column, cells), cells, bounds)

@@ -79,6 +79,8 @@ class Column:
     outside: bool = False  # whether it is an index level or a row position, and not a column of the table
     direction: int = 0  # 1 if it only rises in time, as a running total does, and -1 if it only falls
     circle: tuple[float, ...] = ()  # (start, period) of an angle or a clock time, which wraps around
+    goes_on: bool = False  # whether it goes on from row to row, as a month or a counter does
+    longest_run: int = 0  # of one value in time, or 0 if the table has no time
     per_group: bool = False  # whether it is constant within each group, as a patient's sex is
     declared: bool = False  # whether the user stated its kind
     needs_text: bool = False  # whether its labels are so many that one is filled only where a text names it
