@@ -45,6 +45,7 @@ PUBLIC: dict[type, set[str]] = {
     Column: {
         "name", "kind", "reason", "blanks", "family", "filled", "informs", "per_group", "examples", "as_text",
         "markers", "personal", "outside", "direction", "circle", "declared", "needs_text",
+        "goes_on", "longest_run",
     },
     Domain: {"decimals", "is_clock"},
     Rulebook: {"unfilled", "markers", "choices", "excluded"},

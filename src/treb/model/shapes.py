@@ -33,7 +33,7 @@ def with_shapes(schema: Schema, cells: Mapping[Hashable, Cells], links: Links) -
         values = encode_column(column, cells[column.name])
         seen = np.flatnonzero(~np.isnan(values))
         first, last = links[seen].runs(values[seen])
-        column = replace(column, longest_run=int((last - first).max()) + 1)
+        column = replace(column, longest_run=int((last - first).max(initial=0)) + 1)
         before, after = _neighbouring_values(values, links)
         steps = np.sign(np.nan_to_num(values / 2 - before / 2))
         rises, falls = (steps > 0).sum(), (steps < 0).sum()
