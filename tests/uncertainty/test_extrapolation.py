@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 import treb
 from tests.support import simple_imputer
+from treb.engines.forecast import Forecast
 from treb.engines.protocol import Variable
 from treb.uncertainty.extrapolation import Ranges
 
@@ -226,3 +227,16 @@ def test_a_row_far_out_in_a_long_tail_gets_a_wide_interval_but_no_outlying_draws
     assert result.cells().upper[0] > table.y.max() + 5
     drawn = [each.y[0] for each in result.draw(30)]
     assert table.y.min() <= min(drawn) < max(drawn) <= table.y.max()
+
+
+def test_a_wild_cell_does_not_move_a_fill_whose_best_predictor_is_in_range():
+    """One firm gave its costs in the wrong unit."""
+    rng = np.random.default_rng(0)
+    revenue, costs = rng.uniform(1000, 9000, (2, 200))
+    turnover = revenue + 0.2 * costs + rng.normal(0, 300, 200)
+    ranges = Ranges.fit(np.column_stack([revenue, costs, turnover]), (Variable(),) * 3)
+    cells = ranges.find_extrapolated_cells(np.array([[3000, 2e6, np.nan]]), None, 2, np.array([0]))
+    engine = Forecast.of(np.array([[3500, 4000, 4500]]), np.ones((1, 3)))
+    forecast = ranges.extrapolate(2, cells, engine, is_label=False)
+    assert forecast.quantile(0.5) == pytest.approx(4000)
+    assert forecast.quantile(0.95) > 100_000

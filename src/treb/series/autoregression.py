@@ -110,7 +110,7 @@ class Autoregression:
         measure, group = np.r_[measure, averaged], np.r_[group, np.full(len(averaged), -1)]
         z = _with_averages(transform.forward(values), averages)
         if past_only:  # how many later rows there are must not move the fit either
-            z = z[: max(MIN_TIMES, len(z) - np.isnan(z).all(axis=1)[::-1].argmin())]
+            z = z[: max(MIN_TIMES, (~np.isnan(z)).nonzero()[0].max(initial=0) + 1)]
         in_break = grid.in_break[: len(z)]
         blank, rng = np.isnan(z), np.random.default_rng(0)
 

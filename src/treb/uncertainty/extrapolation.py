@@ -35,6 +35,7 @@ CHANCE_TAILS = 3
 MAX_TAIL_SHARE = 0.2  # of the range. Beyond a longer tail, no row surprises.
 END_SHARE = 0.15  # of the rows, on which a bend is measured
 EXACT_NOISE = 0.05  # a line with so little noise is followed even by a row that is extreme by chance
+MIN_ANCHOR_R2 = 0.75  # of the best predictor, for a fill to stay with it
 WIDTH_PER_DISTANCE = 0.7  # the share of its own width that a forecast gains for each standard deviation
 WIDTH_PER_MOVE = 0.7  # the standard deviation that it gains, as a share of the move. An exact line adds half.
 LOGISTIC_SCALE = 1.79  # gives a logistic distribution a standard normal's 90% interval, with heavier tails
@@ -128,8 +129,8 @@ class ExtrapolatedCells:
         engine_at_edge = median - (median - at_edge).clip(np.minimum(shift, 0), np.maximum(shift, 0))
         weight = shift**2 / (shift**2 + noise**2)
         move = (1 - weight) * engine_at_edge + weight * at_edge + shift - median
-        exactness = (2 - noise / EXACT_NOISE).clip(0, 1)
-        trust = np.maximum(self._beyond_chance, exactness)
+        exactness = (2 - noise / EXACT_NOISE).clip(0, 1) * ~self._is_anchored
+        trust = np.maximum(self._beyond_chance, exactness) * ~self._is_anchored
 
         # 3. Each value keeps its rank, and its distance from the median grows.
         ranks = (engine.weights.cumsum(axis=1) - engine.weights / 2).clip(1e-6, 1 - 1e-6)
@@ -141,6 +142,15 @@ class ExtrapolatedCells:
             values = np.where(trust > 0, values, values.clip(engine.values[:, :1], engine.values[:, -1:]))
         with np.errstate(over="ignore"):
             return np.asarray(np.nan_to_num(centre + spread * values))
+
+    @cached_property
+    def _is_anchored(self) -> BoolArray:
+        """Whether a strong best predictor is in range, which makes a wild cell beside it the odd one."""
+        covariance = self.regression.covariance
+        r2 = covariance[-1, :-1] ** 2 / covariance.diagonal()[:-1] / covariance[-1, -1]
+        best = [int(r2.argmax()) - len(r2)]  # the line reads the last features
+        is_inside = (self.excess[:, best] == 0) & ~np.isnan(self.z[:, :-1][:, best])
+        return np.asarray(is_inside & (r2.max() > MIN_ANCHOR_R2) & np.isnan(self.neighbour_residual[:, None]))
 
     @cached_property
     def _widening(self) -> FloatArray:
