@@ -93,7 +93,9 @@ def test_a_row_that_cannot_keep_a_found_inequality_is_filled_all_the_same():
     table = price_bars()
     imputer = simple_imputer().fit(table)
     new = table[:20].assign(low=table.high[:20], high=table.low[:20], open=np.nan)
-    filled = imputer.transform(new)
+    with pytest.warns(treb.TrebWarning, match="drifted beyond the fitted range of 'low'") as caught:
+        filled = imputer.transform(new)
+    assert len(str(caught[0].message).splitlines()) == len(caught) == 1
     assert filled.notna().all(axis=None)
     pd.testing.assert_frame_equal(filled.drop(columns="open"), new.drop(columns="open"))
 

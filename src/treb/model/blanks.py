@@ -94,7 +94,8 @@ class EncodedTable:
         """Return the chance that a blank has its column's one fitted value, going by this table's cells."""
         cells = self.cells[column.name]
         only_value = fill_domain(column, cells, self.settings.strategy).nearest_valid(np.zeros(1))
-        differs = encode_column(column, cells)[cells.observed] != only_value
+        seen = encode_column(column, cells)[cells.observed]
+        differs = seen.clip(column.domain.low, column.domain.high) != only_value  # declared bounds move both
         return 1 - float(failure_risk(len(differs), differs.sum(), may_be_certain=False))
 
     def gap_lengths(self, column: Column) -> IntArray | None:

@@ -338,12 +338,12 @@ def _fit_terms(columns: Sequence[_ScoredCells], prior: FloatArray) -> FloatArray
 def _blend(engine: FloatArray, series: FloatArray, terms: FloatArray, levels: FloatArray) -> FloatArray:
     """Average two sets of quantiles. In each cell the narrower weighs more, as a short gap's is.
 
-    If their intervals do not even meet, one is falsely sure. Then the distance between them counts as width.
+    If their intervals do not even meet, one is falsely sure, and the blend widens by their distance.
     """
     ends = levels.searchsorted(LEVELS[SCORED_LEVELS[[1, -2]]])
     (engine_low, engine_high), (series_low, series_high) = engine[:, ends].T / 2, series[:, ends].T / 2
     conflict = np.maximum(engine_low - series_high, series_low - engine_high).clip(min=0)
-    widths = np.array([engine_high - engine_low, series_high - series_low]) + conflict
+    widths = np.array([engine_high - engine_low, series_high - series_low])
     engine_log, series_log = np.log(widths + 0.01 * widths.max(axis=0) + np.finfo(float).tiny)
     weight = scipy.special.expit(terms[0] + terms[1] * (engine_log - series_log))[:, None]
     doubt = 2 * conflict[:, None] * np.sqrt(weight * (1 - weight)) * scipy.special.ndtri(levels)
