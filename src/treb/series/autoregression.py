@@ -312,7 +312,7 @@ def _volatility(errors: FloatArray, periods: tuple[int, ...]) -> FloatArray:
         )
     total, count = (
         scipy.ndimage.uniform_filter1d(each, VOLATILITY_WINDOW, axis=0)
-        for each in (np.nan_to_num(size / scale), is_known * 1.0)
+        for each in (np.nan_to_num(size / scale).clip(max=MAX_STEP), is_known * 1.0)
     )
     scale = scale * (total + WINDOW_PSEUDO_SHARE) / (count + WINDOW_PSEUDO_SHARE)
     return np.asarray(scale * np.sqrt(column_means((size / scale).clip(max=MAX_STEP + 1) ** 2)).clip(min=1))
