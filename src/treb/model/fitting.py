@@ -234,9 +234,9 @@ def _train(
             entities=entities,
         )
         series = None
-        if settings.by is None and model.abilities.uses_links:
-            series = SeriesPlan.find(schema, training, settings.find_links)
         if settings.by is None:
+            if model.abilities.uses_links:
+                series = SeriesPlan.find(schema, training, settings.find_links)
             training = with_held_out(series.with_duplicates(training) if series else training)
             fitted = engine.fit(series.for_engine(training) if series else training)
         else:

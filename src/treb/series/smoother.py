@@ -1,5 +1,6 @@
 """The series model applied to one table: forecasts of its cells, and joint draws of its blanks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
@@ -87,17 +88,18 @@ class Smoother:
 
     @cached_property
     def _mean(self) -> FloatArray:
-        mean, is_blank = np.full_like(self._z, np.nan), np.isnan(self._z)
-        if is_blank.any():
-            mean[is_blank] = self._posterior.mean()
-        return mean
+        return self._at_blanks(lambda: self._posterior.mean())
 
     @cached_property
     def _deviation(self) -> FloatArray:
-        deviation, is_blank = np.full_like(self._z, np.nan), np.isnan(self._z)
+        return self._at_blanks(lambda: self._posterior.deviation())
+
+    def _at_blanks(self, solve: Callable[[], FloatArray]) -> FloatArray:
+        """Lay a figure for each blank out on the grid. Without a blank there is no system to solve."""
+        figures, is_blank = np.full_like(self._z, np.nan), np.isnan(self._z)
         if is_blank.any():
-            deviation[is_blank] = self._posterior.deviation()
-        return deviation
+            figures[is_blank] = solve()
+        return figures
 
     def _quantiles(self, rows: IntArray, column: int, mean: FloatArray, deviation: FloatArray) -> FloatArray:
         time, series = self._places(rows, column)
