@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 import shlex
 import sqlite3
 from contextlib import closing
@@ -100,6 +101,17 @@ def test_a_public_docstring_has_an_example_that_runs(name):
     [example, *_] = doctest.DocTestFinder(recurse=False).find(getattr(treb, name), name, globs={})
     failed, attempted = doctest.DocTestRunner().run(example)
     assert (failed, bool(attempted)) == (0, True)
+
+
+def test_the_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs/reference.py"))
+    assert script["PAGE"].read_text(encoding="utf-8") == script["render"](), "Run: python docs/reference.py"
+
+
+def test_the_reference_gives_every_setting_once():
+    page = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    section = page.split("## treb.Imputer\n")[1].split("\n## ")[0]
+    assert [name for name in treb.Imputer().get_params() if section.count(f"\n- `{name}` (") != 1] == []
 
 
 def test_the_python_example():

@@ -26,8 +26,8 @@ def read(path: str | PathLike[str], **options: Any) -> Any:
     ----------
     path : a file in any format that the command reads, or a folder of Parquet files
     **options
-        `sheet`, `header_row`, `no_header`, `delimiter` and `encoding`, and `Imputer`'s `na`, `decimal`,
-        `day_first` and `columns`.
+        `sheet` (a name or a number), `header_row` (from 1), `no_header`, `delimiter` and `encoding`, where
+        treb's own guess is wrong, and `Imputer`'s `na`, `decimal`, `day_first` and `columns`.
 
     Examples
     --------
@@ -51,14 +51,18 @@ def impute(
     scheduler: str | None = None,
     **settings: Any,
 ) -> Result:
-    """Fill the blanks of one table, as the command does.
+    """Fill the blanks of one table, as the command does, and return a `Result`.
+
+    Observed cells, dtypes, the order of the rows and the index stay as they are, and the input is never
+    changed. NaN and null are blank, and text is read as a CSV's would be, so "$79,543" is a number and "?" a
+    blank. One warning tells of whatever may call for action, such as blanks that were left.
 
     Parameters
     ----------
-    table : a path, or a pandas, Polars, Arrow, NumPy or Dask table
+    table : a path, or a pandas, Polars, Arrow, DuckDB, NumPy or Dask table
         A large file is learned from a sample, and filled a chunk at a time when the result is written.
     model : a fitted `Imputer` or the path of a saved one, optional
-        Fills the table in place of a new model.
+        Fills the table in place of a new model. Columns that it lacks pass through.
     level : float
         The probability of the intervals.
     add_rows : bool
@@ -66,7 +70,7 @@ def impute(
     scheduler : str, optional
         The address of a Dask cluster that is to fill a file.
     **settings
-        Those of `Imputer`, and for a file those of `read`.
+        Those of `Imputer`, and for a file those of `read`. Here `find_links` is True by default.
 
     Examples
     --------
@@ -97,14 +101,17 @@ def evaluate(
 ) -> Any:
     """Hide known cells, fill them with treb and with other imputers, and give each one's error by column.
 
-    The result has a row for each column and imputer, and then an "(overall)" row for each imputer.
+    The result has a row for each `column` and `imputer`, and then an "(overall)" row for each imputer. It
+    gives the `measure`, the count of `hidden` cells, the `error` with its `std_error`, that error `relative`
+    to a constant fill's, its paired `difference` from treb's with `difference_std_error` and a `verdict`,
+    the `coverage` of treb's 90% intervals, `seconds`, `status` and a `note`.
 
     Parameters
     ----------
     table : a path or a table, as `impute` takes it
     missing : "mcar", "mar", "mnar", "like-mine", "column" or "outages"
-        How cells are hidden: by pure chance; by other columns' values, which stay visible or not; in the
-        table's own patterns of blanks; one in a row; or in short, middling and long stretches of time.
+        How cells are hidden, in that order: completely at random; by other columns' values; by values that
+        may be hidden too; in the table's own patterns of blanks; one in a row; or in stretches of time.
     rate : float
         The share of a column's cells to hide. For "like-mine", the share of rows that get a pattern.
     hide : a column's name or a list of names, optional

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 
 class TrebError(ValueError):
-    """A problem that the user can fix. The message says how."""
+    """A `ValueError` for a problem that the user can fix. The message says how."""
 
 
 class DeclarationError(TrebError):

@@ -36,13 +36,16 @@ if TYPE_CHECKING:
 class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learn a pandas, Polars, Arrow, NumPy or Dask table once, and fill the blanks in any rows like it.
 
-    To complete just one table or file, use `treb.impute`.
+    It is a scikit-learn transformer. To complete just one table or file, use `treb.impute`, which takes the
+    same settings. All are keywords. `strategy`, `only`, `find_rules`, `structural` and `max_gap` can be
+    changed after fitting.
 
     Parameters
     ----------
     effort : "quick", "normal" or "best"
+        How long to train.
     strategy : "median" or "mean"
-        Which fill a number gets. A category always gets its likeliest label.
+        A number's fill, with the least absolute or squared error. A category gets its likeliest label.
     engine : "cells", "wide", "paper" or an engine object, which carries its own settings
         "cells" hands a table with more columns than rows over to "wide".
     columns : dict, optional
@@ -52,7 +55,7 @@ class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
     only : a column's name or a list of names, optional
         The columns to fill. The others still inform them.
     na : list, or dict of lists by column, optional
-        More values that mean blank, beside NaN and null.
+        More values that mean blank, beside NaN and null: [-200], or {"age": [999]}.
     decimal : "." or ",", optional
         The decimal mark of numbers that are written as text, where 1,234 could be either.
     day_first : bool, optional
@@ -93,6 +96,7 @@ class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         becomes the label "missing", an unticked box, or a number near the column's median.
     device : "auto", "cpu", "cuda" or "cuda:N"
     random_state : int, a NumPy generator, or None for a fresh seed
+        One seed on one machine gives one answer.
     verbose : bool or "auto"
         Whether to show a progress bar. "auto" shows one on a terminal or in a notebook.
 
@@ -122,7 +126,9 @@ class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
     def transform(self, X: Any) -> Any:
         """Return a copy of `X` with its blanks filled and its columns in fitted order, lazy if `X` is.
 
-        A dict is one row, and gives a dict. A list of dicts gives a list. A key that a row lacks is a blank.
+        A frame's columns are matched by name, and a missing or extra one is an error. An unseen label stays,
+        with a warning. A dict is one row and gives a dict, in which an absent key is a blank. A list of dicts
+        gives a list.
         """
         if is_dask_dataframe(X):
             return self._transform_lazily(X)
@@ -146,13 +152,7 @@ class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         return self.fit(X).transform(X)
 
     def cells(self, table: Any, level: float = DEFAULT_LEVEL) -> Any:
-        """Return a table with a row for each blank: row (its position), column, and the value that fills it.
-
-        `how` is "deduced", "estimated" or "left", and `reason` says why. A number has `lower` and `upper`,
-        between which the truth lies with probability `level`. A label has the `probability` that it is
-        right. With `time`, `gap` counts the blanks in a row that it is one of. Last come the row's index,
-        identifiers, group and time, unless they identify a person.
-        """
+        """Return a table with a row for each blank of `table`, as `Result.cells` does."""
         level = check_level(level)
         opened = open_new_rows(table, self.schema_)
         return cells_table([(opened, fill_blanks(self._plan_blanks(opened), level))], opened.library)
@@ -166,18 +166,9 @@ class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         shift_if: str | None = None,
         reference: Mapping[Any, Any] | None = None,
     ) -> list[Any]:
-        """Return `m` completed copies of `table` for `treb.pool`. Fills vary as much as they are uncertain.
+        """Return `m` completed copies of `table`, as `Result.draw` does.
 
-        The other parameters show how far a conclusion rests on the blanks being like the observed cells.
-
-        Parameters
-        ----------
-        shift : dict, optional
-            By column, an amount to add to each drawn number, or a dict of amounts to add to labels' log odds.
-        shift_if : str, optional
-            The rows to shift, as a rule's condition: 'arm == "drug"'.
-        reference : dict, optional
-            With {"arm": "control"}, every row's blanks are drawn as though it were in that arm.
+        Draw a table in one call. Separate calls with one seed reuse the same random numbers.
         """
         opened = open_new_rows(table, self.schema_)
         blanks = self._plan_blanks(opened)
@@ -208,29 +199,25 @@ class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
 
     @property
     def columns_(self) -> Any:
-        """A table of each column's kind, its blanks when fitting, and the reason for that kind."""
+        """The fitted columns' kinds, as in `Result.columns`."""
         library = self.schema_.library
         return self.model_.columns_table(library)
 
     @property
     def accuracy_(self) -> Any:
-        """A table of each predicted column's error on held-out cells, beside a median or mode fill's.
-
-        `coverage` is the share of a number's held-out cells that their 90% intervals took in. `note` says
-        if there were too few cells to measure, or if the fills are no better than a constant.
-        """
+        """The held-out errors, as in `Result.accuracy`, of every column that the model can fill."""
         library = self.schema_.library
         return self.model_.accuracy_table(library)
 
     @property
     def rules_(self) -> Any:
-        """A table of each rule in force, and its source: "stated", "found" or "bounds"."""
+        """The rules in force, as in `Result.rules`."""
         library = self.schema_.library
         return self.model_.rules_table(self._settings(), library)
 
     @property
     def links_(self) -> Any:
-        """A table of what links the rows: its role, "group" or "time", and source, "stated" or "found"."""
+        """The groups and time that link the rows, as in `Result.links`."""
         library = self.schema_.library
         return self.model_.links_table(library)
 
@@ -246,6 +233,7 @@ class Imputer(Parameters, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         return np.array(names, object)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Return the names of the columns that `transform` gives."""
         names = super().get_feature_names_out(input_features)
         indicators = self.model_.indicator_names(self._settings())
         pairs = zip(names, self.schema_.table_columns, strict=True)

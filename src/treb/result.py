@@ -32,9 +32,10 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """The fills of one table. A large file's are made as it is read, each time that they are needed.
+    """The fills of one table, from `treb.impute`. Printed, it gives the summary that the command prints.
 
-    Printed, or shown in a notebook, it gives the summary that the command prints.
+    A large file is filled as it is read, each time that its fills are needed. `write` then holds one chunk
+    at a time, while `table`, `cells` and `draw` bring their whole answer into memory.
 
     Examples
     --------
@@ -71,12 +72,16 @@ class Result:
 
     @property
     def all_notices(self) -> list[Notice]:
-        """The decisions that were made for the user. Those on a large table's fills go by its sample."""
         return [part for part in self._summary if isinstance(part, Notice)]
+
+    @cached_property
+    def table(self) -> Any:
+        """The filled table, in the input's library. A file's comes as `treb.read` gives it."""
+        return self.job.dataset.to_frame(self.filler, self._filled_chunks(self.level))
 
     @property
     def notices(self) -> Any:
-        """A table with a row for each decision that was made for you: its kind, columns and message."""
+        """A table with a row for each decision that was made for you: its `kind`, `columns` and `message`."""
         table = {
             "kind": [notice.kind.value for notice in self.all_notices],
             "columns": [", ".join(map(str, notice.columns)) for notice in self.all_notices],
@@ -84,13 +89,14 @@ class Result:
         }
         return result_table(table, self.job.library)
 
-    @cached_property
-    def table(self) -> Any:
-        """The filled table, in the input's library. A file's comes as `treb.read` gives it."""
-        return self.job.dataset.to_frame(self.filler, self._filled_chunks(self.level))
-
     def cells(self, level: float | None = None) -> Any:
-        """Return a table with a row for each blank, as `Imputer.cells` gives it, by default at level 0.9."""
+        """Return a table with a row for each blank: its `row` (a position from 0), `column` and `value`.
+
+        A number has `lower` and `upper`, between which the truth lies with probability `level`. A label has
+        the `probability` that it is right. `how` is "deduced", "estimated" or "left", and `reason` says why.
+        With `time`, `gap` is the length of the blank's gap in rows. Last come the row's index, identifiers,
+        group and time, to join on, unless they identify a person.
+        """
         chunks = self._filled_chunks(self.level if level is None else check_level(level))
         tables = (
             (ParsedTable(chunk.columns) if chunk else open_table(self.job.frame), fills)
@@ -100,17 +106,22 @@ class Result:
 
     @property
     def columns(self) -> Any:
-        """A table of each column's kind, its blanks, and the reason for that kind."""
+        """A table of each `column`, its `kind`, its count of `blanks`, and the `reason` for that kind."""
         return self.model.columns_table(self.job.library)
 
     @property
     def accuracy(self) -> Any:
-        """A table of each predicted column's error on held-out cells, beside a median or mode fill's."""
+        """A table of each filled column's `error` on `held_out` cells, beside a median or mode `baseline`.
+
+        The error is the mean absolute error (in days for dates), or the share of wrong labels. `coverage` is
+        the share of the cells inside their 90% intervals. `note` says if there were too few cells, or if the
+        fills are no better than a constant. These cells also tune the model, so errors are a little low.
+        """
         return self.model.accuracy_table(self.job.library)
 
     @property
     def rules(self) -> Any:
-        """A table of each rule in force, and its source."""
+        """A table of each `rule` in force, and its `source`: "stated", "found" or "bounds"."""
         return self.model.rules_table(self.job.settings, self.job.library)
 
     @property
@@ -126,7 +137,19 @@ class Result:
         shift_if: str | None = None,
         reference: Mapping[Any, Any] | None = None,
     ) -> list[Any]:
-        """Return `m` completed tables for `treb.pool`, as `Imputer.draw` gives them."""
+        """Return `m` completed tables for multiple imputation, whose analyses `treb.pool` combines.
+
+        The other parameters make a sensitivity analysis, for blanks that may not be missing at random.
+
+        Parameters
+        ----------
+        shift : dict, optional
+            By column, an amount to add to each drawn number, or a dict of amounts to add to labels' log odds.
+        shift_if : str, optional
+            The rows to shift, as a rule's condition: 'arm == "drug"'.
+        reference : dict, optional
+            With {"arm": "control"}, every row's blanks are drawn as though it were in that arm.
+        """
         self.job.dataset.check_fits_in_memory("Drawing", "Take fewer rows")
         filler, dataset = self._whole, self._whole.dataset
         check_copies_fit(filler.blanks, m, dataset.library)
@@ -138,13 +161,13 @@ class Result:
         return Tables(tables, draws)
 
     def plot(self, column: Any) -> "Figure":
-        """Draw a column over time with its fills and their intervals, or else observed beside filled."""
+        """Return a Matplotlib figure of a column and its fills: over time, or else as a distribution."""
         from treb.report.charts import plot_column
 
         return plot_column(self.filler.blanks, self.filler.fills, column, self.level)
 
     def report(self, draws: list[Any] | None = None) -> "Report":
-        """Return a page on the fills and how far to trust them, to show in a notebook or to `save`.
+        """Return an HTML page on the fills and how far to trust them, to show or to `save(path)`.
 
         Given the list from `draw`, it has their diagnostics, and its methods paragraph describes them.
         """
@@ -187,7 +210,6 @@ class Result:
         warn_of(new_notices)
 
     def write_outputs(self, outputs: Outputs) -> Written:
-        """Write outputs that the job has checked."""
         filler = self._whole if outputs.why_not_streamed() else self.filler
         return write_outputs(filler, outputs, self._render_report)
 

@@ -35,7 +35,14 @@ for command in (impute, fit, evaluate, check, paper):
 
 @app.callback(invoke_without_command=True)
 def _before_any_command(version: Annotated[bool, option("--version", "Print the version.")] = False) -> None:
-    """Fill the blanks in a table. Start with: treb impute survey.csv"""
+    """Fill the blanks in a table. Start with: treb impute survey.csv
+
+    Progress and summaries go to standard error. An output is checked before training, is written whole or
+    not at all, and is never open to more people than the input.
+
+    The exit status is 0 when done, 1 if treb check flags more cells than --fail-above, 2 for a problem that
+    you can fix, which one line names, and 130 after Ctrl-C.
+    """
     if version:
         typer.echo(f"treb {__version__}")
         raise typer.Exit

@@ -41,10 +41,10 @@ from treb.pipeline.paths import (
 from treb.util.importing import loading_libraries
 
 OUTPUT_HELP = "Its extension picks the format, and - is standard output. [default: NAME.filled.EXT]"
-CELLS_HELP = "Also list each blank: its fill and how sure that is, or why it was left."
+CELLS_HELP = "Also list each blank, by row from 1: its fill and how sure that is, or why it was left."
 LEVEL_HELP = "The probability of the intervals in --cells. [default: 0.9]"
 REPORT_HELP = "Also write a page, in HTML, on the fills and how far to trust them."
-DRAWS_HELP = "Multiple imputation: stack the input and M completed tables, by default in NAME.draws.EXT."
+DRAWS_HELP = "Stack the input and M completed tables, at most 1,000, by default in NAME.draws.EXT."
 SCHEDULER_HELP = "Fill on the Dask cluster with this scheduler, as in tcp://HOST:8786."
 SHIFT_HELP = (
     "Add an amount to a column's draws, as in income=-5000, or to a label's log odds: smoker:yes=0.7."
@@ -64,9 +64,12 @@ ROWS_HELP = f"Sample a longer table. [default: {Setup.max_rows}]"
 LIST_HELP = (
     "Write the list in any format or, from a workbook to a workbook, a copy with the cells highlighted."
 )
+EFFORT_HELP = "How long to train. [default: quick]"
 FAIL_HELP = "Exit with status 1 if more than N cells are flagged."
 
-Model = Annotated[Path | None, option("--model FILE", "A model from treb fit, to use.")]
+MODEL_HELP = "Use this model from treb fit. Options that fitting has settled, such as --rule, are refused."
+
+Model = Annotated[Path | None, option("--model FILE", MODEL_HELP)]
 
 
 @with_shared_options
@@ -88,7 +91,8 @@ def impute(
 ) -> None:
     """Fill a table's blanks, and change nothing else.
 
-    A large file is streamed. A folder, or a quoted pattern, of Parquet files is filled as one table.
+    The summary says what was read as blank, each column's error on held-out cells, and what was left blank
+    and why. A large file is streamed. A folder, or a quoted pattern, of Parquet files is filled as one table.
     """
     from treb.settings import DEFAULT_LEVEL, Scenario, check_level
 
@@ -123,7 +127,10 @@ def fit(
     output: Annotated[Path | None, option("--output FILE", "The model. [default: NAME.treb]", "-o")] = None,
     force: Force = False,
 ) -> None:
-    """Learn a table, and save a model that fills new rows."""
+    """Learn a table, and save a model that fills new rows.
+
+    The model's file can be shared. The table's rows and rare values go into a private NAME.treb.rows.
+    """
     inputs = _check_inputs(table, settings)
     if output == STANDARD_OUTPUT:
         raise TrebError("A model is written to a file. Name one with -o.")
@@ -185,7 +192,7 @@ def check(
     top: Annotated[int | None, option("--top N", "List the N worst cells, flagged or not.")] = None,
     fail_above: Annotated[int | None, option("--fail-above N", FAIL_HELP, min=0)] = None,
     model: Model = None,
-    effort: Annotated[Effort | None, option("--effort", "How long to train. [default: quick]")] = None,
+    effort: Annotated[Effort | None, option("--effort quick|normal|best", EFFORT_HELP)] = None,
 ) -> None:
     """List the observed cells that are probably wrong, and change nothing."""
     settings |= {name: value for name, value in {"model": model, "effort": effort}.items() if value}

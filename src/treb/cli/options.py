@@ -37,18 +37,19 @@ def option(usage: str, text: str, *aliases: str, heading: str = COMMON, **more: 
     return typer.Option(flag, *aliases, show_default=False, **more)
 
 
+Engine = Literal["cells", "wide", "paper"]
 Effort = Literal["quick", "normal", "best"]
 TableArgument = Annotated[Path, typer.Argument(help=TABLE_HELP, show_default=False)]
-Force = Annotated[bool, option("--force", "Replace the output if it exists.")]
+Force = Annotated[bool, option("--force", "Replace an output that exists, unless it changes during the run.")]
 Texts = list[str]
 
 # The options of every command that reads a table: a name, a type, and the arguments of `option`.
 SHARED_OPTIONS: dict[str, list[tuple[Any, ...]]] = {
     COMMON: [
-        ("effort", Effort, "--effort", "How long to train. [default: normal]"),
-        ("na", Texts, "--na [COL=]TEXT...", "One more value that means blank."),
+        ("effort", Effort, "--effort quick|normal|best", "How long to train. [default: normal]"),
+        ("na", Texts, "--na [COL=]TEXT...", "One more value that means blank, in every column or in one."),
         ("ignore", Texts, "--ignore COL...", "Neither fill a column nor learn from it."),
-        ("only", Texts, "--only COL...", "Fill just this column."),
+        ("only", Texts, "--only COL...", "Fill just this column. The others still inform it."),
         ("random_state", int, "--seed N", "One seed gives one answer. [default: 0]", "--random-state"),
     ],
     COLUMNS: [
@@ -67,7 +68,7 @@ SHARED_OPTIONS: dict[str, list[tuple[Any, ...]]] = {
     RULES: [
         ("rules", Texts, "--rule RULE...", "What must hold, as in 'total == a + b'.", "--rules"),
         ("no_find_rules", bool, "--no-find-rules", "Find no equations, lookups or structural blanks."),
-        ("structural", Texts, "--structural [COL=]leave|fill...", "For blanks such as skipped questions."),
+        ("structural", Texts, "--structural [COL=]leave|fill...", "For blanks that may not apply to a row."),
         ("censored", str, "--censored leave|fill", "For entries such as <5 in one fill. [default: leave]"),
         ("exclude", Texts, "--exclude COL=OTHER...", "Do not use OTHER to predict COL."),
     ],
@@ -85,8 +86,8 @@ SHARED_OPTIONS: dict[str, list[tuple[Any, ...]]] = {
         ("by", str, "--by COL", "Fit a model of its own for each label, such as an arm."),
     ],
     MODEL: [
-        ("strategy", Literal["median", "mean"], "--strategy", "A number's fill. [default: median]"),
-        ("engine", Literal["cells", "wide", "paper"], "--engine", "The model to train. [default: cells]"),
+        ("strategy", str, "--strategy median|mean", "A number's fill. [default: median]"),
+        ("engine", Engine, "--engine cells|wide|paper", "The model to train. [default: cells]"),
         ("no_donors", bool, "--no-donors", "Keep no rows or rare values: one model file, but less accurate."),
         ("complete", bool, "--complete", "For treb fit: in a Python pipeline, the model leaves no blank."),
         ("device", str, "--device NAME", "auto, cpu, cuda or cuda:N. [default: auto]"),

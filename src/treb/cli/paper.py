@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 DEFAULT_CARBON_INTENSITY = 541.33  # in g of CO2 per kWh, as the paper assumes
 SECONDS_PER_UNIT = {"day": 86_400, "hour": 3_600, "minute": 60}
 PRESET_HELP = "small suits a CPU; paper is the stated model. [default: small]"
+EPOCHS_HELP = "How long to train. [default: the preset's]"
 STRATIFY_HELP = "Split evenly over this column. [default: the last]"
 CARBON_HELP = f"The grid's grams of CO2 per kWh. [default: {DEFAULT_CARBON_INTENSITY}]"
 
@@ -28,14 +29,14 @@ CARBON_HELP = f"The grid's grams of CO2 per kWh. [default: {DEFAULT_CARBON_INTEN
 def paper(
     table: TableArgument,
     output: Annotated[Path, option("--output DIR", "The folder for the results.", "-o")],
-    preset: Annotated[Literal["small", "paper"], option("--preset", PRESET_HELP)] = "small",
-    epochs: Annotated[int | None, option("--epochs N", "[default: the preset's]", min=1)] = None,
+    preset: Annotated[Literal["small", "paper"], option("--preset small|paper", PRESET_HELP)] = "small",
+    epochs: Annotated[int | None, option("--epochs N", EPOCHS_HELP, min=1)] = None,
     stratify: Annotated[str | None, option("--stratify COL", STRATIFY_HELP)] = None,
     carbon_intensity: Annotated[
         float, option("--carbon-intensity G", CARBON_HELP)
     ] = DEFAULT_CARBON_INTENSITY,
     resume: Annotated[bool, option("--resume", "Continue from the folder's checkpoint.")] = False,
-    seed: Annotated[int, option("--seed N", "[default: 0]", min=0, max=2**32 - 1)] = 0,
+    seed: Annotated[int, option("--seed N", "The seed. [default: 0]", min=0, max=2**32 - 1)] = 0,
     device: Annotated[str, option("--device NAME", "auto, cpu, cuda or cuda:N. [default: auto]")] = "auto",
 ) -> None:
     """Reproduce the TREB paper's study: heat maps, ablation, compute and carbon."""
