@@ -15,12 +15,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import hardware
 import pandas as pd
-import protocol
 import torch
-from harness import print_table
+from harness import errors, print_table, read, with_blanks
+from threadpoolctl import threadpool_limits
 
+import treb
 from treb.engines.runtime import pick_device
 from treb.io import read_table
 from treb.util.atomic import atomic_path
@@ -53,11 +53,22 @@ def run_tests() -> dict[str, object]:
     return {"summary": ran.stdout if ran.returncode else ran.stdout.splitlines()[-1]}
 
 
+def measure(truth: pd.DataFrame, device: str, threads: int) -> dict[str, float]:
+    torch.set_num_threads(threads)
+    holed = with_blanks(truth)
+    with threadpool_limits(threads):
+        treb.Imputer(effort="quick", device=device).fit(holed.head(100))  # loads the kernels
+        start = time.perf_counter()
+        filled = treb.Imputer(device=device).fit_transform(holed)
+    return {"seconds": time.perf_counter() - start, "error": errors(truth, holed, filled).mean()}
+
+
 def short_pieces(options: argparse.Namespace) -> Iterator[tuple[str, Callable[[], dict]]]:
     yield "tests", run_tests
-    for name, truth in protocol.tables(options.data, options.tables):
+    for name in options.tables:
+        truth = read(str(options.data / f"{name}.csv"))
         for device in dict.fromkeys(["cpu", options.device]):
-            yield f"{name} on {device}", partial(hardware.measure, truth, device, CPU_THREADS)
+            yield f"{name} on {device}", partial(measure, truth, device, CPU_THREADS)
 
 
 def run_short_pieces(options: argparse.Namespace, clock: Clock) -> bool:

@@ -1,4 +1,4 @@
-"""Tables with a known truth and about 30% of some columns missing at random, each with one named estimand."""
+"""Tables with a known truth and blanks that are missing at random: named simulations, and random studies."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,9 @@ import pandas as pd
 import statsmodels.formula.api as smf
 from scipy.signal import lfilter
 from scipy.special import expit, ndtri
+from scipy.stats import t as student
 
+import treb
 from treb.evaluation.hiding import logistic_mask
 
 RATE, LIMIT = 0.3, 5
@@ -224,3 +226,116 @@ SIMULATIONS = {
     "site": _arm_effect(_site_lost_an_arm, "one site lost an arm", 5),
     "dose": _arm_effect(_no_dose_for_controls, "no dose for controls", 5, rows=400),
 }
+
+LONG_ROWS = 20_000  # a study's truth is its estimate from so many rows
+TRAITS = {
+    "rows": (120, 250, 500),
+    "outcome": ("number", "log-normal", "count", "0 or 1"),
+    "exposure": ("number", "log-normal", "scale", "two labels", "three labels"),
+    "effect": ("none", "weak", "strong"),
+    "covariates": ("weak", "strong"),
+    "form": ("linear", "linear", "interaction"),
+    "clusters": ("none", "none", "stated", "not stated"),
+    "derived": ("none", "none", "product", "bands"),
+    "blanks": ("outcome", "exposure", "both apart", "both together", "dropout", "everywhere"),
+    "mechanism": ("by chance", "by a covariate", "by a proxy of the outcome"),
+    "order": ("shuffled", "shuffled", "by outcome", "by exposure", "sorted and numbered"),
+}
+
+
+class Study:
+    def __init__(self, seed):
+        self.seed, self.rng = seed, np.random.default_rng(seed)
+        self.traits = {name: choices[self.rng.integers(len(choices))] for name, choices in TRAITS.items()}
+        self.complete = self.table(self.traits["rows"])
+        self.holed = self.in_order(self.with_blanks(self.complete))
+
+    def table(self, rows):
+        rng, traits = self.rng, self.traits
+        cluster = np.arange(rows) // 5
+        shared = rng.standard_normal((2, rows))[:, cluster] * 0.8 * (traits["clusters"] != "none")
+        weight, effect = {"weak": 0.2, "strong": 1}[traits["covariates"]], traits["effect"]
+        z, w, noise = rng.standard_normal((3, rows))
+        latent = weight * z + shared[0] + noise
+        latent /= latent.std()
+        scale, level = np.rint(3 + latent).clip(1, 5), np.digitize(latent, [-0.5, 0.5])
+        x, dose = {  # as it is recorded, and as it acts
+            "number": ((50 + 10 * latent).round(1), latent),
+            "log-normal": (np.exp(2 + 0.7 * latent).round(2), latent),
+            "scale": (scale, scale - 3),
+            "two labels": (np.where(latent > 0.3, "yes", "no"), 2 * (latent > 0.3) - 1),
+            "three labels": (np.array(["a", "b", "c"])[level], np.array([-1, 1, 0])[level]),
+        }[traits["exposure"]]
+        slope = {"none": 0, "weak": 0.3, "strong": 1.2}[effect]
+        mean = (
+            slope * dose * (1 + z / 2 * (traits["form"] == "interaction")) + weight * (z + w) / 2 + shared[1]
+        )
+        score = mean + rng.standard_normal(rows)
+        y = {
+            "number": (100 + 10 * score).round(1),
+            "log-normal": np.exp(3 + score / 2).round(2),
+            "count": rng.poisson(np.exp(1 + score / 4)),
+            "0 or 1": (rng.random(rows) < expit(mean)).astype(int),
+        }[traits["outcome"]]
+        table = pd.DataFrame({"y": y, "x": x, "z": (20 + 3 * z).round(1), "w": (10 + w).round(2)})
+        table["proxy"] = (y / y.std() + 1.5 * rng.standard_normal(rows)).round(2)
+        table["site"] = rng.choice(["north", "south", "west"], rows)
+        if traits["derived"] == "product":
+            table["derived"] = (table.y * table.w).round(2)
+        elif traits["derived"] == "bands":
+            table["derived"] = np.where(table.y > table.y.mean(), "high", "low")
+        return table.assign(cluster=[f"c{n}" for n in cluster]) if traits["clusters"] != "none" else table
+
+    def with_blanks(self, table):
+        rng, rate = self.rng, self.rng.uniform(0.15, 0.4)
+        causes = {"by a covariate": table.z, "by a proxy of the outcome": table.proxy}
+        cause = causes.get(self.traits["mechanism"], rng.standard_normal(len(table)))
+        first, second, third, fourth = (logistic_mask(np.asarray(cause), rate, rng) for _ in range(4))
+        blanks = {
+            "outcome": {"y": first},
+            "exposure": {"x": first},
+            "both apart": {"y": first, "x": second},
+            "both together": {"y": first, "x": first},
+            "dropout": {"w": first & second & third, "x": first & second, "y": first},
+            "everywhere": {"y": first, "x": second, "w": third, "site": fourth},
+        }[self.traits["blanks"]]
+        if "derived" in table:
+            blanks["derived"] = blanks.get("y", False) | blanks.get("w", np.zeros(len(table), bool))
+        return table.assign(**{name: table[name].mask(rows) for name, rows in blanks.items()})
+
+    def in_order(self, holed):
+        keys = {"by outcome": ["site", "y"], "by exposure": ["x", "y"], "sorted and numbered": ["y"]}
+        order = self.traits["order"]
+        holed = holed.sample(frac=1, random_state=self.seed)
+        holed = holed.sort_values(keys.get(order, []), kind="stable").reset_index(drop=True)
+        return holed.reset_index(names="X") if order == "sorted and numbered" else holed
+
+    def fit(self, table):
+        """The analysis, and the name of the exposure's last term in it."""
+        traits = self.traits
+        y = "np.log(y)" if traits["outcome"] == "log-normal" else "y"
+        x = "np.log(x)" if traits["exposure"] == "log-normal" else "x"
+        model = (smf.logit if traits["outcome"] == "0 or 1" else smf.ols)(
+            f"{y} ~ w + {x} {'*' if traits['form'] == 'interaction' else '+'} z", table
+        )
+        errors = {"cov_type": "HC3"}
+        if traits["clusters"] != "none":
+            errors = {"cov_type": "cluster", "cov_kwds": {"groups": pd.factorize(table.cluster)[0]}}
+        terms = [name for name in model.exog_names if name.startswith(x)]
+        is_wanted = [(":" in name) == (traits["form"] == "interaction") for name in terms]
+        return model.fit(disp=False, **errors), terms[is_wanted.index(True)]
+
+    def judge(self, tables):
+        """The pooled interval beside the truth, and the pooled estimate beside the one with no blanks."""
+        fits = [self.fit(table)[0] for table in tables]
+        before, term = self.fit(self.complete)
+        pooled = treb.pool(fits).set_index("term").loc[term]
+        truth = self.fit(Study(self.seed).table(LONG_ROWS))[0].params[term]
+        moved = pooled.estimate - before.params[term]
+        between = np.std([fit.params[term] for fit in fits], ddof=1) * (1 + 1 / len(fits)) ** 0.5
+        return {
+            "covers": pooled.lower <= truth <= pooled.upper,
+            "covers with no blanks": abs(before.params[term] - truth) <= 1.96 * before.bse[term],
+            "within the draws' spread": abs(moved) <= student.ppf(0.975, len(fits) - 1) * between + 1e-9,
+            "added bias": moved / pooled.std_error * np.sign(truth),
+        }

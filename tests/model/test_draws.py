@@ -234,8 +234,8 @@ def test_a_long_gap_is_drawn_as_smooth_paths():
 @pytest.mark.filterwarnings("ignore")
 def test_random_studies_cover_the_truth_and_stay_near_their_estimates_with_no_blanks(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[2] / "benchmarks")
-    studies = import_module("studies")
-    small = [seed for seed in range(40) if studies.Study(seed).traits["rows"] == 120]
-    found = studies.run("treb", small[:10])
+    draws = import_module("draws")
+    small = [seed for seed in range(40) if draws.Study(seed).traits["rows"] == 120]
+    found = draws.run_studies("treb", small[:10])
     assert found.covers.sum() >= 8
     assert found["added bias"].abs().mean() < 0.6
