@@ -7,6 +7,7 @@ import pytest
 from tests.support import animals
 from treb import evaluate
 from treb.evaluation import run
+from treb.evaluation.results import ColumnScore
 from treb.evaluation.task import Outcome, Status
 
 ALONE = ("--against", "constant")
@@ -78,7 +79,7 @@ def test_a_table_in_parts_is_sampled_without_being_read_whole(treb, tmp_path, mo
 
 
 def test_it_says_where_the_real_blanks_are_harder(treb, zoo, monkeypatch):
-    monkeypatch.setattr(run, "blanks_are_harder", lambda column, *figures: column.name == "weight")
+    monkeypatch.setattr(ColumnScore, "has_harder_blanks", property(lambda score: score.name == "weight"))
     prose = " ".join(treb("evaluate", "zoo.csv", *ALONE).out.split())
     assert "hidden cells in weight, so expect larger errors there. To test them: --missing like-mine" in prose
 

@@ -24,7 +24,7 @@ def evaluation_of(table, imputer=None, **setup):
 
 
 def hidden_rows(evaluation):
-    return {cells.column.name: cells.rows.tolist() for cells in evaluation.hidden}
+    return {score.column.name: score.hidden_cells.rows.tolist() for score in evaluation.scores}
 
 
 def visits():
@@ -110,11 +110,11 @@ def test_a_cell_that_a_rule_leaves_blank_counts_as_the_constant():
     imputer = simple_imputer(rules=['weight is blank if arm == "drug"'])
     table = visits()[["arm", "weight"]]
     evaluation = evaluation_of(table, imputer, hide=("weight",))
-    [cells] = evaluation.hidden
-    assert np.isnan(cells.fill).tolist() == (cells.rows % 2 == 1).tolist()
-    fills = np.where(np.isnan(cells.fill), table.weight.drop(cells.rows).median(), cells.fill)
+    cells = evaluation.scores[0].hidden_cells
+    assert np.isnan(cells.value).tolist() == (cells.rows % 2 == 1).tolist()
+    fills = np.where(np.isnan(cells.value), table.weight.drop(cells.rows).median(), cells.value)
     assert evaluation.trials[0].scores["weight"].error.value == pytest.approx(
-        np.abs(fills - cells.truth).mean()
+        np.abs(fills - table.weight.to_numpy()[cells.rows]).mean()
     )
 
 
@@ -139,7 +139,7 @@ def test_like_mine_copies_gaps_in_time_whole(simple_engine_by_name, monkeypatch)
     table = pd.DataFrame({"day": day, "level": np.where(day % 200 < 10, np.nan, np.sin(day / 9))})
     shuffled = table.sample(frac=1, random_state=0)
     evaluation = evaluation_of(shuffled, treb.Imputer(time="day"), missing="like-mine", rate=0.1)
-    days = np.sort(shuffled.day.iloc[evaluation.hidden[0].rows])
+    days = np.sort(shuffled.day.iloc[evaluation.scores[0].hidden_cells.rows])
     assert 80 <= len(days) < 90
     assert (np.diff(days) > 1).sum() < 12
 

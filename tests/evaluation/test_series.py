@@ -74,7 +74,7 @@ def test_regression_reads_the_other_groups():
 def test_each_baseline_uses_what_it_should_whether_the_keys_are_stated_or_found(keys):
     evaluation = evaluation_of(stations(), treb.Imputer(find_links=True, **keys), Setup("outages"))
     errors = {trial.imputer: trial.overall.relative for trial in evaluation.finished}
-    assert [cells.column.name for cells in evaluation.hidden] == ["heat"]
+    assert [score.name for score in evaluation.scores] == ["heat"]
     assert max(errors["seasonal"], errors["stl"], errors["regression"]) < 0.7 * errors["interpolation"]
     assert 10 <= evaluation.trials[0].overall.error.sample_size < evaluation.hidden_count / 3
     assert max(map(len, as_text(evaluation).splitlines())) <= 100

@@ -1,6 +1,6 @@
 import pytest
 
-from treb.evaluation.scoring import verdict_on
+from treb.evaluation.results import verdict_on
 from treb.uncertainty.assessment import Accuracy
 
 

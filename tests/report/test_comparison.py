@@ -8,7 +8,7 @@ import pytest
 from tests.report.pages import charts, details, lines, people, said
 from tests.support import evaluation_of, simple_imputer
 from treb.evaluation import Missing, Setup
-from treb.evaluation.results import Trial
+from treb.evaluation.results import ColumnScore, Trial
 from treb.evaluation.task import Status
 from treb.report import evaluation_report
 
@@ -30,7 +30,7 @@ def test_losses_open_the_page(evaluation):
 
 
 def test_the_figures_are_those_of_the_hidden_cells(evaluation):
-    page, cells = evaluation_report(evaluation), evaluation.hidden[0]
+    page, cells = evaluation_report(evaluation), evaluation.scores[0].examples
     assert [line[0] for line in lines(page, "comparison")[1:4]] == [
         "IterativeImputer",
         "treb",
@@ -39,7 +39,8 @@ def test_the_figures_are_those_of_the_hidden_cells(evaluation):
     assert lines(page, "comparison")[1][2:4] == ["worse", "0, 0, 4"]
     *_, error, _, coverage, count = lines(page, "accuracy")[1]
     assert float(error) == pytest.approx(np.abs(cells.truth - cells.fill).mean(), rel=0.005)
-    assert (coverage, int(count)) == (f"{cells.coverage:.0%}", len(cells.rows))
+    is_covered = (cells.lower <= cells.truth) & (cells.truth <= cells.upper)
+    assert (coverage, int(count)) == (f"{is_covered.mean():.0%}", evaluation.mask[:, 0].sum())
     assert "No cell is blank, other than those hidden" in said(page, "blanks")
 
 
@@ -113,8 +114,9 @@ def test_the_version_of_lightgbm_is_given_if_it_took_part(evaluation):
     assert ["lightgbm", lightgbm.__version__] in lines(page, "methods")
 
 
-def test_the_page_marks_the_columns_whose_blanks_are_harder(evaluation):
-    page = evaluation_report(replace(evaluation, harder_columns=("total",)))
+def test_the_page_marks_the_columns_whose_blanks_are_harder(evaluation, monkeypatch):
+    monkeypatch.setattr(ColumnScore, "has_harder_blanks", property(lambda score: score.name == "total"))
+    page = evaluation_report(evaluation)
     assert "harder to fill than the hidden cells in total." in said(page, "summary")
     assert "--missing like-mine tests such blanks" in said(page, "accuracy")
 

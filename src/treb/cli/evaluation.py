@@ -1,16 +1,14 @@
 """An evaluation as text for a terminal, or as JSON."""
 
 import json
-import math
 from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
 from treb.evaluation import Baseline, Missing
-from treb.evaluation.results import LOSS, TIE, WIN, Evaluation, Score
-from treb.evaluation.scoring import CONFIDENCE, Verdict, verdict_on
+from treb.evaluation.results import LOSS, TIE, WIN, Evaluation, Score, Verdict
+from treb.evaluation.scoring import CONFIDENCE
 from treb.evaluation.task import Status
-from treb.uncertainty.calibration import REPORTED_LEVEL
 from treb.util.display import escape_unprintable, wrap
 from treb.util.wording import counted, format_number, join_some
 
@@ -51,21 +49,20 @@ def _heading(evaluation: Evaluation) -> str:
     setup, rows = evaluation.setup, counted(evaluation.rows, "row")
     if evaluation.rows < evaluation.total_rows:
         rows = f"a sample of {evaluation.rows:,} of the {evaluation.total_rows:,} rows (see --max-rows)"
-    cells = (
-        f"{counted(evaluation.hidden_count, 'observed cell')} in {counted(len(evaluation.hidden), 'column')}"
-    )
-    return f"Hid {cells} of {rows}: {setup.missing}, rate {setup.rate:g}, seed {evaluation.seed}."
+    cells = counted(evaluation.hidden_count, "observed cell")
+    how = f"{setup.missing}, rate {setup.rate:g}, seed {evaluation.seed}"
+    return f"Hid {cells} in {counted(len(evaluation.scores), 'column')} of {rows}: {how}."
 
 
 def _error_table(evaluation: Evaluation) -> Iterator[str]:
     """Yield the table's lines. No figure is cut short to fit, and a long name gets a line to itself."""
     trials = evaluation.finished
     lines: list[Line] = [("", [trial.imputer for trial in trials])]
-    for cells in evaluation.hidden[:MAX_COLUMNS_SHOWN]:
-        name, measure = escape_unprintable(str(cells.column.name)), cells.measure.removeprefix("share ")
-        scores = [trial.scores[cells.column.name] for trial in trials]
-        lines += _score_lines(name, f"  {measure}, n={len(cells.rows):,}", scores)
-    if (more := len(evaluation.hidden) - MAX_COLUMNS_SHOWN) > 0:
+    for each in evaluation.scores[:MAX_COLUMNS_SHOWN]:
+        subtitle = f"  {each.measure.removeprefix('share ')}, n={each.accuracy.held_out:,}"
+        scores = [trial.scores[each.column.name] for trial in trials]
+        lines += _score_lines(escape_unprintable(each.name), subtitle, scores)
+    if (more := len(evaluation.scores) - MAX_COLUMNS_SHOWN) > 0:
         lines.append((f"and {more:,} more", []))
     lines += [("", []), *_score_lines("Overall", "", [trial.overall for trial in trials])]
     lines.append(("Seconds", [f"{trial.seconds:.1f}  " for trial in trials]))
@@ -97,25 +94,22 @@ def _conclusions(evaluation: Evaluation) -> Iterator[str]:
             yield f"Overall, treb {claim} {', '.join(trial.imputer for trial in baselines)}."
     yield from evaluation.advantages("For a like comparison, add --no-find-links.")
 
-    verdicts = {
-        cells.column.name: verdict_on(cells.accuracy(evaluation.trials)) for cells in evaluation.hidden
-    }
+    verdicts = {score.name: score.verdict for score in evaluation.scores}
     if weak := [name for name in verdicts if verdicts[name] not in (Verdict.BETTER, Verdict.UNMEASURED)]:
         yield f"treb is not clearly better than a constant in {join_some(weak)}."
     if unmeasured := [name for name in verdicts if verdicts[name] is Verdict.UNMEASURED]:
         yield f"There is no verdict on {join_some(unmeasured)}: too few cells were hidden."
-    if evaluation.harder_columns:
+    if harder := [score.name for score in evaluation.scores if score.has_harder_blanks]:
         hint = "" if evaluation.setup.missing == Missing.LIKE_MINE else " To test them: --missing like-mine"
         yield (
             "The real blanks look harder to fill than the hidden cells in "
-            f"{join_some(evaluation.harder_columns)}, so expect larger errors there.{hint}"
+            f"{join_some(harder)}, so expect larger errors there.{hint}"
         )
     is_series = any(trial.imputer == Baseline.SEASONAL for trial in evaluation.finished)
     if is_series and evaluation.setup.missing not in (Missing.OUTAGES, Missing.LIKE_MINE):
         yield "In a series, scattered cells are easier than long gaps. To test those: --missing outages"
-    if not math.isnan(evaluation.coverage):
-        coverage = f"{evaluation.coverage:.0%}"
-        yield f"treb's {REPORTED_LEVEL:.0%} intervals covered {coverage} of the hidden numbers."
+    if evaluation.coverage is not None:
+        yield f"treb's 90% intervals covered {evaluation.coverage:.0%} of the hidden numbers."
     for trial in evaluation.unfinished:
         hint = " To give it longer, raise --time-budget." if trial.status is Status.OVER_BUDGET else ""
         yield f"{trial.imputer}: {trial.status} ({trial.note}).{hint}"

@@ -42,10 +42,8 @@ def hide(
     match Missing(missing):
         case Missing.MCAR:
             hidden = rng.random(table.values.shape) < rate
-        case Missing.MAR:
-            hidden = _at_random(table, hideable, rate, rng)
-        case Missing.MNAR:
-            hidden = _not_at_random(table, hideable, rate, rng)
+        case Missing.MAR | Missing.MNAR:
+            hidden = _by_logistic_models(table, hideable, rate, rng, at_random=missing == Missing.MAR)
         case Missing.COLUMN:
             hidden = _one_cell_per_row(table, hideable, rate, rng)
         case Missing.OUTAGES:
@@ -73,35 +71,21 @@ def logistic_mask(predictor: FloatArray, rate: float, rng: Generator) -> BoolArr
     return np.asarray(rng.random(len(z)) < expit(z + intercept))
 
 
-def _at_random(table: CodedTable, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:
-    """Hide cells by the values of other columns, which stay visible."""
-    predictors = _choose_predictors(table, ~hideable, rng)
-    targets = hideable & ~predictors
-    if not targets.any():
-        raise TrebError("mar needs two columns that vary: one to hide cells in, and one to set their chance.")
-    return _hide_by_predictors(table, predictors, targets, rate, rng)
-
-
-def _not_at_random(table: CodedTable, hideable: BoolArray, rate: float, rng: Generator) -> BoolArray:
-    """Hide cells by the values of columns that lose cells too, or else by their own values."""
-    predictors = _choose_predictors(table, hideable, rng)
-    targets = hideable & ~predictors
-    if not targets.any():
-        return _hide_by_predictors(table, predictors, hideable, rate, rng)
-    hidden = _hide_by_predictors(table, predictors, targets, rate, rng)
-    return hidden | ((rng.random(hidden.shape) < rate) & predictors)
-
-
-def _choose_predictors(table: CodedTable, preferred: BoolArray, rng: Generator) -> BoolArray:
-    varying = rng.permutation(np.flatnonzero(table.varies))
-    ranked = varying[np.argsort(~preferred[varying], kind="stable")]
-    return np.isin(np.arange(len(preferred)), ranked[: max(1, int(PREDICTOR_SHARE * len(varying)))])
-
-
-def _hide_by_predictors(
-    table: CodedTable, predictors: BoolArray, targets: BoolArray, rate: float, rng: Generator
+def _by_logistic_models(
+    table: CodedTable, hideable: BoolArray, rate: float, rng: Generator, at_random: bool
 ) -> BoolArray:
-    """Give each target a logistic model with random coefficients. A blank predictor counts as average."""
+    """Hide each column's cells by a random logistic model of a few predictors, whose blanks count as average.
+
+    If the cells are to be missing `at_random`, the predictors stay visible. Otherwise they lose cells too.
+    """
+    varying = rng.permutation(np.flatnonzero(table.varies))
+    ranked = varying[np.argsort(hideable[varying] == at_random, kind="stable")]
+    predictors = np.isin(np.arange(len(hideable)), ranked[: max(1, int(PREDICTOR_SHARE * len(varying)))])
+    has_others = (hideable & ~predictors).any()
+    if at_random and not has_others:
+        raise TrebError("mar needs two columns that vary: one to hide cells in, and one to set their chance.")
+    targets = hideable & ~predictors if has_others else hideable  # a lone column is its own predictor
+
     inputs = table.values[:, predictors]
     # Labels have no order, so each gets a random effect.
     for index in np.flatnonzero(table.is_label[predictors]):
@@ -113,6 +97,8 @@ def _hide_by_predictors(
         rows = table.observed[:, index]
         coefficients = rng.standard_normal(z_scores.shape[1])
         hidden[rows, index] = logistic_mask(z_scores[rows] @ coefficients, rate, rng)
+    if has_others and not at_random:
+        hidden |= (rng.random(hidden.shape) < rate) & predictors
     return hidden
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,21 @@ from treb.evaluation import FOR_SERIES, Setup
 from treb.evaluation.scoring import Estimate
 from treb.evaluation.task import Status
 from treb.model.blanks import Blanks
-from treb.model.fills import Fills
+from treb.model.fills import ColumnFills, Fills
 from treb.table.keys import ROW
 from treb.table.schema import Column, Kind
 from treb.table.tables import result_table
-from treb.uncertainty.assessment import CLEAR, MIN_SCORED_CELLS, TOO_FEW, Accuracy
-from treb.util.arrays import BoolArray, FloatArray, IntArray
+from treb.table.values import DAY
+from treb.uncertainty.assessment import MIN_SCORED_CELLS, TOO_FEW, Accuracy, Examples
+from treb.util.arrays import BoolArray, IntArray
 from treb.util.wording import counted, join_some
 
 TREB = "treb"
 WIN, TIE, LOSS = 1, 0, -1  # for treb, against a baseline
 VERDICTS = {WIN: "treb is better", LOSS: "treb is worse", TIE: "no clear difference"}
+MIN_HARDER_RATIO = 2  # blanks are "harder" if their implied error is this many times the measured one
+MIN_HARDER_SHARE_WRONG = 0.1  # and, for labels, at least this
+WIDTH_PER_ERROR = 4.1  # a normal distribution's 90% interval, divided by its mean absolute error
 
 
 @dataclass(frozen=True)
@@ -63,16 +68,26 @@ class Trial:
         return [name for name, score in self.scores.items() if score.sign == sign]
 
 
-@dataclass(frozen=True)
-class HiddenCells:
-    """One column's hidden cells and treb's fills of them, as numbers, days since 1970 or label codes."""
+class Verdict(StrEnum):
+    """How a column's fills compare with a constant fill."""
 
-    column: Column  # as it was before hiding
-    rows: IntArray
-    truth: FloatArray
-    fill: FloatArray  # NaN where treb left the cell blank
-    lower: FloatArray  # of a number's interval, and otherwise NaN
-    upper: FloatArray
+    BETTER = "better"
+    UNCLEAR = "not clearly better"
+    NO_BETTER = "no better"
+    WORSE = "worse"
+    UNMEASURED = TOO_FEW
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnScore:
+    """treb's accuracy on one column's held-out or hidden cells, whose values the model did not see."""
+
+    name: str  # as the user knows it
+    column: Column  # in whose units and labels the figures are, as it was before any cell was hidden
+    accuracy: Accuracy
+    examples: Examples | None  # None for a model that was loaded from a file
+    real_blanks: ColumnFills
+    hidden_cells: ColumnFills | None = None  # only in an evaluation
 
     @property
     def measure(self) -> str:
@@ -81,18 +96,36 @@ class HiddenCells:
         return "MAE in days" if self.column.kind is Kind.DATE else "MAE"
 
     @property
-    def coverage(self) -> float:
-        return _coverage([self])
+    def verdict(self) -> Verdict:
+        return verdict_on(self.accuracy)
 
-    def accuracy(self, trials: Sequence[Trial]) -> Accuracy:
-        """Compare treb with the constant fill, in the form that a model has for its held-out cells."""
-        treb, constant = (trial.scores[self.column.name] for trial in trials[:2])
-        assert constant.difference
-        coverage = None if math.isnan(self.coverage) else self.coverage
-        # `Accuracy` tests by a fixed number of standard errors. Scale so that it agrees with the t-test.
-        gain_error = constant.difference.margin / CLEAR
-        figures = treb.error.value, constant.error.value, coverage, gain_error
-        return Accuracy(self.column.name, len(self.rows), *figures).reported()
+    @property
+    def has_harder_blanks(self) -> bool:
+        """Whether the fills beat a constant, but the model is far less sure of the real blanks.
+
+        Cells that are hidden at random are easier than real blanks that come in blocks or long gaps.
+        """
+        threshold = MIN_HARDER_RATIO * max(self.accuracy.error or 0, self._implied_error(self.hidden_cells))
+        if self.column.labels:
+            threshold = max(threshold, MIN_HARDER_SHARE_WRONG)
+        return self.verdict is Verdict.BETTER and self._implied_error(self.real_blanks) > threshold
+
+    def _implied_error(self, fills: ColumnFills | None) -> float:
+        """Return the mean error that some fills' intervals or probabilities imply, or 0 if they are few."""
+        if not fills:
+            return 0.0
+        width = WIDTH_PER_ERROR * (DAY if self.column.kind is Kind.DATE else 1)
+        implied = 1 - fills.probability if self.column.labels else fills.upper / width - fills.lower / width
+        implied = implied[~np.isnan(implied)]
+        return float((implied / len(implied)).sum()) if len(implied) >= MIN_SCORED_CELLS else 0.0
+
+
+def verdict_on(accuracy: Accuracy) -> Verdict:
+    if accuracy.reported().error is None:
+        return Verdict.UNMEASURED
+    if accuracy.gains(accuracy.is_clear):
+        return Verdict.BETTER if accuracy.is_clear else Verdict.UNCLEAR
+    return Verdict.WORSE if accuracy.is_clear else Verdict.NO_BETTER
 
 
 @dataclass(frozen=True)
@@ -104,9 +137,9 @@ class Evaluation:
     blanks: Blanks  # of the table with cells hidden, and the model that was fitted on it
     fills: Fills
     mask: BoolArray  # (rows, columns): every cell that was hidden, whether it is scored or not
-    hidden: tuple[HiddenCells, ...]  # the columns that are scored, in the table's order
+    scores: Sequence[ColumnScore]  # in the table's order
     trials: tuple[Trial, ...]  # treb's, then the constant fill's, then those of the other baselines
-    harder_columns: tuple[Hashable, ...]  # whose real blanks look harder than the hidden cells
+    coverage: float | None  # of treb's intervals, over all the hidden numbers
 
     @property
     def rows(self) -> int:
@@ -114,11 +147,7 @@ class Evaluation:
 
     @property
     def hidden_count(self) -> int:
-        return sum(len(cells.rows) for cells in self.hidden)
-
-    @property
-    def coverage(self) -> float:
-        return _coverage(self.hidden)
+        return sum(score.accuracy.held_out for score in self.scores)
 
     @property
     def finished(self) -> list[Trial]:
@@ -158,18 +187,17 @@ class Evaluation:
     def records(self) -> list[dict[str, Any]]:
         """Return a record for each column and imputer, and then an overall one for each imputer."""
         records = []
-        for cells in self.hidden:
-            name = cells.column.name
+        for each in self.scores:
+            name, cells, coverage = each.column.name, each.accuracy.held_out, each.accuracy.coverage
             for trial in self.trials:
                 score = trial.scores.get(name, NO_SCORE)
-                records.append(_record(name, trial, cells.measure, len(cells.rows), score, cells.coverage))
-                if trial.imputer == TREB and name in self.harder_columns:
+                records.append(_record(name, trial, each.measure, cells, score, coverage))
+                if trial.imputer == TREB and each.has_harder_blanks:
                     records[-1]["note"] = "the real blanks look harder to fill than the hidden cells"
-        for trial in self.trials:
-            records.append(
-                _record("(overall)", trial, "relative", self.hidden_count, trial.overall, self.coverage)
-            )
-        return records
+        return records + [
+            _record("(overall)", trial, "relative", self.hidden_count, trial.overall, self.coverage)
+            for trial in self.trials
+        ]
 
 
 def as_table(evaluation: Evaluation, library: str) -> Any:
@@ -181,7 +209,7 @@ def as_table(evaluation: Evaluation, library: str) -> Any:
 
 
 def _record(
-    column: Hashable, trial: Trial, measure: str, hidden: int, score: Score, coverage: float
+    column: Hashable, trial: Trial, measure: str, hidden: int, score: Score, coverage: float | None
 ) -> dict[str, Any]:
     difference = score.difference or Estimate()
     return {
@@ -195,15 +223,8 @@ def _record(
         "difference": difference.value,
         "difference_std_error": difference.std_error,
         "verdict": score.verdict,
-        "coverage": coverage if trial.imputer == TREB else math.nan,
+        "coverage": coverage if trial.imputer == TREB and coverage is not None else math.nan,
         "seconds": math.nan if trial.seconds is None else trial.seconds,
         "status": trial.status.value,
         "note": TOO_FEW if score.error.is_too_few else trial.note or None,
     }
-
-
-def _coverage(columns: Sequence[HiddenCells]) -> float:
-    """Return the share of the intervals that contain the truth, or NaN if there are too few."""
-    covered = sum(((cells.lower <= cells.truth) & (cells.truth <= cells.upper)).sum() for cells in columns)
-    intervals = sum((~np.isnan(cells.lower)).sum() for cells in columns)
-    return float(covered / intervals) if intervals >= MIN_SCORED_CELLS else np.nan

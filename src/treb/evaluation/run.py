@@ -13,8 +13,8 @@ from treb.engines.links import Links
 from treb.errors import TrebError
 from treb.evaluation import FOR_SERIES, Baseline, Missing, Setup
 from treb.evaluation.hiding import hide
-from treb.evaluation.results import TREB, Evaluation, HiddenCells, Score, Trial
-from treb.evaluation.scoring import CodedTable, Scorer, blanks_are_harder, implied_error
+from treb.evaluation.results import TREB, ColumnScore, Evaluation, Score, Trial
+from treb.evaluation.scoring import CodedTable, Scorer
 from treb.evaluation.task import Outcome, Status, Task, run_baseline
 from treb.model import fitting
 from treb.model.blanks import plan_blanks
@@ -29,7 +29,7 @@ from treb.table.kinds import infer_column
 from treb.table.schema import Column, Kind, Schema
 from treb.table.typed import TypedTable, learn_schema
 from treb.table.values import DAY, Family
-from treb.uncertainty.assessment import MIN_SCORED_CELLS
+from treb.uncertainty.assessment import CLEAR, MIN_SCORED_CELLS, Accuracy, Examples
 from treb.uncertainty.calibration import REPORTED_LEVEL
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.progress import progress_bar
@@ -69,27 +69,19 @@ def run_evaluation(table: TypedTable, settings: Settings, setup: Setup, total_ro
     blanks = plan_blanks(masked, fitting.fit(masked, masked_schema, settings, new_rows=False), settings)
     fills = fill_blanks(blanks, REPORTED_LEVEL)
     seconds = time.perf_counter() - start
-    values, lower, upper, probability = _as_matrices(fills, schema.columns)
+    values, lower, upper = matrices = _as_matrices(fills, schema.columns)
 
     # 3. Run the baselines, and score every imputer.
     visible = masked.with_outside_columns(linked.by_name, linked.keys.period)
     baselines = _run_baselines(scorer, row_links(linked, visible.cells, len(rows)), setup, settings, seed)
     outcomes = [(TREB, Outcome(Status.DONE, values, seconds)), *baselines]
     trials = tuple(_score(name, outcome, values, scorer, schema) for name, outcome in outcomes)
-    hidden, harder = [], []
+    truth, scores = scorer.truth.values, []
     for index in scorer.columns:
-        column, scored = schema.columns[index], np.flatnonzero(scorer.hidden[:, index])
-        parts = (matrix[scored, index] for matrix in (scorer.truth.values, values, lower, upper))
-        hidden.append(HiddenCells(column, scored, *parts))
-        of_real_blanks, of_hidden = (
-            implied_error(column, lower[at, index], upper[at, index], probability[at, index])
-            for at in (~mask[:, index], scored)
-        )
-        if blanks_are_harder(column, hidden[-1].accuracy(trials), of_real_blanks, of_hidden):
-            harder.append(column.name)
-    return Evaluation(
-        setup, seed, rows, total_rows, blanks, fills, mask, tuple(hidden), trials, tuple(harder)
-    )
+        cells = truth[:, index], *matrices[..., index]
+        scores.append(_score_column(schema.columns[index], scorer.hidden[:, index], cells, fills, trials))
+    coverage = _coverage(*(matrix[scorer.hidden] for matrix in (truth, lower, upper)))
+    return Evaluation(setup, seed, rows, total_rows, blanks, fills, mask, scores, trials, coverage)
 
 
 def _sample_rows(rows: int, links: Links | None, max_rows: int, seed: int) -> IntArray:
@@ -175,15 +167,14 @@ def _schema_after_hiding(masked: TypedTable, original: Schema, settings: Setting
 
 
 def _as_matrices(fills: Fills, columns: Sequence[Column]) -> FloatArray:
-    """Return (4, rows, columns): the fills in the codes of `columns`, their intervals and probabilities."""
-    values, lower, upper, probability = matrices = np.full((4, fills.table.rows, len(columns)), np.nan)
+    """Return (3, rows, columns): the fills in the codes of `columns`, and the numbers' intervals."""
+    values, lower, upper = matrices = np.full((3, fills.table.rows, len(columns)), np.nan)
     for index, column in enumerate(columns):
         if column.predicted and column.name in fills.columns:
             filled, fitted = fills.columns[column.name].filled, fills.schema.by_name[column.name]
             decoded = to_values(fitted, fills.table.cells[column.name], filled.value, spelled=False)
             cells = Cells.from_objects(decoded, np.zeros(len(filled), bool))
             values[filled.rows, index] = _encode(column, cells)
-            probability[filled.rows, index] = filled.probability
             if column.kind is Kind.NUMBER:
                 lower[filled.rows, index], upper[filled.rows, index] = filled.lower, filled.upper
     return matrices
@@ -224,6 +215,30 @@ def _unsuited_baselines(links: Links | None) -> dict[str, str]:
     if links.past_only:
         return dict.fromkeys(on_grid, "it would read later rows")
     return {} if Grid.long(links, 1) else dict.fromkeys(on_grid, "they form no long, regular series")
+
+
+def _score_column(
+    column: Column, is_hidden: BoolArray, cells: Sequence[FloatArray], fills: Fills, trials: Sequence[Trial]
+) -> ColumnScore:
+    """Compare treb with the constant fill. `cells` has the truth, the fills and their intervals' ends."""
+    treb, constant = (trial.scores[column.name] for trial in trials[:2])
+    assert constant.difference
+    truth, _, lower, upper = shown = np.array(cells)[:, is_hidden & ~np.isnan(cells[1])]
+    # `Accuracy` tests by a fixed number of standard errors. Scale so that it agrees with the t-test.
+    gain_error = constant.difference.margin / CLEAR
+    figures = treb.error.value, constant.error.value, _coverage(truth, lower, upper), gain_error
+    accuracy = Accuracy(column.name, int(is_hidden.sum()), *figures).reported()
+    shown = shown[:2] if np.isnan(lower).any() else shown
+    examples = Examples(*shown * (DAY if column.kind is Kind.DATE else 1))
+    blanks = fills.columns[column.name]
+    real, hidden = blanks[~is_hidden[blanks.rows]], blanks[is_hidden[blanks.rows]]
+    return ColumnScore(str(column.name), column, accuracy, examples, real, hidden)
+
+
+def _coverage(truth: FloatArray, lower: FloatArray, upper: FloatArray) -> float | None:
+    """Return the share of the intervals that contain the truth, or None if there are too few."""
+    count = (~np.isnan(lower)).sum()
+    return float(((lower <= truth) & (truth <= upper)).sum() / count) if count >= MIN_SCORED_CELLS else None
 
 
 def _score(imputer: str, outcome: Outcome, treb_fills: FloatArray, scorer: Scorer, schema: Schema) -> Trial:

@@ -1,23 +1,17 @@
-"""The errors of fills on hidden cells, their standard errors, and whether they beat a constant fill."""
+"""The errors of fills on hidden cells, with their standard errors."""
 
 import math
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.special import stdtrit
 
-from treb.table.schema import Column, Kind
-from treb.table.values import DAY
-from treb.uncertainty.assessment import MIN_SCORED_CELLS, TOO_FEW, Accuracy
+from treb.uncertainty.assessment import MIN_SCORED_CELLS
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 CONFIDENCE = 0.95  # of the interval that decides whether two errors clearly differ
-MIN_HARDER_RATIO = 2  # blanks are "harder" if their implied error is this many times the measured one
-MIN_HARDER_SHARE_WRONG = 0.1  # and, for labels, at least this
-WIDTH_PER_ERROR = 4.1  # a normal distribution's 90% interval, divided by its mean absolute error
 
 
 @dataclass(frozen=True)
@@ -173,42 +167,3 @@ class Scorer:
                 influence = np.bincount(codes, influence).astype(float)
         size = len(influence)
         return math.sqrt(influence @ influence * size / (size - 1)) if size > 1 else math.nan, size
-
-
-class Verdict(StrEnum):
-    """How a column's fills compare with a constant fill."""
-
-    BETTER = "better"
-    UNCLEAR = "not clearly better"
-    NO_BETTER = "no better"
-    WORSE = "worse"
-    UNMEASURED = TOO_FEW
-
-
-def verdict_on(accuracy: Accuracy) -> Verdict:
-    if accuracy.reported().error is None:
-        return Verdict.UNMEASURED
-    if accuracy.gains(accuracy.is_clear):
-        return Verdict.BETTER if accuracy.is_clear else Verdict.UNCLEAR
-    return Verdict.WORSE if accuracy.is_clear else Verdict.NO_BETTER
-
-
-def blanks_are_harder(column: Column, accuracy: Accuracy, of_blanks: float, of_hidden: float = 0) -> bool:
-    """Return whether a column beat a constant, but the `implied_error` of its real blanks is far larger.
-
-    Cells that are hidden at random are easier than real blanks that come in blocks or long gaps.
-    """
-    if verdict_on(accuracy) is not Verdict.BETTER:
-        return False
-    threshold = MIN_HARDER_RATIO * max(accuracy.error or 0, of_hidden)
-    if column.labels:
-        threshold = max(threshold, MIN_HARDER_SHARE_WRONG)
-    return of_blanks > threshold
-
-
-def implied_error(column: Column, lower: FloatArray, upper: FloatArray, probability: FloatArray) -> float:
-    """Return the mean error that some cells' intervals or probabilities imply, or 0 if they are too few."""
-    width = WIDTH_PER_ERROR * (DAY if column.kind is Kind.DATE else 1)
-    implied = 1 - probability if column.labels else upper / width - lower / width
-    implied = implied[~np.isnan(implied)]
-    return float((implied / len(implied)).sum()) if len(implied) >= MIN_SCORED_CELLS else 0.0

@@ -1,16 +1,15 @@
 """Feature importance: how much a column's forecasts change when one predictor is hidden.
 
-Each blank is tested in a small table of its own: its row and, if rows are linked, its nearest related rows.
+The tests run on a small table: the rows of some blanks and, if rows are linked, their nearest related rows.
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from treb.engines.features import Features, most_correlated_features
 from treb.engines.forecast import Forecast
-from treb.engines.links import Links
 from treb.engines.protocol import predictor_for
 from treb.model.blanks import Blanks
 from treb.report.profiles import half_deviation
@@ -18,7 +17,7 @@ from treb.report.subject import Field, Subject
 from treb.table.encoding import snap_to_domain
 from treb.table.schema import Column, Kind
 from treb.table.values import DAY
-from treb.util.arrays import FloatArray, IntArray
+from treb.util.arrays import IntArray
 
 MAX_PREDICTORS_TESTED = 12  # for one column; among more, the most correlated are chosen
 MAX_SCREENING_ROWS = 2_000  # in which that correlation is measured
@@ -58,9 +57,7 @@ def feature_importance(
             rows_by_field[field] = np.flatnonzero(is_wanted)
 
     # A column is hidden together with the features that are derived from it.
-    sources = [column.name for column in schema.engine_columns] + [
-        feature.column for feature in schema.derived
-    ]
+    sources = [schema.source_of(index) for index in range(len(schema.variables))]
     is_screened = len(set(sources)) > MAX_PREDICTORS_TESTED + 1
     sample = blanks.values[rng.choice(subject.rows, min(subject.rows, MAX_SCREENING_ROWS), replace=False)]
     features = Features.fit(sample, schema.variables)
@@ -73,9 +70,8 @@ def feature_importance(
         column, candidates = field.column, sources
         if is_screened:
             target = design[:, features.column == blanks.index_of[column.name]]
-            candidates = [
-                sources[i] for i in features.column[most_correlated_features(design, target, design.shape[1])]
-            ]
+            ranked = most_correlated_features(design, target, design.shape[1])
+            candidates = [sources[index] for index in features.column[ranked]]
         predictors = _predictors_to_test(blanks, column, candidates)
         affordable = budget // len(rows_by_field) // (len(predictors) + 1)
         rows = rng.permutation(rows)[: np.clip(affordable, MIN_BLANKS, MAX_BLANKS)]
@@ -107,33 +103,19 @@ def _forecasts_without(
     """Forecast a column in some rows, once for each list of variables to hide."""
     assert blanks.model.engine_model
     index, links = blanks.index_of[column.name], blanks.links
-    tables = _with_neighbours(links, rows, blanks.known[:, index]) if links else list(rows[:, None])
-    stacked = np.concatenate(tables)
-    table_of = np.repeat(np.arange(len(rows)), list(map(len, tables)))
-    copies = np.tile(blanks.known[stacked], (len(hidden), 1, 1))  # (copies, stacked rows, variables)
+    context = np.sort(rows)
+    if links and len(observed := np.flatnonzero(~np.isnan(blanks.known[links.order, index]))):
+        near = observed.searchsorted(links.position[rows])[:, None] + np.arange(-NEIGHBOURS, NEIGHBOURS)
+        context = np.union1d(rows, links.order[observed.take(near, mode="clip")])
+    copies = np.tile(blanks.known[context], (len(hidden), 1, 1))  # (copies, rows, variables)
     for copy, variables in zip(copies, hidden, strict=True):
         copy[:, variables] = np.nan
-    if links:
-        time = None if links.time is None else links.time[stacked]
-        links = replace(links, group=table_of, time=time).repeated(len(copies))
-    asked = np.flatnonzero(np.tile(stacked == rows[table_of], len(copies)))
+    links = links[context].repeated(len(copies)) if links else None
+    asked = np.flatnonzero(np.tile(np.isin(context, rows), len(copies)))
     wanted = np.tile(np.arange(copies.shape[2]) == index, (len(asked), 1))
     predictor = predictor_for(blanks.model.engine_model, np.vstack(list(copies)), links)
     forecast = predictor.forecast(asked, wanted)[index]
     return [forecast[start : start + len(rows)] for start in range(0, len(asked), len(rows))]
-
-
-def _with_neighbours(links: Links, rows: IntArray, values: FloatArray) -> list[IntArray]:
-    """Return each row together with the nearest rows of its series that have a value."""
-    observed = np.flatnonzero(~np.isnan(values[links.order]))
-    first, last = links.series
-    tables = []
-    for row in rows:
-        middle = int(observed.searchsorted(links.position[row]))
-        near = observed[max(0, middle - NEIGHBOURS) : middle + NEIGHBOURS]
-        near = near[(first[row] <= near) & (near <= last[row])]
-        tables.append(links.order[np.sort(np.append(near, links.position[row]))])
-    return tables
 
 
 def _change(column: Column, full: Forecast, reduced: Forecast, deviation: float) -> tuple[float, float]:

@@ -14,16 +14,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from treb.errors import TrebError
 from treb.evaluation import Baseline
-from treb.evaluation.results import LOSS, TIE, WIN, Evaluation
-from treb.evaluation.scoring import Verdict
+from treb.evaluation.results import LOSS, TIE, WIN, ColumnScore, Evaluation, Verdict
 from treb.model.privacy import without_personal_values
 from treb.report import charts, wording
 from treb.report.diagnostics import diagnose_draws
 from treb.report.importance import feature_importance
 from treb.report.patterns import MAX_PAIRED_COLUMNS, blank_shares, find_patterns
 from treb.report.profiles import least_certain_cells, profile_column
-from treb.report.subject import ColumnScore, Field, Subject, held_out_scores, hidden_cell_scores
+from treb.report.subject import Field, Subject
 from treb.table.identifiers import identifies_person
+from treb.uncertainty.assessment import Overall
 from treb.util.atomic import atomic_path
 from treb.util.permissions import OPEN, Access
 from treb.util.wording import counted, format_number
@@ -67,12 +67,14 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
         # Columns that were added for found links come last, and have no mask.
         not_hidden = dict(zip(subject.blanks.cells, ~evaluation.mask.T, strict=False))
         original = replace(subject, fills=subject.fills.subset(not_hidden))
-        scores = hidden_cell_scores(subject, evaluation)
+        scores, coverage = evaluation.scores, evaluation.coverage
         packages += [trial.imputer for trial in evaluation.finished if trial.imputer == Baseline.LIGHTGBM]
     else:
-        scores = held_out_scores(subject)
+        scores = subject.held_out_scores()
         names = {field.column.name for field in subject.filled_fields or subject.fields}
         overall = subject.model.overall_accuracy(names) if subject.model else None
+        pooled = overall or Overall.of(score.accuracy for score in scores)
+        coverage = pooled.coverage if pooled else None
 
     rng = np.random.default_rng(0)
     with charts.chart_style():
@@ -92,7 +94,7 @@ def render(subject: Subject, evaluation: Evaluation | None = None) -> Report:
         overall=overall,
         # In a wide table each column has few scored cells, so chance alone would name some.
         harder=[] if overall else [score for score in scores if score.has_harder_blanks],
-        coverage=overall.coverage if overall else _pooled_coverage(scores),
+        coverage=coverage,
         versions={name: version(name) for name in packages} | {"Python": platform.python_version()},
     )
     return Report(title, html)
@@ -122,27 +124,22 @@ def _blank_figures(fields: Sequence[Field], rng: np.random.Generator) -> dict[st
 def _fill_figures(
     subject: Subject, original: Subject, scores: Sequence[ColumnScore], rng: np.random.Generator
 ) -> dict[str, Any]:
-    most_filled = heapq.nlargest(charts.MAX_CHARTED_COLUMNS, scores, key=lambda score: len(score.field.fills))
-    charted = [score for score in scores if score in most_filled]
+    fields = {field.column.name: field for field in subject.fields}
+    scored = {fields[score.column.name]: score for score in scores}
+    most_filled = heapq.nlargest(charts.MAX_CHARTED_COLUMNS, scored, key=lambda field: len(field.fills))
+    charted = [field for field in scored if field in most_filled]
     # Hiding may remove the values by which a column is known as personal, so judge it before hiding too.
     personal = {field.name for field in subject.fields if identifies_person(field.column)}
-    personal |= {score.field.name for score in scores if identifies_person(score.column)}
+    personal |= {score.name for score in scores if identifies_person(score.column)}
     listed = original.fields if original.filled_fields else subject.fields
     listed = [field for field in listed if field.name not in personal]
     return {
-        "personal": [score.field.name for score in charted if score.field.name in personal],
-        "profiles": [profile_column(subject, s, rng) for s in charted if s.field.name not in personal],
-        "importances": feature_importance(subject, [score.field for score in charted], rng),
+        "personal": [field.name for field in charted if field.name in personal],
+        "profiles": [profile_column(subject, f, scored[f], rng) for f in charted if f.name not in personal],
+        "importances": feature_importance(subject, charted, rng),
         "uncertain_numbers": least_certain_cells(subject, [f for f in listed if not f.column.labels]),
         "uncertain_labels": least_certain_cells(subject, [f for f in listed if f.column.labels]),
     }
-
-
-def _pooled_coverage(scores: Sequence[ColumnScore]) -> float | None:
-    """Return the share of all the scored numbers that lay inside their intervals."""
-    measured = [score.accuracy for score in scores if score.accuracy.coverage is not None]
-    covered = sum(accuracy.held_out * (accuracy.coverage or 0) for accuracy in measured)
-    return covered / sum(accuracy.held_out for accuracy in measured) if measured else None
 
 
 def _render_template(name: str, **values: Any) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from treb.evaluation.results import ColumnScore
 from treb.report import charts
-from treb.report.subject import ColumnScore, Field, Subject
+from treb.report.subject import Field, Subject
 from treb.report.wording import format_cell, format_percent
 from treb.table.identifiers import identifies_person
 from treb.table.schema import Column
@@ -45,6 +46,7 @@ def distribution(field: Field, observed: FloatArray, tables: Sequence[FloatArray
 
 @dataclass(frozen=True)
 class ColumnProfile:
+    field: Field
     score: ColumnScore
     series: str
     distribution: Distribution | None  # None if the draws' section has it
@@ -52,8 +54,10 @@ class ColumnProfile:
     recalls: Sequence[tuple[str, int, float, str]]
 
 
-def profile_column(subject: Subject, score: ColumnScore, rng: np.random.Generator) -> ColumnProfile:
-    field, column, examples, schema = score.field, score.column, score.examples, subject.blanks.schema
+def profile_column(
+    subject: Subject, field: Field, score: ColumnScore, rng: np.random.Generator
+) -> ColumnProfile:
+    column, examples, schema = score.column, score.examples, subject.blanks.schema
     series, scatter, recalls = None, "", []
     if len(field.fills) and not any(identifies_person(schema.by_name[name]) for name in schema.keys.time):
         series = charts.over_time(subject, field, MAX_PANELS)
@@ -63,7 +67,7 @@ def profile_column(subject: Subject, score: ColumnScore, rng: np.random.Generato
         scatter = charts.truth_against_fill(field.name, column, examples, rng)
     observed = subject.observed_values(field)
     fills = None if subject.draws else distribution(field, observed, [field.fills.value])
-    return ColumnProfile(score, charts.svg_url(series) if series else "", fills, scatter, recalls)
+    return ColumnProfile(field, score, charts.svg_url(series) if series else "", fills, scatter, recalls)
 
 
 def _recalls(column: Column, examples: Examples) -> list[tuple[str, int, float, str]]:

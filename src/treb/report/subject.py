@@ -8,8 +8,7 @@ from numbers import Integral
 
 import numpy as np
 
-from treb.evaluation.results import Evaluation
-from treb.evaluation.scoring import Verdict, blanks_are_harder, implied_error, verdict_on
+from treb.evaluation.results import ColumnScore
 from treb.model import notices
 from treb.model.blanks import Blanks
 from treb.model.draws import Draws
@@ -17,10 +16,9 @@ from treb.model.fills import ColumnFills, FillCounts, Fills
 from treb.model.fitted import FittedModel
 from treb.table.keys import POSITION_KEY_NAMES
 from treb.table.reasons import Explanation, Reason
-from treb.table.schema import Column, Kind
+from treb.table.schema import Column
 from treb.table.typed import na_markers
-from treb.table.values import DAY
-from treb.uncertainty.assessment import Accuracy, Examples
+from treb.uncertainty.assessment import Accuracy
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.notice import INFORMATIONAL, Notice, NoticeKind
 from treb.util.wording import counted
@@ -38,21 +36,6 @@ class Field:
     @cached_property
     def blank_count(self) -> int:
         return int(self.blank.sum())
-
-
-@dataclass(frozen=True, eq=False)
-class ColumnScore:
-    """A column's accuracy on held-out or hidden cells, whose values the model did not see."""
-
-    field: Field
-    column: Column  # in whose units and labels the figures are; hiding cells may change `field.column`
-    accuracy: Accuracy
-    examples: Examples | None  # None for a model that was loaded from a file
-    has_harder_blanks: bool  # than the cells that were scored
-
-    @property
-    def verdict(self) -> Verdict:
-        return verdict_on(self.accuracy)
 
 
 @dataclass(frozen=True)
@@ -200,33 +183,16 @@ class Subject:
         values = self.blanks.values[:, self.blanks.index_of[field.column.name]]
         return values[~np.isnan(values)]
 
-
-def held_out_scores(subject: Subject) -> list[ColumnScore]:
-    """Score the columns that get fills or, in a table that needs none, all that could."""
-    if not (model := subject.model):
-        return []
-    predicted = [field for field in subject.fields if field.column.predicted]
-    filled = [field for field in predicted if len(field.fills)]
-    by_name, scores = {accuracy.column: accuracy for accuracy in model.accuracy}, []
-    for field in filled or predicted:
-        column, fills = field.column, field.fills
-        accuracy = by_name.get(column.name, Accuracy(column.name)).reported()
-        if accuracy.is_tested:
-            implied = implied_error(column, fills.lower, fills.upper, fills.probability)
-            is_harder = blanks_are_harder(column, accuracy, implied)
-            scores.append(ColumnScore(field, column, accuracy, model.held_out.get(column.name), is_harder))
-    return scores
-
-
-def hidden_cell_scores(subject: Subject, evaluation: Evaluation) -> list[ColumnScore]:
-    fields, scores = {field.column.name: field for field in subject.fields}, []
-    for cells in evaluation.hidden:
-        column, is_filled = cells.column, ~np.isnan(cells.fill)
-        arrays = [cells.truth, cells.fill]
-        if not np.isnan(cells.lower[is_filled]).any():
-            arrays += [cells.lower, cells.upper]
-        unit = DAY if column.kind is Kind.DATE else 1
-        examples = Examples(*(array[is_filled] * unit for array in arrays))
-        accuracy, is_harder = cells.accuracy(evaluation.trials), column.name in evaluation.harder_columns
-        scores.append(ColumnScore(fields[column.name], column, accuracy, examples, is_harder))
-    return scores
+    def held_out_scores(self) -> list[ColumnScore]:
+        """Score the columns that get fills or, in a table that needs none, all that could."""
+        if not (model := self.model):
+            return []
+        predicted = [field for field in self.fields if field.column.predicted]
+        by_name, scores = {accuracy.column: accuracy for accuracy in model.accuracy}, []
+        for field in [field for field in predicted if len(field.fills)] or predicted:
+            name = field.column.name
+            accuracy = by_name.get(name, Accuracy(name)).reported()
+            if accuracy.is_tested:
+                examples = model.held_out.get(name)
+                scores.append(ColumnScore(field.name, field.column, accuracy, examples, field.fills))
+        return scores
