@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from treb.errors import TrebError, warn
@@ -11,7 +10,7 @@ from treb.evaluation import Setup
 from treb.evaluation.results import Evaluation, as_table
 from treb.pipeline.datasets import chunks_to_frame
 from treb.pipeline.job import Job
-from treb.pipeline.paths import Destination, Inputs
+from treb.pipeline.paths import Destination, Destinations, Inputs
 from treb.result import Result
 from treb.settings import DEFAULT_LEVEL, as_tuple, check_level
 from treb.util.notice import warn_of
@@ -144,7 +143,7 @@ def evaluate(
     baselines = None if against is None else as_tuple(against)
     setup = Setup(missing, rate, as_tuple(hide), baselines, time_budget, max_rows)
     inputs = Inputs.find(table) if isinstance(table, str | PathLike) else None
-    page = None if report is None else Destination.apart_from_input(Path(report), inputs, True, "report")
+    page = None if report is None else Destinations(inputs).add(report, "report")
     job = Job(inputs or table, **settings)
     warn_of(job.file_notices)
     evaluation = evaluate_job(job, setup, page)
@@ -167,6 +166,5 @@ def evaluate_job(job: Job, setup: Setup, page: Destination | None) -> Evaluation
         from treb.report import evaluation_report
 
         title, first_row = (job.inputs.name.name, 1) if job.inputs else (None, 0)
-        with page.writing() as target:
-            target.write_text(evaluation_report(evaluation, title, first_row).html, encoding="utf-8")
+        page.write_text(evaluation_report(evaluation, title, first_row).html)
     return evaluation

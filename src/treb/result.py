@@ -17,7 +17,7 @@ from treb.pipeline import summary
 from treb.pipeline.datasets import FilledChunk, Filler
 from treb.pipeline.job import Job
 from treb.pipeline.listing import cells_table
-from treb.pipeline.paths import Outputs
+from treb.pipeline.paths import Destinations, Outputs
 from treb.pipeline.writing import Written, write_outputs
 from treb.settings import DEFAULT_LEVEL, Scenario, check_level
 from treb.table.tables import ParsedTable, open_table, result_table
@@ -193,15 +193,8 @@ class Result:
         `cells` and `report` name further files to write. With `draws`, the file gets that many completed
         tables below the input, as R's mice, SPSS or Stata read them.
         """
-        outputs = Outputs.checked(
-            self.job.inputs,
-            Path(path),
-            cells=None if cells is None else Path(cells),
-            report=None if report is None else Path(report),
-            draws=draws,
-            scenario=Scenario(shift, shift_if, reference),
-            force=True,
-        )
+        files, scenario = Destinations(self.job.inputs), Scenario(shift, shift_if, reference)
+        outputs = Outputs.checked(files, Path(path), cells, report, draws, scenario)
         self.job.check_outputs(outputs)
         written = self.write_outputs(outputs)
         new_notices = list(written.notices)

@@ -156,10 +156,11 @@ def test_a_note_says_where_the_real_blanks_are_harder_than_the_hidden_cells():
 
 
 def test_intervals_lie_around_the_fills_of_numbers():
-    species, weight, *_ = evaluation_of(animals(200), simple_imputer(find_rules=False)).hidden
-    assert np.isnan(species.coverage)
-    assert ((weight.lower <= weight.fill) & (weight.fill <= weight.upper)).all()
-    assert 0.7 < weight.coverage <= 1
+    species, weight, *_ = evaluation_of(animals(200), simple_imputer(find_rules=False)).scores
+    assert species.accuracy.coverage is None
+    cells = weight.examples
+    assert ((cells.lower <= cells.fill) & (cells.fill <= cells.upper)).all()
+    assert 0.7 < weight.accuracy.coverage <= 1
 
 
 def test_an_array_is_evaluated_by_position():

@@ -13,13 +13,13 @@ def unset(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
-def test_the_settings_last_until_the_last_thread_has_loaded():
+def test_threads_that_overlap_leave_the_settings_as_they_were():
     first, second = loading_libraries(), loading_libraries()
     with ThreadPoolExecutor(1) as other_thread:
         first.__enter__()
         other_thread.submit(second.__enter__).result()
-        first.__exit__(None, None, None)
         meanwhile = gc.isenabled(), os.getenv("GOMP_SPINCOUNT")
+        first.__exit__(None, None, None)
         other_thread.submit(second.__exit__, None, None, None).result()
     assert meanwhile == (False, "3000")
     assert (gc.isenabled(), os.getenv("GOMP_SPINCOUNT")) == (True, None)

@@ -5,7 +5,7 @@ Outputs are checked before the heavy libraries load, and what was noticed is sai
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,22 +23,22 @@ from treb.cli.options import (
     parse_shifts,
     with_shared_options,
 )
-from treb.cli.terminal import show
+from treb.cli.terminal import show, show_commands, suggest
 from treb.errors import TrebError
 from treb.evaluation import Baseline, Missing, Setup
 from treb.parse.options import FILE_OPTIONS, ReadOptions
-from treb.pipeline.paths import (
-    STANDARD_OUTPUT,
-    Destination,
-    Inputs,
-    Outputs,
-    check_apart,
-    default_draws_path,
-    default_filled_path,
-    default_model_path,
-    model_files,
-)
+from treb.pipeline import paths
+from treb.pipeline.paths import STANDARD_OUTPUT, Destination, Destinations, Inputs, Outputs
+from treb.util.display import escape_unprintable
 from treb.util.importing import loading_libraries
+from treb.util.wording import counted, join_some
+
+if TYPE_CHECKING:
+    from treb.pipeline.checking import Findings
+    from treb.pipeline.writing import Written
+
+MAX_SUSPECTS = 25  # cells that `treb check` prints
+SUSPECT = "{unit} {number}, {column}: {value}, expected {expected}{span} (score {score:.2f})"
 
 OUTPUT_HELP = "Its extension picks the format, and - is standard output. [default: NAME.filled.EXT]"
 CELLS_HELP = "Also list each blank, by row from 1: its fill and how sure that is, or why it was left."
@@ -101,11 +101,11 @@ def impute(
         raise TrebError("--level sets the intervals that --cells lists. Add --cells FILE.")
     inputs = _check_inputs(table, settings)
     if output is None:
-        output = default_filled_path(inputs.name) if draws is None else default_draws_path(inputs.name)
+        output = (paths.default_filled_path if draws is None else paths.default_draws_path)(inputs.name)
     scenario = Scenario(parse_shifts(shift or ()), shift_if, parse_reference(reference))
-    outputs = Outputs.checked(inputs, output, cells, report, draws, scenario, force, model)
+    outputs = Outputs.checked(Destinations(inputs, force, model), output, cells, report, draws, scenario)
     with loading_libraries():
-        from treb.cli import summary
+        from treb.pipeline import summary
         from treb.pipeline.job import Job
         from treb.result import Result
 
@@ -115,9 +115,32 @@ def impute(
     job.check_outputs(outputs)
     if draws:
         job.check_structural_blanks()
-    summary.before_training(job, for_draws=bool(draws))
+    show(*summary.of_reading(job, for_draws=bool(draws)))
     result = Result(job, interval_level)
-    summary.after_filling(result, outputs, result.write_outputs(outputs))
+    written = result.write_outputs(outputs)
+    show(*summary.of_fills(result.filler, written.counts, draws), *written.notices)
+    _show_outputs(outputs, written, interval_level)
+
+
+def _show_outputs(outputs: Outputs, written: "Written", level: float) -> None:
+    """Say which files were written, and what to do next."""
+    if outputs.cells:
+        is_shifted = outputs.scenario.shift or outputs.scenario.reference
+        fill = "best single fill, unshifted," if is_shifted else "best single fill"
+        interval = f"{100 * level:g}% interval"
+        show(f"Wrote {outputs.cells}: each blank, with its {fill} and its {interval} or probability.")
+    if outputs.report:
+        show(f"Wrote {outputs.report}: the report.")
+    show(f"Wrote {outputs}.")
+    if written.opening and not outputs.parts[0].is_standard_output:
+        when = ", once it is unzipped" if outputs.parts[0].member else ""
+        program, commands, _ = written.opening
+        show_commands(f"To open it in {program}{when}", commands)
+    if written.counts.filled and not outputs.draws:
+        if not outputs.cells:
+            suggest("To see how sure each fill is", "--cells", ["cells.csv"])
+        if not outputs.folder and not written.source.is_sample:
+            suggest("One fill makes standard errors too small. For inference", "--draws", ["20"])
 
 
 @with_shared_options
@@ -134,15 +157,25 @@ def fit(
     inputs = _check_inputs(table, settings)
     if output == STANDARD_OUTPUT:
         raise TrebError("A model is written to a file. Name one with -o.")
-    destination = Destination.apart_from_input(output or default_model_path(inputs.name), inputs, force)
-    Destination.apart_from_input(Path(f"{destination.path}.rows"), inputs, force)
+    files = Destinations(inputs, force)
+    destination = files.add(output or paths.default_model_path(inputs.name))
+    files.add(f"{destination}.rows")
     with loading_libraries():
-        from treb.cli import summary
+        from treb.pipeline import summary
         from treb.pipeline.job import Job
 
     job = Job(inputs, new_rows=True, **settings)
-    summary.before_training(job)
-    summary.after_fitting(job, job.fit_and_save(destination), destination)
+    show(*summary.of_reading(job))
+    model = job.fit_and_save(destination)
+    show(*summary.of_model(job, model))
+    if model.is_shareable or model.shareable:
+        show(f"Wrote {destination}. It holds no rows and no rare values, so it can be shared.")
+    else:
+        show(f"Wrote {destination}, and beside it {destination}.rows, without which it fills nothing.")
+        show("That holds the table's rows, so keep it private. A wide table has no model that can be shared.")
+    if model.shareable:
+        show(f"Wrote {destination}.rows, which holds them. Keep it private, and beside the model.")
+    suggest("To use it", "treb impute TABLE --model", [str(destination)])
 
 
 @with_shared_options
@@ -163,21 +196,19 @@ def evaluate(
     baselines = tuple(name.strip().lower() for names in against or () for name in names.split(","))
     setup = Setup(missing.value, rate, tuple(hide or ()), baselines or None, time_budget, max_rows)
     inputs = _check_inputs(table, settings)
-    page = _check_page(report, inputs, force)
+    page = _add_page(Destinations(inputs, force), report)
     with loading_libraries():
         from treb.api import evaluate_job
-        from treb.cli import summary
         from treb.cli.evaluation import as_json_text, as_text
+        from treb.pipeline import summary
         from treb.pipeline.job import Job
 
     job = Job(inputs, **settings)
     for name in setup.hide:
         job.table.find(name, "hide")
-    summary.before_training(job)
+    show(*summary.of_reading(job))
     evaluation = evaluate_job(job, setup, page)
-    text = as_json_text(evaluation) if as_json else as_text(evaluation)
-    with Destination(STANDARD_OUTPUT).writing() as target:
-        target.write_text(text + "\n", encoding="utf-8")
+    Destination(STANDARD_OUTPUT).write_text((as_json_text if as_json else as_text)(evaluation) + "\n")
     if page:
         show(f"Wrote the report to {page}.")
 
@@ -197,27 +228,43 @@ def check(
     """List the observed cells that are probably wrong, and change nothing."""
     settings |= {name: value for name, value in {"model": model, "effort": effort}.items() if value}
     inputs = _check_inputs(table, settings)
-    listing = Destination.apart_from_input(output, inputs, force).for_table() if output else None
-    page = _check_page(report, inputs, force)
-    for destination in filter(None, (listing, page)):
-        check_apart(destination.setting, destination.path, model_files(model))
+    files = Destinations(inputs, force, model)
+    listing, page = files.add(output).for_table() if output else None, _add_page(files, report)
     with loading_libraries():
-        from treb.cli import summary
+        from treb.pipeline import summary
         from treb.pipeline.checking import Findings, open_for_checking
 
-    job = open_for_checking(inputs, top, listing, page, **settings)
-    summary.before_training(job)
+    job = open_for_checking(inputs, top, listing, **settings)
+    show(*summary.of_reading(job))
     findings = Findings(job, top)
     findings.write(listing, page)
-    summary.after_checking(findings, listing, page)
+    _show_findings(findings, listing, page)
     if fail_above is not None and findings.flagged > fail_above:
         raise typer.Exit(1)
 
 
-def _check_page(report: Path | None, inputs: Inputs, force: bool) -> Destination | None:
+def _show_findings(findings: "Findings", listing: Destination | None, page: Destination | None) -> None:
+    show(f"Flagged {findings.flagged:,} of {counted(findings.checked, 'cell')}.")
+    if findings.unchecked:
+        show(f"Not checked: {join_some(f'{name} ({why})' for name, why in findings.unchecked.items())}.")
+    if not listing:
+        entries = findings.describe_cells(findings.top or MAX_SUSPECTS)
+        text = ""
+        for entry in entries:
+            span = f", from {entry['interval']}" if entry["interval"] else ""
+            finding, reason = SUSPECT.format(**entry, span=span), entry["reason"]
+            text += f"{escape_unprintable(finding)}\n  {escape_unprintable(reason)}\n"
+        Destination(STANDARD_OUTPUT).write_text(text)
+        if len(entries) < len(findings.told):
+            show(f"These are the worst {len(entries)}. To have them all, add -o FILE.")
+    for destination in filter(None, (listing, page)):
+        show(f"Wrote {destination}.")
+
+
+def _add_page(files: Destinations, report: Path | None) -> Destination | None:
     if report == STANDARD_OUTPUT:
         raise TrebError("The results go to standard output, so --report needs a file.")
-    return Destination.apart_from_input(report, inputs, force, "report") if report else None
+    return files.add(report, "report") if report else None
 
 
 def _check_inputs(table: Path, settings: dict[str, Any]) -> Inputs:

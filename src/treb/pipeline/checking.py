@@ -20,7 +20,7 @@ from treb.io.source import GridSource
 from treb.io.workbook import WorkbookSource
 from treb.pipeline.job import Job
 from treb.pipeline.listing import PROBABILITY_DECIMALS, to_file_column
-from treb.pipeline.paths import Destination, Inputs, check_apart
+from treb.pipeline.paths import Destination, Destinations, Inputs
 from treb.settings import as_tuple
 from treb.table.encoding import to_values
 from treb.table.identifiers import identifies_person
@@ -70,8 +70,8 @@ def check(
     0    7     kg  6000.0
     """
     inputs = Inputs.find(table) if isinstance(table, str | PathLike) else None
-    page = None if report is None else Destination.apart_from_input(Path(report), inputs, True, "report")
-    job = open_for_checking(inputs or table, top, None, page, **settings)
+    page = None if report is None else Destinations(inputs).add(report, "report")
+    job = open_for_checking(inputs or table, top, None, **settings)
     warn_of(job.file_notices)
     findings = Findings(job, top)
     findings.write(None, page)
@@ -88,14 +88,10 @@ class _UnstreamedJob(Job):
         return False
 
 
-def open_for_checking(
-    table: Any, top: int | None, listing: Destination | None, page: Destination | None, **settings: Any
-) -> Job:
+def open_for_checking(table: Any, top: int | None, listing: Destination | None, **settings: Any) -> Job:
     """Open the table, and refuse now whatever would otherwise fail after the training."""
     if top is not None and (not isinstance(top, Integral) or top < 1):
         raise TrebError(f"`top` is a number of cells, from 1, not {top!r}.")
-    if listing and page:
-        check_apart("report", page.path, {"output": listing.path})
     if settings.get("model") is None:
         settings.setdefault("effort", "quick")
     job = _UnstreamedJob(table, **settings)
@@ -273,8 +269,7 @@ class Findings:
             report = suspects_report(
                 title, findings=self, entries=self.describe_cells(MAX_TABLE_ROWS), counts=counts
             )
-            with page.writing() as target:
-                target.write_text(report.html, encoding="utf-8")
+            page.write_text(report.html)
 
     def _table_for_file(self) -> pa.Table:
         """Return the list with rows counted from 1, as in the list of a file's blanks."""

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
@@ -56,7 +56,6 @@ class Inputs:
                     f"{path} matches {others[0]}, but only Parquet files can be parts of a table."
                 )
         self.version = None if self.root else _version(path)  # Parts are never written in place.
-        self._identities = set(map(_identity, self.files))
 
     @classmethod
     def find(cls, table: "str | os.PathLike[str] | Inputs") -> "Inputs":
@@ -83,20 +82,17 @@ class Inputs:
         folders = [self.root / folder for folder in part.relative_to(self.root).parents] if self.root else []
         return reduce(and_, map(Access.of, [part, *folders]))
 
-    def check_apart(self, setting: str, path: Path) -> None:
-        """Refuse an output that is one of the files, or that a later run would read as one more."""
-        if _identity(path) in self._identities:
-            raise TrebError(f"`{setting}` names {path}, which is the input. Name another file.")
+    def would_include(self, path: Path) -> bool:
+        """Return whether a later run would read a new file as one more part."""
         real_path = Path(os.path.realpath(path))
         if not (self.root and _is_parquet(path) and real_path.is_relative_to(self.root.resolve())):
-            return
+            return False
         below, pattern = real_path.relative_to(self.root.resolve()), self.path.relative_to(self.root)
         pattern = pattern if pattern.parts else Path("**")
         is_at_depth = "**" in pattern.parts or len(below.parts) == len(pattern.parts)
-        if is_at_depth and fnmatch(str(below), str(pattern).replace(f"**{os.sep}", "*")) and _is_shown(below):
-            raise TrebError(
-                f"{path} would pass for a part of {self.path}. Name another place with `{setting}`."
-            )
+        return (
+            is_at_depth and fnmatch(str(below), str(pattern).replace(f"**{os.sep}", "*")) and _is_shown(below)
+        )
 
 
 @dataclass(frozen=True)
@@ -110,28 +106,6 @@ class Destination:
     name: Path = Path("table.csv")  # whose extension picks a table's format
     member: bool = False  # whether the file is a zip file, with the table in it under that name
     original_zip: Path | None = None  # the zip file whose other members it keeps
-
-    @classmethod
-    def checked(cls, path: Path, access: Access, force: bool, setting: str = "output") -> Self:
-        if path == STANDARD_OUTPUT:
-            return cls(path, setting=setting)
-        with _reporting_failure(path, setting):
-            real_path = resolve_links(path)
-            if real_path.exists() and not real_path.is_file():
-                raise TrebError(f"{path} is a folder or a device. Name a file, or - for standard output.")
-            if real_path.exists() and not force:
-                raise TrebError(f"{path} exists. Name another file with `{setting}`, or use `force`.")
-            check_writable(real_path, access)
-            return cls(path, access, _version(real_path), setting, path)
-
-    @classmethod
-    def apart_from_input(
-        cls, path: Path, inputs: Inputs | None, force: bool, setting: str = "output"
-    ) -> Self:
-        """Check a destination that is not the filled table, and so may never replace the input."""
-        if inputs:
-            inputs.check_apart(setting, path)
-        return cls.checked(path, inputs.access if inputs else OPEN, force, setting)
 
     def for_table(self, like: Inputs | None = None) -> Self:
         """Choose the table's format. Where the path does not say, it is that of the input, or else CSV."""
@@ -168,10 +142,72 @@ class Destination:
                 yield file
             self.check_unchanged()
 
+    def write_text(self, text: str) -> None:
+        with self.writing() as target:
+            target.write_text(text, encoding="utf-8")
+
     def check_unchanged(self) -> None:
         if not self.is_standard_output and _version(self.path) not in (None, self.version):
             event = "changed" if self.version else "appeared"
             raise TrebError(f"{self.path} {event} while treb was working, and was not replaced.")
+
+
+class Destinations:
+    """Checks a run's outputs in turn. Not even `force` lets one replace another file of the run."""
+
+    def __init__(self, inputs: Inputs | None, force: bool = True, model: Path | None = None) -> None:
+        self.inputs, self.force = inputs, force
+        self._roles = dict.fromkeys(map(_identity, inputs.files if inputs else ()), "input")
+        if model:
+            self._roles |= {_identity(model): "model", _identity(Path(f"{model}.rows")): "model's rows"}
+
+    def add(self, path: str | os.PathLike[str], setting: str = "output") -> Destination:
+        """Check an output that is not the filled table, and so may never replace the input."""
+        self._claim(Path(path), setting)
+        return self._check(Path(path), setting, self.inputs.access if self.inputs else OPEN)
+
+    def add_filled_table(self, path: Path) -> list[Destination]:
+        """Check the file of the filled table, or the file in a folder for each of its parts."""
+        inputs = self.inputs
+        if inputs and inputs.root:
+            return self._add_parts(path, inputs)
+        if not inputs or _identity(path) != _identity(inputs.path):
+            return [self.add(path).for_table(inputs)]
+        if not self.force:
+            raise TrebError(f"{path} is the input. Name another file with `output`, or use `force`.")
+        return [replace(self._check(path, "output", inputs.access).for_table(inputs), version=inputs.version)]
+
+    def _add_parts(self, folder: Path, inputs: Inputs) -> list[Destination]:
+        names_a_table = has_known_extension(folder) or formats.is_gzip(folder) or is_zip(folder)
+        if folder == STANDARD_OUTPUT or folder.is_file() or (names_a_table and not _is_parquet(folder)):
+            raise TrebError(
+                f"{inputs.path} is filled into a folder of Parquet files. Name one with `output`."
+            )
+        parts = {folder / part.relative_to(inputs.root or ""): part for part in inputs.files}
+        for path in parts:
+            self._claim(path, "output")
+        self._roles[_identity(folder)] = "output"
+        with _making_folders(list(parts)):
+            return [self._check(path, "output", inputs.part_access(part)) for path, part in parts.items()]
+
+    def _claim(self, path: Path, setting: str) -> None:
+        if role := self._roles.get(_identity(path)):
+            raise TrebError(f"`{setting}` names {path}, which is the {role}. Name another file.")
+        if self.inputs and self.inputs.would_include(path):
+            raise TrebError(f"{path} would pass for a part of {self.inputs.path}. Name another `{setting}`.")
+        self._roles[_identity(path)] = "list" if setting == "cells" else setting
+
+    def _check(self, path: Path, setting: str, access: Access) -> Destination:
+        if path == STANDARD_OUTPUT:
+            return Destination(path, setting=setting)
+        with _reporting_failure(path, setting):
+            real_path = resolve_links(path)
+            if real_path.exists() and not real_path.is_file():
+                raise TrebError(f"{path} is a folder or a device. Name a file, or - for standard output.")
+            if real_path.exists() and not self.force:
+                raise TrebError(f"{path} exists. Name another file with `{setting}`, or use `force`.")
+            check_writable(real_path, access)
+            return Destination(path, access, _version(real_path), setting, path)
 
 
 @dataclass(frozen=True)
@@ -188,37 +224,26 @@ class Outputs:
     @classmethod
     def checked(
         cls,
-        inputs: Inputs | None,
+        files: Destinations,
         output: Path,
-        cells: Path | None,
-        report: Path | None,
+        cells: str | os.PathLike[str] | None,
+        report: str | os.PathLike[str] | None,
         draws: int | None,
         scenario: "Scenario",
-        force: bool,
-        model: Path | None = None,
     ) -> Self:
         if draws is not None and not 1 <= draws <= MAX_DRAWS:
             raise TrebError(f"`draws` is a whole number from 1 to {MAX_DRAWS:,}, not {draws}.")
         for setting in ("shift", "reference"):
             if not draws and getattr(scenario, setting):
                 raise TrebError(f"`{setting}` moves drawn values. Add `draws=20`.")
-        folder = output if inputs and inputs.root else None
-        check_apart("output", output, model_files(model))
-
-        def check_extra_file(setting: str, path: Path, **others: Path | None) -> Destination:
-            check_apart(setting, path, {"output": output, **model_files(model), **others})
-            if path.parent == folder and _is_parquet(path):
-                raise TrebError(
-                    f"`{setting}` names {path}, which would pass for a part of {folder}. Move it."
-                )
-            return Destination.apart_from_input(path, inputs, force, setting)
-
-        cell_list = check_extra_file("cells", cells).for_table() if cells else None
-        page = check_extra_file("report", report, list=cells) if report else None
-        parts = (
-            _check_parts(output, inputs, force) if inputs and folder else [_check_file(output, inputs, force)]
+        folder = output if files.inputs and files.inputs.root else None
+        if cells and Path(cells).parent == folder and _is_parquet(Path(cells)):
+            raise TrebError(f"`cells` names {cells}, which would pass for a part of {folder}. Move it.")
+        parts = files.add_filled_table(output)
+        cell_list = None if cells is None else files.add(cells, "cells").for_table()
+        return cls(
+            parts, folder, cell_list, None if report is None else files.add(report, "report"), draws, scenario
         )
-        return cls(parts, folder, cell_list, page, draws, scenario)
 
     def why_not_streamed(self) -> str | None:
         """Return what keeps the table from being written a chunk at a time, to start a message with."""
@@ -263,38 +288,6 @@ def _split_extension(table: Path) -> tuple[str, str]:
 
 def _writable(path: Path) -> Path:
     return path.with_suffix(".xlsx") if formats.extension(path) in formats.READ_ONLY_EXTENSIONS else path
-
-
-def model_files(model: Path | None) -> dict[str, Path | None]:
-    return {"model": model, "model's rows": model and Path(f"{model}.rows")}
-
-
-def check_apart(setting: str, path: Path, others: Mapping[str, Path | None]) -> None:
-    """Refuse, even with `force`, to write over another file that the same run needs."""
-    for role, other in others.items():
-        if other and _identity(path) == _identity(other):
-            raise TrebError(f"`{setting}` names {path}, which is the {role}. Name another file.")
-
-
-def _check_file(path: Path, inputs: Inputs | None, force: bool) -> Destination:
-    """Return the destination of the filled table, which is the one output that may replace the input."""
-    is_input = inputs and os.path.realpath(path) == os.path.realpath(inputs.path)
-    if is_input and not force:
-        raise TrebError(f"{path} is the input. Name another file with `output`, or use `force`.")
-    destination = Destination.checked(path, inputs.access if inputs else OPEN, force).for_table(inputs)
-    return replace(destination, version=inputs.version) if inputs and is_input else destination
-
-
-def _check_parts(folder: Path, inputs: Inputs, force: bool) -> list[Destination]:
-    """Return a destination in `folder` for each part of the input, under the part's own name."""
-    names_a_table = has_known_extension(folder) or formats.is_gzip(folder) or is_zip(folder)
-    if folder == STANDARD_OUTPUT or folder.is_file() or (names_a_table and not _is_parquet(folder)):
-        raise TrebError(f"{inputs.path} is filled into a folder of Parquet files. Name one with `output`.")
-    outputs = {folder / part.relative_to(inputs.root or ""): part for part in inputs.files}
-    for output in outputs:
-        inputs.check_apart("output", output)
-    with _making_folders(list(outputs)):
-        return [Destination.checked(path, inputs.part_access(part), force) for path, part in outputs.items()]
 
 
 def _identity(path: Path) -> Hashable:

@@ -5,12 +5,14 @@ from collections.abc import Hashable, Iterator, Mapping
 from treb.model import notices
 from treb.model.fills import FillCounts
 from treb.model.fitted import FittedModel
+from treb.model.fitting import unused_links
 from treb.pipeline.datasets import Filler
 from treb.pipeline.job import Job
 from treb.table.schema import Column, Kind
 from treb.table.typed import TypedTable
 from treb.uncertainty.assessment import TOO_FEW, Accuracy
 from treb.util.display import Part, TextTable
+from treb.util.notice import Notice, NoticeKind
 from treb.util.wording import MAX_LISTED, counted, format_number
 
 
@@ -32,7 +34,7 @@ def of_fills(filler: Filler, counts: FillCounts, draws: int | None = None) -> It
         yield f"Drew {cells}, {counted(draws, 'time')}." if draws else f"Filled {cells}."
     else:
         yield "No cell was filled." if counts.left else "No cell is blank."
-    yield from of_accuracy(dataset.table, model, "Filled", filled)
+    yield from _of_accuracy(dataset.table, model, "Filled", filled)
     yield from notices.about_fills(filler.blanks, counts)
     yield from notices.about_model(dataset.table, model, dataset.settings, counts.filled)
 
@@ -42,12 +44,26 @@ def of_lazy_fills(job: Job, model: FittedModel) -> Iterator[Part]:
     yield "This large table is filled as it is read, each time that its fills are needed."
     names = [name for name in job.table.column_names if name in model.columns_with_fills]
     blanks = {name: int(job.table.cells[name].blank.sum()) for name in names}
-    yield from of_accuracy(job.table, model, "Blanks in sample", blanks if job.sample else {})
+    yield from _of_accuracy(job.table, model, "Blanks in sample", blanks if job.sample else {})
     yield from notices.about_model(job.table, model, job.settings, model.columns_with_fills)
     yield from notices.about_lazy_fills(model, job.schema, job.settings)
 
 
-def of_accuracy(
+def of_model(job: Job, model: FittedModel) -> Iterator[Part]:
+    """Say what a model that was fitted to a file can do for new rows."""
+    assert job.source
+    columns = model.schema.table_columns
+    fillable = {column.name: job.source.blanks[str(column.name)] for column in columns if column.filled}
+    yield f"The model can fill {counted(len(fillable), 'column')}."
+    yield from _of_accuracy(job.table, model, "Blanks", fillable)
+    if others := tuple(f"{each.name} ({each.kind_and_reason})" for each in columns if not each.filled):
+        yield Notice(NoticeKind.LEFT_BLANK, "It does not fill:", details=others)
+    yield from notices.about_model(job.table, model, job.settings, fillable)
+    yield from notices.about_undecided_structural(model, job.settings)
+    yield from notices.about_unused_links(unused_links(job.table, job.schema, job.settings))
+
+
+def _of_accuracy(
     table: TypedTable, model: FittedModel, count_title: str, counts: Mapping[Hashable, int]
 ) -> Iterator[Part]:
     """Give the held-out errors of the columns that have `counts`."""

@@ -51,8 +51,7 @@ def write_outputs(
             with outputs.cells.writing() as target:
                 export_pieces(cell_list.tables(), outputs.cells.name, target)
         if outputs.report:
-            with outputs.report.writing() as target:
-                target.write_text(make_report(written.draws).html, encoding="utf-8")
+            outputs.report.write_text(make_report(written.draws).html)
     return written
 
 
