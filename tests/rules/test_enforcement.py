@@ -126,16 +126,6 @@ def test_cells_agree_with_the_fills_and_the_rules():
     assert (parts.lower < parts.upper)[~deduced].mean() > 0.7
 
 
-@pytest.mark.parametrize("rules", [[], [SUM], ["members <= total"]])
-def test_a_parts_interval_is_not_above_that_of_its_whole(rules):
-    table = rentals().assign(hint=lambda table: (table.total + 5 * table.heat).round())
-    imputer = simple_imputer(rules=rules, find_rules=not rules, exclude={"members": ["hint"]}).fit(table)
-    cells = quietly(imputer.cells, table.assign(**dict.fromkeys(PARTS, np.nan)))
-    part, whole = (cells[cells.column == name].set_index("row") for name in ("members", "total"))
-    assert (part.upper <= whole.upper).all()
-    assert (part.lower <= whole.lower).all()
-
-
 def test_a_blank_that_no_valid_value_fits_is_left_and_explained():
     table = rentals()
     imputer = simple_imputer(columns={"members": treb.Number(high=500)}).fit(table)

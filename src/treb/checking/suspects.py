@@ -20,9 +20,8 @@ from treb.engines.strata import can_predict, stratum_column
 from treb.model import fitting
 from treb.model.fitted import FittedModel
 from treb.model.forecasts import CHUNK_CELLS, model_predictor
-from treb.rules.columns import widen_domain
-from treb.rules.expressions import Values, solve
-from treb.rules.lookups import read_with_text_keys
+from treb.rules.columns import Values, read_values, widen_domain
+from treb.rules.expressions import solve
 from treb.rules.parsing import Rule
 from treb.rules.rulebook import lookup_rules
 from treb.settings import DEFAULT_LEVEL, Settings
@@ -375,7 +374,7 @@ class RuleTest:
 def _test_rule(rule: Rule, schema: Schema, table: TypedTable) -> Iterator[RuleTest]:
     if not table.cells.keys() >= set(rule.names):
         return
-    values = read_with_text_keys(rule.lookups, [schema.by_name[n] for n in rule.names], schema, table.cells)
+    values = read_values(rule.keys, schema, table.cells)
     if rule.conditional_blank and not rule.is_found:
         observed = table.cells[rule.conditional_blank.name].observed
         yield RuleTest(rule, rule.names, observed, observed & rule.conditional_blank.applies(values), {})
@@ -389,7 +388,7 @@ def _test_rule(rule: Rule, schema: Schema, table: TypedTable) -> Iterator[RuleTe
             rule, relation.names, relation.testable_rows(values), relation.violated(values), corrections
         )
     for lookup in rule.lookups:
-        results, is_broken = lookup.predict(values), lookup.contradicted(values)
+        results, is_broken = lookup.predict(values), lookup.violated(values)
         # Exceptions that agree with each other are not typos.
         exceptions = np.column_stack([values[key][is_broken] for key in (lookup.name, *lookup.keys)])
         _, inverse, counts = np.unique(exceptions, axis=0, return_inverse=True, return_counts=True)

@@ -32,8 +32,15 @@ from treb.discover.linear_relations import (
     robust_scale,
 )
 from treb.errors import TrebError
-from treb.rules.columns import MAX_DISTINCT_COUNTS, SINGLE_NOISE, Rounding, labels_by_code, read_column
-from treb.rules.expressions import Values, at_rows
+from treb.rules.columns import (
+    MAX_DISTINCT_COUNTS,
+    SINGLE_NOISE,
+    Rounding,
+    Values,
+    at_rows,
+    labels_by_code,
+    read_column,
+)
 from treb.rules.parsing import Origin, Rule, parse, quote_name
 from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
@@ -284,7 +291,7 @@ class _EquationTester:
         left = rule.names[0]
         is_left_exact = not (rule.relations[0].rounding or {})[left].decimal
         return (
-            rule.rounded_columns,
+            len(rule.rounded_columns),
             is_left_exact,
             round(rule.exceptions, 2),
             _length(rule),
@@ -380,7 +387,7 @@ class _EquationTester:
         # Series that are smooth and coarsely rounded fit almost any formula that has free parameters.
         if rule.rounded_columns and parameters and (holds & is_changed).mean(axis=1).max() > MAX_COARSENESS:
             return False
-        if rule.rounded_columns > 1 and len(distinct) < MIN_ROWS_PER_PARAMETER * parameters:
+        if len(rule.rounded_columns) > 1 and len(distinct) < MIN_ROWS_PER_PARAMETER * parameters:
             return False
 
         # Flags can have only a few distinct rows. For other numbers, repeats of a few rows prove nothing.
@@ -413,7 +420,7 @@ def _left_hand_sides(fit: LinearFit, form: Form) -> list[int]:
 
 def _preference(rule: Rule) -> tuple[bool, int, int]:
     """Put the most exact and shortest equations first."""
-    return rule.rounded_columns > 1, len(rule.names), _length(rule)
+    return len(rule.rounded_columns) > 1, len(rule.names), _length(rule)
 
 
 def _is_implied(rule: Rule, others: Sequence[Rule]) -> bool:

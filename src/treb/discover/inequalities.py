@@ -12,8 +12,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from treb.errors import TrebError
-from treb.rules.columns import MAX_DISTINCT_COUNTS
-from treb.rules.expressions import Values, at_rows
+from treb.rules.columns import MAX_DISTINCT_COUNTS, Values, at_rows
 from treb.rules.parsing import Origin, Rule, parse, quote_name
 from treb.table.schema import Kind, Schema
 from treb.util.arrays import FloatArray

@@ -17,8 +17,8 @@ from itertools import islice
 
 import numpy as np
 
-from treb.rules.columns import is_quantity, read_column
-from treb.rules.lookups import Bands, Lookup, TextKey, column_of
+from treb.rules.columns import TextKey, column_of, is_quantity, read_column
+from treb.rules.lookups import Lookup
 from treb.rules.parsing import Rule
 from treb.table.cells import Cells
 from treb.table.schema import Column, Kind, Schema
@@ -117,7 +117,7 @@ class _LookupSearch:
 
     def _key_values(self, key: Hashable) -> FloatArray:
         if isinstance(key, TextKey) and key not in self.values:
-            self.values[key] = key.read(self.cells[key.column], self.schema.by_name)
+            self.values[key] = key.read(self.cells[key.column], self.schema)
         return self.values[key]
 
     def _screen(self, keys: Iterable[Hashable], as_bands: bool) -> Iterator[tuple[Hashable, Hashable]]:
@@ -245,7 +245,7 @@ class _LookupSearch:
         if not 2 <= starts.sum() <= min(len(np.unique(results)) + 1, len(results) / 2):
             return
         edges = np.column_stack([numbers[starts], numbers[np.roll(starts, -1)]])
-        bands = Bands(name, (key,), edges, results[starts], np.zeros(len(edges)))
+        bands = Lookup(name, (key,), edges, results[starts], np.zeros(len(edges)), sort="Bands")
 
         # Each row but those that set the edges is a test, and a row between two bands fails it.
         tests = len(rows) - 2 * len(edges)

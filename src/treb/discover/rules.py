@@ -1,7 +1,6 @@
 """Find a table's rules: its equations, lookups and inequalities, and when a column is blank."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +9,9 @@ from treb.discover.equations import find_equations, find_partial_copies
 from treb.discover.inequalities import find_inequalities
 from treb.discover.lookups import find_lookups
 from treb.discover.structural import Structure, annotation_columns, find_structure, too_sparse_columns
-from treb.errors import TrebError
-from treb.rules.columns import is_flag, is_quantity, read_column, read_columns
+from treb.rules.columns import is_flag, is_quantity, read_column, read_values
 from treb.rules.expressions import ConditionalBlank
-from treb.rules.parsing import Origin, Rule, parse
+from treb.rules.parsing import Rule, parse_found
 from treb.rules.rulebook import Rulebook, lookup_rules
 from treb.table.cells import Cells
 from treb.table.encoding import engine_inputs
@@ -53,9 +51,7 @@ def find_unstated_rules(
 ) -> list[Rule]:
     """Return the relations, and the rules of the table's `structure`, that add to the `stated` ones."""
     rules = find_relations(schema, cells, stated)
-    for text in (structure or find_structure(schema, cells)).rules:
-        with suppress(TrebError):  # names or labels too long to write as a rule
-            rules.append(parse(text, schema, Origin.FOUND))
+    rules += parse_found((structure or find_structure(schema, cells)).rules, schema)
     stated_subjects = {_subject(rule) for rule in stated if rule.conditional_blank or rule.has_equation}
     new_rules = [rule for rule in rules if _subject(rule) not in stated_subjects]
     return [
@@ -86,7 +82,7 @@ def find_relations(
 def _with_risk(rule: Rule, schema: Schema, cells: Mapping[Hashable, Cells]) -> Rule:
     """Estimate how often a new row breaks a relation. Only an equation that many rows keep is certain."""
     (relation,) = rule.relations
-    values = read_columns((schema.by_name[name] for name in rule.names), cells)
+    values = read_values(rule.keys, schema, cells)
     broken, tested = relation.violated(values).sum(), relation.testable_rows(values).sum()
     return replace(rule, exceptions=float(failure_risk(tested, broken, rule.has_equation and not broken)))
 
@@ -107,7 +103,6 @@ def _is_covered(
     ]
     if not stated_skips:
         return False
-    names = {name for condition in (skip, *stated_skips) for name in condition.columns}
-    values = read_columns((c for c in schema.columns if c.name in names and c.name in cells), cells)
+    values = read_values((key for each in (skip, *stated_skips) for key in each.names), schema, cells)
     is_left = np.any([condition.applies(values) for condition in stated_skips], axis=0)
     return not (skip.applies(values) & ~is_left & cells[skip.name].blank).any()

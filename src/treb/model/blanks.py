@@ -18,8 +18,8 @@ from treb.engines.strata import can_predict, stratum_column
 from treb.model.fitted import FittedModel
 from treb.model.text import Regression, names_a_label
 from treb.parse.censored import read_limits
+from treb.rules.columns import TextKey, read_values
 from treb.rules.enforcement import RuleEnforcer
-from treb.rules.lookups import read_with_text_keys
 from treb.rules.rulebook import Rulebook
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
@@ -281,10 +281,10 @@ def _empty_rows(encoded: EncodedTable) -> BoolArray | None:
     if not is_empty.any():
         return None
     lookups = [lookup for rule in encoded.rulebook.rules for lookup in rule.lookups]
-    text_keys = read_with_text_keys(lookups, (), schema, encoded.cells)
+    lookups = [lookup for lookup in lookups if all(isinstance(key, TextKey) for key in lookup.keys)]
+    texts = read_values((key for lookup in lookups for key in lookup.keys), schema, encoded.cells)
     for lookup in lookups:
-        if text_keys.keys() >= set(lookup.keys):
-            is_empty &= np.isnan(lookup.predict(text_keys))
+        is_empty &= np.isnan(lookup.predict(texts))
     return is_empty
 
 

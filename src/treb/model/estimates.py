@@ -47,7 +47,6 @@ def fill_blanks(blanks: Blanks, level: float | None = None) -> Fills:
     # 4. Fit the intervals to the rules and to the final values.
     if level:
         _add_intervals(fills, blanks, estimates, predicted, final)
-        _order_intervals(fills, blanks)
     return fills
 
 
@@ -144,14 +143,3 @@ def _add_intervals(
             lower, upper = np.where(is_outside, moved_ends, ends)
             column_fills.lower[at] = np.minimum(enforcer.clip_interval_end(predicted, name, lower), value)
             column_fills.upper[at] = np.maximum(enforcer.clip_interval_end(predicted, name, upper), value)
-
-
-def _order_intervals(fills: Fills, blanks: Blanks) -> None:
-    """In place, end a part's interval no higher than its whole's, and start the whole's no lower."""
-    numbers = {column.name for column in blanks.columns if column.predicted and not column.labels}
-    pairs = [pair for pair in blanks.enforcer.ordered_pairs() if numbers.issuperset(pair)]
-    for part_name, whole_name in 2 * pairs:  # twice, for a chain such as low <= open <= high
-        part, whole = fills.columns[part_name], fills.columns[whole_name]
-        _, i, j = np.intersect1d(part.rows, whole.rows, assume_unique=True, return_indices=True)
-        part.upper[i] = np.maximum(np.fmin(part.upper[i], whole.upper[j]), part.value[i])
-        whole.lower[j] = np.minimum(np.fmax(whole.lower[j], part.lower[i]), whole.value[j])

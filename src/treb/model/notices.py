@@ -196,9 +196,7 @@ def about_undecided_structural(model: FittedModel, settings: Settings) -> list[N
     """Name the columns in which a model will leave blanks as structural, where the user has not chosen."""
     rulebook = model.rules_in_force(settings)
     conditional = [
-        rule.conditional_blank.name
-        for rule in rulebook.rules
-        if rule.conditional_blank and rule.is_found_conditional_blank
+        rule.conditional_blank.name for rule in rulebook.rules if rule.conditional_blank and rule.is_found
     ]
     names = tuple(
         name for name in dict.fromkeys([*rulebook.unfilled, *conditional]) if name not in rulebook.choices

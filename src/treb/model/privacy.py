@@ -18,7 +18,7 @@ from treb.engines.rarity import MIN_ENTITIES, has_too_few_entities, is_rare, rep
 from treb.errors import TrebError
 from treb.parse.labels import MARKERS
 from treb.rules.columns import is_quantity, read_column, widen_domain
-from treb.rules.parsing import NAME_PATTERN, Origin, Rule, parse, parse_syntax, quote_name
+from treb.rules.parsing import NAME_PATTERN, Origin, Parser, Rule, parse, quote_name
 from treb.rules.rulebook import Rulebook
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
@@ -153,12 +153,11 @@ def shareable_rulebook(
     rules = []
     for rule in candidates:
         if rule.is_found and rule.relations and not rule.is_partial_copy:  # coefficients are no row's values
-            (relation,) = rule.relations
             ranges = {
                 name: replace_rare_numbers(np.array(ends), values[name], entities).tolist()
-                for name, ends in relation.ranges.items()
+                for name, ends in rule.relations[0].ranges.items()
             }
-            rules.append(replace(rule, relations=(replace(relation, ranges=ranges),)))
+            rules.append(rule.with_relation(ranges=ranges))
             continue
         with suppress(TrebError):  # a rule that rests on nothing but rare values is dropped
             text = rule.text
@@ -264,7 +263,7 @@ def _shareable_dates(column: Column, values: FloatArray, entities: IntArray) -> 
 
 
 def _rule_constants(rule: Rule, schema: Schema) -> set[str]:
-    nodes = ast.walk(parse_syntax(rule.text, schema.columns).tree)
+    nodes = ast.walk(Parser(rule.text, schema.columns).tree)
     constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
     negated = [-constant for constant in constants if isinstance(constant, int | float)]  # -1 is parsed as 1
     return set(map(label_text, [*constants, *negated]))

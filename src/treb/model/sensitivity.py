@@ -12,8 +12,8 @@ from scipy.special import expit, logit, softmax
 from treb.engines.forecast import Forecast
 from treb.errors import TrebError
 from treb.model.blanks import Blanks, ByColumn
-from treb.rules.columns import read_columns
-from treb.rules.expressions import ConditionalBlank
+from treb.rules.columns import read_values
+from treb.rules.expressions import Expression, is_true
 from treb.rules.parsing import parse_condition
 from treb.settings import Scenario
 from treb.table.domain import MAX_FLOAT
@@ -64,7 +64,7 @@ class Sensitivity:
     """A `Scenario`, checked against a table."""
 
     shifts: dict[Hashable, Shift] = field(default_factory=dict)
-    condition: ConditionalBlank | None = None  # it applies to the rows that are shifted
+    condition: Expression | None = None  # it is true of the rows that are shifted
     condition_text: str | None = None
     reference: dict[Hashable, float] = field(default_factory=dict)  # by column, a label's code or a number
 
@@ -82,7 +82,7 @@ class Sensitivity:
             reference[column.name] = _code_of_label(column, label, "reference")
         text = scenario.shift_if
         try:
-            condition = ConditionalBlank(None, parse_condition(text, schema)) if text else None
+            condition = parse_condition(text, schema) if text else None
         except TrebError as error:
             raise TrebError(f"`shift_if` cannot be used: {error}.") from None
         return cls(shifts, condition, text, reference)
@@ -140,11 +140,10 @@ class Sensitivity:
         """Return the rows of one completed table that meet the condition."""
         if not self.condition:
             return np.ones(blanks.table.rows, bool)
-        columns = [blanks.schema.by_name[name] for name in self.condition.columns]
-        values = read_columns(columns, blanks.cells)
-        for column in (column for column in columns if column.name in drawn):
-            values[column.name][blanks.rows_to_fill[column.name]] = drawn[column.name]
-        return self.condition.applies(values)
+        values = read_values(self.condition.names, blanks.schema, blanks.cells)
+        for name in values.keys() & drawn.keys():
+            values[name][blanks.rows_to_fill[name]] = drawn[name]
+        return is_true(self.condition, values)
 
 
 def _parse_shift(schema: Schema, table: TypedTable, name: Hashable, amounts: Any) -> Shift:

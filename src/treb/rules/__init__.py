@@ -1,7 +1,5 @@
 """State and enforce what must hold in a row. Finding rules in a table is the job of `treb.discover`.
 
-    text --parsing--> Rule --constraints_of--> constraints --enforcement--> fills that keep them
-
-A rule is made of relations or a conditional blank (`expressions.py`), or of lookups (`lookups.py`).
-`constraints.py` gives these one interface, and says how to add a kind of rule.
+`parsing.py` turns a text into a `Rule`. Its parts are constraints: relations and conditional blanks
+(`expressions.py`), or lookups (`lookups.py`). `enforcement.py` applies them to a table's blanks.
 """

@@ -3,7 +3,9 @@
 Numbers are in the column's own units, dates are microseconds, and labels are their codes.
 """
 
+import hashlib
 import math
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,9 +15,9 @@ import numpy as np
 from treb.table.cells import Cells
 from treb.table.domain import Domain
 from treb.table.encoding import encode_column
-from treb.table.schema import Column, Kind
-from treb.table.values import DAY, NUMERIC, Family, Label
-from treb.util.arrays import FloatArray
+from treb.table.schema import Column, Kind, Schema
+from treb.table.values import DAY, NUMERIC, Family, Label, label_text
+from treb.util.arrays import BoolArray, FloatArray
 
 MAX_MICROSECONDS = 9e15  # either side of 1970; timestamps in nanoseconds end just beyond
 UNSEEN_LABEL = -1.0  # the code of a new label, which differs from all that a rule can name
@@ -24,13 +26,63 @@ SINGLE_NOISE = 2e-7  # the relative error of a single-precision float
 ROUNDING_SAMPLE = 500  # distinct values from which a column's rounding is measured
 MIN_ROUND_SHARE = 0.98  # of those values, which must be multiples of a step
 MAX_DISTINCT_COUNTS = 12  # whole numbers with no more distinct values are counts or codes, and not rounded
+MAX_LABEL_WORDS = 6  # in a label that is searched for in a text
+
+Values = Mapping[Hashable, FloatArray]  # by column's name, `Presence` or `TextKey`: a number for each row
+Masks = Mapping[Hashable, BoolArray]
 
 
 @dataclass(frozen=True)
 class Presence:
-    """The key, beside the columns' names, of an array that is 0 where a column is blank and 1 elsewhere."""
+    """The key in `Values` of an array that is 1 where a column is not blank, and 0 elsewhere."""
 
     column: Hashable
+    if_observed: bool = False  # whether the cell must also have been read as a value
+
+
+@dataclass(frozen=True)
+class TextKey:
+    """The key in `Values` of a hash of an identifier or a text.
+
+    Only files before format 4 have the other two sorts: a hash of its first word, and a label that it names.
+    """
+
+    column: Hashable
+    naming: Hashable = None  # the column whose labels are searched for
+    first_word: bool = False
+
+    def read(self, cells: Cells, schema: Schema) -> FloatArray:
+        texts = map(label_text, cells.distinct.tolist())
+        if self.first_word:
+            starts = (re.match(r"\W*([^\W\d_]+)", text.casefold()) for text in texts)
+            return cells.per_row([_hash_text(start[1]) if start else math.nan for start in starts])
+        if self.naming is None:
+            return cells.per_row([_hash_text(text) for text in texts])
+        labels = schema.by_name[self.naming].labels
+        codes = {_words(label_text(label)): code for code, label in enumerate(labels)}
+        lengths = sorted({len(words) for words in codes if 0 < len(words) <= MAX_LABEL_WORDS}, reverse=True)
+
+        def first_label_in(words: tuple[str, ...]) -> float:
+            phrases = (words[start : start + length] for start in range(len(words)) for length in lengths)
+            return next((codes[phrase] for phrase in phrases if phrase in codes), math.nan)
+
+        return cells.per_row([first_label_in(_words(text)) for text in texts])
+
+
+def _hash_text(text: str) -> int:
+    return int.from_bytes(hashlib.blake2s(text.encode(errors="replace"), digest_size=6).digest())
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text.casefold()))
+
+
+def column_of(key: Hashable) -> Hashable:
+    return key.column if isinstance(key, Presence | TextKey) else key
+
+
+def at_rows(values: Mapping[Hashable, Any], rows: Any) -> dict[Hashable, Any]:
+    return {name: column[rows] for name, column in values.items()}
 
 
 @dataclass(frozen=True)
@@ -43,13 +95,10 @@ class FillDomains:
 
     @classmethod
     def from_usual(
-        cls,
-        usual: Mapping[Hashable, Domain],
-        columns: Mapping[Hashable, Column],
-        typical_errors: Mapping[Hashable, float],
+        cls, usual: Mapping[Hashable, Domain], schema: Schema, errors: Mapping[Hashable, float]
     ) -> Self:
-        wide = {name: widen_domain(columns[name], domain) for name, domain in usual.items()}
-        return cls(usual, wide, typical_errors)
+        wide = {name: widen_domain(schema.by_name[name], domain) for name, domain in usual.items()}
+        return cls(usual, wide, errors)
 
 
 def is_quantity(column: Column) -> bool:
@@ -89,12 +138,21 @@ def read_column(column: Column, cells: Cells) -> FloatArray:
     return values
 
 
-def read_columns(columns: Iterable[Column], cells: Mapping[Hashable, Cells]) -> dict[Hashable, FloatArray]:
-    """Return each column's values under its name, and whether they are present under its `Presence`."""
+def read_values(
+    keys: Iterable[Hashable], schema: Schema, cells: Mapping[Hashable, Cells]
+) -> dict[Hashable, FloatArray]:
+    """Return the `Values` under some keys. A text that new rows lack is NaN."""
     values: dict[Hashable, FloatArray] = {}
-    for column in columns:
-        values[column.name] = read_column(column, cells[column.name])
-        values[Presence(column.name)] = (~cells[column.name].blank).astype(float)
+    for key in dict.fromkeys(keys):
+        own = cells.get(column_of(key))
+        if own is None:
+            values[key] = np.full(len(next(iter(cells.values())).index), np.nan)
+        elif isinstance(key, Presence):
+            values[key] = (own.observed if key.if_observed else ~own.blank).astype(float)
+        elif isinstance(key, TextKey):
+            values[key] = key.read(own, schema)
+        else:
+            values[key] = read_column(schema.by_name[key], own)
     return values
 
 

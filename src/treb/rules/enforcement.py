@@ -2,7 +2,7 @@
 
 Before the engine is asked, `RuleEnforcer` leaves the blanks that do not apply, deduces those that the rules
 determine, and leaves those that no valid value can fill. Afterwards it removes forbidden values from
-forecasts, and repairs the fills. It meets every kind of rule as a `Constraint`.
+forecasts, and repairs the fills.
 """
 
 from collections import Counter, defaultdict
@@ -13,17 +13,23 @@ import numpy as np
 
 from treb.engines.forecast import Forecast
 from treb.engines.links import Links
-from treb.rules.columns import UNSEEN_LABEL, FillDomains, Presence, is_flag, is_movable
-from treb.rules.constraints import (
-    BlankConstraint,
-    LookupConstraint,
-    constraints_of,
-    deduce_blanks,
+from treb.rules.columns import (
+    UNSEEN_LABEL,
+    FillDomains,
+    Masks,
+    Presence,
+    Values,
+    at_rows,
+    is_flag,
+    is_movable,
     read_values,
 )
-from treb.rules.expressions import Masks, Values, at_rows
-from treb.rules.parsing import Origin
-from treb.rules.repair import Repairer, only_in_rows
+from treb.rules.deduction import Deduction
+from treb.rules.expressions import Relation
+from treb.rules.lookups import Lookup
+from treb.rules.parsing import Constraint, Origin, Rule, keys_of
+from treb.rules.projection import project_onto_relations
+from treb.rules.repair import Repairer, forbids, is_kept_by_steps, only_in_rows
 from treb.rules.rulebook import Rulebook
 from treb.table.cells import Cells
 from treb.table.domain import Domain
@@ -60,45 +66,44 @@ class RuleEnforcer:
         self.left: ExplainedRows = defaultdict(dict)
         # For each column, how many blanks were found to be structural and have no `structural` setting.
         self.undecided_structural = Counter[Hashable]()
-        self._book = book
-        self._links = links
-        self._constraints = constraints_of(self.rules)
-        self._conditional_blanks = [part for part in self._constraints if isinstance(part, BlankConstraint)]
-        self.conditional_blanks = {
-            part.rule.text: part.conditional_blank for part in self._conditional_blanks
-        }
+        self._book, self._links = book, links
+        self._constraints = [constraint for rule in self.rules for constraint in rule.constraints]
+        self._lookups = [lookup for rule in self.rules for lookup in rule.lookups]
+        self._skips = [(rule, rule.conditional_blank) for rule in self.rules if rule.conditional_blank]
+        self.conditional_blanks = {rule.text: skip for rule, skip in self._skips}
 
-        named = {name for rule in self.rules for name in rule.names} & cells.keys()
+        observed = read_values(keys_of(self.rules), schema, cells)
+        named = observed.keys() & cells.keys()
         columns = {column.name: column for column in schema.columns if column.name in named}
         usual = {
             name: FLAG_DOMAIN if is_flag(column) else fill_domain(column, cells[name], strategy)
             for name, column in columns.items()
             if is_movable(column)
         }
-        self._columns = columns
-        self._domains = FillDomains.from_usual(usual, columns, book.units)
+        self._domains = FillDomains.from_usual(usual, schema, book.units)
         self._group_constants = [name for name, column in columns.items() if column.per_group]
-        required = tuple(part for part in self._constraints if part.is_required)
-        inequalities = tuple(part for part in self._constraints if part.rule.is_found_inequality)
-        others = tuple(part for part in self._constraints if not part.rule.is_found_inequality)
+
         # A row that cannot keep every rule gives up the found inequalities, and then all that is optional.
-        attempts = dict.fromkeys([tuple(self._constraints), others, required])
+        required = [part for part in self._constraints if part.is_required]
+        others = [part for part in self._constraints if part.is_required or not _is_inequality(part)]
+        attempts = {len(each): each for each in (self._constraints, others, required)}.values()  # distinct
         self._repairers = [Repairer(constraints, self._domains) for constraints in attempts]
         self._repair_required = self._repairers[-1]
-        self._repair_intervals = Repairer(required + inequalities, self._domains)
 
-        observed = read_values(self._constraints, columns.values(), schema, cells)
         self._fillable = {key: np.zeros(len(values), bool) for key, values in observed.items()}
         for name in columns.keys() & fillable.keys():
             self._fillable[name] = cells[name].blank & fillable[name]
 
         # 1. Leave the blanks that do not apply.
-        self._leave_whole_columns(fillable)
+        for name in book.unfilled.keys() & fillable.keys():
+            self._leave(
+                name, fillable[name], Explanation(Reason.COLUMN_LEFT_WHOLE, book.unfilled[name]), True
+            )
         self._leave_conditional_blanks(observed)
 
         # 2. Deduce the blanks that the rules determine.
         self._prefer_groups_to_lookups(observed)
-        self.deduction = deduce_blanks(self._constraints, observed, self._fillable, self._domains)
+        self.deduction = Deduction(self.rules, observed, self._fillable, self._domains)
         self.known = self.deduction.values
 
         # 3. Solve each row once from typical values. That shows which blanks no valid value can fill, the
@@ -106,26 +111,23 @@ class RuleEnforcer:
         self._fallback = self._solve_from_typical_values()
         self._leave_impossible_blanks(observed)
 
-        self.deduced: ExplainedRows = {}
-        for name, reasons in self.deduction.reasons.items():
-            self.deduced[name] = {
-                Explanation(Reason.RULE, text): rows & self._fillable[name] for text, rows in reasons.items()
-            }
+        self.deduced: ExplainedRows = {
+            name: {Explanation(Reason.RULE, text): rows & self._fillable[name] for text, rows in why.items()}
+            for name, why in self.deduction.reasons.items()
+        }
 
     def restricts(self, name: Hashable) -> bool:
         """Return whether `restrict_forecast` is needed for the column."""
-        is_restricted = any(constraint.restricts(name) for constraint in self._constraints)
-        return is_restricted and name in self._domains.usual
+        return name in self._domains.usual and bool(self._restricting(name))
 
     def restrict_forecast(self, name: Hashable, rows: IntArray, forecast: Forecast) -> Forecast:
         """Take all weight off the values that the rows' known cells rule out, unless that leaves none."""
         values = at_rows(self.known, rows[:, None]) | {name: forecast.values}
         forbidden = np.zeros(forecast.values.shape, bool)
         discouraged = np.zeros(forecast.values.shape, bool)
-        for constraint in self._constraints:
-            if constraint.restricts(name):
-                mask = forbidden if constraint.is_required else discouraged
-                mask |= constraint.forbids(name, values)
+        for constraint in self._restricting(name):
+            mask = forbidden if constraint.is_required else discouraged
+            mask |= forbids(constraint, name, values)
         if not self._domains.usual[name].values:
             discouraged &= (~discouraged).sum(axis=1, keepdims=True) >= MIN_FORECAST_VALUES
         weights = np.where(forbidden | discouraged, 0, forecast.weights)
@@ -139,9 +141,9 @@ class RuleEnforcer:
         """
         before, through = forecast.cumulative()
         right, cell = through - before, np.arange(len(forecast))[:, None]
-        for constraint in self._constraints:
-            if isinstance(constraint, LookupConstraint) and tuple(constraint.lookup.keys) == (name,):
-                results = constraint.lookup.predict({name: forecast.values})
+        for lookup in self._lookups:
+            if lookup.keys == (name,):
+                results = lookup.predict({name: forecast.values})
                 distinct, codes = np.unique(results, return_inverse=True)
                 groups = cell * len(distinct) + codes.reshape(results.shape)
                 share = np.bincount(groups.ravel(), forecast.weights.ravel())[groups]
@@ -159,11 +161,12 @@ class RuleEnforcer:
         for asks_presence in (False, True):
             # This is fixed for the round, so of two columns that exclude each other, neither is preferred.
             presence = {Presence(name): 1.0 - np.isnan(values[name]) for name in fills.keys() & values.keys()}
-            for constraint in self._conditional_blanks:
-                skip = constraint.conditional_blank
-                if skip.name not in fills or bool(skip.presences) != asks_presence:
+            for rule, skip in self._skips:
+                if skip.name not in fills or asks_presence != any(
+                    isinstance(key, Presence) for key in skip.condition.names
+                ):
                     continue
-                keys = self._presences_of_fills(constraint)
+                keys = self._presences_of_fills(rule)
                 with_fills = {key: np.maximum(values[key], presence.get(key, 0)) for key in keys}
                 is_fill = self._fillable[skip.name]
                 is_dropped = skip.applies(values | with_fills) & is_fill
@@ -200,26 +203,37 @@ class RuleEnforcer:
 
     def clip_interval_end(self, fills: Values, name: Hashable, ends: FloatArray) -> FloatArray:
         """Return the nearest values to `ends` that a column could take, if the other fills made room."""
-        for constraint in self._constraints:
-            if name in constraint.keys:
-                ends = constraint.clip(self.deduction, name, np.flatnonzero(self._fillable[name]), ends)
-        if not self._repair_intervals.projects(name):
+        if name not in self._domains.usual:
+            return ends
+        rows, clipped = np.flatnonzero(self._fillable[name]), ends
+        # A sum has a quick answer: the row's other blanks may be anywhere within their bounds.
+        for equation in (
+            rule.relations[0] for rule in self.rules if _is_found_exact(rule) and name in rule.names
+        ):
+            applies = equation.applies({key: self.known[key][rows] for key in equation.names})
+            for sign, extreme in self.deduction.extremes_of_sum(equation, rows):
+                excess, slopes = equation.excess.evaluate(extreme | {name: clipped})
+                clipped = np.where(applies & (sign * excess > 0), clipped - excess / slopes[name], clipped)
+            ends = clipped = np.where(clipped == ends, ends, self._domains.wide[name].nearest_valid(clipped))
+        relations = [
+            part for rule in self.rules for part in rule.relations if part.is_required or not part.is_equation
+        ]
+        if not any(name in relation.names for relation in relations):
             return ends
         values, free = self._insert_fills({**fills, name: ends}), self._free_cells()
-        projected = self._repair_intervals.project(values, only_in_rows(free, free[name]), firm=[name])
-        return projected[name][self._fillable[name]]
-
-    def ordered_pairs(self) -> list[tuple[Hashable, Hashable]]:
-        """Return each (part, whole) of columns for which a rule implies part <= whole."""
-        never_negative = {name for name, column in self._columns.items() if column.domain.low >= 0}
-        relations = [relation for rule in self.rules for relation in rule.relations]
-        return [pair for relation in relations for pair in relation.ordered_pairs(never_negative)]
+        free = only_in_rows(free, free[name])
+        return project_onto_relations(relations, self._domains, values, free, [name], {})[name][rows]
 
     def explain_dropped(self, name: Hashable) -> Explanation:
         """Explain the column's fills that `enforce` set to NaN."""
         texts = "; ".join(text for text, skip in self.conditional_blanks.items() if skip.name == name)
         text = f"does not apply to the row as it was filled: {texts} (structural)"
         return Explanation(Reason.STRUCTURAL, text)
+
+    def _restricting(self, name: Hashable) -> list[Constraint]:
+        """Return the constraints that may forbid values in a forecast. A lookup restricts only its keys."""
+        kept = [part for part in self._constraints if is_kept_by_steps(part) and name in part.names]
+        return [part for part in kept if not isinstance(part, Lookup) or name in part.keys]
 
     def _free_cells(self) -> dict[Hashable, BoolArray]:
         """Return the blanks that are filled and were not deduced, which are all that a repair may move."""
@@ -242,46 +256,46 @@ class RuleEnforcer:
             self.undecided_structural[name] += int(rows.sum())
         self.left[name][explanation] = rows | self.left[name].get(explanation, False)
 
-    def _leave_whole_columns(self, fillable: Masks) -> None:
-        for name in self._book.unfilled.keys() & fillable.keys():
-            explanation = Explanation(Reason.COLUMN_LEFT_WHOLE, self._book.unfilled[name])
-            self._leave(name, fillable[name], explanation, is_guess=True)
-
     def _leave_conditional_blanks(self, observed: Values) -> None:
-        def leave(constraint: BlankConstraint, name: Hashable, rows: BoolArray) -> None:
-            rule = constraint.rule
+        def leave(rule: Rule, name: Hashable, rows: BoolArray) -> None:
             cause = NOT_APPLICABLE_OR_UNRECORDED if rule.is_found else NOT_APPLICABLE
-            explanation = Explanation(Reason.STRUCTURAL, f"{cause}: {rule.text} (structural)")
-            self._leave(name, rows, explanation, is_guess=rule.is_found)
+            self._leave(
+                name,
+                rows,
+                Explanation(Reason.STRUCTURAL, f"{cause}: {rule.text} (structural)"),
+                rule.is_found,
+            )
 
-        for constraint in self._conditional_blanks:
-            blank = constraint.conditional_blank
-            leave(constraint, blank.name, blank.applies(observed))
-        for constraint in self._conditional_blanks:
-            for presence in self._presences_of_fills(constraint):
-                leave(constraint, presence.column, constraint.violated_if_filled(presence, observed))
+        for rule, skip in self._skips:
+            leave(rule, skip.name, skip.applies(observed))
+        # Any fill of y would break `x is blank if y is not blank`, in a row that has an x.
+        for rule, skip in self._skips:
+            for presence in self._presences_of_fills(rule):
+                as_if_filled = {**observed, presence: np.ones_like(observed[presence])}
+                leave(rule, presence.column, skip.violated(as_if_filled) & ~skip.violated(observed))
 
-    def _presences_of_fills(self, constraint: BlankConstraint) -> list[Presence]:
+    def _presences_of_fills(self, rule: Rule) -> list[Presence]:
         """Return the "is blank" tests that a fill changes. A found rule ignores fills that were asked for."""
-        presences = constraint.conditional_blank.presences
-        if not constraint.rule.is_found:
-            return presences
-        return [presence for presence in presences if self._book.choices.get(presence.column) != "fill"]
+        keys = [key for key in rule.keys if isinstance(key, Presence) and not key.if_observed]
+        return [key for key in keys if not rule.is_found or self._book.choices.get(key.column) != "fill"]
 
     def _leave_impossible_blanks(self, observed: Values) -> None:
-        impossible = [
-            constraint.impossible_rows(self.deduction, self._fallback, self._fillable)
-            for constraint in self._constraints
-        ]
-        for constraint, rows in zip(self._constraints, impossible, strict=True):
-            if not rows.any():
-                continue
-            text = f"no valid value satisfies {constraint.rule.text}"
-            for name in constraint.keys:
-                if name in self._domains.usual:
-                    self._leave(name, rows, Explanation(Reason.NO_VALID_VALUE, text))
-                    self.known[name] = np.where(rows, observed[name], self.known[name])
-                    self._fallback[name] = np.where(rows, observed[name], self._fallback[name])
+        impossible = []
+        for rule in self.rules:
+            for constraint in (part for part in rule.constraints if part.is_required):
+                impossible.append((rule, constraint, constraint.violated(self._fallback, self._fillable)))
+            # The blanks of a sum may be unable to make up the difference, as when a part is above its total.
+            for equation in rule.relations if _is_found_exact(rule) else ():
+                for sign, extreme in self.deduction.extremes_of_sum(equation, slice(None)):
+                    is_beyond = sign * equation.excess.evaluate(extreme)[0] > 0
+                    impossible.append((rule, equation, equation.violated(extreme) & is_beyond))
+        for rule, constraint, rows in impossible:
+            for name in self._domains.usual.keys() & constraint.names if rows.any() else ():
+                self._leave(
+                    name, rows, Explanation(Reason.NO_VALID_VALUE, f"no valid value satisfies {rule.text}")
+                )
+                self.known[name] = np.where(rows, observed[name], self.known[name])
+                self._fallback[name] = np.where(rows, observed[name], self._fallback[name])
 
     def _solve_from_typical_values(self) -> dict[Hashable, FloatArray]:
         values, free = dict(self.known), self._free_cells()
@@ -297,16 +311,13 @@ class RuleEnforcer:
 
     def _prefer_groups_to_lookups(self, observed: dict[Hashable, FloatArray]) -> None:
         """In place, give a blank its group's value where a lookup, which may be out of date, differs."""
-        if not self._links:
-            return
-        for constraint in self._constraints:
-            if isinstance(constraint, LookupConstraint) and constraint.lookup.name in self._group_constants:
-                name = constraint.lookup.name
-                column = observed[name]
-                is_blank = self._fillable[name] & np.isnan(column)
+        for lookup in self._lookups:
+            if self._links and lookup.name in self._group_constants:
+                column = observed[lookup.name]
+                is_blank = self._fillable[lookup.name] & np.isnan(column)
                 from_group = column[group_sources(column[:, None], 0, is_blank, self._links)]
-                differs = constraint.violated(observed | {name: from_group}) & (from_group != UNSEEN_LABEL)
-                observed[name] = np.where(differs, from_group, column)
+                differs = lookup.violated(observed | {lookup.name: from_group}) & (from_group != UNSEEN_LABEL)
+                observed[lookup.name] = np.where(differs, from_group, column)
 
     def _keep_groups_constant(self, before: Values, after: Values, free: Masks) -> dict[Hashable, FloatArray]:
         """Move a group's one fill, in all its rows, as far as any of them moved it, and repair around it."""
@@ -322,3 +333,12 @@ class RuleEnforcer:
             values[name] = np.where(is_shared, after[name][furthest_row], after[name])
             has_changed |= is_shared & (values[name] != after[name])
         return self._repairers[0].repair(values, only_in_rows(free, has_changed), self._group_constants)
+
+
+def _is_found_exact(rule: Rule) -> bool:
+    """Return whether a relation held to the last digit in every fitted row, and so is fully trusted."""
+    return rule.is_found and bool(rule.relations) and not (rule.rounded_columns or rule.exceptions)
+
+
+def _is_inequality(constraint: Constraint) -> bool:
+    return isinstance(constraint, Relation) and not constraint.is_equation

@@ -1,30 +1,65 @@
-"""The meaning of a stated rule: arithmetic on columns, relations that compare it, and conditions.
+"""The meaning of a rule: expressions of columns, relations that compare them, and conditional blanks.
 
-Every expression returns its slopes along with its value, which is how a repair knows where to move a fill.
+An expression returns its slopes along with its value, which is how a repair knows where to move a fill.
+A condition is an expression that is 1 where it is true, 0 where it is false, and NaN where that is unknown.
 """
 
-from collections.abc import Container, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
-from treb.rules.columns import DOUBLE_NOISE, Presence, Rounding
+from treb.rules.columns import DOUBLE_NOISE, Masks, Presence, Rounding, Values
+from treb.table.domain import Domain
 from treb.util.arrays import BoolArray, FloatArray
 
-Values = Mapping[Hashable, FloatArray]  # by column, a number for each row, or NaN
-Masks = Mapping[Hashable, BoolArray]  # by column, a flag for each row
 Slopes = dict[Hashable, Any]  # by column, the change in a result per unit of that column
 
-# Conditions have three truth values: 0, 0.5 and 1. Then "and" is the minimum, and "or" the maximum.
-TRUE = 1.0
-UNKNOWN = 0.5
+# Each operator returns its result, and its slope along each operand.
+OPERATORS: dict[str, Callable[[Any, Any], tuple[Any, Any, Any]]] = {
+    "+": lambda a, b: (a + b, 1, 1),
+    "-": lambda a, b: (a - b, 1, -1),
+    "*": lambda a, b: (a * b, b, a),
+    "/": lambda a, b: (a / b, 1 / b, -a / b**2),
+    "**": lambda a, b: (a**b, b * a ** (b - 1), a**b * np.log(a)),
+    "log": lambda a, _: (np.log(a), 1 / a, 0),
+    "exp": lambda a, _: (np.exp(a), np.exp(a), 0),
+    "abs": lambda a, _: (np.abs(a), np.where(a < 0, -1.0, 1.0), 0),
+    "min": lambda a, b: (np.minimum(a, b), 1.0 * (a <= b), 1.0 * (a > b)),
+    "max": lambda a, b: (np.maximum(a, b), 1.0 * (a >= b), 1.0 * (a < b)),
+    "in": lambda a, codes: (np.where(np.isnan(a), np.nan, np.isin(a, codes)), 0, 0),
+    "not": lambda a, _: (1 - a, 0, 0),
+    "and": lambda a, b: (np.where((a == 0) | (b == 0), 0, a * b), 0, 0),
+    "or": lambda a, b: (np.where((a == 1) | (b == 1), 1, a + b), 0, 0),
+}
+LOGICAL = ("in", "not", "and", "or")
+
+# Each inverse returns the left operand, from the result and the right one.
+INVERSES: dict[str, Callable[[Any, Any], Any]] = {
+    "+": np.subtract,
+    "-": np.add,
+    "*": np.divide,
+    "/": np.multiply,
+    "**": lambda result, power: np.sign(result) * np.abs(result) ** (1 / power),
+    "log": lambda result, _: np.exp(result),
+    "exp": lambda result, _: np.log(result),
+    "abs": lambda result, _: result,
+    "min": lambda result, other: np.where(result < other, result, np.nan),
+    "max": lambda result, other: np.where(result > other, result, np.nan),
+}
+# Where the order matters, these return the right operand, from the result and the left one.
+RIGHT_INVERSES: dict[str, Callable[[Any, Any], Any]] = INVERSES | {
+    "-": lambda result, left: left - result,
+    "/": lambda result, left: left / result,
+    "**": lambda result, base: np.log(result) / np.log(base),
+}
 
 
 @dataclass(frozen=True)
 class Constant:
-    number: Any  # or one for each row
+    number: Any  # or an array
     names: tuple[Hashable, ...] = ()
 
     def evaluate(self, values: Values) -> tuple[Any, Slopes]:
@@ -46,9 +81,9 @@ class ColumnRef:
 
 @dataclass(frozen=True)
 class Operation:
-    symbol: str  # an operator or a function's name; a function of one number ignores `right`
+    symbol: str
     left: "Expression"
-    right: "Expression"
+    right: "Expression" = Constant(0.0)
 
     @cached_property
     def names(self) -> tuple[Hashable, ...]:
@@ -58,7 +93,7 @@ class Operation:
     def evaluate(self, values: Values) -> tuple[Any, Slopes]:
         left, left_slopes = self.left.evaluate(values)
         right, right_slopes = self.right.evaluate(values)
-        result, per_left, per_right = _apply_operator(self.symbol, left, right)
+        result, per_left, per_right = OPERATORS[self.symbol](left, right)
         slopes = {name: per_left * slope for name, slope in left_slopes.items()}
         for name, slope in right_slopes.items():
             slopes[name] = slopes.get(name, 0) + per_right * slope
@@ -66,140 +101,16 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Indicator:
-    """A condition used as a number: 1 where it is true, and 0 where it is false."""
-
-    condition: "Condition"
-
-    @cached_property
-    def names(self) -> tuple[Hashable, ...]:
-        return _names_in(self.condition)
-
-    def evaluate(self, values: Values) -> tuple[Any, Slopes]:
-        result = truth_value(self.condition, values)
-        return np.where(result == UNKNOWN, np.nan, result), dict.fromkeys(self.names, 0.0)
-
-
-Expression = Constant | ColumnRef | Operation | Indicator
-
-
-def _apply_operator(symbol: str, left: Any, right: Any) -> tuple[Any, Any, Any]:
-    """Return the result, and its slope along each operand."""
-    match symbol:
-        case "+":
-            return left + right, 1, 1
-        case "-":
-            return left - right, 1, -1
-        case "*":
-            return left * right, right, left
-        case "/":
-            return left / right, 1 / right, -left / right**2
-        case "log":
-            return np.log(left), 1 / left, 0
-        case "exp":
-            return np.exp(left), np.exp(left), 0
-        case "abs":
-            return np.abs(left), np.where(left < 0, -1.0, 1.0), 0
-        case "min":
-            return np.minimum(left, right), 1.0 * (left <= right), 1.0 * (left > right)
-        case "max":
-            return np.maximum(left, right), 1.0 * (left >= right), 1.0 * (left < right)
-    return left**right, right * left ** (right - 1), left**right * np.log(left)
-
-
-def columns_behind(keys: Iterable[Hashable]) -> tuple[Hashable, ...]:
-    """Return the distinct columns that some keys in `Values` are read from."""
-    return tuple(dict.fromkeys(key.column if isinstance(key, Presence) else key for key in keys))
-
-
-def at_rows(values: Mapping[Hashable, Any], rows: Any) -> dict[Hashable, Any]:
-    return {name: column[rows] for name, column in values.items()}
-
-
-def _keeps_round_numbers(expression: Expression) -> bool:
-    """Return whether it only adds and multiplies columns and whole numbers."""
-    if isinstance(expression, Operation):
-        exact = _keeps_round_numbers(expression.left) and _keeps_round_numbers(expression.right)
-        return exact and expression.symbol in ("+", "-", "*", "abs", "min", "max")
-    return not isinstance(expression, Constant) or expression.number.is_integer()
-
-
-def _indicators(expression: Expression) -> Iterator[Indicator]:
-    if isinstance(expression, Operation):
-        yield from _indicators(expression.left)
-        yield from _indicators(expression.right)
-    elif isinstance(expression, Indicator):
-        yield expression
-
-
-@np.errstate(all="ignore")
-def solve(expression: Expression, name: Hashable, result: Any, values: Values, signed: bool) -> Any:
-    """Return the one value of a column at which the expression equals `result`, or NaN.
-
-    Unless `signed`, the column is never negative, which rules out a second root.
-    """
-    if isinstance(expression, ColumnRef):
-        return result * expression.unit
-    if not isinstance(expression, Operation):
-        return np.nan
-    in_left = name in expression.left.names
-    if in_left and name in expression.right.names:
-        if expression.symbol == "/":  # a share, such as a / (a + b)
-            scaled = Operation("*", Constant(result), expression.right)
-            return _solve_linear(Operation("-", expression.left, scaled), name, 0, values)
-        return _solve_linear(expression, name, result, values)
-    inner, outer = (expression.left, expression.right) if in_left else (expression.right, expression.left)
-    other, _ = outer.evaluate(values)
-    may_be_negative = signed or not isinstance(inner, ColumnRef)
-    match expression.symbol:
-        case "+":
-            result = result - other
-        case "-":
-            result = result + other if in_left else other - result
-        case "*":
-            result = result / other
-        case "/":
-            result = result * other if in_left else other / result
-        case "log":
-            result = np.exp(result)
-        case "exp":
-            result = np.log(result)
-        case "abs":
-            result = np.where(may_be_negative & (result != 0), np.nan, result)
-        case "min":
-            result = np.where(result < other, result, np.nan)
-        case "max":
-            result = np.where(result > other, result, np.nan)
-        case "**" if in_left:
-            two_roots = (other % 2 == 0) & may_be_negative
-            result = np.where(two_roots, np.nan, np.sign(result) * np.abs(result) ** (1 / other))
-        case "**":
-            result = np.log(result) / np.log(other)
-    return solve(inner, name, result, values, signed)
-
-
-def _solve_linear(expression: Expression, name: Hashable, result: Any, values: Values) -> Any:
-    """Solve for a column that occurs twice, as in `gross - gross * rate`, if the expression is linear."""
-    if any(name in indicator.names for indicator in _indicators(expression)):
-        return np.nan
-    intercept, slopes = expression.evaluate({**values, name: np.zeros(1)})
-    is_linear: Any = True
-    for probe in (-1e99, np.pi, 1e99):
-        _, probe_slopes = expression.evaluate({**values, name: np.array([probe])})
-        is_linear = is_linear & (probe_slopes[name] == slopes[name])
-    return np.where(is_linear, (result - intercept) / slopes[name], np.nan)
-
-
-@dataclass(frozen=True)
 class Relation:
-    """An equation or an inequality, which may be limited to the rows that meet a condition."""
+    """An equation or an inequality. It is a constraint on the rows, or else a part of a condition."""
 
-    left: Expression
+    left: "Expression"
     symbol: str  # "==", "<=" or "<"
-    right: Expression
+    right: "Expression"
     steps: Mapping[Hashable, float]  # by column, the distance between its round values
-    condition: "Condition | None" = None
-    rounding: Mapping[Hashable, Rounding] | None = None  # by column, as measured for a found equation
+    is_required: bool = True  # otherwise it was found, and a row that cannot keep it is an exception
+    condition: "Expression | None" = None  # which limits it to some rows
+    rounding: Mapping[Hashable, Rounding] = field(default_factory=dict)  # as measured for a found equation
     # For a found equation, the (low, high) of some columns, outside which its coefficients are untested.
     ranges: Mapping[Hashable, Sequence[float]] = field(default_factory=dict)
 
@@ -221,19 +132,12 @@ class Relation:
 
     @cached_property
     def names(self) -> tuple[Hashable, ...]:
-        in_condition = _names_in(self.condition) if self.condition else ()
-        return tuple(dict.fromkeys(self.excess.names + in_condition))
+        return tuple(dict.fromkeys(self.excess.names + (self.condition.names if self.condition else ())))
 
     @cached_property
-    def conditions(self) -> list["Condition"]:
-        """Its own condition, and those that it uses as numbers."""
-        inner = [indicator.condition for indicator in _indicators(self.excess)]
-        return [self.condition, *inner] if self.condition else inner
-
-    @property
     def is_stepwise(self) -> bool:
         """Whether it has a condition, so that slopes alone may not lead to values that keep it."""
-        return bool(self.conditions)
+        return self.condition is not None or any(map(_is_condition, _nodes(self.excess)))
 
     @cached_property
     def weights(self) -> Slopes:
@@ -241,19 +145,8 @@ class Relation:
         _, slopes = self.excess.evaluate(dict.fromkeys(self.names, np.ones(1)))
         return {} if self.is_stepwise or any(np.ndim(slope) for slope in slopes.values()) else slopes
 
-    def ordered_pairs(self, never_negative: Container[Hashable]) -> Iterator[tuple[Hashable, Hashable]]:
-        """Yield each (part, whole) for which it implies part <= whole, as a sum of amounts does."""
-        constant, _ = self.excess.evaluate(dict.fromkeys(self.names, np.zeros(1)))
-        for sign in (1, -1) if self.is_equation else (1,):
-            parts = [name for name, weight in self.weights.items() if sign * weight > 0]
-            wholes = [name for name in self.weights if name not in parts]
-            for part in parts if len(wholes) == 1 and sign * constant[0] >= 0 else ():
-                others_add = all(other in never_negative for other in parts if other != part)
-                if others_add and self.weights[part] == -self.weights[wholes[0]]:
-                    yield part, wholes[0]
-
     def applies(self, values: Values) -> Any:
-        applies: Any = True if self.condition is None else truth_value(self.condition, values) == TRUE
+        applies: Any = self.condition is None or is_true(self.condition, values)
         for name, (low, high) in self.ranges.items():
             applies = applies & ~((values[name] < low) | (values[name] > high))
         return applies
@@ -265,8 +158,7 @@ class Relation:
 
     def tolerance(self, values: Values, slopes: Slopes) -> Any:
         """Return how far the rounding of its columns lets a found equation's sides differ."""
-        roundings = (self.rounding or {}).items()
-        return sum(np.abs(slopes[name]) * rounding.error(values[name]) for name, rounding in roundings)
+        return sum(np.abs(slopes[name]) * each.error(values[name]) for name, each in self.rounding.items())
 
     @np.errstate(all="ignore")
     def measure(self, values: Values) -> tuple[FloatArray, Slopes, FloatArray]:
@@ -278,9 +170,11 @@ class Relation:
         noise: Any = sum(np.abs(slope * DOUBLE_NOISE * values[name]) for name, slope in slopes.items())
         return excess, slopes, noise
 
-    def is_true(self, values: Values) -> BoolArray:
+    def evaluate(self, values: Values) -> tuple[Any, Slopes]:
+        """Evaluate it as a condition, which has no allowance for rounding."""
         excess, _, noise = self.measure(values)
-        return self._holds(excess, noise)
+        truth = np.where(self.testable_rows(values), self._holds(excess, noise), np.nan)
+        return truth, dict.fromkeys(self.names, 0.0)
 
     @np.errstate(all="ignore")
     def violated(self, values: Values, filled: Masks | None = None) -> BoolArray:
@@ -290,16 +184,17 @@ class Relation:
             slack = slack + self.tolerance(values, slopes) + self._rounding_slack(slopes, filled or {}) / 2
         return self.testable_rows(values) & ~self._holds(excess, slack)
 
+    def alternatives(self, name: Hashable, values: Values, domain: Domain) -> FloatArray:
+        return _values_at_thresholds(self, name, values, domain)
+
     def step_effects(self, slopes: Slopes) -> dict[Hashable, Any]:
         """Return, for each column, how far a move to its next round value changes the excess."""
         return {name: np.abs(slope) * self.steps.get(name, 0) for name, slope in slopes.items()}
 
     def _holds(self, excess: FloatArray, slack: FloatArray) -> BoolArray:
-        if self.is_equation:
-            return np.isfinite(excess) & (np.abs(excess) <= slack)
-        if self.symbol == "<=":
-            return np.isfinite(excess) & (excess <= slack)
-        return np.isfinite(excess) & (excess < -slack)
+        if self.symbol == "<":
+            return np.isfinite(excess) & (excess < -slack)
+        return np.isfinite(excess) & ((np.abs(excess) if self.is_equation else excess) <= slack)
 
     def _rounding_slack(self, slopes: Slopes, filled: Masks) -> Any:
         """Return the step in the excess that round values cannot get below."""
@@ -314,75 +209,101 @@ class Relation:
         return np.maximum(result_step, np.where(np.isfinite(finest_fill), finest_fill, 0))
 
 
-@dataclass(frozen=True)
-class Membership:
-    """The condition that a column has one of some labels."""
-
-    name: Hashable
-    codes: tuple[float, ...]
-
-    @property
-    def names(self) -> tuple[Hashable, ...]:
-        return (self.name,)
-
-    def testable_rows(self, values: Values) -> BoolArray:
-        return ~np.isnan(values[self.name])
-
-    def is_true(self, values: Values) -> BoolArray:
-        return np.isin(values[self.name], self.codes)
-
-
-@dataclass(frozen=True)
-class Logic:
-    word: str  # "and", "or" or "not"
-    parts: tuple["Condition", ...]
-
-
-Condition = Membership | Relation | Logic
-
-
-def truth_value(condition: Condition, values: Values) -> FloatArray:
-    if not isinstance(condition, Logic):
-        return np.where(condition.testable_rows(values), condition.is_true(values), UNKNOWN)
-    parts = [truth_value(part, values) for part in condition.parts]
-    if condition.word == "not":
-        return TRUE - parts[0]
-    return reduce(np.minimum if condition.word == "and" else np.maximum, parts)
-
-
-def comparisons(condition: Condition) -> Iterator[Membership | Relation]:
-    if isinstance(condition, Logic):
-        for part in condition.parts:
-            yield from comparisons(part)
-    else:
-        yield condition
-
-
-def _names_in(condition: Condition) -> tuple[Hashable, ...]:
-    return tuple(dict.fromkeys(name for test in comparisons(condition) for name in test.names))
+Expression = Constant | ColumnRef | Operation | Relation
 
 
 @dataclass(frozen=True)
 class ConditionalBlank:
-    """The rule `name is blank if condition`."""
+    """The rule `name is blank if condition`. Where `name` is observed, the fills must make that false."""
 
     name: Hashable
-    condition: Condition
+    condition: Expression
 
-    @property
+    is_required = is_stepwise = True
+
+    @cached_property
     def names(self) -> tuple[Hashable, ...]:
-        """The keys in `Values` that the condition reads."""
-        return _names_in(self.condition)
-
-    @property
-    def columns(self) -> tuple[Hashable, ...]:
-        """The columns that the condition reads."""
-        return columns_behind(self.names)
-
-    @property
-    def presences(self) -> list[Presence]:
-        return [name for name in self.names if isinstance(name, Presence)]
+        return Presence(self.name, if_observed=True), *self.condition.names
 
     def applies(self, values: Values) -> BoolArray:
-        applies: BoolArray = truth_value(self.condition, values) == TRUE
-        return applies
+        return is_true(self.condition, values)
+
+    def violated(self, values: Values, filled: Masks | None = None) -> BoolArray:
+        return np.asarray(self.applies(values) & (values[self.names[0]] == 1))
+
+    def alternatives(self, name: Hashable, values: Values, domain: Domain) -> FloatArray:
+        return _values_at_thresholds(self.condition, name, values, domain)
+
+
+def is_true(condition: Expression, values: Values) -> BoolArray:
+    return np.asarray(condition.evaluate(values)[0] == 1)
+
+
+@np.errstate(all="ignore")
+def solve(expression: Expression, name: Hashable, result: Any, values: Values, signed: bool) -> Any:
+    """Return the one value of a column at which the expression equals `result`, or NaN.
+
+    Unless `signed`, the column is never negative, which rules out a second root.
+    """
+    if isinstance(expression, ColumnRef):
+        return result * expression.unit
+    if not isinstance(expression, Operation) or _is_condition(expression):
+        return np.nan
+    symbol, left, right = expression.symbol, expression.left, expression.right
+    if name not in left.names:
+        return solve(right, name, RIGHT_INVERSES[symbol](result, left.evaluate(values)[0]), values, signed)
+    if name in right.names and symbol == "/":  # a share, such as a / (a + b)
+        return _solve_linear(Operation("-", left, Operation("*", Constant(result), right)), name, 0, values)
+    if name in right.names:
+        return _solve_linear(expression, name, result, values)
+    other, _ = right.evaluate(values)
+    if symbol in ("abs", "**") and (signed or not isinstance(left, ColumnRef)):
+        has_two_roots = result != 0 if symbol == "abs" else other % 2 == 0
+        result = np.where(has_two_roots, np.nan, result)
+    return solve(left, name, INVERSES[symbol](result, other), values, signed)
+
+
+def _solve_linear(expression: Expression, name: Hashable, result: Any, values: Values) -> Any:
+    """Solve for a column that occurs twice, as in `gross - gross * rate`, if the expression is linear."""
+    intercept, slopes = expression.evaluate({**values, name: np.zeros(1)})
+    is_linear: Any = not any(_is_condition(node) and name in node.names for node in _nodes(expression))
+    for probe in (-1e99, np.pi, 1e99):
+        _, probe_slopes = expression.evaluate({**values, name: np.array([probe])})
+        is_linear = is_linear & (probe_slopes[name] == slopes[name])
+    return np.where(is_linear, (result - intercept) / slopes[name], np.nan)
+
+
+def _values_at_thresholds(
+    condition: Expression, name: Hashable, values: Values, domain: Domain
+) -> FloatArray:
+    """Return a column's few values, and those just below, at and just above each threshold."""
+    fill = np.nan_to_num(values[name])  # (rows, 1)
+    candidates = [np.tile(domain.values, (len(fill), 1))]
+    for node in _nodes(condition):
+        if isinstance(node, Relation) and name in node.excess.names:
+            threshold = solve(node.excess, name, np.zeros_like(fill), values, signed=False)
+            threshold = np.where(np.isfinite(threshold), threshold, fill)
+            candidates.append(threshold + np.maximum(domain.spacing, 1e-12 * np.abs(threshold)) * [-1, 0, 1])
+    return np.hstack(candidates)
+
+
+def _nodes(expression: Expression) -> Iterator[Expression]:
+    """Yield an expression and all that lie within it."""
+    yield expression
+    if isinstance(expression, Relation) and expression.condition:
+        yield from _nodes(expression.condition)
+    if isinstance(expression, Operation | Relation):
+        yield from _nodes(expression.left)
+        yield from _nodes(expression.right)
+
+
+def _is_condition(node: Expression) -> bool:
+    return isinstance(node, Relation) or (isinstance(node, Operation) and node.symbol in LOGICAL)
+
+
+def _keeps_round_numbers(expression: Expression) -> bool:
+    """Return whether it only adds and multiplies columns, conditions and whole numbers."""
+    if isinstance(expression, Operation) and not _is_condition(expression):
+        exact = _keeps_round_numbers(expression.left) and _keeps_round_numbers(expression.right)
+        return exact and expression.symbol in ("+", "-", "*", "abs", "min", "max")
+    return not isinstance(expression, Constant) or expression.number.is_integer()

@@ -5,17 +5,16 @@ rows outside its own block show, since a real blank's block is blank too.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from treb.engines.missingness import ValidationCells
-from treb.rules.columns import FillDomains, is_movable
-from treb.rules.constraints import constraints_of, deduce_blanks, read_values
-from treb.rules.expressions import Values, at_rows
+from treb.rules.columns import FillDomains, Values, at_rows, is_movable, read_values
+from treb.rules.deduction import Deduction
 from treb.rules.lookups import Lookup
-from treb.rules.parsing import Origin, Rule
+from treb.rules.parsing import Origin, Rule, keys_of
 from treb.rules.rulebook import Rulebook, lookup_rules
 from treb.settings import Settings
 from treb.table.cells import Cells
@@ -36,11 +35,9 @@ def deduce_held_out(
     engine_fills: Mapping[Hashable, FloatArray],
 ) -> tuple[Rulebook, dict[Hashable, tuple[FloatArray, BoolArray]]]:
     """Return the rules to keep and, by column, the held-out cells' deduced values and deducible blanks."""
-    rules = [rule for rule in book.rules if _can_deduce(rule)]
-    columns = {name: schema.by_name[name] for rule in rules for name in rule.names}
-    observed = read_values(constraints_of(rules), columns.values(), schema, cells)
-    usual = {name: column.domain for name, column in columns.items() if is_movable(column)}
-    domains = FillDomains.from_usual(usual, columns, book.units)
+    observed = read_values(keys_of(filter(_can_deduce, book.rules)), schema, cells)
+    usual = {c.name: c.domain for c in schema.columns if c.name in observed and is_movable(c)}
+    domains = FillDomains.from_usual(usual, schema, book.units)
     trial = _Trial(schema, observed, domains, held_out, engine_fills)
 
     # 1. Keep the lookups that the engine does not beat.
@@ -94,7 +91,7 @@ class _Trial:
     def deduce(self, name: Hashable, rules: list[Rule]) -> FloatArray:
         """Return what the rules make of a column's held-out cells, or NaN."""
         tested = self.held_out[name]
-        keys = {key for constraint in constraints_of(rules) for key in constraint.keys}
+        keys = set(keys_of(rules))
         values = {key: self.observed[key][tested.rows] for key in keys}
         hidden_names = set()
         for index in np.flatnonzero(tested.hidden.any(axis=0)).tolist():
@@ -105,7 +102,10 @@ class _Trial:
             return _deduce(rules, values, self.domains)[name]
 
         answers = np.full(len(tested.rows), np.nan)
-        for in_fold, is_outside in _folds(tested):
+        blocks = tested.block[tested.rows]
+        folds = np.unique(blocks, return_inverse=True)[1] % FOLDS
+        for in_fold in (folds == fold for fold in np.unique(folds)):
+            is_outside = ~np.isin(tested.block, blocks[in_fold])
             outside = {key: self.observed[key][is_outside] for key in keys}
             supported = [_cut_back(rule, hidden_names, outside) for rule in rules]
             answers[in_fold] = _deduce(supported, at_rows(values, in_fold), self.domains)[name]
@@ -118,15 +118,7 @@ def _can_deduce(rule: Rule) -> bool:
 
 def _deduce(rules: list[Rule], values: Values, domains: FillDomains) -> Values:
     is_blank = {key: np.isnan(column) for key, column in values.items()}
-    return deduce_blanks(constraints_of(rules), values, is_blank, domains).values
-
-
-def _folds(tested: ValidationCells) -> Iterator[tuple[BoolArray, BoolArray]]:
-    """Yield some of the held-out cells, and the table's rows that share a block with none of them."""
-    blocks = tested.block[tested.rows]
-    folds = np.unique(blocks, return_inverse=True)[1] % FOLDS
-    for fold in np.unique(folds):
-        yield folds == fold, ~np.isin(tested.block, blocks[folds == fold])
+    return Deduction(rules, values, is_blank, domains).values
 
 
 def _cut_back(rule: Rule, hidden_names: set[Hashable], values: Values) -> Rule:

@@ -7,12 +7,12 @@ one cell at a time is rounded to a valid value, and the cells that remain move t
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 
-from treb.rules.columns import FillDomains
-from treb.rules.expressions import Masks, Relation, Values
+from treb.rules.columns import FillDomains, Masks, Values
+from treb.rules.expressions import Relation
 from treb.table.domain import Domain
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
@@ -41,7 +41,8 @@ def project_onto_relations(
     A move is measured in units of the cell's expected error if `errors` has it, or else of its column's.
     """
     projected = dict(values)
-    for names, connected in _connected_relations(relations):
+    for connected in _connected_relations(relations):
+        names = list(dict.fromkeys(name for relation in connected for name in relation.names))
         start = np.column_stack([values[name] for name in names])
         is_free = np.column_stack([free[name] for name in names])
         if not is_free.any():
@@ -70,19 +71,13 @@ def project_onto_relations(
     return projected
 
 
-def _connected_relations(relations: Sequence[Relation]) -> list[tuple[list[Hashable], list[Relation]]]:
-    """Split relations into sets that share no column. Each comes with the names of its columns."""
-    components: list[tuple[list[Hashable], list[Relation]]] = []
+def _connected_relations(relations: Sequence[Relation]) -> list[list[Relation]]:
+    """Split relations into sets that share no column."""
+    components: list[list[Relation]] = []
     for relation in relations:
-        apart, connected = [], []
-        for names, members in components:
-            if set(names).isdisjoint(relation.names):
-                apart.append((names, members))
-            else:
-                connected += members
-        connected.append(relation)
-        names = list(dict.fromkeys(name for member in connected for name in member.names))
-        components = [*apart, (names, connected)]
+        names = set(relation.names)
+        touched = [part for part in components if any(names.intersection(each.names) for each in part)]
+        components = [part for part in components if part not in touched] + [[*chain(*touched), relation]]
     return components
 
 

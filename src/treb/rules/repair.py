@@ -8,9 +8,10 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from treb.rules.columns import FillDomains
-from treb.rules.constraints import Constraint, LookupConstraint, RelationConstraint
-from treb.rules.expressions import Masks, Values, at_rows
+from treb.rules.columns import FillDomains, Masks, Values, at_rows
+from treb.rules.expressions import Relation
+from treb.rules.lookups import Lookup
+from treb.rules.parsing import Constraint
 from treb.rules.projection import project_onto_relations
 from treb.util.arrays import BoolArray, FloatArray
 
@@ -25,17 +26,17 @@ class Repairer:
 
     def __init__(self, constraints: Sequence[Constraint], domains: FillDomains) -> None:
         self._domains = domains
-        self._relations = [part for part in constraints if isinstance(part, RelationConstraint)]
-        self._stepwise = sorted((part for part in constraints if part.is_stepwise), key=_stepping_order)
-        keys = dict.fromkeys(key for constraint in self._stepwise for key in constraint.keys)
+        self._relations = [part for part in constraints if isinstance(part, Relation)]
+        self._stepwise = sorted(filter(is_kept_by_steps, constraints), key=_stepping_order)
+        keys = dict.fromkeys(key for constraint in self._stepwise for key in constraint.names)
         self._stepwise_columns = [key for key in keys if key in domains.usual]
-        self._checked = [part for part in constraints if not isinstance(part, LookupConstraint)]
+        self._checked = [part for part in constraints if not isinstance(part, Lookup)]
 
     def repair(
         self, start: Values, free: Masks, firm: Collection[Hashable] = (), errors: Values | None = None
     ) -> Repaired:
         """Project onto the relations, step to suit conditions and lookups, and project around the steps."""
-        values = self._undo_exceptions(self.project(start, free, firm, errors), start, free)
+        values = self._project(start, free, free, firm, errors or {})
         for _ in range(MAX_ROUNDS):
             stepped = self._step_to_alternatives(values, free, firm)
             moved = {name: rows & (stepped[name] != values[name]) for name, rows in free.items()}
@@ -43,29 +44,22 @@ class Repairer:
             if not disturbed.any():
                 return stepped
             still_free = {name: rows & disturbed & ~moved[name] for name, rows in free.items()}
-            values = self._undo_exceptions(self.project(stepped, still_free, firm, errors), stepped, free)
+            values = self._project(stepped, still_free, free, firm, errors or {})
         return values
-
-    def project(
-        self, values: Values, free: Masks, firm: Collection[Hashable], errors: Values | None = None
-    ) -> Repaired:
-        relations = [constraint.relation for constraint in self._relations]
-        return project_onto_relations(relations, self._domains, values, free, firm, errors or {})
-
-    def projects(self, name: Hashable) -> bool:
-        """Return whether `project` may move the column."""
-        return any(name in relation.keys for relation in self._relations)
 
     def failed_rows(self, values: Values, free: Masks) -> BoolArray:
         """Return the rows whose fills break a constraint other than a lookup."""
         return _violated_by_fills(self._checked, values, free)
 
-    def _undo_exceptions(self, values: Repaired, before: Values, free: Masks) -> Repaired:
-        """Put back the fills of rows that could not keep a found relation. They are its exceptions."""
+    def _project(
+        self, before: Values, free: Masks, filled: Masks, firm: Collection[Hashable], errors: Values
+    ) -> Repaired:
+        """Project onto the relations. A row that cannot keep a found one is an exception, and is put back."""
+        values = project_onto_relations(self._relations, self._domains, before, free, firm, errors)
         for relation in self._relations:
             if not relation.is_required:
-                is_broken = relation.violated(values, free)
-                values |= {key: np.where(is_broken, before[key], values[key]) for key in relation.keys}
+                is_broken = relation.violated(values, filled)
+                values |= {key: np.where(is_broken, before[key], values[key]) for key in relation.names}
         return values
 
     def _step_to_alternatives(self, values: Values, free: Masks, firm: Collection[Hashable]) -> Repaired:
@@ -84,27 +78,41 @@ class Repairer:
         for name in self._stepwise_columns:  # a fill is unknown until its turn
             settled[name] = np.where(free[name], np.nan, fills[name])
         for name in sorted(self._stepwise_columns, key=lambda name: name not in firm):
-            constraints = [constraint for constraint in self._stepwise if name in constraint.keys]
+            constraints = [constraint for constraint in self._stepwise if name in constraint.names]
             is_stated = any(constraint.is_required for constraint in constraints)
             domain = (self._domains.usual if is_stated else self._domains.wide)[name]
-            parts = [np.nan_to_num(fills[name])]
-            for constraint in constraints:
-                parts += constraint.alternatives(name, fills, domain)
+            parts = [
+                fills[name],
+                *(constraint.alternatives(name, fills, domain) for constraint in constraints),
+            ]
             candidates = domain.nearest_valid(np.nan_to_num(np.hstack(parts)))
             broken = np.zeros(candidates.shape)
             for constraint in constraints:
                 weight = len(constraints) if constraint.is_required else 1
-                broken += weight * constraint.forbids(name, settled | {name: candidates})
+                broken += weight * forbids(constraint, name, settled | {name: candidates})
             best = np.lexsort([np.abs(candidates - fills[name]), broken])[:, :1]
             nearest = np.take_along_axis(candidates, best, axis=1)
             fills[name] = settled[name] = np.where(free[name], nearest, fills[name])
         return settled
 
 
+def is_kept_by_steps(constraint: Constraint) -> bool:
+    """A found relation never moves the column in its condition, so only a projection keeps it."""
+    return constraint.is_stepwise and (constraint.is_required or isinstance(constraint, Lookup))
+
+
+def forbids(constraint: Constraint, name: Hashable, values: Values) -> BoolArray:
+    """Return which candidates in `values[name]`, of shape (rows, candidates), their rows rule out."""
+    if isinstance(constraint, Lookup) and name != constraint.name:
+        # A result that no entry gives, such as a new label, says nothing of its key.
+        return np.asarray(constraint.violated(values) & np.isin(values[constraint.name], constraint.results))
+    return constraint.violated(values)
+
+
 def _stepping_order(constraint: Constraint) -> tuple[bool, int]:
     """Put a town before its county, and relations last, since a projection can still repair those."""
-    entries = len(constraint.lookup.entries) if isinstance(constraint, LookupConstraint) else 0
-    return isinstance(constraint, RelationConstraint), -entries
+    entries = len(constraint.entries) if isinstance(constraint, Lookup) else 0
+    return isinstance(constraint, Relation), -entries
 
 
 def only_in_rows(free: Masks, rows: BoolArray) -> dict[Hashable, BoolArray]:
@@ -115,6 +123,6 @@ def _violated_by_fills(constraints: Sequence[Constraint], values: Values, free: 
     """Return the rows that break a constraint in which they have a free cell."""
     is_violated = np.zeros(len(next(iter(free.values()), ())), bool)
     for constraint in constraints:
-        has_fill = np.any([free[key] for key in constraint.keys], axis=0)
+        has_fill = np.any([free[key] for key in constraint.names], axis=0)
         is_violated |= constraint.violated(values, free) & has_fill
     return is_violated

@@ -9,11 +9,9 @@ import numpy as np
 
 from treb.engines.protocol import Exclusions
 from treb.errors import TrebError
-from treb.rules.columns import Rounding, read_column, read_columns
-from treb.rules.constraints import constraints_of, read_values
-from treb.rules.curves import Curve
-from treb.rules.lookups import Bands, Lookup, TextKey, column_of
-from treb.rules.parsing import Origin, Rule, parse, quote_name
+from treb.rules.columns import Rounding, TextKey, column_of, read_column, read_values
+from treb.rules.lookups import Lookup
+from treb.rules.parsing import Origin, Rule, keys_of, parse, quote_name
 from treb.settings import Settings, as_tuple
 from treb.table.cells import Cells
 from treb.table.domain import Fences
@@ -27,6 +25,12 @@ from treb.util.wording import list_quoted
 
 MAX_RULES = 1_000
 MAX_CUTS_SHOWN = 6
+VERBS = {
+    "Lookup": "looked up from",
+    "Bands": "cut from",
+    "Mention": "named in",
+    "Curve": "a smooth function of",
+}
 MIN_TYPICAL_ERROR = 0.01  # as a share of a column's mean absolute deviation
 
 
@@ -205,20 +209,18 @@ def broken_rules(
     rules: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
 ) -> dict[str, BoolArray]:
     """Return the rows whose observed values break each rule. A rule that no row breaks is left out."""
-    testable = [rule for rule in rules if cells.keys() >= set(rule.names)]
-    constraints = [constraint for constraint in constraints_of(testable) if not constraint.has_exceptions]
-    named = {name for constraint in constraints for name in constraint.rule.names}
-    values = read_values(constraints, [schema.by_name[name] for name in named], schema, cells)
-    broken: dict[str, BoolArray] = {}
-    for constraint in constraints:
-        rule = constraint.rule
+    # A found rule that had exceptions, or that was found in spite of a few observed cells, is no news.
+    rules = [rule for rule in rules if cells.keys() >= set(rule.names) and not rule.exceptions]
+    rules = [rule for rule in rules if not (rule.is_found and rule.conditional_blank)]
+    values, broken = read_values(keys_of(rules), schema, cells), {}
+    for rule in rules:
+        own = values
         if rule.source is Origin.BOUNDS:  # outliers, which are otherwise read as NaN, break bounds too
-            unfenced = [replace(schema.by_name[name], fences=Fences()) for name in rule.names]
-            rows = constraint.violated(read_columns(unfenced, cells))
-        else:
-            rows = constraint.violated(values)
-        if rows.any():
-            broken[rule.text] = rows | broken.get(rule.text, False)
+            (name,) = rule.names
+            own = {name: read_column(replace(schema.by_name[name], fences=Fences()), cells[name])}
+        tested = (part for part in rule.constraints if not (isinstance(part, Lookup) and part.exceptions))
+        if (rows := np.any([constraint.violated(own) for constraint in tested], axis=0)).any():
+            broken[rule.text] = np.asarray(rows)
     return broken
 
 
@@ -244,19 +246,29 @@ def lookup_rules(lookups: Iterable[Lookup], schema: Schema) -> list[Rule]:
     """Make a rule of each lookup. Lookup tables with the same keys share one. No text quotes an entry."""
     groups: dict[Hashable, list[Lookup]] = {}
     for lookup in lookups:
-        group = lookup.keys if type(lookup) is Lookup else (lookup.verb, lookup.keys, lookup.name)
+        group = lookup.keys if lookup.sort == "Lookup" else (lookup.sort, lookup.keys, lookup.name)
         groups.setdefault(group, []).append(lookup)
     rules = []
     for first, *rest in groups.values():
         names = ", ".join(quote_name(lookup.name) for lookup in (first, *rest))
         keys = " and ".join(map(_key_text, first.keys))
-        text = f"{names} {'are' if rest else 'is'} {first.verb} {keys}"
+        text = f"{names} {'are' if rest else 'is'} {VERBS[first.sort]} {keys}"
         key = schema.by_name[column_of(first.keys[0])]
         may_show_cuts = key.kind is Kind.NUMBER and not identifies_person(key)
-        if isinstance(first, Bands) and may_show_cuts and len(first.cuts) <= MAX_CUTS_SHOWN:
-            text += f" {first.describe_cuts(is_whole=key.domain.decimals == 0)}"
+        if first.sort == "Bands" and may_show_cuts and len(first.entries) <= MAX_CUTS_SHOWN + 1:
+            gaps = first.entries.ravel()[1:-1].reshape(-1, 2).tolist()
+            text += " " + ", ".join(_cut_text(low, high, key.domain.decimals == 0) for low, high in gaps)
         rules.append(Rule(text, Origin.FOUND, lookups=(first, *rest)))
     return rules
+
+
+def _cut_text(low: float, high: float, is_whole: bool) -> str:
+    """Say where a band begins, which is taken to be the roundest number in the gap below it."""
+    cuts = (round(low / 2 + high / 2, decimals) for decimals in range(-15, 16))
+    cut = next((cut for cut in cuts if low <= cut <= high), high)
+    if is_whole:
+        cut = max(math.ceil(cut), low + 1)
+    return f"above {low:.12g}" if cut == low else f"at {cut:.12g}"
 
 
 def _key_text(key: Hashable) -> str:
@@ -280,11 +292,10 @@ def _learned_parts(rule: Rule) -> dict[str, Any]:
 
 def _rule_from_json(text: str, source: Origin, learned: Mapping[str, Any], schema: Schema) -> Rule:
     if "lookups" in learned:
-        return Rule(text, source, lookups=tuple(map(Curve.from_json, learned["lookups"])))
+        return Rule(text, source, lookups=tuple(map(Lookup.from_json, learned["lookups"])))
     rule = replace(parse(text, schema, source), exceptions=learned.get("exceptions", 0))
     if "rounding" not in learned:
         return rule
     rounding = {name: Rounding(*stored) for name, stored in zip(rule.names, learned["rounding"], strict=True)}
     ranges = {plain_name(name): (float(low), float(high)) for name, (low, high) in learned.get("ranges", ())}
-    relations = (replace(rule.relations[0], rounding=rounding, ranges=ranges),)
-    return replace(rule, relations=relations)
+    return rule.with_relation(rounding=rounding, ranges=ranges)
