@@ -185,7 +185,7 @@ def test_a_result_of_a_blank_is_filled_wherever_its_formula_is_lost(tmp_path, mo
         assert table["total"].tolist() == pytest.approx((table["qty"] * table["price"]).tolist(), abs=0.01)
     assert draws[:120]["total"].isna().equals(draws[:120]["qty"].isna())
 
-    with pytest.warns(treb.TrebWarning, match="Formulas read filled cells"):
+    with pytest.warns(treb.TrebWarning, match="Formulas may read filled cells"):
         result.write(tmp_path / "out.xlsx")
     sheet = openpyxl.load_workbook(tmp_path / "out.xlsx").active
     assert [cell.value for cell in sheet["C"][1:]] == [formula for *_, formula in rows]

@@ -47,6 +47,15 @@ def test_rows_below_the_table_are_not_data(tmp_path, below):
     assert read_text(tmp_path, HEADER + BODY + below).table.to_pydict() == CLEAN
 
 
+def test_details_above_a_gap_are_not_the_header_of_two_columns(tmp_path):
+    text = "Source,Our office\nYear,2024\n\ncity,rooms\n" + "Oslo,3\nRome,4\n" * 3
+    assert read_text(tmp_path, text).table.to_pydict() == {"city": ["Oslo", "Rome"] * 3, "rooms": [3, 4] * 3}
+
+
+def test_a_gap_below_the_first_row_of_data_leaves_the_header(tmp_path):
+    assert read_text(tmp_path, HEADER + BODY.replace("\n", "\n\n", 1)).table.to_pydict() == CLEAN
+
+
 def test_rows_outside_the_table_are_named(tmp_path):
     source = read_text(tmp_path, "Flats\n\n" + HEADER + ",EUR,count\n" + BODY + "Source: us\n")
     assert source.table.to_pydict() == CLEAN

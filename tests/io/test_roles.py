@@ -10,10 +10,6 @@ import pytest
 from tests.io.support import read, read_text, write
 from tests.io.test_stream import assert_streams_alike
 from tests.pipeline.support import use_chunks
-from treb.io.grid import Grid, cell_lists
-from treb.io.header import find_header
-from treb.io.roles import Role, RowClassifier
-from treb.parse.options import ReadOptions
 
 NAMES = ["land", "people", "price"]
 LANDS = [f"{first}{rest}" for first in "BCDFGHKLMNPRSTVZ" for rest in ("ania", "oria", "land")]
@@ -238,23 +234,13 @@ def test_tabs_part_cells_that_hold_commas(tmp_path):
     assert table["2020"].to_pylist() == CLEAN["price"]
 
 
-def test_each_row_gets_its_role():
-    parts = [
-        (Role.TITLE, [["Prices by land"]]),
-        (Role.HEADER, [NAMES]),
-        (Role.UNITS, [[None, "n", "$"]]),
-        (Role.DATA, ROWS[:20]),
-        (Role.TOTAL, [total("Subtotal", ROWS[:20])]),
-        (Role.HEADER, [NAMES]),
-        (Role.SECTION_HEADING, [["THE SOUTH"]]),
-        (Role.DATA, ROWS[20:]),
-        (Role.NOTE, [["Source: us"]]),
-        (Role.EMPTY, [GAP]),
-        (Role.OTHER_TABLE, OTHER[:5]),
+def test_every_kind_of_layout_in_one_file(tmp_path):
+    rows = [["Prices by land"], NAMES, [None, "n", "$"], *ROWS[:20], total("Subtotal", ROWS[:20]), NAMES]
+    rows += [["THE SOUTH"], *ROWS[20:], ["Source: us"], GAP, *OTHER[:5]]
+    source = read_text(tmp_path, text(rows))
+    assert source.table.to_pydict() == CLEAN
+    assert list(map(str, source.notices)) == [
+        "Not read as data (titles, units, notes or totals): line 1, 3, 24, 25, 26, 55.",
+        "Another table starts on line 57, and is left as it is.",
+        "Wholly empty lines are taken for padding, and stay empty: 1.",
     ]
-    cells = list(csv.reader(text([row for _, rows in parts for row in rows]).splitlines()))
-    grid = Grid(cell_lists(cells), np.arange(len(cells)) + 1)
-    classifier = RowClassifier(find_header(grid, "line", ReadOptions()))
-    end = classifier.find_other_table(grid, is_last=True)
-    roles = classifier.classify(grid, end, was_seen=lambda position, cell: False)
-    assert roles.tolist() == [role for role, rows in parts for _ in rows]

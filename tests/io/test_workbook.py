@@ -185,12 +185,13 @@ def test_a_fill_gets_its_format_where_general_has_another_number(tmp_path):
         ("=SUM('My data'!3:3)", True),
         ("=SUM(Prices)", True),
         ("=SUM(Table1[b])", True),
-        ("=SUM('My data'!A:A)+'My data'!B2+'My data'!B4", False),
+        ("=SUM('My data'!A:A)+'My data'!B2+'My data'!B4", True),
+        ("=2*3", False),
         ("=B3", False),
         ("=\"'My data'!B3\"", False),
     ],
 )
-def test_a_remark_says_when_formulas_read_a_fill(tmp_path, formula, reads):
+def test_a_remark_says_when_formulas_read_the_filled_sheet(tmp_path, formula, reads):
     workbook = book([["a", "b"], [1, 2], [3, None], [5, 6]])
     workbook.active.title = "My data"
     workbook.defined_names["Prices"] = DefinedName("Prices", attr_text="'My data'!$B$2:$B$4")

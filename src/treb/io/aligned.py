@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from treb.io.profile import VALUE_TYPES, CellType, cell_type, is_word
+from treb.io.grid import CellType, cell_type, is_word
 
 MIN_DATA_LINES = 3
 MAX_HEADER_LINES = 6  # lines that lie further above the data are notes
@@ -175,6 +175,6 @@ def _gaps(spans: Iterable[Span]) -> list[int]:
 def _is_data_line(line: str) -> bool:
     """Return whether half of the words are values or markers, or a third where they are widely spaced."""
     types = Counter(map(cell_type, line.split()))
-    values = sum(types[kind] for kind in VALUE_TYPES)
+    values = types[CellType.NUMBER] + types[CellType.DATE]
     max_words_per_value = 3 if "  " in line.strip() else 2
     return values > 0 and 1 < types.total() <= max_words_per_value * (values + types[CellType.MARKER])

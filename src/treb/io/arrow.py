@@ -41,26 +41,18 @@ class ReadingPlan:
     path: Path | None = None
 
 
-def sketch_texts(types: Mapping[str, pa.DataType], tables: Iterable[pa.Table]) -> dict[str, ColumnSketch]:
-    """Survey the text columns, which are the only ones that must be seen to decide how they are read."""
+def column_readers(
+    types: Mapping[str, pa.DataType], tables: Iterable[pa.Table], options: ReadOptions
+) -> dict[str, ColumnReader]:
+    """Return a reader for each column. Only the texts in `tables` are surveyed, since they are parsed."""
     sketches = {name: ColumnSketch() for name, kind in types.items() if kind == TEXT}
     for table in tables if sketches else ():
         for name, sketch in sketches.items():
             if table[name].null_count < len(table):
                 sketch.add(trim(to_computable(table[name])))
-    return sketches
-
-
-def column_readers(
-    names: list[str],
-    types: Mapping[str, pa.DataType],
-    sketches: Mapping[str, ColumnSketch],
-    options: ReadOptions,
-) -> dict[str, ColumnReader]:
-    """Return a reader for each column. Those with a sketch are text, which is still parsed."""
+    by_column = options.by_column(list(types))
     readers: dict[str, ColumnReader] = {
-        name: partial(read_typed_column, name, options=column_options)
-        for name, column_options in options.by_column(names).items()
+        name: partial(read_typed_column, name, options=by_column[name]) for name in types
     }
     return readers | text_readers(sketches, options, any(map(pa.types.is_floating, types.values())))
 
@@ -95,7 +87,7 @@ class ArrowSource(Source):
             raise TrebError("The file has no rows of data.")
         names = unique_names(table.column_names)
         types = dict(zip(names, map(computable_type, table.schema.types), strict=True))
-        readers = column_readers(names, types, sketch_texts(types, [table.rename_columns(names)]), options)
+        readers = column_readers(types, [table.rename_columns(names)], options)
         plan = ReadingPlan(table.schema, types, readers, {*index_columns(table.schema), *ignored}, path=path)
         return cls(table, plan, metadata)
 
@@ -108,7 +100,9 @@ class ArrowSource(Source):
         column = read(cells if cells.type == kind else cells.cast(kind, safe=False))
         return replace(column, kind="ignore") if name in self._plan.ignored else column
 
-    def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
+    def completed(
+        self, filled: pa.Table, as_text: Collection[str] = (), output: Format | None = None
+    ) -> pa.Table:
         columns = dict(self._cells)
         for column in self.columns:
             if column.name not in columns:

@@ -1,8 +1,8 @@
 """Delimited text. It is written back by splicing the fills into the bytes that were read."""
 
 import io
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby
 from operator import itemgetter
@@ -29,7 +29,6 @@ from treb.io.formats import (
 from treb.io.layout import find_layout
 from treb.io.records import (
     Block,
-    Dialect,
     Records,
     detect_codec,
     encoding_sample,
@@ -46,23 +45,7 @@ from treb.util.progress import Progress, no_progress
 STYLE_EXAMPLES = 20  # the observed cells of a column that decide how its fills are quoted and indented
 
 Edit = tuple[int, int, str]  # the start and end of the text to replace, and what with
-
-
-@dataclass(frozen=True)
-class FieldStyle:
-    """How a column's cells are indented, and whether they are quoted when they need not be."""
-
-    indent: str = ""
-    quoted: bool = False
-
-    def format(self, text: str, dialect: Dialect) -> str:
-        field = dialect.add_quotes(text) if self.quoted or dialect.needs_quotes(text) else text
-        return field if _cannot_be_indented(field, dialect) and not self.quoted else self.indent + field
-
-
-def _cannot_be_indented(field: str, dialect: Dialect) -> bool:
-    # To Excel and pandas, a quote after a space opens nothing, and the field would split in two.
-    return field.startswith(dialect.quote) and dialect.delimiter != " "
+FieldStyle = tuple[str, bool]  # a cell's indent, and whether it is quoted though it need not be
 
 
 def read(path: Path, options: ReadOptions) -> Source:
@@ -92,12 +75,12 @@ class DelimitedFile(Stream):
         opener = partial(io.BytesIO, data) if whole else partial(open_bytes, path)
         self.records = Records(opener, detect_codec(data, options.encoding), options.delimiter)
         self._kept_blocks = list(self.records.blocks()) if whole else []
-        self.outline = find_layout(lambda: (block.grid for block in self._blocks(progress)), "line", options)
-        self.rows = self.outline.rows
+        self.layout = find_layout(lambda: (block.grid for block in self._blocks(progress)), False, options)
+        self.rows = self.layout.rows
         # Files with semicolons come from where 1.234 can be a thousand and more.
         usual_decimal = None if self.records.dialect.delimiter == ";" else "."
-        self.readers = choose_readers(self.outline.texts, options, usual_decimal)
-        self.notices = list(self.outline.notices)
+        self.readers = choose_readers(self.layout.texts, options, usual_decimal)
+        self.notices = list(self.layout.notices)
         encoding = self.records.encoding
         if not options.encoding and not encoding.startswith("utf"):
             message = f"The text was read as {encoding}. If letters look wrong, name its `encoding`."
@@ -120,7 +103,7 @@ class DelimitedFile(Stream):
     def field_styles(self) -> dict[str, FieldStyle]:
         """The commonest style among each column's first observed cells."""
         wanted = {
-            name: min(int(texts.counts.sum()), STYLE_EXAMPLES) for name, texts in self.outline.texts.items()
+            name: min(int(texts.counts.sum()), STYLE_EXAMPLES) for name, texts in self.layout.texts.items()
         }
         examples: dict[str, list[FieldStyle]] = {name: [] for name in wanted}
         for chunk in self._read_chunks():
@@ -130,18 +113,20 @@ class DelimitedFile(Stream):
                 examples[column.name] += chunk.field_styles(column.name, rows)
             if not any(wanted.values()):
                 break
-        return {name: max(seen, key=seen.count, default=FieldStyle()) for name, seen in examples.items()}
+        return {name: max(seen, key=seen.count, default=("", False)) for name, seen in examples.items()}
 
-    def inexact_columns(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
+    def text_columns(self, modelled: Modelled, output: Format, for_analysis: bool = False) -> set[str]:
+        if output is Format.TEXT:
+            return set(self.readers)
         # This takes a pass of its own, since the last cell may decide a column's type.
-        return {column for chunk in self.chunks() for column in chunk.inexact_columns(modelled)}
+        return {column for chunk in self.chunks() for column in chunk.text_columns(modelled, output)}
 
 
 class DelimitedSource(GridSource):
     """One block of a text file's records."""
 
     def __init__(self, file: DelimitedFile, block: Block) -> None:
-        super().__init__(file.outline, block.grid, file.readers, file.options)
+        super().__init__(file.layout, block.grid, file.readers, file.options)
         self.notices = file.notices
         self.metadata = file.metadata
         self._text_file = file
@@ -169,17 +154,17 @@ class DelimitedSource(GridSource):
 
     def field_styles(self, name: str, rows: Iterable[int]) -> Iterator[FieldStyle]:
         """Yield the styles of a column's cells, except for those whose text needs quotes anyway."""
-        position = self.layout.positions[name]
+        position = self._positions[name]
         for row in rows:
-            if self._dialect.needs_quotes(str(self.layout.cells[name][row])):
+            if self._dialect.needs_quotes(str(self.texts[name][row])):
                 continue
-            record = self._block.record(self.layout.rows[row])
+            record = self._block.record(self._grid_rows[row])
             if row not in self._example_starts:
                 self._example_starts[row] = self._dialect.field_starts(record)
             starts = self._example_starts[row]
             indented = record[starts[position] : starts[position + 1] - 1]
             field = indented.lstrip(" ")
-            yield FieldStyle(" " * (len(indented) - len(field)), field[:1] == self._dialect.quote)
+            yield " " * (len(indented) - len(field)), field[:1] == self._dialect.quote
 
     def _splice(self, filled: pa.Table) -> Iterator[bytes]:
         # The bytes between edits are copied, since some code pages have two spellings of one character.
@@ -204,7 +189,7 @@ class DelimitedSource(GridSource):
             for _, position, field in fields:
                 start, end = offset + starts[position], offset + starts[position + 1] - 1
                 old = self._block.text[start:end]
-                if old.strip() and not _cannot_be_indented(field, self._dialect):  # a marker's spaces stay
+                if old.strip() and self._dialect.can_indent(field):  # a marker's spaces stay
                     yield end - len(old.lstrip()), start + len(old.rstrip()), field.lstrip(" ")
                 else:
                     yield start, end, field
@@ -220,22 +205,23 @@ class DelimitedSource(GridSource):
             texts = list(map(column.spell, encoded.dictionary.to_pylist()))
             if not self._dialect.alignment:
                 style = self._text_file.field_styles[column.name]
-                texts = [style.format(text, self._dialect) for text in texts]
-            position = self.layout.positions[column.name]
-            pairs = zip(self.layout.rows[rows].tolist(), encoded.indices.to_pylist(), strict=True)
+                texts = [self._dialect.to_field(text, *style) for text in texts]
+            position = self._positions[column.name]
+            pairs = zip(self._grid_rows[rows].tolist(), encoded.indices.to_pylist(), strict=True)
             fields += [(record, position, texts[code]) for record, code in pairs]
         return sorted(fields)
 
     # Writing a new table
 
-    def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
-        return self.completed(filled, self.layout.cells.keys() if format_of(name) is Format.TEXT else as_text)
+    def text_columns(self, modelled: Modelled, output: Format, for_analysis: bool = False) -> set[str]:
+        keeps_all = output is Format.TEXT and not for_analysis
+        return set(self.texts) if keeps_all else super().text_columns(modelled, output, for_analysis)
 
     def metadata_for(self, name: Path) -> Metadata:
         if not self.writes_back(name):
             return self.metadata
         records = self._text_file.records
-        line_end = self._block.line_end(max(0, self.layout.rows[0] - 1))
+        line_end = self._block.line_end(max(0, self._grid_rows[0] - 1))
         floats = [column for column in self.columns if pa.types.is_floating(column.values.type)]
         decimal = "," if any("0,5" in column.spell(0.5) for column in floats) else "."
         style = TextStyle(self._dialect.delimiter, records.encoding, records.bom, line_end, decimal)
@@ -281,9 +267,7 @@ def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metada
 
 def _format_fields(values: pa.Array, delimiter: str, quote_empty: bool) -> pa.Array:
     texts = to_text(values).fill_null("")
-    pattern = f'["\r\n\\x{{{ord(delimiter):x}}}]|^ '
-    if quote_empty:
-        pattern += "|^$"
+    pattern = f'["\r\n\\x{{{ord(delimiter):x}}}]|^ ' + ("|^$" if quote_empty else "")
     needs_quotes = pc.match_substring_regex(texts, pattern)
     if not needs_quotes.true_count:
         return texts

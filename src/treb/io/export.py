@@ -5,10 +5,9 @@ values with some texts among them, such as "see note" among numbers, as an Arrow
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
-from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,7 @@ import pyarrow.compute as pc
 from treb.errors import TrebError
 from treb.io.formats import NO_METADATA, Format, Metadata, check_writable_format, extension, format_of
 from treb.io.limits import MAX_SHEET_ROWS
-from treb.io.spool import spool_in
 from treb.parse.column import (
-    TEXT,
     ParsedColumn,
     is_number,
     is_observed_value,
@@ -67,32 +64,10 @@ def export_pieces(
 ) -> None:
     """Write tables one below the other. Most formats hold only one of them at a time."""
     check_exportable(0, name)
-    if not format_of(name).value.is_text:
-        pieces = with_same_types(pieces, target.parent)
     format_of(name).module.write(pieces, name, target, metadata)
 
 
 # Tables
-
-
-def with_same_types(pieces: Iterable[pa.Table], folder: Path) -> Iterator[pa.Table]:
-    """Yield the pieces, which wait on disk until it is known which columns are mixed in any of them."""
-    pieces = iter(pieces)
-    first_two = list(islice(pieces, 2))
-    if len(first_two) == 1:
-        yield first_two[0]
-        return
-    with spool_in(folder) as spool:
-        mixed = set[int]()
-        for piece in chain(first_two, pieces):
-            mixed.update(np.flatnonzero(list(map(pa.types.is_union, piece.schema.types))).tolist())
-            spool.add(piece)
-        for piece in spool.tables():
-            for position in mixed:
-                if not pa.types.is_union(piece[position].type):
-                    values = mix_with_texts(piece[position].combine_chunks(), pa.nulls(len(piece), TEXT))
-                    piece = piece.set_column(position, piece.field(position).name, values)
-            yield piece
 
 
 def index_columns(schema: pa.Schema) -> set[str]:

@@ -1,6 +1,9 @@
 """Rows of text cells, as a text file or a sheet holds them, before anything is known of them."""
 
+import re
 from collections.abc import Iterable
+from enum import Enum, auto
+from functools import lru_cache
 from itertools import islice
 
 import numpy as np
@@ -8,12 +11,46 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.io.limits import check_columns
-from treb.parse.column import is_nonempty
+from treb.parse.column import FULL_WIDTH_TO_ASCII, is_nonempty, to_mask
+from treb.parse.dates import looks_like_date
+from treb.parse.labels import MARKERS, PUNCTUATION
+from treb.parse.numbers import looks_like_number
 from treb.table.typed import MAX_COLUMNS
 from treb.util.arrays import IntArray
 
 BATCH_ROWS = 2_000  # rows held as Python objects at a time
 _ROWS = pa.large_list(pa.large_string())
+_PUNCTUATION_MARKER = re.compile(f"(?![%#]$){PUNCTUATION}")  # a lone % or # is a column's name or unit
+
+Row = list[str]  # trimmed cells, without the empty ones at the end
+
+
+class CellType(Enum):
+    EMPTY = auto()
+    MARKER = auto()  # of a missing value
+    NUMBER = auto()
+    DATE = auto()
+    WORD = auto()  # any other text
+
+
+@lru_cache(maxsize=2**12)
+def cell_type(cell: str) -> CellType:
+    cell = cell.translate(FULL_WIDTH_TO_ASCII)
+    if not cell:
+        return CellType.EMPTY
+    if cell.lower() in MARKERS or _PUNCTUATION_MARKER.fullmatch(cell):
+        return CellType.MARKER
+    if looks_like_number(cell):
+        return CellType.NUMBER
+    return CellType.DATE if looks_like_date(cell) else CellType.WORD
+
+
+def is_word(cell: str) -> bool:
+    return cell_type(cell) is CellType.WORD
+
+
+def is_value(cell: str) -> bool:
+    return cell_type(cell) in (CellType.NUMBER, CellType.DATE)
 
 
 class Grid:
@@ -32,9 +69,7 @@ class Grid:
         self.numbers = numbers  # as the user sees them: lines of text, or rows of a sheet
         self.widths: IntArray = np.diff(self._starts)  # how many cells it has
         self.counts: IntArray = np.diff(nonempty_before)  # how many of its cells are not empty
-        self.reaches: IntArray = np.where(
-            self.counts > 0, last_ends - self._starts[:-1], 0
-        )  # to the last such
+        self.reaches: IntArray = (last_ends - self._starts[:-1]) * (self.counts > 0)  # to the last such
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -45,10 +80,8 @@ class Grid:
     def __getitem__(self, rows: slice) -> "Grid":
         return Grid(pa.concat_arrays([self._lists[rows]]), self.numbers[rows])  # a slice keeps every cell
 
-    def keep_columns(self, columns: range | None) -> "Grid":
+    def keep_columns(self, columns: range) -> "Grid":
         """Return the grid with the other columns' cells emptied."""
-        if columns is None:
-            return self
         lists = self._lists
         positions = np.arange(len(lists.values)) - np.asarray(lists.offsets[:-1]).repeat(self.widths)
         cells = pc.if_else((columns.start <= positions) & (positions < columns.stop), lists.values, "")
@@ -60,6 +93,14 @@ class Grid:
         for position in positions:
             counts += is_nonempty(self.column(position, rows))
         return counts
+
+    def find_copies(self, cells: Row, rows: IntArray) -> IntArray:
+        """Return those of the rows that hold just these cells."""
+        rows = rows[self.reaches[rows] == len(cells)]
+        for position, cell in enumerate(cells):
+            if len(rows):
+                rows = rows[to_mask(pc.equal(self.column(position, rows), cell))]
+        return rows
 
     @property
     def size(self) -> int:

@@ -17,7 +17,6 @@ from treb.io.arrow import (
     column_readers,
     computable_type,
     count_text_bytes,
-    sketch_texts,
     to_storable,
 )
 from treb.io.export import index_columns
@@ -74,9 +73,7 @@ def stream(
                     rows_done += len(table)
                     progress(rows_done / total_rows)
 
-    sketches = sketch_texts(types, text_columns())
-    with reading(first.path):
-        readers = column_readers([*types, *from_folders], types, sketches, options)
+    readers = column_readers(types | dict.fromkeys(from_folders, pa.null()), text_columns(), options)
     for index, part in enumerate(parts):
         constants = {name: values[index] for name, values in from_folders.items()}
         part.plan = ReadingPlan(part.schema, types, readers, index_columns(part.schema), constants, part.path)

@@ -98,10 +98,17 @@ class Dialect:
     def needs_quotes(self, text: str) -> bool:
         return any(mark in text for mark in (self.delimiter, self.quote, "\n", "\r", self.escape or "\n"))
 
-    def add_quotes(self, text: str) -> str:
-        if self.escape:
-            text = text.replace(self.escape, self.escape * 2)
-        return self.quote + text.replace(self.quote, (self.escape or self.quote) + self.quote) + self.quote
+    def can_indent(self, field: str) -> bool:
+        # To Excel and pandas, a quote after a space opens nothing, and the field would split in two.
+        return not field.startswith(self.quote) or self.delimiter == " "
+
+    def to_field(self, text: str, indent: str, is_quoted: bool) -> str:
+        if is_quoted or self.needs_quotes(text):
+            text = text.replace(self.escape, self.escape * 2) if self.escape else text
+            text = (
+                self.quote + text.replace(self.quote, (self.escape or self.quote) + self.quote) + self.quote
+            )
+        return indent + text if is_quoted or self.can_indent(text) else text
 
 
 def detect_dialect(lines: list[str], delimiter: str | None) -> Dialect:

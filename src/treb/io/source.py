@@ -24,9 +24,9 @@ import pyarrow.compute as pc
 from treb.errors import TrebError
 from treb.io.draws import LABELS, Modelled, OpeningCommands, Stack
 from treb.io.export import decode, export_pieces, in_written_zone, keeps_digits, keeps_text
-from treb.io.formats import NO_METADATA, Metadata, format_of, path_on_disk
+from treb.io.formats import NO_METADATA, Format, Metadata, format_of, path_on_disk
 from treb.io.grid import Grid
-from treb.io.layout import FileLayout
+from treb.io.layout import Layout
 from treb.parse.column import (
     ColumnReader,
     ParsedColumn,
@@ -77,7 +77,7 @@ class TableFile(ABC):
     @abstractmethod
     def chunks(self) -> Iterator["Source"]: ...
 
-    def inexact_columns(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
+    def text_columns(self, modelled: Modelled, output: Format, for_analysis: bool = False) -> set[str]:
         """Return the columns that were read from text, and would lose something as typed values."""
         return set()
 
@@ -96,10 +96,11 @@ class TableFile(ABC):
         if first_chunk.writes_back(name) and not indicators:
             first_chunk.write_back(filled, name, target)
             return
-        as_text = () if format_of(name) is self.metadata.origin else self.inexact_columns(modelled)
+        output = format_of(name)
+        as_text = self.text_columns(modelled, output)
 
         def piece(chunk: Source, table: pa.Table) -> pa.Table:
-            completed = chunk.completed_for(table, name, as_text)
+            completed = chunk.completed(table, as_text, output)
             for indicator in indicators:
                 completed = completed.append_column(indicator, table[indicator])
             return completed
@@ -176,13 +177,11 @@ class Source(TableFile):
         """Return what the user should know of the output. One that `is_new` was not written back."""
         return []
 
-    def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
-        """Return the file's own cells with the fills put in. The columns in `as_text` stay text."""
+    def completed(
+        self, filled: pa.Table, as_text: Collection[str] = (), output: Format | None = None
+    ) -> pa.Table:
+        """Return the file's own cells with the fills put in, in the form that loses least in `output`."""
         return pa.table({column.name: column.with_fills(column.values, filled) for column in self.columns})
-
-    def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
-        """Return the completed table in the form that loses least in the format of `name`."""
-        return self.completed(filled, as_text)
 
     def metadata_for(self, name: Path) -> Metadata:
         """Return the metadata that makes a new file of this name as much like the input as it can be."""
@@ -192,7 +191,7 @@ class Source(TableFile):
         self, draws: Iterable[pa.Table], name: Path, target: Path, modelled: Modelled = UNMODELLED
     ) -> OpeningCommands:
         """Write the table with its blanks, and below it one completed copy for each draw."""
-        as_text = self.inexact_columns(modelled, for_analysis=True)
+        as_text = self.text_columns(modelled, format_of(name), for_analysis=True)
         copies = ((filled, self._copy_for_analysis(filled, name, modelled, as_text)) for filled in draws)
         stack = Stack(self.columns, copies, modelled, name, self.metadata_for(name), self._respell_copy)
         return stack.write(target)
@@ -243,17 +242,23 @@ class GridSource(Source):
     """The base of the formats whose cells are read as text: delimited text and workbooks."""
 
     def __init__(
-        self, outline: FileLayout, grid: Grid, readers: Mapping[str, ColumnReader], options: ReadOptions
+        self, layout: Layout, grid: Grid, readers: Mapping[str, ColumnReader], options: ReadOptions
     ) -> None:
-        self._grid = grid
-        self._options = options
-        self.layout = outline.locate(grid)
-        self.notices = outline.notices
-        columns = (read(self.layout.cells[name]) for name, read in readers.items())
-        self.columns = [replace(column, kind=outline.kinds.get(column.name)) for column in columns]
+        self._grid, self._options, self._positions = grid, options, layout.positions
+        self._grid_rows = layout.rows_in(grid)
+        self.numbers = grid.numbers[
+            self._grid_rows
+        ]  # as the user sees them: lines of text, or rows of a sheet
+        self.texts = {
+            name: grid.column(position, self._grid_rows) for name, position in layout.positions.items()
+        }
+        self.notices = layout.notices
+        self.columns = [
+            replace(read(self.texts[name]), kind=layout.kinds.get(name)) for name, read in readers.items()
+        ]
 
-    def inexact_columns(self, modelled: Modelled, for_analysis: bool = False) -> set[str]:
-        options = self._options.by_column(list(self.layout.cells))
+    def text_columns(self, modelled: Modelled, output: Format, for_analysis: bool = False) -> set[str]:
+        options = self._options.by_column(list(self.texts))
 
         def is_exact(column: ParsedColumn, cells: pa.Array) -> bool:
             kind = modelled[column.name].kind if column.name in modelled else None
@@ -262,16 +267,18 @@ class GridSource(Source):
                 return True  # an analysis takes these as they were modelled
             if is_text(column.values):
                 return not is_ignored  # or its markers, which nothing fills, would be lost
+            if column.unparsed and not (for_analysis or output.value.is_text or output is Format.WORKBOOK):
+                return False  # a column has one type there
             is_label = (
                 is_ignored or options[column.name].is_category or kind not in (None, Kind.NUMBER, Kind.DATE)
             )
             return keeps_digits(column, cells) and (not is_label or keeps_text(column, cells, for_analysis))
 
-        return {
-            column.name for column in self.columns if not is_exact(column, self.layout.cells[column.name])
-        }
+        return {column.name for column in self.columns if not is_exact(column, self.texts[column.name])}
 
-    def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
+    def completed(
+        self, filled: pa.Table, as_text: Collection[str] = (), output: Format | None = None
+    ) -> pa.Table:
         columns = {}
         for column in self.columns:
             complete = self._complete_as_text if column.name in as_text else self._complete_as_values
@@ -279,8 +286,8 @@ class GridSource(Source):
         return pa.table(columns)
 
     def _untrimmed_cells(self, column: ParsedColumn) -> pa.Array:
-        cells = self._grid.column(self.layout.positions[column.name], self.layout.rows, exact=True)
-        return with_nulls(cells, ~is_nonempty(self.layout.cells[column.name]))
+        cells = self._grid.column(self._positions[column.name], self._grid_rows, exact=True)
+        return with_nulls(cells, ~is_nonempty(self.texts[column.name]))
 
     def _complete_as_text(self, column: ParsedColumn, filled: pa.Table) -> pa.Array:
         """Return the cells as they were typed, with the fills spelled to match."""

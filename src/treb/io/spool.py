@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from treb.errors import TrebError
+from treb.parse.column import mix_with_texts
 from treb.util.arrays import IntArray
 
 
@@ -21,9 +22,11 @@ class Spool:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._starts = defaultdict[int, list[int]](list)
+        self._mixed = set[str]()  # the columns that have texts among their values in any table
 
     def add(self, table: pa.Table, shelf: int = 0) -> None:
         self._starts[shelf].append(self._file.seek(0, os.SEEK_END))
+        self._mixed.update(field.name for field in table.schema if pa.types.is_union(field.type))
         with pa.ipc.new_stream(self._file, table.schema) as writer:
             writer.write_table(table)
 
@@ -36,10 +39,15 @@ class Spool:
             self.add(table.slice(start, count), shelf)
 
     def tables(self, shelf: int = 0) -> Iterator[pa.Table]:
-        """Yield a shelf's tables in the order in which they were added."""
+        """Yield a shelf's tables in the order in which they were added. A mixed column is so in all."""
         for start in self._starts[shelf]:
             self._file.seek(start)
-            yield pa.ipc.open_stream(self._file).read_all()
+            table = pa.ipc.open_stream(self._file).read_all()
+            for name in self._mixed:
+                if not pa.types.is_union(table[name].type):
+                    values = mix_with_texts(table[name].combine_chunks(), pa.nulls(len(table)))
+                    table = table.set_column(table.column_names.index(name), name, values)
+            yield table
 
 
 def open_working_file(folder: Path) -> IO[bytes]:

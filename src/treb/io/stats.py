@@ -24,13 +24,13 @@ import pyreadstat
 
 from treb.errors import TrebError
 from treb.io import limits
+from treb.io.arrow import ArrowSource
 from treb.io.draws import Stack
-from treb.io.export import NANOSECONDS, decode, fits_plain_types, to_text, to_ticks, unmix, with_same_types
+from treb.io.export import NANOSECONDS, decode, fits_plain_types, to_text, to_ticks, unmix
 from treb.io.formats import Code, Format, Metadata, extension, format_of
 from treb.io.records import read_unpacked
 from treb.io.source import Source
 from treb.parse.column import (
-    ColumnReader,
     ParsedColumn,
     is_number,
     is_observed_value,
@@ -43,7 +43,7 @@ from treb.parse.column import (
     to_mask,
     with_nulls,
 )
-from treb.parse.interpret import count_texts, read_typed_column, sketch_column, text_readers
+from treb.parse.interpret import count_texts, read_typed_column
 from treb.parse.options import ColumnOptions, ReadOptions
 from treb.table.domain import MAX_EXACT_INTEGER
 from treb.table.schema import Kind
@@ -173,50 +173,43 @@ PROGRAMS = {Format.SPSS: SPSS, Format.STATA: STATA}
 
 
 def read(path: Path, options: ReadOptions) -> Source:
-    return StatsSource(read_unpacked(path), format_of(path), options)
+    data, origin = read_unpacked(path), format_of(path)
+    program = PROGRAMS[origin]
+
+    def read_rows(**settings: Any) -> Any:
+        return program.read(io.BytesIO(data), encoding=options.encoding, **settings)
+
+    _, header = read_rows(metadataonly=True)
+    limits.check_columns(header.number_columns)
+    metadata, stored, letters = _read_metadata(header, origin, data), {}, {}
+    for name, values in _read_columns(read_rows, header, len(data)).items():
+        stored_as = header.readstat_variable_types[name]
+        if stored_as != "string" and any(isinstance(value, str) for value in values):
+            letters[name] = pa.array([f".{value}" if isinstance(value, str) else None for value in values])
+            values = [None if isinstance(value, str) else value for value in values]
+        stored[name] = pa.array(values).cast(_ARROW_TYPES.get(stored_as, pa.int64()))
+    cells = {
+        name: program.to_times(each, metadata.display_formats[name] or "") for name, each in stored.items()
+    }
+    source = StatsSource.from_table(pa.table(cells), metadata, options)
+    source.stored, source.letters = stored, letters
+    by_column = options.by_column(list(cells))
+    source.columns = [source.with_declarations(column, by_column[column.name]) for column in source.columns]
+    return source
 
 
-class StatsSource(Source):
-    def __init__(self, data: bytes, origin: Format, options: ReadOptions) -> None:
-        self._program = PROGRAMS[origin]
+class StatsSource(ArrowSource):
+    stored: dict[str, pa.Array]  # the cells, with times as the file's own numbers
+    letters: dict[str, pa.Array]
 
-        def read_rows(**settings: Any) -> Any:
-            return self._program.read(io.BytesIO(data), encoding=options.encoding, **settings)
-
-        _, header = read_rows(metadataonly=True)
-        limits.check_columns(header.number_columns)
-        columns = _read_columns(read_rows, header, len(data))
-        if not any(columns.values()):
-            raise TrebError("The file has no rows of data.")
-        self.metadata = _read_metadata(header, origin, data)
-
-        self._stored: dict[str, pa.Array] = {}  # with times as the file's own numbers
-        self._cells: dict[str, pa.Array] = {}  # with times as times
-        self._letters: dict[str, pa.Array] = {}
-        for name, values in columns.items():
-            stored_as = header.readstat_variable_types[name]
-            if stored_as != "string" and any(isinstance(value, str) for value in values):
-                self._letters[name] = pa.array([f".{v}" if isinstance(v, str) else None for v in values])
-                values = [None if isinstance(value, str) else value for value in values]
-            self._stored[name] = pa.array(values).cast(_ARROW_TYPES.get(stored_as, pa.int64()))
-            display_format = self.metadata.display_formats[name] or ""
-            self._cells[name] = self._program.to_times(self._stored[name], display_format)
-
-        texts = [name for name, cells in self._cells.items() if is_text(cells)]
-        unlabelled = [name for name in texts if name not in self.metadata.value_labels]
-        sketches = {name: sketch_column(self._cells[name]) for name in unlabelled}
-        readers = text_readers(sketches, options, has_floats=len(texts) < len(columns))
-        self.columns = [
-            self._parse_column(name, readers.get(name), column_options)
-            for name, column_options in options.by_column(list(columns)).items()
-        ]
-
-    def _parse_column(self, name: str, read: ColumnReader | None, options: ColumnOptions) -> ParsedColumn:
-        cells, labels = self._cells[name], self.metadata.value_labels.get(name, {})
-        blank_labels = {text.casefold() for text in options.blank_texts}  # `na` names a code by its label too
-        blank_codes = [text_of(code) for code, label in labels.items() if label.casefold() in blank_labels]
-        options = replace(options, blank_texts=(*options.blank_texts, *blank_codes))
-        column = read(cells) if read else read_typed_column(name, cells, options)
+    def with_declarations(self, column: ParsedColumn, options: ColumnOptions) -> ParsedColumn:
+        """Apply a column's labels, missing codes and measurement level."""
+        name, cells = column.name, self._cells[column.name]
+        if labels := self.metadata.value_labels.get(name, {}):
+            named = {text.casefold() for text in options.blank_texts}  # `na` names a code by its label too
+            codes = [text_of(code) for code, label in labels.items() if label.casefold() in named]
+            options = replace(options, blank_texts=(*options.blank_texts, *codes))
+            column = read_typed_column(name, cells, options)
         if is_text(cells) and labels:  # codes that differ in case may be labelled apart
             markers = {text: count for text, count in column.possible_markers.items() if text not in labels}
             values = with_nulls(cells, column.blank)
@@ -228,9 +221,9 @@ class StatsSource(Source):
 
     def _missing_codes(self, name: str) -> pa.Array:
         """Return the text of each cell that holds a declared missing code, and null for the others."""
-        if name in self._letters:
-            return self._letters[name]
-        stored = self._stored[name]
+        if name in self.letters:
+            return self.letters[name]
+        stored = self.stored[name]
         is_declared = np.zeros(len(stored), dtype=bool)
         for low, high in self.metadata.missing_ranges.get(name, ()):
             is_declared |= to_mask(pc.and_(pc.greater_equal(stored, low), pc.less_equal(stored, high)))
@@ -244,28 +237,26 @@ class StatsSource(Source):
         )
         return [remark] if weight and format_of(name) is not Format.SPSS else []
 
-    def completed(self, filled: pa.Table, as_text: Collection[str] = ()) -> pa.Table:
-        columns = {
-            column.name: column.with_fills(self._cells[column.name], filled) for column in self.columns
-        }
-        return pa.table({name: self._with_letters(name, values) for name, values in columns.items()})
+    def writes_back(self, name: Path) -> bool:
+        return False
 
-    def completed_for(self, filled: pa.Table, name: Path, as_text: Collection[str] = ()) -> pa.Table:
-        table = self.completed(filled)
-        for position, column in enumerate(self.columns):
-            if format_of(name) is self.metadata.origin and pa.types.is_temporal(
-                self._cells[column.name].type
-            ):
+    def completed(
+        self, filled: pa.Table, as_text: Collection[str] = (), output: Format | None = None
+    ) -> pa.Table:
+        columns = {}
+        for column, cells in zip(self.columns, super().completed(filled).columns, strict=True):
+            values = cells.combine_chunks()
+            if output and output is self.metadata.origin and pa.types.is_temporal(values.type):
                 rows, fills = column.fills(filled)  # each other time keeps the very number that it was
-                numbers = self._program.to_numbers(fills)
-                values = replace_rows(self._stored[column.name].cast(numbers.type), rows, numbers)
-                table = table.set_column(position, column.name, self._with_letters(column.name, values))
-        return table
+                numbers = PROGRAMS[output].to_numbers(fills)
+                values = replace_rows(self.stored[column.name].cast(numbers.type), rows, numbers)
+            columns[column.name] = self._with_letters(column.name, values)
+        return pa.table(columns)
 
     def _with_letters(self, name: str, values: pa.Array) -> pa.Array:
-        if name not in self._letters:
+        if name not in self.letters:
             return values
-        return mix_with_texts(values, with_nulls(self._letters[name], is_observed_value(values)))
+        return mix_with_texts(values, with_nulls(self.letters[name], is_observed_value(values)))
 
     def _values_for_analysis(
         self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path
@@ -273,9 +264,13 @@ class StatsSource(Source):
         # A missing code stays only where it can be declared again.
         if format_of(name) not in (self.metadata.origin, Format.SPSS) or not column.missing_codes:
             return values
-        if column.name in self._letters or is_text(cells) != is_text(values):
+        if column.name in self.letters or is_text(cells) != is_text(values):
             return self._with_letters(column.name, values)
-        return pc.if_else(is_observed_value(self._missing_codes(column.name)) & ~column.blank, cells, values)
+        return pc.if_else(
+            is_observed_value(self._missing_codes(column.name)) & ~column.blank,
+            cells.cast(values.type),
+            values,
+        )
 
 
 def _read_columns(read_rows: Callable[..., Any], header: Any, file_bytes: int) -> dict[str, list[Any]]:
@@ -538,7 +533,7 @@ def _to_series(cells: pa.Array) -> pd.Series:
 
 def write_stack(stack: Stack, target: Path) -> tuple[str, list[str]]:
     """Write stacked draws, and return the program and the commands that open them."""
-    table = pa.concat_tables(with_same_types(stack.copies(), target.parent))
+    table = pa.concat_tables(stack.copies())
     old, levels, is_stata = stack.metadata, stack.levels(), format_of(stack.name) is Format.STATA
     copy, *row = stack.numbering
     value_labels, measures = dict(old.value_labels), {**old.measures, copy: "nominal"}

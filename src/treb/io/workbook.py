@@ -24,7 +24,7 @@ from treb.io.grid import Grid, cell_lists
 from treb.io.layout import find_layout
 from treb.io.records import read_unpacked
 from treb.io.source import GridSource, Source
-from treb.io.workbook_convert import to_xlsx, write_table
+from treb.io.workbook_convert import to_xlsx, write_tables
 from treb.io.workbook_formulas import Formula, areas_maybe_read, areas_surely_read, find_results_of_blanks
 from treb.io.workbook_xml import SheetFill, Xlsx
 from treb.parse.column import ParsedColumn, is_observed_value, is_text, text_of, with_nulls, with_usual_spaces
@@ -38,7 +38,7 @@ MIN_SHEET_SHARE = 0.1  # of the fullest sheet's cells; a sheet with fewer is not
 
 _ONLY_VALUES = "The workbook keeps the values of every sheet, but not their styles, charts or formulas."
 _RECALCULATE = (
-    "Formulas read filled cells, and still hold their old results. Excel recalculates on opening. "
+    "Formulas may read filled cells, and still hold their old results. Excel recalculates on opening. "
     "In LibreOffice, press Ctrl+Shift+F9. Save the workbook before another program reads it."
 )
 _ESCAPED = re.compile("_x(00[01][0-9A-F]|005F)_")  # a control character, as Excel stores it
@@ -51,9 +51,9 @@ def read(path: Path, options: ReadOptions) -> Source:
 
 
 def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
-    table = pa.concat_tables(pieces)
-    check_exportable(len(table), name)
-    write_table(move_index_first(table), target)
+    tables = list(map(move_index_first, pieces))
+    check_exportable(sum(map(len, tables)), name)
+    write_tables(tables, target)
 
 
 class WorkbookSource(GridSource):
@@ -72,9 +72,9 @@ class WorkbookSource(GridSource):
 
         rows = cell_lists(self._read_rows(sheet))
         grid = Grid(rows, np.arange(len(rows)) + 1)
-        outline = find_layout(lambda: [grid], "row", options)
-        marks = {name: "." for name, position in outline.positions.items() if position in self._float_columns}
-        super().__init__(outline, grid, choose_readers(outline.texts, options, known_marks=marks), options)
+        layout = find_layout(lambda: [grid], True, options)
+        marks = {name: "." for name, position in layout.positions.items() if position in self._float_columns}
+        super().__init__(layout, grid, choose_readers(layout.texts, options, known_marks=marks), options)
         if len(sheets) > 1 and options.sheet is None:
             message = f"The sheet {sheet.title!r} was read. `sheet` names another."
             self.notices = [Notice(NoticeKind.FILE_LAYOUT, message), *self.notices]
@@ -116,18 +116,16 @@ class WorkbookSource(GridSource):
         for formula in formulas:
             locked_rows[formula.column].append(formula.row)
         for rows, columns in self._book.merged_areas(self._title):
-            for position in columns[: max(self.layout.positions.values()) + 1]:
+            for position in columns[: max(self._positions.values()) + 1]:
                 locked_rows[position] += rows[int(position == columns.start) : len(self._is_typed)]
-        for index, (column, position) in enumerate(
-            zip(self.columns, self.layout.positions.values(), strict=True)
-        ):
-            locked = column.blank & np.isin(self.layout.rows, locked_rows[position])
+        for index, column in enumerate(self.columns):
+            locked = column.blank & np.isin(self._grid_rows, locked_rows[self._positions[column.name]])
             rows_locked = np.flatnonzero(locked).tolist()
             self.columns[index] = replace(column, blank=column.blank & ~locked, locked=rows_locked)
 
     def _distrust_results(self, formulas: list[Formula]) -> None:
         """Mark the results that may have read a blank, and make a blank of those that certainly did."""
-        rows, positions = self.layout.rows, self.layout.positions
+        rows, positions = self._grid_rows, self._positions
         others = [sheet.title for sheet in self._book.wb.worksheets if sheet.title != self._title]
         relays = [title for title in others if any(self._formulas(title))]
         blanks = {positions[column.name]: column.blank for column in self.columns}
@@ -157,7 +155,7 @@ class WorkbookSource(GridSource):
                 column = replace(
                     column, values=with_nulls(column.values, is_wrong), blank=column.blank | is_wrong
                 )
-                self.layout.cells[name] = pc.if_else(is_wrong, "", self.layout.cells[name])
+                self.texts[name] = pc.if_else(is_wrong, "", self.texts[name])
                 counts[name] = int(is_wrong.sum())
             self.columns[index] = column
         if counts:
@@ -179,7 +177,7 @@ class WorkbookSource(GridSource):
 
     def write_marked(self, cells: Iterable[tuple[int, str]], target: Path) -> None:
         """Write a copy in which some cells, each a row of the table and a column's name, are highlighted."""
-        rows, positions = self.layout.rows.tolist(), self.layout.positions
+        rows, positions = self._grid_rows.tolist(), self._positions
         self._book.write_copy(
             self._title, [SheetFill(rows[row], positions[name]) for row, name in cells], target
         )
@@ -187,7 +185,12 @@ class WorkbookSource(GridSource):
     def describe_output(self, filled: pa.Table, name: Path, is_new: bool = False) -> list[str]:
         is_copy = self.writes_back(name) and not is_new
         if is_copy and not self._lost_formulas:
-            return [_RECALCULATE] if self._formula_reads_a_fill(filled) else []
+            has_fills = any(len(column.fills(filled)[0]) for column in self.columns)
+            formulas = (
+                formula for sheet in self._book.wb.worksheets for formula in self._formulas(sheet.title)
+            )
+            may_read = (area for formula in formulas for area in areas_maybe_read(formula, self._title))
+            return [_RECALCULATE] if has_fills and any(may_read) else []
         remarks = [_ONLY_VALUES] if is_copy else []
         if names := [column.name for column in self.columns if not column.blank[list(column.stale)].all()]:
             remarks.append(
@@ -195,21 +198,6 @@ class WorkbookSource(GridSource):
                 "are kept. To recalculate them from the fills, fill an .xlsx file into an .xlsx file."
             )
         return remarks
-
-    def _formula_reads_a_fill(self, filled: pa.Table) -> bool:
-        layout = self.layout
-        rows = {
-            layout.positions[column.name]: layout.rows[column.fills(filled)[0]] for column in self.columns
-        }
-        rows = {position: filled_rows for position, filled_rows in rows.items() if len(filled_rows)}
-        formulas = (formula for sheet in self._book.wb.worksheets for formula in self._formulas(sheet.title))
-        areas = (area for formula in formulas for area in areas_maybe_read(formula, self._title))
-        return bool(rows) and any(
-            position in area.columns
-            and np.ptp(rows[position].searchsorted([area.rows.start, area.rows.stop]))
-            for area in areas
-            for position in rows
-        )
 
     def _sheet_fills(self, column: ParsedColumn, filled: pa.Table) -> Iterator[SheetFill]:
         rows, values = column.fills(filled)
@@ -219,9 +207,9 @@ class WorkbookSource(GridSource):
         if len(rows):
             store = self._store_labels if is_text(values) else self._store_values
             for row, stored in zip(
-                self.layout.rows[rows].tolist(), store(column, values.to_pylist()), strict=True
+                self._grid_rows[rows].tolist(), store(column, values.to_pylist()), strict=True
             ):
-                yield SheetFill(row, self.layout.positions[column.name], *stored)
+                yield SheetFill(row, self._positions[column.name], *stored)
 
     def _store_labels(self, column: ParsedColumn, labels: list[str]) -> list[tuple[Any, int | None]]:
         """Copy each label from a cell that has it, so that a 3 among words is stored as a number too."""
@@ -229,14 +217,14 @@ class WorkbookSource(GridSource):
         texts = pa.array(map(column.spell, labels), cells.type)
         examples = pc.index_in(with_usual_spaces(texts, cells), cells).to_pylist()
         return [
-            (text, None) if example is None else (None, int(self.layout.rows[example]))
+            (text, None) if example is None else (None, int(self._grid_rows[example]))
             for text, example in zip(texts.to_pylist(), examples, strict=True)
         ]
 
     def _store_values(self, column: ParsedColumn, values: list[Any]) -> list[tuple[Any, int | None]]:
         """Store numbers and dates as most of the column's are: as text, or in their number format."""
-        observed = self.layout.rows[is_observed_value(column.values)].tolist()
-        typed_rows = [row for row in observed if self._is_typed[row][self.layout.positions[column.name]]]
+        observed = self._grid_rows[is_observed_value(column.values)].tolist()
+        typed_rows = [row for row in observed if self._is_typed[row][self._positions[column.name]]]
         is_date = isinstance(values[0], date | time)
         # With no format to copy, a date would show as a number.
         if 2 * len(typed_rows) < len(observed) or (is_date and not typed_rows):

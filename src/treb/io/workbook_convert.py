@@ -26,7 +26,7 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.export import BATCH_ROWS, FLOAT_DIGITS, decode, fits_plain_types, to_microseconds, to_text
+from treb.io.export import FLOAT_DIGITS, decode, fits_plain_types, to_microseconds, to_text
 from treb.io.workbook_formulas import UNREADABLE, Area, Formula
 from treb.io.workbook_xml import escape_controls
 from treb.parse.column import python_values, text_of
@@ -131,21 +131,18 @@ def _fits_cell(value: object) -> bool:
     return isinstance(value, KNOWN_TYPES) and not isinstance(value, str | bytes)
 
 
-def write_table(table: pa.Table, target: Path) -> None:
-    def storable(cells: pa.Array) -> pa.Array:
-        values = cells.field(0) if pa.types.is_union(cells.type) else cells
-        return cells if fits_plain_types(values) else to_text(cells)
+def write_tables(tables: list[pa.Table], target: Path) -> None:
+    """Write tables one below the other, in a new workbook."""
 
     def to_python(cells: pa.Array) -> list[Any]:
         if not pa.types.is_union(cells.type):
-            return python_values(to_microseconds(cells))
+            return python_values(to_microseconds(cells) if fits_plain_types(cells) else to_text(cells))
         pairs = zip(to_python(cells.field(0)), cells.field(1).to_pylist(), strict=True)
         return [value if text is None else text for value, text in pairs]
 
-    columns = [storable(decode(chunks.combine_chunks())) for chunks in table.columns]
-    batches = pa.table(columns, table.column_names).to_batches(BATCH_ROWS)
-    rows = (row for batch in batches for row in zip(*map(to_python, batch.columns), strict=True))
-    _save([_Sheet("Sheet1", chain([table.column_names], rows))], target)
+    columns = ([to_python(decode(chunks.combine_chunks())) for chunks in table.columns] for table in tables)
+    rows = (row for piece in columns for row in zip(*piece, strict=True))
+    _save([_Sheet("Sheet1", chain([tables[0].column_names], rows))], target)
 
 
 def to_xlsx(data: bytes, check_size: SizeCheck) -> tuple[bytes, Formulas | None]:

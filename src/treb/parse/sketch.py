@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from treb.parse.column import Texts, is_observed_value, to_mask
+from treb.parse.column import Texts, is_observed_value
 
 MAX_COUNTED_TEXTS = 12_000  # distinct texts that are counted exactly: more than a category may have
 MAX_SAMPLED_CELLS = 10_000  # cells in the evenly spaced sample
@@ -61,9 +61,6 @@ class ColumnSketch:
     def repeats(self) -> bool:
         """Whether some text occurs more than once."""
         return bool((self._counts > 1).any())
-
-    def has(self, text: str) -> bool:
-        return bool(to_mask(pc.equal(self._counted, text)).any())
 
     def _add_to_sample(self, cells: pa.Array) -> None:
         chosen = np.arange(-self.cells % self._stride, len(cells), self._stride)

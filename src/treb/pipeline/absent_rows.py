@@ -75,7 +75,7 @@ def _add_to_file(dataset: FileDataset, absent: AbsentRows) -> Source:
     """Write the longer table in the file's format and read it again, so that any writer can take it."""
     source, table, file_format = dataset.source, dataset.table, format_of(dataset.path)
     name = Path("table.xlsx" if file_format is Format.WORKBOOK else f"table{extension(dataset.path)}")
-    original = source.completed_for(source.table, name, source.inexact_columns({}))
+    original = source.completed(source.table, source.text_columns({}, file_format), file_format)
     pairs = zip(original.columns, _source_rows(table, absent), strict=True)
     columns = [column.combine_chunks().take(_to_indices(rows)) for column, rows in pairs]
 

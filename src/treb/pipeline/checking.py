@@ -163,7 +163,7 @@ class Findings:
         self._unit, self._numbers = "row", np.arange(job.table.rows) + bool(job.inputs)
         if isinstance(job.source, GridSource):
             self._unit = "row" if isinstance(job.source, WorkbookSource) else "line"
-            self._numbers = job.source.layout.numbers
+            self._numbers = job.source.numbers
 
         incident_of = {(row, each.column): each for each in detector.incidents for row in each.rows.tolist()}
         worst = (-scores.odds).argsort(axis=None, kind="stable")[: min(top or self.flagged, self.checked)]
@@ -242,7 +242,7 @@ class Findings:
         number = float(self._fields[field][position])
         width = self._fields["upper"][position] - self._fields["lower"][position]
         if field == "value" and isinstance(source, GridSource):
-            return str(source.layout.cells[str(self.names[position])][self.rows[position]]).strip()
+            return str(source.texts[str(self.names[position])][self.rows[position]]).strip()
         if field == "value" and self._texts[position]:
             return self._texts[position]
         if np.isnan(number):
@@ -285,7 +285,7 @@ class Findings:
             "reason": pa.array(self.reasons, pa.string()),
         }
         if isinstance(source, GridSource):
-            table["line"] = source.layout.numbers[self.rows]
+            table["line"] = source.numbers[self.rows]
         return pa.table(table)
 
     def _field_values(self, field: str) -> list[Any]:

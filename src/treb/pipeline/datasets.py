@@ -224,7 +224,7 @@ class FileDataset(Dataset):
         for chunk in self.chunks("Checking rules"):
             cells = self._typed_chunk(chunk).cells
             if isinstance(chunk, GridSource):
-                yield cells, chunk.layout.numbers, "line"
+                yield cells, chunk.numbers, "line"
             else:
                 yield cells, first_row + np.arange(chunk.rows) + 1, "row"
             first_row += chunk.rows

@@ -74,7 +74,7 @@ def cells_for_file(chunk: Source, fills: Fills, first_row: int) -> pa.Table:
     if "gap" in listed:
         table["gap"] = listed["gap"]
     if isinstance(chunk, GridSource):
-        table["line"] = chunk.layout.numbers[listed["row"]]
+        table["line"] = chunk.numbers[listed["row"]]
     table["how"] = pa.array(listed["how"], pa.string())
     return pa.table(table | _row_keys(ParsedTable(chunk.columns), fills, listed["row"]))
 
