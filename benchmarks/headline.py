@@ -28,7 +28,17 @@ AER/Medicaid1986 stevedata/thatcher_approval openintro/husbands_wives pscl/admit
 AER/Electricity1970 carData/LoBD mosaicData/SnowGR robustbase/wagnerGrowth carData/BEPS MASS/survey
 dslabs/brexit_polls MASS/Pima.te
 """.split()  # noqa: SIM905
-TABLE_SETS = {"development": DEVELOPMENT}
+# These 30 were drawn once, by `drawn(2028, taken)`, after the design was settled. `taken` held each table
+# that a test, page or benchmark had named or drawn, and each with the name or the shape of one of those.
+NEW = """
+Stat2Data/FaithfulFaces tidyr/billboard Ecdat/Mathlevel Stat2Data/FirstYearGPA causaldata/close_college
+psych/Tal.Or MASS/VA Stat2Data/Hawks sem/HS.data stevedata/asn_stats wooldridge/benefits
+openintro/blizzard_salary Ecdat/Unemployment MatchIt/lalonde modeldata/ischemic_stroke robustbase/milk
+heplots/schooldata openintro/duke_forest MASS/Aids2 wooldridge/nbasal MASS/OME Stat2Data/Pines
+openintro/get_it_dunn_run COUNT/azprocedure DAAG/bomsoi MASS/shuttle Ecdat/incomeInequality AER/PSID1976
+openintro/mariokart stevedata/OODTPT
+""".split()  # noqa: SIM905
+TABLE_SETS = {"new": NEW, "development": DEVELOPMENT}
 
 EFFORT_TABLES = ("modeldata/concrete", "modeldata/credit_data", "ggplot2/txhousing", "AER/CPS1988")
 
@@ -145,7 +155,7 @@ def headline(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tables",
         nargs="+",
-        default=["development"],
+        default=["new"],
         help=f"{' or '.join(TABLE_SETS)}, or tables such as MASS/survey, or CSV files",
     )
     parser.add_argument("--store", type=Path, help="a CSV that keeps the peers' errors for later runs")

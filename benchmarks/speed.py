@@ -95,7 +95,7 @@ def write_synthetic(path: Path, rows: int) -> Path:
 
 def streaming(parser: argparse.ArgumentParser) -> None:
     """Run `treb impute` on simulated files of ten columns, with a twentieth of their cells blank."""
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 4_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[500_000, 2_000_000])
     parser.add_argument("--format", choices=["csv", "parquet"], default="csv")
     options, runs = parser.parse_args(), []
     for rows in options.rows:
