@@ -379,7 +379,7 @@ def test_a_third_of_many_labels_that_never_have_a_value_are_a_cause():
 def test_rows_with_no_observed_cell_have_no_edge():
     """The second split of a region may be tried among such rows."""
     rows = np.arange(100)
-    axis = Axis(rows % 4.0, is_ordered=False)
+    axis = Axis(np.arange(4.0), rows % 4, is_ordered=False)
     search = RegionSearch([axis], rows < 20, [1, 0], [])
     assert search._place_edge(axis, within=rows >= 20) is None
 

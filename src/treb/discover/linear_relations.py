@@ -33,7 +33,7 @@ MAX_FACTORS = 5  # predictors, except in a sum
 MAX_COPIES = 3  # of one column in other units
 
 
-def robust_scale(column: FloatArray) -> FloatArray:
+def _robust_scale(column: FloatArray) -> FloatArray:
     """Centre and scale a column by its quantiles. Outliers become NaN, since one can hide a relation."""
     observed = np.sort(column[~np.isnan(column)])
     if not len(observed):
@@ -46,8 +46,9 @@ def robust_scale(column: FloatArray) -> FloatArray:
 def propose_relations(targets: FloatArray, terms: FloatArray, is_sum: bool) -> Iterator[list[int]]:
     """Yield lists of indices: a target, and then the terms that explain nearly all of it.
 
-    Both matrices are the same columns, or their logarithms, scaled by `robust_scale`.
+    Both matrices are the same columns, or their logarithms.
     """
+    targets, terms = (np.apply_along_axis(_robust_scale, 0, side) for side in (targets, terms))
     steps_left = MAX_SUM_STEPS if is_sum else MAX_OTHER_STEPS
     for target, candidates in _screen_candidates(targets):
         if steps_left < 0:
@@ -203,15 +204,12 @@ class LinearFit:
     def fit(cls, table: FloatArray, rounding_errors: FloatArray) -> Self | None:
         """Fit complete rows. Return None unless nearly all of them hold to within their cells' rounding."""
         min_rows = table.shape[1] + 3
-        if len(table) < min_rows or not np.ptp(table, axis=0).all():
-            return None
-        scaled = (table - np.median(table, axis=0)) / table.std(axis=0)
-        if not np.isfinite(scaled).all():
+        if len(table) < min_rows or not (np.isfinite(spread := table.std(axis=0)) & (spread > 0)).all():
             return None
 
         # Start from the rows with no outlying value and no outlying residual.
-        low, high = np.quantile(scaled, [0.05, 0.95], axis=0, method="nearest")
-        rows = np.flatnonzero(((np.abs(scaled) <= OUTLIER_RANGES * (high - low)) | (high == low)).all(axis=1))
+        scaled = np.apply_along_axis(_robust_scale, 0, table)
+        rows = np.flatnonzero(~np.isnan(scaled).any(axis=1))
         if len(rows) < min_rows:
             return None
         rows = rows[_trimmed_least_squares(scaled[rows])[0]]
@@ -267,7 +265,9 @@ class LinearFit:
                     if not self._loss(trial) <= limit:
                         trial = self._refit(trial, still_free)
                     # A truncated column is off to one side, which a factor of one digit is still within.
-                    is_within = is_factor and digits == 1 and self._worst(trial) <= 1
+                    is_within = (
+                        is_factor and digits == 1 and (np.abs(self.residuals(trial)) <= self.tolerance).all()
+                    )
                     if self._loss(trial) <= limit or is_within:
                         coefficients, is_free = trial, still_free
                         rounded[index] = choice
@@ -279,9 +279,6 @@ class LinearFit:
 
     def _loss(self, coefficients: FloatArray) -> float:
         return float(np.mean((self.residuals(coefficients) / self.tolerance) ** 2))
-
-    def _worst(self, coefficients: FloatArray) -> float:
-        return float(np.abs(self.residuals(coefficients) / self.tolerance).max())
 
     def _max_loss(self, best: FloatArray) -> float:
         """Return the loss up to which other coefficients are as good as the `best`, but for noise."""

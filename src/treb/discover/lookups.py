@@ -13,11 +13,10 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
-from treb.rules.columns import TextKey, column_of, is_quantity, read_column
+from treb.rules.columns import TextKey, Values, column_of, is_quantity, rank_codes, read_values
 from treb.rules.lookups import Lookup
 from treb.rules.parsing import Rule
 from treb.table.cells import Cells
@@ -42,38 +41,48 @@ MAX_TRIALS = 2_000  # of each kind, whatever the table's width
 
 
 @np.errstate(all="ignore")
-def find_lookups(schema: Schema, cells: Mapping[Hashable, Cells], rules: Sequence[Rule]) -> list[Lookup]:
+def find_lookups(
+    schema: Schema, cells: Mapping[Hashable, Cells], values: Values, rules: Sequence[Rule]
+) -> list[Lookup]:
     """Return the dependencies that the equations among the `rules` do not already give."""
     targets = [column for column in schema.engine_columns if column.predicted]
     if not targets or len(cells[targets[0].name].index) < MIN_TESTS:
         return []
-    search = _LookupSearch(schema, cells, targets)
-    search.assume_equations(rules)
-    search.find_bands()
-    search.find_tables()
+    search = _LookupSearch(schema, cells, values, targets)
+    for rule in rules:
+        for equation in (relation for relation in rule.relations if relation.is_equation):
+            names = set(equation.excess.names) & schema.by_name.keys()
+            for name in names:
+                if set(rule.rounded_columns) <= {name}:  # a lookup may do better than a rounded equation
+                    search.add_dependency(names - {name}, name)
+
+    numbers = [c.name for c in schema.engine_columns if is_quantity(c) and not c.personal]
+    for name, key in search.screen([name for name in numbers if search.cardinality[name] > 3], as_bands=True):
+        search.test_bands(name, key)
+    # New rows may be another series over the same times, so the time of a single series is no key.
+    keys = [key for key in search.codes if schema.keys.group or key not in schema.keys.time]
+    # Coarse keys go first, so that a town gives its county, and the county its state.
+    for name, key in search.screen(sorted(keys, key=search.cardinality.__getitem__), as_bands=False):
+        search.test_lookup(name, key)
     return search.lookups
 
 
 class _LookupSearch:
     """A column's *codes* are the ranks of its cells among its distinct values, with -1 for a blank."""
 
-    def __init__(self, schema: Schema, cells: Mapping[Hashable, Cells], targets: list[Column]) -> None:
-        self.schema = schema
-        self.cells = cells
-        self.targets = targets
+    def __init__(
+        self, schema: Schema, cells: Mapping[Hashable, Cells], values: Values, targets: list[Column]
+    ) -> None:
+        self.schema, self.cells, self.values, self.targets = schema, cells, dict(values), targets
         self.rng = np.random.default_rng(0)
 
         # The possible keys are the predictors, the identifiers and the texts.
-        predictors = [column for column in schema.engine_columns if column.kind is not Kind.TICK_BOX]
-        self.values: dict[Hashable, FloatArray] = {c.name: read_column(c, cells[c.name]) for c in predictors}
-        self.codes = {name: _rank_codes(cells[name], values) for name, values in self.values.items()}
+        names = [column.name for column in schema.engine_columns if column.kind is not Kind.TICK_BOX]
+        self.codes = {name: rank_codes(cells[name].index, values[name])[1] for name in names}
         texts = [c for c in schema.columns if c.kind in (Kind.IDENTIFIER, Kind.GROUP, Kind.FREE_TEXT)]
         # The table's group shares its values in another way, which also serves new groups.
         self.codes |= {TextKey(c.name): cells[c.name].index for c in texts if (c.name,) != schema.keys.group}
         self.cardinality = {key: int(codes.max()) + 1 for key, codes in self.codes.items()}
-        self.numbers = [
-            c for c in predictors if is_quantity(c) and not c.personal and self.cardinality[c.name] > 3
-        ]
 
         # The targets are screened together, as one matrix of codes.
         self.target_cardinality = np.array([self.cardinality[column.name] for column in targets])
@@ -90,39 +99,12 @@ class _LookupSearch:
         # The known dependencies, as (keys, result), listed under each of their keys.
         self.dependencies = defaultdict[Hashable, list[tuple[set[Hashable], Hashable]]](list)
 
-    def assume_equations(self, rules: Sequence[Rule]) -> None:
-        """Record what equations give exactly. A lookup may do better than one that is rounded."""
-        equations = [relation for rule in rules for relation in rule.relations if relation.is_equation]
-        for equation in equations:
-            names = set(equation.excess.names) & self.schema.by_name.keys()
-            roundings = equation.rounding or {}
-            rounded = {name for name, rounding in roundings.items() if rounding.decimal or rounding.digit}
-            for name in names:
-                if rounded <= {name}:
-                    self._add_dependency(names - {name}, name)
-
-    def find_tables(self) -> None:
-        """Try coarse keys first, so that a town gives its county, and the county its state."""
-        # New rows may be another series over the same times, so the time of a single series is no key.
-        times = () if self.schema.keys.group else self.schema.keys.time
-        keys = sorted((key for key in self.codes if key not in times), key=self.cardinality.__getitem__)
-        for name, key in islice(self._screen(keys, as_bands=False), MAX_TRIALS):
-            self._test_lookup(name, key)
-
-    def find_bands(self) -> None:
-        keys = [column.name for column in self.numbers]
-        for name, key in islice(self._screen(keys, as_bands=True), MAX_TRIALS):
-            if self.cardinality[name] <= MAX_BANDS:
-                self._test_bands(name, key)
-
-    def _key_values(self, key: Hashable) -> FloatArray:
-        if isinstance(key, TextKey) and key not in self.values:
-            self.values[key] = key.read(self.cells[key.column], self.schema)
-        return self.values[key]
-
-    def _screen(self, keys: Iterable[Hashable], as_bands: bool) -> Iterator[tuple[Hashable, Hashable]]:
+    def screen(self, keys: Iterable[Hashable], as_bands: bool) -> Iterator[tuple[Hashable, Hashable]]:
         """Yield each target and key that are worth a test. Targets with the most values come first."""
+        trials = 0
         for key in keys:
+            if trials == MAX_TRIALS:
+                return
             if as_bands:
                 rows = _sort_rows(self.codes[key], self.shuffled_rows[:MAX_SORTED_ROWS])
                 pairs, cuts = np.arange(len(rows) - 1), np.minimum(self.target_cardinality, MAX_BANDS)
@@ -131,7 +113,8 @@ class _LookupSearch:
                 pairs, cuts = np.flatnonzero(np.diff(self.codes[key][rows]) == 0), 0 * self.target_cardinality
             agreeing = self._agreeing_targets(rows, pairs, cuts) if len(pairs) >= MIN_TESTS else ()
             for index in sorted(agreeing, key=lambda index: -self.target_cardinality[index]):
-                if self._is_new(self.targets[index].name, column_of(key)):
+                if trials < MAX_TRIALS and self._is_new(self.targets[index].name, column_of(key)):
+                    trials += 1
                     yield self.targets[index].name, key
 
     def _agreeing_targets(self, rows: IntArray, pairs: IntArray, cuts: IntArray) -> IntArray:
@@ -173,7 +156,7 @@ class _LookupSearch:
             known |= results
         return name not in known
 
-    def _add_dependency(self, keys: set[Hashable], name: Hashable) -> None:
+    def add_dependency(self, keys: set[Hashable], name: Hashable) -> None:
         if self.schema.by_name[name].filled:
             for key in keys:
                 self.dependencies[key].append((keys, name))
@@ -182,7 +165,7 @@ class _LookupSearch:
         self.lookups.append(lookup)
         self.key_counts[lookup.name] += 1
         if covers_all_rows and not lookup.exceptions:
-            self._add_dependency({column_of(lookup.keys[0])}, lookup.name)
+            self.add_dependency({column_of(lookup.keys[0])}, lookup.name)
 
     def _is_significant(self, tests: int, errors: int, chance: float, log_choices: float = 0) -> bool:
         """Test a dependency. `log_choices` counts what the search chose besides a key and a target."""
@@ -191,7 +174,7 @@ class _LookupSearch:
         log_hypotheses = log_choices + math.log(len(self.codes) * len(self.targets))
         return chernoff_evidence(tests, errors / tests, chance) >= MIN_EVIDENCE + log_hypotheses
 
-    def _test_lookup(self, name: Hashable, key: Hashable) -> None:
+    def test_lookup(self, name: Hashable, key: Hashable) -> None:
         """Accept the lookup that gives each key its commonest result, if it predicts the key's other rows."""
         rows = np.flatnonzero((self.codes[key] >= 0) & (self.codes[name] >= 0))
         if len(rows) < MIN_TESTS:
@@ -218,7 +201,9 @@ class _LookupSearch:
 
         # A name can be mistyped, but equal measurements may be a coincidence. So measurements make
         # nothing certain, and an exception shows that the result is no function of them.
-        entries = self._key_values(key)[rows[example]]
+        if key not in self.values:  # a text is hashed only now, since that is slow
+            self.values |= read_values([key], self.schema, self.cells)
+        entries = self.values[key][rows[example]]
         is_measured = bool((entries % 1 > 0).any())
         if is_measured and errors.any():
             return
@@ -231,10 +216,10 @@ class _LookupSearch:
             lookup = Lookup(name, (key,), entries[kept, None], entry_results, error_rates[kept], exceptions)
             self._accept(lookup, covers_all_rows=totals[totals > 1].sum() >= MIN_COVERAGE * len(rows))
 
-    def _test_bands(self, name: Hashable, key: Hashable) -> None:
+    def test_bands(self, name: Hashable, key: Hashable) -> None:
         """Accept a cut of a number into ranges with one result each, if there are few enough."""
         rows = np.flatnonzero((self.codes[key] >= 0) & (self.codes[name] >= 0))
-        if len(rows) < MIN_TESTS:
+        if len(rows) < MIN_TESTS or self.cardinality[name] > MAX_BANDS:
             return
         row_numbers, row_results = self.values[key][rows], self.values[name][rows]
         example, agreeing, _ = _modes_by_key(self.codes[key][rows], self.codes[name][rows])
@@ -269,14 +254,6 @@ def _entry_error_rates(agreeing: IntArray, errors: IntArray, may_be_certain: boo
     pooled = failure_risk(tests_per_key @ key_counts, tests_per_key @ errors_per_test, may_be_certain)
     has_only_slips = (errors <= 1 + MAX_ENTRY_ERROR * totals) & (errors < agreeing)
     return np.where(has_only_slips, pooled[size_index], errors / totals)
-
-
-def _rank_codes(cells: Cells, values: FloatArray) -> IntArray:
-    """Return the rank of each cell's value among the distinct ones, or -1 for a blank."""
-    is_observed = ~np.isnan(values)
-    distinct = np.full(len(cells.distinct) + 1, np.nan)
-    distinct[cells.index[is_observed]] = values[is_observed]
-    return np.where(is_observed, np.unique(distinct, return_inverse=True)[1][cells.index], -1)
 
 
 def _sort_rows(codes: IntArray, rows: IntArray) -> IntArray:

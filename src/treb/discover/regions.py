@@ -9,6 +9,7 @@ observation, so an outage is no evidence.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy
@@ -36,16 +37,15 @@ MAX_SCREENING_WORK = 3e9  # rows times axes times columns
 class Axis:
     """Something to split the rows by. A split takes its lowest values if it is ordered, or else any set."""
 
-    def __init__(self, values: FloatArray, is_ordered: bool) -> None:
-        levels, level, counts = np.unique(values, return_inverse=True, return_counts=True)
-        self.is_ordered, self.levels = is_ordered, levels[~np.isnan(levels)]
-        self.names_entities = not is_ordered and len(self.levels) > MAX_KINDS
-        bins = np.arange(len(counts))
-        if is_ordered and len(counts) > BINS:  # finer among the lowest values
-            bins = BINS * np.sqrt((counts.cumsum() - counts) / len(values))
+    def __init__(self, levels: FloatArray, ranks: IntArray, is_ordered: bool) -> None:
+        self.is_ordered, self.levels = is_ordered, levels
+        self.names_entities = not is_ordered and len(levels) > MAX_KINDS
         # Each row's index into `levels`, and its bin. Both count from 1, and are 0 where there is no value.
-        self.level = np.where(np.isnan(values), 0, level + 1).astype(np.min_scalar_type(len(levels)))
-        self.bin = np.append(0, bins + 1).astype(np.min_scalar_type(int(bins[-1]) + 1))[self.level]
+        self.level = self.bin = (ranks + 1).astype(np.min_scalar_type(len(levels)))
+        if is_ordered and len(levels) > BINS:  # finer among the lowest values
+            counts = np.bincount(self.level)[1:]
+            bins = BINS * np.sqrt((counts.cumsum() - counts) / len(ranks))
+            self.bin = np.append(0, bins + 1).astype(np.uint8)[self.level]
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,20 +153,25 @@ class RegionSearch:
                 if outer and inner:
                     yield outer, inner
 
-    def _running_totals(self, codes: IntArray, is_ordered: bool, within: BoolArray) -> IntArray:
+    def _blank_and_observed(self, within: BoolArray) -> tuple[IntArray, IntArray]:
+        return np.flatnonzero(within & ~self.is_observed), np.flatnonzero(within & self.is_observed)
+
+    def _running_totals(
+        self, codes: IntArray, is_ordered: bool, blank: IntArray, observed: IntArray
+    ) -> IntArray:
         """Return the codes in the order that a split takes them, with totals of rows and observed cells."""
-        sizes = np.bincount(codes[within], minlength=1)
-        hits = np.bincount(codes[within & self.is_observed], minlength=len(sizes))
+        hits = np.bincount(codes.take(observed), minlength=int(codes.max()) + 1)
+        sizes = hits + np.bincount(codes.take(blank), minlength=len(hits))
         order = 1 + np.flatnonzero(sizes[1:])
         order = order if is_ordered else order[(hits[order] / sizes[order]).argsort(kind="stable")]
         return np.array([order, sizes[order].cumsum(), hits[order].cumsum()])
 
     def _rough_splits(self, within: BoolArray, must_be_blank: bool) -> list[tuple[Axis, IntArray]]:
         """Return the axes that best tell the blanks from the observed cells, each with the bins to take."""
-        splits = []
+        splits, (blank, observed) = [], self._blank_and_observed(within)
         for axis in self.axes:
-            order, rows, hits = self._running_totals(axis.bin, axis.is_ordered, within)
-            ratios = _log_ratio(hits, rows, (within & self.is_observed).sum(), within.sum())[:-1]
+            order, rows, hits = self._running_totals(axis.bin, axis.is_ordered, blank, observed)
+            ratios = _log_ratio(hits, rows, len(observed), len(blank) + len(observed))[:-1]
             ratios *= (hits <= max_exceptions(rows))[:-1] | (not must_be_blank)
             if ratios.max(initial=0) >= MIN_EDGE_EVIDENCE:
                 splits.append((-ratios.max(), axis, order[: ratios.argmax() + 1]))
@@ -174,7 +179,9 @@ class RegionSearch:
 
     def _place_edge(self, axis: Axis, within: BoolArray) -> Split | None:
         """Return the split with the sharpest edge, of those that have next to no observed cells inside."""
-        order, rows, hits = self._running_totals(axis.level, axis.is_ordered, within)
+        order, rows, hits = self._running_totals(
+            axis.level, axis.is_ordered, *self._blank_and_observed(within)
+        )
         sizes = np.diff(rows, prepend=0)
         if axis.is_ordered:
             edges = np.flatnonzero((hits <= max_exceptions(rows))[:-1])
@@ -225,7 +232,7 @@ class RegionSearch:
         return evidence >= MIN_EDGE_EVIDENCE and bool(inside[self.is_observed].mean() <= MAX_OBSERVED_INSIDE)
 
 
-def _log_ratio(hits: IntArray, rows: IntArray, all_hits: IntArray, all_rows: IntArray) -> FloatArray:
+def _log_ratio(hits: IntArray, rows: IntArray, all_hits: Any, all_rows: Any) -> FloatArray:
     """Return the log likelihood that some `rows` add with a rate of their own, if that is the lower one."""
 
     def log_likelihood(hits: IntArray, rows: IntArray) -> FloatArray:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from treb.discover.equations import find_equations, find_partial_copies
-from treb.discover.inequalities import find_inequalities
+from treb.discover.equations import find_equations
 from treb.discover.lookups import find_lookups
+from treb.discover.pairs import find_pairs
 from treb.discover.structural import Structure, annotation_columns, find_structure, too_sparse_columns
-from treb.rules.columns import is_flag, is_quantity, read_column, read_values
+from treb.rules.columns import Values, is_flag, is_quantity, read_values
 from treb.rules.expressions import ConditionalBlank
 from treb.rules.parsing import Rule, parse_found
 from treb.rules.rulebook import Rulebook, lookup_rules
@@ -67,22 +67,19 @@ def find_relations(
     """Return the equations, lookups and inequalities that could help to fill a column."""
     # Here a found group is a key like any other, and the order of the rows is no column.
     schema = replace(schema.without_found_links, columns=schema.table_columns)
-    numbers = [c for c in schema.engine_columns if (is_quantity(c) or is_flag(c)) and not c.personal]
-    values = {column.name: read_column(column, cells[column.name]) for column in numbers}
-    equations = find_equations(schema, values)
-    lookups = lookup_rules(find_lookups(schema, cells, [*stated, *equations]), schema)
-    others = [*stated, *equations, *lookups]
-    copies = find_partial_copies(schema, cells, values, others)
-    inequalities = find_inequalities(schema, values, others)
-    rules = [*equations, *copies, *lookups, *inequalities]
+    values = read_values((column.name for column in schema.engine_columns), schema, cells)
+    public = {column.name: values[column.name] for column in schema.engine_columns if not column.personal}
+    numbers = [name for name in public if is_quantity(schema.by_name[name]) or is_flag(schema.by_name[name])]
+    rules = find_equations(schema, {name: values[name] for name in numbers}) if len(numbers) > 1 else []
+    rules += lookup_rules(find_lookups(schema, cells, values, [*stated, *rules]), schema)
+    rules += find_pairs(schema, public, numbers, [*stated, *rules]) if len(numbers) > 1 else []
     rules = [rule for rule in rules if any(schema.by_name[name].filled for name in rule.names)]
-    return [rule if rule.lookups else _with_risk(rule, schema, cells) for rule in rules]
+    return [rule if rule.lookups else _with_risk(rule, values) for rule in rules]
 
 
-def _with_risk(rule: Rule, schema: Schema, cells: Mapping[Hashable, Cells]) -> Rule:
+def _with_risk(rule: Rule, values: Values) -> Rule:
     """Estimate how often a new row breaks a relation. Only an equation that many rows keep is certain."""
     (relation,) = rule.relations
-    values = read_values(rule.keys, schema, cells)
     broken, tested = relation.violated(values).sum(), relation.testable_rows(values).sum()
     return replace(rule, exceptions=float(failure_risk(tested, broken, rule.has_equation and not broken)))
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from treb.discover import regions
 from treb.discover.regions import MIN_EDGE_EVIDENCE, Axis, Region, Split, max_exceptions, region_rows
-from treb.rules.columns import is_quantity, labels_by_code, read_column
-from treb.rules.parsing import quote_name
+from treb.rules.columns import is_quantity, labels_by_code, rank_codes, read_column
+from treb.rules.parsing import quote_label, quote_name
 from treb.table.cells import BLANK, Cells
 from treb.table.identifiers import identifies_person
 from treb.table.names import PersonalHints
@@ -148,7 +148,7 @@ class _Table:
         self.predictors = [c for c in schema.engine_columns if not c.personal and c.family not in CLOCK_TIMES]
         self.sources = dict(self._value_axes())
         for source, holds in self._conditions():
-            self.sources[Axis(np.where(holds, 0.0, 1.0), is_ordered=True)] = source
+            self.sources[Axis(np.arange(2.0), np.where(holds, 0, 1), is_ordered=True)] = source
 
     def _values(self, column: Column) -> FloatArray:
         values = read_column(column, self.cells[column.name])[self.rows]
@@ -174,10 +174,13 @@ class _Table:
             if column.name in self.schema.keys.time or column.kind is Kind.TICK_BOX:
                 continue
             values = np.floor(self._values(column)) if column.kind is Kind.DATE else self._values(column)
-            for sign in (1, -1) if is_quantity(column) else ():
-                yield Axis(sign * values, is_ordered=True), _Source((column,), sign)
+            levels, ranks = rank_codes(self.cells[column.name].index[self.rows], values)
+            if is_quantity(column):
+                yield Axis(levels, ranks, is_ordered=True), _Source((column,))
+                descending = np.where(ranks < 0, -1, len(levels) - 1 - ranks)
+                yield Axis(-levels[::-1], descending, is_ordered=True), _Source((column,), sign=-1)
             if _is_category(column) and not (is_quantity(column) and len(column.domain.values) <= 2):
-                yield Axis(values, is_ordered=False), _Source((column,))
+                yield Axis(levels, ranks, is_ordered=False), _Source((column,))
 
     def _conditions(self) -> Iterator[tuple[_Source, BoolArray]]:
         """Yield the conditions with no threshold or labels to choose, and the rows that meet each."""
@@ -394,7 +397,7 @@ def _write_condition(source: _Source, split: Split) -> str:
         return f"{name} {'<' if sign > 0 else '>'}{'=' if is_inside else ''} {threshold}"
     is_negated = len(inside) > max(MAX_LISTED_LABELS, len(outside))
     codes = outside if is_negated else inside
-    labels = [_write_label(labels_by_code(column).get(code, code)) for code in codes.tolist()]
+    labels = [quote_label(labels_by_code(column).get(code, code)) for code in codes.tolist()]
     if len(labels) == 1:
         return f"{name} {'!=' if is_negated else '=='} {labels[0]}"
     return f"{name} {'not in' if is_negated else 'in'} ({', '.join(labels)})"
@@ -412,10 +415,3 @@ def _write_threshold(column: Column, inside: float, outside: float) -> tuple[str
     candidates = (round(number, places) for places in decimals for number in (above, below / 2 + above / 2))
     threshold = next((number for number in candidates if below <= number <= above), above)
     return label_text(threshold + 0.0), (threshold == below) == (inside == below)
-
-
-def _write_label(label: object) -> str:
-    """Prefer double quotes for a text, so that a shell's single quotes can go around the rule."""
-    if not isinstance(label, str):
-        return label_text(label)
-    return repr(label) if '"' in label else f'"{repr(label)[1:-1]}"'

@@ -17,7 +17,7 @@ from treb.table.domain import Domain
 from treb.table.encoding import encode_column
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, NUMERIC, Family, Label, label_text
-from treb.util.arrays import BoolArray, FloatArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 MAX_MICROSECONDS = 9e15  # either side of 1970; timestamps in nanoseconds end just beyond
 UNSEEN_LABEL = -1.0  # the code of a new label, which differs from all that a rule can name
@@ -154,6 +154,16 @@ def read_values(
         else:
             values[key] = read_column(schema.by_name[key], own)
     return values
+
+
+def rank_codes(index: IntArray, values: FloatArray) -> tuple[FloatArray, IntArray]:
+    """Return the sorted distinct values, and each row's rank among them or -1. `index` is `Cells.index`."""
+    distinct = np.full(index.max(initial=0) + 2, np.nan)  # so that the rows need no sorting
+    distinct[index] = values
+    is_number = ~np.isnan(distinct)
+    ranks = np.full(len(distinct), -1)
+    levels, ranks[is_number] = np.unique(distinct[is_number], return_inverse=True)
+    return levels, ranks[index]
 
 
 def widen_domain(column: Column, domain: Domain) -> Domain:

@@ -268,7 +268,7 @@ def _cut_text(low: float, high: float, is_whole: bool) -> str:
     cut = next((cut for cut in cuts if low <= cut <= high), high)
     if is_whole:
         cut = max(math.ceil(cut), low + 1)
-    return f"above {low:.12g}" if cut == low else f"at {cut:.12g}"
+    return f"above {low:.12g}" if cut == low else f"at {cut + 0.0:.12g}"
 
 
 def _key_text(key: Hashable) -> str:
