@@ -3,14 +3,16 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
-from tests.rules.support import clinic, holed, learned
-from treb.discover.rules import find_unstated_rules
+from tests.rules.support import clinic, holed
+from treb.discover.rules import find_rules
+from treb.pipeline.job import Job
 from treb.rules.rulebook import stated_rules
 
 
 def found(table, columns=None, stated=None):
-    schema, cells = learned(table, columns)
-    return [rule.text for rule in find_unstated_rules(schema, cells, stated_rules(stated, None, schema))]
+    job = Job(pd.DataFrame(table), columns=columns, find_links=False)
+    book = find_rules(job.table, job.schema, stated_rules(stated, None, job.schema), True, is_wide=False)
+    return [rule.text for rule in book.rules if rule.is_found]
 
 
 def amounts(rows=1500, columns="abcdefgh"):

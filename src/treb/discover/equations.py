@@ -109,11 +109,8 @@ class _EquationSearch:
             proposal = [names[index] for index in indices]
             columns = frozenset(proposal)
             attempt = columns, proposal[0] if form is Form.LOGARITHM else None
-            if (
-                columns in related
-                or attempt in tried
-                or not any(self.schema.by_name[n].filled for n in columns)
-            ):
+            is_useful = any(self.schema.by_name[name].filled for name in columns)
+            if not is_useful or columns in related or attempt in tried:
                 continue
             tried.add(attempt)
             if equation := self._simplest_equation(proposal, form):
@@ -138,11 +135,9 @@ class _EquationSearch:
                 hits = ((ratios >= low) & (ratios <= high)).sum(axis=2)
                 misses = ((ratios < low) | (ratios > high)).sum(axis=2)
                 for a, b in np.argwhere(hits >= MIN_DISTINCT_ROWS / 2 + 3 * misses).tolist()[:MAX_COPIES]:
-                    text = _write_multiple(
-                        formula.format(a=quote_name(names[a]), b=quote_name(names[b])), whole
-                    )
                     if len({name, names[a], names[b]}) == 3:
-                        yield from self._accepted([f"{quote_name(name)} == {text}"], parameters=0)
+                        text = formula.format(a=quote_name(names[a]), b=quote_name(names[b]))
+                        yield from self._accepted([f"{quote_name(name)} == {_write_multiple(text, whole)}"])
 
     def _matrix(self, names: Sequence[Hashable], rows: Any) -> FloatArray:
         return np.column_stack([self.values[name][rows] / self.units[name] for name in names])
@@ -152,9 +147,8 @@ class _EquationSearch:
         table = self._matrix(names, np.s_[:])
         is_log = np.array([form is Form.PRODUCT] + [form is not Form.SUM] * (len(names) - 1))
         rows = np.flatnonzero(~(np.isnan(table) | (is_log & (table == 0))).any(axis=1))[:MAX_SEARCH_ROWS]
-        errors = np.column_stack(
-            [self.rounding(n).error(self.values[n][rows]) / self.units[n] for n in names]
-        )
+        by_column = [self.rounding(name).error(self.values[name][rows]) / self.units[name] for name in names]
+        errors = np.column_stack(by_column)
         errors = np.where(is_log, errors / np.abs(table[rows]) + 1e-15, errors)
         return LinearFit.fit(np.where(is_log, _logarithms(table[rows]), table[rows]), errors)
 
@@ -248,15 +242,13 @@ class _EquationSearch:
         order = sorted(range(len(names)), key=lambda index: self.positions[names[index]])
         return _write_sum([quote_name(names[i]) for i in order], [weights[i] for i in order], constant)
 
-    def _accepted(self, texts: Iterable[str], parameters: int) -> Iterator[Rule]:
+    def _accepted(self, texts: Iterable[str], parameters: int = 0) -> Iterator[Rule]:
         """Yield the rules that nearly all rows satisfy, beyond what chance and their parameters explain."""
         for written in parse_found(texts, self.schema):
             values = {name: self.values[name] for name in written.names}
             values = at_rows(values, written.relations[0].testable_rows(values))
             rule = self._with_tightest_rounding(written, values)
-            if rule and self._is_significant(
-                rule, PermutationTest.run(rule.relations[0], values), parameters
-            ):
+            if rule and self._is_significant(rule, values, parameters):
                 yield rule
 
     def _with_tightest_rounding(self, rule: Rule, values: Values) -> Rule | None:
@@ -284,16 +276,16 @@ class _EquationSearch:
             return None
         return replace(rule.with_relation(rounding=options[best]), exceptions=float(exception_rates[best]))
 
-    def _is_significant(self, rule: Rule, test: PermutationTest, parameters: int) -> bool:
+    def _is_significant(self, rule: Rule, values: Values, parameters: int) -> bool:
+        test = PermutationTest.run(rule.relations[0], values)
         rounded, width, least_chance = len(rule.rounded_columns), len(rule.names), test.chances.min()
         min_rows = min(MIN_DISTINCT_ROWS, width) + 3 * parameters
         if rounded:
             # Series that are smooth and coarsely rounded fit almost any formula that has free parameters.
             if least_chance > MAX_CHANCE_IF_ROUNDED or (parameters and test.coarseness > MAX_COARSENESS):
                 return False
-            min_rows = max(
-                min_rows, 2 * MIN_DISTINCT_ROWS, MIN_ROWS_PER_PARAMETER * parameters if rounded > 1 else 0
-            )
+            per_parameter = MIN_ROWS_PER_PARAMETER if rounded > 1 else 0
+            min_rows = max(min_rows, 2 * MIN_DISTINCT_ROWS, per_parameter * parameters)
         if test.distinct_rows < min_rows or rule.exceptions > 2 * MAX_EXCEPTION_RATE * (1 - least_chance):
             return False
 

@@ -265,10 +265,8 @@ class LinearFit:
                     if not self._loss(trial) <= limit:
                         trial = self._refit(trial, still_free)
                     # A truncated column is off to one side, which a factor of one digit is still within.
-                    is_within = (
-                        is_factor and digits == 1 and (np.abs(self.residuals(trial)) <= self.tolerance).all()
-                    )
-                    if self._loss(trial) <= limit or is_within:
+                    is_within = (np.abs(self.residuals(trial)) <= self.tolerance).all()
+                    if self._loss(trial) <= limit or (is_factor and digits == 1 and is_within):
                         coefficients, is_free = trial, still_free
                         rounded[index] = choice
                         is_simple = digits < 2 and (not choice or 1e-6 <= abs(choice) <= 1e6)

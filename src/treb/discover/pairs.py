@@ -56,14 +56,10 @@ def find_pairs(
 
     # Transitivity carries a rule only through a column that will have a value in every row.
     complete = {name for name in amounts if schema.by_name[name].filled or not np.isnan(values[name]).any()}
-    rules = [
-        orders[a, b] for a, b in _without_transitive([*orders], complete) if _can_bind(values[a], values[b])
-    ]
-    rules += [signs[pair] for pair in _without_transitive([*signs], complete)]
-    return [
-        *copies.values(),
-        *(rule for rule in rules if not any(_settles(other, rule, schema) for other in others)),
-    ]
+    binding = [(a, b) for a, b in _without_transitive([*orders], complete) if _can_bind(values[a], values[b])]
+    rules = [orders[pair] for pair in binding] + [signs[p] for p in _without_transitive([*signs], complete)]
+    rules = [rule for rule in rules if not any(_settles(other, rule, schema) for other in others)]
+    return [*copies.values(), *rules]
 
 
 def _is_significant(relation: Relation, pair: Pair, sample: Values, max_exceptions: float) -> bool:
@@ -119,11 +115,8 @@ def _propose_copies(
             is_candidate = is_equal & ~np.isnan(codes) & ~np.isin(codes, codes[differs])
             candidates, counts = np.unique(codes[is_candidate], return_counts=True)
             if counts.max(initial=0) > best_count:
-                best_count, name, code = (
-                    counts.max(),
-                    quote_name(key.name),
-                    candidates[counts.argmax()].item(),
-                )
+                best_count, code = counts.max(), candidates[counts.argmax()].item()
+                name = quote_name(key.name)
                 condition = f"{name} == {quote_label(labels_by_code(key).get(code, code))}"
                 if key.kind is Kind.TICK_BOX:
                     condition = name if code else f"not {name}"

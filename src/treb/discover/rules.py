@@ -8,10 +8,9 @@ import numpy as np
 from treb.discover.equations import find_equations
 from treb.discover.lookups import find_lookups
 from treb.discover.pairs import find_pairs
-from treb.discover.structural import Structure, annotation_columns, find_structure, too_sparse_columns
+from treb.discover.structural import annotation_columns, find_structure, too_sparse_columns
 from treb.rules.columns import Values, is_flag, is_quantity, read_values
-from treb.rules.expressions import ConditionalBlank
-from treb.rules.parsing import Rule, parse_found
+from treb.rules.parsing import Rule, keys_of, parse_found
 from treb.rules.rulebook import Rulebook, lookup_rules
 from treb.table.cells import Cells
 from treb.table.encoding import engine_inputs
@@ -37,28 +36,13 @@ def find_rules(
         return {column.name: by_index[index] for index, column in columns if index in by_index}
 
     structure = find_structure(searched.without_found_links, table.cells, find_repeated_rows)
-    found = find_unstated_rules(searched, table.cells, stated, structure) if keep_found else []
+    found = []
+    if keep_found:
+        found = find_relations(searched, table.cells, stated) + parse_found(structure.rules, searched)
+    found = [rule for rule in found if not _is_stated(rule, stated, schema, table.cells)]
     not_searched = [column for column in schema.columns if column.name not in searched.by_name]
     unfilled = structure.unfilled | too_sparse_columns(not_searched, table.cells)
     return Rulebook.from_rules([*stated, *found], schema, table.cells, {}, unfilled, structure.markers)
-
-
-def find_unstated_rules(
-    schema: Schema,
-    cells: Mapping[Hashable, Cells],
-    stated: Sequence[Rule],
-    structure: Structure | None = None,
-) -> list[Rule]:
-    """Return the relations, and the rules of the table's `structure`, that add to the `stated` ones."""
-    rules = find_relations(schema, cells, stated)
-    rules += parse_found((structure or find_structure(schema, cells)).rules, schema)
-    stated_subjects = {_subject(rule) for rule in stated if rule.conditional_blank or rule.has_equation}
-    new_rules = [rule for rule in rules if _subject(rule) not in stated_subjects]
-    return [
-        rule
-        for rule in new_rules
-        if not (rule.conditional_blank and _is_covered(rule.conditional_blank, stated, schema, cells))
-    ]
 
 
 def find_relations(
@@ -84,22 +68,15 @@ def _with_risk(rule: Rule, values: Values) -> Rule:
     return replace(rule, exceptions=float(failure_risk(tested, broken, rule.has_equation and not broken)))
 
 
-def _subject(rule: Rule) -> tuple[Hashable, frozenset[Hashable]]:
-    """Return what a rule is about: the column that it leaves blank, if any, and all that it names."""
-    return (rule.conditional_blank.name if rule.conditional_blank else None), frozenset(rule.names)
-
-
-def _is_covered(
-    skip: ConditionalBlank, stated: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]
-) -> bool:
-    """Return whether the stated rules already leave every blank that a found rule would."""
-    stated_skips = [
-        rule.conditional_blank
-        for rule in stated
-        if rule.conditional_blank and rule.conditional_blank.name == skip.name
-    ]
-    if not stated_skips:
-        return False
-    values = read_values((key for each in (skip, *stated_skips) for key in each.names), schema, cells)
-    is_left = np.any([condition.applies(values) for condition in stated_skips], axis=0)
+def _is_stated(rule: Rule, stated: Sequence[Rule], schema: Schema, cells: Mapping[Hashable, Cells]) -> bool:
+    """Return whether a stated rule is about the same columns, or stated rules leave all the same blanks."""
+    skip = rule.conditional_blank
+    if not skip:
+        return any(other.has_equation and set(other.names) == set(rule.names) for other in stated)
+    alike = [other for other in stated if other.conditional_blank and other.names[0] == skip.name]
+    if not alike or any(set(other.names) == set(rule.names) for other in alike):
+        return bool(alike)
+    values = read_values(keys_of([rule, *alike]), schema, cells)
+    skips = [other.conditional_blank for other in alike]
+    is_left = np.any([each.applies(values) for each in skips if each], axis=0)
     return not (skip.applies(values) & ~is_left & cells[skip.name].blank).any()

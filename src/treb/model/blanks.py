@@ -244,9 +244,8 @@ def _blanks_out_of_scope(encoded: EncodedTable) -> ExplainedRows:
     max_gap, empty_rows = encoded.settings.max_gap, _empty_rows(encoded)
     for column in (column for column in encoded.schema.columns if column.filled):
         if max_gap is not None and not column.per_group and (gaps := encoded.gap_lengths(column)) is not None:
-            left[column.name][Explanation(Reason.LONG_GAP, f"in a gap of more than {max_gap} rows")] = (
-                gaps > max_gap
-            )
+            text = f"in a gap of more than {max_gap} rows"
+            left[column.name][Explanation(Reason.LONG_GAP, text)] = gaps > max_gap
         if encoded.by is not None:
             by = encoded.table.display_name(encoded.schema.engine_columns[encoded.by].name)
             text = f"its {by!r} is blank, or no fitted row with the same one has a value"

@@ -50,9 +50,8 @@ class FittedModel:
     @property
     def columns_with_fills(self) -> set[Hashable]:
         """The columns that had blanks when the model was fitted, and that it does not leave whole."""
-        return {
-            column.name for column in self.schema.columns if column.blanks
-        } - self.rulebook.unfilled.keys()
+        names = {column.name for column in self.schema.columns if column.blanks}
+        return names - self.rulebook.unfilled.keys()
 
     def rules_in_force(self, settings: Settings) -> Rulebook:
         return self.rulebook.in_force(self.schema, settings)

@@ -7,6 +7,7 @@ cover the rest.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from treb.model.fills import FillCounts
 from treb.model.fitted import FittedModel
 from treb.parse.censored import censored_texts
 from treb.parse.column import ParsedColumn, as_number
-from treb.rules.parsing import Origin, Rule
+from treb.rules.parsing import Rule
 from treb.rules.rulebook import broken_rules
 from treb.settings import Settings
 from treb.table.cells import Cells
@@ -50,10 +51,7 @@ def about_values(
     """Describe the cells that were not simply read as values. With `for_draws`, a file of draws is meant."""
     columns = [schema.by_name[name] for name in table.column_names]
     used = [column for column in columns if column.kind is not Kind.IGNORED and not column.personal]
-
-    def entries(find: Callable[[Column, Cells], Mapping[str, int]]) -> Entries:
-        found = {table.display_name(column.name): find(column, table.cells[column.name]) for column in used}
-        return {name: counts for name, counts in found.items() if counts}
+    entries = partial(_entries, table, used)
 
     def parsed_entries(find: Callable[[ParsedColumn], Mapping[str, int]]) -> Entries:
         return entries(lambda _, cells: find(cells.parsed) if cells.parsed else {})
@@ -79,7 +77,7 @@ def about_values(
             NoticeKind.POSSIBLE_MARKERS,
             "These could be answers, so they were read as labels:",
             possible,
-            _advise_na(_na_values(possible)),
+            _advise_entries(possible),
         ),
         *_quoting(
             NoticeKind.UNPARSED_VALUES,
@@ -91,7 +89,7 @@ def about_values(
             NoticeKind.DECLARED_CODES,
             f"Declared missing codes {declared_stay}, and {NOT_LEARNED}:",
             declared,
-            _advise_na(_na_values(declared)),
+            _advise_entries(declared),
         ),
         *_censored(table, schema, settings, model, parsed_entries(censored_texts), stay),
     ]
@@ -100,12 +98,9 @@ def about_values(
 
 def about_suspect_values(table: TypedTable, schema: Schema) -> list[Notice]:
     """Describe the outliers and the likely codes for a missing answer, which are not learned from."""
-    codes: dict[Hashable, dict[str, int]] = {}
-    outliers: dict[Hashable, dict[str, int]] = {}
-    for name in table.column_names:
-        for found, are_codes in ((codes, True), (outliers, False)):
-            if counts := suspect_values(schema.by_name[name], table.cells[name], are_codes):
-                found[table.display_name(name)] = counts
+    columns = [schema.by_name[name] for name in table.column_names]
+    codes = _entries(table, columns, partial(suspect_values, codes=True))
+    outliers = _entries(table, columns, partial(suspect_values, codes=False))
     if not codes and not outliers:
         return []
     is_sample = any(cells.sample_weight > 1 for cells in table.cells.values())
@@ -130,9 +125,7 @@ def about_broken_rules(
     for cells, numbers, unit in chunks if rules else ():  # noqa: B007
         for text, is_broken in broken_rules(rules, schema, cells).items() if len(numbers) else ():
             counts[text] += int(is_broken.sum())
-            first_numbers[text] = [*first_numbers[text], *numbers[is_broken][:MAX_LISTED].tolist()][
-                :MAX_LISTED
-            ]
+            first_numbers[text] += numbers[is_broken][: MAX_LISTED - len(first_numbers[text])].tolist()
     details = []
     for text, count in counts.items():
         where = ", ".join(map(str, first_numbers[text])) + (", ..." if count > MAX_LISTED else "")
@@ -195,11 +188,9 @@ def about_fills(blanks: Blanks, counts: FillCounts) -> list[Notice]:
 def about_undecided_structural(model: FittedModel, settings: Settings) -> list[Notice]:
     """Name the columns in which a model will leave blanks as structural, where the user has not chosen."""
     rulebook = model.rules_in_force(settings)
-    conditional = [
-        rule.conditional_blank.name for rule in rulebook.rules if rule.conditional_blank and rule.is_found
-    ]
+    found = [rule.names[0] for rule in rulebook.rules if rule.conditional_blank and rule.is_found]
     names = tuple(
-        name for name in dict.fromkeys([*rulebook.unfilled, *conditional]) if name not in rulebook.choices
+        name for name in dict.fromkeys([*rulebook.unfilled, *found]) if name not in rulebook.choices
     )
     message = f"Some blanks of {list_quoted(names, MAX_LISTED)} look structurally missing, and will be left."
     return [Notice(NoticeKind.STRUCTURAL, message, names, advice=(FILL_STRUCTURAL,))] if names else []
@@ -218,6 +209,13 @@ def about_lazy_fills(model: FittedModel, schema: Schema, settings: Settings) -> 
     if settings.max_gap is not None:
         details.append(f"in gaps of more than {settings.max_gap} rows")
     return [Notice(NoticeKind.LEFT_BLANK, "Blanks will remain:", details=tuple(details))] if details else []
+
+
+def _entries(
+    table: TypedTable, columns: Iterable[Column], find: Callable[[Column, Cells], Mapping[str, int]]
+) -> Entries:
+    found = {table.display_name(column.name): find(column, table.cells[column.name]) for column in columns}
+    return {name: counts for name, counts in found.items() if counts}
 
 
 def _markers(table: TypedTable) -> Iterator[Notice]:
@@ -239,11 +237,8 @@ def _censored(
 ) -> Iterator[Notice]:
     learned = set()
     for index, column in enumerate(schema.engine_columns) if found else ():
-        if (
-            index in model.censoring.regressions
-            if model
-            else censoring_limits(column, table.cells[column.name])
-        ):
+        cells = table.cells[column.name]
+        if index in model.censoring.regressions if model else censoring_limits(column, cells):
             learned.add(table.display_name(column.name))
     used = {name: counts for name, counts in found.items() if name in learned}
     unused = {name: counts for name, counts in found.items() if name not in learned}
@@ -263,11 +258,9 @@ def _censored(
 
 
 def _found_rules(model: FittedModel, settings: Settings, filled: Collection[Hashable]) -> Iterator[Notice]:
-    found = [rule for rule in model.rules_in_force(settings).rules if rule.source is Origin.FOUND]
+    found = [rule for rule in model.rules_in_force(settings).rules if rule.is_found]
     # A rule among columns that get no fill has nothing to do with this run.
-    if rules := [
-        rule for rule in found if rule.conditional_blank or any(name in filled for name in rule.names)
-    ]:
+    if rules := [rule for rule in found if rule.conditional_blank or not set(rule.names).isdisjoint(filled)]:
         message = "These rules were found in the table, so the fills keep them where they can:"
         names = tuple(dict.fromkeys(name for rule in rules for name in rule.names))
         advice = Advice(
@@ -368,10 +361,9 @@ def _list_entries(counts: Counter[str], most: int = MAX_LISTED) -> str:
     return join_some((f"{quote_short(text)} ({count:,})" for text, count in counts.most_common()), most)
 
 
-def _na_values(found: Entries) -> list[str]:
-    return [f"{name}={text}" for name, counts in found.items() for text, _ in Counter(counts).most_common()][
-        :MAX_LISTED
-    ]
+def _advise_entries(found: Entries) -> list[Advice]:
+    values = [f"{name}={text}" for name in found for text, _ in Counter(found[name]).most_common()]
+    return _advise_na(values[:MAX_LISTED])
 
 
 def _advise_na(values: Sequence[str]) -> list[Advice]:
@@ -384,7 +376,7 @@ def _unparsed_advice(found: Entries) -> list[Advice]:
         name: {text: count for text, count in counts.items() if not any(map(str.isnumeric, text))}
         for name, counts in found.items()
     }
-    advice = _advise_na(_na_values(without_digits))
+    advice = _advise_entries(without_digits)
     if any(UNSTATED_LIMIT.fullmatch(text) for counts in found.values() for text in counts):
         advice.append(Advice("Where one means below a limit", "write the limit in its place, as in <0.5"))
     return advice
@@ -393,14 +385,12 @@ def _unparsed_advice(found: Entries) -> list[Advice]:
 def _code_na_values(table: TypedTable, codes: Entries) -> list[str]:
     """Name a code for the whole table, unless some column holds it as an ordinary value."""
     shown = dict(list(codes.items())[:MAX_DETAILS])
-    is_ordinary_somewhere = {}
-    for code in {code for counts in shown.values() for code in counts}:
+
+    @cache
+    def is_ordinary_somewhere(code: str) -> bool:
         others = (name for name in table.column_names if code not in codes.get(table.display_name(name), ()))
-        is_ordinary_somewhere[code] = any(
-            (table.cells[name].numbers() == as_number(code)).any() for name in others
-        )
+        return any((table.cells[name].numbers() == as_number(code)).any() for name in others)
+
     return [
-        f"{name}={code}" if is_ordinary_somewhere[code] else code
-        for name, counts in shown.items()
-        for code in counts
+        f"{name}={code}" if is_ordinary_somewhere(code) else code for name in shown for code in shown[name]
     ]

@@ -17,7 +17,7 @@ import numpy as np
 from treb.engines.rarity import MIN_ENTITIES, has_too_few_entities, is_rare, replace_rare_numbers
 from treb.errors import TrebError
 from treb.parse.labels import MARKERS
-from treb.rules.columns import is_quantity, read_column, widen_domain
+from treb.rules.columns import is_quantity, read_values, widen_domain
 from treb.rules.parsing import NAME_PATTERN, Origin, Parser, Rule, parse, quote_name
 from treb.rules.rulebook import Rulebook
 from treb.settings import Settings, as_tuple
@@ -149,7 +149,7 @@ def shareable_rulebook(
     """Take rare values out of the rules. Lookups, bands and curves are dropped, since they list cells."""
     candidates = [rule for rule in book.rules if not rule.lookups]
     names = {name for rule in candidates for name in rule.names}
-    values = {name: read_column(schema.by_name[name], cells[name]) for name in names}
+    values = read_values(names, schema, cells)
     rules = []
     for rule in candidates:
         if rule.is_found and rule.relations and not rule.is_partial_copy:  # coefficients are no row's values
@@ -160,9 +160,7 @@ def shareable_rulebook(
             rules.append(rule.with_relation(ranges=ranges))
             continue
         with suppress(TrebError):  # a rule that rests on nothing but rare values is dropped
-            text = rule.text
-            if rule.source is Origin.FOUND:
-                text = _rewrite_rare_constants(rule, schema, values, entities)
+            text = _rewrite_rare_constants(rule, schema, values, entities) if rule.is_found else rule.text
             rules.append(parse(text, shared, rule.source))
     typical = {
         name: _stand_in(value, values[name], entities) if is_quantity(shared.by_name[name]) else value
@@ -224,9 +222,8 @@ def _shareable_column(column: Column, cells: Cells, entities: IntArray, stated: 
 def _without_rare_labels(
     column: Column, values: FloatArray, entities: IntArray, stated: Collection[str]
 ) -> Column:
-    is_private = is_rare(np.arange(len(column.labels), dtype=float), values, entities) | identifies_person(
-        column
-    )
+    all_codes = np.arange(len(column.labels), dtype=float)
+    is_private = is_rare(all_codes, values, entities) | identifies_person(column)
     stated_numbers = set(map(to_number, stated))
     labels = list(column.labels)
     for code, label in enumerate(column.labels):
@@ -252,9 +249,7 @@ def _shareable_dates(column: Column, values: FloatArray, entities: IntArray) -> 
     domain = column.domain
     if not column.informs:  # it has one date, which all the observed cells share
         return domain
-    low, high = replace_rare_numbers(
-        np.array([np.nanmin(values), np.nanmax(values)]), values, entities
-    ).tolist()
+    low, high = (_stand_in(end(values), values, entities) for end in (np.nanmin, np.nanmax))
     step = domain.step
     if len(np.unique(values[~np.isnan(values)])) < MIN_ENTITIES:  # the step would reveal a rare date
         step = float(math.gcd(int(step), DAY))

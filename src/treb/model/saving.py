@@ -73,11 +73,8 @@ def save(path: Path, settings: Mapping[str, Any], model: FittedModel, access: Ac
     if private and os.name == "posix" and not PRIVATE.allows(rows_path(path)):
         warn(f"Others may be able to read {rows_path(path)}, which holds rows. Move it somewhere private.")
     if not shareable:
-        why = (
-            "Fit it again to share it."
-            if model.abilities.is_shareable
-            else "A wide table has no model that can be shared."
-        )
+        can_share = model.abilities.is_shareable
+        why = "Fit it again to share it." if can_share else "A wide table has no model that can be shared."
         warn(f"All of this model is in {rows_path(path)}, which is private. {why}")
 
 
@@ -247,10 +244,9 @@ def _restore_engine_model(engine: str, snapshot: Snapshot, device: str) -> Model
 
 
 def _check_loadable(model: FittedModel) -> None:
-    if model.engine_model is None:
-        return
     try:
-        _restore_engine_model(model.engine, model.engine_model.snapshot(), "cpu")
+        if model.engine_model is not None:
+            _restore_engine_model(model.engine, model.engine_model.snapshot(), "cpu")
     except (TrebError, LookupError, TypeError, ValueError) as error:
         raise TrebError(
             f"A model of the engine {model.engine!r} cannot be saved, since `treb.load` could not read it. "
@@ -260,11 +256,9 @@ def _check_loadable(model: FittedModel) -> None:
 
 def _to_file(settings: Mapping[str, Any], model: FittedModel) -> _ModelFile:
     snapshot = model.engine_model.snapshot() if model.engine_model else None
-    arrays = (
-        with_prefix("weights/", snapshot.weights) | with_prefix("donors/", snapshot.donors)
-        if snapshot
-        else {}
-    )
+    arrays: Arrays = {}
+    if snapshot:
+        arrays = with_prefix("weights/", snapshot.weights) | with_prefix("donors/", snapshot.donors)
     settings = dict(settings)
     if settings["engine"] != engines.DEFAULT or not model.abilities.is_for_wide_tables:  # unless handed over
         settings["engine"] = model.engine
@@ -284,18 +278,15 @@ def _to_file(settings: Mapping[str, Any], model: FittedModel) -> _ModelFile:
 def _from_file(path: Path, contents: _ModelFile, device: str) -> Loaded:
     description = contents.description
     try:
-        for version in range(contents.version, FORMAT_VERSION):
-            if migrate := _MIGRATIONS.get(version):
-                migrate(description, contents.arrays)
+        # Format 4 only added fields, which have defaults.
+        for migrate in (_migrate_format_1, _migrate_format_2)[contents.version - 1 :]:
+            migrate(description, contents.arrays)
         settings = {name: _setting_from_json(each) for name, each in description["settings"].items()}
         model: FittedModel = from_json(description["fitted"], FittedModel, contents.arrays)
         model = replace(model, rulebook=Rulebook.from_json(description["rules"], model.schema))
         if description["model"] is not None:
-            snapshot = Snapshot(
-                description["model"],
-                under_prefix("weights/", contents.arrays),
-                under_prefix("donors/", contents.arrays),
-            )
+            weights, donors = (under_prefix(prefix, contents.arrays) for prefix in ("weights/", "donors/"))
+            snapshot = Snapshot(description["model"], weights, donors)
             model = replace(model, engine_model=_restore_engine_model(model.engine, snapshot, device))
     except TrebError:
         raise
@@ -375,6 +366,3 @@ def _migrate_format_2(description: dict[str, Any], arrays: Arrays) -> None:
         "calibration": {name.partition("/")[2]: name for name in arrays if name.startswith("calibration/")},
         "accuracy": description.pop("accuracy"),
     }
-
-
-_MIGRATIONS = {1: _migrate_format_1, 2: _migrate_format_2}  # format 4 only added fields, which have defaults

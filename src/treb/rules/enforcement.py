@@ -96,9 +96,8 @@ class RuleEnforcer:
 
         # 1. Leave the blanks that do not apply.
         for name in book.unfilled.keys() & fillable.keys():
-            self._leave(
-                name, fillable[name], Explanation(Reason.COLUMN_LEFT_WHOLE, book.unfilled[name]), True
-            )
+            explanation = Explanation(Reason.COLUMN_LEFT_WHOLE, book.unfilled[name])
+            self._leave(name, fillable[name], explanation, is_guess=True)
         self._leave_conditional_blanks(observed)
 
         # 2. Deduce the blanks that the rules determine.
@@ -162,9 +161,8 @@ class RuleEnforcer:
             # This is fixed for the round, so of two columns that exclude each other, neither is preferred.
             presence = {Presence(name): 1.0 - np.isnan(values[name]) for name in fills.keys() & values.keys()}
             for rule, skip in self._skips:
-                if skip.name not in fills or asks_presence != any(
-                    isinstance(key, Presence) for key in skip.condition.names
-                ):
+                has_presence = any(isinstance(key, Presence) for key in skip.condition.names)
+                if skip.name not in fills or has_presence != asks_presence:
                     continue
                 keys = self._presences_of_fills(rule)
                 with_fills = {key: np.maximum(values[key], presence.get(key, 0)) for key in keys}
@@ -207,17 +205,15 @@ class RuleEnforcer:
             return ends
         rows, clipped = np.flatnonzero(self._fillable[name]), ends
         # A sum has a quick answer: the row's other blanks may be anywhere within their bounds.
-        for equation in (
-            rule.relations[0] for rule in self.rules if _is_found_exact(rule) and name in rule.names
-        ):
+        exact = [rule.relations[0] for rule in self.rules if _is_found_exact(rule) and name in rule.names]
+        for equation in exact:
             applies = equation.applies({key: self.known[key][rows] for key in equation.names})
             for sign, extreme in self.deduction.extremes_of_sum(equation, rows):
                 excess, slopes = equation.excess.evaluate(extreme | {name: clipped})
                 clipped = np.where(applies & (sign * excess > 0), clipped - excess / slopes[name], clipped)
             ends = clipped = np.where(clipped == ends, ends, self._domains.wide[name].nearest_valid(clipped))
-        relations = [
-            part for rule in self.rules for part in rule.relations if part.is_required or not part.is_equation
-        ]
+        relations = [part for rule in self.rules for part in rule.relations]
+        relations = [part for part in relations if part.is_required or not part.is_equation]
         if not any(name in relation.names for relation in relations):
             return ends
         values, free = self._insert_fills({**fills, name: ends}), self._free_cells()
@@ -259,12 +255,8 @@ class RuleEnforcer:
     def _leave_conditional_blanks(self, observed: Values) -> None:
         def leave(rule: Rule, name: Hashable, rows: BoolArray) -> None:
             cause = NOT_APPLICABLE_OR_UNRECORDED if rule.is_found else NOT_APPLICABLE
-            self._leave(
-                name,
-                rows,
-                Explanation(Reason.STRUCTURAL, f"{cause}: {rule.text} (structural)"),
-                rule.is_found,
-            )
+            explanation = Explanation(Reason.STRUCTURAL, f"{cause}: {rule.text} (structural)")
+            self._leave(name, rows, explanation, is_guess=rule.is_found)
 
         for rule, skip in self._skips:
             leave(rule, skip.name, skip.applies(observed))
@@ -290,10 +282,9 @@ class RuleEnforcer:
                     is_beyond = sign * equation.excess.evaluate(extreme)[0] > 0
                     impossible.append((rule, equation, equation.violated(extreme) & is_beyond))
         for rule, constraint, rows in impossible:
+            explanation = Explanation(Reason.NO_VALID_VALUE, f"no valid value satisfies {rule.text}")
             for name in self._domains.usual.keys() & constraint.names if rows.any() else ():
-                self._leave(
-                    name, rows, Explanation(Reason.NO_VALID_VALUE, f"no valid value satisfies {rule.text}")
-                )
+                self._leave(name, rows, explanation)
                 self.known[name] = np.where(rows, observed[name], self.known[name])
                 self._fallback[name] = np.where(rows, observed[name], self._fallback[name])
 

@@ -110,9 +110,8 @@ def keys_of(rules: Iterable[Rule]) -> list[Hashable]:
 def quote_name(name: Hashable) -> str:
     """Return a column's name as a rule spells it, in backticks if it needs them."""
     text = str(name)
-    return (
-        text if re.fullmatch(NAME_PATTERN, text) and text not in KEYWORDS else f"`{text.replace('`', '``')}`"
-    )
+    is_plain = re.fullmatch(NAME_PATTERN, text) and text not in KEYWORDS
+    return text if is_plain else f"`{text.replace('`', '``')}`"
 
 
 def quote_label(label: object) -> str:
@@ -214,10 +213,8 @@ class Parser:
                 return [relation for part in parts for relation in self.relations(part)]
             case ast.IfExp(test, body, ast.Constant(True)):
                 # The body may test a label, as in `state == "NY" if city == "Albany"`.
-                return [
-                    replace(self._must_hold(part), condition=self.condition(test))
-                    for part in self._tests(body)
-                ]
+                condition = self.condition(test)
+                return [replace(self._must_hold(part), condition=condition) for part in self._tests(body)]
             case ast.Compare(first, signs, rest) if all(type(sign) in SYMBOLS for sign in signs):
                 pairs = zip(pairwise([first, *rest]), signs, strict=True)
                 return [self._relation(left, sign, right) for (left, right), sign in pairs]
@@ -300,9 +297,8 @@ class Parser:
                     raise TrebError(f"{text!r} is no number, nor a date such as '2024-12-31'")
                 return Constant(moment / DAY)
             case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, part):
-                return Operation(
-                    "-" if isinstance(sign, ast.USub) else "+", Constant(0.0), self._number(part)
-                )
+                symbol = "-" if isinstance(sign, ast.USub) else "+"
+                return Operation(symbol, Constant(0.0), self._number(part))
             case ast.BinOp(left, sign, right) if type(sign) in ARITHMETIC:
                 return Operation(ARITHMETIC[type(sign)], self._number(left), self._number(right))
             case ast.Call(ast.Name("log" | "exp" | "abs" as function), [part], []):

@@ -81,11 +81,8 @@ class Repairer:
             constraints = [constraint for constraint in self._stepwise if name in constraint.names]
             is_stated = any(constraint.is_required for constraint in constraints)
             domain = (self._domains.usual if is_stated else self._domains.wide)[name]
-            parts = [
-                fills[name],
-                *(constraint.alternatives(name, fills, domain) for constraint in constraints),
-            ]
-            candidates = domain.nearest_valid(np.nan_to_num(np.hstack(parts)))
+            alternatives = [constraint.alternatives(name, fills, domain) for constraint in constraints]
+            candidates = domain.nearest_valid(np.nan_to_num(np.hstack([fills[name], *alternatives])))
             broken = np.zeros(candidates.shape)
             for constraint in constraints:
                 weight = len(constraints) if constraint.is_required else 1
