@@ -3,6 +3,7 @@
 import gzip
 from datetime import datetime, timedelta
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -77,6 +78,15 @@ def test_converting_a_packed_file_with_a_late_stray(tmp_path, monkeypatch, outpu
     use_chunks(monkeypatch, size=60)
     content = gzip.compress(f"{HEADER}{BODY * 4}Oslo,<5,3\n".encode())
     assert_streams_alike(tmp_path, content, "table.csv.gz", output)
+
+
+def test_a_late_stray_leaves_the_other_cells_of_a_workbook_numbers(tmp_path, monkeypatch):
+    use_chunks(monkeypatch, size=60)
+    (tmp_path / "t.csv").write_text(f"{HEADER}{BODY * 4}Oslo,<5,3\n")
+    stream, out = streamed(tmp_path / "t.csv"), tmp_path / "out.xlsx"
+    stream.write_chunks(((chunk, filled_with(chunk, **FILLS)) for chunk in stream.chunks()), out, out)
+    prices = [cell.value for cell in openpyxl.load_workbook(out).active["B"]]
+    assert prices == ["price", *[12.5, 2.5, 9.25, 14, 11] * 4, "<5"]
 
 
 START = datetime(2024, 1, 1)

@@ -96,11 +96,11 @@ class Grid:
 
     def find_copies(self, cells: Row, rows: IntArray) -> IntArray:
         """Return those of the rows that hold just these cells."""
-        rows = rows[self.reaches[rows] == len(cells)]
+        copies: IntArray = rows[self.reaches[rows] == len(cells)]
         for position, cell in enumerate(cells):
-            if len(rows):
-                rows = rows[to_mask(pc.equal(self.column(position, rows), cell))]
-        return rows
+            if len(copies):
+                copies = copies[to_mask(pc.equal(self.column(position, copies), cell))]
+        return copies
 
     @property
     def size(self) -> int:

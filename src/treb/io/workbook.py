@@ -21,7 +21,7 @@ from treb.io import limits
 from treb.io.export import check_exportable, move_index_first
 from treb.io.formats import READ_ONLY_EXTENSIONS, Metadata, extension
 from treb.io.grid import Grid, cell_lists
-from treb.io.layout import find_layout
+from treb.io.layout import MIN_TABLE_SHARE, find_layout
 from treb.io.records import read_unpacked
 from treb.io.source import GridSource, Source
 from treb.io.workbook_convert import to_xlsx, write_tables
@@ -34,7 +34,6 @@ from treb.util.notice import Notice, NoticeKind
 from treb.util.wording import counted, list_quoted
 
 PEEK_ROWS = 300  # of each sheet, to choose the one that holds the table
-MIN_SHEET_SHARE = 0.1  # of the fullest sheet's cells; a sheet with fewer is notes, not the table
 
 _ONLY_VALUES = "The workbook keeps the values of every sheet, but not their styles, charts or formulas."
 _RECALCULATE = (
@@ -259,7 +258,7 @@ def _choose_sheet(sheets: list[Any], wanted: str | None) -> Any:
         return by_name[wanted.casefold()]
     visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
     sizes = [_count_table_cells(sheet) for sheet in visible]
-    enough = MIN_SHEET_SHARE * max(sizes)
+    enough = MIN_TABLE_SHARE * max(sizes)
     return next(sheet for sheet, size in zip(visible, sizes, strict=True) if size >= enough)
 
 

@@ -26,7 +26,7 @@ from openpyxl.worksheet.cell_range import CellRange
 
 from treb.errors import TrebError
 from treb.io import limits
-from treb.io.export import FLOAT_DIGITS, decode, fits_plain_types, to_microseconds, to_text
+from treb.io.export import BATCH_ROWS, FLOAT_DIGITS, decode, fits_plain_types, to_microseconds, to_text
 from treb.io.workbook_formulas import UNREADABLE, Area, Formula
 from treb.io.workbook_xml import escape_controls
 from treb.parse.column import python_values, text_of
@@ -134,14 +134,16 @@ def _fits_cell(value: object) -> bool:
 def write_tables(tables: list[pa.Table], target: Path) -> None:
     """Write tables one below the other, in a new workbook."""
 
-    def to_python(cells: pa.Array) -> list[Any]:
-        if not pa.types.is_union(cells.type):
-            return python_values(to_microseconds(cells) if fits_plain_types(cells) else to_text(cells))
-        pairs = zip(to_python(cells.field(0)), cells.field(1).to_pylist(), strict=True)
-        return [value if text is None else text for value, text in pairs]
+    def python_cells(cells: pa.Array) -> Iterator[Any]:
+        if pa.types.is_union(cells.type):
+            pairs = zip(python_cells(cells.field(0)), python_cells(cells.field(1)), strict=True)
+            return (value if text is None else text for value, text in pairs)
+        cells = to_microseconds(cells) if fits_plain_types(cells) else to_text(cells)
+        starts = range(0, len(cells), BATCH_ROWS)
+        return (value for start in starts for value in python_values(cells.slice(start, BATCH_ROWS)))
 
-    columns = ([to_python(decode(chunks.combine_chunks())) for chunks in table.columns] for table in tables)
-    rows = (row for piece in columns for row in zip(*piece, strict=True))
+    pieces = ([python_cells(decode(chunks.combine_chunks())) for chunks in table.columns] for table in tables)
+    rows = (row for columns in pieces for row in zip(*columns, strict=True))
     _save([_Sheet("Sheet1", chain([tables[0].column_names], rows))], target)
 
 

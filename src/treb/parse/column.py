@@ -218,8 +218,3 @@ def text_of(value: object) -> str:
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return "" if value is None else str(value)
-
-
-def as_text(values: pa.Array) -> pa.Array:
-    texts = [None if value is None else text_of(value) for value in python_values(values)]
-    return pa.array(texts, pa.string())

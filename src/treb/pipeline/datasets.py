@@ -18,13 +18,14 @@ from narwhals.dependencies import is_dask_dataframe
 
 from treb import io
 from treb.errors import TrebError
+from treb.io.export import unmix
 from treb.io.source import GridSource, Source, TableFile
 from treb.model import fitting
 from treb.model.blanks import Blanks, plan_blanks, schema_in_force
 from treb.model.estimates import fill_blanks
 from treb.model.fills import Fills, completed_table
 from treb.model.fitted import FittedModel
-from treb.parse.column import ParsedColumn, as_text, is_observed_value, mix_with_texts, with_nulls
+from treb.parse.column import ParsedColumn, is_observed_value, mix_with_texts, with_nulls
 from treb.parse.options import ReadOptions, split_setting
 from treb.pipeline.sampling import Sample
 from treb.settings import Settings
@@ -267,7 +268,7 @@ def chunks_to_frame(chunks: Sequence[tuple[Source, pa.Table]]) -> Any:
         columns[pieces[0].name] = _restore_text_and_categories(columns[pieces[0].name], pieces)
     mixed_names = [name for name, values in columns.items() if pa.types.is_union(values.type)]
     if not find_spec("pandas"):
-        return pa.table(columns | {name: as_text(columns[name]) for name in mixed_names})
+        return pa.table(columns | {name: unmix(columns[name]) for name in mixed_names})
     import pandas as pd
 
     series = {

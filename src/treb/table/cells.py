@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from treb.parse.censored import read_limits
-from treb.parse.column import ParsedColumn
+from treb.parse.column import ParsedColumn, with_nulls
 from treb.table.domain import Domain
 from treb.table.values import Family, family_of, label_text, to_microseconds, to_number, to_python
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -49,9 +49,7 @@ class Cells:
     ordered: bool = False  # whether it declares their order too
     is_object_dtype: bool = False  # whether the dtype is `object`
     sample_weight: float = 1  # in a sample, how many of the table's rows each row stands for
-    unfillable: BoolArray | None = (
-        None  # cells that have no value but are not blanks, such as <5 among numbers
-    )
+    unfillable: BoolArray | None = None  # cells with no value that are no blanks, such as <5 among numbers
     parsed: ParsedColumn | None = None  # what was noticed, if the column was parsed from a file or from text
     stored_text: "Cells | None" = None  # the text that was parsed, as the frame holds it
     spell: Callable[[Any], Any] | None = None  # writes a fill in the format of that text
@@ -235,10 +233,8 @@ def read_arrow(column: pa.ChunkedArray) -> Cells:
 
 
 def read_parsed(column: ParsedColumn) -> Cells:
-    values = column.values
-    if column.stale:  # the results of formulas that read a blank are not learned from
-        rows = np.arange(len(values))
-        values = values.take(pa.array(rows, mask=np.isin(rows, column.stale)))
+    # The results of formulas that read a blank are not learned from.
+    values = with_nulls(column.values, np.isin(np.arange(len(column.values)), column.stale))
     cells = read_arrow(pa.chunked_array([values]))
     kept = cells.blank & ~column.blank
     return replace(cells, unfillable=kept if kept.any() else None, parsed=column)

@@ -209,9 +209,7 @@ def _with_text_format(column: Column, cells: Cells) -> Column:
 def _with_declared_order(name: Hashable, cells: Cells, order: tuple[Any, ...]) -> Cells:
     """Match the declared labels to the observed ones: exactly, or else in a looser spelling."""
     values = cells.distinct.tolist()
-    observed = {loose_label(value): value for value in values} | {
-        label_text(value): value for value in values
-    }
+    observed = {spell(value): value for spell in (loose_label, label_text) for value in values}
     labels = [observed.get(label_text(label), observed.get(loose_label(label), label)) for label in order]
     if unlisted := [value for value in values if value not in labels]:
         raise TrebError(

@@ -13,9 +13,7 @@ from treb.errors import TrebError
 from treb.table.domain import Domain, Fences
 from treb.table.values import Family, Label, label_text, loose_label, to_number
 
-WITHHELD_LABEL = (
-    "(withheld {})"  # replaces a rare label in a shareable model, so that the codes stay the same
-)
+WITHHELD_LABEL = "(withheld {})"  # replaces a rare label in a shareable model, so that the codes stay
 
 
 class Kind(StrEnum):
