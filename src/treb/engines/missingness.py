@@ -319,9 +319,6 @@ class CoMissingness:
             probability.astype(float), excluded, np.random.default_rng([training.seed, 1]).random(len(values))
         )
 
-    def weakened(self, factor: float) -> Self:
-        return replace(self, probability=factor * self.probability)
-
     def hidden_with(self, columns: IntArray, draws: FloatArray) -> BoolArray:
         """Return (cells, columns): each cell and what is hidden with it. One draw serves a whole row."""
         hidden = draws[:, None] < self.probability[columns]

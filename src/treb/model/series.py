@@ -7,6 +7,7 @@ model remembers. So all that is kept is that history, and each column's terms of
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -192,10 +193,14 @@ class SeriesPlan:
         numbers = np.flatnonzero(is_number).tolist()
         inputs = [index for index in numbers if not training.variables[index].predicted]
         columns = panel or [index for index in numbers if index not in inputs[MAX_INPUT_COLUMNS:]]
-        if set(columns) <= set(inputs):
-            return None
-        grid = _grid(training.values[:, columns], links, bool(panel))
-        if not grid or not (panel or has_dynamics(grid.lay_out(training.values[:, columns]))):
+        grid = _grid(training.values[:, columns], links, bool(panel)) if set(columns) - set(inputs) else None
+        if grid and not panel:
+            # Beside a real time every number is a series if any is. The rows' order may suit only a few.
+            is_series = has_dynamics(grid.lay_out(training.values[:, columns]), len(columns))
+            if not (has_time and is_series.any()):
+                columns = list(compress(columns, is_series))
+                grid = _grid(training.values[:, columns], links, False)
+        if not grid or set(columns) <= set(inputs):
             return None
         has_real_keys = has_time and POSITION_KEY_NAMES.keys().isdisjoint(keys.group)
         return cls(columns, bool(panel), grid, has_real_keys)

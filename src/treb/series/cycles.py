@@ -16,7 +16,7 @@ MIN_EXPLAINED = 0.01  # of the steps' variance
 # The shortest period is taken that explains this share of what the best does. The first may explain less,
 # as a day does beside its week.
 MIN_SHARE_OF_BEST, MIN_FIRST_SHARE_OF_BEST = 0.8, 0.5
-MAX_STEP = 6.0  # in mean steps, so that a few spikes make no cycle
+SPIKE_STEPS = 6.0  # in mean steps, so that a few spikes make no cycle
 FAR_LAG, MIN_SMOOTH_SHARE = 7, 0.05  # of the series, that differ clearly less at one step than at so many
 BACKGROUND_FREQUENCIES = 101  # around a line of the spectrum
 PROFILE_SHRINKAGE = 2.5  # a harmonic is dropped if its power is under this many times its sampling variance
@@ -28,7 +28,7 @@ def find_periods(values: FloatArray) -> tuple[int, ...]:
     while len(periods) < MAX_PERIODS and len(values) > 3 * MIN_CYCLES:
         steps = np.diff(values, axis=0)
         steps = steps - column_means(steps)
-        steps = (steps / (column_means(np.abs(steps)) + 1e-12)).clip(-MAX_STEP, MAX_STEP)
+        steps = (steps / (column_means(np.abs(steps)) + 1e-12)).clip(-SPIKE_STEPS, SPIKE_STEPS)
         period = _next_period(steps, periods)
         if not period:
             break
@@ -38,11 +38,15 @@ def find_periods(values: FloatArray) -> tuple[int, ...]:
     return tuple(periods)
 
 
-def has_dynamics(values: FloatArray) -> bool:
-    """Return whether cells grow less alike over time, or repeat. Rows sorted by a label do neither."""
+def has_dynamics(values: FloatArray, measures: int) -> BoolArray:
+    """Return the measures whose cells grow less alike over time, or all of them if the series repeat.
+
+    A group's series are adjacent. In rows that were merely sorted, only the sorted columns pass.
+    """
     near, far = (column_means(np.abs(values[lag:] / 2 - values[:-lag] / 2)) for lag in (1, FAR_LAG))
     is_smooth = np.log((near + 1e-300) / (far + 1e-300)) < -MIN_CYCLE_Z / np.sqrt(len(values) + 400)
-    return bool(is_smooth.mean() > MIN_SMOOTH_SHARE or find_periods(values))
+    is_smooth = is_smooth.reshape(-1, measures).mean(axis=0) > MIN_SMOOTH_SHARE
+    return np.asarray(is_smooth | (not is_smooth.all() and bool(find_periods(values))))
 
 
 def column_means(values: FloatArray) -> FloatArray:

@@ -17,7 +17,7 @@ MAX_BLOCK = 2048  # times, into which it cuts a longer gap
 MAX_ITERATIONS = 60
 MEAN_TOLERANCE, NOISE_TOLERANCE = 1e-3, 3e-2  # the error that may remain, in standard deviations
 # The variances are measured on draws, of which a large system gets fewer.
-MIN_DRAWS, MAX_DRAWS, DRAWS_TIMES_ENTRIES = 24, 192, 4e7
+MIN_DRAWS, MAX_DRAWS, DRAWS_TIMES_ENTRIES = 24, 72, 4e7
 LONG_GAP_POWER = 1.1  # of a variance, over what it would be if no other cell were blank
 UNREACHED_SPREAD = 5.0  # in usual steps, of a blank that has too few earlier times for an equation
 JITTER = 1e-9  # added to the precision, for a blank that no equation reaches
@@ -108,7 +108,7 @@ class Filtered:
         return np.asarray(self._solve(rng.standard_normal((len(self.target), count))))
 
     def deviation(self) -> FloatArray:
-        squares = np.square(self.noise(MAX_DRAWS // 2, np.random.default_rng(0))).mean(axis=1)
+        squares = np.square(self.noise(MAX_DRAWS, np.random.default_rng(0))).mean(axis=1)
         return np.where(self.is_reached, _widened(squares, self._diagonal**-2), np.nan)
 
 

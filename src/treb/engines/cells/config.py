@@ -5,6 +5,7 @@ A saved model also forecasts with the numbers here, and tests/test_released_form
 """
 
 import math
+from bisect import bisect
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,6 +15,7 @@ import numpy as np
 SMALL_TABLE_ROWS = 2500  # below this, one ensemble member has too few held-out cells to stop early by
 TINY_TABLE_ROWS = 500  # below this, half the shortlist and narrow output heads do as well
 LARGE_TABLE_ROWS = 10_000  # from here on, the steps limit the network more than the rows do
+ENSEMBLE_ROWS = (TINY_TABLE_ROWS, 1000, SMALL_TABLE_ROWS)  # at each of these, the ensemble gets smaller
 MAX_WIDE_HEAD_OUTPUTS = 12  # with more outputs, wide heads are most of a small network's work
 MAX_SELF_ATTENTION_COLUMNS = 64  # its cost grows with their square
 TYPICAL_COLUMNS = 10  # a small table with more gets more steps, at a lower learning rate
@@ -38,7 +40,7 @@ MAX_SUBSET_COLUMNS = 64  # on which rows are compared, so that a cell's cost doe
 
 # Masking
 # Co-missing cells are hidden less often in training than they are blank, since new rows may have lone blanks.
-NETWORK_COMISSING_FACTOR, EXPERT_COMISSING_FACTOR = 0.5, 0.85
+COMISSING_FACTOR = 0.5
 # The attention and the blend also learn from views with random blanks, as new rows and draws may have any.
 RANDOM_VIEW_SHARE, MAX_RANDOM_VIEW_RATE = 0.2, 0.8
 INPUT_MASK_RATE = 0.05  # for the columns that are only predictors
@@ -57,8 +59,8 @@ WARM_UP_STEPS = 20
 LR_DECAY_SHARE = 0.7  # of the steps, over which the learning rate falls to 0
 EMA_SPAN = 0.05  # the share of the steps that the moving average of the weights spans
 STEPS_PER_EMA_UPDATE = 3
-VALIDATIONS = 12
-PATIENCE = 3  # validations without a gain, after which training stops
+VALIDATIONS = 6
+PATIENCE = 2  # validations without a gain, after which training stops
 MAX_VALIDATION_ROWS = 2048
 MIN_BFLOAT16_WIDTH = 128  # narrower layers gain less than the casts cost
 
@@ -80,16 +82,16 @@ DONOR_SHARPNESS, NEIGHBOUR_SHARPNESS, NEIGHBOUR_RECENCY = (-0.5, 1.0), (-2.5, -1
 DIFFERENCE_LOG_WEIGHTS = (-1.0, -1.5, -1.5, -1.5, -2.0, -2.0)
 NEGLIGIBLE_GAP = 0.05  # between two coordinates
 ATTENTION_BATCH, ATTENTION_LR = 256, 0.04
-ATTENTION_ROUNDS, MAX_BATCHES_PER_ROUND = 12, 16  # each round begins with one search
+ATTENTION_ROUNDS, MAX_BATCHES_PER_ROUND = 4, 16  # each round begins with one search
 PASSES_PER_ROUND = 2  # since a search costs more than a step
 LOG_LOSS_WEIGHT = 0.15  # beside the CRPS or Brier score
-CORRECTION_BATCH, CORRECTION_STEPS, CORRECTION_LR = 1024, 16, 0.15  # of the gate, on held-out cells
+CORRECTION_BATCH, CORRECTION_STEPS, CORRECTION_LR = 1024, 8, 0.22  # of the gate, on held-out cells
 # L2 penalties, here and below, are weighed against the loss of one cell, so they fade as a table grows.
 DISTANCE_L2, GATE_L2 = 0.15, 1.0
 CORRECTION_SHARED_L2, CORRECTION_COLUMN_L2 = 0.3, 3.0
 
 # Stacking
-STACKING_STEPS = 50
+STACKING_STEPS = 30
 NUMBER_STACKING_LR, LABEL_STACKING_LR = 0.3, 0.08
 NUMBER_SHARED_L2, NUMBER_COLUMN_L2 = 0.02, 0.15  # a column with few held-out cells keeps the shared weights
 LABEL_SHARED_L2, LABEL_COLUMN_L2 = 2.0, 6.0
@@ -107,7 +109,7 @@ MIN_EM_ROWS, MAX_EM_ROWS = 200, 4000
 MAX_EM_WORK = 3e8  # in a round: the sum over the rows of their number of blanks, cubed
 SHRINKAGES = (20, 5, 1, 0.1, 0.003)  # to try in turn, as pseudo-counts of uncorrelated rows
 TALL_SHRINKAGES, TALL_ROWS_PER_FEATURE = (1, 0.001), 60  # with this many rows, little is needed
-EM_ROUNDS = 25  # shared among the shrinkages, since each starts from the one before
+EM_ROUNDS = 15  # shared among the shrinkages, since each starts from the one before
 FINAL_EM_ROUNDS = 12
 EM_TOLERANCE = 0.05
 INDICATOR_NOISE = 0.02  # a share of an indicator's variance
@@ -122,7 +124,7 @@ OUTLIER_SPREADS, MAX_OUTLIER_SHARE = 5, 0.2  # how far out an outlying row lies,
 # The trends
 MIN_EXAMPLES = 20  # to fit a column's trend, or to measure its spread
 TREND_EXAMPLES = 2500  # for each column
-TREND_ROUNDS = 6  # of iteratively reweighted least squares
+TREND_ROUNDS = 4  # of iteratively reweighted least squares
 TREND_CENTRE_L2, TREND_SPREAD_L2 = 2.0, 3.0
 MAX_RELATED_COLUMNS = 12  # whose jumps a column may follow
 MAX_SLOPE_REACH = 3  # a slope is extended at most this many times the stretch that it was measured on
@@ -140,7 +142,7 @@ class Effort:
     steps_factor: float  # for the network's training
     examples_factor: float  # for the attention and the trends
     width_factor: float  # for the row layer
-    members: tuple[int, int]  # of the ensemble, on a small table and on others
+    members: tuple[int, ...]  # of the ensemble, before and after each of ENSEMBLE_ROWS
     shortlist: int  # how many donors the attention reads
     reach: int  # how many donors a search reads
     max_donors: int
@@ -148,9 +150,11 @@ class Effort:
 
 
 EFFORTS = {
-    "quick": Effort(0.55, 0.3, 0.67, (2, 1), shortlist=16, reach=1024, max_donors=32_768),
-    "normal": Effort(1.0, 1.0, 1.0, (4, 1), shortlist=32, reach=2048, max_donors=131_072),
-    "best": Effort(2.0, 2.0, 1.5, (8, 2), shortlist=64, reach=8192, max_donors=262_144, self_attention=True),
+    "quick": Effort(0.55, 0.3, 0.67, (2, 2, 2, 1), shortlist=16, reach=1024, max_donors=32_768),
+    "normal": Effort(1.0, 1.0, 1.0, (4, 3, 2, 1), shortlist=32, reach=2048, max_donors=131_072),
+    "best": Effort(
+        2.0, 2.0, 1.5, (8, 8, 8, 2), shortlist=64, reach=8192, max_donors=262_144, self_attention=True
+    ),
 }
 
 
@@ -206,7 +210,7 @@ class Hyperparameters:
         attends = effort.self_attention and is_large and columns <= MAX_SELF_ATTENTION_COLUMNS
         has_wide_heads = is_large or (not is_tiny and outputs <= MAX_WIDE_HEAD_OUTPUTS)
         shape = Shape(
-            members=effort.members[0 if is_small else 1],
+            members=effort.members[bisect(ENSEMBLE_ROWS, rows)],
             cell_width=16 if attends else 8,
             row_width=16 * round(effort.width_factor * by_rows(4, 4, 4, 4, 7, 8, 12)),
             head_width=16 if has_wide_heads else 8,
@@ -246,6 +250,10 @@ class Hyperparameters:
             reach=effort.reach,
             max_donors=min(effort.max_donors, MAX_DONOR_CELLS // columns),
         )
+
+    def for_linked_rows(self) -> Self:
+        """Halve the attention's training, since the trends learn much of what it would."""
+        return replace(self, attention_batches=max(4, self.attention_batches // 2))
 
     def for_sharing(self) -> Self:
         """Drop the donors, which leaves the attention only the neighbours' heads to train."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from treb.engines.cells.attention import DonorAttention, Mixture, Retriever, correct_gate, train_attention
 from treb.engines.cells.blend import Blend
-from treb.engines.cells.config import EFFORTS, Effort, Hyperparameters, Shape
+from treb.engines.cells.config import EFFORTS, LARGE_TABLE_ROWS, Effort, Hyperparameters, Shape
 from treb.engines.cells.experts import (
     Context,
     Expert,
@@ -75,6 +75,8 @@ class CellsEngine:
         rows = training.effort_rows or rows
         hparams = Hyperparameters.for_table(self.effort, rows, columns, outputs, device.type == "cuda")
         hparams = replace(hparams, max_donors=min(hparams.max_donors, rows))
+        if training.links and rows < LARGE_TABLE_ROWS:
+            hparams = hparams.for_linked_rows()
         if not self.donors or (training.links and training.links.past_only):  # a donor may be a later row
             hparams = replace(hparams, max_donors=0)
         with flush_denormals(), torch.inference_mode(False):

@@ -168,9 +168,7 @@ class TrendExperts:
                 continue
             rows = data.rng.permutation(np.flatnonzero(data.trainable[:, j]))[: data.hparams.trend_examples]
             examples = data.draw_examples(rows, np.full_like(rows, j))
-            hidden = data.training_comissing.hidden_with(
-                examples.column, data.rng.random(len(examples.column))
-            )
+            hidden = data.comissing.hidden_with(examples.column, data.rng.random(len(rows)))
             probabilities = predict_column(network, data.cells[tensor(rows)].hide(tensor(hidden)), j)
             trends[j] = table.fit_trends(j, examples, probabilities, hidden)
             in_column = held_out.targets.column == j

@@ -33,7 +33,7 @@ class Masking:
         lowest, first = priority.min(-1, keepdim=True)
         # The high power makes a few rows lose nearly all their cells, as new rows may.
         rate = torch.maximum(self.mask_rate * uniform + (1 - self.mask_rate) * uniform**32, lowest)
-        in_block: Tensor = block_draw < config.NETWORK_COMISSING_FACTOR * self.comissing[first[..., 0]]
+        in_block: Tensor = block_draw < config.COMISSING_FACTOR * self.comissing[first[..., 0]]
         return ((priority <= rate) | in_block) & candidates
 
     def draw_visible(self, known: Tensor, targets: Tensor) -> Tensor:

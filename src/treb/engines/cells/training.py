@@ -67,7 +67,6 @@ class TrainingData:
 
         # The attention and the trends learn from the cells that no ensemble member holds out.
         self.trainable = ~np.isnan(values) & self.predicted & (held_out_by == NOT_HELD_OUT)
-        self.training_comissing = comissing.weakened(config.EXPERT_COMISSING_FACTOR)
         # In training some duplicates stay visible, since new rows may have duplicates to copy.
         unique_codes = len(values) + np.arange(len(values))
         self.training_duplicates = {
