@@ -72,6 +72,19 @@ def test_the_groups_with_the_most_fills_get_a_panel_each():
     assert figure.get_supxlabel() == "The 4 of 7 groups with the most fills"
 
 
+def test_a_wide_panel_shows_rows_as_series_across_its_columns():
+    rng = np.random.default_rng(0)
+    levels = rng.normal(50, 20, (80, 1)) + rng.normal(size=(80, 12)).cumsum(axis=1)
+    table = pd.DataFrame(levels.round(2), columns=[f"y{year}" for year in range(2000, 2012)])
+    table = table.mask(rng.random(table.shape) < 0.1)
+    result, row = impute(table), table.y2005.isna().idxmax()
+    axes, blank = plot(result, "y2005").axes[0], table.loc[row].isna().to_numpy()
+    assert (axes.get_title("left"), axes.get_xticklabels()[0].get_text()) == (f"Row {row}", "y2000")
+    assert points(axes, "filled") == pytest.approx(np.c_[np.arange(12), result.table.loc[row]][blank])
+    assert points(axes, "observed")[:, 1] == pytest.approx(table.loc[row][~blank].to_numpy())
+    assert "Over time" in result.report().html
+
+
 @pytest.mark.parametrize(
     "times",
     [

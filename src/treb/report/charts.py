@@ -149,7 +149,7 @@ def chart_style() -> Iterator[None]:
 def plot_column(blanks: Blanks, fills: Fills, name: Hashable, level: float = DEFAULT_LEVEL) -> Figure:
     """Draw a column over time with its fills and their intervals, or else observed beside filled."""
     subject, name = Subject(blanks, fills), blanks.table.find(name, "column")
-    field = next((field for field in subject.fields if field.column.name == name), None)
+    field = subject.field_of.get(name)
     if not field or not field.column.informs:
         reason = blanks.schema.by_name[name].kind_and_reason
         raise TrebError(f"{subject.name_of(name)!r} is not modelled ({reason}), so it has no plot.")
@@ -168,15 +168,15 @@ def plot_column(blanks: Blanks, fills: Fills, name: Hashable, level: float = DEF
 def over_time(subject: Subject, field: Field, panels: int, names_groups: bool = False) -> Figure | None:
     """Draw the series of the groups with the most fills. Return None if the column is no series."""
     blanks, column, fills = subject.blanks, field.column, field.fills
-    links, keys = blanks.links, blanks.schema.keys
+    links, keys, series = blanks.links, blanks.schema.keys, blanks.model.series
+    if series and series.is_wide_panel and blanks.index_of.get(column.name) in series.columns:
+        return _across_columns(subject, field, series.columns, panels)
     if not links or links.time is None or column.per_group or column.name in keys.time:
         return None
     timed = links.order[~np.isnan(links.time[links.order])]
     if not len(timed):
         return None
-    lines = np.full((4, subject.rows), np.nan)  # the observed values, the fills, and their intervals' ends
-    lines[0] = blanks.values[:, blanks.index_of[column.name]]
-    lines[1:, fills.rows] = fills.value, fills.lower, fills.upper
+    lines = _lines(subject, field)
     y_scale = Scale.spanning(field.name, column, lines, tail=0)
     time_name = " and ".join(map(subject.name_of, keys.time))
     x_scale = Scale.spanning(time_name, blanks.schema.by_name[keys.time[0]], links.time, tail=0)
@@ -185,7 +185,7 @@ def over_time(subject: Subject, field: Field, panels: int, names_groups: bool = 
     groups, group_of = np.unique(links.group[timed], return_inverse=True)
     counts = np.bincount(group_of, is_fill[timed])
     chosen = (-counts).argsort(kind="stable")[: min(panels, np.count_nonzero(counts) or panels)]
-    figure = NotebookFigure(figsize=(10, 1 + 1.7 * len(chosen)), layout="constrained")
+    figure = _series_figure(len(chosen))
     if len(chosen) < len(groups):
         figure.supxlabel(f"The {len(chosen)} of {len(groups):,} groups with the most fills", size="medium")
     grid = figure.add_gridspec(len(chosen), 3)
@@ -206,6 +206,35 @@ def over_time(subject: Subject, field: Field, panels: int, names_groups: bool = 
             x_scale.label(axes.xaxis, ticks=8 if shown is rows else 4)
             y_scale.label(axes.yaxis, ticks=5)
     return figure
+
+
+def _across_columns(subject: Subject, field: Field, columns: Sequence[int], panels: int) -> Figure:
+    """Draw some rows of a wide panel, each as a series, beginning with those that have a fill in `field`."""
+    fields = [subject.field_of[subject.blanks.schema.source_of(index)] for index in columns]
+    rows = (field.fills.rows if len(field.fills) else np.arange(subject.rows))[:panels]
+    lines = np.dstack([_lines(subject, each)[:, rows] for each in fields])  # (4, rows, columns)
+    scale, time = Scale.spanning("value", field.column, lines, tail=0), np.arange(len(fields), dtype=float)
+    figure, step = _series_figure(len(rows)), math.ceil(len(fields) / MAX_LABELS)
+    for panel, row in enumerate(rows):
+        axes = figure.add_subplot(len(rows), 1, panel + 1)
+        _draw_series(axes, time, scale.positions(lines[:, panel]), is_joined=True)
+        axes.axvline(fields.index(field), color=GREY, linewidth=0.8, zorder=0)
+        axes.set_title(f"Row {subject.row_number(row)}", loc="left", fontsize="medium")
+        axes.set_xticks(time[::step], [printable(each.name, MAX_NAME_CHARACTERS) for each in fields[::step]])
+        scale.label(axes.yaxis, ticks=5)
+    return figure
+
+
+def _lines(subject: Subject, field: Field) -> FloatArray:
+    """Return (4, rows): the observed values, the fills, and the ends of their intervals."""
+    lines, fills = np.full((4, subject.rows), np.nan), field.fills
+    lines[0] = subject.blanks.values[:, subject.blanks.index_of[field.column.name]]
+    lines[1:, fills.rows] = fills.value, fills.lower, fills.upper
+    return lines
+
+
+def _series_figure(panels: int) -> Figure:
+    return NotebookFigure(figsize=(10, 1 + 1.7 * panels), layout="constrained")
 
 
 def _group_name(subject: Subject, row: int) -> str:

@@ -124,8 +124,7 @@ def _blank_figures(fields: Sequence[Field], rng: np.random.Generator) -> dict[st
 def _fill_figures(
     subject: Subject, original: Subject, scores: Sequence[ColumnScore], rng: np.random.Generator
 ) -> dict[str, Any]:
-    fields = {field.column.name: field for field in subject.fields}
-    scored = {fields[score.column.name]: score for score in scores}
+    scored = {subject.field_of[score.column.name]: score for score in scores}
     most_filled = heapq.nlargest(charts.MAX_CHARTED_COLUMNS, scored, key=lambda field: len(field.fills))
     charted = [field for field in scored if field in most_filled]
     # Hiding may remove the values by which a column is known as personal, so judge it before hiding too.

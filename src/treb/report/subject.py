@@ -68,6 +68,10 @@ class Subject:
         return fields
 
     @cached_property
+    def field_of(self) -> dict[Hashable, Field]:
+        return {field.column.name: field for field in self.fields}
+
+    @cached_property
     def filled_fields(self) -> list[Field]:
         return [field for field in self.fields if len(field.fills)]
 
