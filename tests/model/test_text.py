@@ -133,6 +133,15 @@ def test_a_title_of_an_unseen_label_makes_its_fill_unsure_whatever_the_row_says(
     assert cells.probability[~is_unseen].mean() > 0.95
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_bands_with_exceptions_do_not_outrank_a_text_that_has_none(seed):
+    table, rng = jobs(400), np.random.default_rng(0)
+    is_exception = table.index % 130 == 0
+    table["pay"] = np.where((table.grade == "high") != is_exception, 50, 0) + rng.uniform(0, 49, 400).round(1)
+    imputer = simple_imputer(random_state=seed).fit(table)
+    assert imputer.transform(table.assign(grade=None)).grade.tolist() == table.grade.tolist()
+
+
 def test_the_spelling_of_very_many_labels_informs_even_for_a_new_one():
     table = jobs(200)[["title", "pay"]]
     imputer = simple_imputer(columns={"title": "category"}).fit(table)

@@ -86,7 +86,8 @@ class _Trial:
         if self.schema.by_name[name].labels:
             errors = np.sign(errors)
         lookup_error, engine_error = errors[:, is_answered] @ (tested.weight[is_answered] / len(answers))
-        return bool(is_answered.any() and lookup_error <= engine_error)
+        # These cells may miss the lookup's exceptions, so a tie with a faultless engine counts against it.
+        return bool(engine_error > 0 and lookup_error <= engine_error)
 
     def deduce(self, name: Hashable, rules: list[Rule]) -> FloatArray:
         """Return what the rules make of a column's held-out cells, or NaN."""
