@@ -216,6 +216,18 @@ def test_a_model_tells_a_whole_batch_in_the_wrong_unit_as_one_incident(good_mode
     assert reason.startswith(f"too {'high' if factor else 'low'}, as if its unit or level had changed")
 
 
+def test_a_run_of_ordinary_values_that_the_model_misses_by_little_is_not_flagged():
+    rng = np.random.default_rng(0)
+    dew = rng.uniform(40, 70, 500)
+    table = pd.DataFrame({"dew": dew, "pressure": 1070 - dew + rng.normal(size=500) / 2}).round(1)
+    model = treb.Imputer(effort="quick", only="pressure").fit(table[:400])
+    batch = table[400:].reset_index(drop=True)
+    batch.loc[[10, *range(50, 70)], "dew"] = 65.0
+    batch.loc[[10, *range(50, 70)], "pressure"] = [1029, *np.linspace(1012, 1020, 20).round(1)]
+    assert cells(treb.check(batch, model=model)) <= {(10, "pressure")}
+    assert cells(treb.check(batch[:40], model=model)) == {(10, "pressure")}
+
+
 def test_columns_that_go_on_are_no_fault_in_a_later_batch():
     days = pd.Series(pd.date_range("2020-11-01", periods=200)).repeat(4).reset_index(drop=True)
     table = weighed(800, 0).assign(month=days.dt.month, name=days.dt.month_name(), year=days.dt.year)

@@ -17,11 +17,13 @@ def temperature(seed=0):
     return (60 + drift + 6 * np.sin(np.arange(HOURS) * np.pi / 12) + rng.normal(size=HOURS) / 2).round(1)
 
 
-def stretches(*columns, has_time=True, group=None):
+def stretches(*columns, has_time=True, group=None, hours=None):
     described = [Column(index, Kind.NUMBER, "") for index in range(len(columns))]
     models = {each.name: ErrorModel(each, columns[each.name]) for each in described}
     schema = Schema(tuple(described), "pandas", HOURS, Keys(time=("hour",) if has_time else ()))
-    links = Links(np.zeros(HOURS, int) if group is None else group, np.arange(HOURS) * 1.0)
+    links = Links(
+        np.zeros(HOURS, int) if group is None else group, np.arange(HOURS) * 1.0 if hours is None else hours
+    )
     found = find_incidents(np.column_stack(columns), models, schema, links if has_time else None)
     return [(each.rows[0], each.rows[-1] + 1, each.sign) for each in found]
 
@@ -41,6 +43,28 @@ def test_a_unit_that_changes_for_good_is_blamed_on_the_shorter_side():
     values = temperature()
     values[900:] *= 1000
     assert stretches(values) == [(900, HOURS, 1)]
+
+
+@pytest.mark.parametrize("factor", [0.001, 2.2])
+def test_a_change_of_unit_is_found_in_a_series_that_is_all_noise(factor):
+    values = np.random.default_rng(0).lognormal(sigma=0.25, size=HOURS)
+    values[500:668] *= factor
+    ((start, stop, sign),) = stretches(values)
+    assert (start, stop, sign) == pytest.approx((500, 668, np.sign(factor - 1)), abs=1)
+
+
+def test_a_jump_over_a_long_gap_is_no_incident():
+    is_summer = np.arange(HOURS) >= 900
+    values = temperature() + 100 * is_summer
+    assert stretches(values) == [(900, HOURS, 1)]
+    assert stretches(values, hours=np.arange(HOURS) + 4000.0 * is_summer) == []
+
+
+def test_clear_hours_between_two_fogs_are_no_incident():
+    rng = np.random.default_rng(0)
+    visibility = np.where(rng.random(HOURS) < 0.8, 10, rng.uniform(9, 10, HOURS).round(1))
+    visibility[500:504] = visibility[518:522] = 2, 1.5, 2, 1
+    assert stretches(visibility) == []
 
 
 def test_a_logger_that_dies_three_times():

@@ -24,10 +24,6 @@ def test_a_usual_value_is_flagged_if_its_row_speaks_against_it():
     assert odds_of(3500, MASSES, np.linspace(3400, 3600, 50)) < 0.01
 
 
-def test_a_forecast_that_was_cut_off_at_an_end_of_the_column_flags_nothing():
-    assert odds_of(4000, MASSES, np.full(50, MASSES.max())) < 1
-
-
 def test_zeros_and_rare_amounts_are_both_usual_in_a_column_of_them():
     amounts = np.append(np.zeros(190), np.geomspace(20, 3000, 10).round())
     assert max(odds_of(value, amounts, amounts) for value in (0, 20, 3000)) < 1

@@ -2,7 +2,6 @@
 
 Each is measured against the rest of its own column, so long dry spells make a run of zeros ordinary, and a
 jumpy series needs a larger jump. Arrays hold a column's observed cells, in order of group and time.
-A surprise is a negative log probability.
 """
 
 from collections.abc import Iterator, Mapping
@@ -20,14 +19,21 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 MIN_CELLS = 6  # in an incident
 MIN_RUNS = 6  # of one value, for it to have a usual length of its own
 RUN_SURPRISE, RUN_MARGIN = 5.0, 2.0  # the margin is for real runs, which outlast a geometric distribution
-SHIFT_SURPRISE, OPEN_SHIFT_SURPRISE = 1.5, 6.0  # the second is for a shift that reaches an end of its series
-WINDOWS = (1, 4, 16)  # the cells that are averaged on each side of a jump, since noisy series need more
-MIN_WINDOWS, VOLATILITY_WINDOWS = 40, 30  # in a column, and in the measure of its local volatility
-TAIL_SHARES = np.array([0.2, 0.04])  # of the jumps, between which the slope of their tail is measured
+WINDOWS = (1, 3, 9, 27)  # the cells that are averaged on each side of a jump, since noisy series need more
+MIN_WINDOWS = 12  # in a column
+VOLATILITY_CELLS = 60
+RESTING_SHARE = 0.1  # of a column, that holds one value such as a calm or full visibility
+LOG_REACH = 10  # so many times nearer to zero than for a lone cell, since a wrong unit may be tiny
 MIN_JUMP = 1.0  # in median deviations of the series
-MIN_ABRUPT_SHARE = 0.25  # of a jump, which must be one step
-MAX_JUMP_RATIO = 3.0  # between the two ends of a shift
-UNTIMED_SURPRISE = 6.0  # more is needed without a time, since like rows are often listed together
+MIN_KEPT_SHARE = 0.5  # of a jump, by which the whole stretch differs from the cells around it
+MAX_JUMP_RATIO = 2.5  # between the two ends of a shift
+MIN_SHIFT_SIZE = 4.3  # of its jumps, in usual ones
+NORMAL_TAIL_RATIO = 2.44  # of the 96th percentile of a normal variable's size to the 60th
+WINDOW_POWER, MAX_WEIGHT = 0.2, 1.3  # a jump weighs more in a wider window, whose mean has lighter tails
+LENGTH_POWER = 0.15  # the farther apart two jumps are, the likelier it is that they are unrelated
+OPEN_FACTOR = 6.0  # a shift that reaches an end of its series has only one jump, which must be larger
+UNTIMED_FACTOR = 1.3  # more is needed without a time, since like rows are often listed together
+MIN_BEYOND_SHARE = 0.9  # of a series, outside the fitted range. Less may be the drift of the seasons.
 MAX_SECTIONS_SHARE = 0.05  # of the rows, in which a column that the table is sorted by may change
 MAX_STUCK_VALUE_SHARE = 0.02  # of the other cells, in a table without a time
 
@@ -47,7 +53,7 @@ class Incident(NamedTuple):
 def find_incidents(
     table: FloatArray, error_models: Mapping[int, ErrorModel], schema: Schema, links: Links | None
 ) -> Iterator[Incident]:
-    """Yield the stretches that are stuck or shifted. Without a time, the rows are taken in their order."""
+    """Yield the stretches that are stuck, shifted or out of range. Without a time, the rows' order serves."""
     has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time)
     links = links if links and links.time is not None else Links(np.zeros(len(table), int))
     order, series = links.order, links.series[0][links.order]
@@ -55,27 +61,36 @@ def find_incidents(
     # Without a time, a column that seldom changes was sorted by, and the others may jump where it does.
     changes = np.abs(np.diff(table[order], axis=0, prepend=np.nan)) > 0
     is_sorted = (changes.sum(axis=0) < MAX_SECTIONS_SHARE * (~np.isnan(table)).sum(axis=0)) & (not has_time)
-    series = series + changes[:, is_sorted].any(axis=1).cumsum()
+    sections = series + changes[:, is_sorted].any(axis=1).cumsum()
     for index, errors in error_models.items():
-        is_key = errors.column.name in (*schema.keys.group, *schema.keys.time)
-        if errors.column.kind is not Kind.NUMBER or is_key or is_sorted[index]:
+        column = errors.column
+        if column.kind is not Kind.NUMBER or column.name in (*schema.keys.group, *schema.keys.time):
             continue
         seen = np.flatnonzero(~np.isnan(table[order, index]))
-        values = table[order[seen], index]
-        runs = _stuck_runs(values, series[seen], errors.column.longest_run)
+        rows, values = order[seen], table[order[seen], index]
+        is_beyond = (values != values.clip(*errors.observed[[0, -1]])) & (not column.direction)
+        cells, beyond = np.bincount(series[seen]), np.bincount(series[seen], is_beyond)
+        for each in np.flatnonzero((cells >= MIN_CELLS) & (beyond > MIN_BEYOND_SHARE * cells)):
+            yield Incident(index, rows[series[seen] == each], None)
+        if is_sorted[index]:
+            continue
+
+        runs = _stuck_runs(values, sections[seen], column.longest_run)
         is_stuck = np.isin(np.arange(len(seen)), np.concatenate([[], *runs]))
         for run in runs:
             if has_time or np.mean((values == values[run[0]]) & ~is_stuck) < MAX_STUCK_VALUE_SHARE:
-                yield Incident(index, order[seen[run]], 0)
+                yield Incident(index, rows[run], 0)
 
-        # A change of unit is a shift on the log scale.
-        seen, values, is_free = seen[~is_stuck], values[~is_stuck], np.ones((~is_stuck).sum(), bool)
-        views = (values / np.abs(values).max(initial=1e-300), errors.to_log_scale(values))
-        shifts = [shift for view in views for shift in _shifts(view, seen, series[seen], time[seen])]
-        for surprise, start, stop, sign in sorted(shifts, reverse=True):
+        # A change of unit is a shift on the log scale. A value at which it rests was not shifted.
+        is_kept = ~is_stuck & (errors.share(values, values) < RESTING_SHARE)
+        seen, values, is_free = seen[is_kept], values[is_kept], np.ones(is_kept.sum(), bool)
+        reach = LOG_REACH if values.min(initial=0) == 0 else 1  # a change of sign must not be a jump
+        views = (values / np.abs(values).max(initial=1e-300), errors.to_log_scale(reach * values))
+        shifts = [shift for view in views for shift in _shifts(view, sections[seen], time[seen])]
+        for size, start, stop, sign in sorted(shifts, reverse=True):
             if is_free[max(start - MIN_CELLS, 0) : stop + MIN_CELLS].all():
                 is_free[start:stop] = False
-                if stop - start >= MIN_CELLS and (has_time or surprise > UNTIMED_SURPRISE):
+                if stop - start >= MIN_CELLS and (has_time or size > UNTIMED_FACTOR * MIN_SHIFT_SIZE):
                     yield Incident(index, order[seen[start:stop]], sign)
 
 
@@ -115,63 +130,46 @@ def _longest_ordinary(lengths: IntArray) -> float:
     return float(previous)
 
 
-def _shifts(
-    values: FloatArray, positions: IntArray, series: IntArray, time: FloatArray
-) -> Iterator[tuple[float, int, int, int]]:
-    """Yield the surprise, start, stop and sign of each stretch from a jump to its opposite, or to an end."""
-    is_inside = np.diff(series, prepend=-1) == 0
-    if is_inside.sum() < MIN_WINDOWS:
-        return
-    gaps = np.diff(time, prepend=0) / (np.median(np.diff(time)[is_inside[1:]]) or np.inf)
-    steps = np.where(is_inside, np.diff(values, prepend=0) / np.sqrt(gaps.clip(1)), 0)
-    steps = _without_cycle(np.bincount(positions, steps).astype(float))[positions]  # blanks keep their phase
-    # A running median removes spikes, and keeps a step that lasts.
-    level = scipy.ndimage.median_filter(steps.cumsum(), 2 * MIN_CELLS - 3, mode="mirror")
-    lasting = np.convolve(np.diff(level, prepend=level[0]), np.ones(3), "same")
-    centred = values - (np.bincount(series, values) / np.bincount(series).clip(1))[series]
-    least = MIN_JUMP * np.median(np.abs(centred - np.median(centred)))
-    for window in (window for window in WINDOWS if MIN_WINDOWS * window <= is_inside.sum()):
-        jumps = np.convolve(steps, np.bartlett(2 * window + 1), "same")  # the mean after, less that before
-        sizes = np.abs(jumps)
-        is_peak = (sizes == scipy.ndimage.maximum_filter1d(sizes, 2 * window + 1)) & (sizes > least)
-        surprise = _surprise(sizes, window) * (is_peak & (lasting * jumps > MIN_ABRUPT_SHARE * sizes**2))
-        peaks = np.flatnonzero(surprise > -np.log(TAIL_SHARES[1]))
+def _shifts(values: FloatArray, series: IntArray, time: FloatArray) -> Iterator[tuple[float, int, int, int]]:
+    """Yield the size, start, stop and sign of each stretch from a jump to its opposite, or to an end."""
+    for peaks, jumps, sizes in _large_jumps(values, series, time):
         for at in peaks.tolist():
             first, last = series.searchsorted([series[at], series[at] + 1])
-            # The more stretches there are like this one, the more surprising it has to be.
-            evidence, sign = surprise[at] - np.log(len(values)), int(np.sign(jumps[at]))
-            if evidence > OPEN_SHIFT_SURPRISE:
-                yield (evidence, at, last, sign) if last - at <= at - first else (evidence, first, at, -sign)
+            sign = int(np.sign(jumps[at]))
+            shorter_side = (at, last, sign) if last - at <= at - first else (first, at, -sign)
+            shifts = [(sizes[at] / OPEN_FACTOR, *shorter_side)]
             stops = peaks[(at < peaks) & (peaks < last) & (jumps[peaks] * sign < 0)]
-            stops = stops[np.abs(np.log(sizes[stops] / sizes[at])) < np.log(MAX_JUMP_RATIO)]
-            totals = evidence + surprise[stops] - np.log(stops - at)
-            if totals.max(initial=-np.inf) > SHIFT_SURPRISE:
-                yield totals.max(), at, stops[totals.argmax()], sign
+            stops = stops[np.abs(np.log(-jumps[stops] / jumps[at])) < np.log(MAX_JUMP_RATIO)]
+            if len(paired := np.minimum(sizes[at], sizes[stops]) / (stops - at) ** LENGTH_POWER):
+                shifts.append((paired.max(), at, stops[paired.argmax()], sign))
+            for size, start, stop, way in shifts:
+                if size > MIN_SHIFT_SIZE and (length := stop - start):
+                    before, after = values[first:start][-length:], values[stop:last][:length]
+                    distance = np.median(values[start:stop]) - np.median(np.r_[before, after])
+                    if way * distance > MIN_KEPT_SHARE * abs(jumps[at]):
+                        yield size, start, stop, way
 
 
-def _surprise(sizes: FloatArray, window: int) -> FloatArray:
-    """Divide the jumps by their local volatility, and return their surprise under a Pareto tail."""
-    is_moving = sizes > 1e-9 * sizes.max()
-    if is_moving.sum() < MIN_WINDOWS / 2:
-        return np.zeros(len(sizes))
-    usual = np.quantile(sizes[is_moving], 0.75)
-    local = scipy.ndimage.percentile_filter(sizes, 75, VOLATILITY_WINDOWS * window)
-    scaled = sizes / np.hypot(local, usual)
-    near, far = np.quantile(scaled[is_moving], 1 - TAIL_SHARES)
-    power = np.log(TAIL_SHARES[0] / TAIL_SHARES[1]) / np.log(max(far / near, 1.3))
-    return np.asarray(power * np.log((scaled / far).clip(1e-9)) - np.log(TAIL_SHARES[1]))
-
-
-def _without_cycle(steps: FloatArray) -> FloatArray:
-    """Subtract from each step the median of those in the nearest cycles, if that makes the steps smaller."""
-    bounded = steps.clip(*np.quantile(steps, [0.02, 0.98]))
-    size = scipy.fft.next_fast_len(2 * len(steps))
-    covariance = np.fft.irfft(np.abs(np.fft.rfft(bounded - bounded.mean(), size)) ** 2, size)[
-        : len(steps) // 7
-    ]
-    period = np.where(np.minimum.accumulate(covariance) < 0, covariance, 0).argmax()
-    lags = period * np.array([-3, -2, -1, 1, 2, 3])[:, None]
-    at = np.arange(len(steps)) + lags
-    at = np.where((at >= 0) & (at < len(steps)), at, at - 7 * period * np.sign(lags))
-    adjusted = steps - np.median(steps.take(at, mode="clip"), axis=0)
-    return np.asarray(adjusted) if period and np.abs(adjusted).sum() < np.abs(steps).sum() else steps
+def _large_jumps(
+    values: FloatArray, series: IntArray, time: FloatArray
+) -> Iterator[tuple[IntArray, FloatArray, FloatArray]]:
+    """Yield, for each window, where the jumps peak, and every cell's jump and its size in usual ones."""
+    is_step = (np.diff(series, prepend=-1) == 0) & (np.diff(values, prepend=0) != 0)
+    if is_step.sum() < MIN_WINDOWS:
+        return
+    gaps = np.diff(time, prepend=0)  # over a longer one a series moves farther
+    gaps = (gaps / (np.median(gaps[is_step]) or np.inf)).clip(min=1)
+    steps = np.where(is_step, np.diff(values, prepend=0) / np.sqrt(gaps), 0)
+    centred = values - (np.bincount(series, values) / np.bincount(series).clip(1))[series]
+    least = MIN_JUMP * np.median(np.abs(centred - np.median(centred)))
+    # Jumps are measured against the steps nearby, and weigh less in a column whose steps have heavy tails.
+    nearby = scipy.ndimage.percentile_filter(np.abs(steps), 60, VOLATILITY_CELLS)
+    volatility = np.hypot(nearby, np.quantile(np.abs(steps[is_step]), 0.6))
+    usual, large = np.quantile(np.abs(steps / volatility)[is_step], [0.6, 0.96])
+    weight = min(NORMAL_TAIL_RATIO * usual / large, 1)
+    for window in (window for window in WINDOWS if MIN_WINDOWS * window <= len(steps)):
+        jumps = np.convolve(steps, np.bartlett(2 * window + 1), "same")  # the mean after, less that before
+        sizes = np.abs(jumps) / volatility
+        sizes *= min(weight * window**WINDOW_POWER, MAX_WEIGHT) / np.quantile(sizes[sizes > 0], 0.6)
+        is_peak = np.abs(jumps) == scipy.ndimage.maximum_filter1d(np.abs(jumps), 2 * window + 1)
+        yield np.flatnonzero(is_peak & (sizes > MIN_SHIFT_SIZE) & (np.abs(jumps) > least)), jumps, sizes

@@ -39,9 +39,7 @@ SHORT_OR_DIGITS = re.compile(r"\d+|\b\w{1,2}\b|[-+<>]")
 # Forecasts are not trusted in full. A number's is smoothed, and mixed with a little of its column's.
 UNPREDICTABLE_SHARE, COLUMN_WEIGHT = 0.001, 0.01  # against a mix-up, and against a typo
 SPREAD_SHARE, COLUMN_SPREAD_SHARE, STEP_SHARE = 0.55, 0.01, 0.4  # in the bandwidth
-LEVEL_EDGES = ndtr(
-    np.linspace(-3, 3, 19)
-)  # a forecast is cut into these slices, which are finer in its tails
+LEVEL_EDGES = ndtr(np.linspace(-3, 3, 19))  # of the slices of a forecast, which are finer in its tails
 Density = Callable[[FloatArray], FloatArray]
 
 
@@ -55,10 +53,10 @@ class ErrorModel:
         self._origin = np.median(observed) if column.kind is Kind.DATE else 0
         sizes = np.abs(observed - self._origin)
         is_signed = self.observed[len(observed) // 20] < self._origin
-        # Below this size the log scale is linear.
+        level = 0.5 if is_signed or column.labels else 0.1
         self._unit = (
-            np.quantile(sizes[sizes > 0], 0.5 if is_signed or column.labels else 0.1) if sizes.any() else 1
-        )
+            np.quantile(sizes[sizes > 0], level) if sizes.any() else 1
+        )  # below it the scale is linear
 
     def to_log_scale(self, values: FloatArray) -> FloatArray:
         """Transform like a logarithm, but also take zero and negative numbers."""
@@ -75,10 +73,8 @@ class ErrorModel:
         else:
             density, bandwidth = self._smooth(forecast)
             reach = 1.5 * bandwidth / self._slope(values)
-            probability, share = (
-                density(values) * 2 * reach,
-                self.share(values - reach, values + reach, own=0.6),
-            )
+            probability = density(values) * 2 * reach
+            share = self.share(values - reach, values + reach, own=0.6)
             typo_odds = self._typo_odds(lambda x: density(x) + COLUMN_WEIGHT * self._density(x), values)
         return np.nan_to_num(MIX_UP_PRIOR * share / (probability + UNPREDICTABLE_SHARE * share)) + typo_odds
 
@@ -88,11 +84,6 @@ class ErrorModel:
         if self.column.labels:
             return np.zeros(len(values))
         return np.where(values == 0, 0, self._typo_odds(self._density, values))
-
-    def plausibility(self, corrections: FloatArray, values: FloatArray) -> FloatArray:
-        """Return, up to 1, how well each correction suits the column beside the value it would replace."""
-        ratio = (self.share(corrections, corrections) / self.share(values, values)).clip(max=1)
-        return np.asarray(ratio / (1 + self.marginal_odds(corrections) / MIX_UP_PRIOR))
 
     def share(self, low: FloatArray, high: FloatArray, own: float = 0) -> FloatArray:
         """Return the share of the column in each range. It has at least one cell, less `own` of that."""
@@ -121,31 +112,19 @@ class ErrorModel:
         centres = self.to_log_scale(quantiles)
         spread = np.sqrt((centres - (centres @ weights / weights.sum())[:, None]) ** 2 @ weights)
         median = quantiles[:, len(weights) // 2]
-        # A forecast that is piled up at a rare end of the column was clipped there, and is not certain.
-        is_clipped = np.isin(median, self.observed[[0, -1]]) & (self.share(median, median) < MAX_RARE_SHARE)
-        spread, step = (
-            np.maximum(spread, is_clipped * 2 * self._location[1]),
-            STEP_SHARE * self._step * self._slope(median),
-        )
+        step = STEP_SHARE * self._step * self._slope(median)
         bandwidth = np.hypot(SPREAD_SHARE * spread + COLUMN_SPREAD_SHARE * self._location[1], step)
-
-        # If the interval is one point, as for an amount that is mostly 0, the column has the other weight.
-        elsewhere = (quantiles[:, 4] == quantiles[:, -5]) * (1 - forecast.between(median, median))
 
         def density(values: FloatArray) -> FloatArray:
             kernels = _t_density((self.to_log_scale(values)[:, None] - centres) / bandwidth[:, None])
-            return np.asarray(
-                kernels @ weights / bandwidth * self._slope(values) + elsewhere * self._density(values)
-            )
+            return np.asarray(kernels @ weights / bandwidth * self._slope(values))
 
         return density, bandwidth
 
     def _density(self, values: FloatArray) -> FloatArray:
         """Return the column's own density, which a few wrong values do not move."""
         centre, spread = self._location
-        return np.asarray(
-            _t_density((self.to_log_scale(values) - centre) / spread) / spread * self._slope(values)
-        )
+        return _t_density((self.to_log_scale(values) - centre) / spread) / spread * self._slope(values)
 
     def _slope(self, values: FloatArray) -> FloatArray:
         return np.asarray(1 / np.hypot(self._unit, values - self._origin))

@@ -4,13 +4,12 @@ Matrices are (rows, engine columns), and an `index` is a column of such a matrix
 """
 
 import re
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from functools import cache, cached_property
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from treb.checking.incidents import Incident, find_incidents, join_dense_cells
 from treb.checking.odds import MIX_UP_PRIOR, ErrorModel
@@ -48,215 +47,185 @@ INPUT_FACTOR = 0.2  # other things equal, a total is blamed before its parts, an
 
 MAX_REFITTED_CELLS = 100_000  # a model of a larger table has not memorised its suspects
 RESCORED_SHARE, FIRST_MODEL_WEIGHT = 0.05, 0.25
-BLAME_ROUNDS = 2  # so that a row may have two wrong cells
-COMMON_SHARE, COMMON_CELLS = 0.01, 20  # a number that so many cells hold is not flagged...
-MAX_COMMON_MISS = 8  # ...unless it alone lies this many widths outside its interval
-MAX_RECORD_MISS = 0.5  # outside the interval, as a share of its width or of the value
-MIN_BEYOND_SHARE = 0.9  # of a series
+SIMILAR_RANKS = (8, 40)  # values are similar within 2% of their sorted column, kept between these counts
+COMMON_SHARE, COMMON_CELLS = 0.01, 20  # a number that so many cells hold is not flagged
+MIN_MISS_IN_WIDTHS, MIN_RELATIVE_MISS = 0.5, 0.2  # of its interval and its forecast, for a run of odd cells
 MIN_ROWS_PER_LABEL = 20  # in a fitted table, for a new label to be a surprise
 GARBLED_NUMBER = re.compile(r"[^<>≤≥]*\d")
 
 
-@dataclass(frozen=True)
-class CellScores:
-    """A cell that was not scored has NaN."""
-
-    odds: FloatArray  # that the cell is wrong
-    expected: FloatArray
-    lower: FloatArray
-    upper: FloatArray
-    rule: NDArray[np.object_]  # a `Rule` that the cell breaks
-
-    @classmethod
-    def empty(cls, shape: tuple[int, ...]) -> Self:
-        odds, expected, lower, upper = np.full((4, *shape), np.nan)
-        return cls(odds, expected, lower, upper, np.full(shape, None, object))
-
-    def update(self, other: Self, cells: BoolArray) -> None:
-        for name, array in vars(self).items():
-            np.copyto(array, getattr(other, name), where=cells)
-
-
 class OutlierDetector:
-    """Judges a table by a `model` of good data, or else by models of the table itself."""
+    """Judges a table by a `model` of good data, or else by models of the table itself.
+
+    `run` fills in the matrices of results, which are NaN for a cell that is not checked.
+    """
 
     def __init__(
         self, table: TypedTable, schema: Schema, settings: Settings, model: FittedModel | None
     ) -> None:
         self.table, self.schema, self.settings, self.model = table, schema, settings, model
         self._index_of = {column.name: index for index, column in enumerate(schema.engine_columns)}
-        self._link_keys = (*schema.keys.group, *schema.keys.time)
+        self._is_link_key = np.array(
+            [name in (*schema.keys.group, *schema.keys.time) for name in self._index_of], bool
+        )
         # A column's fences turn its outliers into NaN, but here those are needed.
         self._unfenced = replace(schema, columns=tuple(replace(c, fences=Fences()) for c in schema.columns))
         self.values = encode(self._unfenced, table.cells, table.rows)
-        self.checked = np.zeros(self.values.shape, bool)
-        self._is_outlier = ~np.isnan(self.values) & np.isnan(encode(schema, table.cells, table.rows))
-        self._is_obvious = np.zeros_like(self.checked)  # the cells that look wrong even without their rows
+        self.odds, self.expected, self.lower, self.upper = np.full((4, *self.values.shape), np.nan)
+        self.incidents: list[Incident] = []
         self.unreadable: dict[tuple[int, int], str] = {}  # the text of each cell that has no number or code
+        self._broken_rule = np.full(self.values.shape, None, object)
+        self._checked = np.zeros(self.values.shape, bool)
+        self._is_outlier = ~np.isnan(self.values) & np.isnan(encode(schema, table.cells, table.rows))
+        self._is_obvious = np.zeros_like(self._checked)  # the cells that look wrong even without their rows
         self._error_models: dict[int, ErrorModel] = {}
         references = _fitted_columns(model) if model else {}
         for index, column in enumerate(schema.engine_columns):
-            if not column.predicted or (model and column.name in self._link_keys):
+            if not column.predicted or (model and self._is_link_key[index]):
                 continue
             texts = _unreadable_cells(column, table.cells[column.name], schema.rows)
             self.unreadable |= {(row, index): text for row, text in texts.items()}
             rows = can_predict(model.engine_model if model else None, self.values, index)
-            rows = self.checked[:, index] = rows & ~np.isnan(self.values[:, index])
+            rows = self._checked[:, index] = rows & ~np.isnan(self.values[:, index])
             if len(values := self.values[rows, index]):
                 errors = self._error_models[index] = ErrorModel(column, references.get(index, values))
                 self._is_obvious[rows, index] = errors.marginal_odds(values) > MIN_ODD_ODDS
-        self._is_obvious |= self._is_outlier & self.checked
-        self.links = row_links(schema, self._table_without(self._is_obvious).cells, table.rows)
-        self.incidents: list[Incident] = []
+        self._is_obvious |= self._is_outlier & self._checked
+        self._links = row_links(schema, self._table_without(self._is_obvious).cells, table.rows)
 
-    def score_cells(self) -> CellScores:
+    def run(self) -> None:
         """Score the cells, and find the incidents."""
-        scores = self._score_readable_cells() if self.checked.any() else CellScores.empty(self.values.shape)
-        scores.odds[self._faulty_cells(self.incidents)] = CERTAIN_ODDS
-        scores.expected[(scores.odds > MIN_FLAGGED_ODDS) & (scores.expected == self.values)] = np.nan
-        return scores
+        if self._checked.any():
+            self._score_readable_cells()
+        self.odds[self._faulty_cells(self.incidents)] = CERTAIN_ODDS
+        self.expected[(self.odds > MIN_FLAGGED_ODDS) & (self.expected == self.values)] = np.nan
 
-    def _score_readable_cells(self) -> CellScores:
+    def _score_readable_cells(self) -> None:
         # 1. Screen every cell, with the stretches that may be incidents blank. Their forecasts test them.
-        candidates = list(find_incidents(self.values, self._error_models, self.schema, self.links))
-        is_loose = self.checked & ~self._faulty_cells(candidates)
-        candidates += join_dense_cells(self._beyond_fitted_range() & is_loose, is_loose, self.links)
-        hidden = self._faulty_cells(candidates)
-        effort = "quick" if self.checked.sum() <= MAX_REFITTED_CELLS else self.settings.effort
+        candidates = list(find_incidents(self.values, self._error_models, self.schema, self._links))
+        hidden, is_small = self._faulty_cells(candidates), self._checked.sum() <= MAX_REFITTED_CELLS
+        effort = "quick" if is_small else self.settings.effort
         model = self.model or self._fit(hidden, replace(self.settings, effort=effort))
         with progress_bar_or_log(self.settings.verbose, "Checking") as progress:
-            scores = self._score(model, self.checked, hidden, self.values, progress)
-        self.incidents = list(self._confirmed(candidates, scores))
+            self._score(model, self._checked, hidden, self.values, progress)
+        for candidate in candidates:
+            self._confirm(candidate)
         hidden = self._faulty_cells(self.incidents)
-        first_odds = scores.odds.copy()
-
-        def rescore(asked: BoolArray, blamed: BoolArray) -> CellScores:
-            second = self._score(model, asked, hidden | blamed, self.values)
-            # Without its suspects the table is too regular, so the first model may lower the odds.
-            blend = second.odds ** (1 - FIRST_MODEL_WEIGHT) * first_odds**FIRST_MODEL_WEIGHT
-            np.minimum(second.odds, blend, out=second.odds)
-            return second
 
         # 2. Score the suspects of a small table again, by a model that never saw them.
-        if not self.model and self.checked.sum() <= MAX_REFITTED_CELLS:
+        if is_small and not self.model:
+            first_odds = self.odds.copy()
             threshold = min(MIN_FLAGGED_ODDS, np.nanquantile(first_odds, 1 - RESCORED_SHARE))
             suspects = ((first_odds > threshold) | self._is_obvious) & ~hidden
             model = self._fit(suspects | hidden, self.settings)
-            scores.update(rescore(suspects, hidden), suspects)
+            self._score(model, suspects, hidden, self.values)
+            # Without its suspects the table is too regular, so the first model may lower the odds.
+            blend = self.odds ** (1 - FIRST_MODEL_WEIGHT) * first_odds**FIRST_MODEL_WEIGHT
+            np.minimum(self.odds, blend, out=self.odds)
 
         # 3. A wrong cell makes its neighbours look odd, but only it stays odd without them.
-        suspects, blamed = (scores.odds > MIN_SUSPECT_ODDS) & ~hidden, np.zeros_like(hidden)
-        has_rival = suspects & (self._max_of_neighbours(suspects.astype(float)) > 0)
-        is_solved = has_rival & scores.rule.astype(bool) & (scores.lower == scores.upper)
-        own, corrected = (
-            self._score(model, asked, suspects | hidden, values).odds.clip(min=MIX_UP_PRIOR)
-            for asked, values in ((has_rival, self.values), (is_solved, scores.expected))
+        odds, suspects = self.odds.copy(), (self.odds > MIN_SUSPECT_ODDS) & ~hidden
+        has_rival, evidence = (
+            suspects & (self._max_of_neighbours(suspects * 1.0) > 0),
+            np.where(suspects, odds, 0),
         )
         # An odd value is no evidence if the correction that a rule gives is as odd.
-        odds_alone = np.where(has_rival, own, 1) * np.where(is_solved, MIX_UP_PRIOR / corrected, 1)
-        odds_alone *= np.linspace(1, 1 + 1e-6, own.size).reshape(own.shape)  # breaks ties
-        for _ in range(BLAME_ROUNDS):
-            evidence = np.where(suspects, scores.odds * odds_alone, 0)
-            blamed |= evidence > self._max_of_neighbours(evidence)
-            # The blamed are scored again too, since a linked row may have misled their forecasts.
-            rescored = rescore(suspects, blamed)
-            np.minimum(rescored.odds, scores.odds, out=rescored.odds)
-            scores.update(rescored, suspects)
-            suspects = (rescored.odds > MIN_SUSPECT_ODDS) & ~blamed
+        is_solved = has_rival & self._broken_rule.astype(bool) & (self.lower == self.upper)
+        self._score(model, is_solved, suspects | hidden, self.expected.copy())
+        evidence[is_solved] /= (self.odds[is_solved] / MIX_UP_PRIOR).clip(min=1)
+        self._score(model, has_rival, suspects | hidden, self.values)
+        evidence[has_rival] *= self.odds[has_rival].clip(min=MIX_UP_PRIOR)
+        evidence *= np.linspace(1, 1 + 1e-6, odds.size).reshape(odds.shape)  # breaks ties
+        self._score(model, suspects, hidden | (evidence > self._max_of_neighbours(evidence)), self.values)
+        np.minimum(self.odds, odds, out=self.odds)
+        self._unflag_usual_cells(hidden)
 
-        # 4. Unflag what is expected or common, and tell flagged cells that follow each other as one.
-        for index in self._error_models:
-            self._discount_usual_values(scores, index)
-        is_loose = (scores.odds > MIN_FLAGGED_ODDS) & ~hidden & ~scores.rule.astype(bool)
-        dense = join_dense_cells(is_loose, self.checked & ~hidden, self.links)
-        self.incidents += self._confirmed(dense, scores)
-        return scores
-
-    def _beyond_fitted_range(self) -> BoolArray:
-        """A series may drift out of its range with the seasons, so it counts only if it is hardly ever in."""
-        cells = np.zeros_like(self.checked)
+    def _unflag_usual_cells(self, hidden: BoolArray) -> None:
+        """Bring the odds of what is usual below 1, keeping their order, and make incidents of odd runs."""
+        has_rule, is_stated = self._broken_rule.astype(bool), np.zeros_like(hidden)
+        is_stated[has_rule] = [not rule.is_found for rule in self._broken_rule[has_rule]]
+        is_plain = ~is_stated & ~self._is_obvious
+        is_usual = self._is_expected(slice(None)) & ~is_stated
         for index, errors in self._error_models.items():
-            if errors.column.kind is Kind.NUMBER and not errors.column.direction:
-                rows = np.flatnonzero(self.checked[:, index])
-                values = self.values[rows, index]
-                is_beyond = values != values.clip(*errors.observed[[0, -1]])
-                if self.links and self.links.time is not None:
-                    group = self.links.group[rows]
-                    is_beyond &= (
-                        np.bincount(group, is_beyond)[group] > MIN_BEYOND_SHARE * np.bincount(group)[group]
-                    )
-                cells[rows, index] = is_beyond
-        return cells
+            if not errors.column.labels:
+                share = errors.share(self.values[:, index], self.values[:, index])
+                is_common = share >= max(COMMON_SHARE, COMMON_CELLS / len(errors.observed))
+                is_usual[:, index] |= is_common & is_plain[:, index] & ~has_rule[:, index]
 
-    def _confirmed(self, candidates: Iterable[Incident], scores: CellScores) -> Iterator[Incident]:
-        """Yield the incidents that the forecasts bear out. One with no sign keeps only its misses."""
-        for index, rows, sign in candidates:
-            values, lower, upper = (each[rows, index] for each in (self.values, scores.lower, scores.upper))
-            errors = values - scores.expected[rows, index]
-            if sign is None:
-                miss = values - values.clip(lower, upper)  # NaN for a label
-                # Forecasts lag behind a new record. A wrong unit is far off, for its interval or its size.
-                is_near = np.abs(miss) <= MAX_RECORD_MISS * np.minimum(upper - lower, np.abs(values))
-                is_missed, side = (miss != 0) & (errors != 0), np.sign(miss).mean()
-                if is_near.mean() < 0.5 and is_missed.sum() > 1:
-                    yield Incident(index, rows[is_missed], int(np.sign(side)) if abs(side) > 0.5 else None)
-            elif np.mean(np.sign(errors) == sign if sign else errors != 0) > 0.5:
-                yield Incident(index, rows, sign)
+        # Odd cells that follow each other are one incident, or else the model is at fault.
+        is_loose = (self.odds > MIN_FLAGGED_ODDS) & ~(is_usual | hidden | has_rule)
+        for run in join_dense_cells(is_loose, self._checked & ~hidden, self._links):
+            cells = run.rows[is_loose[run.rows, run.column]], run.column
+            is_usual[cells] = is_plain[cells]
+            if np.ptp(self.values[cells]):
+                self._confirm(run)
 
-    def _discount_usual_values(self, scores: CellScores, index: int) -> None:
-        """Bring the odds of a column's expected and common values below 1, keeping their order."""
-        values, odds, errors = self.values[:, index], scores.odds[:, index], self._error_models[index]
-        lower, upper, rules = scores.lower[:, index], scores.upper[:, index], scores.rule[:, index]
-        is_stated = np.array([bool(rule and not rule.is_found) for rule in rules])
-        is_plain = ~is_stated & ~self._is_obvious[:, index]
-        # A value that surprises the model in many rows is a habit of the data, and no slip.
-        rows = np.flatnonzero((odds > MIN_ODD_ODDS) & is_plain)
-        _, inverse, counts = np.unique(values[rows], return_inverse=True, return_counts=True)
-        odds[rows] = np.maximum(odds[rows] / counts[inverse], odds[rows] / (1 + odds[rows]))
+        # Similar values that surprise the model in many rows are a habit of the data, and no slips.
+        for odds, values, is_odd in zip(
+            self.odds.T, self.values.T, (is_plain & (self.odds > MIN_ODD_ODDS)).T, strict=True
+        ):
+            ranks, reach = (
+                np.sort(values).searchsorted(values[is_odd]),
+                np.clip(len(values) // 50, *SIMILAR_RANKS),
+            )
+            first, last = np.sort(ranks).searchsorted([ranks - reach, ranks + reach + 1])
+            odds[is_odd] /= np.minimum(last - first, 1 + odds[is_odd])
+        self.odds[is_usual] /= 1 + self.odds[is_usual]
 
-        miss = np.abs(values - values.clip(lower, upper))  # NaN for a label
-        is_gross = (miss > MAX_COMMON_MISS * (upper - lower)) & (lower < upper)
-        is_gross[rows] &= counts[inverse] == 1
-        is_common = errors.share(values, values) >= max(COMMON_SHARE, COMMON_CELLS / len(errors.observed))
-        is_usual = ~rules.astype(bool) & ((miss == 0) | (is_plain & is_common & (miss > 0) & ~is_gross))
-        is_usual |= (values == scores.expected[:, index]) & ~is_stated
-        odds[is_usual] /= 1 + odds[is_usual]
+    def _confirm(self, candidate: Incident) -> None:
+        """Add an incident if the forecasts bear it out. One with no sign keeps only its misses."""
+        index, rows, sign = candidate
+        values, expected, lower, upper = (
+            each[rows, index] for each in (self.values, self.expected, self.lower, self.upper)
+        )
+        if sign is None:
+            # Forecasts lag behind a new season or record, but a wrong unit is far off, even for its size.
+            miss = values - values.clip(lower, upper)  # NaN for a label
+            reach = np.maximum(MIN_MISS_IN_WIDTHS * (upper - lower), MIN_RELATIVE_MISS * np.abs(expected))
+            rows, side = rows[(miss != 0) & (values != expected)], np.sign(miss).mean()
+            is_borne_out = np.mean(np.abs(miss) <= reach) < 0.5 and len(rows) > 1
+            sign = int(np.sign(side)) if abs(side) > 0.5 else None
+        else:
+            is_borne_out = np.mean(np.sign(values - expected) == sign if sign else values != expected) > 0.5
+        if is_borne_out and not self._faulty_cells(self.incidents)[rows, index].any():
+            self.incidents.append(Incident(index, rows, sign))
 
-    def explain(self, scores: CellScores, row: int, index: int) -> str:
+    def _is_expected(self, cells: tuple[int, int] | slice) -> BoolArray:
+        values = self.values[cells]
+        is_inside = (self.lower[cells] <= values) & (values <= self.upper[cells])
+        return np.asarray(is_inside | (values == self.expected[cells]))
+
+    def explain(self, row: int, index: int) -> str:
         """Return the reason for a cell that is in no incident."""
         cell, column = (row, index), self.schema.engine_columns[index]
         if cell in self.unreadable:
             return (
                 "not a label that the model knows" if column.labels else f"cannot be read as a {column.kind}"
             )
-        value, lower, upper = self.values[cell], scores.lower[cell], scores.upper[cell]
-        is_linked = self.links and column.name not in self._link_keys
+        is_linked = self._links and not self._is_link_key[index]
         context = "its row and the rows linked to it" if is_linked else "the rest of its row"
-        if rule := scores.rule[cell]:
-            finding = (
-                f"departs from a pattern in the data: {rule.text}"
-                if rule.is_found
-                else f"breaks the rule {rule.text}"
-            )
+        if rule := self._broken_rule[cell]:
+            verb = "departs from a pattern in the data:" if rule.is_found else "breaks the rule"
+            finding = f"{verb} {rule.text}"
         elif self._is_outlier[cell]:
             finding = "far from all the other values"
-        elif value == scores.expected[cell] or lower <= value <= upper:
+        elif self._is_expected(cell):
             return "as expected"
         elif column.labels:
             finding = f"unlikely, given {context}"
         else:
             below, above = ("earlier", "later") if column.kind is Kind.DATE else ("lower", "higher")
-            finding = f"{above if value > upper else below} than expected from {context}"
-        cause = self._error_models[index].cause(value, lower, upper)
+            finding = (
+                f"{above if self.values[cell] > self.upper[cell] else below} than expected from {context}"
+            )
+        cause = self._error_models[index].cause(self.values[cell], self.lower[cell], self.upper[cell])
         return f"{finding}; {cause}" if cause else finding
 
     def _faulty_cells(self, incidents: list[Incident]) -> BoolArray:
         """Return the cells of the incidents, and those that cannot be read."""
-        cells = np.zeros_like(self.checked)
-        for cell in self.unreadable:
-            cells[cell] = True
-        for incident in incidents:
-            cells[incident.rows, incident.column] = True
+        cells = np.zeros_like(self._checked)
+        for rows, index in (*self.unreadable, *((each.rows, each.column) for each in incidents)):
+            cells[rows, index] = True
         return cells
 
     def _max_of_neighbours(self, amounts: FloatArray) -> FloatArray:
@@ -264,15 +233,15 @@ class OutlierDetector:
         ordered = np.sort(np.c_[np.zeros(len(amounts)), amounts], axis=1)
         largest, second_largest = ordered[:, -1:], ordered[:, -2:-1]
         maximum = np.where(amounts == largest, second_largest, largest)
-        if self.links and self.links.time is not None:
-            for rows in self.links.nearest(self.checked):
+        if self._links and self._links.time is not None:
+            for rows in self._links.nearest(self._checked):
                 maximum = np.maximum(maximum, np.take_along_axis(amounts, rows, axis=0) * (rows >= 0))
         return maximum
 
     def _table_without(self, hidden: BoolArray) -> TypedTable:
         """Return the table with some cells blank, except in a column that would have none to learn from."""
-        hidden = hidden & (self.checked & ~self._is_outlier & ~hidden).any(axis=0)
-        by_name = {name: hidden[:, index] for name, index in self._index_of.items()}
+        hidden = hidden & (self._checked & ~self._is_outlier & ~hidden).any(axis=0)
+        by_name = dict(zip(self._index_of, hidden.T, strict=True))
         flags = [by_name.get(name, np.zeros(len(hidden), bool)) for name in self.table.cells]
         return self.table.take(np.arange(len(hidden)), np.transpose(flags))
 
@@ -283,8 +252,9 @@ class OutlierDetector:
     def _unlinked_model(self) -> FittedModel:
         """A model for the columns that link the rows, whose values the linked rows would give away."""
         settings = replace(self.settings, effort="quick", find_rules=False, past_only=False, max_gap=None)
-        columns = [replace(c, filled=c.filled and c.name in self._link_keys) for c in self.schema.columns]
-        schema = replace(self.schema, columns=tuple(columns), keys=Keys())
+        keys = (*self.schema.keys.group, *self.schema.keys.time)
+        columns = tuple(replace(c, filled=c.filled and c.name in keys) for c in self.schema.columns)
+        schema = replace(self.schema, columns=columns, keys=Keys())
         return fitting.fit(self._table_without(self._is_obvious), schema, settings)
 
     @np.errstate(all="ignore")
@@ -295,78 +265,67 @@ class OutlierDetector:
         hidden: BoolArray,
         values: FloatArray,
         progress: Progress = no_progress,
-    ) -> CellScores:
+    ) -> None:
         """Score the `asked` cells of `values` against forecasts that see neither them nor the `hidden`."""
-        scores = CellScores.empty(asked.shape)
 
         @cache
         def model_and_predictor(for_link_key: bool) -> tuple[FittedModel, Predictor]:
-            chosen = self._unlinked_model if for_link_key else model
+            chosen, links = (self._unlinked_model, None) if for_link_key else (model, self._links)
             inputs = engine_inputs(chosen.schema, self.table.cells, self.table.rows)
             inputs[:, : hidden.shape[1]][hidden] = np.nan
             exclusions = chosen.rules_in_force(self.settings).exclusions(chosen.schema)
-            links = row_links(
-                chosen.schema, self._table_without(hidden | self._is_obvious).cells, len(inputs)
-            )
             return chosen, model_predictor(chosen, inputs, links, exclusions)
 
         for index in np.flatnonzero(asked.any(axis=0)).tolist():
-            chosen, predictor = model_and_predictor(self.schema.engine_columns[index].name in self._link_keys)
+            chosen, predictor = model_and_predictor(self._is_link_key[index])
             column, asked_rows = chosen.schema.engine_columns[index], np.flatnonzero(asked[:, index])
             for rows in np.array_split(asked_rows, 1 + len(asked_rows) // CHUNK_CELLS):
-                forecast = predictor.predict_masked(rows, index)
-                scores.odds[rows, index] = self._error_models[index].odds(forecast, values[rows, index])
-                scores.expected[rows, index] = decode(column, forecast, column.domain, "median")
+                forecast, cells = predictor.predict_masked(rows, index), (rows, index)
+                self.odds[cells] = self._error_models[index].odds(forecast, values[cells])
+                self.expected[cells] = decode(column, forecast, column.domain, "median")
                 if not column.labels:
                     sparsity = blank_share(np.where(hidden[rows], np.nan, self.values[rows]), index)
                     ends = chosen.calibration.interval(
                         index, forecast, sparsity, DEFAULT_LEVEL, column.domain
                     )
-                    scores.lower[rows, index], scores.upper[rows, index] = map(
-                        column.domain.nearest_valid, ends
-                    )
+                    self.lower[cells], self.upper[cells] = map(column.domain.nearest_valid, ends)
             progress((index + 1) / asked.shape[1])
+        self._broken_rule[asked] = None
         for rule in reversed(model.rules_in_force(self.settings).rules):  # so the first rule is the one named
             for test in _test_rule(rule, self._unfenced, self.table):
-                self._weigh_rule(test, scores, hidden)
-        np.fmax(scores.odds, CERTAIN_ODDS, out=scores.odds, where=self._is_outlier & asked)
-        return scores
+                self._weigh_rule(test, asked, hidden)
+        np.fmax(self.odds, CERTAIN_ODDS, out=self.odds, where=self._is_outlier & asked)
 
-    def _weigh_rule(self, test: "RuleTest", scores: CellScores, hidden: BoolArray) -> None:
+    def _weigh_rule(self, test: "RuleTest", asked: BoolArray, hidden: BoolArray) -> None:
         """Update the scores with a rule's evidence. A found rule counts for less, the more rows break it."""
-        rule = test.rule
-        broken_share = rule.exceptions if self.model else test.is_broken.sum() / max(1, test.is_tested.sum())
+        rule, names, is_testable, is_broken, corrections = test
+        broken_share = rule.exceptions if self.model else is_broken.sum() / max(1, is_testable.sum())
         factor = 1 / ((broken_share * rule.is_found) ** 2 + 1 / CERTAIN_ODDS)
-        indices = {name: self._index_of[name] for name in test.names if name in self._index_of}
+        indices = {name: self._index_of[name] for name in names if name in self._index_of}
         hidden_counts = hidden[:, list(indices.values())].sum(axis=1)
         for name, index in indices.items():
-            odds = scores.odds[:, index]
-            is_tested = test.is_tested & (hidden_counts == hidden[:, index]) & ~np.isnan(odds)
-            if name in test.corrections:
-                odds[is_tested & ~test.is_broken] *= VOUCHED_FACTOR
-            rows = np.flatnonzero(is_tested & test.is_broken)
+            odds = self.odds[:, index]
+            is_tested = is_testable & asked[:, index] & (hidden_counts == hidden[:, index])
+            rows = np.flatnonzero(is_tested & is_broken)
             # The forecast has learned the rule too, so its evidence is halved and not counted twice.
             odds[rows] = factor * np.sqrt(MIX_UP_PRIOR * odds[rows].clip(min=MIX_UP_PRIOR))
-            odds[rows] *= 1 if name == test.names[0] else INPUT_FACTOR
-            scores.rule[rows, index] = rule
-            if name in test.corrections and len(rows):
-                # A cell is less to blame if no value, or only an odd one, would keep the rule.
-                errors, corrections = self._error_models[index], test.corrections[name][rows]
-                plausibility = errors.plausibility(corrections, self.values[rows, index])
-                odds[rows] *= np.where(np.isnan(corrections), VOUCHED_FACTOR, plausibility)
-                rows, corrections = rows[~np.isnan(corrections)], corrections[~np.isnan(corrections)]
-                scores.expected[rows, index] = corrections
-                if not errors.column.labels:
-                    scores.lower[rows, index] = scores.upper[rows, index] = corrections
+            odds[rows] *= 1 if name == names[0] else INPUT_FACTOR
+            self._broken_rule[rows, index] = rule
+            if name in corrections:
+                # A cell is hardly to blame if the rule confirms it, or if no other value would keep the rule.
+                is_corrected = is_tested & is_broken & ~np.isnan(corrections[name])
+                odds[is_tested & ~is_corrected] *= VOUCHED_FACTOR
+                is_label = self.schema.by_name[name].labels
+                for matrix in (self.expected,) if is_label else (self.expected, self.lower, self.upper):
+                    matrix[is_corrected, index] = corrections[name][is_corrected]
 
 
-@dataclass(frozen=True)
-class RuleTest:
+class RuleTest(NamedTuple):
     """The outcome of one part of a rule in every row."""
 
     rule: Rule
     names: tuple[Hashable, ...]  # its columns, with the result first
-    is_tested: BoolArray
+    is_testable: BoolArray
     is_broken: BoolArray
     corrections: Values  # for each column, the value that would keep the rule, or NaN
 

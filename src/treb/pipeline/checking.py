@@ -151,9 +151,9 @@ class Findings:
         self.top = top
         schema = _schema_for_batch(job) if job.fitted else _schema_for_checking(job)
         detector = OutlierDetector(job.table, schema, job.settings, job.fitted)
-        scores = detector.score_cells()
-        self.checked = int((~np.isnan(scores.odds)).sum())
-        self.flagged = int((scores.odds > MIN_FLAGGED_ODDS).sum())
+        detector.run()
+        self.checked = int((~np.isnan(detector.odds)).sum())
+        self.flagged = int((detector.odds > MIN_FLAGGED_ODDS).sum())
         self.unchecked = {
             job.table.display_name(column.name): _why_unchecked(column)
             for column in schema.table_columns
@@ -166,8 +166,8 @@ class Findings:
             self._numbers = job.source.numbers
 
         incident_of = {(row, each.column): each for each in detector.incidents for row in each.rows.tolist()}
-        worst = (-scores.odds).argsort(axis=None, kind="stable")[: min(top or self.flagged, self.checked)]
-        ranked = zip(*(each.tolist() for each in np.unravel_index(worst, scores.odds.shape)), strict=True)
+        worst = (-detector.odds).argsort(axis=None, kind="stable")[: min(top or self.flagged, self.checked)]
+        ranked = zip(*(each.tolist() for each in np.unravel_index(worst, detector.odds.shape)), strict=True)
         cells = list(dict.fromkeys([*incident_of, *ranked]))[: len(worst)]
 
         # The rest have one entry for each listed cell.
@@ -175,15 +175,15 @@ class Findings:
         self._incidents = [incident_of.get(cell) for cell in cells]
         self.columns = [schema.engine_columns[index] for index in self._indices]
         self.names = [job.table.display_name(column.name) for column in self.columns]
-        self.scores = 1 - 1 / (1 + scores.odds[self.rows, self._indices])
+        self.scores = 1 - 1 / (1 + detector.odds[self.rows, self._indices])
         self.reasons = [
             f"{each.finding} for {len(each.rows):,} cells in {self._unit}s {self._span(each.rows)}"
             if (each := incident_of.get(cell))
-            else detector.explain(scores, *cell)
+            else detector.explain(*cell)
             for cell in cells
         ]
         self._texts = [detector.unreadable.get(cell) for cell in cells]
-        matrices = (detector.values, scores.expected, scores.lower, scores.upper)
+        matrices = (detector.values, detector.expected, detector.lower, detector.upper)
         self._fields = {f: m[self.rows, self._indices] for f, m in zip(VALUE_FIELDS, matrices, strict=True)}
 
     def _span(self, rows: IntArray) -> str:
