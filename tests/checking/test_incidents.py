@@ -53,6 +53,19 @@ def test_a_change_of_unit_is_found_in_a_series_that_is_all_noise(factor):
     assert (start, stop, sign) == pytest.approx((500, 668, np.sign(factor - 1)), abs=1)
 
 
+def test_spikes_in_a_trend_are_no_incident():
+    values = np.linspace(100, 900, HOURS) + np.random.default_rng(0).normal(size=HOURS)
+    values[[300, 700, 1000]] = 850, 120, 300
+    assert stretches(values) == []
+
+
+def test_a_table_that_is_sorted_by_a_year_has_no_time_within_it():
+    is_later = np.arange(HOURS) >= 700
+    subsidy = np.random.default_rng(0).normal(50, 5, HOURS).round(1) * is_later
+    assert stretches(subsidy, hours=1978.0 + 3 * is_later) == []
+    assert stretches(subsidy) == [(0, 700, 0)]
+
+
 def test_a_jump_over_a_long_gap_is_no_incident():
     is_summer = np.arange(HOURS) >= 900
     values = temperature() + 100 * is_summer
@@ -101,6 +114,15 @@ def test_an_incident_lists_every_cell_and_is_told_once(tmp_path):
     assert reason == "too low, as if its unit or level had changed, for 48 cells in rows 500 to 547"
     assert np.abs(found["expected"] - temperature()[500:548]).mean() < 4
     assert (tmp_path / "page.html").read_text().count(reason) == 1
+
+
+def test_a_cold_front_that_the_other_columns_show_is_no_incident():
+    is_cold = np.abs(np.arange(HOURS) - 520) < 20
+    temp, dryness = temperature() - 15 * is_cold, np.random.default_rng(1).normal(8, 0.5, HOURS)
+    noise = np.random.default_rng(2).normal(size=HOURS)
+    table = pd.DataFrame({"hour": range(HOURS), "dew": temp - dryness, "temp": temp + 15 * noise}).round(1)
+    assert stretches(table["dew"].to_numpy()) == [(501, 540, -1)]
+    assert treb.check(table.assign(gust=(noise + 9).round(1)), time="hour").empty
 
 
 def test_a_run_that_the_rest_of_its_rows_explain_is_no_incident():

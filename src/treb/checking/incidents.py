@@ -19,14 +19,11 @@ from treb.util.arrays import BoolArray, FloatArray, IntArray
 MIN_CELLS = 6  # in an incident
 MIN_RUNS = 6  # of one value, for it to have a usual length of its own
 RUN_SURPRISE, RUN_MARGIN = 5.0, 2.0  # the margin is for real runs, which outlast a geometric distribution
-WINDOWS = (1, 3, 9, 27)  # the cells that are averaged on each side of a jump, since noisy series need more
+WINDOWS = (1, 3, 7, 14, 28)  # the cells averaged on each side of a jump. Whole weeks cancel a weekly cycle.
 MIN_WINDOWS = 12  # in a column
 VOLATILITY_CELLS = 60
 RESTING_SHARE = 0.1  # of a column, that holds one value such as a calm or full visibility
-LOG_REACH = 10  # so many times nearer to zero than for a lone cell, since a wrong unit may be tiny
-MIN_JUMP = 1.0  # in median deviations of the series
-MIN_KEPT_SHARE = 0.5  # of a jump, by which the whole stretch differs from the cells around it
-MAX_JUMP_RATIO = 2.5  # between the two ends of a shift
+MIN_KEPT_SHARE = 0.5  # of a jump, by which a shift differs from the cells around it and from its forecasts
 MIN_SHIFT_SIZE = 4.3  # of its jumps, in usual ones
 NORMAL_TAIL_RATIO = 2.44  # of the 96th percentile of a normal variable's size to the 60th
 WINDOW_POWER, MAX_WEIGHT = 0.2, 1.3  # a jump weighs more in a wider window, whose mean has lighter tails
@@ -35,13 +32,14 @@ OPEN_FACTOR = 6.0  # a shift that reaches an end of its series has only one jump
 UNTIMED_FACTOR = 1.3  # more is needed without a time, since like rows are often listed together
 MIN_BEYOND_SHARE = 0.9  # of a series, outside the fitted range. Less may be the drift of the seasons.
 MAX_SECTIONS_SHARE = 0.05  # of the rows, in which a column that the table is sorted by may change
-MAX_STUCK_VALUE_SHARE = 0.02  # of the other cells, in a table without a time
+MAX_STUCK_SHARE, MAX_SHARE_ELSEWHERE = 0.2, 0.02  # of a column and of the stuck value, without a time
 
 
 class Incident(NamedTuple):
     column: int
     rows: IntArray  # in order of time
     sign: int | None  # 1 if its values were raised, -1 if lowered, 0 if they are stuck, and otherwise None
+    level: float = np.nan  # of the cells around a shift
 
     @property
     def finding(self) -> str:
@@ -50,14 +48,23 @@ class Incident(NamedTuple):
         return "stuck at one value" if self.sign == 0 else "unlike its rows, as if cells had been mixed up,"
 
 
+class _Shift(NamedTuple):
+    size: float  # of its jumps, in usual ones
+    start: int
+    stop: int
+    sign: int
+    around: IntArray  # the cells before and after it
+
+
 def find_incidents(
     table: FloatArray, error_models: Mapping[int, ErrorModel], schema: Schema, links: Links | None
 ) -> Iterator[Incident]:
     """Yield the stretches that are stuck, shifted or out of range. Without a time, the rows' order serves."""
-    has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time)
     links = links if links and links.time is not None else Links(np.zeros(len(table), int))
     order, series = links.order, links.series[0][links.order]
     time = np.arange(float(len(table))) if links.time is None else links.time[order]
+    is_tied = (np.diff(time) == 0) & (np.diff(series) == 0)  # a time that most rows share does not order them
+    has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time) and is_tied.sum() < len(table) / 2
     # Without a time, a column that seldom changes was sorted by, and the others may jump where it does.
     changes = np.abs(np.diff(table[order], axis=0, prepend=np.nan)) > 0
     is_sorted = (changes.sum(axis=0) < MAX_SECTIONS_SHARE * (~np.isnan(table)).sum(axis=0)) & (not has_time)
@@ -78,20 +85,20 @@ def find_incidents(
         runs = _stuck_runs(values, sections[seen], column.longest_run)
         is_stuck = np.isin(np.arange(len(seen)), np.concatenate([[], *runs]))
         for run in runs:
-            if has_time or np.mean((values == values[run[0]]) & ~is_stuck) < MAX_STUCK_VALUE_SHARE:
+            elsewhere = np.mean((values == values[run[0]]) & ~is_stuck)
+            if has_time or (is_stuck.mean() < MAX_STUCK_SHARE and elsewhere < MAX_SHARE_ELSEWHERE):
                 yield Incident(index, rows[run], 0)
 
         # A change of unit is a shift on the log scale. A value at which it rests was not shifted.
         is_kept = ~is_stuck & (errors.share(values, values) < RESTING_SHARE)
         seen, values, is_free = seen[is_kept], values[is_kept], np.ones(is_kept.sum(), bool)
-        reach = LOG_REACH if values.min(initial=0) == 0 else 1  # a change of sign must not be a jump
-        views = (values / np.abs(values).max(initial=1e-300), errors.to_log_scale(reach * values))
+        views = (values / np.abs(values).max(initial=1e-300), errors.to_log_scale(values))
         shifts = [shift for view in views for shift in _shifts(view, sections[seen], time[seen])]
-        for size, start, stop, sign in sorted(shifts, reverse=True):
+        for size, start, stop, sign, around in sorted(shifts, key=lambda shift: -shift.size):
             if is_free[max(start - MIN_CELLS, 0) : stop + MIN_CELLS].all():
                 is_free[start:stop] = False
                 if stop - start >= MIN_CELLS and (has_time or size > UNTIMED_FACTOR * MIN_SHIFT_SIZE):
-                    yield Incident(index, order[seen[start:stop]], sign)
+                    yield Incident(index, order[seen[start:stop]], sign, np.median(values[around]))
 
 
 def join_dense_cells(is_odd: BoolArray, observed: BoolArray, links: Links | None) -> Iterator[Incident]:
@@ -130,8 +137,8 @@ def _longest_ordinary(lengths: IntArray) -> float:
     return float(previous)
 
 
-def _shifts(values: FloatArray, series: IntArray, time: FloatArray) -> Iterator[tuple[float, int, int, int]]:
-    """Yield the size, start, stop and sign of each stretch from a jump to its opposite, or to an end."""
+def _shifts(values: FloatArray, series: IntArray, time: FloatArray) -> Iterator[_Shift]:
+    """Yield each stretch from a jump to its opposite, or to an end of its series."""
     for peaks, jumps, sizes in _large_jumps(values, series, time):
         for at in peaks.tolist():
             first, last = series.searchsorted([series[at], series[at] + 1])
@@ -139,15 +146,14 @@ def _shifts(values: FloatArray, series: IntArray, time: FloatArray) -> Iterator[
             shorter_side = (at, last, sign) if last - at <= at - first else (first, at, -sign)
             shifts = [(sizes[at] / OPEN_FACTOR, *shorter_side)]
             stops = peaks[(at < peaks) & (peaks < last) & (jumps[peaks] * sign < 0)]
-            stops = stops[np.abs(np.log(-jumps[stops] / jumps[at])) < np.log(MAX_JUMP_RATIO)]
             if len(paired := np.minimum(sizes[at], sizes[stops]) / (stops - at) ** LENGTH_POWER):
                 shifts.append((paired.max(), at, stops[paired.argmax()], sign))
             for size, start, stop, way in shifts:
                 if size > MIN_SHIFT_SIZE and (length := stop - start):
-                    before, after = values[first:start][-length:], values[stop:last][:length]
-                    distance = np.median(values[start:stop]) - np.median(np.r_[before, after])
+                    around = np.r_[max(first, start - length) : start, stop : min(last, stop + length)]
+                    distance = np.median(values[start:stop]) - np.median(values[around])
                     if way * distance > MIN_KEPT_SHARE * abs(jumps[at]):
-                        yield size, start, stop, way
+                        yield _Shift(size, start, stop, way, around)
 
 
 def _large_jumps(
@@ -160,8 +166,6 @@ def _large_jumps(
     gaps = np.diff(time, prepend=0)  # over a longer one a series moves farther
     gaps = (gaps / (np.median(gaps[is_step]) or np.inf)).clip(min=1)
     steps = np.where(is_step, np.diff(values, prepend=0) / np.sqrt(gaps), 0)
-    centred = values - (np.bincount(series, values) / np.bincount(series).clip(1))[series]
-    least = MIN_JUMP * np.median(np.abs(centred - np.median(centred)))
     # Jumps are measured against the steps nearby, and weigh less in a column whose steps have heavy tails.
     nearby = scipy.ndimage.percentile_filter(np.abs(steps), 60, VOLATILITY_CELLS)
     volatility = np.hypot(nearby, np.quantile(np.abs(steps[is_step]), 0.6))
@@ -172,4 +176,9 @@ def _large_jumps(
         sizes = np.abs(jumps) / volatility
         sizes *= min(weight * window**WINDOW_POWER, MAX_WEIGHT) / np.quantile(sizes[sizes > 0], 0.6)
         is_peak = np.abs(jumps) == scipy.ndimage.maximum_filter1d(np.abs(jumps), 2 * window + 1)
-        yield np.flatnonzero(is_peak & (sizes > MIN_SHIFT_SIZE) & (np.abs(jumps) > least)), jumps, sizes
+        # A lone spike makes two jumps too, but it does not move the medians on either side.
+        reach = max(window, MIN_CELLS) // 2
+        medians = np.pad(scipy.ndimage.median_filter(values, 2 * reach + 1), reach + 1, "edge")
+        lasting = (medians[2 * reach + 1 : -1] - medians[: -2 * reach - 2]) * np.sign(jumps)
+        is_peak &= (sizes > MIN_SHIFT_SIZE) & (lasting > MIN_KEPT_SHARE * np.abs(jumps))
+        yield np.flatnonzero(is_peak), jumps, sizes

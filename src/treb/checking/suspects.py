@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from treb.checking.incidents import Incident, find_incidents, join_dense_cells
+from treb.checking.incidents import MIN_KEPT_SHARE, Incident, find_incidents, join_dense_cells
 from treb.checking.odds import MIX_UP_PRIOR, ErrorModel
 from treb.engines.links import Links
 from treb.engines.protocol import Predictor, predictor_for
@@ -174,7 +174,7 @@ class OutlierDetector:
 
     def _confirm(self, candidate: Incident) -> None:
         """Add an incident if the forecasts bear it out. One with no sign keeps only its misses."""
-        index, rows, sign = candidate
+        index, rows, sign, level = candidate
         values, expected, lower, upper = (
             each[rows, index] for each in (self.values, self.expected, self.lower, self.upper)
         )
@@ -185,8 +185,10 @@ class OutlierDetector:
             rows, side = rows[(miss != 0) & (values != expected)], np.sign(miss).mean()
             is_borne_out = np.mean(np.abs(miss) <= reach) < 0.5 and len(rows) > 1
             sign = int(np.sign(side)) if abs(side) > 0.5 else None
+        elif sign:
+            is_borne_out = np.median(values - expected) / np.median(values - level) > MIN_KEPT_SHARE
         else:
-            is_borne_out = np.mean(np.sign(values - expected) == sign if sign else values != expected) > 0.5
+            is_borne_out = np.mean(values != expected) > 0.5
         if is_borne_out and not self._faulty_cells(self.incidents)[rows, index].any():
             self.incidents.append(Incident(index, rows, sign))
 
