@@ -132,3 +132,11 @@ def test_such_a_person_under_a_header_is_no_row_of_units(tmp_path, name, first):
 )
 def test_a_heading_above_people_is_still_a_header(tmp_path, names):
     assert read_text(tmp_path, text(people("Full Name", names))).table.column_names == names
+
+
+@pytest.mark.parametrize("first", ["Patient", "Age"])
+def test_a_first_row_that_may_be_doses_is_refused(tmp_path, first):
+    rows = rows_of(COLUMNS[first], *(COLUMNS["Age"][shift:] + [9.5] * shift for shift in range(4)))
+    with pytest.raises(TrebError, match="Line 1 looks like the rows below it"):
+        read_text(tmp_path, text([["sample", 0, 0.5, 1, 10], *rows]))
+    assert read_text(tmp_path, text([[COLUMNS[first][1], 0, 0.5, 1, 10], *rows])).rows == COUNT + 1

@@ -173,3 +173,10 @@ def test_a_comment_with_as_many_commas_is_not_the_header(tmp_path):
 )
 def test_a_total_may_say_what_it_covers(tmp_path, label, rows):
     assert len(read_text(tmp_path, f"{HEADER}{BODY}{label},16.75,9\n").table) == rows
+
+
+@pytest.mark.parametrize("rule", ["-,-,-", "----,-----,-----", ":---,---:,---:", "-,,-", "===,===,==="])
+def test_dashes_under_the_names_are_no_row_of_blanks(tmp_path, rule):
+    source = read_text(tmp_path, f"{HEADER}{rule}\n{BODY}")
+    assert source.table.to_pydict() == CLEAN
+    assert source.notices[0].message.endswith("line 2.")

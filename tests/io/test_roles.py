@@ -244,3 +244,23 @@ def test_every_kind_of_layout_in_one_file(tmp_path):
         "Another table starts on line 57, and is left as it is.",
         "Wholly empty lines are taken for padding, and stay empty: 1.",
     ]
+
+
+@pytest.mark.parametrize(
+    "labels", [["Gross total", "Subtotal", "Biopsy"], ["Total gastrectomy", "Subtotal gastrectomy"]]
+)
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_subtotal_is_a_label_where_its_rows_are_like_the_others(tmp_path, labels, is_sorted):
+    rng = np.random.default_rng(0)
+    extents = (np.sort if is_sorted else np.array)(rng.choice(labels, 60))
+    rows = [[f"P{n}", extent, *rng.integers(1, 99, 2)] for n, extent in enumerate(extents)]
+    assert read_text(tmp_path, text([["id", "extent", "age", "months"], *rows])).rows == 60
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_subtotals_with_all_their_labels_are_not_data(tmp_path, size):
+    rows = []
+    for start in range(0, len(ROWS), size):
+        section = ROWS[start : start + size]
+        rows += [[f"Area {start}", *row] for row in (*section, total("Subtotal", section))]
+    assert read_text(tmp_path, text([["area", *NAMES], *rows])).table["land"].to_pylist() == LANDS

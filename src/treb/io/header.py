@@ -15,6 +15,7 @@ import numpy as np
 
 from treb.errors import TrebError
 from treb.io.grid import CellType, Grid, Row, cell_type, is_value, is_word
+from treb.parse.column import as_number
 from treb.parse.numbers import FLAG
 from treb.parse.options import ReadOptions
 from treb.table.names import GIVEN_NAMES, NAME
@@ -33,6 +34,7 @@ YEARS = range(1800, 2200)
 
 _ADDRESS, _PERSON = "an internet address", "a person's name"
 _COMMENT = re.compile("[#%]+( |$)(?!of )")
+_RULED_LINE = re.compile("(:?[-=_]:?)+")  # under the names, or in place of their units
 
 
 def candidate_rows(grid: Grid, options: ReadOptions) -> IntArray:
@@ -212,19 +214,33 @@ class Header:
         A wrong guess would make one person's record the column names, which a saved model and a report show.
         """
         index = self._best_candidate()
-        if index is None or not options.fitted.keys().isdisjoint(self._rows[index]):  # a saved model knows it
+        if index is None:
+            if not options.fitted and self._may_name_levels(self._rows[0]):
+                raise self._unclear(0)
+            return None
+        row = self._rows[index]
+        if not options.fitted.keys().isdisjoint(row):  # a saved model knows the names
             return index
-        row, number = self._rows[index], self._numbers[index]
         is_likely = self._is_likely_as_data(row)
         if is_likely and any(self._cell_score(row, position) < 0 for position in nonempty_cells(row)):
             return None
         says_name = not NAME.isdisjoint(re.findall(r"[^\W_]+", " ".join(row).lower()))
         if (is_likely or self._may_identify_someone(row)) and not says_name:
-            raise TrebError(
-                f"{self.unit.title()} {number} looks like the rows below it, so it may hold column names or "
-                f"data. Set `header_row` to {number} if it holds names, or else use `no_header`."
-            )
+            raise self._unclear(index)
         return index
+
+    def _unclear(self, index: int) -> TrebError:
+        number = self._numbers[index]
+        return TrebError(
+            f"{self.unit.title()} {number} looks like the rows below it, so it may hold column names or "
+            f"data. Set `header_row` to {number} if it holds names, or else use `no_header`."
+        )
+
+    def _may_name_levels(self, row: Row) -> bool:
+        """Return whether a word unlike its column is followed by rising numbers, as doses or times are."""
+        levels = [as_number(cell) for cell in row[1:]]
+        is_unlike = is_word(row[0]) and list(map(_style, self._counts[0])).count(_style(row[0])) == 1
+        return is_unlike and len(levels) > 2 and bool((np.diff(np.array(levels, float)) > 0).all())
 
     def _best_candidate(self) -> int | None:
         """Return the index of the row that is most like a header, among those above the first few of data."""
@@ -283,6 +299,8 @@ class Header:
     def _continues_header(self, header: list[Row], row: Row) -> bool:
         """Return whether a row under the header is more of it: units, years, or the wording of questions."""
         cells = nonempty_cells(row)
+        if len(cells) > 1 and _RULED_LINE.fullmatch("".join(row)):
+            return True
         lacks_key = bool(self._key) and cells.keys().isdisjoint(self._key)
         entries = {position: cell for position, cell in cells.items() if self.holds_values(position)}
         if values := {position: cell for position, cell in entries.items() if is_value(cell)}:
@@ -300,8 +318,8 @@ class Header:
         if supplies_names and not has_known_label and not self._shared_formats(row):
             return _has_only_words(row)
         new_labels = sum(self._cell_score(row, position) == 1 for position in labels)
-        are_dashes = not any(map(str.isalnum, "".join(row)))  # for columns that have no unit
-        if lacks_key and (are_dashes or (unnamed and len(cells) > 1) or new_labels > 1):
+        are_symbols = not any(map(str.isalnum, "".join(row)))  # such as % and $
+        if lacks_key and (are_symbols or (unnamed and len(cells) > 1) or new_labels > 1):
             return True
         if has_known_label:
             return len(set(words)) > MAX_NONANSWERS

@@ -33,7 +33,7 @@ from treb.io.header import (
 from treb.parse.column import Texts, as_number, is_nonempty, matches, sample_texts
 from treb.parse.options import ReadOptions, unique_names
 from treb.parse.sketch import ColumnSketch
-from treb.util.arrays import BoolArray, IntArray
+from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.notice import Notice, NoticeKind
 from treb.util.wording import join_some
 
@@ -42,6 +42,8 @@ MAX_LOOKAHEAD_ROWS = 20  # that are looked at below a gap, to tell whether anoth
 MAX_LABEL_COLUMNS = 3  # the columns at the left, which name the rows
 MIN_TABLE_SHARE = 0.1  # a block with less than this share of another's size is not the main table
 MIN_GROUP_AGREEMENT = 0.75  # the share of a group's names that must stand where the next column starts anew
+MIN_LABELLED_ROWS = 5  # that say Subtotal, before their values can show it to be a label
+MIN_LARGER_SHARE = 0.75  # of true totals, which are larger than the median row
 MAX_COINCIDENCE = 0.02  # the probability up to which a pattern of empty cells is not put down to chance
 MIN_RUN_PROBABILITY = 0.001  # a less likely run of empty rows is not put down to blanks
 MAX_BLANK_ROW_Z = 4  # standard deviations by which wholly blank rows may exceed their expected count
@@ -196,6 +198,7 @@ class _RowClassifier:
 
         # Beside Male and Female, Total is a label. It takes a missing label or a sum to make it a total.
         self._totals_add_up = bool(totals) and self._are_sums(rows)
+        self._subtotal_is_label = any(self._is_label(measured, at) for at in self._total_columns[1:])
         self._labels_that_totals_lack = [
             position
             for position in (*self.labels, *texts[:MAX_LABEL_COLUMNS])
@@ -285,13 +288,24 @@ class _RowClassifier:
         ]
         return 2 * sum(are_sums) > len(are_sums)
 
+    def _is_label(self, rows: list[Row], position: int) -> bool:
+        """Return whether the rows that say Subtotal are no larger than the others, as in surgery."""
+        totals = [row for row in rows if re.fullmatch(_SURE_TOTAL, row[position])]
+        if len(totals) < MIN_LABELLED_ROWS:
+            return False
+        groups = totals, [row for row in rows if row not in totals]
+        columns = ([_numbers(row[at] for row in group) for group in groups] for at in self._measures)
+        shares = [np.mean(sums > np.median(parts)) for sums, parts in columns if len(sums) and len(parts)]
+        return bool(shares and max(shares) < MIN_LARGER_SHARE)
+
     def _are_totals(self, grid: Grid, rows: IntArray, position: int) -> BoolArray:
         cells = grid.column(position, rows)
         is_total = matches(cells, _POSSIBLE_TOTAL)
         if not self._totals_add_up and not self.header.holds_values(position):  # among numbers it is no label
             labels = self._labels_that_totals_lack
             lack_label = grid.count_cells(labels, rows[is_total]) < len(labels)
-            is_total[is_total] = lack_label | matches(cells.filter(is_total), _SURE_TOTAL)
+            is_sure = matches(cells.filter(is_total), _SURE_TOTAL) & (not self._subtotal_is_label)
+            is_total[is_total] = lack_label | is_sure
         return is_total
 
     # What lies below the table
@@ -378,14 +392,18 @@ def _is_sentence(text: str, labels: list[str]) -> bool:
     return is_long and 2 * sum(word[0].isupper() for word in words) <= len(words)
 
 
+def _numbers(cells: Iterable[str]) -> FloatArray:
+    """Return those of the cells that are plain numbers."""
+    numbers = np.array([as_number(cell.replace(",", "")) for cell in cells], float)
+    return numbers[np.isfinite(numbers)]
+
+
 def _ends_in_sum(cells: list[str]) -> bool:
     """Return whether the last cell is the sum of the others. Blanks among them widen the tolerance."""
-    *parts, total = (as_number(cell.replace(",", "")) for cell in cells)
-    observed = [part for part in parts if part is not None]
-    if not total or len(observed) < 2:
+    parts, total, count = _numbers(cells[:-1]), _numbers(cells[-1:]).sum(), len(cells) - 1
+    if not total or len(parts) < 2:
         return False
-    estimate = sum(observed) * len(parts) / len(observed)
-    return math.isclose(estimate, total, rel_tol=1.005 - len(observed) / len(parts))
+    return math.isclose(parts.mean() * count, total, rel_tol=1.005 - len(parts) / count)
 
 
 def _names_groups(rows: list[Row], first: int, second: int) -> bool:
