@@ -116,13 +116,12 @@ def test_an_incident_lists_every_cell_and_is_told_once(tmp_path):
     assert (tmp_path / "page.html").read_text().count(reason) == 1
 
 
-def test_a_cold_front_that_the_other_columns_show_is_no_incident():
-    is_cold = np.abs(np.arange(HOURS) - 520) < 20
-    temp, dryness = temperature() - 15 * is_cold, np.random.default_rng(1).normal(8, 0.5, HOURS)
-    noise = np.random.default_rng(2).normal(size=HOURS)
-    table = pd.DataFrame({"hour": range(HOURS), "dew": temp - dryness, "temp": temp + 15 * noise}).round(1)
-    assert stretches(table["dew"].to_numpy()) == [(501, 540, -1)]
-    assert treb.check(table.assign(gust=(noise + 9).round(1)), time="hour").empty
+def test_a_shift_that_another_column_explains_is_no_incident():
+    is_running = (np.abs(np.arange(HOURS) - 520) < 20) | (np.arange(HOURS) % 100 < 2)
+    table = pd.DataFrame({"hour": range(HOURS), "cooler": np.where(is_running, "on", "off")})
+    table["temp"] = temperature() - 15 * is_running
+    assert stretches(table["temp"].to_numpy()) == [(500, 540, -1)]
+    assert treb.check(table, time="hour").empty
 
 
 def test_a_run_that_the_rest_of_its_rows_explain_is_no_incident():
