@@ -43,7 +43,7 @@ MAX_LABEL_COLUMNS = 3  # the columns at the left, which name the rows
 MIN_TABLE_SHARE = 0.1  # a block with less than this share of another's size is not the main table
 MIN_GROUP_AGREEMENT = 0.75  # the share of a group's names that must stand where the next column starts anew
 MIN_LABELLED_ROWS = 5  # that say Subtotal, before their values can show it to be a label
-MIN_LARGER_SHARE = 0.75  # of true totals, which are larger than the median row
+MIN_LARGER_SHARE = 0.7  # of the pairs of a true total and another row, in which the total is larger
 MAX_COINCIDENCE = 0.02  # the probability up to which a pattern of empty cells is not put down to chance
 MIN_RUN_PROBABILITY = 0.001  # a less likely run of empty rows is not put down to blanks
 MAX_BLANK_ROW_Z = 4  # standard deviations by which wholly blank rows may exceed their expected count
@@ -295,7 +295,7 @@ class _RowClassifier:
             return False
         groups = totals, [row for row in rows if row not in totals]
         columns = ([_numbers(row[at] for row in group) for group in groups] for at in self._measures)
-        shares = [np.mean(sums > np.median(parts)) for sums, parts in columns if len(sums) and len(parts)]
+        shares = [np.mean(sums[:, None] > parts) for sums, parts in columns if len(sums) and len(parts)]
         return bool(shares and max(shares) < MIN_LARGER_SHARE)
 
     def _are_totals(self, grid: Grid, rows: IntArray, position: int) -> BoolArray:
