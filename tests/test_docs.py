@@ -1,4 +1,4 @@
-"""The examples in the README, the recipes and the docstrings run as they are written."""
+"""The examples in the README, the tutorial, the recipes and the docstrings run as they are written."""
 
 import doctest
 import re
@@ -136,7 +136,26 @@ def test_the_commands():
     assert len(pd.read_csv("long.csv")) == 21 * len(filled)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
-def test_links_between_the_pages_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.filterwarnings("ignore::treb.TrebWarning")
+def test_the_tutorial_runs_and_prints_what_it_says():
+    with_real_output = runpy.run_path(str(ROOT / "docs/refresh.py"))["with_real_output"]
+    page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
+    printed = with_real_output(re.sub(r"(?s)```text\n.*?```", "```text\n```", page))
+    for line in [
+        "Filled 19 cells in 5 columns.",
+        "1 | mass_kg | 3.8 | deduced",
+        "0 | eggs_laid | nan | left",
+    ]:
+        assert line in page
+        assert line in printed
+    assert Path("series.png").exists()
+
+
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda p: p.name)
+def test_links_lead_to_a_page_and_a_heading(page):
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from treb.result import Result
     from treb.table.schema import Number
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "Imputer",
     "Number",
