@@ -65,9 +65,10 @@ def test_renaming_ordinary_columns_changes_no_kind_and_leaves_no_blank(seed, row
 @pytest.mark.parametrize("name", ["id", "patient_id", "Kundennummer", "客户编号", "zip", "account no", "PIN"])
 def test_a_measurement_is_filled_under_the_name_of_a_key(name, seed):
     rng = np.random.default_rng(seed)
-    table = ordinary_columns(rng, 600).drop(columns=["scale", "year", "arm", "lanes", "region"])  # true ties
+    table = ordinary_columns(rng, 600).drop(columns=["scale", "arm", "lanes", "region"])  # true ties
     table = table.assign(
         visits=rng.negative_binomial(2, 0.2, 600),
+        dose=rng.choice([0, 5, 20], 600, p=[0.8, 0.15, 0.05]),
         skewed=rng.gamma(2, 3_000, 600).round(),
         heavy=(1_000 * (1 + rng.pareto(1.5, 600)) * rng.lognormal(0, 0.5, 600)).round(),
         of_each_person=rng.lognormal(10, 0.6, 150).round().repeat(4)[rng.permutation(600)],
@@ -101,6 +102,17 @@ def test_values_that_identify_are_left_under_any_name(name):
 def test_a_numbering_that_lacks_its_first_numbers_is_not_taken_for_ages(seed):
     numbers = np.random.default_rng(seed).integers(3, 61, 300)
     assert kinds(pd.DataFrame({"patient_id": numbers})) == [("identifier", False, True)]
+
+
+@pytest.mark.parametrize("name", ["id", "patient_id"])
+def test_a_numbering_from_2001_is_not_taken_for_years(name):
+    numbers = np.random.default_rng(0).integers(2001, 2031, 300)
+    assert kinds(pd.DataFrame({name: numbers}))[0][:2] == ("identifier", False)
+
+
+def test_a_few_patients_who_drop_out_stay_personal():
+    by_visit = [patient for visit in range(8) for patient in range(1, 9 - visit)]
+    assert kinds(pd.DataFrame({"patient_id": by_visit})) == [("identifier", False, True)]
 
 
 @pytest.mark.parametrize("rows", [20, 100, 2_000])

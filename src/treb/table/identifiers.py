@@ -20,7 +20,7 @@ from treb.table.names import PersonalHints, Topic, fold_text, names_quantity, to
 from treb.table.schema import Column, Kind
 from treb.table.values import NUMERIC, Family, label_text
 from treb.util.arrays import FloatArray, IntArray
-from treb.util.statistics import MIN_EVIDENCE
+from treb.util.statistics import MIN_EVIDENCE, match_probability
 
 MAX_SAMPLED_VALUES = 100  # distinct values that are looked at to tell what they all are like
 CALENDAR_YEARS = range(1500, 2201)
@@ -58,6 +58,7 @@ MAX_COMPARED_COLUMNS = 50
 MIN_MATCHING_SHARE = 0.6  # the others may say "unknown"
 MIN_KNOWN_NAME_SHARE = 0.25  # the lists of names are far from complete
 MAX_YES_NO_VALUES = 2  # as when `telephone` asks whether there is one
+MAX_IMBALANCE = 1.5  # two rows share a subject at most this much more often than in a balanced study
 MAX_CHANCE_NAMES = 6  # this few values may look like names by chance
 MIN_LONG_NUMBER_DIGITS = 9  # of a phone or account number under any heading; map coordinates are shorter
 CARD_DIGITS = 16
@@ -126,10 +127,9 @@ def _are_measurements(cells: Cells) -> bool:
     numbers, counts = np.unique(by_row[by_row > 0], return_counts=True)  # zero is often a class of its own
     if cells.family not in NUMERIC or len(numbers) < 3 or numbers[-1] >= MAX_EXACT_INTEGER:
         return False
-    if np.count_nonzero(np.diff(by_row)) < len(cells.distinct) < len(by_row) / 2:
-        return False  # each value has one block of rows
-    if (np.diff(by_row) >= 0).all():  # tables are often sorted by a key
-        return False
+    are_sorted = (np.diff(by_row) >= 0).all()
+    if are_sorted or (_are_in_blocks(cells) and len(cells.distinct) < len(by_row) / 2):
+        return False  # tables are often sorted by a key
     equal_pairs, expected_pairs = _count_equal_pairs(numbers, counts)
     if expected_pairs > max(MIN_EXPECTED_REPEATS, MIN_REPEAT_RATIO * equal_pairs):
         return False
@@ -182,13 +182,20 @@ def _are_round(numbers: FloatArray) -> bool:
     return bool(((numbers % 5 == 0) | (numbers % 100 == 99)).mean() > MIN_ROUND_SHARE)
 
 
-def _may_be_labels(cells: Cells) -> bool:
+def _may_be_labels(cells: Cells, may_be_subjects: bool = False) -> bool:
     """Return whether whole numbers leave it open if they are labels or quantities, for a name to decide."""
     numbers = cells.numbers()
     are_scale = numbers.max() <= MAX_SHORT_NUMBER and _are_few_and_repeat(cells)
+    if are_scale and may_be_subjects:  # a few subjects each have a block of rows, or a like number of them
+        imbalance = match_probability(cells.counts) * len(numbers)
+        are_scale = imbalance > MAX_IMBALANCE and not _are_in_blocks(cells)
     are_signed = (numbers < 0).sum() > 1  # one may be a missing code, such as -1
-    are_years = np.isin(numbers, RECENT_YEARS).all()
+    are_years = np.isin(numbers, RECENT_YEARS).all() and numbers.min() % 100 > 1  # a numbering starts at 2001
     return not (are_scale or are_signed or are_years or _are_measurements(cells))
+
+
+def _are_in_blocks(cells: Cells) -> bool:
+    return np.count_nonzero(np.diff(cells.index[cells.observed])) < len(cells.distinct)
 
 
 def _are_few_and_repeat(cells: Cells) -> bool:
@@ -385,7 +392,7 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
     """Return what a personal column holds, such as "e-mail addresses", or None if it is not personal."""
     if digits := _digit_strings(cells):
         details = _details_in_digits(name, digits, cells)
-        return None if details and _are_measurements(cells) else details
+        return details if details and _may_be_labels(cells, may_be_subjects=True) else None
     if cells.family not in (Family.TEXT, Family.MIXED) and cells.categories is None:
         return None
     topic, texts = topic_of(name), _texts(cells)
