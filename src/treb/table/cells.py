@@ -1,40 +1,30 @@
-"""One column's cells, which are the same whichever library they came from, and the readers that make them.
-
-Plain numbers, text and categories are read directly, which is much quicker. Narwhals reads the rest.
-"""
+"""One column's cells, which are the same whichever library they came from, and the readers of them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
-from itertools import compress
 from typing import Any, Self
 
-import narwhals as nw
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from treb.parse.censored import read_limits
-from treb.parse.column import ParsedColumn, with_nulls
+from treb.parse.column import TEXT, ParsedColumn, is_number, is_text, with_nulls
 from treb.table.domain import Domain
 from treb.table.values import Family, family_of, label_text, to_microseconds, to_number, to_python
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 
 BLANK = -1
-MAX_PYTHON_ROWS = 16  # Python reads this many texts more quickly than Arrow's kernels start
 
 _NUMPY_FAMILIES = {"b": Family.BOOLEAN, "i": Family.INTEGER, "u": Family.INTEGER, "f": Family.FLOAT}
-_NARWHALS_FAMILIES = {
-    nw.Boolean: Family.BOOLEAN,
-    nw.String: Family.TEXT,
-    nw.Decimal: Family.DECIMAL,
-    nw.Date: Family.DATE,
-    nw.Time: Family.TIME,
-    nw.Duration: Family.DURATION,
+_ARROW_FAMILIES = {  # of the types that are read as Python objects
+    pa.types.is_decimal: Family.DECIMAL,
+    pa.types.is_date: Family.DATE,
+    pa.types.is_time: Family.TIME,
+    pa.types.is_duration: Family.DURATION,
 }
-_PLAIN_POLARS_DTYPES = {"String", "Float32", "Float64", "Int8", "Int16", "Int32", "Int64"}
-_READ_AS_ARRAYS = {Family.BOOLEAN, Family.INTEGER, Family.FLOAT, Family.DATETIME, Family.ZONED}
-_TOO_WIDE_FOR_NUMPY = (nw.Int128, nw.UInt128)
 
 
 @dataclass(frozen=True)
@@ -49,24 +39,22 @@ class Cells:
     ordered: bool = False  # whether it declares their order too
     is_object_dtype: bool = False  # whether the dtype is `object`
     sample_weight: float = 1  # in a sample, how many of the table's rows each row stands for
-    unfillable: BoolArray | None = None  # cells with no value that are no blanks, such as <5 among numbers
+    unfillable: BoolArray | None = None  # cells with no value that are not blanks, such as <5 among numbers
     parsed: ParsedColumn | None = None  # what was noticed, if the column was parsed from a file or from text
     stored_text: "Cells | None" = None  # the text that was parsed, as the frame holds it
     spell: Callable[[Any], Any] | None = None  # writes a fill in the format of that text
 
     @classmethod
-    def from_array(cls, observed: NDArray[Any], blank: BoolArray, family: Family) -> Self:
+    def from_array(cls, observed: NDArray[Any], blank: BoolArray, family: Family | None = None) -> Self:
         """Build cells from the values of the rows that are not `blank`. NaN is blank too."""
-        if len(observed) == 1:  # a single row is common, and needs no sorting
-            distinct, inverse = observed.copy(), np.zeros(1, np.int64)
-        else:
-            distinct, inverse = np.unique(observed, return_inverse=True)
+        distinct, inverse = np.unique(observed, return_inverse=True)
         if distinct.dtype.kind == "M":
             distinct = distinct.astype("datetime64[us]")
         elif distinct.dtype in (np.float16, np.float32):
             distinct = distinct.astype(str).astype(float)  # 0.1, not 0.10000000149
         index = np.full(len(blank), BLANK)
         index[~blank] = inverse
+        family = family or _NUMPY_FAMILIES[observed.dtype.kind]
         cells = cls(distinct, index, family, _dtype_limits(observed.dtype))
         has_nan = len(distinct) and distinct[-1] != distinct[-1]  # NaN sorts last
         return cells._without_distinct(distinct != distinct) if has_nan else cells
@@ -192,44 +180,53 @@ def _common_family(values: Iterable[object]) -> Family:
 
 def read_pandas(column: Any) -> Cells:
     dtype = column.dtype
-    if hasattr(dtype, "pyarrow_dtype") or getattr(dtype, "storage", None) == "pyarrow":
-        return read_arrow(column.array.__arrow_array__())
-    if isinstance(dtype, np.dtype) and dtype.kind in _NUMPY_FAMILIES:
-        values = column.values
-        blank = values != values
-        return _read_numbers(values[~blank], blank)
-    if dtype.kind in _NUMPY_FAMILIES and hasattr(dtype, "numpy_dtype"):  # a nullable dtype
-        blank = column.array.isna()
-        return _read_numbers(column.array[~blank].to_numpy(dtype.numpy_dtype), blank)
-    if dtype is np.dtype(object):
-        blank = column.array.isna()
-        return replace(Cells.from_objects(column.values[~blank].tolist(), blank), is_object_dtype=True)
     if dtype.name == "category":
         return _read_categorical(dtype.categories.tolist(), column.array.codes, dtype.ordered)
-    return _read_with_narwhals(column)
+    if isinstance(dtype, np.dtype) and dtype.kind in _NUMPY_FAMILIES:
+        blank = np.isnan(column.values)
+        return Cells.from_array(column.values[~blank], blank)
+    if dtype.kind != "O" or hasattr(dtype, "storage"):  # the second finds strings and Arrow's dtypes
+        with suppress(TypeError, UnicodeError, pa.ArrowException):  # sparse, complex, or invalid text
+            return read_arrow(pa.chunked_array([pa.array(column.array)]))
+    blank = np.asarray(column.array.isna())
+    return _read_objects(column.array[~blank].tolist(), blank, dtype is np.dtype(object))
 
 
 def read_polars(column: Any) -> Cells:
-    if str(column.dtype) in _PLAIN_POLARS_DTYPES:
-        return read_arrow(pa.chunked_array(column))
-    return _read_with_narwhals(column)
+    import polars as pl
+
+    if column.dtype == pl.Enum:
+        codes = column.to_physical().cast(pl.Int64).fill_null(BLANK).to_numpy()
+        return _read_categorical(column.dtype.categories.to_list(), codes, ordered=True)
+    if column.dtype == pl.Categorical:  # which declares no categories, and takes any text
+        return replace(read_polars(column.cast(pl.String)), categories=())
+    if column.dtype != pl.Object:
+        with suppress(pa.ArrowException):  # integers of 128 bits
+            return read_arrow(pa.chunked_array(column))
+    return _read_objects(column.to_list(), np.zeros(len(column), bool), column.dtype == pl.Object)
 
 
 def read_arrow(column: pa.ChunkedArray) -> Cells:
     dtype = column.type
-    if pa.types.is_string_view(dtype) or pa.types.is_string(dtype) or pa.types.is_large_string(dtype):
-        if len(column) <= MAX_PYTHON_ROWS:
-            return _read_texts(column.to_pylist())
-        encoded = column.cast(pa.large_string()).combine_chunks().dictionary_encode()
-        index = np.array(encoded.indices.fill_null(BLANK), np.int64)
-        return Cells(encoded.dictionary.to_numpy(zero_copy_only=False), index, Family.TEXT)
+    if pa.types.is_string_view(dtype) or is_text(column):
+        encoded = column.cast(TEXT).combine_chunks().dictionary_encode()
+        return Cells(encoded.dictionary.to_numpy(zero_copy_only=False), _codes(encoded), Family.TEXT)
     if pa.types.is_dictionary(dtype):
         encoded = column.combine_chunks()
-        codes = np.asarray(encoded.indices.cast(pa.int64()).fill_null(BLANK))
-        return _read_categorical(encoded.dictionary.to_pylist(), codes, dtype.ordered)
-    if pa.types.is_integer(dtype) or pa.types.is_float64(dtype) or pa.types.is_float32(dtype):
-        return _read_numbers(column.drop_null().to_numpy(), column.is_null().to_numpy())
-    return _read_with_narwhals(column)
+        return _read_categorical(encoded.dictionary.to_pylist(), _codes(encoded), dtype.ordered)
+    if is_number(column) or pa.types.is_boolean(dtype):
+        return Cells.from_array(column.drop_null().to_numpy(), column.is_null().to_numpy())
+    if pa.types.is_timestamp(dtype):
+        family = Family.ZONED if dtype.tz else Family.DATETIME
+        return Cells.from_array(column.drop_null().to_numpy(), column.is_null().to_numpy(), family)
+
+    family = next((family for is_type, family in _ARROW_FAMILIES.items() if is_type(dtype)), Family.OTHER)
+    cells = replace(Cells.from_objects(column.to_pylist(), np.zeros(len(column), bool)), family=family)
+    if family is not Family.DECIMAL:
+        return cells
+    nines = min(dtype.precision, 15)  # a float holds no more digits
+    largest = float(f"{'9' * nines}e{dtype.precision - nines - dtype.scale}")
+    return replace(cells, dtype_limits=Domain(-largest, largest, dtype.scale))
 
 
 def read_parsed(column: ParsedColumn) -> Cells:
@@ -240,14 +237,16 @@ def read_parsed(column: ParsedColumn) -> Cells:
     return replace(cells, unfillable=kept if kept.any() else None, parsed=column)
 
 
-def _read_numbers(observed: NDArray[Any], blank: BoolArray) -> Cells:
-    return Cells.from_array(observed, blank, _NUMPY_FAMILIES[observed.dtype.kind])
+def _codes(encoded: pa.DictionaryArray) -> IntArray:
+    return np.array(encoded.indices.cast(pa.int64()).fill_null(BLANK))
 
 
-def _read_texts(texts: list[str | None]) -> Cells:
-    index_of: dict[str, int] = {}
-    index = [BLANK if text is None else index_of.setdefault(text, len(index_of)) for text in texts]
-    return Cells(np.array(list(index_of), object), np.array(index, np.int64), Family.TEXT)
+def _read_objects(observed: list[Any], blank: BoolArray, is_object_dtype: bool) -> Cells:
+    """Read a dtype that Arrow lacks."""
+    cells = Cells.from_objects(observed, blank)
+    if cells.family is Family.INTEGER and not is_object_dtype:
+        return replace(cells, dtype_limits=Domain(decimals=0))
+    return replace(cells, is_object_dtype=is_object_dtype)
 
 
 def _read_categorical(categories: list[Any], codes: IntArray, ordered: bool) -> Cells:
@@ -259,39 +258,3 @@ def _read_categorical(categories: list[Any], codes: IntArray, ordered: bool) -> 
     index = np.full(len(blank), BLANK)
     index[~blank] = used.index[order.argsort()][inverse]
     return replace(used, index=index, categories=tuple(categories), ordered=bool(ordered))
-
-
-def _read_with_narwhals(column: Any) -> Cells:
-    series = nw.from_native(column, series_only=True)
-    dtype = series.dtype
-    blank = np.asarray(series.is_null().to_numpy(), bool)
-    family = _narwhals_family(dtype)
-    if dtype == nw.Unknown and series.implementation.is_pyarrow():
-        family = Family.OTHER
-    if family in _READ_AS_ARRAYS and dtype not in _TOO_WIDE_FOR_NUMPY:
-        return Cells.from_array(series.drop_nulls().to_numpy(), blank, family)
-
-    if series.implementation.is_pandas():  # which may turn integers into floats beside a null
-        cells = Cells.from_objects(series.drop_nulls().to_list(), blank)
-    else:  # Arrow cannot drop nulls from every type
-        cells = Cells.from_objects(compress(series.to_list(), ~blank), blank)
-    if dtype in _TOO_WIDE_FOR_NUMPY:
-        cells = replace(cells, dtype_limits=Domain(decimals=0))
-    elif isinstance(dtype, nw.Decimal):
-        nines = min(dtype.precision, 15)  # a float holds no more digits
-        largest = float(f"{'9' * nines}e{dtype.precision - nines - dtype.scale}")
-        cells = replace(cells, dtype_limits=Domain(-largest, largest, dtype.scale))
-    elif isinstance(dtype, nw.Enum):
-        cells = replace(cells, categories=tuple(dtype.categories), ordered=True)
-    elif isinstance(dtype, nw.Categorical):  # that of Polars, which declares nothing and takes any text
-        cells = replace(cells, categories=(), ordered=nw.is_ordered_categorical(series))
-    return replace(cells, family=family or cells.family, is_object_dtype=dtype == nw.Object)
-
-
-def _narwhals_family(dtype: nw.dtypes.DType) -> Family | None:
-    """Return the dtype's family, or None if only the values can tell."""
-    if isinstance(dtype, nw.Datetime):
-        return Family.ZONED if dtype.time_zone else Family.DATETIME
-    if dtype.is_integer():
-        return Family.INTEGER
-    return Family.FLOAT if dtype.is_float() else _NARWHALS_FAMILIES.get(dtype.base_type())
