@@ -74,6 +74,12 @@ def test_genotypes_keep_their_case(tmp_path, cells):
     assert read_column(tmp_path, cells).values.to_pylist() == cells
 
 
+def test_symbols_keep_their_case_where_the_column_uses_both(tmp_path):
+    units = ["s", "s", "S", "meV", "MeV", "kg", "m", "Hz", "V", "none", "none"]
+    assert read_column(tmp_path, [*units, "None"]).values.to_pylist() == [*units, "none"]
+    assert read_column(tmp_path, [*"MMmFFfX"]).values.to_pylist() == [*"MMMFFFX"]
+
+
 def test_booleans_keep_their_case(tmp_path):
     column = read_column(tmp_path, ["TRUE", "false", "", "TRUE"])
     assert column.values.to_pylist() == [True, False, None, True]

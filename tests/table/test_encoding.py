@@ -46,11 +46,12 @@ def test_a_respelled_label_is_read_as_the_fitted_one(label, respelled, dtype):
         (["1 point", "none"], "-1 point"),
         (["<5 km", "none"], ">5 km"),
         (["AA", "BB"], "aa"),
+        (["s", "m", "kg", "Hz", "V", "J"], "S"),
         (["re-sign", "resign"], "re sign"),
     ],
 )
 def test_a_label_that_may_mean_something_else_is_named_in_one_warning(labels, other):
-    imputer = simple_imputer().fit(pd.DataFrame({"x": labels * 30, "y": ["yes", "no"] * 30}))
+    imputer = simple_imputer().fit(pd.DataFrame({"x": labels * 30, "y": ["yes", "no"] * 15 * len(labels)}))
     with pytest.warns(treb.TrebWarning, match="does not know these labels") as warned:
         imputer.transform(pd.DataFrame({"x": [other, other, labels[0]], "y": None}))
     assert len(warned) == 1

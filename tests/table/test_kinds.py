@@ -222,6 +222,11 @@ def test_a_declaration_wins(declared, values, labels):
     assert (column.kind, column.reason, column.filled, column.labels) == (declared, "declared", True, labels)
 
 
+def test_a_declared_label_that_never_occurs_does_not_take_the_place_of_another():
+    column = column_of(pa.table({"g": ["AA", "Aa"] * 5}), columns={"g": ["aa", "Aa", "AA"]})
+    assert column.labels == ("aa", "Aa", "AA")
+
+
 def test_an_identifier_declared_as_input_stays_an_identifier():
     column = column_of(pa.table({"id": ["u1", "u2"]}), columns={"id": "input"})
     assert (column.kind, column.informs, column.labels) == ("identifier", False, ())

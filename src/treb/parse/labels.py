@@ -1,19 +1,20 @@
 """Parse labels and Booleans, and know the markers that stand for a missing value."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.parse.column import (
+    FULL_WIDTH_TO_ASCII,
     Reading,
     is_observed_value,
     is_one_of,
-    matches,
     sample_texts,
-    to_half_width,
     to_mask,
 )
 from treb.util.arrays import BoolArray, IntArray
@@ -25,8 +26,9 @@ PUNCTUATION = (
     "[-!-#%-*,./:;?@\\[-\\]_{}\\s\u00a0·\u2010-\u2027\u2212\u2500\u2501\u2e3a\u2e3b\u30fb\u30fc\ufe58\ufe63]+"
 )
 
-# In AA, Aa and aa, or Rr and rr, the case is the information.
-_GENOTYPE = "(?i)(" + "|".join(f"{letter}[/|]?{letter}" for letter in "abcdefghijklmnopqrstuvwxyz") + ")+"
+_GENOTYPE = re.compile(r"(?i)(?:([a-z])[/|]?\1)+")  # Aa, RrYy or A/a
+_WORD = re.compile(r"[^\W\d_]{4}|[a-zA-Z][a-z]{2}|[A-Z]{3}")  # a label with none is a symbol: S or MeV
+_MIN_SYMBOLS_PER_CASE = 2
 _MAX_CODE_LENGTH = 2  # "NA" and "-" can be codes; "null" and "N/A" are never taken for one
 _SHORT_WORDS = ("no", "ok")  # as short as codes, but no sign that the other labels are codes
 _REGIONS = ("emea", "apac", "latam")  # beside these, NA is North America
@@ -34,32 +36,45 @@ _REGIONS = ("emea", "apac", "latam")  # beside these, NA is North America
 
 def read_labels(texts: pa.Array, counts: IntArray, known: Sequence[str] = ()) -> Reading:
     """Give texts that differ only in case or spaces one spelling: the `known` one, or else the commonest."""
-    known_labels = pa.array(known, texts.type)
-    keys = _normalize(pa.concat_arrays([known_labels, texts]))
-    groups = np.asarray(pc.dictionary_encode(keys, null_encoding="encode").indices)
-    known_groups, groups = groups[: len(known)], groups[len(known) :]
+    commonest_first = texts.take(np.argsort(-counts, kind="stable")).drop_null()
+    spellings = commonest_first.to_pylist()
+    plain = {text: _normalize(text) for text in (*known, *spellings)}
+    keep_case = case_sensitive_labels(set(plain.values()))
 
-    # For each text: its group's commonest spelling in the file, and its spelling in the model if it has one.
-    by_count = np.argsort(-counts, kind="stable")
-    distinct_groups, first = np.unique(groups[by_count], return_index=True)
-    in_file = texts.take(by_count[first][np.searchsorted(distinct_groups, groups)])
-    in_model = known_labels.take(pc.index_in(groups, pa.array(known_groups)))
-    values = pc.coalesce(in_model, in_file)
-    file_spellings = dict(zip(in_model.to_pylist(), in_file.to_pylist(), strict=True)) if known else {}
-    label_of_key = pa.concat_arrays([known_labels, values])
+    label_of = {label: label for label in known}  # a model may know two spellings apart
+    label_of_key: dict[str, str] = {}
+    for text, normalized in plain.items():
+        key = normalized if normalized in keep_case else normalized.lower()
+        label_of.setdefault(text, label_of_key.setdefault(key, text))
+    labels = pa.array([label_of[text] for text in spellings], texts.type)
+    commonest_spelling = {label_of[text]: text for text in reversed(spellings)}
 
     def parse(cells: pa.Array) -> pa.Array:
-        exact = pc.index_in(cells, pa.array(known, cells.type))  # a model may know two spellings apart
-        indices = pc.coalesce(exact, pc.index_in(_normalize(cells), keys))
-        return pc.coalesce(label_of_key.take(indices).cast(cells.type), cells)
+        return pc.coalesce(labels.take(pc.index_in(cells, commonest_first)).cast(cells.type), cells)
 
-    return Reading(values, lambda label: file_spellings.get(label, label), parse)
+    return Reading(parse(texts), lambda label: commonest_spelling.get(label, label), parse)
 
 
-def _normalize(texts: pa.Array) -> pa.Array:
-    composed = pc.utf8_normalize(pc.utf8_trim_whitespace(to_half_width(texts)), "NFC")
-    spaced = pc.replace_substring_regex(composed, "[\\s\\p{Z}]+", " ")
-    return pc.if_else(matches(spaced, _GENOTYPE), spaced, pc.utf8_lower(spaced))
+def _normalize(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text.translate(FULL_WIDTH_TO_ASCII)).split())
+
+
+def case_sensitive_labels(labels: Collection[str]) -> set[str]:
+    """Return those of a column's distinct labels whose case is part of their meaning.
+
+    It is in a genotype. It is in symbols too, if those that have one spelling keep to no one case.
+
+    >>> sorted(case_sensitive_labels(["s", "S", "m", "kg", "Hz", "V", "none"]))
+    ['Hz', 'S', 'V', 'kg', 'm', 's']
+    >>> case_sensitive_labels(["M", "m", "F", "X"])
+    set()
+    """
+    genotypes = set(filter(_GENOTYPE.fullmatch, labels))
+    symbols = [label for label in labels if label.lower() != label.upper() and not _WORD.search(label)]
+    spellings = Counter(map(str.lower, symbols))
+    is_lower = [symbol.islower() for symbol in symbols if spellings[symbol.lower()] == 1]
+    has_both_cases = min(is_lower.count(True), is_lower.count(False)) >= _MIN_SYMBOLS_PER_CASE
+    return genotypes.union(symbols) if has_both_cases else genotypes
 
 
 def match_markers(texts: pa.Array, markers: Sequence[str]) -> BoolArray:

@@ -209,8 +209,9 @@ def _with_text_format(column: Column, cells: Cells) -> Column:
 def _with_declared_order(name: Hashable, cells: Cells, order: tuple[Any, ...]) -> Cells:
     """Match the declared labels to the observed ones: exactly, or else in a looser spelling."""
     values = cells.distinct.tolist()
-    observed = {spell(value): value for spell in (loose_label, label_text) for value in values}
-    labels = [observed.get(label_text(label), observed.get(loose_label(label), label)) for label in order]
+    exact, listed = {label_text(value): value for value in values}, set(map(label_text, order))
+    loose = {loose_label(value): value for text, value in exact.items() if text not in listed}
+    labels = [exact.get(label_text(label), loose.get(loose_label(label), label)) for label in order]
     if unlisted := [value for value in values if value not in labels]:
         raise TrebError(
             f"Column {name!r} has labels that its declared order lacks: {list_quoted(unlisted, most=5)}."

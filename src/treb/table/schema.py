@@ -10,10 +10,12 @@ from numbers import Real
 
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
+from treb.parse.labels import case_sensitive_labels
 from treb.table.domain import Domain, Fences
 from treb.table.values import Family, Label, label_text, loose_label, to_number
 
-WITHHELD_LABEL = "(withheld {})"  # replaces a rare label in a shareable model, so that the codes stay
+# This replaces a rare label in a shareable model, so that the codes stay the same.
+WITHHELD_LABEL = "(withheld {})"
 
 
 class Kind(StrEnum):
@@ -101,8 +103,9 @@ class Column:
 
     @cached_property
     def loose_codes(self) -> dict[str, int]:
-        """Each label's code under its `loose_label`, unless another label has the same."""
-        spellings = list(map(loose_label, self.labels))
+        """Each label's code under its `loose_label`, unless another label has the same or its case counts."""
+        exact = case_sensitive_labels(list(map(label_text, self.labels)))
+        spellings = ["" if label in exact else loose_label(label) for label in self.labels]
         counts = Counter(spellings)
         return {text: code for code, text in enumerate(spellings) if text and counts[text] == 1}
 

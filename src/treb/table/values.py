@@ -89,16 +89,14 @@ def label_text(value: object) -> str:
 def loose_label(value: object) -> str:
     """Return what two spellings of a label share, whatever their case, accents, spaces and punctuation.
 
-    Signs that may be the information stay, as in 1-2, 1.5, -1, A- and C#. So does the case of Aa and aa.
+    Signs that may be the information stay, as in 1-2, 1.5, -1, A- and C#.
     Between two digits, a space or an underscore is a hyphen.
 
     >>> loose_label("Retriever, Labrador") == loose_label("retriever-labrador"), loose_label("1.0")
     (True, '1')
     """
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", label_text(value))).strip()
-    text = SEPARATORS.sub(lambda match: match[1] or "", DASH.sub("-", text).removesuffix(".0"))
-    is_genotype = len(text) == 2 and text[0].casefold() == text[1].casefold()
-    return text if is_genotype else text.casefold()
+    return SEPARATORS.sub(lambda match: match[1] or "", DASH.sub("-", text).removesuffix(".0")).casefold()
 
 
 def to_number(value: Any) -> float:
