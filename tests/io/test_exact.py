@@ -98,10 +98,10 @@ def converted(folder, cells, is_streamed=False, modelled=None, **options):
 @pytest.mark.parametrize(
     ("usual", "last", "settings"),
     [
-        ("250.1", "250.10", {"ignored": ("x",)}),
-        ("30", "12E2", {"categories": ("x",)}),
+        ("250.1", "250.10", {"kinds": {"x": "ignore"}}),
+        ("30", "12E2", {"kinds": {"x": "category"}}),
         ("30", "+31", {"modelled": {"x": Column("x", Kind.IDENTIFIER, "")}}),
-        ("2024-01-31", "2024/02/01", {"ignored": ("x",)}),
+        ("2024-01-31", "2024/02/01", {"kinds": {"x": "ignore"}}),
         ("male", "male ", {}),
         ("1.5", "12345678901234567.01", {}),
         ("1.5", "9007199254740993", {}),
@@ -122,9 +122,9 @@ def test_one_cell_that_would_change_keeps_its_column_text(
     [
         (["250.10", "3", "12E2"], [250.1, 3, 1200], {}),
         (["0.10000000000000001", "3.333333333333333148e-01"], [0.1, 1 / 3], {}),
-        (["1", "NA", "-20"], [1, None, -20], {"ignored": ("x",)}),
-        (["1.0", "2.5"], [1, 2.5], {"ignored": ("x",)}),
-        (["2024-01-31"], [date(2024, 1, 31)], {"ignored": ("x",)}),
+        (["1", "NA", "-20"], [1, None, -20], {"kinds": {"x": "ignore"}}),
+        (["1.0", "2.5"], [1, 2.5], {"kinds": {"x": "ignore"}}),
+        (["2024-01-31"], [date(2024, 1, 31)], {"kinds": {"x": "ignore"}}),
     ],
 )
 def test_values_that_lose_nothing_get_their_type(tmp_path, cells, expected, options):

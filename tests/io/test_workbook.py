@@ -99,7 +99,7 @@ def test_a_fill_is_stored_as_its_column_is(tmp_path, epoch):
     workbook.epoch = epoch or workbook.epoch
     for row in (2, 3, 5):
         workbook.active.cell(row, 3).number_format = "00000"
-    source = read(saved(workbook, tmp_path), categories=("rooms",))
+    source = read(saved(workbook, tmp_path), kinds={"rooms": "category"})
     assert list(source.table.to_pylist()[0].values()) == [date(2024, 1, 31), True, "02134", 1.5, "3", 1.234]
     fills = {"day": date(2024, 2, 3), "flag": False, "zip": "02134", "text": 2.5, "rooms": "3", "mass": 1.5}
     out = write(source, tmp_path / "out.xlsx", **fills)

@@ -69,6 +69,6 @@ def test_months_are_dates_on_request(tmp_path, form):
     months = [date(2023, 12, 1), date(2024, 1, 1)]
     cells = [month.strftime(form) for month in months]
     assert read_column(tmp_path, cells).values.to_pylist() == cells
-    column = read_column(tmp_path, cells, times=("x",))
+    column = read_column(tmp_path, cells, kinds={"x": "time"})
     assert column.values.to_pylist() == months
     assert column.spell(date(2025, 3, 1)) == date(2025, 3, 1).strftime(form)

@@ -102,7 +102,7 @@ def test_new_rows_are_read_by_the_fitted_kinds(tmp_path):
 
 
 @pytest.mark.parametrize("keys", [["a1B", "A1b", "a1B"], ["1.1", "1.10", "1.2"], ["1e5", "1E5", "7"]])
-@pytest.mark.parametrize("told", [{"groups": ("x",)}, {"fitted": {"x": KnownColumn("keys")}}])
+@pytest.mark.parametrize("told", [{"kinds": {"x": "group"}}, {"fitted": {"x": KnownColumn("keys")}}])
 def test_keys_that_are_spelled_apart_stay_apart(tmp_path, keys, told):
     assert read_column(tmp_path, keys, **told).values.to_pylist() == keys
     pq.write_table(pa.table({"x": keys}), tmp_path / "t.parquet")
@@ -113,7 +113,7 @@ def test_keys_that_are_spelled_apart_stay_apart(tmp_path, keys, told):
     ("cells", "values"), [(["3.1", "3.10", "3.9"], ["3.1", "3.10", "3.9"]), (["1", "1.0", "2"], [1, 1, 2])]
 )
 def test_a_category_keeps_labels_that_are_the_same_number(tmp_path, cells, values):
-    assert read_column(tmp_path, cells, categories=("x",)).values.to_pylist() == values
+    assert read_column(tmp_path, cells, kinds={"x": "category"}).values.to_pylist() == values
 
 
 def test_failed_formulas_never_turn_numbers_into_labels(tmp_path):

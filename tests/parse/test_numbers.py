@@ -68,8 +68,8 @@ def test_a_thousand_or_a_fraction_is_ambiguous(tmp_path):
         ({"decimal": ","}, [950, 1.234]),
         ({"beside": ["0.5", "2.25"]}, [950, 1234]),
         ({"beside": ["0,5", "2,25"]}, [950, 1.234]),
-        ({"categories": ("x",)}, ["950", "1,234"]),
-        ({"ignored": ("x",)}, ["950", "1,234"]),
+        ({"kinds": {"x": "category"}}, ["950", "1,234"]),
+        ({"kinds": {"x": "ignore"}}, ["950", "1,234"]),
     ],
 )
 def test_an_option_or_another_column_settles_the_mark(tmp_path, settings, expected):

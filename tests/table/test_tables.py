@@ -105,6 +105,18 @@ def test_an_arrow_type_that_cannot_be_read_passes_through(column):
     assert filled == pa.table({"x": [3, 8] * 7, "key": KEY, "other": column})
 
 
+@pytest.mark.parametrize("make", [pl.DataFrame, pa.table])
+def test_the_blanks_among_lists_are_counted(make):
+    table = make({"x": holed([[1], [2, 3]]), "key": KEY})
+    assert simple_imputer().fit(table).schema_.columns[0].blanks == 2
+
+
+def test_an_arrow_date_in_milliseconds_is_a_date():
+    days = pd.date_range("2024-01-01", periods=2).date.tolist()
+    table = pa.table({"x": pa.array(holed(days), pa.date64()), "key": KEY})
+    assert simple_imputer(columns={"x": "date"}).fit_transform(table)["x"].to_pylist() == days * 7
+
+
 def test_polars_integers_of_128_bits():
     table = pl.DataFrame({"x": pl.Series(holed([3, 8]), dtype=pl.Int128), "key": KEY})
     assert simple_imputer(strategy="mean").fit_transform(table)["x"].to_list() == [3, 8] * 7

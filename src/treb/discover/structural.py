@@ -19,7 +19,7 @@ from treb.rules.columns import is_quantity, labels_by_code, rank_codes, read_col
 from treb.rules.parsing import quote_label, quote_name
 from treb.table.cells import BLANK, Cells
 from treb.table.identifiers import identifies_person
-from treb.table.names import PersonalHints
+from treb.table.names import names_birth
 from treb.table.schema import Column, Kind, Schema
 from treb.table.values import DAY, Family, label_text
 from treb.util.arrays import BoolArray, FloatArray, IntArray
@@ -344,7 +344,7 @@ def _has_label(column: Column, texts: set[str]) -> bool:
 
 def _is_birth(column: Column) -> bool:
     """No value tells a date of birth, which all have, from that of a record or an event. So its name does."""
-    return PersonalHints(column.name).birth
+    return names_birth(column.name)
 
 
 def _is_censored(starts: FloatArray, ends: FloatArray) -> bool:

@@ -59,6 +59,7 @@ MAX_UNPARSED_TEXTS = 5
 
 # What a failed formula shows is never an answer, however often it occurs.
 SHEET_ERRORS = ("#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!")
+FLAGGED_MARKER = f"{PUNCTUATION}(?:{FLAG}|[A-Z])"  # ": c" is a blank with a reason
 OPPOSITE_CONVENTIONS = {".": ",", ",": ".", DAY_FIRST: MONTH_FIRST, MONTH_FIRST: DAY_FIRST}
 
 
@@ -162,8 +163,9 @@ class _UndecidedColumn(_TextColumn):
     def find_readings(self, known_mark: str | None) -> None:
         """Find the best readings as numbers, dates or Booleans."""
         declared = self.options.holds
+        has_digits = matches(self.entries, "(?s).*[0-9].*").any()
         for kind, read in (("numbers", read_numbers), ("dates", read_dates)):
-            if declared not in (None, kind, "text"):
+            if not has_digits or declared not in (None, kind, "text"):
                 continue
             readings = read(self.entries)
             if not readings and kind == "dates" and self.options.is_time:
@@ -178,7 +180,7 @@ class _UndecidedColumn(_TextColumn):
                 self.readings = readings
             return
         if declared in (None, "booleans") and (booleans := read_booleans(self.entries)):
-            self.readings = {"booleans": booleans}
+            self.readings = booleans
         elif declared == "booleans":
             self.readings = {"booleans": Reading(pa.nulls(len(self.entries), pa.bool_()), str)}
         elif declared == "numbers":
@@ -196,9 +198,7 @@ class _UndecidedColumn(_TextColumn):
         if is_parsed.any() and not is_unparsed.any():
             return True
         is_unparsed &= ~is_one_of(self.entries, SHEET_ERRORS)
-        is_unparsed &= ~matches(
-            self.entries, f"{PUNCTUATION}(?:{FLAG}|[A-Z])"
-        )  # ": c" is a blank with a reason
+        is_unparsed &= ~matches(self.entries, FLAGGED_MARKER)
         if is_parsed.sum() >= MIN_MEASURED_VALUES:
             is_unparsed &= ~are_censored(self.entries)  # a laboratory may have many detection limits
             if is_unparsed.sum() <= MAX_UNPARSED_TEXTS:
@@ -235,9 +235,8 @@ class _UndecidedColumn(_TextColumn):
         first, second = (reading.values for reading in readings.values())
         if first.type != second.type:
             first, second = (values.cast(pa.float64(), safe=False) for values in (first, second))
-        differs = to_mask(pc.not_equal(first, second)) | (
-            is_observed_value(first) != is_observed_value(second)
-        )
+        differs = is_observed_value(first) != is_observed_value(second)
+        differs |= to_mask(pc.not_equal(first, second))
         return str(self.entries[int(differs.argmax())]) if differs.any() else None
 
     def choose_convention(self, file_conventions: Set[str], usual_mark: str | None) -> str | None:
@@ -270,10 +269,7 @@ class _UndecidedColumn(_TextColumn):
         if not (fitted and fitted.examples):
             return {}
         examples = pa.array(fitted.examples, pa.large_string())
-        if fitted.holds == "booleans":
-            booleans = read_booleans(examples)
-            return {"booleans": booleans} if booleans else {}
-        read = read_numbers if fitted.holds == "numbers" else read_dates
+        read = {"numbers": read_numbers, "booleans": read_booleans}.get(fitted.holds, read_dates)
         return read(examples) or read_months(examples)
 
     def _with_fitted_spelling(self, reading: Reading, fitted: Reading) -> Reading:

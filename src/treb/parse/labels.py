@@ -83,13 +83,13 @@ def match_markers(texts: pa.Array, markers: Sequence[str]) -> BoolArray:
     return exact | is_one_of(texts, [marker for marker in markers if len(marker) > _MAX_CODE_LENGTH])
 
 
-def read_booleans(texts: pa.Array) -> Reading | None:
+def read_booleans(texts: pa.Array) -> dict[str, Reading]:
     values = _parse_booleans(texts)
     if not is_observed_value(values).any() or (is_observed_value(texts) & ~is_observed_value(values)).any():
-        return None
+        return {}
     example = sample_texts(texts)[0]
     case = next((case for case in (str.upper, str.lower) if case(example) == example), str.title)
-    return Reading(values, lambda value: case(str(value)), _parse_booleans)
+    return {"booleans": Reading(values, lambda value: case(str(value)), _parse_booleans)}
 
 
 def _parse_booleans(texts: pa.Array) -> pa.Array:

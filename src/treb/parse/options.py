@@ -1,6 +1,6 @@
 """The options for reading a table, which come from the user and from a saved model."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -46,47 +46,31 @@ class ReadOptions:
     no_header: bool = False
     sheet: str | None = None
     na: tuple[str, ...] = ()  # each is TEXT or COLUMN=TEXT
-    categories: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
-    ignored: tuple[str, ...] = ()
-    numbers: tuple[str, ...] = ()
-    dates: tuple[str, ...] = ()
-    times: tuple[str, ...] = ()  # the columns that order the rows
+    kinds: Mapping[str, str] = field(default_factory=dict)  # as declared in `columns`, or "group" or "time"
     fitted: Mapping[str, KnownColumn] = field(default_factory=dict)
 
     def by_column(self, names: Sequence[str]) -> dict[str, ColumnOptions]:
         """Return the options of each of a table's columns. Options for other columns are passed over."""
-
-        def select(typed_names: Iterable[str]) -> set[str | None]:
-            return {match_name(typed, names) for typed in typed_names}
-
-        categories, ignored, times = select(self.categories), select(self.ignored), select(self.times)
-        keys = select(self.groups) | {name for name, column in self.fitted.items() if column.holds == "keys"}
-        holds = dict.fromkeys(select(self.numbers) - times, "numbers")
-        holds |= dict.fromkeys(select(self.dates) - times, "dates")
-        holds |= {name: column.holds for name, column in self.fitted.items()}
-        blank_texts = self.blank_texts(names)
-        return {
-            name: ColumnOptions(
-                blank_texts=tuple(blank_texts[name]),
-                fitted=None if name in keys else self.fitted.get(name),  # new keys need only agree together
-                holds=None if name in keys else holds.get(name),
-                is_key=name in keys,
-                is_category=name in categories or name in keys,  # so that no key is left unparsed
-                is_time=name in times or holds.get(name) == "dates",
-                is_unused=name in ignored or bool(self.fitted and name not in self.fitted),
-            )
-            for name in names
-        }
-
-    def blank_texts(self, names: Sequence[str]) -> dict[str, list[str]]:
-        """Return the texts that `na` or a saved model names as blank, for each column."""
-        texts = {name: [*self.fitted[name].blank_texts] if name in self.fitted else [] for name in names}
+        kinds = {match_name(typed, names): kind for typed, kind in self.kinds.items()}
+        na_texts = defaultdict[str | None, list[str]](list)  # None has those of every column
         for entry in self.na:
             column, text = split_setting(entry, names)
-            for name in names if column is None else [column]:
-                texts[name].append(text.strip())
-        return texts
+            na_texts[column].append(text.strip())
+        return {name: self._column(name, kinds.get(name), na_texts[None] + na_texts[name]) for name in names}
+
+    def _column(self, name: str, kind: str | None, na_texts: list[str]) -> ColumnOptions:
+        fitted = self.fitted.get(name)
+        is_key = kind == "group" or bool(fitted and fitted.holds == "keys")
+        holds = fitted.holds if fitted else {"number": "numbers", "date": "dates"}.get(kind or "")
+        return ColumnOptions(
+            blank_texts=(*(fitted.blank_texts if fitted else ()), *na_texts),
+            fitted=None if is_key else fitted,  # new keys need only agree together
+            holds=None if is_key else holds,
+            is_key=is_key,
+            is_category=is_key or kind in ("category", "ordered", "boolean"),  # no key is left unparsed
+            is_time=kind == "time" or holds == "dates",
+            is_unused=kind == "ignore" or bool(self.fitted and not fitted),
+        )
 
 
 def split_setting(entry: str, names: Sequence[str]) -> tuple[str | None, str]:

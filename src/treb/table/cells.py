@@ -1,6 +1,6 @@
 """One column's cells, which are the same whichever library they came from, and the readers of them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -60,14 +60,15 @@ class Cells:
         return cells._without_distinct(distinct != distinct) if has_nan else cells
 
     @classmethod
-    def from_objects(cls, observed: Iterable[Any], blank: BoolArray) -> Self:
+    def from_objects(cls, observed: Collection[Any], blank: BoolArray) -> Self:
         """Build cells from the values of the rows that are not `blank`. None and NaN are blank too."""
         index_of: dict[Any, int] = {}
         index = np.full(len(blank), BLANK)
         try:
             index[~blank] = [index_of.setdefault(value, len(index_of)) for value in observed]
         except TypeError:  # lists and the like, which are never compared
-            return cls(np.array([object()]), np.where(blank, BLANK, 0), Family.OTHER)
+            index[~blank] = [BLANK if value is None else 0 for value in observed]
+            return cls(np.array([object()]), index, Family.OTHER)
         distinct = np.fromiter(map(to_python, index_of), object, len(index_of))
         is_missing = np.array([value is None or value != value for value in distinct], bool)
         return cls(distinct, index, _common_family(distinct[~is_missing]))._without_distinct(is_missing)
@@ -101,6 +102,11 @@ class Cells:
     def counts(self) -> IntArray:
         """How often each distinct value occurs."""
         return np.bincount(self.index[self.observed], minlength=len(self.distinct))
+
+    @property
+    def is_in_blocks(self) -> bool:
+        """Whether the rows of each value are consecutive, apart from blanks."""
+        return np.count_nonzero(np.diff(self.index[self.observed])) < len(self.distinct)
 
     def per_row(self, by_distinct: FloatArray | Sequence[float]) -> FloatArray:
         """Expand a number for each distinct value to a number for each row, with NaN for the blanks."""

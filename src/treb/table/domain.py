@@ -53,7 +53,8 @@ class Domain:
     def nearest_valid(self, numbers: FloatArray) -> FloatArray:
         """Return the nearest valid number to each of `numbers`, which may have any shape."""
         if len(self._values_in_bounds):
-            numbers = _nearest_among(self._values_in_bounds, numbers)
+            nearest = _nearest_among(self._values_in_bounds, numbers)
+            numbers = np.where(self._may_be_unlisted(numbers), numbers, nearest)
         if self.is_clock:
             minutes = numbers.clip(0, MIDNIGHT) % 100
             numbers = np.where(minutes > 59, numbers - minutes + np.where(minutes < 80, 59, 100), numbers)
@@ -68,11 +69,15 @@ class Domain:
 
     def round_at_random(self, numbers: FloatArray, uniforms: FloatArray) -> FloatArray:
         """Round each number up or down to a valid one. With `uniforms` from 0 to 1, this adds no bias."""
-        values = self._values_in_bounds
-        if len(values):
+        moved = numbers + (uniforms - 0.5) * self.spacing
+        if len(values := self._values_in_bounds):
             indices = np.interp(numbers, values, np.arange(len(values))) + uniforms
-            return self.nearest_valid(np.take(values, indices.astype(int), mode="clip"))
-        return self.nearest_valid(numbers + (uniforms - 0.5) * self.spacing)
+            listed = np.take(values, indices.astype(int), mode="clip")
+            moved = np.where(self._may_be_unlisted(numbers), moved, listed)
+        return self.nearest_valid(moved)
+
+    def _may_be_unlisted(self, numbers: FloatArray) -> BoolArray | bool:
+        return False
 
     @cached_property
     def _values_in_bounds(self) -> FloatArray:
@@ -119,19 +124,7 @@ class OpenDomain(Domain):
         """Open a domain, unless it is a scale such as 1 to 5."""
         return cls(**asdict(domain)) if len(domain.values) > MAX_SCALE_VALUES else domain
 
-    def nearest_valid(self, numbers: FloatArray) -> FloatArray:
-        beyond = self._without_values.nearest_valid(numbers)
-        return np.where(self._is_beyond(numbers), beyond, super().nearest_valid(numbers))
-
-    def round_at_random(self, numbers: FloatArray, uniforms: FloatArray) -> FloatArray:
-        beyond = self._without_values.round_at_random(numbers, uniforms)
-        return np.where(self._is_beyond(numbers), beyond, super().round_at_random(numbers, uniforms))
-
-    @property
-    def _without_values(self) -> Domain:
-        return Domain(self.low, self.high, self.decimals, is_clock=self.is_clock)
-
-    def _is_beyond(self, numbers: FloatArray) -> BoolArray:
+    def _may_be_unlisted(self, numbers: FloatArray) -> BoolArray:
         return (numbers < self.values[0]) | (numbers > self.values[-1])
 
 

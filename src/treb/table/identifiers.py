@@ -16,7 +16,7 @@ from scipy.special import boxcox1p, ndtri
 from treb.table import names
 from treb.table.cells import Cells
 from treb.table.domain import MAX_EXACT_INTEGER, MAX_SCALE_VALUES
-from treb.table.names import PersonalHints, Topic, fold_text, names_quantity, topic_of
+from treb.table.names import Topic, fold_text, names_birth, names_birth_date, names_quantity, topic_of
 from treb.table.schema import Column, Kind
 from treb.table.values import NUMERIC, Family, label_text
 from treb.util.arrays import FloatArray, IntArray
@@ -128,7 +128,7 @@ def _are_measurements(cells: Cells) -> bool:
     if cells.family not in NUMERIC or len(numbers) < 3 or numbers[-1] >= MAX_EXACT_INTEGER:
         return False
     are_sorted = (np.diff(by_row) >= 0).all()
-    if are_sorted or (_are_in_blocks(cells) and len(cells.distinct) < len(by_row) / 2):
+    if are_sorted or (cells.is_in_blocks and len(cells.distinct) < len(by_row) / 2):
         return False  # tables are often sorted by a key
     equal_pairs, expected_pairs = _count_equal_pairs(numbers, counts)
     if expected_pairs > max(MIN_EXPECTED_REPEATS, MIN_REPEAT_RATIO * equal_pairs):
@@ -188,14 +188,10 @@ def _may_be_labels(cells: Cells, may_be_subjects: bool = False) -> bool:
     are_scale = numbers.max() <= MAX_SHORT_NUMBER and _are_few_and_repeat(cells)
     if are_scale and may_be_subjects:  # a few subjects each have a block of rows, or a like number of them
         imbalance = match_probability(cells.counts) * len(numbers)
-        are_scale = imbalance > MAX_IMBALANCE and not _are_in_blocks(cells)
+        are_scale = imbalance > MAX_IMBALANCE and not cells.is_in_blocks
     are_signed = (numbers < 0).sum() > 1  # one may be a missing code, such as -1
     are_years = np.isin(numbers, RECENT_YEARS).all() and numbers.min() % 100 > 1  # a numbering starts at 2001
     return not (are_scale or are_signed or are_years or _are_measurements(cells))
-
-
-def _are_in_blocks(cells: Cells) -> bool:
-    return np.count_nonzero(np.diff(cells.index[cells.observed])) < len(cells.distinct)
 
 
 def _are_few_and_repeat(cells: Cells) -> bool:
@@ -382,9 +378,9 @@ def identifies_person(column: Column) -> bool:
     if column.personal:
         return True
     if column.kind is Kind.DATE:
-        return PersonalHints(column.name).birth
+        return names_birth(column.name)
     if column.kind in (Kind.NUMBER, Kind.ORDERED, Kind.CATEGORY) and column.family in NUMERIC:
-        return PersonalHints(column.name).birth_date  # such as 19600301, or a count of days
+        return names_birth_date(column.name)  # such as 19600301, or a count of days
     return False
 
 
@@ -397,8 +393,8 @@ def personal_details(name: Hashable, cells: Cells) -> str | None:
         return None
     topic, texts = topic_of(name), _texts(cells)
     folded = [fold_text(text) if len(text) <= MAX_DETAIL_CHARACTERS else "" for text in texts]
-    hints = PersonalHints(name)
-    if hints.birth and _mostly(re.compile(r"\d").search if hints.only_birth else DATE.fullmatch, folded):
+    is_date = re.compile(r"\d").search if names_birth_date(name, loosely=True) else DATE.fullmatch
+    if names_birth(name) and _mostly(is_date, folded):
         return "dates of birth"  # which may be loosely written, such as "Spring 1950"
     if cells.family not in (Family.TEXT, Family.MIXED):
         return None

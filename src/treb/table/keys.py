@@ -86,9 +86,9 @@ def group_codes(
     row_numbers = np.arange(rows)
     group = np.zeros(rows, np.int64)
     for name in names:
-        index, observed = cells[name].index, cells[name].observed
-        if in_runs and np.count_nonzero(np.diff(index[observed])) < len(cells[name].distinct):
-            index = _bridge_gaps(index, observed)
+        index = cells[name].index
+        if in_runs and cells[name].is_in_blocks:
+            index = _bridge_gaps(index, cells[name].observed)
         key = np.where(index >= 0, index, -1 - row_numbers)
         group = np.unique(group * 2 * rows + key + rows, return_inverse=True)[1]
     return group

@@ -247,11 +247,13 @@ def names_percentage(name: Hashable, examples: tuple[str, ...]) -> bool:
     return bool(re.search(r"%|percent|(?<![a-z])pct(?![a-z])", text)) and not may_pass_100
 
 
-class PersonalHints:
-    """Whether a heading speaks of a birth, and of its date. No value tells that date from any other."""
+def names_birth(name: Hashable) -> bool:
+    """Return whether a heading speaks of a birth. No value tells that date from any other."""
+    return bool(BIRTH.search(_spaced(name)))
 
-    def __init__(self, name: Hashable) -> None:
-        text = _spaced(name)
-        self.birth = bool(BIRTH.search(text))
-        self.birth_date = self.birth and bool(BIRTH_DATE.search(text.replace(" ", "")))
-        self.only_birth = self.birth_date or bool(BIRTH.fullmatch(text))
+
+def names_birth_date(name: Hashable, loosely: bool = False) -> bool:
+    """Return True for `dob` and False for `birth_weight`. Taken `loosely`, `born` names the date too."""
+    text = _spaced(name)
+    is_date = names_birth(name) and BIRTH_DATE.search(text.replace(" ", ""))
+    return bool(is_date or (loosely and BIRTH.fullmatch(text)))

@@ -378,8 +378,6 @@ def _patch_arrow(column: Any, patch: Patch) -> Any:
         codes = pa.concat_arrays([recoded.take(encoded.indices), fill_codes])
         categories = pa.array(list(code_of), dtype.value_type)
         joined = pa.chunked_array([pa.DictionaryArray.from_arrays(codes, categories, ordered=dtype.ordered)])
-    elif len(patch.rows) == len(column):
-        return pa.chunked_array([pa.array(patch.values, dtype)])
     else:
         joined = pa.chunked_array([*column.chunks, pa.array(patch.values, dtype)])
     if pa.types.is_string_view(dtype):  # which has no take
@@ -441,19 +439,15 @@ def _patch_pandas(column: Any, patch: Patch) -> Any:
 
     if patch.retyped:
         return pd.Series(patch.values, column.index)
-    if isinstance(column.dtype, pd.StringDtype) and column.dtype.storage == "pyarrow":
-        return pd.array(_patch_arrow(column.array.__arrow_array__(), patch), column.dtype)
     if isinstance(column.dtype, pd.ArrowDtype):
         patched = _patch_arrow(column.array.__arrow_array__(), patch)
         return pd.Series(pd.arrays.ArrowExtensionArray(patched), column.index)
     if patch.categories and len(patch.categories) > len(column.cat.categories):
         column = column.cat.set_categories(categories_like(column.cat.categories, patch.categories))
-    if hasattr(column.dtype, "numpy_dtype") or patch.categories is not None:
-        values = column.array.copy()
-        values[patch.rows] = pd.array(patch.values, column.dtype)
-        return values
-    joined = pd.concat([column, pd.Series(patch.values, dtype=column.dtype)], ignore_index=True)
-    return joined.iloc[patch.order(len(column))].set_axis(column.index)
+    is_sparse = isinstance(column.dtype, pd.SparseDtype)  # which cannot be assigned to
+    values = (column.sparse.to_dense() if is_sparse else column).array.copy()
+    values[patch.rows] = pd.array(patch.values, values.dtype)
+    return pd.Series(values, column.index, column.dtype)
 
 
 def categories_like(declared: Any, categories: Sequence[Any]) -> Any:

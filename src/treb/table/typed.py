@@ -289,21 +289,14 @@ def read_options(settings: Settings, fitted: Mapping[Hashable, Column] | None = 
             if not isinstance(declaration, str):
                 declaration = "number" if isinstance(declaration, Number) else "ordered"
             kinds[str(name)] = declaration
-
-    def declared_as(*wanted: str) -> tuple[str, ...]:
-        return tuple(name for name, kind in kinds.items() if kind in wanted)
-
+    kinds |= {str(name): "time" for name in as_tuple(settings.time)}
+    kinds |= {str(name): "group" for name in as_tuple(settings.group)}
     used = [column for column in (fitted or {}).values() if column.kind not in (Kind.IGNORED, Kind.EMPTY)]
     return ReadOptions(
         decimal=settings.decimal,
         day_first=settings.day_first,
         na=na_entries(settings.na),
-        categories=declared_as("category", "ordered", "boolean"),
-        numbers=declared_as("number"),
-        dates=declared_as("date"),
-        ignored=declared_as("ignore"),
-        groups=tuple(map(str, as_tuple(settings.group))),
-        times=tuple(map(str, as_tuple(settings.time))),
+        kinds=kinds,
         fitted={str(column.name): _to_known_column(column) for column in used},
     )
 
