@@ -218,3 +218,40 @@ def test_a_group_is_kept_for_a_constant_that_whole_groups_lack():
     table = shuffled(stores()).assign(area=lambda t: t.groupby("store_id").sales.transform("mean").round(2))
     table = table.assign(area=table.area.mask(table.store_id % 5 == 0)).drop(columns="sales")
     assert links(table) == (("store_id",), ())
+
+
+def seasonal(seasons, years=12):
+    rng, (year, season) = np.random.default_rng(0), np.divmod(np.arange(years * seasons), seasons)
+    level = 6 * rng.normal(size=seasons)[season] + rng.normal(size=len(year)).cumsum()
+    return pd.DataFrame({"part": season + 1, "year": 1990 + year, "level": level.round(2)})
+
+
+@pytest.mark.parametrize(("seasons", "years"), [(12, 12), (4, 40)])
+def test_a_month_or_a_quarter_is_part_of_the_time(seasons, years):
+    table = holed(seasonal(seasons, years), "level")
+    assert links(table) == links(shuffled(table)) == ((), ("year", "part"))
+    assert links(holed(table, "year", "part")) == ((), (ROW,))
+
+
+def test_years_and_months_are_filled_as_their_dates_would_be():
+    truth = shuffled(seasonal(12))
+    table = holed(truth, "level")
+    result = treb.impute(table, effort="quick", verbose=False)
+    assert (result.table.level - truth.level).abs()[table.level.isna()].mean() < 1  # 4 by a constant
+    assert "year and part" in result.report().html
+
+
+def test_twelve_firms_are_no_months():
+    table = seasonal(12, 20).rename(columns={"part": "firm"})
+    table["level"] = np.random.default_rng(0).normal(size=(20, 12)).cumsum(axis=0).ravel().round(2)
+    assert links(shuffled(holed(table, "level"))) == (("firm",), ("year",))
+
+
+@pytest.mark.parametrize("name", ["school", "school_id"])
+@pytest.mark.parametrize(("spread", "is_cluster"), [(0.6, True), (0, False)])
+def test_a_cluster_is_found_though_only_a_covariate_is_blank(name, spread, is_cluster):
+    rng, school = np.random.default_rng(0), np.arange(30).repeat(20)
+    x = rng.normal(size=600)
+    y = x / 2 + spread * rng.normal(size=30)[school] + rng.normal(size=600)
+    table = holed(pd.DataFrame({name: school + 1, "x": x, "y": y}).round(3), "x")
+    assert links(table) == links(shuffled(table)) == ((name,) if is_cluster else (), ())

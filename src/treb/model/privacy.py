@@ -40,7 +40,7 @@ PUBLIC: dict[type, set[str]] = {
         "verbose", "structural", "exclude", "complete", "censored", "by",
     },
     Schema: {"library", "rows"},
-    Keys: {"group", "time", "past_only", "found", "period", "loose"},
+    Keys: {"group", "time", "past_only", "found", "period", "loose", "seasons"},
     DerivedFeature: {"column", "cycle"},
     Column: {
         "name", "kind", "reason", "blanks", "family", "filled", "informs", "per_group", "examples", "as_text",

@@ -94,4 +94,5 @@ def _without_columns(schema: Schema, names: list[Hashable]) -> Schema:
         tuple(name for name in keys if name not in names)
         for keys in (schema.keys.group, schema.keys.time, schema.keys.found)
     )
-    return replace(schema, columns=columns, keys=Keys(group, time, found=found), derived=())
+    keys = Keys(group, time, found=found, seasons=schema.keys.seasons)
+    return replace(schema, columns=columns, keys=keys, derived=())

@@ -67,7 +67,7 @@ def make_sort_keys(part: Any, first_row: int, keys: Keys, na: Any = None) -> Sor
         hashes = np.append(_hash_labels(cells.distinct), np.uint64(0))[cells.index]
         hashes = np.where(cells.observed, hashes, hash_integers(rows))  # a blank key is its own group
         sort_keys["group"] = hash_integers(sort_keys["group"] ^ hashes)
-    times = sum(_read_times(raw_cells(table, name, na)) for name in keys.time)
+    times = keys.add_times([_read_times(raw_cells(table, name, na)) for name in keys.time])
     sort_keys["time"] = np.nan_to_num(times, nan=np.inf)
     return sort_keys
 

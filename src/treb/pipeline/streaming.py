@@ -117,7 +117,7 @@ class StreamedDataset(FileDataset):
             self._found_links = self._find_links(periodic=not purpose.for_new_rows)
         links = self._found_links or declared.keys
         # A group that is a run of adjacent rows has no column, and stays together with its neighbours anyway.
-        keys = Keys(tuple(name for name in links.group if name in names), links.time)
+        keys = replace(links, group=tuple(name for name in links.group if name in names))
         self._key_sample = None
         if keys.group or keys.time:
             self._key_sample = KeySample(self._parts(self.chunks("Finding related rows")), keys)
@@ -274,7 +274,7 @@ def _declarations(chunk: Source, purpose: Purpose) -> Declarations:
     typed = read_new_rows(table, schema, purpose.settings, extra_pass=True)
     group = tuple(map(typed.display_name, schema.keys.group))
     time = tuple(map(typed.display_name, schema.keys.time))
-    return Declarations({}, (), Keys(group, time, schema.keys.past_only))
+    return Declarations({}, (), replace(schema.keys, group=group, time=time))
 
 
 def _fill_packed(model: FittedModel, settings: Settings, level: float | None, table: pa.Table) -> pa.Table:

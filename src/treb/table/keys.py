@@ -113,12 +113,10 @@ def row_links(schema: Schema, cells: Mapping[Hashable, Cells], rows: int) -> Lin
     if not keys.group and not keys.time:
         return None
     group = group_codes(cells, keys.group, rows, in_runs=any(name in keys.found for name in keys.group))
-    times = [
-        encode_column(column, cells[column.name]) for column in schema.columns if column.name in keys.time
-    ]
+    times = [encode_column(schema.by_name[name], cells[name]) for name in keys.time]
     if not times:
         return Links(group, None, keys.past_only)
-    return Links(group, np.sum(times, axis=0), keys.past_only, _group_hashes(cells, keys.group, group))
+    return Links(group, keys.add_times(times), keys.past_only, _group_hashes(cells, keys.group, group))
 
 
 def _group_hashes(cells: Mapping[Hashable, Cells], names: Sequence[Hashable], group: IntArray) -> IntArray:

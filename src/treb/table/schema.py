@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from numbers import Real
+from typing import Any
 
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
@@ -127,6 +128,11 @@ class Keys:
     found: tuple[Hashable, ...] = ()  # discovered, not stated; they keep their kinds and may be filled
     period: int = 0  # the number of rows in each run, if the table is made of runs of equal length
     loose: bool = False  # whether the found keys predict too little to fill an empty row
+    seasons: int = 1  # in a year, if the time is a column of years and one of their quarters or months
+
+    def add_times(self, columns: Sequence[Any]) -> Any:
+        """Return each row's time, from the numbers in the time columns."""
+        return sum(columns[:1]) + sum(columns[1:]) / self.seasons
 
 
 @dataclass(frozen=True)
