@@ -132,6 +132,14 @@ def test_a_positive_column_is_never_drawn_as_zero_in_an_extreme_row():
     assert min(each.crp[0] for each in drawn) > 0
 
 
+def test_blanks_beside_the_highest_values_of_a_log_normal_predictor_do_not_run_off():
+    x, noise = np.random.default_rng(0).normal(size=(2, 300))
+    table = pd.DataFrame({"x": x.round(2), "y": np.exp(x + noise / 2).round(2)})
+    is_top = table.y > table.y.quantile(0.93)
+    drawn = treb.impute(table.assign(x=table.x.mask(is_top)), structural="fill").draw(20)
+    assert np.mean([each.x[is_top] for each in drawn]) == pytest.approx(table.x[is_top].mean(), abs=0.4)
+
+
 def test_a_row_with_a_deduced_cell_is_still_known_as_its_own_donor(monkeypatch):
     """Or its hindcast would copy it, and the tilt would narrow the draws."""
     rng = np.random.default_rng(0)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy.special import ndtri
 
-from treb.engines.features import Features
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Variable
-from treb.uncertainty.parameter_draws import ParameterDraws, Terms
+from treb.uncertainty.parameter_draws import ParameterDraws, Tilting
+from treb.uncertainty.scales import Scales
 
 NORMAL = ndtri((np.arange(200) + 0.5) / 200)
 TABLES = 200
@@ -18,17 +18,20 @@ def blind(cells, values=NORMAL):
 
 def fitted(x, y, values=NORMAL):
     rows = np.column_stack([y, x])
-    terms = Terms.choose(Features.fit(rows, (Variable(),) * rows.shape[1]), rows, 0, is_label=False)
-    return ParameterDraws.from_posterior(
-        terms, rows, blind(len(y), values), y, 0, np.random.default_rng(0), TABLES
-    )
+    tilting = Tilting.choose(Scales.fit(rows, (Variable(),) * rows.shape[1]), rows, 0, (), may_move=True)
+    rng = np.random.default_rng(0)
+    return ParameterDraws.from_posterior(tilting, rows, blind(len(y), values), 0, rng, TABLES)
+
+
+def forecasts(parameters, x, values=NORMAL):
+    """Of one cell, in each table."""
+    rows = np.tile(np.append(np.nan, x), (TABLES, 1))
+    return parameters.apply(blind(TABLES, values), rows, np.arange(TABLES), np.random.default_rng(0))
 
 
 def moments(parameters, x, values=NORMAL):
-    """Of one cell, in each table."""
-    rows = np.tile(np.append(np.nan, x), (TABLES, 1))
-    weights = parameters.reweight(blind(TABLES, values), rows, np.arange(TABLES), np.random.default_rng(0))
-    return weights @ values, weights @ values**2 - (weights @ values) ** 2
+    forecast = forecasts(parameters, x, values)
+    return forecast.mean(), (forecast.weights * forecast.values**2).sum(axis=1) - forecast.mean() ** 2
 
 
 def test_the_noise_of_many_coefficients_does_not_add_to_a_columns_variance():
@@ -69,3 +72,29 @@ def test_a_forecast_wider_than_the_observed_cells_moves_no_more_than_theirs():
     parameters = fitted(*np.random.default_rng(0).normal(size=(2, 100)))
     usual, wide = (moments(parameters, 2, width * NORMAL)[0].std() for width in (1, 10))
     assert wide == pytest.approx(usual, rel=0.3)
+
+
+def test_a_log_normal_column_moves_in_logarithms_and_may_pass_its_largest_value():
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    y = np.exp(0.8 * x + 0.6 * noise)
+    parameters = fitted(x, y, values := np.sort(y))
+    for at in (-1.5, 0, 1.5):
+        drawn = np.log(forecasts(parameters, at, values).values)
+        assert (drawn.mean(), drawn.std()) == pytest.approx((0.8 * at, 0.6), abs=0.12)
+    assert y.max() < forecasts(parameters, 2.5, values).values.max() < 3 * y.max()
+
+
+def test_an_end_that_many_cells_share_is_never_passed():
+    rng = np.random.default_rng(0)
+    age = rng.integers(18, 60, 500).astype(float)
+    parameters = fitted(age + 10 * rng.normal(size=500), age, values := np.sort(age))
+    young = forecasts(parameters, 5, values)
+    assert young.mean().mean() < 27
+    assert young.values.min() == pytest.approx(18)
+
+
+def test_a_point_mass_stays_where_it_is():
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    y = (x + noise).clip(min=0)
+    forecast = forecasts(fitted(x, y, values := np.sort(y)), -1, values)
+    assert forecast.between(*np.zeros((2, TABLES))).mean() == pytest.approx(0.84, abs=0.12)

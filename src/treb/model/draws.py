@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from treb.engines.exclusion import hide_columns
-from treb.engines.features import Features
 from treb.engines.forecast import Forecast
 from treb.engines.protocol import Predictor, predictor_for
 from treb.engines.strata import strata_rows
@@ -29,11 +28,12 @@ from treb.model.row_order import without_row_order
 from treb.model.sensitivity import Sensitivity
 from treb.model.series import SeriesPredictor
 from treb.settings import Scenario
-from treb.table.domain import MAX_SCALE_VALUES
+from treb.table.domain import MAX_SCALE_VALUES, OpenDomain
 from treb.table.encoding import snap_to_domain
 from treb.uncertainty.anchors import Anchors, hash_linked_rows
 from treb.uncertainty.duplicates import find_duplicates
-from treb.uncertainty.parameter_draws import ParameterDraws, Terms
+from treb.uncertainty.parameter_draws import ParameterDraws, Tilting
+from treb.uncertainty.scales import Scales
 from treb.util.arrays import BoolArray, FloatArray, IntArray
 from treb.util.notice import Notice, NoticeKind
 from treb.util.progress import Progress, progress_bar
@@ -180,6 +180,8 @@ class _Sampler:
         # For each column and stratum, draw the model's parameters once for each copy.
         is_as_learned = not remaining.any() or np.array_equal(seen, self.learned, equal_nan=True)
         as_learned = predictor if is_as_learned else self._predictor(self.learned)
+        if isinstance(as_learned, SeriesPredictor):  # the turns ask only the engine
+            as_learned = as_learned.predictor
         own_rows, indices = strata_rows(self.known, blanks.by), np.flatnonzero(remaining.any(axis=0)).tolist()
         for done, index in enumerate(indices):
             for stratum, rows in strata_rows(seen, blanks.by).items():
@@ -251,10 +253,15 @@ class _Sampler:
                 rows, lines, plan = plans[index]
                 forecast = plan.interpolate(self._on_few_values(index, forecast), self.rng)
                 forecast = restrict_forecast(blanks, index, lines % len(cells), forecast)
-                weights, copy = forecast.weights.copy(), numbers.repeat(len(rows))
+                values, weights = forecast.values.copy(), forecast.weights.copy()
                 for parameters, at in self._parameters_of(index, stacked[lines]):
-                    weights[at] = parameters.reweight(forecast[at], stacked[lines[at]], copy[at], self.rng)
-                yield index, rows, Forecast(forecast.values, weights)
+                    copy = numbers[at // len(rows)]
+                    tilted = parameters.apply(forecast[at], stacked[lines[at]], copy, self.rng)
+                    values[at], weights[at] = tilted.values, tilted.weights
+                forecast, name = Forecast(values, weights), self.columns[index].name
+                if blanks.enforcer.restricts(name):  # a forecast that has moved may break a rule again
+                    forecast = blanks.enforcer.restrict_forecast(name, lines % len(cells), forecast)
+                yield index, rows, forecast
 
     def _parameters_of(self, index: int, rows: FloatArray) -> Iterator[tuple[ParameterDraws, IntArray]]:
         """Yield a column's parameters in each stratum, with those of the rows that are in it."""
@@ -263,8 +270,8 @@ class _Sampler:
                 yield parameters, at
 
     @cached_property
-    def _features(self) -> Features:
-        return Features.fit(self.known, self.blanks.schema.variables)
+    def _scales(self) -> Scales:
+        return Scales.fit(self.known, self.blanks.schema.variables)
 
     @cached_property
     def _duplicates(self) -> dict[int, IntArray]:
@@ -276,17 +283,32 @@ class _Sampler:
         blanks = self.blanks
         if not blanks.model.engine_model or not blanks.wanted.any():
             return None
-        return model_predictor(blanks.model, values, blanks.links, blanks.exclusions, for_draws=True)
+        lines = {
+            index: line for index, line in blanks.model.ranges.relations.items() if not self._bends(index)
+        }
+        model = replace(blanks.model, ranges=replace(blanks.model.ranges, relations=lines))
+        return model_predictor(model, values, blanks.links, blanks.exclusions, for_draws=True)
+
+    def _bends(self, index: int) -> bool:
+        """Return whether extrapolation's straight line would run off, along a predictor that acts in logs."""
+        cells = self.blanks.extrapolated.get(self.columns[index].name)
+        is_plain = index not in self.blanks.model.ranges.in_logs
+        return bool(cells and is_plain and self._scales.bends(index, cells.farthest_column))
+
+    def _is_coarse(self, index: int) -> bool:
+        """Return whether a column is a number with few values, as a rating scale is."""
+        values = self.columns[index].domain.values
+        return not self.is_label[index] and 0 < len(values) <= MAX_SCALE_VALUES
 
     def _on_few_values(self, index: int, forecast: Forecast) -> Forecast:
         """Round the forecast of a scale or a count now, since rounding after the tilt would move its mean."""
         domain = self.blanks.domain(self.columns[index])
-        is_coarse = not self.is_label[index] and 0 < len(domain.values) <= MAX_SCALE_VALUES
-        return snap_to_domain(forecast, domain) if is_coarse else forecast
+        return snap_to_domain(forecast, domain) if self._is_coarse(index) else forecast
 
     def _quantiles(self, index: int, forecast: Forecast, levels: FloatArray) -> FloatArray:
         """Return (2, cells): the valid quantiles, and what they are if the column's odds are shifted."""
         domain, minimum = self.blanks.domain(self.columns[index]), self.minimum[index]
+        domain = domain if self.is_label[index] else OpenDomain.from_domain(domain)
         shifted = drawn = domain.nearest_valid(forecast.quantile(levels))
         # A widened tail may reach zero in a column that never does, whose logarithm an analysis may take.
         if domain.low == 0 and 0 < minimum < np.inf:
@@ -341,20 +363,21 @@ class _Sampler:
         is_later = turn[blank] > turn[blank, index, None]
         if later := tuple(np.flatnonzero(is_later.mean(axis=0) > 1 / 2).tolist()) if len(blank) else ():
             predictor = predictor.with_data(values := hide_columns(values, later))
-        # Blanks teach nothing, but they show what the model is unsure of in rows unlike the observed.
-        blank = self.rng.permutation(blank)[:MAX_BLANK_CELLS]
         excluded = (*self.blanks.exclusions.get(index, ()), *later)
-        terms = Terms.choose(self._features, values[observed], index, column.variable.labels > 0, excluded)
+        is_tied = self._is_coarse(index) or column.circle
+        tilting = Tilting.choose(self._scales, values[observed], index, excluded, may_move=not is_tied)
+        tilting = replace(tilting, extrapolates=self._bends(index))
         fitted_cells = (self.blanks.schema.rows - column.blanks) * len(rows) // len(values)
         sample_size = max(fitted_cells, len(all_observed))
         if (codes := self._duplicates.get(index)) is not None:
             # A masked cell would be copied from its duplicate, and duplicates teach no more than one of them.
             observed = observed[np.bincount(codes)[codes[observed]] == 1]
             sample_size = sample_size * len(np.unique(codes[all_observed])) // max(len(all_observed), 1)
-        unseen, used = sample_size - len(observed), np.concatenate([observed[:enough], blank])
+        # Blanks teach nothing, but they stand for the cells that the engine learned from and this table lacks.
+        unseen = sample_size - len(observed)
+        blank = self.rng.permutation(blank)[: MAX_BLANK_CELLS if unseen or not len(observed) else 0]
+        used = np.concatenate([observed[:enough], blank])
         if not len(used):  # a reference arm with no cell to learn from
             return None
         forecast = self._on_few_values(index, predictor.predict_masked(used, index))
-        return ParameterDraws.from_posterior(
-            terms, values[used], forecast, values[used, index], unseen, self.rng, self.m
-        )
+        return ParameterDraws.from_posterior(tilting, values[used], forecast, unseen, self.rng, self.m)

@@ -215,7 +215,7 @@ class Censoring:
                     fits.append((linked, linked_rows[:MAX_ROWS], inputs, (*variables, Variable())))
                 for tobits, rows, predictors, predictor_variables in fits:
                     features = _shareable_features(predictors[rows], predictor_variables)
-                    terms = Terms.choose(features, predictors[rows], index, False, excluded.get(index, ()))
+                    terms = Terms.choose(features, predictors[rows], index, excluded.get(index, ()))
                     tobits[index] = Tobit.fit(terms, predictors[rows], outcome[rows], side[rows])
                 values[limits.rows, index] = model._quantile(
                     values, cells, index, rng.random(len(limits.rows))

@@ -6,30 +6,31 @@ therefore put on top of each column's forecasts. It reweights a forecast's value
     new weight  ∝  weight * exp(statistics(value) @ natural parameters)
 
 For a number the statistics are z and z²/2, which move the forecast's mean and its width. For a category they
-indicate the labels. The natural parameters are linear in the row's other cells.
+indicate the labels. The natural parameters are linear in the row's other cells. Reweighting cannot pass the
+observed range, so a continuous column's forecast is moved and stretched instead, as a normal one would be.
 
 The posterior mode undoes the shrinkage that suits a single fill, but would weaken the relations that an
 analysis measures. Each completed table draws its own coefficients from a Laplace approximation, so the tables
 disagree as much as the observed cells leave room for.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import scipy
-from scipy.special import ndtri
 
 from treb.engines.features import MAX_Z, Features, common_labels, most_correlated_features
 from treb.engines.forecast import Forecast
+from treb.uncertainty.scales import Scales
 from treb.util.arrays import FloatArray, IntArray
-from treb.util.statistics import Gaussian, average_ranks, ridge_regression, standardize
+from treb.util.statistics import Gaussian, ridge_regression, standardize
 
 # The terms of the regression.
 MAX_TERMS = 40
-MIN_CELLS_PER_TERM = 5  # and twice as many for a product
+MIN_CELLS_PER_TERM = 5
 MAX_CURVED_FEATURES = 4  # the most related features also enter as squares and products, and move the width
-MIN_SKEW = 0.03  # the mean square by which a feature differs from its normal scores, for those to be used
 
 # Standard deviations of the priors, in those of the forecast for each of the feature's. Log odds get twice.
 SLOPE_PRIOR = 0.5
@@ -45,6 +46,7 @@ WIDE_FORECAST_QUANTILE = 0.99  # of the observed cells' widths. A wider forecast
 MAX_LOG_ODDS = 100  # so that no weight overflows
 NEWTON_STEPS, MAX_NEWTON_STEP, MIN_NEWTON_GAIN = 30, 0.5, 0.01
 MAX_CENTRING_ROWS, MAX_EM_ROWS = 500, 2000
+NORMAL_Z = np.linspace(-5, 5, 21)  # the values of a normal forecast
 
 
 @dataclass(frozen=True)
@@ -55,21 +57,18 @@ class Terms:
     chosen: IntArray  # the features that enter, the most related first
     joint: Gaussian  # of the chosen features, which fills their blanks
     pairs: IntArray  # (2, products): indices into `chosen`
-    labels: FloatArray | None  # whose odds move, or None for a number
 
     @classmethod
-    def choose(
-        cls, features: Features, rows: FloatArray, column: int, is_label: bool, excluded: tuple[int, ...] = ()
-    ) -> Self:
+    def choose(cls, features: Features, rows: FloatArray, column: int, excluded: tuple[int, ...]) -> Self:
         """Choose as many terms as the `rows` can support. The column is observed in all of them."""
         z = features(rows)
         is_outcome = features.column == column
         candidates = np.flatnonzero(~is_outcome & ~np.isin(features.column, excluded))
-        max_chosen = min(MAX_TERMS, len(rows) // MIN_CELLS_PER_TERM)
+        max_terms = min(MAX_TERMS, len(rows) // MIN_CELLS_PER_TERM)
         chosen, joint = candidates[:0], Gaussian.standard(0)
-        if max_chosen and len(candidates):
+        if max_terms and len(candidates):
             chosen = candidates[
-                most_correlated_features(np.nan_to_num(z[:, candidates]), z[:, is_outcome], max_chosen)
+                most_correlated_features(np.nan_to_num(z[:, candidates]), z[:, is_outcome], max_terms)
             ]
             joint = Gaussian.standard(len(chosen)).fit_by_em(z[:MAX_EM_ROWS, chosen], shrink=1, rounds=5)
 
@@ -78,9 +77,7 @@ class Terms:
         of_one_category = ~np.isnan(features.label[first]) & (
             features.column[first] == features.column[second]
         )
-        max_products = max(0, min(MAX_TERMS, len(rows) // (2 * MIN_CELLS_PER_TERM)) - len(chosen))
-        pairs = pairs[:, ~of_one_category][:, :max_products]
-        return cls(features, chosen, joint, pairs, common_labels(rows[:, column])[1:] if is_label else None)
+        return cls(features, chosen, joint, pairs[:, ~of_one_category][:, : max_terms - len(chosen)])
 
     def with_blanks(self, rows: FloatArray) -> FloatArray:
         """Return the chosen features of some rows, with NaN for a blank."""
@@ -91,48 +88,55 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class _TiltingModel:
-    """One column's design matrix, sufficient statistics and prior.
-
-    A few far values would decide a skewed feature's square and products, so those use its normal scores.
-    The feature itself enters in both forms, since an analysis may be linear in either.
-    """
+class Tilting:
+    """One column's design matrix, sufficient statistics and prior, with each number on its own scale."""
 
     terms: Terms
-    normal_scores: dict[int, tuple[FloatArray, FloatArray]]  # by index in `chosen`: values, and their scores
-    max_deviation: float  # the standard deviation of the observed cells' widest forecasts
+    scales: Scales
+    column: int
+    labels: FloatArray | None  # whose odds move, or None for a number
+    is_moved: bool  # and not reweighted
+    extrapolates: bool = False  # because the engine's forecasts come without extrapolation
+    max_deviation: float = np.inf  # the standard deviation of the observed cells' widest forecasts
 
     @classmethod
-    def build(cls, terms: Terms, rows: FloatArray, observed: Forecast) -> Self:
-        normal_scores = {}
-        for index, feature in enumerate(terms.with_blanks(rows)[:, :MAX_CURVED_FEATURES].T):
-            z = feature[~np.isnan(feature)]
-            values, first = np.unique(z, return_index=True)
-            if len(values) > 2:
-                scores = ndtri((average_ranks(z) - 0.5) / len(z))
-                scores = z.mean() + z.std() * (scores - scores.mean()) / scores.std()
-                if np.square(scores - z).mean() > MIN_SKEW:
-                    normal_scores[index] = values, scores[first]
-        widest = (
-            np.quantile(_standard_deviation(observed), WIDE_FORECAST_QUANTILE) if len(observed) else np.inf
-        )
-        return cls(terms, normal_scores, float(widest))
+    def choose(
+        cls, scales: Scales, rows: FloatArray, column: int, excluded: tuple[int, ...], may_move: bool
+    ) -> Self:
+        """Choose the terms on some `rows` in which the column is observed."""
+        terms = Terms.choose(scales.features, scales.forward(rows), column, excluded)
+        labels = common_labels(rows[:, column])[1:] if scales.variables[column].labels else None
+        return cls(terms, scales, column, labels, may_move and scales.is_continuous(column))
+
+    @cached_property
+    def _skewed(self) -> IntArray:
+        """The most related features that also enter in plain units, since an analysis may use either."""
+        strongest = self.terms.chosen[:MAX_CURVED_FEATURES]
+        return np.flatnonzero(self.scales.is_skewed[self.terms.features.column[strongest]])
 
     def design(self, rows: FloatArray, rng: np.random.Generator | None = None) -> FloatArray:
         """Return the design matrix, as (cells, terms). A blank feature is its mean, or with `rng` a draw."""
-        z, joint = self.terms.with_blanks(rows), self.terms.joint
+        z, joint = self.terms.with_blanks(self.scales.forward(rows)), self.terms.joint
+        plain = self.scales.plain_features(rows)[:, self.terms.chosen[self._skewed]]
+        skews = np.nan_to_num(plain - z[:, self._skewed])
         noise = rng.standard_normal(z.shape) @ np.linalg.cholesky(joint.covariance).T if rng else 0
         z = joint.predict(z - noise)[0] + noise
-        scored = z.copy()
-        for index, (values, scores) in self.normal_scores.items():
-            scored[:, index] = np.interp(z[:, index], values, scores)
-        skews = (z - scored)[:, list(self.normal_scores)]
-        return np.column_stack([np.ones(len(rows)), scored, skews, self.terms.products(scored)])
+        return np.column_stack([np.ones(len(rows)), z, skews, self.terms.products(z)])
+
+    def on_scale(self, forecast: Forecast) -> Forecast:
+        return Forecast(self.scales.forward(forecast.values, self.column), forecast.weights)
+
+    def to_tilt(self, forecast: Forecast) -> Forecast:
+        """Return a forecast that is on its scale, or if it is to be moved, a normal one with its moments."""
+        if not self.is_moved:
+            return forecast
+        values = forecast.mean()[:, None] + _standard_deviation(forecast) * NORMAL_Z
+        return Forecast(values, np.broadcast_to(scipy.special.softmax(-(NORMAL_Z**2) / 2), values.shape))
 
     def statistics(self, forecast: Forecast, values: FloatArray) -> FloatArray:
         """Return the sufficient statistics of some values for each cell, as (cells, values, statistics)."""
-        if self.terms.labels is not None:
-            return np.asarray(values[..., None] == self.terms.labels, float)
+        if self.labels is not None:
+            return np.asarray(values[..., None] == self.labels, float)
         # A truth beyond the forecast's values counts as the last of them, since no weight can go farther.
         values = values.clip(forecast.values[:, :1], forecast.values[:, -1:])
         deviation = _standard_deviation(forecast)
@@ -143,15 +147,14 @@ class _TiltingModel:
 
     def prior_deviations(self) -> FloatArray:
         """Return the prior standard deviation of each coefficient, as (terms, statistics)."""
-        terms = self.terms
-        counts = [1 + len(terms.chosen) + len(self.normal_scores), terms.pairs.shape[1]]
-        location = np.repeat([SLOPE_PRIOR, PRODUCT_PRIOR], counts)
+        chosen, products = len(self.terms.chosen), self.terms.pairs.shape[1]
+        location = np.repeat([SLOPE_PRIOR, PRODUCT_PRIOR], [1 + chosen + len(self._skewed), products])
         location[1:] *= MAX_TOTAL_PRIOR / max(MAX_TOTAL_PRIOR, float(np.linalg.norm(location[1:])))
-        if terms.labels is not None:
-            return np.tile(2 * location[:, None], len(terms.labels))
+        if self.labels is not None:
+            return np.tile(2 * location[:, None], len(self.labels))
         width = np.full(len(location), ZERO_PRIOR)
         width[0] = SLOPE_PRIOR / 2
-        width[1 : 1 + min(MAX_CURVED_FEATURES, len(terms.chosen))] = WIDTH_PRIOR
+        width[1 : 1 + min(MAX_CURVED_FEATURES, chosen)] = WIDTH_PRIOR
         return np.column_stack([location, width])
 
 
@@ -159,29 +162,32 @@ class _TiltingModel:
 class ParameterDraws:
     """One column's coefficients in each completed table."""
 
-    model: _TiltingModel
+    model: Tilting
     coefficients: FloatArray  # (tables, terms, statistics)
     covariance: FloatArray  # of the posterior, for one table's coefficients flattened
     slopes: FloatArray  # (terms,) of a plain regression of the column itself
+    limits: FloatArray  # (2, terms): the range of each term beside the observed cells
 
     @classmethod
     def from_posterior(
         cls,
-        terms: Terms,
+        model: Tilting,
         rows: FloatArray,
         forecast: Forecast,
-        truth: FloatArray,
         unseen: float,
         rng: np.random.Generator,
         tables: int,
     ) -> Self:
-        """Draw from the Laplace approximation to the posterior. `truth` is NaN for the cells that are blank.
+        """Draw from the Laplace approximation to the posterior. Some of the `rows` may lack the column.
 
         `unseen` counts the cells that the engine learned from beyond those here. They are taken to agree
         with its forecasts, and so hold the coefficients near zero.
         """
-        is_observed = ~np.isnan(truth)
-        model = _TiltingModel.build(terms, rows, forecast[is_observed])
+        truth = model.scales.forward(rows[:, model.column], model.column)
+        is_observed, forecast = ~np.isnan(truth), model.to_tilt(model.on_scale(forecast))
+        if is_observed.any():
+            widest = np.quantile(_standard_deviation(forecast[is_observed]), WIDE_FORECAST_QUANTILE)
+            model = replace(model, max_deviation=float(widest))
         design, statistics = model.design(rows), model.statistics(forecast, forecast.values)
         prior_deviations = model.prior_deviations()
         shape, size = prior_deviations.shape, prior_deviations.size
@@ -208,36 +214,43 @@ class ParameterDraws:
                 break
 
         noise = scipy.linalg.solve_triangular(cholesky[0], rng.standard_normal((tables, size)).T).T
-        sample = slice(MAX_CENTRING_ROWS)
+        noise, some = noise.reshape(tables, *shape), slice(0 if model.is_moved else MAX_CENTRING_ROWS)
+        means = 1 if model.labels is None else len(model.labels)
         coefficients = _add_noise_keeping_means(
-            mode.reshape(shape),
-            noise.reshape(tables, *shape),
-            design[sample],
-            statistics[sample],
-            forecast[sample].weights,
-            means=1 if terms.labels is None else len(terms.labels),
+            mode.reshape(shape), noise, design[some], statistics[some], forecast[some].weights, means
         )
-        slopes = ridge_regression(design, average_ranks(truth[is_observed]) / max(len(design), 1) - 0.5, 1)
-        return cls(model, coefficients, scipy.linalg.cho_solve(cholesky, np.eye(size)), slopes)
+        slopes = ridge_regression(design, truth[is_observed], 1)
+        limits = np.array([design.min(axis=0, initial=np.inf), design.max(axis=0, initial=-np.inf)])
+        return cls(model, coefficients, scipy.linalg.cho_solve(cholesky, np.eye(size)), slopes, limits)
 
     def expected(self, rows: FloatArray) -> FloatArray:
         """Return a rough score that rises with each row's number, or NaN if there is none."""
-        if self.model.terms.labels is not None or not len(self.model.terms.chosen):
+        if self.model.labels is not None or not len(self.model.terms.chosen):
             return np.full(len(rows), np.nan)
         return self.model.design(rows) @ self.slopes
 
-    def reweight(
+    def apply(
         self, forecast: Forecast, rows: FloatArray, table: IntArray, rng: np.random.Generator
-    ) -> FloatArray:
-        """Return new weights for each cell, from the coefficients of the completed `table` that it is in."""
-        design, statistics = self.model.design(rows, rng), self.model.statistics(forecast, forecast.values)
-        weights = _tilt(forecast.weights, statistics, (design[:, None] @ self.coefficients[table])[:, 0])
-        if self.model.terms.labels is not None:
-            return weights
-        # The mode is off by as much as the tables' coefficients vary, so that variance counts twice.
-        location_covariance = self.covariance[::2, ::2]
-        tilt_variance = 2 * (design @ location_covariance * design).sum(axis=1, keepdims=True)
-        return _narrow(weights, statistics[..., 0], tilt_variance)
+    ) -> Forecast:
+        """Return each cell's forecast under the coefficients of the completed `table` that it is in."""
+        model, scaled = self.model, self.model.on_scale(forecast)
+        before, design = model.to_tilt(scaled), model.design(rows, rng)
+        statistics = model.statistics(before, before.values)
+        weights = _tilt(before.weights, statistics, (design[:, None] @ self.coefficients[table])[:, 0])
+        if model.labels is None:
+            # The mode is off by as much as the tables' coefficients vary, so that variance counts twice.
+            tilt_variance = 2 * (design @ self.covariance[::2, ::2] * design).sum(axis=1, keepdims=True)
+            weights = _narrow(weights, statistics[..., 0], tilt_variance)
+        if not model.is_moved:
+            return Forecast(forecast.values, weights)
+        after = Forecast(before.values, weights)
+        stretch = _standard_deviation(after) / _standard_deviation(before)
+        values = after.mean()[:, None] + stretch * (scaled.values - before.mean()[:, None])
+        if model.extrapolates:
+            values += (design - design.clip(*self.limits)) @ self.slopes[:, None]
+        low, high = model.scales.reach(model.column)
+        values = values.clip(np.minimum(low, scaled.values[:, :1]), np.maximum(high, scaled.values[:, -1:]))
+        return Forecast(model.scales.backward(values, model.column), forecast.weights)
 
 
 def _tilt(weights: FloatArray, statistics: FloatArray, natural_parameters: FloatArray) -> FloatArray:
@@ -257,9 +270,9 @@ def _fisher_information(design: FloatArray, statistics: FloatArray, weights: Flo
 
 def _standard_deviation(forecast: Forecast) -> FloatArray:
     """Return each forecast's standard deviation, as (cells, 1). It is never 0."""
-    unit = np.abs(forecast.values).max(axis=1, keepdims=True).clip(min=1e-290)  # so that squares stay finite
-    deviations = forecast.values / unit - forecast.mean()[:, None] / unit
-    return np.asarray(unit * (np.sqrt((forecast.weights * deviations**2).sum(axis=1, keepdims=True)) + 1e-12))
+    mean = forecast.mean()[:, None]
+    variance = (forecast.weights * (forecast.values - mean) ** 2).sum(axis=1, keepdims=True)
+    return np.asarray(np.sqrt(variance) + 1e-12 * (1 + np.abs(mean)))
 
 
 def _narrow(weights: FloatArray, z: FloatArray, tilt_variance: FloatArray) -> FloatArray:
