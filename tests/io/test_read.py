@@ -7,10 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import treb
 from tests.io.support import read, read_text, write
 from treb.errors import TrebError
 from treb.io import limits, read_table
 from treb.io.export import export
+from treb.table.typed import MAX_COLUMNS
 
 NOISE = bytes(range(256)) * 8
 
@@ -54,13 +56,13 @@ def test_a_bad_file_gets_one_line(tmp_path, name, content, message):
 
 def test_a_folder_and_a_missing_file(tmp_path):
     with pytest.raises(TrebError, match="is a folder"):
-        read(tmp_path)
+        treb.read(tmp_path)
     with pytest.raises(TrebError, match="does not exist"):
-        read(tmp_path / "absent.csv")
+        treb.read(tmp_path / "absent.csv")
 
 
 def test_too_many_columns_are_refused_but_padding_is_not(tmp_path):
-    names = [f"c{n}" for n in range(limits.MAX_COLUMNS + 1)]
+    names = [f"c{n}" for n in range(MAX_COLUMNS + 1)]
     with pytest.raises(TrebError, match="50,001 columns, and the limit is 50,000"):
         read_text(tmp_path, ",".join(names) + "\n" + ",".join("1" * len(names)))
     pq.write_table(pa.table(dict.fromkeys(names, pa.array([1]))), tmp_path / "wide.parquet")
@@ -109,8 +111,9 @@ class NoPandas:
             raise ModuleNotFoundError(name)
 sys.meta_path.insert(0, NoPandas())
 from treb.io import read
+from treb.parse.options import ReadOptions
 for old, new in [("t.csv", "t.xlsx"), ("t.xlsx", "t.parquet"), ("t.parquet", "u.csv")]:
-    source = read(Path(old))
+    source = read(Path(old), ReadOptions())
     source.write_chunks([(source, source.table)], Path(new), Path(new))
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

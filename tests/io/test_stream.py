@@ -16,7 +16,7 @@ from tests.io.test_layout import BODY, HEADER
 from tests.pipeline.support import use_chunks
 from treb import io
 from treb.errors import TrebError
-from treb.io import records
+from treb.io import limits
 from treb.parse import sketch
 from treb.parse.options import ReadOptions
 
@@ -145,7 +145,7 @@ def test_a_census_does_not_depend_on_its_chunks(monkeypatch):
 
 @pytest.mark.parametrize("codec", ["utf-8", "cp1252"])
 def test_the_first_accent_may_come_late(tmp_path, monkeypatch, codec):
-    monkeypatch.setattr(records, "READ_BLOCK_BYTES", 301)
+    monkeypatch.setattr(limits, "CHUNK_BYTES", 301)
     (tmp_path / "t.csv").write_bytes((HEADER + BODY * 20 + "Zürich,1,2\nKöln,3,4\n" * 40).encode(codec))
     assert table_of(streamed(tmp_path / "t.csv"))["city"][-1].as_py() == "Köln"
 
@@ -160,7 +160,7 @@ def test_the_first_accent_may_come_late(tmp_path, monkeypatch, codec):
 )
 def test_a_late_fault_is_named(tmp_path, monkeypatch, late, message):
     use_chunks(monkeypatch, size=1000)
-    monkeypatch.setattr(records, "MAX_RECORD_CHARACTERS", 3000)
+    monkeypatch.setattr(limits, "MAX_LINE_BYTES", 3000)
     (tmp_path / "t.csv").write_bytes((HEADER + LONG).encode() + late + LONG.encode())
     with pytest.raises(TrebError, match=f"t.csv: .*{message}"):
         streamed(tmp_path / "t.csv", encoding="utf-8")
@@ -182,6 +182,6 @@ def test_a_file_that_grows_between_passes_is_refused(tmp_path):
 
 def test_the_first_letter_past_ascii_may_lie_across_two_blocks(tmp_path, monkeypatch):
     plain = HEADER + "Oslo,1.5,3\n" * 100 + "K"
-    monkeypatch.setattr(records, "READ_BLOCK_BYTES", len(plain) + 1)
+    monkeypatch.setattr(limits, "CHUNK_BYTES", len(plain) + 1)
     (tmp_path / "t.csv").write_bytes(f"{plain}öln,2.5,4\n".encode())
     assert table_of(streamed(tmp_path / "t.csv"))["city"][-1].as_py() == "Köln"

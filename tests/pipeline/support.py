@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from treb.io import limits
-from treb.pipeline.parts import Parts
+from treb.pipeline.partitions import Partitions
 
 
 def use_chunks(monkeypatch, size=200, rows=7):
@@ -21,4 +21,4 @@ def sliced_parts(table, size):
     def map_slices(work):
         return (work(table.slice(first, size), first) for first in range(0, len(table), size))
 
-    return Parts(len(table), map_slices, pa.concat_tables)
+    return Partitions(len(table), map_slices, pa.concat_tables)

@@ -5,7 +5,7 @@ import pytest
 from tests.pipeline.support import sliced_parts, use_samples
 from tests.support import SimpleEngine
 from treb.model import fitting
-from treb.pipeline.parts import KeySample
+from treb.pipeline.partitions import KeySample
 from treb.pipeline.sampling import draw_sample, max_sample_rows
 from treb.settings import Settings
 from treb.table.schema import Keys, Kind

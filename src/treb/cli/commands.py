@@ -139,7 +139,7 @@ def _show_outputs(outputs: Outputs, written: "Written", level: float) -> None:
     if written.counts.filled and not outputs.draws:
         if not outputs.cells:
             suggest("To see how sure each fill is", "--cells", ["cells.csv"])
-        if not outputs.folder and not written.source.is_sample:
+        if not outputs.folder and not written.is_from_sample:
             suggest("One fill makes standard errors too small. For inference", "--draws", ["20"])
 
 

@@ -11,30 +11,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from treb.errors import TrebError
-from treb.io.formats import (
-    Format,
-    Metadata,
-    find_table_path,
-    format_of,
-    is_compressed,
-    parse_delimiter,
-    parse_encoding,
-)
+from treb.io.compression import find_table_path, is_compressed
+from treb.io.formats import Format, format_of, parse_delimiter, parse_encoding
+from treb.io.limits import Size
 from treb.parse.options import ReadOptions
+from treb.util.progress import Progress, no_progress
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from treb.io.limits import Size
     from treb.io.source import Source, TableFile
-    from treb.util.progress import Progress
 
 
-def read(path: Path, options: ReadOptions | None = None) -> Source:
+def read(path: Path, options: ReadOptions) -> Source:
     """Read a whole file, in the format that its extension names."""
     from treb.io.source import reading
 
-    options = options or ReadOptions()
     path = check_input(path, options)
     with reading(path):
         return cast("Source", format_of(path).module.read(path, options))
@@ -42,24 +34,15 @@ def read(path: Path, options: ReadOptions | None = None) -> Source:
 
 def read_table(path: Path) -> pa.Table:
     """Return a file's typed cells, with nulls for its blanks."""
-    return read(path).table
-
-
-def from_arrow(table: pa.Table, options: ReadOptions) -> Source:
-    """Read a table in memory, which is then written as a Parquet file of it would be."""
-    from treb.io.arrow import ArrowSource
-
-    return ArrowSource.from_table(table, Metadata(Format.PARQUET), options)
+    return read(path, ReadOptions()).table
 
 
 def stream(
-    paths: Sequence[Path], options: ReadOptions, progress: Progress | None = None, are_parts: bool = False
+    paths: Sequence[Path], options: ReadOptions, progress: Progress = no_progress, are_parts: bool = False
 ) -> Sequence[TableFile]:
     """Open one file of text, or the Parquet files of one table, to be read a chunk at a time."""
-    from treb.util.progress import no_progress
-
     paths = [check_input(path, options) for path in paths]
-    return list(format_of(paths[0]).module.stream(paths, options, progress or no_progress, are_parts))
+    return list(format_of(paths[0]).module.stream(paths, options, progress, are_parts))
 
 
 def can_stream(path: Path) -> bool:
@@ -83,11 +66,7 @@ def exceeds(path: Path, size: Size) -> bool:
 
 
 def check_input(path: Path, options: ReadOptions) -> Path:
-    """Check that the file exists and that the options suit it, and return the path of its table."""
-    if not path.exists():
-        raise TrebError(f"{path} does not exist.")
-    if path.is_dir():
-        raise TrebError(f"{path} is a folder. Name a file in it.")
+    """Check that the options suit the file, and return the path of its table."""
     if path.is_file() and not path.stat().st_size:
         raise TrebError(f"{path} is empty.")
     path = find_table_path(path)

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 
 from treb.errors import TrebError
 from treb.io import limits
+from treb.io.compression import read_unpacked
 from treb.io.export import index_columns, unmix
 from treb.io.formats import Format, Metadata, format_of
-from treb.io.records import read_unpacked
 from treb.io.source import Source
 from treb.parse.column import TEXT, ColumnReader, ParsedColumn, is_text, text_of
 from treb.parse.interpret import read_typed_column, text_readers, trim

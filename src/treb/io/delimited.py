@@ -13,28 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.io import limits
+from treb.io.compression import open_bytes, read_unpacked, unpacked_size, write_bytes
 from treb.io.draws import Modelled
 from treb.io.export import BATCH_ROWS, escape_formulas, is_numeric, move_index_first, to_text
-from treb.io.formats import (
-    Format,
-    Metadata,
-    TextStyle,
-    extension,
-    format_of,
-    is_tabbed,
-    open_bytes,
-    text_style,
-    write_bytes,
-)
+from treb.io.formats import Format, Metadata, TextStyle, extension, format_of, is_tabbed, text_style
 from treb.io.layout import find_layout
-from treb.io.records import (
-    Block,
-    Records,
-    detect_codec,
-    encoding_sample,
-    read_unpacked,
-    unpacked_size,
-)
+from treb.io.records import Block, Records, detect_codec, encoding_sample
 from treb.io.source import GridSource, Source, Stream, reading
 from treb.parse.column import TEXT, matches, to_mask, with_nulls
 from treb.parse.interpret import choose_readers

@@ -135,9 +135,8 @@ class Header:
             if cell_type(cell) in (self.types[position], CellType.MARKER):
                 return 1 if numbers_are_names else -1
             # A word that recurs, such as "unknown", is no name. But joined files repeat their header.
-            recurs = (
-                counts[cell] > MAX_LEADING_ROWS and counts[cell] - self._rows.count(row) >= MAX_LEADING_ROWS
-            )
+            is_frequent = counts[cell] > MAX_LEADING_ROWS
+            recurs = is_frequent and counts[cell] - self._rows.count(row) >= MAX_LEADING_ROWS
             return 0 if recurs else STRONG_SCORE
         if is_word(cell) and self._is_common_format(position, _text_format(cell)):
             return -STRONG_SCORE
@@ -247,11 +246,8 @@ class Header:
         ranks = {}
         data_rows, is_below_data = 0, False
         for index, row in enumerate(self._rows):
-            score, is_filled, is_regular = (
-                self._row_score(row),
-                self.is_mostly_filled(row),
-                self._is_regular(index),
-            )
+            score = self._row_score(row)
+            is_filled, is_regular = self.is_mostly_filled(row), self._is_regular(index)
             is_like_names = score > 0 or (score == 0 and _has_only_words(row))
             may_be_sparse = is_regular and len(row) > 1 and not is_below_data  # most columns may have no name
             if is_like_names and (is_filled or may_be_sparse):
@@ -379,9 +375,8 @@ def _below_comments(grid: Grid, indices: IntArray) -> IntArray:
     """Drop the comments at the top, which may outnumber the table's rows. The last may name the columns."""
     firsts = grid.column(0, indices[:MAX_COMMENT_LINES]).to_pylist()
     count = next((index for index, cell in enumerate(firsts) if not cell.startswith(("#", "%"))), 0)
-    return (
-        indices[max(0, count - MAX_LEADING_ROWS) :] if any(map(_COMMENT.match, firsts[:count])) else indices
-    )
+    has_comments = any(map(_COMMENT.match, firsts[:count]))
+    return indices[max(0, count - MAX_LEADING_ROWS) :] if has_comments else indices
 
 
 def _omits_row_name(grid: Grid, indices: IntArray, width: int) -> bool:
@@ -452,14 +447,8 @@ def _text_format(cell: str) -> str:
 @lru_cache(maxsize=2**12)
 def _style(cell: str) -> tuple[object, ...]:
     """Return how a cell is written: its type, its capitals, and any spaces, underscores or digits."""
-    return (
-        cell_type(cell),
-        cell[:1].isupper(),
-        cell.isupper(),
-        " " in cell,
-        "_" in cell,
-        "9" in mask_digits(cell),
-    )
+    capitals = cell[:1].isupper(), cell.isupper()
+    return cell_type(cell), capitals, " " in cell, "_" in cell, "9" in mask_digits(cell)
 
 
 def _has_only_words(row: Row) -> bool:

@@ -13,9 +13,10 @@ import pyarrow as pa
 from treb.errors import TrebError
 from treb.io import limits
 from treb.io.arrow import ArrowSource
+from treb.io.compression import read_unpacked, write_bytes
 from treb.io.export import BATCH_ROWS, FLOAT_DIGITS, decode, has_same_digits, is_numeric, to_text
-from treb.io.formats import Format, Metadata, write_bytes
-from treb.io.records import BOM, detect_codec, encoding_error, read_unpacked
+from treb.io.formats import Format, Metadata
+from treb.io.records import BOM, detect_codec, encoding_error
 from treb.io.source import Source
 from treb.parse.column import TEXT, matches
 from treb.parse.options import ReadOptions, unique_names

@@ -243,9 +243,8 @@ class _RowClassifier:
             return False
         if self.header.holds_values(self.labels[0]):
             return bool(_count_ranks(pa.array(labels), 0)) and 2 * len(set(labels)) > len(labels)
-        if len({firsts[start] for start in starts}.difference(labels)) < max(len(starts), 2) or not all(
-            sections
-        ):
+        headings = {firsts[start] for start in starts}.difference(labels)
+        if len(headings) < max(len(starts), 2) or not all(sections):
             return False
         restart = are_sorted(*sections) and all(below[0] < above[-1] for above, below in pairwise(sections))
         return restart or len({section[0] for section in sections}) == 1
@@ -411,10 +410,8 @@ def _names_groups(rows: list[Row], first: int, second: int) -> bool:
     named = sum(bool(row[first]) for row in rows)
     restarts = [row for row in rows if row[second] == rows[0][second] != ""]
     both = sum(bool(row[first]) for row in restarts)
-    agree = (
-        both >= MIN_GROUP_AGREEMENT * max(named, len(restarts))
-        and (named / len(rows)) ** both < MAX_COINCIDENCE
-    )
+    agree = both >= MIN_GROUP_AGREEMENT * max(named, len(restarts))
+    agree &= (named / len(rows)) ** both < MAX_COINCIDENCE
     return agree and 2 <= named <= len(rows) / 2 and bool(rows[0][first])
 
 
@@ -466,11 +463,8 @@ class _Survey:
             is_visible = grid.counts[rows] > is_observed
             self.visible_cells[position] += int(is_visible.sum())
             self.observed_cells[position] += int((is_visible & is_observed).sum())
-            if (
-                self.ranked_rows is not None
-                and [position] == self.classifier.labels[:1]
-                and is_observed.any()
-            ):
+            is_first = [position] == self.classifier.labels[:1]
+            if is_first and self.ranked_rows is not None and is_observed.any():
                 more = self.ranked_rows == self.data_rows and _count_ranks(cells, self.ranked_rows)
                 self.ranked_rows = self.ranked_rows + more if more else None
         self.data_rows += len(rows)
@@ -507,10 +501,8 @@ class _Survey:
         if not header.rows and not self.options.no_header:
             tell("No header was found, so the columns are numbered. `header_row` names one.")
         if listed := join_some(not_read[not_read != header.number].tolist()):
-            tell(
-                f"Not read as data (titles, units, notes or totals): {unit} {listed}.",
-                NoticeKind.ROWS_NOT_READ,
-            )
+            message = f"Not read as data (titles, units, notes or totals): {unit} {listed}."
+            tell(message, NoticeKind.ROWS_NOT_READ)
         if listed := join_some(position + 1 for position in notes):
             tell(f"Not read as data (footnote marks or remarks with no name): column {listed}.")
         if kind == "input":
@@ -525,14 +517,11 @@ class _Survey:
         if is_padding.any():
             tell(f"Wholly empty {unit}s are taken for padding, and stay empty: {is_padding.sum():,}.")
 
-        last_row, skipped = (
-            int(empty[is_blank].max(initial=self.last_row)),
-            np.setdiff1d(numbers, empty[is_blank]),
-        )
+        last_row = int(empty[is_blank].max(initial=self.last_row))
+        skipped = np.setdiff1d(numbers, empty[is_blank])
         by_name = {name: texts[position] for name, position in positions.items()}
-        return Layout(
-            rows, last_row, skipped, positions, by_name, {first_name: kind} if kind else {}, notices
-        )
+        kinds = {first_name: kind} if kind else {}
+        return Layout(rows, last_row, skipped, positions, by_name, kinds, notices)
 
     def _are_blank_rows(self, is_below: BoolArray, widths: IntArray, has_notes: bool) -> BoolArray:
         """Return which of the empty rows, among the data or below it, are rows of blanks and not padding."""

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from treb.errors import TrebError
-from treb.table.typed import MAX_COLUMNS
 
 MAX_SHEET_ROWS = 2**20  # Excel's limit, the header included
 MAX_SHEET_CELLS = 50_000_000  # empty ones included: a small workbook can span a vast sheet
@@ -89,6 +88,8 @@ def chunk_rows(columns: int, row_bytes: float) -> int:
 
 
 def check_columns(count: int) -> None:
+    from treb.table.typed import MAX_COLUMNS  # which loads Arrow
+
     if count > MAX_COLUMNS:
         raise TrebError(
             f"The table has {count:,} columns, and the limit is {MAX_COLUMNS:,}. "

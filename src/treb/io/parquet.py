@@ -19,9 +19,9 @@ from treb.io.arrow import (
     count_text_bytes,
     to_storable,
 )
+from treb.io.compression import read_unpacked
 from treb.io.export import index_columns
 from treb.io.formats import Format, Metadata
-from treb.io.records import read_unpacked
 from treb.io.source import Source, Stream, reading
 from treb.parse.column import TEXT
 from treb.parse.options import ReadOptions, unique_names

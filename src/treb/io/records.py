@@ -24,14 +24,8 @@ import pyarrow.csv as arrow_csv
 from treb.errors import TrebError
 from treb.io import limits
 from treb.io.aligned import Alignment, detect_alignment
-from treb.io.formats import (
-    DELIMITERS,
-    is_compressed,
-    open_bytes,
-    parse_delimiter,
-    parse_encoding,
-    path_on_disk,
-)
+from treb.io.compression import open_bytes
+from treb.io.formats import DELIMITERS, parse_delimiter, parse_encoding
 from treb.io.grid import Grid, cell_lists
 from treb.parse.column import TEXT
 from treb.parse.numbers import looks_like_number
@@ -50,9 +44,6 @@ ENCODINGS = (
     *("gb18030", "big5"),
 )
 BOM = "\ufeff"
-READ_BLOCK_BYTES = 2**22
-# In a streamed file, a record with more characters is a quote that is never closed.
-MAX_RECORD_CHARACTERS = limits.MAX_LINE_BYTES
 WHOLE_FILE = -1  # as a size to read
 
 
@@ -177,33 +168,15 @@ def _is_one_column(sample: list[str], dialect: Dialect) -> bool:
     )
 
 
-def unpacked_size(path: Path, enough: int = limits.MAX_UNPACKED_BYTES) -> int:
-    """Count a file's unpacked bytes, until they are more than `enough`, or than may be unpacked at once."""
-    if not is_compressed(path):
-        return path.stat().st_size
-    with open_bytes(path) as file:
-        while file.tell() <= min(enough, limits.MAX_UNPACKED_BYTES) and file.read(READ_BLOCK_BYTES):
-            pass
-        return file.tell()
-
-
-def read_unpacked(path: Path) -> bytes:
-    """Return the bytes of a file in any format."""
-    if is_compressed(path):
-        limits.check_unpacked(unpacked_size(path), path_on_disk(path).stat().st_size, "Unpack it first.")
-    with open_bytes(path) as file:
-        return file.read()
-
-
 def encoding_sample(path: Path) -> bytes:
     """Return the part of a large file where it stops being ASCII, which says nothing of the encoding."""
     with open_bytes(path) as file:
-        block = first = file.read(READ_BLOCK_BYTES)
+        block = first = file.read(limits.CHUNK_BYTES)
         while block and block.isascii() and b"\0" not in first:
-            block = file.read(READ_BLOCK_BYTES)
+            block = file.read(limits.CHUNK_BYTES)
         if block.isascii():
             return block or first
-        return block + file.read(READ_BLOCK_BYTES)  # the first such letter may lie across the block's end
+        return block + file.read(limits.CHUNK_BYTES)  # the first such letter may lie across the block's end
 
 
 def detect_codec(data: bytes, encoding: str | None) -> str:
@@ -274,10 +247,8 @@ class Records:
                 with suppress(io.UnsupportedOperation):  # a zip file's member has no place on disk
                     progress(os.lseek(raw.fileno(), 0, os.SEEK_CUR) / os.fstat(raw.fileno()).st_size)
                 number += int(first_lines[-1])
-                if (
-                    len(unfinished) > limits.MAX_RECORD_LINES
-                    or sum(map(len, unfinished)) > MAX_RECORD_CHARACTERS
-                ):
+                characters = sum(map(len, unfinished))
+                if len(unfinished) > limits.MAX_RECORD_LINES or characters > limits.MAX_LINE_BYTES:
                     raise _unclosed_quote(number)
                 preface, lines = "", unfinished + following
 

@@ -22,9 +22,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from treb.errors import TrebError
+from treb.io.compression import path_on_disk
 from treb.io.draws import LABELS, Modelled, OpeningCommands, Stack
 from treb.io.export import decode, export_pieces, in_written_zone, keeps_digits, keeps_text
-from treb.io.formats import NO_METADATA, Format, Metadata, format_of, path_on_disk
+from treb.io.formats import NO_METADATA, Format, Metadata, format_of
 from treb.io.grid import Grid
 from treb.io.layout import Layout
 from treb.parse.column import (
@@ -152,17 +153,8 @@ class Source(TableFile):
         return len(self.columns[0].values)
 
     @property
-    def total_rows(self) -> int:
-        """The rows of the table that these stand for, which are more if these are a sample."""
-        return self.rows
-
-    @property
-    def is_sample(self) -> bool:
-        return self.rows < self.total_rows
-
-    @property
     def blanks(self) -> dict[str, int]:
-        """The count of each column's blanks, in all the rows that these stand for."""
+        """The count of each column's blanks, in the whole table if these rows are its sample."""
         return {column.name: int(column.blank.sum()) for column in self.columns}
 
     def writes_back(self, name: Path) -> bool:
@@ -246,9 +238,7 @@ class GridSource(Source):
     ) -> None:
         self._grid, self._options, self._positions = grid, options, layout.positions
         self._grid_rows = layout.rows_in(grid)
-        self.numbers = grid.numbers[
-            self._grid_rows
-        ]  # as the user sees them: lines of text, or rows of a sheet
+        self.numbers = grid.numbers[self._grid_rows]  # the rows' lines, or their rows in the sheet
         self.texts = {
             name: grid.column(position, self._grid_rows) for name, position in layout.positions.items()
         }

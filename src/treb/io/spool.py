@@ -1,11 +1,11 @@
 """Tables that wait on disk, in a nameless file that goes away with the process."""
 
 import os
-import secrets
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO
 
 import numpy as np
@@ -17,30 +17,30 @@ from treb.util.arrays import IntArray
 
 
 class Spool:
-    """Tables on disk, each in a numbered group, its `shelf`, which is read back as a whole."""
+    """Tables on disk, in numbered buckets, each of which is read back as a whole."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._starts = defaultdict[int, list[int]](list)
         self._mixed = set[str]()  # the columns that have texts among their values in any table
 
-    def add(self, table: pa.Table, shelf: int = 0) -> None:
-        self._starts[shelf].append(self._file.seek(0, os.SEEK_END))
+    def add(self, table: pa.Table, bucket: int = 0) -> None:
+        self._starts[bucket].append(self._file.seek(0, os.SEEK_END))
         self._mixed.update(field.name for field in table.schema if pa.types.is_union(field.type))
         with pa.ipc.new_stream(self._file, table.schema) as writer:
             writer.write_table(table)
 
-    def add_by_shelf(self, table: pa.Table, shelves: IntArray) -> None:
-        """Put each row on its shelf."""
-        order = shelves.argsort(kind="stable")
+    def distribute(self, table: pa.Table, buckets: IntArray) -> None:
+        """Put each row into its bucket."""
+        order = buckets.argsort(kind="stable")
         table = table.take(order)
-        runs = np.unique(shelves[order], return_index=True, return_counts=True)
-        for shelf, start, count in np.transpose(runs).tolist():
-            self.add(table.slice(start, count), shelf)
+        runs = np.unique(buckets[order], return_index=True, return_counts=True)
+        for bucket, start, count in np.transpose(runs).tolist():
+            self.add(table.slice(start, count), bucket)
 
-    def tables(self, shelf: int = 0) -> Iterator[pa.Table]:
-        """Yield a shelf's tables in the order in which they were added. A mixed column is so in all."""
-        for start in self._starts[shelf]:
+    def tables(self, bucket: int = 0) -> Iterator[pa.Table]:
+        """Yield a bucket's tables in the order in which they were added. A mixed column is so in all."""
+        for start in self._starts[bucket]:
             self._file.seek(start)
             table = pa.ipc.open_stream(self._file).read_all()
             for name in self._mixed:
@@ -50,21 +50,11 @@ class Spool:
             yield table
 
 
-def open_working_file(folder: Path) -> IO[bytes]:
-    """Open a nameless file. On Windows, `tempfile` would try name after name in a read-only folder."""
-    path = folder / f".treb-{secrets.token_hex(16)}"
-    on_windows = getattr(os, "O_TEMPORARY", 0) | getattr(os, "O_BINARY", 0)  # which deletes it on closing
-    file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | on_windows, 0o600), "r+b")
-    if not on_windows:
-        path.unlink()
-    return file
-
-
 @contextmanager
 def spool_in(folder: Path) -> Iterator[Spool]:
     """Open a spool in a folder, usually the output's, since the temporary folder may be in memory."""
     try:
-        file = open_working_file(folder)
+        file = TemporaryFile(dir=folder)  # noqa: SIM115
     except OSError as error:
         raise TrebError(f"Cannot write a working file in {folder}: {error.strerror}.") from None
     with file:

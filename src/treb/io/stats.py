@@ -1,7 +1,7 @@
 """SPSS and Stata files, with their labels, missing codes and formats, which pyreadstat reads and writes.
 
-A labelled column is filled as its codes, so that its labels apply. Stata's missing codes .a to .z, called
-letters here, are the texts of a mixed column.
+A labelled column is filled as its codes, so that its labels apply. Stata's extended missing values, .a to
+.z, are the texts of a mixed column.
 """
 
 import io
@@ -25,10 +25,10 @@ import pyreadstat
 from treb.errors import TrebError
 from treb.io import limits
 from treb.io.arrow import ArrowSource
+from treb.io.compression import read_unpacked
 from treb.io.draws import Stack
 from treb.io.export import NANOSECONDS, decode, fits_plain_types, to_text, to_ticks, unmix
 from treb.io.formats import Code, Format, Metadata, extension, format_of
-from treb.io.records import read_unpacked
 from treb.io.source import Source
 from treb.parse.column import (
     ParsedColumn,
@@ -181,18 +181,18 @@ def read(path: Path, options: ReadOptions) -> Source:
 
     _, header = read_rows(metadataonly=True)
     limits.check_columns(header.number_columns)
-    metadata, stored, letters = _read_metadata(header, origin, data), {}, {}
+    metadata, stored, extended = _read_metadata(header, origin, data), {}, {}
     for name, values in _read_columns(read_rows, header, len(data)).items():
         stored_as = header.readstat_variable_types[name]
         if stored_as != "string" and any(isinstance(value, str) for value in values):
-            letters[name] = pa.array([f".{value}" if isinstance(value, str) else None for value in values])
+            extended[name] = pa.array([f".{value}" if isinstance(value, str) else None for value in values])
             values = [None if isinstance(value, str) else value for value in values]
         stored[name] = pa.array(values).cast(_ARROW_TYPES.get(stored_as, pa.int64()))
     cells = {
         name: program.to_times(each, metadata.display_formats[name] or "") for name, each in stored.items()
     }
     source = StatsSource.from_table(pa.table(cells), metadata, options)
-    source.stored, source.letters = stored, letters
+    source.stored, source.extended = stored, extended
     by_column = options.by_column(list(cells))
     source.columns = [source.with_declarations(column, by_column[column.name]) for column in source.columns]
     return source
@@ -200,7 +200,7 @@ def read(path: Path, options: ReadOptions) -> Source:
 
 class StatsSource(ArrowSource):
     stored: dict[str, pa.Array]  # the cells, with times as the file's own numbers
-    letters: dict[str, pa.Array]
+    extended: dict[str, pa.Array]  # .a to .z by row, for each column that has any
 
     def with_declarations(self, column: ParsedColumn, options: ColumnOptions) -> ParsedColumn:
         """Apply a column's labels, missing codes and measurement level."""
@@ -221,8 +221,8 @@ class StatsSource(ArrowSource):
 
     def _missing_codes(self, name: str) -> pa.Array:
         """Return the text of each cell that holds a declared missing code, and null for the others."""
-        if name in self.letters:
-            return self.letters[name]
+        if name in self.extended:
+            return self.extended[name]
         stored = self.stored[name]
         is_declared = np.zeros(len(stored), dtype=bool)
         for low, high in self.metadata.missing_ranges.get(name, ()):
@@ -250,13 +250,13 @@ class StatsSource(ArrowSource):
                 rows, fills = column.fills(filled)  # each other time keeps the very number that it was
                 numbers = PROGRAMS[output].to_numbers(fills)
                 values = replace_rows(self.stored[column.name].cast(numbers.type), rows, numbers)
-            columns[column.name] = self._with_letters(column.name, values)
+            columns[column.name] = self._with_extended(column.name, values)
         return pa.table(columns)
 
-    def _with_letters(self, name: str, values: pa.Array) -> pa.Array:
-        if name not in self.letters:
+    def _with_extended(self, name: str, values: pa.Array) -> pa.Array:
+        if name not in self.extended:
             return values
-        return mix_with_texts(values, with_nulls(self.letters[name], is_observed_value(values)))
+        return mix_with_texts(values, with_nulls(self.extended[name], is_observed_value(values)))
 
     def _values_for_analysis(
         self, column: ParsedColumn, values: pa.Array, cells: pa.Array, name: Path
@@ -264,13 +264,10 @@ class StatsSource(ArrowSource):
         # A missing code stays only where it can be declared again.
         if format_of(name) not in (self.metadata.origin, Format.SPSS) or not column.missing_codes:
             return values
-        if column.name in self.letters or is_text(cells) != is_text(values):
-            return self._with_letters(column.name, values)
-        return pc.if_else(
-            is_observed_value(self._missing_codes(column.name)) & ~column.blank,
-            cells.cast(values.type),
-            values,
-        )
+        if column.name in self.extended or is_text(cells) != is_text(values):
+            return self._with_extended(column.name, values)
+        is_kept = is_observed_value(self._missing_codes(column.name)) & ~column.blank
+        return pc.if_else(is_kept, cells.cast(values.type), values)
 
 
 def _read_columns(read_rows: Callable[..., Any], header: Any, file_bytes: int) -> dict[str, list[Any]]:
@@ -391,9 +388,8 @@ class _Variable:
 
 def write(pieces: Iterable[pa.Table], name: Path, target: Path, metadata: Metadata) -> None:
     table, file_format = pa.concat_tables(pieces), format_of(name)
-    columns = dict(
-        zip(PROGRAMS[file_format].valid_names(table.column_names), table.column_names, strict=True)
-    )
+    valid_names = PROGRAMS[file_format].valid_names(table.column_names)
+    columns = dict(zip(valid_names, table.column_names, strict=True))
     variables = {
         new: _to_variable(column, new, cells.combine_chunks(), metadata, file_format)
         for (new, column), cells in zip(columns.items(), table.columns, strict=True)
@@ -452,9 +448,9 @@ def _check_written(target: Path, file_format: Format, column: str, rows: int) ->
 
 
 def _to_variable(column: str, name: str, cells: pa.Array, metadata: Metadata, output: Format) -> _Variable:
-    is_stata, letters = output is Format.STATA, None
+    is_stata, extended = output is Format.STATA, None
     if metadata.origin is Format.STATA and pa.types.is_union(cells.type):
-        cells, letters = cells.field(0), cells.field(1)
+        cells, extended = cells.field(0), cells.field(1)
     cells = decode(unmix(cells))
     label = metadata.column_labels.get(column, column if column != name else None)
     labels, display_format = dict(metadata.value_labels.get(column, {})), metadata.display_formats.get(column)
@@ -465,19 +461,16 @@ def _to_variable(column: str, name: str, cells: pa.Array, metadata: Metadata, ou
     is_float = pa.types.is_floating(cells.type)
     is_too_large = is_stata and is_float and (np.abs(np.asarray(cells)) >= _MAX_STATA_FLOAT).any()
     if not is_native and (is_too_large or not fits_plain_types(cells)):
-        cells, letters = to_text(cells if letters is None else mix_with_texts(cells, letters)), None
+        cells, extended = to_text(cells if extended is None else mix_with_texts(cells, extended)), None
     elif is_stata and not is_native and pa.types.is_duration(cells.type):  # its formats show a time of day
-        cells, label, labels = (
-            replace(STATA, per_second=1).to_numbers(cells),
-            f"{label or column} (seconds)",
-            {},
-        )
+        cells = replace(STATA, per_second=1).to_numbers(cells)
+        label, labels = f"{label or column} (seconds)", {}
     elif pa.types.is_temporal(cells.type):
         labels = {code: text for code, text in labels.items() if is_native or isinstance(code, str)}
         display_format = display_format or _time_format(cells, is_stata)
         cells = PROGRAMS[output].to_numbers(cells)
-    if letters is not None:
-        return _Variable(label, display_format, *_encode_letters(cells, letters, labels, is_stata))
+    if extended is not None:
+        return _Variable(label, display_format, *_encode_extended(cells, extended, labels, is_stata))
 
     series = _to_series(cells)
     has_text, missing = series.dtype == object, []
@@ -494,8 +487,8 @@ def _to_variable(column: str, name: str, cells: pa.Array, metadata: Metadata, ou
     return _Variable(label, display_format, series, labels, missing)
 
 
-def _encode_letters(
-    cells: pa.Array, letters: pa.Array, labels: dict[Code, str], is_stata: bool
+def _encode_extended(
+    cells: pa.Array, extended: pa.Array, labels: dict[Code, str], is_stata: bool
 ) -> tuple[pd.Series, dict[Code, str], list[Any]]:
     """Put .a to .z among the values. SPSS lacks them, so it gets a declared range above every value."""
     values = python_values(cells)
@@ -504,7 +497,7 @@ def _encode_letters(
     codes: dict[Any, Code] = {
         f".{letter}": letter if is_stata else first + index for index, letter in enumerate(ascii_lowercase)
     }
-    values = [codes.get(letter, value) for value, letter in zip(values, letters.to_pylist(), strict=True)]
+    values = [codes.get(letter, value) for value, letter in zip(values, extended.to_pylist(), strict=True)]
     labels = {codes.get(code, code): text for code, text in labels.items()}
     if is_stata:
         return pd.Series(values, dtype=object), labels, list(ascii_lowercase)

@@ -18,11 +18,11 @@ from openpyxl.utils.datetime import to_excel
 
 from treb.errors import TrebError
 from treb.io import limits
+from treb.io.compression import read_unpacked
 from treb.io.export import check_exportable, move_index_first
 from treb.io.formats import READ_ONLY_EXTENSIONS, Metadata, extension
 from treb.io.grid import Grid, cell_lists
 from treb.io.layout import MIN_TABLE_SHARE, find_layout
-from treb.io.records import read_unpacked
 from treb.io.source import GridSource, Source
 from treb.io.workbook_convert import to_xlsx, write_tables
 from treb.io.workbook_formulas import Formula, areas_maybe_read, areas_surely_read, find_results_of_blanks
@@ -126,9 +126,9 @@ class WorkbookSource(GridSource):
         """Mark the results that may have read a blank, and make a blank of those that certainly did."""
         rows, positions = self._grid_rows, self._positions
         others = [sheet.title for sheet in self._book.wb.worksheets if sheet.title != self._title]
-        relays = [title for title in others if any(self._formulas(title))]
+        other_readers = [title for title in others if any(self._formulas(title))]
         blanks = {positions[column.name]: column.blank for column in self.columns}
-        maybe_read = partial(areas_maybe_read, sheet=self._title, relays=relays)
+        maybe_read = partial(areas_maybe_read, sheet=self._title, other_readers=other_readers)
         stale = find_results_of_blanks(formulas, maybe_read, rows, blanks)
 
         # A column that is ignored or empty gets no fills, so its blanks and its results stand as they are.

@@ -50,7 +50,7 @@ SizeCheck = Callable[[int], None]
 Formulas = dict[str, list[Formula]]  # by the sheet's title
 
 
-class _Failure(str):
+class _ErrorValue(str):
     """What a failed formula shows, such as #DIV/0!."""
 
 
@@ -109,9 +109,8 @@ def _cell(sheet: Any, value: Any, number_format: str | None) -> Any:
         cell.data_type = "n"
     elif len(text := escape_controls(text_of(value))) <= MAX_CELL_CHARACTERS:
         cell = WriteOnlyCell(sheet, text)
-        cell.data_type = (
-            "e" if isinstance(value, _Failure) and text in ERROR_CODES else "s"
-        )  # never a formula
+        is_error = isinstance(value, _ErrorValue) and text in ERROR_CODES
+        cell.data_type = "e" if is_error else "s"  # never a formula
     else:
         raise TrebError(f"A workbook's cell holds {MAX_CELL_CHARACTERS:,} characters, and a text is longer.")
     if number_format:
@@ -195,7 +194,7 @@ def _convert_xls(data: bytes, target: IO[bytes], check_size: SizeCheck) -> Formu
 
     def read_cell(cell: Any) -> tuple[Any, str]:
         if cell.ctype == xlrd.XL_CELL_ERROR:
-            return _Failure(xlrd.error_text_from_code[cell.value]), ""
+            return _ErrorValue(xlrd.error_text_from_code[cell.value]), ""
         if cell.ctype not in (xlrd.XL_CELL_NUMBER, xlrd.XL_CELL_DATE):
             return bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value, ""
         key = book.xf_list[cell.xf_index].format_key
@@ -272,7 +271,7 @@ def _ods_sheets(data: bytes, content: IO[bytes], check_size: SizeCheck) -> Itera
         for properties in book.sheets_metadata:
             cells = book.get_sheet_by_name(properties.name, load_merged_cells=False)
             rows: list[list[Any]] = [
-                [_Failure(value.value) if hasattr(value, "value") else value for value in row]
+                [_ErrorValue(value.value) if hasattr(value, "value") else value for value in row]
                 for row in cells.to_python(skip_empty_area=False, preserve_errors=True)
             ]
             sheet = sheets[properties.name]

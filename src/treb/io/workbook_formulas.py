@@ -73,10 +73,10 @@ def _references(formula: Formula, sheets: Collection[str]) -> Iterator[Area]:
             yield Area.parse(reference["area"])
 
 
-def areas_maybe_read(formula: Formula, sheet: str, relays: Collection[str] = ()) -> Iterable[Area]:
-    """Return the areas of a sheet that a formula may read. `relays` are other sheets that may read it."""
+def areas_maybe_read(formula: Formula, sheet: str, other_readers: Collection[str] = ()) -> Iterable[Area]:
+    """Return the areas of a sheet that a formula may read. `other_readers` are sheets that may read it."""
     rest = _READS_NO_CELL.sub("", _REFERENCE.sub(" ", _QUOTED_TEXT.sub("", formula.text)))
-    if not _ONLY_OPERATORS.fullmatch(rest) or any(_references(formula, relays)):
+    if not _ONLY_OPERATORS.fullmatch(rest) or any(_references(formula, other_readers)):
         return [EVERY_CELL]
     return _references(formula, [sheet])
 

@@ -14,7 +14,7 @@ from dask.dataframe.utils import clear_known_categories
 from treb.model.estimates import fill_frame
 from treb.model.fitted import FittedModel
 from treb.pipeline.broadcast import Broadcast
-from treb.pipeline.parts import KeySample, Parts, make_sort_keys
+from treb.pipeline.partitions import KeySample, Partitions, make_sort_keys
 from treb.pipeline.sampling import Sample, draw_sample, max_sample_rows
 from treb.settings import Settings
 from treb.table.encoding import extend_categories
@@ -31,15 +31,15 @@ def sample_partitions(frame: Any, settings: Settings) -> Sample:
     names = open_table(frame._meta).names
     declared = Declarations.from_settings(settings, names)  # which checks them before any row is computed
     starts = [0, *accumulate(frame.map_partitions(len).compute().tolist())]
-    parts = Parts(
+    partitions = Partitions(
         rows=starts[-1],
         map=lambda work: dask.compute(*map(dask.delayed(work), frame.to_delayed(), starts)),
         concatenate=partial(concat, ignore_index=True),  # which unites the categories of a column
     )
     key_sample = None
-    if parts.rows > max_sample_rows(len(names), 1) and (declared.keys.group or declared.keys.time):
-        key_sample = KeySample(parts, declared.keys, settings.na)
-    return draw_sample(parts, names, declared.kinds, settings.seed, key_sample, settings.na)
+    if partitions.rows > max_sample_rows(len(names), 1) and (declared.keys.group or declared.keys.time):
+        key_sample = KeySample(partitions, declared.keys, settings.na)
+    return draw_sample(partitions, names, declared.kinds, settings.seed, key_sample, settings.na)
 
 
 def fill_lazily(frame: Any, model: FittedModel, settings: Settings) -> Any:

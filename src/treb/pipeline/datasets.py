@@ -16,9 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from narwhals.dependencies import is_dask_dataframe
 
-from treb import io
 from treb.errors import TrebError
+from treb.io.arrow import ArrowSource
 from treb.io.export import unmix
+from treb.io.formats import Format, Metadata
 from treb.io.source import GridSource, Source, TableFile
 from treb.model import fitting
 from treb.model.blanks import Blanks, plan_blanks, schema_in_force
@@ -136,7 +137,8 @@ class Dataset:
     def as_file(self) -> "FileDataset":
         """Return the table as a file holds it, which is the form that can be written."""
         options = read_options(self.settings, self.schema.by_name)
-        source = io.from_arrow(to_arrow_table(open_table(self.whole().frame)), options)
+        table = to_arrow_table(open_table(self.whole().frame))
+        source = ArrowSource.from_table(table, Metadata(Format.PARQUET), options)
         schema = replace(self.schema, columns=self.schema.table_columns)  # a file has no index
         return FileDataset(source, Path("table.parquet"), options, Purpose(self.settings, schema))
 

@@ -50,11 +50,8 @@ def cells_table(chunks: Iterable[tuple[Table, Fills]], library: str) -> Any:
     for heading, pieces in keys.items():
         values = pieces[0]  # a frame is one chunk
         if isinstance(table, ParsedTable):
-            values = (
-                to_pandas_series(pa.chunked_array(pieces))
-                if library == "pandas"
-                else pa.chunked_array(pieces)
-            )
+            values = pa.chunked_array(pieces)
+            values = to_pandas_series(values) if library == "pandas" else values
         frame = frame.with_columns(nw.from_native(values, series_only=True).alias(heading))
     return frame.to_native()
 

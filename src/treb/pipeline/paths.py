@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Self
 
 from treb.errors import TrebError
-from treb.io import formats
-from treb.io.formats import Format, format_of, has_known_extension, is_zip
+from treb.io import compression, formats
+from treb.io.formats import Format, format_of, has_known_extension, is_gzip, is_zip
 from treb.util.atomic import atomic_path, check_writable, replacing_together, resolve_links
 from treb.util.permissions import OPEN, Access
 from treb.util.wording import counted
@@ -70,7 +70,7 @@ class Inputs:
     @cached_property
     def table_path(self) -> Path:
         """The path whose extension picks the format. For a zip file, it leads to the table inside."""
-        return formats.find_table_path(self.files[0])
+        return compression.find_table_path(self.files[0])
 
     @property
     def access(self) -> Access:
@@ -113,12 +113,12 @@ class Destination:
         if is_zip(self.path):
             name = Path(self.path.stem)
             if not has_known_extension(name) and like and is_zip(like.path):
-                formats.check_other_members(like.path)
+                compression.check_other_members(like.path)
                 name, original_zip = _writable(Path(like.table_path.name)), like.path
             elif not has_known_extension(name):
                 name = Path(f"{name}.csv")
         elif self.is_standard_output and like and format_of(like.table_path) is Format.TEXT:
-            name = like.table_path.with_suffix("") if formats.is_gzip(like.table_path) else like.table_path
+            name = like.table_path.with_suffix("") if is_gzip(like.table_path) else like.table_path
         formats.check_writable_format(name)
         return replace(self, name=name, member=is_zip(self.path), original_zip=original_zip)
 
@@ -137,7 +137,7 @@ class Destination:
             if self.member:
                 with TemporaryDirectory(prefix=".treb-", dir=file.parent) as folder:
                     yield Path(folder, "table")
-                    formats.write_zip(Path(folder, "table"), self.name, file, self.original_zip)
+                    compression.write_zip(Path(folder, "table"), self.name, file, self.original_zip)
             else:
                 yield file
             self.check_unchanged()
@@ -178,7 +178,7 @@ class Destinations:
         return [replace(self._check(path, "output", inputs.access).for_table(inputs), version=inputs.version)]
 
     def _add_parts(self, folder: Path, inputs: Inputs) -> list[Destination]:
-        names_a_table = has_known_extension(folder) or formats.is_gzip(folder) or is_zip(folder)
+        names_a_table = has_known_extension(folder) or is_gzip(folder) or is_zip(folder)
         if folder == STANDARD_OUTPUT or folder.is_file() or (names_a_table and not _is_parquet(folder)):
             raise TrebError(
                 f"{inputs.path} is filled into a folder of Parquet files. Name one with `output`."
@@ -241,9 +241,8 @@ class Outputs:
             raise TrebError(f"`cells` names {cells}, which would pass for a part of {folder}. Move it.")
         parts = files.add_filled_table(output)
         cell_list = None if cells is None else files.add(cells, "cells").for_table()
-        return cls(
-            parts, folder, cell_list, None if report is None else files.add(report, "report"), draws, scenario
-        )
+        page = None if report is None else files.add(report, "report")
+        return cls(parts, folder, cell_list, page, draws, scenario)
 
     def why_not_streamed(self) -> str | None:
         """Return what keeps the table from being written a chunk at a time, to start a message with."""
@@ -270,7 +269,7 @@ def default_filled_path(table: Path) -> Path:
 def default_draws_path(table: Path) -> Path:
     stem, ending = _split_extension(table)
     if is_zip(table):  # which R could not open
-        _, ending = _split_extension(formats.find_table_path(table))
+        _, ending = _split_extension(compression.find_table_path(table))
     if ending.lower() == ".xlsm":  # draws go into a new workbook, which has no macros
         ending = ".xlsx"
     return _writable(table.parent / f"{stem}.draws{ending}")
@@ -282,7 +281,7 @@ def default_model_path(table: Path) -> Path:
 
 def _split_extension(table: Path) -> tuple[str, str]:
     """Split survey.2024.csv.gz into survey.2024 and .csv.gz."""
-    ending = "".join(table.suffixes[-2:]) if formats.is_gzip(table) else table.suffix
+    ending = "".join(table.suffixes[-2:]) if is_gzip(table) else table.suffix
     return table.name.removesuffix(ending), ending
 
 

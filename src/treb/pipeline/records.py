@@ -42,9 +42,7 @@ class Records:
         blank = pandas.isna(values) if pandas else np.zeros(self.rows, bool)
         cells = replace(Cells.from_objects(values[~blank], blank), is_object_dtype=True)
         fitted = self._schema.by_name.get(name)
-        if (
-            fitted and {cells.family, fitted.family} <= NUMERIC
-        ):  # 41 may be a float, so the fitted type counts
+        if fitted and {cells.family, fitted.family} <= NUMERIC:  # 41 may stand for a float
             return replace(cells, family=fitted.family)
         return cells
 

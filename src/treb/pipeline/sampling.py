@@ -1,13 +1,13 @@
-"""Draw a bounded sample to learn from, out of all the parts of a table."""
+"""Draw a bounded sample to learn from, out of all the partitions of a table."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treb.pipeline.parts import (
+from treb.pipeline.partitions import (
     KeySample,
-    Parts,
+    Partitions,
     SortKeys,
     hash_integers,
     hash_to_uniform,
@@ -53,7 +53,7 @@ class Sample(NamedTuple):
 
 
 def draw_sample(
-    parts: Parts,
+    partitions: Partitions,
     names: Sequence[Hashable],
     declared: Mapping[Any, object],
     seed: int,
@@ -66,30 +66,30 @@ def draw_sample(
     `declared` has what the user said of some columns' kinds. Linked rows need a `key_sample`.
     """
     size = max_sample_rows(len(names), row_bytes)
-    if size >= parts.rows:
-        whole = parts.concatenate(list(parts.map(lambda part, first_row: part)))
-        return Sample(whole, np.arange(parts.rows), parts.rows)
-    keys, total_rows = key_sample.keys if key_sample else Keys(), parts.rows
+    if size >= partitions.rows:
+        whole = partitions.concatenate(list(partitions.map(lambda partition, first_row: partition)))
+        return Sample(whole, np.arange(partitions.rows), partitions.rows)
+    keys, total_rows = key_sample.keys if key_sample else Keys(), partitions.rows
     is_drawn = _drawing_rule(size, size / total_rows, seed, key_sample)
     declared = {plain_name(name): kind for name, kind in declared.items()}
     kinds = {name: declared.get(name) for name in names if name not in keys.group}
 
-    def sample_part(part: Any, first_row: int) -> tuple[Sample, Sample]:
-        """Return a part's drawn rows, and the examples among its other rows."""
-        sort_keys = make_sort_keys(part, first_row, keys, na)
-        rows, drawn = Sample(part, sort_keys["row"], total_rows), is_drawn(sort_keys)
-        examples = _find_examples(part, kinds, na) & ~drawn
+    def sample_partition(partition: Any, first_row: int) -> tuple[Sample, Sample]:
+        """Return a partition's drawn rows, and the examples among its other rows."""
+        sort_keys = make_sort_keys(partition, first_row, keys, na)
+        rows, drawn = Sample(partition, sort_keys["row"], total_rows), is_drawn(sort_keys)
+        examples = _find_examples(partition, kinds, na) & ~drawn
         return rows.take(np.flatnonzero(drawn)), rows.take(np.flatnonzero(examples))
 
     def join(pieces: Sequence[Sample]) -> Sample:
         tables, positions, _ = zip(*pieces, strict=True)
-        return Sample(parts.concatenate(list(tables)), np.concatenate(positions), total_rows)
+        return Sample(partitions.concatenate(list(tables)), np.concatenate(positions), total_rows)
 
     drawn: list[Sample] = []
     examples: list[Sample] = []
-    for part_drawn, part_examples in parts.map(sample_part):
-        drawn.append(part_drawn)
-        candidates = join([*examples, part_examples])
+    for new_drawn, new_examples in partitions.map(sample_partition):
+        drawn.append(new_drawn)
+        candidates = join([*examples, new_examples])
         chosen = np.flatnonzero(_find_examples(candidates.table, kinds, na))
         examples = [candidates.take(chosen[: MAX_EXAMPLE_CELLS // len(names)])]
 
@@ -104,7 +104,7 @@ def draw_sample(
 def _drawing_rule(
     size: int, share: float, seed: int, key_sample: KeySample | None
 ) -> Callable[[SortKeys], BoolArray]:
-    """Return a test of whether a row is drawn, which every part can apply alone.
+    """Return a test of whether a row is drawn, which every partition can apply alone.
 
     What is drawn as a whole is a row or, if rows are linked, a group or a stretch of a large group. Each is
     hashed to a number from 0 to 1, and drawn if that is at most a threshold.
@@ -124,12 +124,12 @@ def _drawing_rule(
     return lambda sort_keys: hash_units(sort_keys) <= threshold
 
 
-def _find_examples(part: Any, kinds: Mapping[Hashable, object], na: Any) -> BoolArray:
+def _find_examples(partition: Any, kinds: Mapping[Hashable, object], na: Any) -> BoolArray:
     """Mark each column's first few rows with each label, with a blank, and with each sort of number.
 
-    Taken again from the examples of several parts, they are examples of the whole.
+    Taken again from the examples of several partitions, they are examples of the whole.
     """
-    table = open_table(part)
+    table = open_table(partition)
     is_example = np.zeros(table.rows, bool)
     for name, kind in kinds.items():
         if kind == "ignore":

@@ -25,7 +25,7 @@ from treb.model.fitting import can_use_links
 from treb.parse.column import ParsedColumn, is_observed_value
 from treb.parse.options import ReadOptions
 from treb.pipeline.datasets import Dataset, FileDataset, FilledChunk, Filler, Purpose
-from treb.pipeline.parts import KeySample, Parts, cut_windows, sort_on_disk
+from treb.pipeline.partitions import KeySample, Partitions, cut_windows, sort_on_disk
 from treb.pipeline.paths import Inputs
 from treb.pipeline.sampling import draw_sample, max_sample_rows
 from treb.settings import Settings
@@ -48,8 +48,6 @@ FillEach = Callable[[Iterable[Tagged]], Generator[Tagged, None, None]]
 class _SampleSource(Source):
     """The sample's cells, with the whole table's counts of blanks, markers and unparsed values."""
 
-    total_rows: int = 0
-
     def __init__(self, first: Source, notices: Sequence[Notice]) -> None:
         self.notices = notices
         self._blanks = Counter[str]()
@@ -66,8 +64,7 @@ class _SampleSource(Source):
 
     def count(self, chunk: Source) -> Source:
         """Add a chunk to the counts, and pass it on."""
-        self.total_rows += chunk.rows
-        self.chunk_starts.append(self.total_rows)
+        self.chunk_starts.append(self.chunk_starts[-1] + chunk.rows)
         self._blanks.update(chunk.blanks)
         for total, column in zip(self.columns, chunk.columns, strict=True):
             if is_observed_value(column.values).any():
@@ -120,14 +117,14 @@ class StreamedDataset(FileDataset):
         keys = replace(links, group=tuple(name for name in links.group if name in names))
         self._key_sample = None
         if keys.group or keys.time:
-            self._key_sample = KeySample(self._parts(self.chunks("Finding related rows")), keys)
+            self._key_sample = KeySample(self._partitions(self.chunks("Finding related rows")), keys)
 
         # 3. Draw the sample, and count what the whole table holds on the way.
         source = _SampleSource(first, self.files[0].notices)
-        parts = self._parts(map(source.count, self.chunks("Sampling")))
+        partitions = self._partitions(map(source.count, self.chunks("Sampling")))
         kinds = {column.name: column.kind for column in first.columns} | declared.kinds
         row_bytes = first.table.nbytes / first.rows
-        sample = draw_sample(parts, names, kinds, settings.seed, self._key_sample, row_bytes=row_bytes)
+        sample = draw_sample(partitions, names, kinds, settings.seed, self._key_sample, row_bytes=row_bytes)
         source.set_cells(sample.table)
 
         super().__init__(source, inputs.path, options, purpose, sample)
@@ -183,19 +180,18 @@ class StreamedDataset(FileDataset):
         schema = self.purpose.fitted_schema or self.schema
         return read_new_rows(ParsedTable(chunk.columns), schema, self.settings, extra_pass=True)
 
-    def _parts(self, chunks: Iterator[Source]) -> Parts:
+    def _partitions(self, chunks: Iterator[Source]) -> Partitions:
         """Return one pass over the chunks. Each is packed with its rows' numbers, which linked rows need."""
 
         def map_chunks(work: Callable[[Any, int], Any]) -> Iterator[Any]:
             first_row = 0
             for chunk in chunks:
-                numbers = ParsedColumn(
-                    ROW, pa.array(first_row + np.arange(chunk.rows)), np.zeros(chunk.rows, bool)
-                )
+                rows = first_row + np.arange(chunk.rows)
+                numbers = ParsedColumn(ROW, pa.array(rows), np.zeros(chunk.rows, bool))
                 yield work(ParsedTable([*chunk.columns, numbers]).pack(), first_row)
                 first_row += chunk.rows
 
-        return Parts(self._rows, map_chunks, lambda tables: pa.concat_tables(tables).combine_chunks())
+        return Partitions(self._rows, map_chunks, lambda tables: pa.concat_tables(tables).combine_chunks())
 
     def _find_links(self, periodic: bool) -> Keys | None:
         """Look for groups and an order in the table's first rows."""
@@ -249,7 +245,7 @@ class StreamedDataset(FileDataset):
         starts, rows_done = np.array(self.source.chunk_starts), 0
         with spool_in(folder) as fills_by_chunk:
             with spool_in(folder) as spool:
-                sorted_rows = sort_on_disk(self._parts(self.chunks("Sorting")), key_sample, usual, spool)
+                sorted_rows = sort_on_disk(self._partitions(self.chunks("Sorting")), key_sample, usual, spool)
                 windows = ((each, each.table) for each in cut_windows(sorted_rows, usual, longest, margin))
                 with (
                     closing(fill_each(windows)) as filled,
@@ -259,7 +255,7 @@ class StreamedDataset(FileDataset):
                         packed = packed.filter(window.is_target[packed["rows"].to_numpy()])
                         rows = window.positions[packed["rows"].to_numpy()]
                         numbers = starts.searchsorted(rows, side="right") - 1
-                        fills_by_chunk.add_by_shelf(renumber_fills(packed, rows - starts[numbers]), numbers)
+                        fills_by_chunk.distribute(renumber_fills(packed, rows - starts[numbers]), numbers)
                         rows_done += window.is_target.sum()
                         progress(rows_done / self._rows)
             for number, chunk in enumerate(self.chunks("Writing")):

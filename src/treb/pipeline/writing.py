@@ -32,7 +32,7 @@ class Written:
     """What went into the files."""
 
     counts: FillCounts  # with draws, those of the first
-    source: Source
+    is_from_sample: bool
     notices: list[Notice]
     draws: Draws | None = None
     opening: OpeningCommands | None = None  # the commands that open a file of draws
@@ -84,7 +84,7 @@ def _write_fills(filler: Filler, outputs: Outputs, targets: list[Path], cell_lis
     if sample:  # The report shows the sample, and must show the very fills that were written.
         blanks = filler.blanks
         filler.fills = Fills.from_arrow(pa.concat_tables(fills_in_sample), blanks.table, blanks.schema)
-    return Written(counts, file.source, _as_notices(remarks))
+    return Written(counts, file.total_rows > file.source.rows, _as_notices(remarks))
 
 
 def _write_draws(filler: Filler, outputs: Outputs, count: int, target: Path, cell_list: Spool) -> Written:
@@ -101,7 +101,7 @@ def _write_draws(filler: Filler, outputs: Outputs, count: int, target: Path, cel
     opening = source.write_draws(map(values_of, draws.fills), name, target, file.modelled)
     remarks = [*source.describe_output(values_of(draws.fills[0]), name, True), *opening.remarks]
     notices = [*draws.notices(), *_as_notices(remarks)]
-    return Written(FillCounts(draws.fills[0]), source, notices, draws, opening)
+    return Written(FillCounts(draws.fills[0]), False, notices, draws, opening)
 
 
 def _as_notices(remarks: Iterable[str]) -> list[Notice]:

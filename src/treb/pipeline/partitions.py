@@ -1,7 +1,7 @@
-"""A table in parts, and one order for all its rows: by group, time and position.
+"""A table in partitions, and one order for all its rows: by group, time and position.
 
-Each part can work out its rows' sort keys alone. So the table can be sampled by whole groups, and cut into
-windows that can be filled alone, wherever its rows lie.
+A partition is a chunk of a file, or a piece of a Dask frame. Each can work out its rows' sort keys alone, so
+the table can be sampled by whole groups, and cut into windows to be filled alone, wherever its rows lie.
 """
 
 import zlib
@@ -30,11 +30,11 @@ Hashes = NDArray[np.uint64]
 SortKeys = NDArray[np.void]  # of dtype SORT_KEY
 
 
-class Parts(NamedTuple):
-    """Each part is an Arrow table or a pandas frame, and all have the same columns."""
+class Partitions(NamedTuple):
+    """Each partition is an Arrow table or a pandas frame, and all have the same columns."""
 
     rows: int
-    # This calls a function with each part and its first row's position, in order, maybe on other machines.
+    # This calls a function with each partition and its first row's position, maybe on other machines.
     map: Callable[[Callable[[Any, int], Any]], Iterable[Any]]
     concatenate: Callable[[list[Any]], Any]
 
@@ -53,12 +53,12 @@ def hash_to_uniform(numbers: IntArray | Hashes, seed: int) -> FloatArray:
 
 
 def raw_cells(table: Table, name: Hashable, na: Any) -> Cells:
-    """Read a column without parsing its text, since a part cannot tell how the whole column is read."""
+    """Read a column without parsing its text, since that takes the whole column."""
     return table.cells(table.names.index(name)).with_markers_blank(na_markers(na, name))
 
 
-def make_sort_keys(part: Any, first_row: int, keys: Keys, na: Any = None) -> SortKeys:
-    table = open_table(part)
+def make_sort_keys(partition: Any, first_row: int, keys: Keys, na: Any = None) -> SortKeys:
+    table = open_table(partition)
     rows = first_row + np.arange(table.rows)
     sort_keys = np.zeros(table.rows, SORT_KEY)
     sort_keys["row"] = rows
@@ -80,7 +80,7 @@ def _hash_labels(distinct: NDArray[Any]) -> Hashes:
 
 
 def _hash_text(text: str) -> int:
-    # A whole number is its own hash, since one part may hold as a float what another holds as an integer.
+    # A whole number is its own hash, since it may be a float in one partition and an integer in another.
     digits = text.removeprefix("-")
     is_whole = digits.isascii() and digits.isdecimal() and len(digits) <= len(str(2**64))
     return int(text) % 2**64 if is_whole else zlib.crc32(text.encode(errors="replace"))
@@ -98,16 +98,16 @@ def _read_times(cells: Cells) -> FloatArray:
 class KeySample:
     """The sort keys of some random rows, in order. They show where to cut the table into even pieces."""
 
-    def __init__(self, parts: Parts, keys: Keys, na: Any = None) -> None:
-        share = KEY_SAMPLE_ROWS / parts.rows
+    def __init__(self, partitions: Partitions, keys: Keys, na: Any = None) -> None:
+        share = KEY_SAMPLE_ROWS / partitions.rows
 
-        def sample_part(part: Any, first_row: int) -> SortKeys:
-            sort_keys = make_sort_keys(part, first_row, keys, na)
+        def sample_partition(partition: Any, first_row: int) -> SortKeys:
+            sort_keys = make_sort_keys(partition, first_row, keys, na)
             return sort_keys[hash_to_uniform(sort_keys["row"], seed=0) < share]
 
         self.keys = keys
-        self.sort_keys = np.sort(np.concatenate(list(parts.map(sample_part))))
-        self._scale = parts.rows / len(self.sort_keys)  # the rows that each of them stands for
+        self.sort_keys = np.sort(np.concatenate(list(partitions.map(sample_partition))))
+        self._scale = partitions.rows / len(self.sort_keys)  # the rows that each of them stands for
 
     def cut_points(self, rows: float) -> SortKeys:
         """Return sort keys with about that many rows from each to the next."""
@@ -118,20 +118,22 @@ class KeySample:
         return groups[counts > max(2, rows / self._scale)]  # one seen once or twice may be of any size
 
 
-def sort_on_disk(parts: Parts, key_sample: KeySample, rows: int, spool: Spool) -> Iterator[pa.Table]:
-    """Spool the parts now, and return the sorted table with its sort keys, about `rows` at a time."""
+def sort_on_disk(
+    partitions: Partitions, key_sample: KeySample, rows: int, spool: Spool
+) -> Iterator[pa.Table]:
+    """Spool the partitions now, and return the sorted table with its sort keys, about `rows` at a time."""
     cut_points = key_sample.cut_points(rows)
 
-    def spool_part(part: pa.Table, first_row: int) -> None:
-        sort_keys = make_sort_keys(part, first_row, key_sample.keys)
+    def spool_partition(partition: pa.Table, first_row: int) -> None:
+        sort_keys = make_sort_keys(partition, first_row, key_sample.keys)
         for field, name in _KEY_COLUMNS.items():
-            part = part.append_column(name, pa.array(sort_keys[field]))
-        spool.add_by_shelf(part, np.searchsorted(cut_points, sort_keys))
+            partition = partition.append_column(name, pa.array(sort_keys[field]))
+        spool.distribute(partition, np.searchsorted(cut_points, sort_keys))
 
-    list(parts.map(spool_part))
+    list(partitions.map(spool_partition))
     order = [(name, "ascending") for name in _KEY_COLUMNS.values()]
-    shelves = (list(spool.tables(shelf)) for shelf in range(len(cut_points) + 1))
-    return (pa.concat_tables(pieces).sort_by(order) for pieces in shelves if pieces)
+    buckets = (list(spool.tables(bucket)) for bucket in range(len(cut_points) + 1))
+    return (pa.concat_tables(pieces).sort_by(order) for pieces in buckets if pieces)
 
 
 class Window(NamedTuple):

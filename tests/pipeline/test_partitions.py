@@ -3,7 +3,7 @@ import pyarrow as pa
 
 from tests.pipeline.support import sliced_parts
 from treb.io.spool import spool_in
-from treb.pipeline.parts import KeySample, cut_windows, sort_on_disk
+from treb.pipeline.partitions import KeySample, cut_windows, sort_on_disk
 from treb.table.schema import Keys
 
 
