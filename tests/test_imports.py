@@ -1,6 +1,7 @@
 """Imports are most of a small job's time, so each route loads only the slow libraries that it uses."""
 
 import os
+import random
 import subprocess
 import sys
 
@@ -19,7 +20,8 @@ COMMAND = "from treb.cli import main; main()"
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("imports")
-    csv.write_csv(animals(), folder / "animals.csv")
+    shuffled = animals().take(random.Random(0).sample(range(80), 80))  # a series would need SciPy's solvers
+    csv.write_csv(shuffled, folder / "animals.csv")
     treb.Imputer(effort="quick").fit(animals()).save(folder / "model.treb")
     return folder
 

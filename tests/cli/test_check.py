@@ -26,7 +26,9 @@ def test_the_list_is_printed_and_nothing_is_written(treb, herd):
 
 
 def test_values_are_spelled_as_their_column_is(treb, herd):
-    herd.assign(kg=herd["kg"].map("${:,.2f}".format)).to_csv("herd.csv", index=False)
+    herd = herd.assign(kg=herd["kg"].map("${:,.2f}".format))
+    herd.loc[8:] = herd.loc[8:].sample(frac=1, random_state=0).to_numpy()  # a cycle would leave no interval
+    herd.to_csv("herd.csv", index=False)
     assert re.match(r"line 9, kg: \$6,000.00, expected \$6\d\d.00, from \$", treb("check", "herd.csv").out)
 
 

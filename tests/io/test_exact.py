@@ -75,7 +75,7 @@ def test_no_value_changes_between_any_two_formats(tmp_path, seed, pair):
     columns, (old, new) = random_table(seed), pair
     table = pa.table({name: cells for name, (cells, _) in columns.items()})
     export(table.append_column("gap", pa.array([None, *range(1, ROWS)])), path := tmp_path / f"in{old}", path)
-    source = read(path, ignored=IGNORED)
+    source = read(path, kinds=dict.fromkeys(IGNORED, "ignore"))
     filled = filled_with(source, gap=0).select(["gap"])
     source.write_chunks([(source, filled)], out := tmp_path / f"out{new}", out)
     found = stored(out)

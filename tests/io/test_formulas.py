@@ -156,7 +156,7 @@ def test_shared_and_chained_formulas_read_the_blanks_of_their_own_rows(tmp_path)
 
 
 def test_results_stay_where_the_blank_that_they_read_gets_no_fill(tmp_path):
-    source = read(saved(orders("=A{n}*B{n}"), tmp_path, with_results), ignored=["qty"])
+    source = read(saved(orders("=A{n}*B{n}"), tmp_path, with_results), kinds={"qty": "ignore"})
     assert source.table["total"].to_pylist() == [7] * 4
     rows = [[n, None, f"=A{n}-B{n}"] for n in range(2, 6)]
     source = read(saved(book([["price", "discount", "total"], *rows]), tmp_path, with_results))

@@ -226,8 +226,10 @@ class OutlierDetector:
     def _faulty_cells(self, incidents: list[Incident]) -> BoolArray:
         """Return the cells of the incidents, and those that cannot be read."""
         cells = np.zeros_like(self._checked)
-        for rows, index in (*self.unreadable, *((each.rows, each.column) for each in incidents)):
-            cells[rows, index] = True
+        for row, index in self.unreadable:
+            cells[row, index] = True
+        for incident in incidents:
+            cells[incident.rows, incident.column] = True
         return cells
 
     def _max_of_neighbours(self, amounts: FloatArray) -> FloatArray:

@@ -41,12 +41,14 @@ from treb.util.statistics import MIN_EVIDENCE, match_probability
 MIN_ROWS = 12
 MIN_GAIN = 0.01  # as a share of the error
 MIN_FURTHER_GAIN = 0.02  # as a share of the error that is left, to replace a link or add to it
+MAX_LOSS_FOR_SERIES = 0.1  # of a time's gain, for a group that lets the series model read across groups too
 
 # What makes a column a candidate.
 MAX_BLANK_KEY_SHARE = 0.05
 MIN_MEAN_GROUP_SIZE = 1.25  # fewer repeats are likely mistakes
 MAX_SINGLETON_SHARE = 0.15  # of the rows, if a number is to name groups
-MAX_BLURRED_GAIN = 0.6  # the share of such a number's gain that may survive mixing its adjacent values
+# The share of its gain that may survive mixing adjacent values: half for groups, and all for a quantity.
+MAX_BLURRED_GAIN = 0.7
 SEASONS = (tuple(range(1, 5)), tuple(range(1, 13)))  # the values of a column of quarters, or of months
 SORTED = 0.8  # the `_monotonicity` or `_repetition` of a column by which the table is sorted
 
@@ -176,6 +178,8 @@ class _LinkSearch:
             links, own_test = self.links(keys), self._without_trivial_columns(test, keys)
             gain = own_test.gain(links, interpolate=best.time == (ROW,) != keys.time)
             margin = MIN_FURTHER_GAIN * (1 - best_gain) if best.group or best.time else MIN_GAIN
+            if keys.time == best.time and self._makes_series(keys) and not self._makes_series(best):
+                margin = -MAX_LOSS_FOR_SERIES * best_gain
             is_better = gain > best_gain + margin and own_test.informs_real_blanks(links)
             if is_better or (needs_order and not best.time):
                 best, best_gain = keys, gain
@@ -199,6 +203,7 @@ class _LinkSearch:
         if (np.bincount(codes) == 1).sum() > MAX_SINGLETON_SHARE * len(codes):
             return False
         blurred = codes + codes.argsort(kind="stable").argsort() % 2  # every other row joins the next value
+        test = test.without(group)
         gain = test.gain(Links(codes))
         return gain > 0 and test.gain(Links(blurred)) < MAX_BLURRED_GAIN * gain
 
@@ -255,6 +260,13 @@ class _LinkSearch:
         if name == ROW:
             return np.arange(self.rows, dtype=float)
         return encode_column(self.columns[name], self.cells[name])
+
+    def _makes_series(self, keys: Keys) -> bool:
+        """Return whether each group has one row at a time."""
+        links = self.links(keys)
+        if links.time is None:
+            return False
+        return len(np.unique(np.c_[links.group, links.time], axis=0)) >= MIN_ON_SCHEDULE * self.rows
 
     def _repeats(self, column: Column) -> bool:
         """Return whether a column's values repeat, and put nearly every row in a group."""
@@ -315,6 +327,8 @@ def _find_period(values: FloatArray) -> int:
     values = values[:MAX_PERIOD_ROWS]
     periods = np.arange(2, min(len(values) // 3, MAX_PERIOD) + 1)
     evidence = np.zeros(len(periods))  # -log p
+    if not len(periods):
+        return 0
     for column in values.T[:MAX_SEARCHED_COLUMNS]:
         rows = np.flatnonzero(~np.isnan(column))
         changes = np.flatnonzero(np.diff(column[rows]))

@@ -173,7 +173,7 @@ class NeighbourTest:
         shortfall = blanks * rate - (has_neighbour & is_blank).sum(axis=0)
         standard_error = np.sqrt(blanks * rate * (1 - rate) * self.is_observed.mean(axis=0))
         rows: IntArray = np.indices(is_blank.shape)[0]
-        for index in np.flatnonzero(shortfall > MIN_Z * standard_error + 1):
+        for index in np.flatnonzero(shortfall > MIN_Z * standard_error + 1).tolist():
             # A group that lacks its constant has no neighbours, but still gains by getting one fill for all.
             if not self._is_constant_within(index, group):
                 rows[:, index] = rng.choice(np.flatnonzero(is_blank[:, index]), len(rows))

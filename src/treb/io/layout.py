@@ -393,7 +393,7 @@ def _is_sentence(text: str, labels: list[str]) -> bool:
 
 def _numbers(cells: Iterable[str]) -> FloatArray:
     """Return those of the cells that are plain numbers."""
-    numbers = np.array([as_number(cell.replace(",", "")) for cell in cells], float)
+    numbers: FloatArray = np.array([as_number(cell.replace(",", "")) for cell in cells], float)
     return numbers[np.isfinite(numbers)]
 
 

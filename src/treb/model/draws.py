@@ -373,7 +373,7 @@ class _Sampler:
             # A masked cell would be copied from its duplicate, and duplicates teach no more than one of them.
             observed = observed[np.bincount(codes)[codes[observed]] == 1]
             sample_size = sample_size * len(np.unique(codes[all_observed])) // max(len(all_observed), 1)
-        # Blanks teach nothing, but they stand for the cells that the engine learned from and this table lacks.
+        # Blanks teach nothing, but stand for the cells that the engine learned from and this table lacks.
         unseen = sample_size - len(observed)
         blank = self.rng.permutation(blank)[: MAX_BLANK_CELLS if unseen or not len(observed) else 0]
         used = np.concatenate([observed[:enough], blank])

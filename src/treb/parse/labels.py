@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from treb.parse.case import case_sensitive_labels
 from treb.parse.column import (
     FULL_WIDTH_TO_ASCII,
     Reading,
@@ -26,9 +26,6 @@ PUNCTUATION = (
     "[-!-#%-*,./:;?@\\[-\\]_{}\\s\u00a0·\u2010-\u2027\u2212\u2500\u2501\u2e3a\u2e3b\u30fb\u30fc\ufe58\ufe63]+"
 )
 
-_GENOTYPE = re.compile(r"(?i)(?:([a-z])[/|]?\1)+")  # Aa, RrYy or A/a
-_WORD = re.compile(r"[^\W\d_]{4}|[a-zA-Z][a-z]{2}|[A-Z]{3}")  # a label with none is a symbol: S or MeV
-_MIN_SYMBOLS_PER_CASE = 2
 _MAX_CODE_LENGTH = 2  # "NA" and "-" can be codes; "null" and "N/A" are never taken for one
 _SHORT_WORDS = ("no", "ok")  # as short as codes, but no sign that the other labels are codes
 _REGIONS = ("emea", "apac", "latam")  # beside these, NA is North America
@@ -57,24 +54,6 @@ def read_labels(texts: pa.Array, counts: IntArray, known: Sequence[str] = ()) ->
 
 def _normalize(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text.translate(FULL_WIDTH_TO_ASCII)).split())
-
-
-def case_sensitive_labels(labels: Collection[str]) -> set[str]:
-    """Return those of a column's distinct labels whose case is part of their meaning.
-
-    It is in a genotype. It is in symbols too, if those that have one spelling keep to no one case.
-
-    >>> sorted(case_sensitive_labels(["s", "S", "m", "kg", "Hz", "V", "none"]))
-    ['Hz', 'S', 'V', 'kg', 'm', 's']
-    >>> case_sensitive_labels(["M", "m", "F", "X"])
-    set()
-    """
-    genotypes = set(filter(_GENOTYPE.fullmatch, labels))
-    symbols = [label for label in labels if label.lower() != label.upper() and not _WORD.search(label)]
-    spellings = Counter(map(str.lower, symbols))
-    is_lower = [symbol.islower() for symbol in symbols if spellings[symbol.lower()] == 1]
-    has_both_cases = min(is_lower.count(True), is_lower.count(False)) >= _MIN_SYMBOLS_PER_CASE
-    return genotypes.union(symbols) if has_both_cases else genotypes
 
 
 def match_markers(texts: pa.Array, markers: Sequence[str]) -> BoolArray:

@@ -106,7 +106,7 @@ class Cells:
     @property
     def is_in_blocks(self) -> bool:
         """Whether the rows of each value are consecutive, apart from blanks."""
-        return np.count_nonzero(np.diff(self.index[self.observed])) < len(self.distinct)
+        return int(np.count_nonzero(np.diff(self.index[self.observed]))) < len(self.distinct)
 
     def per_row(self, by_distinct: FloatArray | Sequence[float]) -> FloatArray:
         """Expand a number for each distinct value to a number for each row, with NaN for the blanks."""

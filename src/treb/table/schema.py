@@ -11,7 +11,7 @@ from typing import Any
 
 from treb.engines.protocol import Variable
 from treb.errors import TrebError
-from treb.parse.labels import case_sensitive_labels
+from treb.parse.case import case_sensitive_labels
 from treb.table.domain import Domain, Fences
 from treb.table.values import Family, Label, label_text, loose_label, to_number
 

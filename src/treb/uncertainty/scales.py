@@ -21,7 +21,7 @@ MIN_POINT_MASS = 0.02  # of the cells
 
 @dataclass(frozen=True)
 class Scales:
-    """A number becomes (value - origin) / unit. If it is skewed, arcsinh follows: a logarithm that allows 0."""
+    """A number becomes (value - origin) / unit. If it is skewed, it then takes arcsinh, which allows 0."""
 
     table: FloatArray
     variables: tuple[Variable, ...]
@@ -88,7 +88,7 @@ class Scales:
 
 
 def _choose_scale(ascending: FloatArray) -> tuple[float, float, bool]:
-    """Return the origin, the unit and whether to take arcsinh, for the straightest normal probability plot."""
+    """Return the origin, the unit and whether to take arcsinh, for the straightest normal Q-Q plot."""
     if not len(ascending) or ascending[0] == ascending[-1]:
         return 0, 1, False
     median, half_range = ascending[len(ascending) // 2], ascending[-1] / 2 - ascending[0] / 2

@@ -179,7 +179,9 @@ class DonorAttention(nn.Module):
             # The first three kinds of difference are those between visible cells.
             by_cell = weights[:3, :, :HEADS_PER_SOURCE].detach().sum(0) + 1e-30  # (t, donor heads, m)
             visible = shortlist.queries.visible[:, None]
-            seen_share[:, :HEADS_PER_SOURCE] = ((by_cell * visible).sum(2) / by_cell.sum(2)).clamp(min=1e-6)
+            share = (by_cell * visible).sum(2) / by_cell.sum(2)
+            # Squared, since a column that says nothing keeps some weight after so short a training.
+            seen_share[:, :HEADS_PER_SOURCE] = share.square().clamp(min=1e-6)
         return HeadOutputs(
             column, probabilities, shortlist.atom, attention, votes, residual, gate, seen_share
         )

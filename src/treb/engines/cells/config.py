@@ -59,8 +59,8 @@ WARM_UP_STEPS = 20
 LR_DECAY_SHARE = 0.7  # of the steps, over which the learning rate falls to 0
 EMA_SPAN = 0.05  # the share of the steps that the moving average of the weights spans
 STEPS_PER_EMA_UPDATE = 3
-VALIDATIONS = 6
-PATIENCE = 2  # validations without a gain, after which training stops
+VALIDATIONS = 12
+PATIENCE = 3  # validations without a gain, after which training stops
 MAX_VALIDATION_ROWS = 2048
 MIN_BFLOAT16_WIDTH = 128  # narrower layers gain less than the casts cost
 
