@@ -213,6 +213,15 @@ def test_a_counter_of_sorted_rows_is_not_used_by_draws(through_imputer):
     assert all(each.X.equals(table.X) for each in draws)
 
 
+def test_an_outage_does_not_become_structural_when_the_rows_are_shuffled_for_draws():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"school": np.arange(40).repeat(15), "y": rng.normal(size=600).round(2)})
+    table["y"] = (table.y + rng.normal(size=40)[table.school].round(2)).mask(table.school >= 36)
+    result = treb.impute(table, effort="quick")
+    assert result.rules.empty
+    assert all(each.y.notna().all() for each in result.draw(2))
+
+
 def test_a_counter_is_hidden_in_new_rows():
     table = sorted_trial(True)
     imputer = simple_imputer().fit(table)

@@ -54,7 +54,10 @@ def _planned_again(blanks: Blanks) -> tuple[Blanks, list[Hashable]]:
         return plan_blanks(table, blanks.model, replace(settings, columns=columns)), dropped
     # Held-out cells copy the runs of blanks, so in sorted rows they would be the extreme ones.
     rows = np.arange(table.rows) if has_time else np.random.default_rng(settings.seed).permutation(table.rows)
-    model = fit(table.take(rows), _without_columns(blanks.schema, dropped), settings, new_rows=False)
+    # The rules are not sought again, since in shuffled rows an outage would pass for a structural blank.
+    rulebook, schema = blanks.model.rulebook, _without_columns(blanks.schema, dropped)
+    rules = tuple(rule for rule in rulebook.rules if set(rule.names).isdisjoint(dropped))
+    model = fit(table.take(rows), schema, settings, new_rows=False, searched=replace(rulebook, rules=rules))
     return plan_blanks(table, model, settings), dropped
 
 
