@@ -51,7 +51,8 @@ SETTINGS = {
 def listed(name, seed=0):
     table = animals(60).to_pandas().assign(pen=np.arange(60) // 6, day=np.arange(60.0))
     table["height"] += 40 * (table.pen % 3)
-    return treb.Imputer(random_state=seed, **SETTINGS[name]).fit(table).cells(table).to_csv()
+    # On a GPU, two fits with one seed differ in about the fifth digit.
+    return treb.Imputer(random_state=seed, device="cpu", **SETTINGS[name]).fit(table).cells(table).to_csv()
 
 
 @pytest.fixture(scope="module")
