@@ -260,6 +260,20 @@ def test_a_new_record_is_no_incident_but_a_new_unit_is(weather):
     assert (found["column"] == "temp").sum() == len(batch)
 
 
+@pytest.mark.parametrize("wrong", ["temp", "dew"])
+def test_a_series_in_the_wrong_unit_is_found_inside_the_fitted_range(wrong):
+    rng, day = np.random.default_rng(0), np.arange(900)
+    temp = 55 - 35 * np.cos(day * 2 * np.pi / 365) + rng.normal(size=900) * 2
+    sun, dew = (temp + rng.normal(size=900) * 3) / 6, temp - 10 + rng.normal(size=900) * 2
+    table = pd.DataFrame({"day": day, "temp": temp, "dew": dew, "sun": sun}).round(1)
+    model, summer = treb.Imputer(effort="quick", time="day").fit(table[:860]), table[860:]
+    celsius = ((summer[wrong] - 32) / 1.8).round(1)
+    assert celsius.between(table[wrong].min(), table[wrong].max()).all()
+    found = treb.check(summer.assign(**{wrong: celsius}), model=model)
+    assert cells(found) == {(row, wrong) for row in range(len(summer))}
+    assert found["reason"].nunique() == 1
+
+
 def test_a_value_that_is_stuck_for_a_whole_batch_is_an_incident_but_a_dry_day_is_not(weather):
     batch, model = weather
     found = treb.check(batch[:24].assign(pressure=1015.2, rain=0.0), model=model)

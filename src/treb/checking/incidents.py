@@ -30,7 +30,6 @@ WINDOW_POWER, MAX_WEIGHT = 0.2, 1.3  # a jump weighs more in a wider window, who
 LENGTH_POWER = 0.15  # the farther apart two jumps are, the likelier it is that they are unrelated
 OPEN_FACTOR = 6.0  # a shift that reaches an end of its series has only one jump, which must be larger
 UNTIMED_FACTOR = 1.3  # more is needed without a time, since like rows are often listed together
-MIN_BEYOND_SHARE = 0.9  # of a series, outside the fitted range. Less may be the drift of the seasons.
 MAX_SECTIONS_SHARE = 0.05  # of the rows, in which a column that the table is sorted by may change
 MAX_STUCK_SHARE, MAX_SHARE_ELSEWHERE = 0.2, 0.02  # of a column and of the stuck value, without a time
 
@@ -59,7 +58,7 @@ class _Shift(NamedTuple):
 def find_incidents(
     table: FloatArray, error_models: Mapping[int, ErrorModel], schema: Schema, links: Links | None
 ) -> Iterator[Incident]:
-    """Yield the stretches that are stuck, shifted or out of range. Without a time, the rows' order serves."""
+    """Yield the stretches that are stuck or shifted. Without a time, the rows' order serves."""
     links = links if links and links.time is not None else Links(np.zeros(len(table), int))
     order, series = links.order, links.series[0][links.order]
     time = np.arange(float(len(table))) if links.time is None else links.time[order]
@@ -71,17 +70,11 @@ def find_incidents(
     sections = series + changes[:, is_sorted].any(axis=1).cumsum()
     for index, errors in error_models.items():
         column = errors.column
-        if column.kind is not Kind.NUMBER or column.name in (*schema.keys.group, *schema.keys.time):
+        is_key = column.name in (*schema.keys.group, *schema.keys.time)
+        if column.kind is not Kind.NUMBER or is_key or is_sorted[index]:
             continue
         seen = np.flatnonzero(~np.isnan(table[order, index]))
         rows, values = order[seen], table[order[seen], index]
-        is_beyond = (values != values.clip(*errors.observed[[0, -1]])) & (not column.direction)
-        cells, beyond = np.bincount(series[seen]), np.bincount(series[seen], is_beyond)
-        for each in np.flatnonzero((cells >= MIN_CELLS) & (beyond > MIN_BEYOND_SHARE * cells)):
-            yield Incident(index, rows[series[seen] == each], None)
-        if is_sorted[index]:
-            continue
-
         runs = _stuck_runs(values, sections[seen], column.longest_run)
         is_stuck = np.isin(np.arange(len(seen)), np.concatenate([[], *runs]))
         for run in runs:
@@ -99,6 +92,14 @@ def find_incidents(
                 is_free[start:stop] = False
                 if stop - start >= MIN_CELLS and (has_time or size > UNTIMED_FACTOR * MIN_SHIFT_SIZE):
                     yield Incident(index, order[seen[start:stop]], sign, np.median(values[around]))
+
+
+def whole_series(index: int, observed: BoolArray, links: Links | None) -> list[Incident]:
+    """Return each series of a column, or all of it if there is no time, as a possible incident."""
+    links = links if links and links.time is not None else Links(np.zeros(len(observed), int))
+    rows = links.order[observed[links.order, index]]
+    each_series = np.split(rows, np.flatnonzero(np.diff(links.series[0][rows])) + 1)
+    return [Incident(index, each, None) for each in each_series if len(each) >= MIN_CELLS]
 
 
 def join_dense_cells(is_odd: BoolArray, observed: BoolArray, links: Links | None) -> Iterator[Incident]:

@@ -7,11 +7,12 @@ import re
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from treb.checking.incidents import MIN_KEPT_SHARE, Incident, find_incidents, join_dense_cells
+from treb.checking.incidents import MIN_KEPT_SHARE, Incident, find_incidents, join_dense_cells, whole_series
 from treb.checking.odds import MIX_UP_PRIOR, ErrorModel
 from treb.engines.links import Links
 from treb.engines.protocol import Predictor, predictor_for
@@ -103,7 +104,10 @@ class OutlierDetector:
     def _score_readable_cells(self) -> None:
         # 1. Screen every cell, with the stretches that may be incidents blank. Their forecasts test them.
         candidates = list(find_incidents(self.values, self._error_models, self.schema, self._links))
-        hidden, is_small = self._faulty_cells(candidates), self._checked.sum() <= MAX_REFITTED_CELLS
+        if self.model:
+            self._find_wrong_series(self.model)
+        hidden = self._faulty_cells(self.incidents + candidates)
+        is_small = self._checked.sum() <= MAX_REFITTED_CELLS
         effort = "quick" if is_small else self.settings.effort
         model = self.model or self._fit(hidden, replace(self.settings, effort=effort))
         with progress_bar_or_log(self.settings.verbose, "Checking") as progress:
@@ -140,6 +144,30 @@ class OutlierDetector:
         np.minimum(self.odds, odds, out=self.odds)
         self._unflag_usual_cells(hidden)
 
+    def _find_wrong_series(self, model: FittedModel) -> None:
+        """Test each series of a batch by forecasts that see none of its column.
+
+        A series that is wrong from its start has no jump, and its cells vouch for each other.
+        """
+        model, hidden = replace(model, series=None), self._faulty_cells([])
+        suspects = {
+            index: whole_series(index, self._checked, self._links)
+            for index, errors in self._error_models.items()
+            if errors.column.kind is Kind.NUMBER and not errors.column.direction
+        }
+        while suspects:
+            for index, series in suspects.items():
+                cells = self._faulty_cells(series) & self._checked
+                self._score(model, cells, cells | hidden, self.values)
+                suspects[index] = [each for each in map(self._borne_out, series) if each]
+            if suspects := {index: series for index, series in suspects.items() if series}:
+                # A wrong column makes others look wrong, so the one that is oddest without them goes first.
+                cells = self._faulty_cells(list(chain(*suspects.values()))) & self._checked
+                self._score(model, cells, cells | hidden, self.values)
+                worst = max(suspects, key=lambda index: np.median(self.odds[cells[:, index], index]))
+                self.incidents += suspects.pop(worst)
+                hidden = self._faulty_cells(self.incidents)
+
     def _unflag_usual_cells(self, hidden: BoolArray) -> None:
         """Bring the odds of what is usual below 1, keeping their order, and make incidents of odd runs."""
         has_rule, is_stated = self._broken_rule.astype(bool), np.zeros_like(hidden)
@@ -173,7 +201,12 @@ class OutlierDetector:
         self.odds[is_usual] /= 1 + self.odds[is_usual]
 
     def _confirm(self, candidate: Incident) -> None:
-        """Add an incident if the forecasts bear it out. One with no sign keeps only its misses."""
+        incident = self._borne_out(candidate)
+        if incident and not self._faulty_cells(self.incidents)[incident.rows, incident.column].any():
+            self.incidents.append(incident)
+
+    def _borne_out(self, candidate: Incident) -> Incident | None:
+        """Return an incident if the forecasts bear it out. One with no sign keeps only its misses."""
         index, rows, sign, level = candidate
         values, expected, lower, upper = (
             each[rows, index] for each in (self.values, self.expected, self.lower, self.upper)
@@ -189,8 +222,7 @@ class OutlierDetector:
             is_borne_out = np.median(values - expected) / np.median(values - level) > MIN_KEPT_SHARE
         else:
             is_borne_out = np.mean(values != expected) > 0.5
-        if is_borne_out and not self._faulty_cells(self.incidents)[rows, index].any():
-            self.incidents.append(Incident(index, rows, sign))
+        return Incident(index, rows, sign) if is_borne_out else None
 
     def _is_expected(self, cells: tuple[int, int] | slice) -> BoolArray:
         values = self.values[cells]
