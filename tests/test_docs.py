@@ -43,7 +43,7 @@ def write_the_recipes_tables():
     pyreadstat.write_sav(
         pd.DataFrame({"age": age, "smoker": smoker, "packs": packs, "income": income}),
         "survey.sav",
-        variable_value_labels={"income": {-9: "Refused"}},
+        variable_value_labels={"income": {-9: "Refused"}, "smoker": {0: "No", 1: "Yes"}},
         missing_ranges={"income": [-9]},
     )
     days = pd.date_range("2024-01-01", periods=60)

@@ -130,3 +130,28 @@ def test_a_run_that_the_rest_of_its_rows_explain_is_no_incident():
     table = pd.DataFrame({"day": range(300), "shop": np.where(is_shut, "shut", "open")})
     table["sales"] = rng.normal(500, 30, 300).round() * ~is_shut
     assert treb.check(table, time="day").empty
+
+
+def panel_of_countries():
+    rng = np.random.default_rng(0)
+    years = rng.uniform(45, 75, (30, 1)) + rng.normal(1, 0.7, (30, 8)).cumsum(axis=1)
+    country, wave = np.divmod(np.arange(240), 8)
+    names = [f"country {each}" for each in country]
+    return pd.DataFrame({"country": names, "year": 1970 + 5 * wave, "life": years.ravel().round(1)})
+
+
+@pytest.mark.parametrize(("year", "factor"), [(1990, 12), (2005, 12), (1970, 0.001)])
+@pytest.mark.parametrize("links", [{}, {"group": "country", "time": "year"}])
+def test_a_wave_of_a_panel_in_the_wrong_unit_is_one_incident(year, factor, links):
+    table = panel_of_countries()
+    table.loc[table["year"] == year, "life"] *= factor
+    found = treb.check(table, **links)
+    assert set(found["row"]) == set(table.index[table["year"] == year])
+    (reason,) = set(found["reason"])
+    assert reason.startswith(f"too {'high' if factor > 1 else 'low'}, as if its unit")
+
+
+def test_a_bad_year_for_every_country_is_no_incident():
+    table = panel_of_countries()
+    table.loc[table["year"] == 1990, "life"] -= 5
+    assert treb.check(table, group="country", time="year").empty

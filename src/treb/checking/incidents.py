@@ -29,6 +29,7 @@ NORMAL_TAIL_RATIO = 2.44  # of the 96th percentile of a normal variable's size t
 WINDOW_POWER, MAX_WEIGHT = 0.2, 1.3  # a jump weighs more in a wider window, whose mean has lighter tails
 LENGTH_POWER = 0.15  # the farther apart two jumps are, the likelier it is that they are unrelated
 OPEN_FACTOR = 6.0  # a shift that reaches an end of its series has only one jump, which must be larger
+MIN_WAVE_SIZE = 20.0  # in usual steps; a holiday or a recession also moves every series of a panel at once
 UNTIMED_FACTOR = 1.3  # more is needed without a time, since like rows are often listed together
 MAX_SECTIONS_SHARE = 0.05  # of the rows, in which a column that the table is sorted by may change
 MAX_STUCK_SHARE, MAX_SHARE_ELSEWHERE = 0.2, 0.02  # of a column and of the stuck value, without a time
@@ -64,6 +65,7 @@ def find_incidents(
     time = np.arange(float(len(table))) if links.time is None else links.time[order]
     is_tied = (np.diff(time) == 0) & (np.diff(series) == 0)  # a time that most rows share does not order them
     has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time) and is_tied.sum() < len(table) / 2
+    waves = time if has_time else np.arange(len(table)) - series.searchsorted(series)
     # Without a time, a column that seldom changes was sorted by, and the others may jump where it does.
     changes = np.abs(np.diff(table[order], axis=0, prepend=np.nan)) > 0
     is_sorted = (changes.sum(axis=0) < MAX_SECTIONS_SHARE * (~np.isnan(table)).sum(axis=0)) & (not has_time)
@@ -86,6 +88,9 @@ def find_incidents(
         is_kept = ~is_stuck & (errors.share(values, values) < RESTING_SHARE)
         seen, values, is_free = seen[is_kept], values[is_kept], np.ones(is_kept.sum(), bool)
         views = (values / np.abs(values).max(initial=1e-300), errors.to_log_scale(values))
+        for view in views:
+            for cells, sign, around in _shifted_wave(view, series[seen], waves[seen]):
+                yield Incident(index, order[seen[cells]], sign, np.median(values[around]))
         shifts = [shift for view in views for shift in _shifts(view, sections[seen], time[seen])]
         for size, start, stop, sign, around in sorted(shifts, key=lambda shift: -shift.size):
             if is_free[max(start - MIN_CELLS, 0) : stop + MIN_CELLS].all():
@@ -155,6 +160,25 @@ def _shifts(values: FloatArray, series: IntArray, time: FloatArray) -> Iterator[
                     distance = np.median(values[start:stop]) - np.median(values[around])
                     if way * distance > MIN_KEPT_SHARE * abs(jumps[at]):
                         yield _Shift(size, start, stop, way, around)
+
+
+def _shifted_wave(
+    values: FloatArray, series: IntArray, time: FloatArray
+) -> Iterator[tuple[IntArray, int, IntArray]]:
+    """Yield the cells of the one time, if any, at which most series of a panel leap away from the rest."""
+    has_previous = np.diff(series, prepend=-1) == 0
+    steps = np.diff(values, prepend=0) * has_previous
+    _, wave, counts = np.unique(time, return_inverse=True, return_counts=True)
+    waves = np.flatnonzero(counts >= MIN_CELLS)
+    if not waves.size or not steps.any():
+        return
+    rises = (steps - np.roll(steps, -1)) / 2  # above the cells on each side, of which an end has one
+    leaps = np.asarray(scipy.ndimage.median(rises, wave, waves))
+    worst = np.abs(leaps).argmax()
+    if abs(leaps[worst]) > MIN_WAVE_SIZE * np.median(np.abs(steps[steps != 0])):
+        cells = np.flatnonzero(wave == waves[worst])
+        neighbours = np.where(has_previous[cells], cells - 1, cells + 1).clip(max=len(time) - 1)
+        yield cells, int(np.sign(leaps[worst])), neighbours
 
 
 def _large_jumps(

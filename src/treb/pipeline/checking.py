@@ -129,7 +129,7 @@ def _schema_for_batch(job: Job) -> Schema:
     """Skip the columns that went on in the fitted rows and still do, since they must take new values."""
     links = row_links(job.schema, job.table.cells, job.table.rows)
     columns = (
-        replace(column, filled=False, reason="it goes on from row to row")
+        replace(column, filled=False, reason="the rows are in its order, so it may take new values")
         if column.predicted and column.goes_on and goes_on(column.kind, job.table.cells[column.name], links)
         else column
         for column in job.schema.columns
