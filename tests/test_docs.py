@@ -141,7 +141,11 @@ def test_the_tutorial_runs_and_prints_what_it_says():
     with_real_output = runpy.run_path(str(ROOT / "docs/refresh.py"))["with_real_output"]
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     printed = with_real_output(re.sub(r"(?s)```text\n.*?```", "```text\n```", page))
-    for line in ["Filled 19 cells in 5 columns.", "1 mass_kg 3.80 deduced", "0 eggs_laid NaN left"]:
+    for line in [
+        "Filled 19 cells in 5 columns.",
+        "1 | mass_kg | 3.8 | deduced",
+        "0 | eggs_laid | nan | left",
+    ]:
         assert line in " ".join(page.split())
         assert line in " ".join(printed.split())
     assert Path("series.png").exists()
