@@ -65,7 +65,7 @@ def find_incidents(
     time = np.arange(float(len(table))) if links.time is None else links.time[order]
     is_tied = (np.diff(time) == 0) & (np.diff(series) == 0)  # a time that most rows share does not order them
     has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time) and is_tied.sum() < len(table) / 2
-    waves = time if has_time else np.arange(len(table)) - series.searchsorted(series)
+    waves = time if has_time else np.arange(float(len(table))) - series.searchsorted(series)
     # Without a time, a column that seldom changes was sorted by, and the others may jump where it does.
     changes = np.abs(np.diff(table[order], axis=0, prepend=np.nan)) > 0
     is_sorted = (changes.sum(axis=0) < MAX_SECTIONS_SHARE * (~np.isnan(table)).sum(axis=0)) & (not has_time)
