@@ -43,6 +43,6 @@ with tempfile.TemporaryDirectory() as scratch:
             else ["--model", "model.treb"]
         )
         run("-m", "treb", "impute", f"in.{extension}", "-o", f"out.{extension}", *extra)
-        table = f"treb.io.read(pathlib.Path('out.{extension}')).table"
+        table = f"treb.io.read_table(pathlib.Path('out.{extension}'))"
         run("-c", f"import pathlib, treb.io; t = {table}; assert len(t.drop_null()) == {len(penguins)}")
 print(f"treb fills a table with {', '.join(pins)}.")
