@@ -60,12 +60,12 @@ def find_incidents(
     table: FloatArray, error_models: Mapping[int, ErrorModel], schema: Schema, links: Links | None
 ) -> Iterator[Incident]:
     """Yield the stretches that are stuck or shifted. Without a time, the rows' order serves."""
-    links = links if links and links.time is not None else Links(np.zeros(len(table), int))
+    links = _series_links(links, len(table))
     order, series = links.order, links.series[0][links.order]
     time = np.arange(float(len(table))) if links.time is None else links.time[order]
     is_tied = (np.diff(time) == 0) & (np.diff(series) == 0)  # a time that most rows share does not order them
     has_time = not POSITION_KEY_NAMES.keys() >= set(schema.keys.time) and is_tied.sum() < len(table) / 2
-    waves = time if has_time else np.arange(float(len(table))) - series.searchsorted(series)
+    waves = time if has_time else np.arange(float(len(table))) - series  # a row's place in its series
     # Without a time, a column that seldom changes was sorted by, and the others may jump where it does.
     changes = np.abs(np.diff(table[order], axis=0, prepend=np.nan)) > 0
     is_sorted = (changes.sum(axis=0) < MAX_SECTIONS_SHARE * (~np.isnan(table)).sum(axis=0)) & (not has_time)
@@ -101,7 +101,7 @@ def find_incidents(
 
 def whole_series(index: int, observed: BoolArray, links: Links | None) -> list[Incident]:
     """Return each series of a column, or all of it if there is no time, as a possible incident."""
-    links = links if links and links.time is not None else Links(np.zeros(len(observed), int))
+    links = _series_links(links, len(observed))
     rows = links.order[observed[links.order, index]]
     each_series = np.split(rows, np.flatnonzero(np.diff(links.series[0][rows])) + 1)
     return [Incident(index, each, None) for each in each_series if len(each) >= MIN_CELLS]
@@ -109,13 +109,18 @@ def whole_series(index: int, observed: BoolArray, links: Links | None) -> list[I
 
 def join_dense_cells(is_odd: BoolArray, observed: BoolArray, links: Links | None) -> Iterator[Incident]:
     """Make an incident of odd cells that follow each other in a column, with at most two others between."""
-    order = links.order if links and links.time is not None else np.arange(len(is_odd))
+    order = _series_links(links, len(is_odd)).order
     for index in np.flatnonzero(is_odd.sum(axis=0) >= MIN_CELLS).tolist():
         rows = order[observed[order, index]]
         at = np.flatnonzero(is_odd[rows, index])
         for cluster in np.split(at, np.flatnonzero(np.diff(at) > 3) + 1):
             if len(cluster) >= MIN_CELLS:
                 yield Incident(index, rows[cluster[0] : cluster[-1] + 1], None)
+
+
+def _series_links(links: Links | None, rows: int) -> Links:
+    """Return the links if they have a time, and otherwise one series of all the rows in their order."""
+    return links if links and links.time is not None else Links(np.zeros(rows, int))
 
 
 def _stuck_runs(values: FloatArray, series: IntArray, longest_fitted: int) -> list[IntArray]:

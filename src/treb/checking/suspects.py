@@ -149,7 +149,13 @@ class OutlierDetector:
 
         A series that is wrong from its start has no jump, and its cells vouch for each other.
         """
-        model, hidden = replace(model, series=None), self._faulty_cells([])
+        model = replace(model, series=None)
+
+        def score_unseen(incidents: list[Incident]) -> BoolArray:
+            cells = self._faulty_cells(incidents) & self._checked
+            self._score(model, cells, self._faulty_cells(self.incidents + incidents), self.values)
+            return cells
+
         suspects = {
             index: whole_series(index, self._checked, self._links)
             for index, errors in self._error_models.items()
@@ -157,16 +163,13 @@ class OutlierDetector:
         }
         while suspects:
             for index, series in suspects.items():
-                cells = self._faulty_cells(series) & self._checked
-                self._score(model, cells, cells | hidden, self.values)
+                score_unseen(series)
                 suspects[index] = [each for each in map(self._borne_out, series) if each]
             if suspects := {index: series for index, series in suspects.items() if series}:
                 # A wrong column makes others look wrong, so the one that is oddest without them goes first.
-                cells = self._faulty_cells(list(chain(*suspects.values()))) & self._checked
-                self._score(model, cells, cells | hidden, self.values)
+                cells = score_unseen(list(chain(*suspects.values())))
                 worst = max(suspects, key=lambda index: np.median(self.odds[cells[:, index], index]))
                 self.incidents += suspects.pop(worst)
-                hidden = self._faulty_cells(self.incidents)
 
     def _unflag_usual_cells(self, hidden: BoolArray) -> None:
         """Bring the odds of what is usual below 1, keeping their order, and make incidents of odd runs."""
